@@ -1,0 +1,3 @@
+//! The `crashgate` command.
+
+fn main() {}
