@@ -1,0 +1,170 @@
+//! What each operation does to a running file system, and how Linux refuses it.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::io::Errno;
+
+use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node, SYMLINK_MODE};
+use crate::{Content, Op, OpKind};
+
+const NAME_BYTES_MAX: usize = 255;
+
+impl Image {
+    /// Performs one operation. On an error, which carries the errno that Linux gives, nothing has changed.
+    pub fn apply(&mut self, op: &Op) -> io::Result<()> {
+        let now = op.time_ms;
+        match &op.kind {
+            OpKind::Create { ino, at, mode } => {
+                self.add(*ino, at.as_ref(), Node::new(Body::File(Content::default()), *mode, now))?;
+            }
+            OpKind::Mkdir { ino, at, mode } => self.add(*ino, Some(at), Node::new(Body::Dir, *mode, now))?,
+            OpKind::Symlink { ino, at, target } => {
+                self.add(*ino, Some(at), Node::new(Body::Symlink(target.clone()), SYMLINK_MODE, now))?;
+            }
+            OpKind::Link { ino, at } => self.link(*ino, at, now)?,
+            OpKind::Unlink { at } => self.remove(at, false, now)?,
+            OpKind::Rmdir { at } => self.remove(at, true, now)?,
+            OpKind::Rename { from, to } => self.rename(from, to, now)?,
+            OpKind::Exchange { a, b } => self.exchange(a, b, now)?,
+            OpKind::Truncate { ino, len } => self.file_mut(*ino, *len, now)?.edit().resize(*len as usize, 0),
+            OpKind::Fallocate { ino, offset, len, keep_size } => {
+                let end = if *keep_size { 0 } else { offset.saturating_add(*len) };
+                let bytes = self.file_mut(*ino, end, now)?.edit();
+                bytes.resize(bytes.len().max(end as usize), 0);
+            }
+            OpKind::Chmod { ino, mode } => self.node_mut(*ino)?.mode = *mode,
+            OpKind::Touch { ino, mtime_ms } => self.node_mut(*ino)?.mtime_ms = *mtime_ms,
+            OpKind::Write { ino, offset, data } => self.write(*ino, *offset, data, now)?,
+            OpKind::Sync { ino, .. } | OpKind::SyncFailed { ino } => {
+                _ = self.node(*ino).ok_or(Errno::BADF)?
+            }
+            OpKind::SyncAll { .. } | OpKind::Mark(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write(&mut self, ino: Ino, offset: u64, data: &[u8], now: i64) -> Result<(), Errno> {
+        if data.is_empty() {
+            return self.content(ino).map(drop);
+        }
+        let bytes = self.file_mut(ino, offset.saturating_add(data.len() as u64), now)?.edit();
+        let offset = offset as usize;
+        bytes.resize(bytes.len().max(offset), 0);
+        let (over, past) = data.split_at(data.len().min(bytes.len() - offset));
+        bytes[offset..][..over.len()].copy_from_slice(over);
+        bytes.extend_from_slice(past);
+        Ok(())
+    }
+
+    pub(crate) fn content(&self, ino: Ino) -> Result<&Content, Errno> {
+        match &self.node(ino).ok_or(Errno::BADF)?.body {
+            Body::File(content) => Ok(content),
+            Body::Dir => Err(Errno::ISDIR),
+            Body::Symlink(_) => Err(Errno::INVAL),
+        }
+    }
+
+    fn file_mut(&mut self, ino: Ino, len_needed: u64, now: i64) -> Result<&mut Content, Errno> {
+        self.content(ino)?;
+        if len_needed > FILE_BYTES_MAX {
+            return Err(Errno::FBIG);
+        }
+        let Node { body: Body::File(content), mtime_ms, .. } = self.node_mut(ino)? else {
+            unreachable!("checked above");
+        };
+        *mtime_ms = now;
+        Ok(content)
+    }
+
+    /// What a well-formed entry names now.
+    fn occupant(&self, at: &Entry) -> Result<Option<Ino>, Errno> {
+        self.directory(at.dir)?;
+        match at.name.as_bytes() {
+            b"" | b"." | b".." => Err(Errno::INVAL),
+            name if name.contains(&b'/') || name.contains(&0) => Err(Errno::INVAL),
+            name if name.len() > NAME_BYTES_MAX => Err(Errno::NAMETOOLONG),
+            _ => Ok(self.child(at.dir, &at.name)),
+        }
+    }
+
+    pub(super) fn check_vacant(&self, at: &Entry) -> Result<(), Errno> {
+        self.occupant(at)?.map_or(Ok(()), |_| Err(Errno::EXIST))
+    }
+
+    fn rebind(&mut self, at: &Entry, target: Option<Ino>, now: i64) {
+        self.bind(at, target);
+        self.node_mut(at.dir).expect("just bound").mtime_ms = now;
+    }
+
+    fn add(&mut self, ino: Ino, at: Option<&Entry>, node: Node) -> Result<(), Errno> {
+        at.map_or(Ok(()), |at| self.check_vacant(at))?;
+        if self.node(ino).is_some() {
+            return Err(Errno::EXIST);
+        }
+        let now = node.mtime_ms;
+        self.put(ino, node);
+        if let Some(at) = at {
+            self.rebind(at, Some(ino), now);
+        }
+        Ok(())
+    }
+
+    fn link(&mut self, ino: Ino, at: &Entry, now: i64) -> Result<(), Errno> {
+        let kind = self.node(ino).ok_or(Errno::NOENT)?.kind();
+        self.check_vacant(at)?;
+        if kind == Kind::Dir {
+            return Err(Errno::PERM);
+        }
+        self.rebind(at, Some(ino), now);
+        Ok(())
+    }
+
+    fn check_removable(&self, ino: Ino, as_dir: bool) -> Result<(), Errno> {
+        match (as_dir, self[ino].kind() == Kind::Dir) {
+            (false, true) => Err(Errno::ISDIR),
+            (true, false) => Err(Errno::NOTDIR),
+            (true, true) if self.entries(ino).next().is_some() => Err(Errno::NOTEMPTY),
+            _ => Ok(()),
+        }
+    }
+
+    fn remove(&mut self, at: &Entry, as_dir: bool, now: i64) -> Result<(), Errno> {
+        self.check_removable(self.occupant(at)?.ok_or(Errno::NOENT)?, as_dir)?;
+        self.rebind(at, None, now);
+        Ok(())
+    }
+
+    /// Whether `dir` is `ancestor` or lies below it.
+    pub(super) fn is_within(&self, dir: Ino, ancestor: Ino) -> bool {
+        let parent = |ino: &Ino| self[*ino].names.first().map(|entry| entry.dir);
+        std::iter::successors(Some(dir), parent).any(|ino| ino == ancestor)
+    }
+
+    fn rename(&mut self, from: &Entry, to: &Entry, now: i64) -> Result<(), Errno> {
+        let (moved, replaced) = (self.occupant(from)?, self.occupant(to)?);
+        let moved = moved.ok_or(Errno::NOENT)?;
+        if self.is_within(to.dir, moved) {
+            return Err(Errno::INVAL);
+        }
+        match replaced {
+            Some(replaced) if replaced == moved => return Ok(()),
+            Some(replaced) if self.is_within(from.dir, replaced) => return Err(Errno::NOTEMPTY),
+            Some(replaced) => self.check_removable(replaced, self[moved].kind() == Kind::Dir)?,
+            None => {}
+        }
+        self.rebind(from, None, now);
+        self.rebind(to, Some(moved), now);
+        Ok(())
+    }
+
+    fn exchange(&mut self, a: &Entry, b: &Entry, now: i64) -> Result<(), Errno> {
+        let (at_a, at_b) = self.occupant(a)?.zip(self.occupant(b)?).ok_or(Errno::NOENT)?;
+        if self.is_within(b.dir, at_a) || self.is_within(a.dir, at_b) {
+            return Err(Errno::INVAL);
+        }
+        self.rebind(a, Some(at_b), now);
+        self.rebind(b, Some(at_a), now);
+        Ok(())
+    }
+}

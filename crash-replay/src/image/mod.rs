@@ -1,0 +1,364 @@
+//! A directory tree in memory.
+
+mod apply;
+mod layered;
+mod real;
+mod saved;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{Content, Digest, Name};
+use layered::Layered;
+
+/// Files are held in memory, so growing one past this fails with `EFBIG`.
+pub const FILE_BYTES_MAX: u64 = 4 << 30;
+pub(crate) const FILE_MODE: u32 = 0o644;
+pub(crate) const DIR_MODE: u32 = 0o755;
+pub(crate) const SYMLINK_MODE: u32 = 0o777;
+const SYMLINKS_FOLLOWED_MAX: u32 = 40;
+
+/// The identity of a file, directory or symbolic link. Never reused within a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ino(pub u32);
+
+impl Ino {
+    /// The top directory of every image.
+    pub const ROOT: Self = Self(0);
+}
+
+/// A name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Entry {
+    /// The directory that holds the name.
+    pub dir: Ino,
+    /// A single path component.
+    pub name: Name,
+}
+
+impl Entry {
+    /// The entry `name` in `dir`.
+    pub fn new(dir: Ino, name: impl AsRef<OsStr>) -> Self {
+        Self { dir, name: Name::new(name) }
+    }
+}
+
+/// The type of an inode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Dir,
+    /// A symbolic link.
+    Symlink,
+}
+
+/// What an inode holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Body {
+    /// A file's bytes.
+    File(Content),
+    /// A directory; [`Image::entries`] lists it.
+    Dir,
+    /// A symbolic link's target.
+    Symlink(Name),
+}
+
+/// An inode.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    /// Permission bits, without the file type.
+    pub mode: u32,
+    /// Modification time, in milliseconds since 1970.
+    pub mtime_ms: i64,
+    /// What it holds.
+    pub body: Body,
+    /// Kept beside the directories' own lists so that an inode's paths are found without a walk.
+    names: SmallVec<[Entry; 1]>,
+    #[serde(skip)]
+    children: Option<Layered<Name, Ino>>,
+}
+
+impl Node {
+    pub(crate) fn new(body: Body, mode: u32, mtime_ms: i64) -> Self {
+        Self { mode, mtime_ms, body, names: SmallVec::new(), children: None }
+    }
+
+    /// Its type.
+    pub fn kind(&self) -> Kind {
+        match self.body {
+            Body::File(_) => Kind::File,
+            Body::Dir => Kind::Dir,
+            Body::Symlink(_) => Kind::Symlink,
+        }
+    }
+
+    /// Its bytes, if it is a regular file.
+    pub fn content(&self) -> Option<&Content> {
+        match &self.body {
+            Body::File(content) => Some(content),
+            _ => None,
+        }
+    }
+
+    /// The entries that name it: none once it is unlinked, several for hard links.
+    pub fn names(&self) -> &[Entry] {
+        &self.names
+    }
+
+    pub(crate) fn body_digest(&self) -> Digest {
+        match &self.body {
+            Body::File(content) => content.digest(),
+            Body::Dir => Digest(1),
+            Body::Symlink(target) => Digest::of(target.as_bytes(), u64::MAX),
+        }
+    }
+}
+
+/// A path at which two images differ.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Change {
+    /// Relative to the root.
+    pub path: PathBuf,
+    /// The inode at that path in the earlier image.
+    pub before: Option<Ino>,
+    /// The inode at that path in the later image.
+    pub after: Option<Ino>,
+}
+
+/// A directory tree in memory, by inode.
+///
+/// Clones share everything that neither has changed. Paths start at the root, with or without a leading `/`.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "saved::Saved", try_from = "saved::Saved")]
+pub struct Image {
+    nodes: Layered<Ino, Node>,
+    next_ino: Ino,
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        let mut image = Self { nodes: Layered::default(), next_ino: Ino::ROOT };
+        image.put(Ino::ROOT, Node::new(Body::Dir, DIR_MODE, 0));
+        image
+    }
+}
+
+impl Image {
+    /// An image of these files and the directories above them.
+    ///
+    /// # Panics
+    /// If a path is given twice, or as both a file and a directory.
+    pub fn from_files<P: AsRef<Path>, B: AsRef<[u8]>>(files: impl IntoIterator<Item = (P, B)>) -> Self {
+        let mut disk = crate::SimDisk::unrecorded(Self::default());
+        for (path, bytes) in files {
+            let path = path.as_ref();
+            path.parent()
+                .map_or(Ok(()), |parent| disk.mkdir_all(parent))
+                .and_then(|()| disk.create(path))
+                .and_then(|ino| disk.write_at(ino, 0, bytes.as_ref()))
+                .unwrap_or_else(|cause| panic!("cannot add {}: {cause}", path.display()));
+        }
+        disk.into_image()
+    }
+
+    /// The lowest inode number above all that are in use.
+    pub fn next_ino(&self) -> Ino {
+        self.next_ino
+    }
+
+    /// The inode with this number, named or not.
+    pub fn node(&self, ino: Ino) -> Option<&Node> {
+        self.nodes.get(&ino)
+    }
+
+    /// What `name` names in `dir`.
+    pub fn child(&self, dir: Ino, name: &OsStr) -> Option<Ino> {
+        self.node(dir)?.children.as_ref()?.get(name).copied()
+    }
+
+    /// The entries of a directory, sorted by name.
+    pub fn entries(&self, dir: Ino) -> impl Iterator<Item = (&Name, Ino)> {
+        let children = self.node(dir).and_then(|node| node.children.as_ref());
+        children.into_iter().flat_map(Layered::iter).map(|(name, ino)| (name, *ino))
+    }
+
+    /// The inode at `path`. A symbolic link in the last place is not followed.
+    pub fn lookup(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
+        Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), false, &mut 0)?)
+    }
+
+    /// The inode at `path`, following every symbolic link.
+    pub fn follow(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
+        Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), true, &mut 0)?)
+    }
+
+    fn resolve(&self, from: Ino, path: &OsStr, follow_last: bool, followed: &mut u32) -> Result<Ino, Errno> {
+        let path = path.as_bytes();
+        let mut at = if path.starts_with(b"/") { Ino::ROOT } else { from };
+        let mut parts = path.split(|byte| *byte == b'/').filter(|part| !part.is_empty()).peekable();
+        while let Some(part) = parts.next() {
+            let dir = self.directory(at)?;
+            let next = match part {
+                b"." => at,
+                b".." => dir.names.first().map_or(at, |entry| entry.dir),
+                _ => *dir
+                    .children
+                    .as_ref()
+                    .and_then(|all| all.get(OsStr::from_bytes(part)))
+                    .ok_or(Errno::NOENT)?,
+            };
+            at = match &self[next].body {
+                Body::Symlink(target) if follow_last || parts.peek().is_some() => {
+                    *followed += 1;
+                    if *followed > SYMLINKS_FOLLOWED_MAX {
+                        return Err(Errno::LOOP);
+                    }
+                    self.resolve(at, target, true, followed)?
+                }
+                _ => next,
+            };
+        }
+        Ok(at)
+    }
+
+    pub(crate) fn directory(&self, ino: Ino) -> Result<&Node, Errno> {
+        let node = self.node(ino).ok_or(Errno::NOENT)?;
+        if node.kind() == Kind::Dir { Ok(node) } else { Err(Errno::NOTDIR) }
+    }
+
+    /// The bytes of the regular file at `path`.
+    pub fn file(&self, path: impl AsRef<Path>) -> Option<&Content> {
+        self[self.follow(path).ok()?].content()
+    }
+
+    /// Every regular file, sorted by path.
+    pub fn files(&self) -> Vec<(PathBuf, &Content)> {
+        self.walk().into_iter().filter_map(|(path, ino)| Some((path, self[ino].content()?))).collect()
+    }
+
+    /// Every file, directory and symbolic link below the root, sorted by path.
+    pub fn walk(&self) -> Vec<(PathBuf, Ino)> {
+        self.walk_below(Ino::ROOT, Path::new(""))
+    }
+
+    pub(crate) fn walk_below(&self, dir: Ino, path: &Path) -> Vec<(PathBuf, Ino)> {
+        let mut found = Vec::new();
+        for (name, ino) in self.entries(dir) {
+            let path = path.join(&**name);
+            let below = self.walk_below(ino, &path);
+            found.push((path, ino));
+            found.extend(below);
+        }
+        found
+    }
+
+    /// The paths of an inode. The root's is empty, and an inode that cannot be reached has none.
+    pub fn paths(&self, ino: Ino) -> Vec<PathBuf> {
+        if ino == Ino::ROOT {
+            return vec![PathBuf::new()];
+        }
+        let names = self.node(ino).map_or(&[][..], Node::names);
+        names.iter().filter_map(|entry| self.entry_path(entry)).collect()
+    }
+
+    /// The path of an entry, present or not, if its directory can be reached.
+    pub fn entry_path(&self, entry: &Entry) -> Option<PathBuf> {
+        Some(self.paths(entry.dir).pop()?.join(&*entry.name))
+    }
+
+    /// A digest of every path with its type, mode and bytes. Inode numbers and times are left out.
+    pub fn digest(&self) -> Digest {
+        self.digest_without(|_| false)
+    }
+
+    /// As [`digest`](Self::digest), leaving out the paths that `skip` accepts.
+    pub fn digest_without(&self, skip: impl Fn(&Path) -> bool) -> Digest {
+        let kept = self.walk().into_iter().filter(|(path, _)| !skip(path));
+        kept.fold(Digest::default(), |sum, (path, ino)| {
+            sum.plus(path_digest(&path).joined(self[ino].body_digest(), self[ino].mode.into()))
+        })
+    }
+
+    /// The paths whose inode, mode or bytes differ from `before`, sorted, so parents come first.
+    ///
+    /// Between images that descend from one another or from a common one, such as the crash states of a trace
+    /// and its start, the cost follows what was touched and not the size of the tree.
+    pub fn changes_from(&self, before: &Self) -> Vec<Change> {
+        let mut sides: BTreeMap<PathBuf, [Option<Ino>; 2]> = BTreeMap::new();
+        let mut edited = BTreeSet::new();
+        for &ino in self.nodes.keys_that_may_differ(&before.nodes) {
+            let paths = [before.paths(ino), self.paths(ino)];
+            let look = |image| Self::node(image, ino).map(|node| (node.mode, &node.body));
+            if look(before) != look(self) {
+                edited.insert(ino);
+            }
+            for (side, image) in [before, self].into_iter().enumerate() {
+                for path in paths[side].iter().filter(|_| ino != Ino::ROOT) {
+                    let moved = !paths[1 - side].contains(path);
+                    let below = if moved { image.walk_below(ino, path) } else { Vec::new() };
+                    for (path, ino) in below.into_iter().chain([(path.clone(), ino)]) {
+                        sides.entry(path).or_default()[side] = Some(ino);
+                    }
+                }
+            }
+        }
+        let changes = sides.into_iter().map(|(path, [before, after])| Change { path, before, after });
+        changes
+            .filter(|it| it.before != it.after || it.after.is_some_and(|ino| edited.contains(&ino)))
+            .collect()
+    }
+
+    /// Adds an inode that has no name yet.
+    pub(crate) fn put(&mut self, ino: Ino, node: Node) {
+        self.next_ino = self.next_ino.max(Ino(ino.0.saturating_add(1)));
+        self.nodes.set(ino, Some(node));
+    }
+
+    pub(crate) fn node_mut(&mut self, ino: Ino) -> Result<&mut Node, Errno> {
+        self.nodes.get_mut(&ino).ok_or(Errno::NOENT)
+    }
+
+    /// Points an entry at an inode, or removes it. The caller has checked that both inodes exist.
+    pub(crate) fn bind(&mut self, entry: &Entry, target: Option<Ino>) {
+        let previous = self.child(entry.dir, &entry.name);
+        if previous == target {
+            return;
+        }
+        if let Some(previous) = previous {
+            self.node_mut(previous).expect("entries name inodes").names.retain(|name| name != entry);
+        }
+        if let Some(target) = target {
+            self.node_mut(target).expect("the target exists").names.push(entry.clone());
+        }
+        let dir = self.node_mut(entry.dir).expect("the directory exists");
+        dir.children.get_or_insert_default().set(entry.name.clone(), target);
+    }
+}
+
+pub(crate) fn path_digest(path: &Path) -> Digest {
+    Digest::of(path.as_os_str().as_bytes(), 0)
+}
+
+impl std::ops::Index<Ino> for Image {
+    type Output = Node;
+    fn index(&self, ino: Ino) -> &Node {
+        self.node(ino).expect("the inode belongs to this image")
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.walk().into_iter().map(|(path, ino)| (path, &self[ino].body))).finish()
+    }
+}

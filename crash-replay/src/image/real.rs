@@ -1,0 +1,114 @@
+//! Copying images from and to real directories.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
+use crate::Name;
+
+impl Image {
+    /// Reads the tree below `dir`. Sockets, pipes and devices hold no data, and are left out.
+    pub fn load(dir: impl AsRef<Path>) -> io::Result<Self> {
+        let dir = dir.as_ref();
+        let mut image = Self::default();
+        let root = fs::metadata(dir).map_err(failed("read", dir))?;
+        image.put(Ino::ROOT, real_node(Body::Dir, &root));
+        image.load_entries(Ino::ROOT, dir, &mut HashMap::new())?;
+        Ok(image)
+    }
+
+    fn load_entries(&mut self, dir: Ino, real: &Path, seen: &mut HashMap<(u64, u64), Ino>) -> io::Result<()> {
+        let listing = fs::read_dir(real).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut listing = listing.map_err(failed("list", real))?;
+        // Sorted, so that the same tree always gets the same inode numbers.
+        listing.sort_by_cached_key(fs::DirEntry::file_name);
+        for found in listing {
+            let path = found.path();
+            let entry = Entry::new(dir, found.file_name());
+            let metadata = found.metadata().map_err(failed("read", &path))?;
+            let identity = (metadata.dev(), metadata.ino());
+            if let Some(linked) = seen.get(&identity) {
+                self.bind(&entry, Some(*linked));
+            } else if let Some(body) = real_body(&path, &metadata).map_err(failed("read", &path))? {
+                let ino = self.next_ino;
+                self.put(ino, real_node(body, &metadata));
+                self.bind(&entry, Some(ino));
+                if metadata.is_dir() {
+                    self.load_entries(ino, &path, seen)?;
+                } else {
+                    seen.insert(identity, ino);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the tree into `dir`, which is made if it is missing. No existing file is replaced, and nothing is synced.
+    pub fn write_to(&self, dir: impl AsRef<Path>) -> io::Result<()> {
+        let dir = dir.as_ref();
+        fs::create_dir_all(dir).map_err(failed("create", dir))?;
+        let paths = self.walk();
+        let mut first_paths = HashMap::new();
+        for (path, ino) in &paths {
+            let real = dir.join(path);
+            match *first_paths.entry(*ino).or_insert(path) {
+                first if first == path => self[*ino].write_to(&real)?,
+                first => fs::hard_link(dir.join(first), &real).map_err(failed("link", &real))?,
+            }
+        }
+        // Last, since filling a directory changes its time and may need permissions that it will not keep.
+        for (path, ino) in paths.iter().rev().filter(|(_, ino)| self[*ino].kind() == Kind::Dir) {
+            let real = dir.join(path);
+            File::open(&real)
+                .and_then(|it| self[*ino].set_attributes(&it))
+                .map_err(failed("write", &real))?;
+        }
+        Ok(())
+    }
+}
+
+impl Node {
+    /// Creates this inode at a real path that does not exist yet. A directory is left empty and writable.
+    pub fn write_to(&self, path: &Path) -> io::Result<()> {
+        match &self.body {
+            Body::File(content) => File::create_new(path)
+                .and_then(|mut file| file.write_all(content).and_then(|()| self.set_attributes(&file))),
+            Body::Dir => fs::create_dir(path),
+            Body::Symlink(target) => symlink(&**target, path),
+        }
+        .map_err(failed("write", path))
+    }
+
+    fn set_attributes(&self, file: &File) -> io::Result<()> {
+        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(self.mtime_ms.max(0) as u64))?;
+        file.set_permissions(Permissions::from_mode(self.mode))
+    }
+}
+
+fn real_body(path: &Path, metadata: &Metadata) -> io::Result<Option<Body>> {
+    Ok(if metadata.is_dir() {
+        Some(Body::Dir)
+    } else if metadata.is_symlink() {
+        Some(Body::Symlink(Name::new(fs::read_link(path)?)))
+    } else if metadata.len() > FILE_BYTES_MAX {
+        let limit = format!("files are limited to {} GiB", FILE_BYTES_MAX >> 30);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, limit));
+    } else if metadata.is_file() {
+        Some(Body::File(fs::read(path)?.into()))
+    } else {
+        None
+    })
+}
+
+fn real_node(body: Body, metadata: &Metadata) -> Node {
+    let mtime_ms = metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000);
+    Node::new(body, metadata.mode() & 0o7777, mtime_ms)
+}
+
+pub(crate) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error + 'a {
+    move |cause| io::Error::new(cause.kind(), format!("cannot {action} {}: {cause}", path.display()))
+}

@@ -1,0 +1,231 @@
+//! What a program did to its files, by inode.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use foldhash::{HashMap, HashMapExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{Content, Entry, Image, Ino, Name};
+
+/// A durable starting state, and the successful calls made on it in the order that they returned.
+///
+/// *Crash point* `k` lies after the first `k` operations. People see `ops[i]` as `#i+1`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trace {
+    /// The files before the first operation.
+    pub start: Image,
+    /// The operations.
+    pub ops: Vec<Op>,
+}
+
+/// One call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Op {
+    /// When it ran, in milliseconds since 1970. It becomes the modification time of what it changes.
+    pub time_ms: i64,
+    /// What it did.
+    pub kind: OpKind,
+}
+
+/// What a call did. A new inode takes any unused number, such as [`Image::next_ino`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum OpKind {
+    /// A new empty file; `O_TMPFILE` gives it no name.
+    Create { ino: Ino, at: Option<Entry>, mode: u32 },
+    /// A new directory.
+    Mkdir { ino: Ino, at: Entry, mode: u32 },
+    /// A new symbolic link.
+    Symlink { ino: Ino, at: Entry, target: Name },
+    /// One more name for `ino`.
+    Link { ino: Ino, at: Entry },
+    /// Removes a name of a file or symbolic link.
+    Unlink { at: Entry },
+    /// Removes an empty directory.
+    Rmdir { at: Entry },
+    /// Moves a name, replacing whatever `to` named.
+    Rename { from: Entry, to: Entry },
+    /// Swaps two names (`RENAME_EXCHANGE`).
+    Exchange { a: Entry, b: Entry },
+    /// Sets a file's length.
+    Truncate { ino: Ino, len: u64 },
+    /// Reserves space, and grows the file unless `keep_size`. Record the modes that change bytes as writes.
+    Fallocate { ino: Ino, offset: u64, len: u64, keep_size: bool },
+    /// Sets the permission bits.
+    Chmod { ino: Ino, mode: u32 },
+    /// Sets the modification time. Times never tell two crash states apart.
+    Touch { ino: Ino, mtime_ms: i64 },
+    /// Writes bytes.
+    Write { ino: Ino, offset: u64, data: Content },
+    /// `fsync` of a file or directory, or `fdatasync` if `data_only`; of just `range` for `O_SYNC` and `msync`.
+    /// The `overlapped` operations right before it returned after it began, so it does not cover them.
+    Sync { ino: Ino, data_only: bool, range: Option<Range<u64>>, overlapped: usize },
+    /// `sync` or `syncfs`, with `overlapped` as above.
+    SyncAll { overlapped: usize },
+    /// A sync that returned an error. No later sync covers the pages that were dirty, until they are written again.
+    SyncFailed { ino: Ino },
+    /// Something that the outside world saw, and that no crash takes back.
+    Mark(Mark),
+}
+
+/// A promise or a sign of progress. The last one before a crash point is that point's *phase*.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Mark {
+    /// The program printed these bytes.
+    Output(Content),
+    /// The program exited with this code.
+    Exit(i32),
+    /// The caller's operation with this number began.
+    Began(usize),
+    /// The caller's operation with this number was acknowledged.
+    Acknowledged(usize),
+}
+
+impl OpKind {
+    /// A plain `fsync` of a file or directory.
+    pub fn fsync(ino: Ino) -> Self {
+        Self::Sync { ino, data_only: false, range: None, overlapped: 0 }
+    }
+}
+
+/// An operation that cannot follow those before it.
+#[derive(Debug, thiserror::Error)]
+#[error("operation #{} of the trace cannot be replayed: {cause}", index + 1)]
+#[non_exhaustive]
+pub struct InvalidTrace {
+    /// Its position in [`Trace::ops`].
+    pub index: usize,
+    /// Why a file system would refuse it.
+    pub cause: io::Error,
+}
+
+impl Trace {
+    /// A trace with no operations yet.
+    pub fn new(start: Image) -> Self {
+        Self { start, ops: Vec::new() }
+    }
+
+    /// What a running program sees after the first `point` operations.
+    pub fn image_at(&self, point: usize) -> Result<Image, InvalidTrace> {
+        let mut image = self.start.clone();
+        for (index, op) in self.ops.iter().take(point).enumerate() {
+            image.apply(op).map_err(|cause| InvalidTrace { index, cause })?;
+        }
+        Ok(image)
+    }
+
+    /// What a running program sees after the last operation.
+    pub fn end(&self) -> Result<Image, InvalidTrace> {
+        self.image_at(self.ops.len())
+    }
+
+    /// The first `point` operations.
+    pub fn cut(&self, point: usize) -> Self {
+        Self { start: self.start.clone(), ops: self.ops.iter().take(point).cloned().collect() }
+    }
+
+    /// Inserts an operation so that it becomes `ops[index]`, at the time of the one before it.
+    pub fn insert(&mut self, index: usize, kind: OpKind) {
+        for (distance, op) in self.ops[index..].iter_mut().enumerate() {
+            if let OpKind::Sync { overlapped, .. } | OpKind::SyncAll { overlapped } = &mut op.kind
+                && *overlapped > distance
+            {
+                *overlapped += 1;
+            }
+        }
+        let time_ms = self.ops[..index].last().map_or(0, |op| op.time_ms);
+        self.ops.insert(index, Op { time_ms, kind });
+    }
+
+    /// The marks among the first `point` operations.
+    pub fn marks(&self, point: usize) -> impl DoubleEndedIterator<Item = &Mark> {
+        self.ops[..point.min(self.ops.len())].iter().filter_map(|op| match &op.kind {
+            OpKind::Mark(mark) => Some(mark),
+            _ => None,
+        })
+    }
+
+    /// Every operation in words, with the paths of its time: `#2 write todos.json.tmp, 412 bytes`.
+    pub fn describe(&self) -> Vec<String> {
+        let mut namer = Namer { image: self.start.clone(), last_paths: HashMap::new() };
+        let lines = self.ops.iter().enumerate().map(|(index, op)| {
+            let words = namer.words(&op.kind);
+            match namer.image.apply(op) {
+                Ok(()) => format!("#{} {words}", index + 1),
+                Err(cause) => format!("#{} {words} (impossible: {cause})", index + 1),
+            }
+        });
+        lines.collect()
+    }
+}
+
+struct Namer {
+    image: Image,
+    /// Names the inodes that are used after they were unlinked.
+    last_paths: HashMap<Ino, String>,
+}
+
+impl Namer {
+    fn entry(&mut self, entry: &Entry) -> String {
+        let path = self.image.entry_path(entry).unwrap_or_else(|| PathBuf::from(&*entry.name));
+        let path = path.display().to_string();
+        if let Some(ino) = self.image.child(entry.dir, &entry.name) {
+            self.last_paths.insert(ino, path.clone());
+        }
+        path
+    }
+
+    fn inode(&self, ino: Ino) -> String {
+        match (self.image.paths(ino).first(), self.last_paths.get(&ino)) {
+            _ if ino == Ino::ROOT => ".".into(),
+            (Some(path), _) => path.display().to_string(),
+            (None, Some(last)) => format!("{last} (deleted)"),
+            (None, None) => "an unnamed file".into(),
+        }
+    }
+
+    fn words(&mut self, kind: &OpKind) -> String {
+        match kind {
+            OpKind::Create { at: Some(at), .. } => format!("create {}", self.entry(at)),
+            OpKind::Create { at: None, .. } => "create an unnamed file".into(),
+            OpKind::Mkdir { at, .. } => format!("mkdir {}", self.entry(at)),
+            OpKind::Symlink { at, target, .. } => {
+                format!("symlink {} → {}", self.entry(at), target.display())
+            }
+            OpKind::Link { ino, at } => format!("link {} as {}", self.inode(*ino), self.entry(at)),
+            OpKind::Unlink { at } => format!("unlink {}", self.entry(at)),
+            OpKind::Rmdir { at } => format!("rmdir {}", self.entry(at)),
+            OpKind::Rename { from, to } => format!("rename {} → {}", self.entry(from), self.entry(to)),
+            OpKind::Exchange { a, b } => format!("exchange {} ↔ {}", self.entry(a), self.entry(b)),
+            OpKind::Truncate { ino, len } => format!("truncate {} to {}", self.inode(*ino), bytes(*len)),
+            OpKind::Fallocate { ino, len, .. } => format!("fallocate {}, {}", self.inode(*ino), bytes(*len)),
+            OpKind::Chmod { ino, mode } => format!("chmod {} to {mode:o}", self.inode(*ino)),
+            OpKind::Touch { ino, .. } => format!("touch {}", self.inode(*ino)),
+            OpKind::Write { ino, offset, data } => {
+                let place = if *offset == 0 { String::new() } else { format!(" at {offset}") };
+                format!("write {}, {}{place}", self.inode(*ino), bytes(data.len() as u64))
+            }
+            OpKind::Sync { ino, data_only, range, .. } => {
+                let part = range.as_ref().map(|it| format!(", bytes {} to {}", it.start, it.end));
+                let call = if *data_only { "fdatasync" } else { "fsync" };
+                format!("{call} {}{}", self.inode(*ino), part.unwrap_or_default())
+            }
+            OpKind::SyncAll { .. } => "sync everything".into(),
+            OpKind::SyncFailed { ino } => format!("fsync {} fails", self.inode(*ino)),
+            OpKind::Mark(Mark::Output(text)) => format!("print {}", bytes(text.len() as u64)),
+            OpKind::Mark(Mark::Exit(code)) => format!("exit {code}"),
+            OpKind::Mark(Mark::Began(number)) => format!("begin operation {number}"),
+            OpKind::Mark(Mark::Acknowledged(number)) => format!("acknowledge operation {number}"),
+        }
+    }
+}
+
+fn bytes(count: u64) -> String {
+    format!("{count} byte{}", if count == 1 { "" } else { "s" })
+}
