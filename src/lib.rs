@@ -1,1 +1,29 @@
-//! A store and its gate.
+//! A file-backed store whose every write is checked against crashes, full disks and other
+//! processes, and the gate that does the checking.
+//!
+//! ```
+//! use crashgate::{Batch, queue::Queue};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let queue = Queue::at(folder.path().join("jobs.jsonl")).keyed_by(["id"]);
+//! queue.append(&Batch::from_lines([r#"{"id":1,"state":"new"}"#, r#"{"id":1,"state":"done"}"#]))?;
+//! queue.compact()?;
+//! assert_eq!(queue.read()?, [r#"{"id":1,"state":"done"}"#]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! With `default-features = false` the crate is only the JSON Lines store.
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[deny(clippy::disallowed_methods)]
+mod disk;
+mod error;
+mod json;
+#[deny(clippy::disallowed_methods)]
+mod store;
+
+pub use error::{Error, Result};
+pub use json::Batch;
+pub use store::queue;

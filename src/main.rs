@@ -1,3 +1,5 @@
 //! The `crashgate` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    crashgate::cli::main()
+}

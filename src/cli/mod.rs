@@ -1,0 +1,108 @@
+//! The command line: arguments and printing only.
+
+mod output;
+mod queue;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use self::output::Output;
+use crate::Batch;
+
+/// Evidence that a crash, a full disk or a second process cannot lose your stored data.
+#[derive(Parser)]
+#[command(name = "crashgate", version, after_help = AFTER_HELP)]
+struct Cli {
+    /// Print one JSON object instead of text
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  crashgate verify
+  crashgate check --dir data --read 'cat todos.json' -- todo add milk
+
+Exit status: 0 it holds, 1 a violation, 2 bad input or no verdict.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// A JSON Lines file in which the last row of each key wins
+    #[command(subcommand, after_help = "Example:\n  crashgate queue compact queue.jsonl --key id")]
+    Queue(queue::Command),
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  crashgate completions bash > ~/.local/share/bash-completion/completions/crashgate"
+    )]
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command ended. The values are the exit codes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Holds = 0,
+    Violation = 1,
+    NoVerdict = 2,
+}
+
+/// For commands that take a store's lock.
+#[derive(Args)]
+struct Waiting {
+    /// How long to wait for another process's lock
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+    wait: Duration,
+}
+
+/// For commands that read JSON Lines from standard input.
+#[derive(Args)]
+struct Input {
+    /// Store the valid lines and count the others, instead of refusing the batch
+    #[arg(long)]
+    skip_invalid: bool,
+}
+
+impl Input {
+    fn batch(&self) -> crate::Result<Batch> {
+        Ok(Batch::read("standard input", io::stdin().lock())?.skip_invalid(self.skip_invalid))
+    }
+}
+
+/// Runs the command named by the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output { json: cli.json };
+    let exit = run(cli.command, output).unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return Exit::Holds;
+        }
+        output.error(&error);
+        Exit::NoVerdict
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
+    match command {
+        Command::Queue(command) => queue::run(command, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "crashgate", &mut script);
+            output.rows(|out| Ok(out.write_all(&script)?))?;
+            Ok(Exit::Holds)
+        }
+    }
+}
+
+/// Whether whoever read our rows has seen enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<crate::Error>().is_some_and(|error| error.is_io(ErrorKind::BrokenPipe))
+        || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

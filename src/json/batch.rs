@@ -1,0 +1,73 @@
+//! Incoming records, checked as a whole before any of them is stored.
+
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+use super::{LINE_BYTES_MAX, Lines, as_text, refuse_other_formats};
+use crate::{Error, Result};
+
+/// A batch is held in memory, so that one bad line can refuse all of it.
+const BATCH_BYTES_MAX: u64 = 2 << 30;
+
+/// JSON Lines on their way into a store.
+///
+/// One bad line refuses the whole batch, unless [`skip_invalid`](Batch::skip_invalid) is set.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    name: String,
+    bytes: Vec<u8>,
+    skip_invalid: bool,
+}
+
+impl Batch {
+    /// A batch of records, each the text of one JSON object.
+    pub fn from_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Batch {
+        let mut bytes = Vec::new();
+        for line in lines {
+            bytes.extend_from_slice(line.as_ref().as_bytes());
+            bytes.push(b'\n');
+        }
+        Batch { name: "batch".into(), bytes, skip_invalid: false }
+    }
+
+    /// Reads a batch to its end. Errors call it `name`.
+    pub fn read(name: &str, mut source: impl BufRead) -> Result<Batch> {
+        let (mut bytes, mut lines) = (Vec::new(), Lines::of(name));
+        loop {
+            let start = bytes.len();
+            let mut line = source.by_ref().take(LINE_BYTES_MAX as u64 + 1);
+            if line.read_until(b'\n', &mut bytes).map_err(Error::io("read", Path::new(name)))? == 0 {
+                return Ok(Batch { name: name.into(), bytes, skip_invalid: false });
+            }
+            lines.split(&bytes[start..], |_| Ok(()))?;
+            if bytes.len() as u64 > BATCH_BYTES_MAX {
+                let cause =
+                    format!("larger than the limit of {} GiB; send it in parts", BATCH_BYTES_MAX >> 30);
+                return Err(Error::refused(Path::new(name), cause));
+            }
+        }
+    }
+
+    /// Whether to store the valid records and count the others, instead of refusing the batch.
+    pub fn skip_invalid(self, skip_invalid: bool) -> Batch {
+        Batch { skip_invalid, ..self }
+    }
+
+    /// Passes each line through `parse`. Returns what it made, and how many lines were skipped.
+    pub(crate) fn validate<'a, T>(
+        &'a self,
+        mut parse: impl FnMut(&'a str) -> Result<T, String>,
+    ) -> Result<(Vec<T>, u64)> {
+        refuse_other_formats(&self.name, &self.bytes)?;
+        let (mut valid, mut skipped) = (Vec::new(), 0);
+        Lines::of(&self.name).split(&self.bytes, |line| {
+            match as_text(line.content()).and_then(&mut parse) {
+                Ok(record) => valid.push(record),
+                Err(_) if self.skip_invalid => skipped += 1,
+                Err(cause) => return Err(Error::Line { file: self.name.clone(), line: line.number, cause }),
+            }
+            Ok(())
+        })?;
+        Ok((valid, skipped))
+    }
+}

@@ -1,0 +1,312 @@
+//! A strict JSON syntax check that builds nothing. Every other reader of JSON starts here.
+
+use super::Text;
+
+/// The deepest nesting accepted. A line's own object is level 1.
+const NESTING_MAX: usize = 256;
+
+/// Why some text is not the JSON that was expected.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Syntax {
+    #[error("not valid JSON: unexpected character at byte {0}")]
+    Unexpected(usize),
+    #[error("not valid JSON: it ends early")]
+    Unfinished,
+    #[error("nested deeper than the limit of {NESTING_MAX} levels")]
+    TooDeep,
+    #[error("not a JSON object")]
+    NotAnObject,
+}
+
+/// The source text of one valid JSON value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Raw<'a>(pub(super) &'a str);
+
+impl<'a> Raw<'a> {
+    pub(crate) fn source(self) -> &'a str {
+        self.0
+    }
+
+    pub(crate) fn is_null(self) -> bool {
+        self.0 == "null"
+    }
+
+    pub(crate) fn is_string(self) -> bool {
+        self.0.starts_with('"')
+    }
+
+    pub(crate) fn as_text(self) -> Option<Text<'a>> {
+        Some(Text::from_literal(self.0.strip_prefix('"')?.strip_suffix('"')?))
+    }
+
+    pub(crate) fn as_number(self) -> Option<f64> {
+        self.0.parse().ok()
+    }
+
+    /// The strings, numbers, words and punctuation marks of the value, without white space.
+    pub(crate) fn tokens(self) -> impl Iterator<Item = Raw<'a>> {
+        let mut scanner = Scanner::new(self.0);
+        std::iter::from_fn(move || {
+            let first = scanner.peek().ok()?;
+            let start = scanner.at;
+            match first {
+                b'{' | b'}' | b'[' | b']' | b',' | b':' => scanner.at += 1,
+                _ => scanner.scalar(first).ok()?,
+            }
+            Some(Raw(&self.0[start..scanner.at]))
+        })
+    }
+}
+
+/// Checks that `line` is one JSON object, and shows `member` each name and value in order.
+///
+/// Returns true when the line is surely spelled as JavaScript would print it, provided that no
+/// name repeats. False says nothing.
+pub(crate) fn scan_object<'a>(line: &'a str, member: impl FnMut(Text<'a>, Raw<'a>)) -> Result<bool, Syntax> {
+    let mut scanner = Scanner::new(line);
+    if scanner.peek()? != b'{' {
+        scan_value(line)?;
+        return Err(Syntax::NotAnObject);
+    }
+    scanner.object(1, member)?;
+    scanner.finish()?;
+    Ok(scanner.canonical)
+}
+
+/// Checks that `text` is one JSON value.
+pub(super) fn scan_value(text: &str) -> Result<Raw<'_>, Syntax> {
+    let mut scanner = Scanner::new(text);
+    let value = scanner.value(0)?;
+    scanner.finish()?;
+    Ok(value)
+}
+
+struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    canonical: bool,
+}
+
+impl<'a> Scanner<'a> {
+    fn new(text: &'a str) -> Self {
+        Scanner { text, at: 0, canonical: true }
+    }
+
+    #[inline]
+    fn byte(&self) -> Option<u8> {
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    #[cold]
+    fn error(&self) -> Syntax {
+        if self.at < self.text.len() { Syntax::Unexpected(self.at + 1) } else { Syntax::Unfinished }
+    }
+
+    /// Skips white space and returns the next byte.
+    #[inline]
+    fn peek(&mut self) -> Result<u8, Syntax> {
+        loop {
+            match self.byte().ok_or(Syntax::Unfinished)? {
+                b' ' | b'\t' | b'\r' | b'\n' => (self.at, self.canonical) = (self.at + 1, false),
+                byte => return Ok(byte),
+            }
+        }
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.byte() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn eat_mark(&mut self, mark: u8) -> Result<bool, Syntax> {
+        self.peek()?;
+        Ok(self.eat(mark))
+    }
+
+    #[inline]
+    fn expect_mark(&mut self, mark: u8) -> Result<(), Syntax> {
+        if self.eat_mark(mark)? { Ok(()) } else { Err(self.error()) }
+    }
+
+    fn finish(&mut self) -> Result<(), Syntax> {
+        if self.peek().is_ok() { Err(self.error()) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn value(&mut self, depth: usize) -> Result<Raw<'a>, Syntax> {
+        let first = self.peek()?;
+        let start = self.at;
+        match first {
+            b'{' | b'[' => self.container(first, depth + 1)?,
+            _ => self.scalar(first)?,
+        }
+        Ok(Raw(&self.text[start..self.at]))
+    }
+
+    fn container(&mut self, opening: u8, depth: usize) -> Result<(), Syntax> {
+        if depth > NESTING_MAX {
+            return Err(Syntax::TooDeep);
+        }
+        if opening == b'{' {
+            self.canonical = false; // Nobody looks for repeated names in here.
+            return self.object(depth, |_, _| {});
+        }
+        self.list(b']', |scanner| scanner.value(depth).map(drop))
+    }
+
+    /// Reads from an opening bracket to its closing one.
+    #[inline]
+    fn list(
+        &mut self,
+        closing: u8,
+        mut element: impl FnMut(&mut Self) -> Result<(), Syntax>,
+    ) -> Result<(), Syntax> {
+        self.at += 1;
+        if self.eat_mark(closing)? {
+            return Ok(());
+        }
+        loop {
+            element(self)?;
+            if !self.eat_mark(b',')? {
+                return self.expect_mark(closing);
+            }
+        }
+    }
+
+    #[inline]
+    fn object(&mut self, depth: usize, mut member: impl FnMut(Text<'a>, Raw<'a>)) -> Result<(), Syntax> {
+        self.list(b'}', |scanner| {
+            scanner.expect_mark(b'"')?;
+            let start = scanner.at;
+            // JavaScript moves names such as "7" to the front.
+            scanner.canonical &= !matches!(scanner.byte(), Some(b'0'..=b'9'));
+            let escaped = scanner.string_rest()?;
+            let inside = &scanner.text[start..scanner.at - 1];
+            let name = if escaped { Text::from_literal(inside) } else { Text::unescaped(inside) };
+            scanner.expect_mark(b':')?;
+            member(name, scanner.value(depth)?);
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn scalar(&mut self, first: u8) -> Result<(), Syntax> {
+        match first {
+            b'"' => {
+                self.at += 1;
+                self.string_rest().map(drop)
+            }
+            b't' => self.word("true"),
+            b'f' => self.word("false"),
+            b'n' => self.word("null"),
+            _ => self.number(),
+        }
+    }
+
+    fn word(&mut self, word: &str) -> Result<(), Syntax> {
+        if word.bytes().all(|byte| self.eat(byte)) { Ok(()) } else { Err(self.error()) }
+    }
+
+    #[inline]
+    fn digits(&mut self) -> Result<(), Syntax> {
+        let start = self.at;
+        while matches!(self.byte(), Some(b'0'..=b'9')) {
+            self.at += 1;
+        }
+        if self.at > start { Ok(()) } else { Err(self.error()) }
+    }
+
+    #[inline]
+    fn number(&mut self) -> Result<(), Syntax> {
+        let start = self.at;
+        let negative = self.eat(b'-');
+        if !self.eat(b'0') {
+            self.digits()?;
+        }
+        let whole_end = self.at;
+        if self.eat(b'.') {
+            self.digits()?;
+        }
+        if self.eat(b'e') || self.eat(b'E') {
+            _ = self.eat(b'+') || self.eat(b'-');
+            self.digits()?;
+        }
+        // A double holds every whole number of 15 digits.
+        self.canonical &= !negative && self.at == whole_end && whole_end - start <= 15;
+        Ok(())
+    }
+
+    /// Reads from after an opening quote to after the closing one. True if it met an escape.
+    #[inline]
+    fn string_rest(&mut self) -> Result<bool, Syntax> {
+        let mut escaped = false;
+        loop {
+            self.at += ordinary_prefix(&self.text.as_bytes()[self.at..]);
+            if self.eat(b'"') {
+                return Ok(escaped);
+            }
+            self.escape()?;
+            escaped = true;
+        }
+    }
+
+    fn escape(&mut self) -> Result<(), Syntax> {
+        if !self.eat(b'\\') {
+            return Err(self.error());
+        }
+        if b"\"\\bfnrt".iter().any(|&short| self.eat(short)) {
+            return Ok(());
+        }
+        self.canonical = false;
+        if self.eat(b'/') {
+            return Ok(());
+        }
+        let hex_digit =
+            |scanner: &mut Self| scanner.byte().is_some_and(|b| b.is_ascii_hexdigit() && scanner.eat(b));
+        if self.eat(b'u') && (0..4).all(|_| hex_digit(self)) { Ok(()) } else { Err(self.error()) }
+    }
+}
+
+/// How many bytes come before the first quote, backslash or control character. Eight at a time.
+#[inline]
+fn ordinary_prefix(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 0xff;
+    // Sets the top bit of the first byte that is below `limit`; later bits may be noise.
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let stops = [below(word, 0x20), below(word ^ (ONES * 0x22), 1), below(word ^ (ONES * 0x5c), 1)];
+        let stops = stops[0] | stops[1] | stops[2];
+        if stops != 0 {
+            return index * 8 + stops.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_name_their_cause() {
+        let error = |line| scan_object(line, |_, _| {}).unwrap_err();
+        assert_eq!(error(r#"{"a":01}"#), Syntax::Unexpected(7));
+        assert_eq!(error(r#"{"a":1}{"#), Syntax::Unexpected(8));
+        assert_eq!(error("{\"a long enough name\t\":1}"), Syntax::Unexpected(21));
+        assert_eq!(error(r#"{"a":"\u12"#), Syntax::Unfinished);
+        assert_eq!(error("null"), Syntax::NotAnObject);
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested =
+            |levels: usize| format!("{{\"a\":{}{}}}", "[".repeat(levels - 1), "]".repeat(levels - 1));
+        assert_eq!(scan_object(&nested(NESTING_MAX), |_, _| {}), Ok(true));
+        assert_eq!(scan_object(&nested(NESTING_MAX + 1), |_, _| {}), Err(Syntax::TooDeep));
+    }
+}

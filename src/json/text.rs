@@ -1,0 +1,121 @@
+//! JSON strings, which unlike Rust's may hold lone surrogates.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+/// A string, held as `JSON.stringify` prints it, without the quotes.
+///
+/// Each string has exactly one such spelling, so equality and printing need no decoding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Text<'a>(Cow<'a, str>);
+
+impl<'a> Text<'a> {
+    /// From the inside of a string literal that the scanner has accepted.
+    pub(super) fn from_literal(inside: &'a str) -> Self {
+        if inside.contains('\\') { Text(spell(units(inside)).into()) } else { Text(inside.into()) }
+    }
+
+    /// For a literal known to hold no escape.
+    pub(super) fn unescaped(inside: &'a str) -> Self {
+        Text(inside.into())
+    }
+
+    pub(crate) fn new(plain: &str) -> Text<'static> {
+        Text(spell(plain.encode_utf16()).into())
+    }
+
+    pub(crate) fn into_owned(self) -> Text<'static> {
+        Text(self.0.into_owned().into())
+    }
+
+    /// The canonical spelling. It is the string itself unless that holds a quote, a backslash, a
+    /// control character or a lone surrogate, so it can be compared with ordinary literals.
+    pub(crate) fn spelling(&self) -> &str {
+        &self.0
+    }
+
+    /// The string itself, unless it holds a lone surrogate.
+    pub(crate) fn decode(&self) -> Option<String> {
+        char::decode_utf16(units(&self.0)).collect::<Result<_, _>>().ok()
+    }
+
+    /// Appends bytes that sort as JavaScript sorts strings: by UTF-16 code units.
+    pub(crate) fn push_sort_key(&self, key: &mut Vec<u8>) {
+        if self.0.is_ascii() && !self.0.contains('\\') {
+            return key.extend_from_slice(self.0.as_bytes());
+        }
+        for unit in units(&self.0) {
+            match u8::try_from(unit) {
+                Ok(ascii @ ..0x80) => key.push(ascii),
+                _ => key.extend([0x80, (unit >> 8) as u8, unit as u8]),
+            }
+        }
+    }
+}
+
+/// The UTF-16 code units of a valid literal's inside.
+fn units(inside: &str) -> impl Iterator<Item = u16> {
+    let mut source = inside.encode_utf16();
+    std::iter::from_fn(move || {
+        let unit = source.next()?;
+        if unit != u16::from(b'\\') {
+            return Some(unit);
+        }
+        Some(match source.next()? as u8 {
+            b'b' => 0x08,
+            b'f' => 0x0c,
+            b'n' => 0x0a,
+            b'r' => 0x0d,
+            b't' => 0x09,
+            b'u' => (&mut source)
+                .take(4)
+                .filter_map(|digit| char::from(digit as u8).to_digit(16))
+                .fold(0, |unit, digit| unit << 4 | digit as u16),
+            itself => itself.into(),
+        })
+    })
+}
+
+fn spell(units: impl Iterator<Item = u16>) -> String {
+    let mut spelling = String::new();
+    for decoded in char::decode_utf16(units) {
+        match decoded {
+            Ok('"') => spelling.push_str("\\\""),
+            Ok('\\') => spelling.push_str("\\\\"),
+            Ok('\u{8}') => spelling.push_str("\\b"),
+            Ok('\u{c}') => spelling.push_str("\\f"),
+            Ok('\n') => spelling.push_str("\\n"),
+            Ok('\r') => spelling.push_str("\\r"),
+            Ok('\t') => spelling.push_str("\\t"),
+            Ok(control @ ..' ') => _ = write!(spelling, "\\u{:04x}", u32::from(control)),
+            Ok(other) => spelling.push(other),
+            Err(lone) => _ = write!(spelling, "\\u{:04x}", lone.unpaired_surrogate()),
+        }
+    }
+    spelling
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sort_key(plain: &str) -> Vec<u8> {
+        let mut key = Vec::new();
+        Text::new(plain).push_sort_key(&mut key);
+        key
+    }
+
+    #[test]
+    fn every_spelling_of_a_string_becomes_one() {
+        let text = Text::from_literal(r#"\u0061\/\uD83D\uDE42\uD800\u001F\u000a\b\f\r\t\"\\"#);
+        assert_eq!(text.spelling(), r#"a/🙂\ud800\u001f\n\b\f\r\t\"\\"#);
+        assert_eq!(text.decode(), None);
+        assert_eq!(Text::new("a\"\n").decode().as_deref(), Some("a\"\n"));
+    }
+
+    #[test]
+    fn sort_keys_follow_utf16_order() {
+        let ascending = ["", "\n", "\"", "a", "a\u{7f}", "a\u{80}", "é", "\u{100}", "🙂", "\u{ff5e}"];
+        assert!(ascending.map(sort_key).is_sorted_by(|a, b| a < b));
+    }
+}

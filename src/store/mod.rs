@@ -1,0 +1,3 @@
+//! The layouts. Each keeps its mechanism apart from the original project's record rules.
+
+pub mod queue;

@@ -1,0 +1,109 @@
+//! A row's key: the values of some members, compared as JSON values with no coercion.
+
+use crate::json::{Raw, Text, as_text, scan_object};
+
+/// What a line is to the queue.
+pub(super) enum Class<'k> {
+    Keyed(&'k [u8]),
+    /// An object that lacks a key member. It replaces nothing, and nothing replaces it.
+    Keyless,
+    Damaged,
+}
+
+pub(super) struct KeyReader {
+    names: Vec<Text<'static>>,
+    /// Where each key member's value lies in the current line.
+    found: Vec<Option<std::ops::Range<usize>>>,
+    key: Vec<u8>,
+}
+
+impl KeyReader {
+    pub(super) fn new(names: &[String]) -> KeyReader {
+        let names: Vec<_> = names.iter().map(|name| Text::new(name)).collect();
+        KeyReader { found: vec![None; names.len()], names, key: Vec::new() }
+    }
+
+    pub(super) fn classify(&mut self, line: &[u8]) -> Class<'_> {
+        let Ok(line) = as_text(line) else { return Class::Damaged };
+        self.found.fill(None);
+        self.key.clear();
+        let scanned = scan_object(line, |name, value| {
+            for (wanted, found) in self.names.iter().zip(&mut self.found) {
+                if *wanted == name {
+                    let start = self.key.len();
+                    push_value(value, &mut self.key);
+                    *found = Some(start..self.key.len());
+                }
+            }
+        });
+        if scanned.is_err() {
+            return Class::Damaged;
+        }
+        // The values were collected in the row's order. The key has them in the order of `names`.
+        let start = self.key.len();
+        for found in &self.found {
+            let Some(value) = found else { return Class::Keyless };
+            self.key.extend_from_within(value.clone());
+            self.key.push(b',');
+        }
+        if self.names.is_empty() { Class::Keyless } else { Class::Keyed(&self.key[start..]) }
+    }
+}
+
+/// Appends a spelling that all equal values share, and no others.
+fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
+    let mut push_token = |token: Raw<'_>| match token.as_text() {
+        Some(text) => ["\"", text.spelling(), "\""].iter().for_each(|part| key.extend(part.as_bytes())),
+        None if token.source().ends_with(|c: char| c.is_ascii_digit()) => push_number(token.source(), key),
+        None => key.extend(token.source().as_bytes()),
+    };
+    if value.is_string() { push_token(value) } else { value.tokens().for_each(push_token) }
+}
+
+/// Numbers compare by their exact decimal value. Doubles would merge neighbouring 64-bit ids.
+fn push_number(source: &str, key: &mut Vec<u8>) {
+    let (mantissa, exponent) = source.split_once(['e', 'E']).unwrap_or((source, "0"));
+    let digits_in_exponent = exponent.trim_start_matches(['+', '-']).len();
+    let Some(exponent) = exponent.parse::<i64>().ok().filter(|_| digits_in_exponent <= 15) else {
+        return key.extend(format!("~{source}").as_bytes());
+    };
+    let (sign, mantissa) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole, fraction].concat();
+    let significant = digits.trim_end_matches('0');
+    let exponent = exponent + whole.len() as i64 - significant.len() as i64;
+    match significant.trim_start_matches('0') {
+        "" => key.push(b'0'),
+        digits => key.extend(format!("{sign}{digits}e{exponent}").as_bytes()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn same_key(a: &str, b: &str) -> bool {
+        let key =
+            |value| match KeyReader::new(&["k".into()]).classify(format!(r#"{{"k":{value}}}"#).as_bytes()) {
+                Class::Keyed(key) => key.to_vec(),
+                _ => panic!("{value} is a key"),
+            };
+        key(a) == key(b)
+    }
+
+    #[test]
+    fn spellings_of_one_value_are_one_key() {
+        for (a, b) in [("5", "0.50e1"), ("-0", "0e7"), ("100", "1E+2"), (r#"["a", 1.0]"#, r#"["\u0061",1]"#)]
+        {
+            assert!(same_key(a, b), "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn different_values_are_different_keys() {
+        for (a, b) in [("5", r#""5""#), ("9007199254740993", "9007199254740992"), ("null", "0"), ("-1", "1")]
+        {
+            assert!(!same_key(a, b), "{a} and {b}");
+        }
+    }
+}
