@@ -14,6 +14,7 @@ mod json;
 pub mod ledger;
 mod lines;
 pub mod queue;
+pub mod rows;
 mod time;
 
 pub use lines::DamagedLine;

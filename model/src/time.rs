@@ -9,6 +9,8 @@ const DAY_MS: i64 = 86_400_000;
 pub(crate) struct Time {
     /// Milliseconds since 1970, the fraction being cut.
     pub epoch_ms: i64,
+    /// Whether it has seconds, an hour below 24 and at most nine fraction digits.
+    pub is_strict: bool,
 }
 
 impl Time {
@@ -31,7 +33,12 @@ impl Time {
         if minute > 59 || second > 59 || clock_ms > DAY_MS {
             return None;
         }
-        Some(Self { epoch_ms: epoch_day(year, month, day) * DAY_MS + clock_ms - zone_ms(zone)? })
+        Some(Self {
+            epoch_ms: epoch_day(year, month, day) * DAY_MS + clock_ms - zone_ms(zone)?,
+            is_strict: clock.len() == "HH:MM:SS".len()
+                && hour < 24
+                && fraction.unwrap_or_default().len() <= 9,
+        })
     }
 
     /// The UTC date as `YYYY-MM-DD`, if its year is from 0000 to 9999.

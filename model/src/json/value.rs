@@ -20,8 +20,40 @@ impl Value {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
+    pub fn as_array(&self) -> Option<&[Value]> {
+        if let Self::Array(elements) = self { Some(elements) } else { None }
+    }
+
+    pub fn as_object(&self) -> Option<&Object> {
+        if let Self::Object(object) = self { Some(object) } else { None }
+    }
+
+    /// The number, if it is whole and below 2^53 in size.
+    pub fn as_safe_integer(&self) -> Option<i64> {
+        let is_safe = |number: &f64| number.fract() == 0.0 && number.abs() < 9_007_199_254_740_992.0;
+        self.as_number().filter(is_safe).map(|number| number as i64)
+    }
+
     pub fn as_number(&self) -> Option<f64> {
         if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::String(text.into())
+    }
+}
+
+impl From<Object> for Value {
+    fn from(object: Object) -> Self {
+        Self::Object(object)
+    }
+}
+
+impl<T: Into<Value>> From<Vec<T>> for Value {
+    fn from(elements: Vec<T>) -> Self {
+        Self::Array(elements.into_iter().map(T::into).collect())
     }
 }
 
@@ -80,6 +112,32 @@ impl Object {
 
     pub fn number(&self, name: &str) -> Option<f64> {
         self.get(name)?.as_number()
+    }
+
+    pub fn array(&self, name: &str) -> Option<&[Value]> {
+        self.get(name)?.as_array()
+    }
+
+    pub fn object(&self, name: &str) -> Option<&Object> {
+        self.get(name)?.as_object()
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &(Text, Value)> {
+        self.0.iter()
+    }
+
+    /// The named members that exist, in the order of `names`.
+    pub fn pick(&self, names: &[&str]) -> Self {
+        names.iter().filter_map(|name| Some((*name, self.get(name)?.clone()))).collect()
+    }
+
+    /// `{...self, ...top}`.
+    pub fn overlaid(&self, top: &Self) -> Self {
+        self.members().chain(top.members()).cloned().collect()
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|(held, _)| !held.is(name));
     }
 
     /// Whether the member is a string equal to one of `allowed`.

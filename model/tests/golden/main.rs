@@ -2,6 +2,7 @@
 
 mod ledger;
 mod queue;
+mod rows;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -1,0 +1,119 @@
+//! Journals, and the row logs and manifests that derive from them. Paths are relative to the store's root.
+//!
+//! Where the format leaves room, this model reads it so:
+//! - A `checkedAt` parses when it is valid by the rule for `latest`: a real date, an hour below 24, seconds, at
+//!   most nine fraction digits, and a zone.
+//! - When neither side has a usable `billingLookup` or `prLookup`, the row is left without that member.
+//! - Billing entries are united only if both sides hold an array. "Neither side has a lookup" means that the
+//!   row's is not an object and the item has no such member. An `id` never equals an entry's serialised value.
+//! - A `fileMatches` or `pullRequests` that is present but not an array counts as empty. A file match always
+//!   has `transitionIds`: its distinct strings, perhaps none.
+//! - A link has no id unless `id` is a string, and only a missing or `null` provider is `github`. Each link
+//!   associates its own url with the entry that it joins, and associations follow an entry that moves.
+//! - For `latest`, a row has a field when it is a string, any request can be the newest, and logs are visited in
+//!   the order of [`Log::ALL`].
+
+mod journal;
+mod latest;
+mod links;
+mod log;
+mod merge;
+mod ordered;
+mod reader;
+mod summary;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use journal::{Journal, Record, journal_path, journals};
+pub use log::Log;
+pub use reader::{read_derived, read_summary};
+pub use summary::{Derived, LogFile, Row, Summary};
+
+use crate::Files;
+use crate::json::Object;
+use crate::time::Time;
+
+/// Every work, as the fold of the records applied so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Works {
+    by_id: BTreeMap<String, Work>,
+}
+
+impl Works {
+    /// The fold of all journals among `files`, in replay order.
+    pub fn replay(files: &Files) -> Self {
+        let mut works = Self::default();
+        for (path, journal) in journals(files) {
+            for record in journal.records() {
+                works.apply(path, &record);
+            }
+        }
+        works
+    }
+
+    /// Folds one record, which was written to the journal at `journal_path`, into its work.
+    pub fn apply(&mut self, journal_path: &str, record: &Record) {
+        let new_work = || Work { summary: Summary::new(record.work_id()), writers: BTreeMap::new() };
+        self.by_id.entry(record.work_id().to_owned()).or_insert_with(new_work).apply(journal_path, record);
+    }
+
+    /// The works that have a record, by id.
+    pub fn by_id(&self) -> &BTreeMap<String, Work> {
+        &self.by_id
+    }
+}
+
+/// One work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Work {
+    summary: Summary,
+    writers: BTreeMap<(Log, String), BTreeSet<String>>,
+}
+
+impl Work {
+    /// Its live rows.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// The keys ([`Row::key`]) that more than one journal wrote, whose live and replayed rows may differ.
+    ///
+    /// A record counts even if it changed nothing, so a session with records in two journals is listed.
+    pub fn contested_keys(&self) -> BTreeSet<(Log, String)> {
+        self.writers.iter().filter(|(_, journals)| journals.len() > 1).map(|(key, _)| key.clone()).collect()
+    }
+
+    fn apply(&mut self, journal_path: &str, record: &Record) {
+        let session = (Log::Sessions, record.object.pick(&["sessionId"]));
+        for (log, item) in [session].into_iter().chain(item(record).map(|item| (record.log, item))) {
+            let key = log.key_of(&item);
+            let row = match (log, self.summary.get(log, &key)) {
+                (Log::Continuations, Some(first)) => first.clone(),
+                (Log::Commits, row) => merge::commit(row, &item),
+                (Log::Requests, row) if record.object.has_one_of("type", &["request_cost"]) => {
+                    merge::cost(row, &item)
+                }
+                (_, Some(row)) => row.overlaid(&item),
+                (_, None) => item,
+            };
+            self.summary.put(log, row);
+            self.writers.entry((log, key)).or_default().insert(journal_path.to_owned());
+        }
+    }
+}
+
+/// What a record brings to its log.
+fn item(record: &Record) -> Option<Object> {
+    if record.log == Log::Continuations {
+        let continuation = record.object.object("continuation")?.pick(&["source", "evidence"]);
+        let row = record.object.pick(&["sessionId", "cwd", "recordedAt"]).overlaid(&continuation);
+        return Log::Continuations.accepts(&row).then_some(row);
+    }
+    let envelope = ["type", "version", "workId"];
+    Some(record.object.members().filter(|(name, _)| !name.is_one_of(&envelope)).cloned().collect())
+}
+
+/// The member's instant, if it is a valid time.
+fn epoch_ms(object: &Object, name: &str) -> Option<i64> {
+    Time::parse(object.text(name)?).filter(|time| time.is_strict).map(|time| time.epoch_ms)
+}
