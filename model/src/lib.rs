@@ -10,6 +10,7 @@
 //!   Each array or object is a level, and the line's own object is the first.
 
 mod append;
+pub mod events;
 mod json;
 pub mod ledger;
 mod lines;

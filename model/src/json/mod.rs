@@ -16,7 +16,7 @@ mod tests {
     use super::*;
 
     fn reprinted(text: &str) -> Option<String> {
-        Some(Value::from(Syntax::parse(text, DEPTH_MAX)?).to_string())
+        Some(Value::parse(text, DEPTH_MAX)?.to_string())
     }
 
     #[test]

@@ -19,6 +19,10 @@ impl Text {
         self.0.is_empty()
     }
 
+    pub fn contains(&self, part: &Self) -> bool {
+        part.is_empty() || self.0.windows(part.0.len()).any(|window| window == part.0)
+    }
+
     /// `None` if the text holds a lone surrogate.
     pub fn to_utf8(&self) -> Option<String> {
         String::from_utf16(&self.0).ok()

@@ -16,6 +16,10 @@ pub(crate) enum Value {
 }
 
 impl Value {
+    pub fn parse(text: &str, depth_max: usize) -> Option<Self> {
+        Syntax::parse(text, depth_max).map(Self::from)
+    }
+
     pub fn as_text(&self) -> Option<&Text> {
         if let Self::String(text) = self { Some(text) } else { None }
     }
@@ -32,6 +36,16 @@ impl Value {
     pub fn as_safe_integer(&self) -> Option<i64> {
         let is_safe = |number: &f64| number.fract() == 0.0 && number.abs() < 9_007_199_254_740_992.0;
         self.as_number().filter(is_safe).map(|number| number as i64)
+    }
+
+    /// Whether no number within it overflowed, as `1e999` does.
+    pub fn is_finite(&self) -> bool {
+        match self {
+            Self::Number(number) => number.is_finite(),
+            Self::Array(elements) => elements.iter().all(Self::is_finite),
+            Self::Object(object) => object.members().all(|(_, value)| value.is_finite()),
+            Self::Null | Self::Bool(_) | Self::String(_) => true,
+        }
     }
 
     pub fn as_number(&self) -> Option<f64> {

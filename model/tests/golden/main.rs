@@ -1,5 +1,6 @@
 //! The models against cases made from the original projects' storage functions.
 
+mod events;
 mod ledger;
 mod queue;
 mod rows;
