@@ -26,4 +26,5 @@ mod store;
 
 pub use error::{Error, Result};
 pub use json::Batch;
+pub use store::ledger;
 pub use store::queue;

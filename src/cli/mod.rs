@@ -1,5 +1,6 @@
 //! The command line: arguments and printing only.
 
+mod ledger;
 mod output;
 mod queue;
 
@@ -35,6 +36,9 @@ enum Command {
     /// A JSON Lines file in which the last row of each key wins
     #[command(subcommand, after_help = "Example:\n  crashgate queue compact queue.jsonl --key id")]
     Queue(queue::Command),
+    /// One sorted file per UTC day, holding the winning record of each call
+    #[command(subcommand, after_help = "Example:\n  crashgate ledger report ledger/")]
+    Ledger(ledger::Command),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  crashgate completions bash > ~/.local/share/bash-completion/completions/crashgate"
@@ -92,6 +96,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
         Command::Queue(command) => queue::run(command, output),
+        Command::Ledger(command) => ledger::run(command, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "crashgate", &mut script);

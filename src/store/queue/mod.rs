@@ -82,11 +82,14 @@ impl Queue {
         self
     }
 
-    /// Adds rows, creating the file and its folders if they are missing.
+    /// Adds rows, creating the file and its folders if they are missing. No rows change nothing.
     pub fn append(&self, batch: &Batch) -> Result<Appended> {
         let (rows, skipped) =
             batch.validate(|row| scan_object(row, |_, _| {}).map(|_| row).map_err(|e| e.to_string()))?;
         let lines: String = rows.iter().flat_map(|row| [row, "\n"]).collect();
+        if rows.is_empty() {
+            return Ok(Appended { appended: 0, skipped });
+        }
         if self.disk.stat(&self.path)?.is_none() {
             self.disk.make_dir(parent(&self.path), 0o777)?;
         }

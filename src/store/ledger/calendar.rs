@@ -1,0 +1,76 @@
+//! UTC days, and the file names that stand for days and months. No time zone is ever consulted.
+
+use jiff::SignedDuration;
+use jiff::civil::{Date, date};
+
+pub(super) const DAY_MS: i64 = 86_400_000;
+const EPOCH: Date = date(1970, 1, 1);
+const EXTENSION: &str = ".jsonl";
+
+/// Days since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Day(pub i64);
+
+impl Day {
+    pub(super) fn of(instant_ms: i64) -> Day {
+        Day(instant_ms.div_euclid(DAY_MS))
+    }
+
+    pub(super) fn on(date: Date) -> Day {
+        Day(date.duration_since(EPOCH).as_hours() / 24)
+    }
+
+    /// Whether its year has four digits.
+    pub(super) fn has_name(self) -> bool {
+        (-719_528..=2_932_896).contains(&self.0)
+    }
+
+    /// `2026-10-01`, for a day that [has a name](Day::has_name).
+    pub(super) fn name(self) -> String {
+        EPOCH.saturating_add(SignedDuration::from_hours(self.0 * 24)).to_string()
+    }
+
+    pub(super) fn file_name(self) -> String {
+        self.name() + EXTENSION
+    }
+}
+
+/// What a file's name says that it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Period {
+    /// `None` for a name such as `2026-13-45.jsonl`, where every record is misfiled.
+    Day(Option<Day>),
+    Month,
+}
+
+impl Period {
+    /// Names match by their pattern of digits alone.
+    pub(super) fn of(file_name: &str) -> Option<Period> {
+        let stem = file_name.strip_suffix(EXTENSION)?;
+        let fits = |(byte, pattern): (u8, u8)| byte == pattern || (pattern == b'0' && byte.is_ascii_digit());
+        match stem.len() {
+            _ if !stem.bytes().zip(*b"0000-00-00").all(fits) => None,
+            7 => Some(Period::Month),
+            10 => Some(Period::Day(stem.parse().ok().map(Day::on))),
+            _ => None,
+        }
+    }
+}
+
+/// The `2026-10` of a day's or a month's file name.
+pub(super) fn month_of(file_name: &str) -> &str {
+    &file_name[..7]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn named_days_are_the_years_0000_to_9999() {
+        let (first, last) = (Day::on(date(0, 1, 1)), Day::on(date(9999, 12, 31)));
+        assert_eq!([first.name(), last.name()], ["0000-01-01", "9999-12-31"]);
+        assert!(first.has_name() && last.has_name());
+        assert!(!Day(first.0 - 1).has_name() && !Day(last.0 + 1).has_name());
+    }
+}

@@ -1,0 +1,97 @@
+//! The records of some files, folded to one winner per identity.
+
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::path::Path;
+
+use super::calendar::Period;
+use super::rules::admit;
+use super::{Record, Rules};
+use crate::Result;
+use crate::json::{Lines, as_text, refuse_other_formats};
+
+/// A day or month file that was read.
+pub(super) struct Sheet<'a> {
+    pub name: &'a str,
+    pub period: Period,
+    pub bytes: &'a [u8],
+    pub damaged: bool,
+}
+
+/// A record, and the sheet that it was found in. An incoming one has none.
+pub(super) struct Found<'a> {
+    pub record: Record<'a>,
+    pub sheet: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Holdings<'a> {
+    pub sheets: Vec<Sheet<'a>>,
+    /// Stored records first, then incoming ones.
+    pub found: Vec<Found<'a>>,
+    pub damaged_lines: u64,
+    pub damage: BTreeSet<&'a [u8]>,
+}
+
+impl<'a> Holdings<'a> {
+    pub(super) fn add_sheet(
+        &mut self,
+        rules: &impl Rules,
+        dir: &Path,
+        name: &'a str,
+        period: Period,
+        bytes: &'a [u8],
+    ) -> Result<()> {
+        let (path, sheet, mut damaged) = (dir.join(name), Some(self.sheets.len()), false);
+        refuse_other_formats(path.display(), bytes)?;
+        Lines::of(path.display()).split(bytes, |line| {
+            match as_text(line.content()).ok().and_then(|text| admit(rules, text).ok()) {
+                Some(record) => self.found.push(Found { record, sheet }),
+                None => {
+                    self.damage.insert(line.content());
+                    self.damaged_lines += 1;
+                    damaged = true;
+                }
+            }
+            Ok(())
+        })?;
+        self.sheets.push(Sheet { name, period, bytes, damaged });
+        Ok(())
+    }
+
+    /// Whether the record was found in the file of its own day.
+    pub(super) fn is_home(&self, found: &Found<'_>) -> bool {
+        found.sheet.is_some_and(|sheet| self.sheets[sheet].period == Period::Day(Some(found.record.day())))
+    }
+
+    /// For each position in `found`, the position of its identity's winner. On a tie the earlier stays.
+    pub(super) fn winners(&self, rules: &impl Rules) -> Vec<usize> {
+        let mut first_of = foldhash::HashMap::with_capacity_and_hasher(self.found.len(), Default::default());
+        // Until the second pass, only the entry of an identity's first record names its winner.
+        let mut winners: Vec<usize> = (0..self.found.len()).collect();
+        let mut repeats = Vec::new();
+        for (position, Found { record, .. }) in self.found.iter().enumerate() {
+            match first_of.entry(&record.identity[..]) {
+                Entry::Vacant(vacant) => _ = vacant.insert(position),
+                Entry::Occupied(first) => {
+                    let holder = &self.found[winners[*first.get()]].record;
+                    if record.text != holder.text && rules.beats(record, holder) {
+                        winners[*first.get()] = position;
+                    }
+                    repeats.push((position, *first.get()));
+                }
+            }
+        }
+        for (position, first) in repeats {
+            winners[position] = winners[first];
+        }
+        winners
+    }
+
+    /// The winners, in no order.
+    pub(super) fn into_winners(self, rules: &impl Rules) -> Vec<Record<'a>> {
+        let winners = self.winners(rules);
+        let won = self.found.into_iter().enumerate().filter(|(position, _)| winners[*position] == *position);
+        won.map(|(_, found)| found.record).collect()
+    }
+}
