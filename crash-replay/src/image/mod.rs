@@ -2,7 +2,7 @@
 
 mod apply;
 mod layered;
-mod real;
+pub(crate) mod real;
 mod saved;
 
 use std::collections::{BTreeMap, BTreeSet};

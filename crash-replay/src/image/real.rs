@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
@@ -51,9 +51,13 @@ impl Image {
     pub fn write_to(&self, dir: impl AsRef<Path>) -> io::Result<()> {
         let dir = dir.as_ref();
         fs::create_dir_all(dir).map_err(failed("create", dir))?;
-        let paths = self.walk();
+        self.write_paths(dir, &self.walk())
+    }
+
+    /// Writes some of the tree into `dir`. A parent is either there already or listed before its entries.
+    pub(crate) fn write_paths(&self, dir: &Path, paths: &[(PathBuf, Ino)]) -> io::Result<()> {
         let mut first_paths = HashMap::new();
-        for (path, ino) in &paths {
+        for (path, ino) in paths {
             let real = dir.join(path);
             match *first_paths.entry(*ino).or_insert(path) {
                 first if first == path => self[*ino].write_to(&real)?,
@@ -83,7 +87,7 @@ impl Node {
         .map_err(failed("write", path))
     }
 
-    fn set_attributes(&self, file: &File) -> io::Result<()> {
+    pub(crate) fn set_attributes(&self, file: &File) -> io::Result<()> {
         file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(self.mtime_ms.max(0) as u64))?;
         file.set_permissions(Permissions::from_mode(self.mode))
     }
@@ -105,8 +109,11 @@ fn real_body(path: &Path, metadata: &Metadata) -> io::Result<Option<Body>> {
 }
 
 fn real_node(body: Body, metadata: &Metadata) -> Node {
-    let mtime_ms = metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000);
-    Node::new(body, metadata.mode() & 0o7777, mtime_ms)
+    Node::new(body, metadata.mode() & 0o7777, mtime_ms(metadata))
+}
+
+pub(crate) fn mtime_ms(metadata: &Metadata) -> i64 {
+    metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000)
 }
 
 pub(crate) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error + 'a {
