@@ -1,0 +1,43 @@
+//! Why a recording or a check could not be finished.
+
+use std::io;
+use std::path::PathBuf;
+
+/// A reason why nothing can be said, either way, about a program.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoVerdict {
+    /// This platform has no recorder.
+    #[error("recording a program is unsupported on this platform: it needs Linux on x86-64")]
+    Unsupported,
+    /// Our own work on files or processes failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The program could not be started.
+    #[error("cannot run {program}: {cause}")]
+    CannotStart {
+        /// Its name.
+        program: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The program or its data is past a stated limit.
+    #[error("{0}; check a smaller operation")]
+    TooLarge(String),
+    /// The program changed files in a way that the recording does not hold.
+    #[error("the recording is not complete: {0}")]
+    MissedWrite(String),
+    /// A command was stopped before it could change the original directory.
+    #[error(
+        "stopped a command just before it changed the original, {}; only the copy may change, \
+         so use relative paths or $CRASHGATE_DIR",
+        .0.display()
+    )]
+    TouchesOriginal(PathBuf),
+    /// The commands given cannot tell a good state from a bad one. The text says why, and what to do.
+    #[error("{0}")]
+    Unjudgeable(String),
+    /// The caller asked us to stop.
+    #[error("interrupted")]
+    Cancelled,
+}

@@ -1,0 +1,135 @@
+//! A command to run, and how it ended.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A command is stopped once it has printed this much on stdout or on stderr.
+pub const OUTPUT_BYTES_MAX: usize = 64 << 20;
+pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(10);
+
+/// A program with its arguments. It inherits our environment, and its standard input is empty.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) arguments: Vec<OsString>,
+    pub(crate) environment: Vec<(OsString, OsString)>,
+    pub(crate) input: Input,
+    pub(crate) timeout: Duration,
+    pub(crate) cancel: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Input {
+    Empty,
+    Bytes(Vec<u8>),
+    Inherited,
+}
+
+impl Program {
+    /// A program that is looked up in `PATH`, unless its name has a slash.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        Self {
+            arguments: vec![program.into()],
+            environment: Vec::new(),
+            input: Input::Empty,
+            timeout: TIMEOUT_DEFAULT,
+            cancel: Arc::default(),
+        }
+    }
+
+    /// A command line for `sh -c`.
+    pub fn shell(command: impl Into<OsString>) -> Self {
+        Self::new("/bin/sh").args(["-c".into(), command.into()])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives it these bytes on standard input, each time it runs.
+    pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.input = Input::Bytes(bytes.into());
+        self
+    }
+
+    /// Lets it read our own standard input, which serves for one run only.
+    pub fn inherit_stdin(mut self) -> Self {
+        self.input = Input::Inherited;
+        self
+    }
+
+    /// Stops it, and all that it started, after this long. The default is 10 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+}
+
+/// As one would type it into a shell.
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&shell_words::join(self.arguments.iter().map(|word| word.to_string_lossy())))
+    }
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Exit {
+    /// By itself, with this code.
+    Code(i32),
+    /// By this signal.
+    Signal(i32),
+    /// We stopped it at its time limit.
+    TimedOut,
+    /// We stopped it at [`OUTPUT_BYTES_MAX`].
+    Flooded,
+}
+
+impl Exit {
+    /// Whether it exited with code 0.
+    pub fn success(self) -> bool {
+        self == Self::Code(0)
+    }
+}
+
+/// Follows the name of a command: `read exits 1`.
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exits {code}"),
+            Self::Signal(signal) => write!(f, "dies of signal {signal}"),
+            Self::TimedOut => f.write_str("hangs past the timeout"),
+            Self::Flooded => write!(f, "prints more than the limit of {} MiB", OUTPUT_BYTES_MAX >> 20),
+        }
+    }
+}
+
+/// How a command ended, and what it printed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Output {
+    /// How it ended.
+    pub exit: Exit,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+}
