@@ -58,16 +58,28 @@ impl Batch {
         &'a self,
         mut parse: impl FnMut(&'a str) -> Result<T, String>,
     ) -> Result<(Vec<T>, u64)> {
+        self.validate_numbered(|_, line| parse(line))
+    }
+
+    /// As [`validate`](Batch::validate), and tells `parse` each line's number.
+    pub(crate) fn validate_numbered<'a, T>(
+        &'a self,
+        mut parse: impl FnMut(u64, &'a str) -> Result<T, String>,
+    ) -> Result<(Vec<T>, u64)> {
         refuse_other_formats(&self.name, &self.bytes)?;
         let (mut valid, mut skipped) = (Vec::new(), 0);
         Lines::of(&self.name).split(&self.bytes, |line| {
-            match as_text(line.content()).and_then(&mut parse) {
+            match as_text(line.content()).and_then(|text| parse(line.number, text)) {
                 Ok(record) => valid.push(record),
-                Err(_) if self.skip_invalid => skipped += 1,
-                Err(cause) => return Err(Error::Line { file: self.name.clone(), line: line.number, cause }),
+                Err(cause) => self.reject(line.number, cause).map(|()| skipped += 1)?,
             }
             Ok(())
         })?;
         Ok((valid, skipped))
+    }
+
+    /// Refuses the batch for one line, unless invalid lines are to be skipped.
+    pub(crate) fn reject(&self, line: u64, cause: String) -> Result<()> {
+        if self.skip_invalid { Ok(()) } else { Err(Error::Line { file: self.name.clone(), line, cause }) }
     }
 }

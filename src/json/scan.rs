@@ -3,7 +3,7 @@
 use super::Text;
 
 /// The deepest nesting accepted. A line's own object is level 1.
-const NESTING_MAX: usize = 256;
+pub(crate) const NESTING_MAX: usize = 256;
 
 /// Why some text is not the JSON that was expected.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +23,10 @@ pub(crate) enum Syntax {
 pub(crate) struct Raw<'a>(pub(super) &'a str);
 
 impl<'a> Raw<'a> {
+    pub(crate) fn parse(text: &'a str) -> Result<Raw<'a>, Syntax> {
+        scan_value(text)
+    }
+
     pub(crate) fn source(self) -> &'a str {
         self.0
     }
@@ -41,6 +45,31 @@ impl<'a> Raw<'a> {
 
     pub(crate) fn as_number(self) -> Option<f64> {
         self.0.parse().ok()
+    }
+
+    /// The string itself, unless it holds a lone surrogate.
+    pub(crate) fn as_string(self) -> Option<String> {
+        super::text::decode(self.0.strip_prefix('"')?.strip_suffix('"')?)
+    }
+
+    /// A whole number that a double holds exactly.
+    pub(crate) fn as_integer(self) -> Option<i64> {
+        super::Json::Number(self.as_number()?).as_integer()
+    }
+
+    /// The elements of an array.
+    pub(crate) fn elements(self) -> Option<Vec<Raw<'a>>> {
+        let mut elements = Vec::new();
+        let mut scanner = self.0.starts_with('[').then(|| Scanner::new(self.0))?;
+        scanner.list(b']', |scanner| scanner.value(0).map(|element| elements.push(element))).ok()?;
+        Some(elements)
+    }
+
+    /// The members of an object as they are written, repeated names included.
+    pub(crate) fn members(self) -> Option<Vec<(Text<'a>, Raw<'a>)>> {
+        let mut members = Vec::new();
+        scan_object(self.0, |name, value| members.push((name, value))).ok()?;
+        Some(members)
     }
 
     /// The strings, numbers, words and punctuation marks of the value, without white space.

@@ -36,7 +36,16 @@ impl<'a> Text<'a> {
 
     /// The string itself, unless it holds a lone surrogate.
     pub(crate) fn decode(&self) -> Option<String> {
-        char::decode_utf16(units(&self.0)).collect::<Result<_, _>>().ok()
+        decode(&self.0)
+    }
+
+    /// As JavaScript's `includes`, for which half of a surrogate pair is a part too.
+    pub(crate) fn contains(&self, part: &Text<'_>) -> bool {
+        let in_hex = |text: &Text<'_>| units(&text.0).map(|unit| format!("{unit:x},")).collect::<String>();
+        match (self.decode(), part.decode()) {
+            (Some(whole), Some(part)) => whole.contains(&part),
+            _ => format!(",{}", in_hex(self)).contains(&format!(",{}", in_hex(part))),
+        }
     }
 
     /// Appends bytes that sort as JavaScript sorts strings: by UTF-16 code units.
@@ -51,6 +60,14 @@ impl<'a> Text<'a> {
             }
         }
     }
+}
+
+/// The string that a valid literal's inside stands for, unless it holds a lone surrogate.
+pub(super) fn decode(inside: &str) -> Option<String> {
+    if !inside.contains('\\') {
+        return Some(inside.into());
+    }
+    char::decode_utf16(units(inside)).collect::<Result<_, _>>().ok()
 }
 
 /// The UTF-16 code units of a valid literal's inside.
@@ -111,6 +128,13 @@ mod tests {
         assert_eq!(text.spelling(), r#"a/🙂\ud800\u001f\n\b\f\r\t\"\\"#);
         assert_eq!(text.decode(), None);
         assert_eq!(Text::new("a\"\n").decode().as_deref(), Some("a\"\n"));
+    }
+
+    #[test]
+    fn parts_are_found_by_code_unit_and_not_by_spelling() {
+        let contains = |whole, part| Text::from_literal(whole).contains(&Text::from_literal(part));
+        assert!(contains(r"a\nb", r"\nb") && contains("a🙂", r"a\ud83d") && contains(r"\ud800", ""));
+        assert!(!contains(r"a\nb", "nb") && !contains("a🙂", r"a\ude42"));
     }
 
     #[test]

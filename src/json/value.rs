@@ -29,6 +29,14 @@ impl Json {
         if let Json::String(text) = self { Some(text) } else { None }
     }
 
+    pub(crate) fn as_object(&self) -> Option<&Object> {
+        if let Json::Object(object) = self { Some(object) } else { None }
+    }
+
+    pub(crate) fn as_array(&self) -> Option<&[Json]> {
+        if let Json::Array(elements) = self { Some(elements) } else { None }
+    }
+
     /// A string's [`Text::spelling`].
     pub(crate) fn as_str(&self) -> Option<&str> {
         self.as_text().map(Text::spelling)
