@@ -23,6 +23,15 @@ impl Digest {
         Self(xxh3_128_with_seed(bytes, seed))
     }
 
+    /// Trailing zeros count for nothing, so growing a file leaves the digests of its pages alone.
+    pub(crate) fn of_page(bytes: &[u8], index: u64) -> Self {
+        bytes.iter().rposition(|byte| *byte != 0).map_or(Self(0), |last| Self::of(&bytes[..=last], index))
+    }
+
+    pub(crate) fn of_len(len: u64) -> Self {
+        Self::of(b"length", len)
+    }
+
     /// Digests of parts are summed, so that one part can be swapped without visiting the others.
     pub(crate) fn plus(self, other: Self) -> Self {
         Self(self.0.wrapping_add(other.0))
@@ -55,12 +64,18 @@ struct Digested {
 }
 
 impl Content {
-    /// The sum of the digests of its pages.
+    /// The sum of the digests of its length and its pages.
     pub fn digest(&self) -> Digest {
         *self.0.digest.get_or_init(|| {
             let pages = self.chunks(PAGE_BYTES as usize).zip(0..);
-            pages.fold(Digest::default(), |sum, (page, index)| sum.plus(Digest::of(page, index)))
+            let len = Digest::of_len(self.len() as u64);
+            pages.fold(len, |sum, (page, index)| sum.plus(Digest::of_page(page, index)))
         })
+    }
+
+    /// As much of page `index` as there is.
+    pub(crate) fn page(&self, index: u64) -> &[u8] {
+        self.chunks(PAGE_BYTES as usize).nth(index as usize).unwrap_or_default()
     }
 
     /// The bytes, copied first if anyone shares them.
@@ -163,5 +178,19 @@ impl Serialize for Name {
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         decode(deserializer).map(|bytes| Self::new(OsStr::from_bytes(&bytes)))
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u128::from_str_radix(&String::deserialize(deserializer)?, 16)
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -13,6 +13,7 @@ mod no_verdict;
 mod platform;
 mod program;
 mod recording;
+mod search;
 mod sim_disk;
 mod trace;
 
@@ -23,5 +24,9 @@ pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
 pub use program::{Exit, OUTPUT_BYTES_MAX, Output, Program};
 pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record};
+pub use search::{
+    Coverage, Fate, ModelSummary, Options, RestoreError, SavedState, SideFiles, SideMode, State, Summary,
+    Tears, allows, search, shrink,
+};
 pub use sim_disk::{SimDisk, Stat};
 pub use trace::{InvalidTrace, Mark, Op, OpKind, Trace};

@@ -1,0 +1,285 @@
+//! Turns the operations of a trace into the versions of a [`History`].
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::SideFiles;
+use super::history::{Cell, CellId, Committed, Effect, History, Inode, Place, Value, Version};
+use super::syncs::Syncs;
+use crate::{Digest, Entry, Image, Ino, InvalidTrace, Kind, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
+
+impl History {
+    pub fn new(trace: &Trace, side_files: Option<SideFiles>) -> Result<Self, InvalidTrace> {
+        let mut history = Self {
+            trace: trace.clone(),
+            side_files,
+            models: ModelSet::ALL,
+            cells: Vec::new(),
+            inodes: HashMap::new(),
+            name_cells: HashMap::new(),
+            effects: Vec::with_capacity(trace.ops.len()),
+            stops: vec![0..0; trace.ops.len()],
+            committed: vec![Committed::default()],
+        };
+        let mut live = trace.start.clone();
+        let mut syncs = Syncs::default();
+        history.inode(Ino::ROOT);
+        for (index, op) in trace.ops.iter().enumerate() {
+            live.apply(op).map_err(|cause| InvalidTrace { index, cause })?;
+            history.effects.push(Vec::new());
+            history.add_effects(&op.kind, &live);
+            history.add_times(&op.kind, &live);
+            syncs.apply(&mut history, &op.kind, &live);
+        }
+        if history.side_files.is_some() {
+            history.find_data_names(Ino::ROOT, Path::new(""), &mut Vec::new());
+        }
+        Ok(history)
+    }
+
+    /// The crash point after the operation being added.
+    pub fn now(&self) -> usize {
+        self.effects.len()
+    }
+
+    fn add_cell(&mut self, owner: Ino, place: Place, value: Value) -> CellId {
+        self.cells.push(Cell { owner, place, versions: vec![Version::new(0, value)] });
+        self.cells.len() - 1
+    }
+
+    fn add_inode(&mut self, ino: Ino, first: Node) {
+        let len = first.content().map_or(0, |content| content.len() as u64);
+        let untouched = match first.content() {
+            Some(content) => content.digest().minus(Digest::of_len(len)),
+            None => first.body_digest(),
+        };
+        let inode = Inode {
+            mode: self.add_cell(ino, Place::Mode, Value::Mode(first.mode)),
+            size: self.add_cell(ino, Place::Size, Value::SetSize(len)),
+            pages: BTreeMap::new(),
+            untouched,
+            names: Vec::new(),
+            naming: Vec::new(),
+            created: None,
+            aliased: first.names().len() > 1,
+            preallocated: false,
+            times: vec![(0, first.mtime_ms)],
+            first,
+        };
+        self.inodes.insert(ino, inode);
+    }
+
+    /// An inode, brought in from the start image on first use with every name that leads to it.
+    pub fn inode(&mut self, ino: Ino) -> &mut Inode {
+        if !self.inodes.contains_key(&ino) {
+            let first = self.trace.start[ino].clone();
+            self.add_inode(ino, first.clone());
+            for entry in first.names() {
+                self.name_cell(entry);
+            }
+        }
+        self.inodes.get_mut(&ino).expect("just added")
+    }
+
+    fn name_cell(&mut self, entry: &Entry) -> CellId {
+        if let Some(cell) = self.name_cells.get(entry) {
+            return *cell;
+        }
+        let occupant = self.trace.start.child(entry.dir, &entry.name);
+        let place = Place::Name { entry: entry.clone(), side: self.side_files.is_some() };
+        let cell = self.add_cell(entry.dir, place, Value::Name(occupant));
+        self.name_cells.insert(entry.clone(), cell);
+        self.inode(entry.dir).names.push(cell);
+        if let Some(occupant) = occupant {
+            self.inode(occupant);
+        }
+        cell
+    }
+
+    fn page_cell(&mut self, ino: Ino, index: u64) -> CellId {
+        let inode = self.inode(ino);
+        if let Some(cell) = inode.pages.get(&index) {
+            return *cell;
+        }
+        let start = inode.first.content().map_or(&[][..], |content| content.page(index));
+        let allocated = !start.is_empty();
+        inode.untouched = inode.untouched.minus(Digest::of_page(start, index));
+        let cell = self.add_cell(ino, Place::Page(index), Value::StartPage { allocated });
+        self.inode(ino).pages.insert(index, cell);
+        cell
+    }
+
+    fn latest(&self, cell: CellId) -> &Version {
+        self.cells[cell].versions.last().expect("every cell has a start")
+    }
+
+    fn push(&mut self, cell: CellId, value: Value) -> Effect {
+        let version = Version::new(self.now(), value);
+        let effect = Effect { cell, version: self.cells[cell].versions.len() };
+        self.cells[cell].versions.push(version);
+        self.effects.last_mut().expect("an operation is being added").push(effect);
+        effect
+    }
+
+    pub fn version_mut(&mut self, effect: Effect) -> &mut Version {
+        &mut self.cells[effect.cell].versions[effect.version]
+    }
+
+    fn occupant(&mut self, entry: &Entry) -> Option<Ino> {
+        let cell = self.name_cell(entry);
+        self.latest(cell).ino()
+    }
+
+    fn rebind(&mut self, entry: &Entry, target: Option<Ino>) -> Effect {
+        let previous = self.occupant(entry);
+        let effect = self.push(self.name_cells[entry], Value::Name(target));
+        for ino in previous.into_iter().chain(target) {
+            self.inode(ino).naming.push(effect);
+        }
+        effect
+    }
+
+    fn imply(&mut self, cause: Effect, consequence: Effect) {
+        self.version_mut(cause).implies = Some(consequence);
+        self.version_mut(consequence).implied_by = Some(cause);
+    }
+
+    fn create(&mut self, ino: Ino, at: Option<&Entry>, live: &Image) {
+        self.add_inode(ino, live[ino].clone());
+        self.inode(ino).created = at.map(|at| self.rebind(at, Some(ino)));
+    }
+
+    /// A rename or an exchange. The file that leaves `from` is never without a name.
+    fn relocate(&mut self, from: &Entry, to: &Entry, exchange: bool) {
+        let (moved, displaced) = (self.occupant(from), self.occupant(to));
+        let Some(ino) = moved.filter(|_| moved != displaced) else { return };
+        let arrival = self.rebind(to, moved);
+        let departure = self.rebind(from, displaced.filter(|_| exchange));
+        self.imply(departure, arrival);
+        let inode = self.inode(ino);
+        if exchange || from.dir == to.dir || inode.first.kind() == Kind::Dir {
+            self.imply(arrival, departure);
+        } else {
+            inode.aliased = true;
+        }
+    }
+
+    fn len(&mut self, ino: Ino) -> u64 {
+        let size = self.inode(ino).size;
+        self.latest(size).size()
+    }
+
+    fn set_len(&mut self, ino: Ino, len: u64) {
+        let before = self.len(ino);
+        if len != before {
+            self.push(self.inodes[&ino].size, Value::SetSize(len));
+        }
+        if len < before {
+            for index in len / PAGE_BYTES..before.div_ceil(PAGE_BYTES) {
+                self.push_page(ino, index, Value::Cut { from: len.saturating_sub(index * PAGE_BYTES) });
+            }
+        }
+    }
+
+    fn push_page(&mut self, ino: Ino, index: u64, value: Value) {
+        let cell = self.page_cell(ino, index);
+        let Version { value: previous, needs, .. } = *self.latest(cell);
+        let freed = Value::Cut { from: 0 };
+        let allocated = previous != freed && previous != Value::StartPage { allocated: false };
+        if allocated || matches!(value, Value::Written { .. }) {
+            let effect = self.push(cell, value);
+            if allocated && value != freed {
+                self.version_mut(effect).needs = needs;
+            }
+        }
+    }
+
+    fn write(&mut self, ino: Ino, offset: u64, end: u64, live: &Image) {
+        let len_before = self.len(ino);
+        let pages = offset / PAGE_BYTES..end.div_ceil(PAGE_BYTES);
+        for index in pages.clone() {
+            self.push_page(ino, index, Value::Written { len_before });
+        }
+        if end > len_before {
+            let edges = (len_before / PAGE_BYTES + 1..pages.end).map(|index| index * PAGE_BYTES);
+            for len in edges.chain([end]) {
+                self.push(self.inodes[&ino].size, Value::GrownSize(len));
+            }
+        }
+        let stops = pages.start + 1..pages.end;
+        if !stops.is_empty() && live.paths(ino).iter().any(|path| !self.is_side(path)) {
+            let index = self.now() - 1;
+            self.stops[index] = stops;
+        }
+    }
+
+    fn add_effects(&mut self, kind: &OpKind, live: &Image) {
+        match kind {
+            OpKind::Create { ino, at, .. } => self.create(*ino, at.as_ref(), live),
+            OpKind::Mkdir { ino, at, .. } | OpKind::Symlink { ino, at, .. } => {
+                self.create(*ino, Some(at), live)
+            }
+            OpKind::Link { ino, at } => {
+                self.inode(*ino).aliased = true;
+                self.rebind(at, Some(*ino));
+            }
+            OpKind::Unlink { at } | OpKind::Rmdir { at } => _ = self.rebind(at, None),
+            OpKind::Rename { from, to } => self.relocate(from, to, false),
+            OpKind::Exchange { a, b } => self.relocate(a, b, true),
+            OpKind::Truncate { ino, len } => self.set_len(*ino, *len),
+            OpKind::Fallocate { ino, .. } => {
+                self.inode(*ino).preallocated = true;
+                self.set_len(*ino, live[*ino].content().map_or(0, |content| content.len() as u64));
+            }
+            OpKind::Chmod { ino, mode } => {
+                let cell = self.inode(*ino).mode;
+                self.push(cell, Value::Mode(*mode));
+            }
+            OpKind::Write { data, .. } if data.is_empty() => {}
+            OpKind::Write { ino, offset, data } => {
+                self.write(*ino, *offset, offset + data.len() as u64, live)
+            }
+            OpKind::Touch { ino, .. } | OpKind::Sync { ino, .. } | OpKind::SyncFailed { ino } => {
+                _ = self.inode(*ino)
+            }
+            OpKind::SyncAll { .. } | OpKind::Mark(_) => {}
+        }
+    }
+
+    fn add_times(&mut self, kind: &OpKind, live: &Image) {
+        let now = self.now();
+        let touched = if let OpKind::Touch { ino, .. } = kind { Some(*ino) } else { None };
+        for ino in self.effects[now - 1].iter().map(|effect| self.cells[effect.cell].owner).chain(touched) {
+            let times = &mut self.inodes.get_mut(&ino).expect("owners are known").times;
+            if times.last().is_some_and(|(_, last)| *last != live[ino].mtime_ms) {
+                times.push((now, live[ino].mtime_ms));
+            }
+        }
+    }
+
+    /// Clears `side` on the names in `dir` that may lead to data, trying every path that a directory has had.
+    /// Returns whether there was one.
+    fn find_data_names(&mut self, dir: Ino, path: &Path, above: &mut Vec<Ino>) -> bool {
+        let mut holds_data = false;
+        above.push(dir);
+        for cell in self.inodes[&dir].names.clone() {
+            let path = path.join(&*self.cells[cell].entry().name);
+            let mut dirs: Vec<Ino> = self.cells[cell].versions.iter().filter_map(Version::ino).collect();
+            dirs.retain(|ino| self.inodes[ino].first.kind() == Kind::Dir && !above.contains(ino));
+            let mut is_data = !self.is_side(&path);
+            for ino in dirs {
+                is_data |= self.find_data_names(ino, &path, above);
+                is_data =
+                    is_data || self.trace.start.walk_below(ino, &path).iter().any(|it| !self.is_side(&it.0));
+            }
+            if let Place::Name { side, .. } = &mut self.cells[cell].place {
+                *side &= !is_data;
+            }
+            holds_data |= is_data;
+        }
+        above.pop();
+        holds_data
+    }
+}

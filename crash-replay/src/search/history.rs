@@ -1,0 +1,275 @@
+//! A trace taken apart into *cells*, each with a list of versions.
+//!
+//! A cell is one name in a directory, or one inode's mode, size or page. A crash state is a version for
+//! every cell, and a model is a rule for which versions may go together.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::SideFiles;
+use crate::{Content, Digest, Entry, Ino, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
+
+pub(super) type CellId = usize;
+
+/// The crash point of what does not happen.
+pub(super) const NEVER: usize = usize::MAX;
+/// Stands for whatever the disk held before a file grew over it.
+const GARBAGE: u8 = 0xFF;
+
+/// One version of one cell. Version 0 is the start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct Effect {
+    pub cell: CellId,
+    pub version: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Value {
+    Name(Option<Ino>),
+    Mode(u32),
+    /// Set by a truncate or fallocate, which are journalled like changes of names.
+    SetSize(u64),
+    /// Reached by a write.
+    GrownSize(u64),
+    StartPage {
+        allocated: bool,
+    },
+    /// The page after a write, which found the file `len_before` long.
+    Written {
+        len_before: u64,
+    },
+    /// The page after a truncate zeroed it from this offset within it.
+    Cut {
+        from: u64,
+    },
+}
+
+/// The promises that a sync can make about a version.
+#[derive(Clone, Copy)]
+pub(super) enum Stamp {
+    /// POSIX guarantees it.
+    Synced,
+    /// btrfs has put it in its log.
+    Logged,
+    /// btrfs may have put it in its log.
+    Loggable,
+}
+
+#[derive(Debug)]
+pub(super) struct Version {
+    /// The first crash point at which it exists: one past the index of its operation.
+    pub since: usize,
+    pub value: Value,
+    /// The shortest prefix of the journal that it can be seen with, where blocks are overwritten in place.
+    pub needs: usize,
+    /// The other half of a rename, if this half cannot persist without it.
+    pub implies: Option<Effect>,
+    /// The other half of a rename, if it cannot persist without this half.
+    pub implied_by: Option<Effect>,
+    /// The crash point from which each [`Stamp`] holds.
+    pub stamped_at: [usize; 3],
+    /// The crash point from which a failed sync has left it clean but unwritten.
+    pub failed_at: usize,
+}
+
+impl Version {
+    pub fn new(since: usize, value: Value) -> Self {
+        let stamped_at = [if since == 0 { 0 } else { NEVER }; 3];
+        Self { since, value, needs: since, implies: None, implied_by: None, stamped_at, failed_at: NEVER }
+    }
+
+    pub fn ino(&self) -> Option<Ino> {
+        if let Value::Name(ino) = self.value { ino } else { None }
+    }
+
+    pub fn mode(&self) -> u32 {
+        let Value::Mode(mode) = self.value else { unreachable!("not a mode cell") };
+        mode
+    }
+
+    pub fn size(&self) -> u64 {
+        let (Value::SetSize(len) | Value::GrownSize(len)) = self.value else {
+            unreachable!("not a size cell")
+        };
+        len
+    }
+
+    pub fn is_metadata(&self) -> bool {
+        matches!(self.value, Value::Name(_) | Value::Mode(_) | Value::SetSize(_))
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Place {
+    /// `side`: in no state does it lead to a data path.
+    Name {
+        entry: Entry,
+        side: bool,
+    },
+    Mode,
+    Size,
+    Page(u64),
+}
+
+#[derive(Debug)]
+pub(super) struct Cell {
+    /// The inode that it belongs to; for a name, the directory.
+    pub owner: Ino,
+    pub place: Place,
+    pub versions: Vec<Version>,
+}
+
+impl Cell {
+    /// The version that a running program sees at `point`.
+    pub fn at(&self, point: usize) -> usize {
+        self.versions.partition_point(|version| version.since <= point) - 1
+    }
+
+    /// The newest version that bears `stamp` at `point`.
+    pub fn floor(&self, stamp: Stamp, point: usize) -> usize {
+        self.versions.partition_point(|version| version.stamped_at[stamp as usize] <= point) - 1
+    }
+
+    /// Whether a failed sync has dropped a version that no later sync made good.
+    pub fn is_doubtful(&self, point: usize) -> bool {
+        self.versions.get(self.floor(Stamp::Synced, point) + 1).is_some_and(|next| next.failed_at <= point)
+    }
+
+    pub fn entry(&self) -> &Entry {
+        let Place::Name { entry, .. } = &self.place else { unreachable!("not a name cell") };
+        entry
+    }
+
+    pub fn is_side_name(&self) -> bool {
+        matches!(self.place, Place::Name { side: true, .. })
+    }
+}
+
+/// An inode that the trace touches, or a directory above one.
+#[derive(Debug)]
+pub(super) struct Inode {
+    /// As it was at the start, or when it was created.
+    pub first: Node,
+    pub mode: CellId,
+    pub size: CellId,
+    pub pages: BTreeMap<u64, CellId>,
+    /// The digest of what no cell covers.
+    pub untouched: Digest,
+    /// For a directory, the cells of its entries.
+    pub names: Vec<CellId>,
+    /// The effects that gave it a name or took one away.
+    pub naming: Vec<Effect>,
+    pub created: Option<Effect>,
+    /// Whether some state may hold it under two names.
+    pub aliased: bool,
+    pub preallocated: bool,
+    /// Modification times, by the crash point from which each holds.
+    pub times: Vec<(usize, i64)>,
+}
+
+/// How far the journal is certain to have reached.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Committed {
+    /// Where data is journalled too.
+    pub with_data: usize,
+    /// Where only metadata is.
+    pub metadata: usize,
+    /// Where syncs of single inodes bypass the journal.
+    pub by_sync_all: usize,
+}
+
+/// What decides the bytes of a page in a state.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct PageView {
+    pub cell: CellId,
+    pub version: usize,
+    /// Versions up to here are no newer than the file's size, so truncates among them hold even if the page is older.
+    pub reach: usize,
+    pub garbage: bool,
+    /// A bit for each 512-byte sector that missed the newest write.
+    pub sectors_lost: u8,
+}
+
+pub(super) const SECTOR_BYTES: usize = 512;
+
+pub(super) struct History {
+    pub trace: Trace,
+    pub side_files: Option<SideFiles>,
+    /// The models that were asked for.
+    pub models: ModelSet,
+    pub cells: Vec<Cell>,
+    pub inodes: HashMap<Ino, Inode>,
+    pub name_cells: HashMap<Entry, CellId>,
+    /// For each operation.
+    pub effects: Vec<Vec<Effect>>,
+    /// For each operation, the page edges at which it may stop, if it writes to a data file.
+    pub stops: Vec<Range<u64>>,
+    /// For each crash point.
+    pub committed: Vec<Committed>,
+}
+
+impl History {
+    pub fn version(&self, effect: Effect) -> &Version {
+        &self.cells[effect.cell].versions[effect.version]
+    }
+
+    pub fn is_side(&self, path: &Path) -> bool {
+        self.side_files.as_ref().is_some_and(|side| (side.matches)(path))
+    }
+
+    /// The offset and bytes of the write that made a version.
+    pub fn write_of(&self, version: &Version) -> (u64, &Content) {
+        let OpKind::Write { offset, data, .. } = &self.trace.ops[version.since - 1].kind else {
+            unreachable!("only writes make written pages and grown sizes");
+        };
+        (*offset, data)
+    }
+
+    /// Fills `out`, which arrives zeroed and no longer than a page.
+    pub fn render_page(&self, view: PageView, out: &mut [u8]) {
+        let cell = &self.cells[view.cell];
+        let Place::Page(index) = cell.place else { unreachable!("not a page cell") };
+        let (page_start, len) = (index * PAGE_BYTES, out.len());
+        let within = |offset: u64| (offset.saturating_sub(page_start) as usize).min(len);
+        let start = self.inodes[&cell.owner].first.content().map_or(&[][..], |content| content.page(index));
+        out[..start.len().min(len)].copy_from_slice(&start[..start.len().min(len)]);
+        for (number, version) in cell.versions[..=view.version.max(view.reach)].iter().enumerate() {
+            match version.value {
+                Value::Cut { from } => out[within(page_start + from)..].fill(0),
+                Value::Written { len_before } => {
+                    let (offset, data) = self.write_of(version);
+                    let (from, to) = (within(offset), within(offset + data.len() as u64));
+                    if number > view.version {
+                        if view.garbage {
+                            out[within(len_before).clamp(from, to)..to].fill(GARBAGE);
+                        }
+                        continue;
+                    }
+                    let lost = if number == view.version { view.sectors_lost } else { 0 };
+                    for sector in
+                        (from / SECTOR_BYTES..to.div_ceil(SECTOR_BYTES)).filter(|at| lost >> at & 1 == 0)
+                    {
+                        let part = from.max(sector * SECTOR_BYTES)..to.min((sector + 1) * SECTOR_BYTES);
+                        if !part.is_empty() {
+                            let source = (page_start + part.start as u64 - offset) as usize;
+                            out[part.clone()].copy_from_slice(&data[source..][..part.len()]);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The first crash point of the phase that `point` lies in.
+    pub fn phase_start(&self, point: usize) -> usize {
+        self.trace.ops[..point]
+            .iter()
+            .rposition(|op| matches!(op.kind, OpKind::Mark(_)))
+            .map_or(0, |mark| mark + 1)
+    }
+}

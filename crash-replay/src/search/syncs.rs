@@ -1,0 +1,153 @@
+//! What each sync promises, stamped on the versions that it covers.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+
+use super::history::{CellId, Committed, Effect, History, NEVER, Stamp};
+use crate::{Image, Ino, OpKind, PAGE_BYTES};
+
+#[derive(Default)]
+pub(super) struct Syncs {
+    committed: Committed,
+    /// The inodes that btrfs may have in its log, which it keeps up to date when their names change.
+    logged: HashSet<Ino>,
+}
+
+impl Syncs {
+    /// Accounts for the operation that was just added to `history`.
+    pub fn apply(&mut self, history: &mut History, kind: &OpKind, live: &Image) {
+        let began = |overlapped: &usize| (history.now() - 1).saturating_sub(*overlapped);
+        match kind {
+            OpKind::Sync { ino, data_only, range, overlapped } => {
+                let began = began(overlapped);
+                self.sync_contents(history, *ino, range.clone().unwrap_or(0..u64::MAX), *data_only, began);
+                self.sync_own_names(history, *ino, *data_only, !live[*ino].names().is_empty(), began);
+                self.log_bystanders(history, *ino);
+            }
+            OpKind::SyncAll { overlapped } => {
+                let began = began(overlapped);
+                for ino in history.inodes.keys().copied().collect::<Vec<_>>() {
+                    self.sync_contents(history, ino, 0..u64::MAX, false, began);
+                }
+                let Committed { with_data, metadata, by_sync_all } = &mut self.committed;
+                for prefix in [with_data, metadata, by_sync_all] {
+                    *prefix = began.max(*prefix);
+                }
+            }
+            OpKind::SyncFailed { ino } => {
+                let now = history.now();
+                for cell in history.inodes[ino].pages.values() {
+                    let cell = &mut history.cells[*cell];
+                    let dirty = cell.floor(Stamp::Synced, now) + 1;
+                    for version in &mut cell.versions[dirty..] {
+                        version.failed_at = version.failed_at.min(now);
+                    }
+                }
+            }
+            _ => {}
+        }
+        history.committed.push(self.committed);
+    }
+
+    /// The part that POSIX promises: a file's bytes and size, or a directory's entries.
+    fn sync_contents(
+        &mut self,
+        history: &mut History,
+        ino: Ino,
+        bytes: Range<u64>,
+        data_only: bool,
+        began: usize,
+    ) {
+        let inode = &history.inodes[&ino];
+        let newest = |cell: &CellId| Effect { cell: *cell, version: history.cells[*cell].at(began) };
+        let pages = bytes.start / PAGE_BYTES..bytes.end.max(bytes.start).div_ceil(PAGE_BYTES);
+        let (failed, mut covered): (Vec<_>, Vec<_>) = (inode.pages.range(pages))
+            .map(|(_, cell)| newest(cell))
+            .partition(|page| history.version(*page).failed_at != NEVER);
+        covered.extend(inode.names.iter().map(newest));
+        covered.extend((!data_only).then(|| newest(&inode.mode)));
+
+        // The size need only reach the end of what was written out, but never predates a truncate.
+        let mut size = newest(&inode.size);
+        let sizes = &history.cells[size.cell].versions;
+        let is_failed = |len: u64| {
+            inode
+                .pages
+                .get(&((len - 1) / PAGE_BYTES))
+                .is_some_and(|cell| failed.iter().any(|it| it.cell == *cell))
+        };
+        while !sizes[size.version].is_metadata()
+            && (sizes[size.version - 1].size() >= bytes.end || is_failed(sizes[size.version].size()))
+        {
+            size.version -= 1;
+        }
+        covered.push(size);
+
+        for effect in covered {
+            self.commit(history, effect);
+            for stamp in [Stamp::Synced, Stamp::Logged, Stamp::Loggable] {
+                history.stamp(effect, stamp);
+            }
+        }
+    }
+
+    /// Real file systems also persist the way to an inode. `fdatasync` stops at its creation.
+    fn sync_own_names(
+        &mut self,
+        history: &mut History,
+        ino: Ino,
+        data_only: bool,
+        named: bool,
+        began: usize,
+    ) {
+        let inode = &history.inodes[&ino];
+        let mut effects = if data_only { Vec::from_iter(inode.created) } else { inode.naming.clone() };
+        effects.retain(|effect| history.version(*effect).since <= began);
+        for effect in effects {
+            self.commit(history, effect);
+            if named {
+                history.stamp(effect, Stamp::Logged);
+                history.stamp(effect, Stamp::Loggable);
+            }
+        }
+    }
+
+    /// btrfs has one log for all inodes, so any sync may write out what it has noted about the others.
+    fn log_bystanders(&mut self, history: &mut History, ino: Ino) {
+        self.logged.insert(ino);
+        let mode = history.inodes[&ino].mode;
+        history
+            .stamp(Effect { cell: mode, version: history.cells[mode].versions.len() - 1 }, Stamp::Loggable);
+        let naming: Vec<Effect> =
+            self.logged.iter().flat_map(|ino| &history.inodes[ino].naming).copied().collect();
+        for effect in naming {
+            history.stamp(effect, Stamp::Loggable);
+        }
+    }
+
+    fn commit(&mut self, history: &History, effect: Effect) {
+        let version = history.version(effect);
+        self.committed.with_data = self.committed.with_data.max(version.since);
+        self.committed.metadata = self.committed.metadata.max(version.needs);
+    }
+}
+
+impl History {
+    /// Stamps an effect, and all that it cannot persist without.
+    fn stamp(&mut self, effect: Effect, stamp: Stamp) {
+        let now = self.now();
+        let mut pending = vec![effect];
+        while let Some(Effect { cell, version }) = pending.pop() {
+            let cell = &mut self.cells[cell];
+            let newest_first = cell.versions[..=version].iter_mut().rev();
+            for version in newest_first.take_while(|version| version.stamped_at[stamp as usize] == NEVER) {
+                version.stamped_at[stamp as usize] = now;
+                pending.extend(version.implies);
+                if version.ino().is_some() && !matches!(stamp, Stamp::Synced) {
+                    pending.extend(self.inodes[&cell.owner].created);
+                }
+            }
+        }
+    }
+}
