@@ -50,6 +50,13 @@ pub enum Error {
         /// Who has it.
         cause: String,
     },
+    /// A thread was rewritten between two pages of its timeline.
+    #[error("thread {thread:?} was rewritten since that cursor was made; start again without it")]
+    #[non_exhaustive]
+    StaleCursor {
+        /// The thread's id.
+        thread: String,
+    },
     /// The request does not fit what is stored, or is past a limit. Nothing was changed.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]

@@ -26,5 +26,7 @@ mod store;
 
 pub use error::{Error, Result};
 pub use json::Batch;
+#[cfg(feature = "events")]
+pub use store::events;
 pub use store::ledger;
 pub use store::queue;

@@ -1,5 +1,6 @@
 //! The command line: arguments and printing only.
 
+mod events;
 mod ledger;
 mod output;
 mod queue;
@@ -39,6 +40,9 @@ enum Command {
     /// One sorted file per UTC day, holding the winning record of each call
     #[command(subcommand, after_help = "Example:\n  crashgate ledger report ledger/")]
     Ledger(ledger::Command),
+    /// Events in SQLite, where a settled item's rows fold into one that reads back whole
+    #[command(subcommand, after_help = "Example:\n  crashgate events sweep events.db --dry-run")]
+    Events(events::Command),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  crashgate completions bash > ~/.local/share/bash-completion/completions/crashgate"
@@ -97,6 +101,7 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
+        Command::Events(command) => events::run(command, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "crashgate", &mut script);

@@ -1,0 +1,123 @@
+//! Histories restored lately, so that paging does not decode an owner twice.
+
+use std::sync::Arc;
+
+use hashlink::LruCache;
+
+use super::history::History;
+use super::{Rules, StoredEvent};
+
+const RECORDS_MAX: usize = 10_000;
+const UTF16_UNITS_MAX: usize = 8_000_000;
+
+pub(super) struct Cache {
+    by_owner_id: LruCache<String, Entry>,
+    records: usize,
+    units: usize,
+}
+
+struct Entry {
+    metadata: String,
+    data: String,
+    /// Decoding checked the owner's place too.
+    sequence: i64,
+    history: Arc<History>,
+    records: usize,
+    units: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Cache {
+        Cache { by_owner_id: LruCache::new_unbounded(), records: 0, units: 0 }
+    }
+}
+
+impl Cache {
+    /// The history of `owner`, whose metadata is `metadata`.
+    pub(super) fn history(
+        &mut self,
+        owner: &StoredEvent,
+        metadata: &str,
+        rules: &dyn Rules,
+    ) -> Result<Arc<History>, String> {
+        let event = &owner.event;
+        if let Some(entry) = self.by_owner_id.get(&event.id) {
+            if entry.sequence == event.sequence && rules.is_cache_hit(&entry.metadata, &entry.data, owner) {
+                return Ok(entry.history.clone());
+            }
+            let stale = self.by_owner_id.remove(&event.id);
+            self.release(stale);
+        }
+        let history = Arc::new(History::decode(metadata, event)?);
+        let texts = history.records.iter().map(|record| record.data.as_str()).chain([metadata, &event.data]);
+        let (records, units) = (history.records.len() + 1, texts.map(utf16_units).sum::<usize>());
+        if units <= UTF16_UNITS_MAX {
+            while self.records + records > RECORDS_MAX || self.units + units > UTF16_UNITS_MAX {
+                let oldest = self.by_owner_id.remove_lru().map(|(_, entry)| entry);
+                self.release(oldest);
+            }
+            (self.records, self.units) = (self.records + records, self.units + units);
+            let (metadata, data, sequence) = (metadata.into(), event.data.clone(), event.sequence);
+            let entry = Entry { metadata, data, sequence, history: history.clone(), records, units };
+            self.by_owner_id.insert(event.id.clone(), entry);
+        }
+        Ok(history)
+    }
+
+    fn release(&mut self, removed: Option<Entry>) {
+        let entry = removed.expect("only entries that are there are removed");
+        (self.records, self.units) = (self.records - entry.records, self.units - entry.units);
+    }
+}
+
+fn utf16_units(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.encode_utf16().count() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Original, line};
+    use super::*;
+
+    const METADATA: &str = r#"[1,2,0,[1,[["s",1,0,"item/started",null,[{},["text"],[]]]]]]"#;
+
+    fn look_up(cache: &mut Cache, id: usize, text: &str) -> Arc<History> {
+        let row = format!(
+            r#"{{"id":"{id}","thread_id":"t","sequence":1,"type":"item/completed","data":{{"text":"{text}"}}}}"#
+        );
+        let mut owner = line::parse(&row).unwrap().row;
+        owner.completed_item_history = Some(METADATA.into());
+        cache.history(&owner, METADATA, &Original).unwrap()
+    }
+
+    #[test]
+    fn a_hit_needs_the_same_text() {
+        let mut cache = Cache::default();
+        let first = look_up(&mut cache, 0, "a");
+        assert!(Arc::ptr_eq(&first, &look_up(&mut cache, 0, "a")));
+        assert_eq!(look_up(&mut cache, 0, "b").records[0].data, r#"{"text":"b"}"#);
+        assert_eq!(cache.records, 2);
+    }
+
+    #[test]
+    fn the_least_recently_used_goes_first() {
+        let mut cache = Cache::default();
+        for id in (0..RECORDS_MAX / 2).chain([0, RECORDS_MAX]) {
+            look_up(&mut cache, id, "a");
+        }
+        assert_eq!(cache.records, RECORDS_MAX);
+        assert!(cache.by_owner_id.contains_key("0") && !cache.by_owner_id.contains_key("1"));
+    }
+
+    #[test]
+    fn text_is_bounded_in_utf16_units_and_an_oversized_entry_evicts_nothing() {
+        let mut cache = Cache::default();
+        // Each text is held twice: in the owner's data and in the restored payload.
+        let most = "é".repeat(UTF16_UNITS_MAX / 3);
+        look_up(&mut cache, 0, &most);
+        look_up(&mut cache, 1, &"a".repeat(UTF16_UNITS_MAX / 2));
+        assert!(cache.by_owner_id.contains_key("0") && cache.by_owner_id.len() == 1);
+        look_up(&mut cache, 2, &most);
+        assert!(cache.by_owner_id.contains_key("2") && cache.by_owner_id.len() == 1);
+    }
+}

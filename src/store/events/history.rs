@@ -1,0 +1,224 @@
+//! The metadata column: folded events, less what they share with their owner.
+//!
+//! `[1, completionSequence, completionCreatedAt, [1, [record, ...]]]`, where a record is
+//! `[id, sequence, createdAt, type, itemKind, [rest, sharedFields, sharedItemFields]]`.
+
+use super::payload::{FILE_CHANGE_DELTA, Kind};
+use super::row::{Event, ITEM_COMPLETED, ITEM_STARTED};
+use crate::json::{Json, Object, Raw, Text};
+
+const RECORDS_MAX: usize = 3;
+/// bb may shorten these in the owner later, which must not change what is restored.
+const NEVER_SHARED: [&str; 4] = ["aggregatedOutput", "result", "resultText", "truncation"];
+
+/// A folded event, without the columns that it has in common with its owner.
+pub(super) struct Record<Data = String> {
+    pub id: String,
+    pub sequence: i64,
+    pub created_at: i64,
+    pub event_type: &'static str,
+    pub item_kind: Option<Kind>,
+    pub data: Data,
+}
+
+/// What one owner's metadata stands for.
+pub(super) struct History {
+    pub completion_sequence: i64,
+    pub completion_created_at: i64,
+    pub records: Vec<Record>,
+}
+
+/// The metadata that folds `records` into `owner`.
+pub(super) fn encode(owner: &Record<Object>, records: &[Record<Object>]) -> String {
+    let records: Vec<_> = records.iter().map(|record| encode_record(record, &owner.data)).collect();
+    format!("[1,{},{},[1,[{}]]]", owner.sequence, owner.created_at, records.join(","))
+}
+
+fn encode_record(record: &Record<Object>, owner: &Object) -> String {
+    let (mut rest, shared) = split(&record.data, owner, &["item"]);
+    let mut shared_in_item = Json::Array(Vec::new());
+    if let (Some(Json::Object(item)), Some(Json::Object(owner_item))) =
+        (record.data.get("item"), owner.get("item"))
+    {
+        let item_rest;
+        (item_rest, shared_in_item) = split(item, owner_item, &NEVER_SHARED);
+        rest.insert(Text::new("item"), Json::Object(item_rest));
+    }
+    let Record { sequence, created_at, event_type, .. } = record;
+    let id = Json::String(Text::new(&record.id));
+    let kind = record.item_kind.map_or(Json::Null, |kind| Json::String(Text::new(kind.name())));
+    format!(r#"[{id},{sequence},{created_at},"{event_type}",{kind},[{rest},{shared},{shared_in_item}]]"#)
+}
+
+/// The members that differ from the owner's, and the names of those that do not.
+fn split(object: &Object, owner: &Object, never_shared: &[&str]) -> (Object, Json) {
+    let (mut rest, mut shared) = (Object::default(), Vec::new());
+    for (name, value) in object.iter() {
+        if !never_shared.contains(&name.spelling()) && owner.get(name.spelling()) == Some(value) {
+            shared.push(Json::String(name.clone()));
+        } else {
+            rest.insert(name.clone(), value.clone());
+        }
+    }
+    (rest, Json::Array(shared))
+}
+
+/// Why metadata cannot be used.
+type Decoded<T> = Result<T, String>;
+type Members<'a> = Vec<(Text<'a>, Raw<'a>)>;
+
+/// The owner's current payload, which is what shared members are taken from.
+struct Shared<'a> {
+    payload: Members<'a>,
+    item: Members<'a>,
+}
+
+impl History {
+    pub(super) fn decode(metadata: &str, owner: &Event) -> Decoded<History> {
+        History::decode_parts(metadata, owner)
+            .map_err(|cause| format!("malformed completed_item_history: {cause}"))
+    }
+
+    fn decode_parts(metadata: &str, owner: &Event) -> Decoded<History> {
+        ensure(owner.event_type == ITEM_COMPLETED, "the row is not a completion")?;
+        let [version, sequence, created_at, list] = tuple(Raw::parse(metadata).map_err(|e| e.to_string())?)?;
+        let [list_version, records] = tuple(list)?;
+        ensure([version, list_version].iter().all(|it| it.as_integer() == Some(1)), "its version is not 1")?;
+        let records = records.elements().filter(|records| (1..=RECORDS_MAX).contains(&records.len()));
+        let records = records.ok_or("it does not hold 1 to 3 records")?;
+
+        let payload = Raw::parse(&owner.data).ok().and_then(Raw::members);
+        let payload = payload.ok_or("the row's data is not a JSON object")?;
+        let item = member(&payload, "item").and_then(Raw::members).unwrap_or_default();
+        let shared = Shared { payload, item };
+        let history = History {
+            completion_sequence: as_sequence(sequence)?,
+            completion_created_at: as_time(created_at)?,
+            records: records
+                .into_iter()
+                .map(|record| decode_record(record, &shared))
+                .collect::<Decoded<_>>()?,
+        };
+        for (index, record) in history.records.iter().enumerate() {
+            ensure(record.sequence < history.completion_sequence, "a record is not before the completion")?;
+            let is_new = |other: &Record| other.id != record.id && other.sequence != record.sequence;
+            let is_distinct = record.id != owner.id && history.records[..index].iter().all(is_new);
+            ensure(is_distinct, "an id or a sequence is repeated")?;
+        }
+        let first = history.records.iter().map(|record| record.sequence).min();
+        ensure(first == Some(owner.sequence), "the row is not at its first record's sequence")?;
+        Ok(history)
+    }
+
+    /// Adds the events that `owner` stands for, itself included.
+    pub(super) fn unfold(&self, owner: Event, events: &mut Vec<Event>) {
+        events.extend(self.records.iter().map(|record| Event {
+            id: record.id.clone(),
+            thread_id: owner.thread_id.clone(),
+            environment_id: owner.environment_id.clone(),
+            scope_kind: owner.scope_kind.clone(),
+            turn_id: owner.turn_id.clone(),
+            provider_thread_id: owner.provider_thread_id.clone(),
+            sequence: record.sequence,
+            event_type: record.event_type.into(),
+            item_id: owner.item_id.clone(),
+            item_kind: record.item_kind.map(|kind| kind.name().into()),
+            parent_tool_call_id: owner.parent_tool_call_id.clone(),
+            data: record.data.clone(),
+            created_at: record.created_at,
+        }));
+        events.push(Event {
+            sequence: self.completion_sequence,
+            created_at: self.completion_created_at,
+            ..owner
+        });
+    }
+}
+
+fn decode_record(record: Raw, shared: &Shared) -> Decoded<Record> {
+    let [id, sequence, created_at, event_type, kind, payload] = tuple(record)?;
+    let deltas = Kind::ALL.iter().flat_map(|kind| kind.delta_types()).filter(|&&it| it != FILE_CHANGE_DELTA);
+    let event_type = event_type.as_text().and_then(|text| {
+        [ITEM_STARTED].into_iter().chain(deltas.copied()).find(|&known| known == text.spelling())
+    });
+    let item_kind = kind.as_text().and_then(|name| Kind::named(name.spelling()));
+    ensure(item_kind.is_some() || kind.is_null(), "a record has an unknown kind")?;
+    Ok(Record {
+        id: id.as_string().filter(|id| !id.is_empty()).ok_or("a record has no id")?,
+        sequence: as_sequence(sequence)?,
+        created_at: as_time(created_at)?,
+        event_type: event_type.ok_or("a record has a type that does not fold")?,
+        item_kind,
+        data: restore_payload(payload, shared)?,
+    })
+}
+
+/// Splices source text together, which is several times faster than building values.
+fn restore_payload(payload: Raw, shared: &Shared) -> Decoded<String> {
+    let [rest, names, item_names] = tuple(payload)?;
+    let is_finite = |token: Raw| token.is_string() || token.as_number().is_none_or(f64::is_finite);
+    ensure(rest.tokens().all(is_finite), "a number is not finite")?;
+    let mut members = rest.members().ok_or("a record's payload is not an object")?;
+    share(&mut members, names, &shared.payload, &["item"])?;
+
+    let item = member(&members, "item").and_then(Raw::members);
+    let has_item = item.is_some();
+    let mut item = item.unwrap_or_default();
+    share(&mut item, item_names, &shared.item, &NEVER_SHARED)?;
+    ensure(has_item || item.is_empty(), "a record shares members of an item that it lacks")?;
+
+    let mut data = String::with_capacity(rest.source().len() + 128);
+    print_object(&mut data, &members, |data, name, value| match name {
+        "item" if has_item => print_object(data, &item, |data, _, value| data.push_str(value)),
+        _ => data.push_str(value),
+    });
+    Ok(data)
+}
+
+/// Appends the owner's members that `names` lists.
+fn share<'a>(
+    members: &mut Members<'a>,
+    names: Raw<'a>,
+    owner: &Members<'a>,
+    forbidden: &[&str],
+) -> Decoded<()> {
+    for name in names.elements().ok_or("shared names are not an array")? {
+        let name = name.as_text().filter(|name| !forbidden.contains(&name.spelling()));
+        let name = name.ok_or("a shared name is not a string, or may not be shared")?;
+        let value = member(owner, name.spelling())
+            .ok_or_else(|| format!("the row's data lacks the shared member \"{}\"", name.spelling()))?;
+        members.push((name, value));
+    }
+    Ok(())
+}
+
+fn print_object(text: &mut String, members: &Members, print_value: impl Fn(&mut String, &str, &str)) {
+    text.push('{');
+    for (position, (name, value)) in members.iter().enumerate() {
+        text.extend([if position == 0 { "\"" } else { ",\"" }, name.spelling(), "\":"]);
+        print_value(text, name.spelling(), value.source());
+    }
+    text.push('}');
+}
+
+/// Of repeated names, the last counts.
+fn member<'a>(members: &Members<'a>, name: &str) -> Option<Raw<'a>> {
+    members.iter().rfind(|(found, _)| found.spelling() == name).map(|&(_, value)| value)
+}
+
+fn tuple<const LENGTH: usize>(value: Raw<'_>) -> Decoded<[Raw<'_>; LENGTH]> {
+    let elements = value.elements().and_then(|elements| elements.try_into().ok());
+    elements.ok_or_else(|| format!("expected an array of {LENGTH}"))
+}
+
+fn as_sequence(value: Raw) -> Decoded<i64> {
+    Ok(value.as_integer().filter(|&it| it >= 1).ok_or("a sequence is not a safe integer of at least 1")?)
+}
+
+fn as_time(value: Raw) -> Decoded<i64> {
+    Ok(value.as_integer().ok_or("a time is not a safe integer")?)
+}
+
+fn ensure(holds: bool, cause: &str) -> Decoded<()> {
+    if holds { Ok(()) } else { Err(cause.into()) }
+}

@@ -1,0 +1,103 @@
+//! Events in SQLite, where a settled item's start and deltas fold into its completion's row.
+//!
+//! - Each import, sweep advance, fork and rewind is one transaction, durable when it returns.
+//! - A timeline reads the same before and after a sweep, but for the text of command deltas.
+//! - A lifecycle that breaks a rule is left whole. Metadata that cannot be read fails the read.
+//!
+//! ```
+//! use crashgate::Batch;
+//! use crashgate::events::{Events, SweepOptions};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let mut events = Events::at(folder.path().join("events.db"));
+//! let row = |id: &str, kind: &str, rest: &str| {
+//!     format!(r#"{{"id":"{id}","thread_id":"t","turn_id":"1","provider_thread_id":"p","type":"{kind}",{rest}}}"#)
+//! };
+//! let item = r#""item_id":"m","item_kind":"agentMessage","data":{"item":{"type":"agentMessage","id":"m","text":"hi"}}"#;
+//! events.import(&Batch::from_lines([
+//!     row("a", "item/started", item),
+//!     row("b", "item/completed", item),
+//!     row("c", "turn/completed", r#""data":{"status":"completed"}"#),
+//! ]))?;
+//! assert_eq!(events.sweep(&SweepOptions::default())?.work.removed, 1);
+//! assert_eq!(events.timeline("t")?.len(), 3);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod advance;
+mod cache;
+mod connection;
+mod eligibility;
+mod fork;
+mod history;
+mod import;
+mod line;
+mod page;
+mod payload;
+mod progress;
+mod reader;
+mod rewind;
+mod row;
+mod rules;
+mod schema;
+mod sweep;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use advance::Fold;
+pub use advance::{Advance, Work};
+use cache::Cache;
+use connection::{Access, Link};
+pub(crate) use eligibility::Skip;
+pub use fork::{ForkOptions, Forked};
+pub use import::Imported;
+pub use page::{Cursor, Page, PageOptions};
+pub use rewind::Rewound;
+pub use row::{Event, StoredEvent};
+pub(crate) use rules::{Original, Rules};
+pub use sweep::{Sweep, SweepEnd, SweepOptions};
+
+use crate::Result;
+use crate::disk::Disk;
+
+/// One connection to an events database, opened when it is first needed.
+///
+/// Any number of handles and processes may share a database.
+pub struct Events {
+    disk: Disk,
+    path: PathBuf,
+    rules: Arc<dyn Rules>,
+    link: Option<Link>,
+    cache: Cache,
+}
+
+impl Events {
+    /// The database at `path`. Only [`import`](Events::import) creates it.
+    pub fn at(path: impl Into<PathBuf>) -> Events {
+        Events::under(Arc::new(Original), path.into())
+    }
+
+    pub(crate) fn under(rules: Arc<dyn Rules>, path: PathBuf) -> Events {
+        Events { disk: Disk::real(), path, rules, link: None, cache: Cache::default() }
+    }
+
+    /// Sets how long to wait for another writer. The default is a minute. A sweep never waits.
+    pub fn waiting(mut self, patience: Duration) -> Events {
+        self.disk.patience = patience;
+        self
+    }
+
+    /// Adds the metadata column that sweeping needs, and nothing else. False if it was there.
+    ///
+    /// Once swept, the database reads whole only in programs that know this column.
+    pub fn migrate(&mut self) -> Result<bool> {
+        self.write(Access::Write, |tx| {
+            if !tx.schema.has_history {
+                tx.sql.execute_batch(schema::ADD_HISTORY)?;
+            }
+            Ok(!tx.schema.has_history)
+        })
+    }
+}
