@@ -41,6 +41,15 @@ pub enum Error {
         /// What it holds, and how to convert it.
         found: &'static str,
     },
+    /// Derived files are not as their manifest says. A writer rebuilds them.
+    #[error("{} is damaged: {cause}", path.display())]
+    #[non_exhaustive]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// Another process holds the store, or took it over.
     #[error("cannot use {}: {cause}", path.display())]
     #[non_exhaustive]
@@ -75,6 +84,10 @@ impl Error {
 
     pub(crate) fn refused(path: &Path, cause: impl Into<String>) -> Error {
         Error::Refused { path: path.to_owned(), cause: cause.into() }
+    }
+
+    pub(crate) fn damaged(path: &Path, cause: impl Into<String>) -> Error {
+        Error::Damaged { path: path.to_owned(), cause: cause.into() }
     }
 
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {

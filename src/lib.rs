@@ -30,3 +30,4 @@ pub use json::Batch;
 pub use store::events;
 pub use store::ledger;
 pub use store::queue;
+pub use store::rows;

@@ -4,6 +4,7 @@ mod events;
 mod ledger;
 mod output;
 mod queue;
+mod rows;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -43,6 +44,9 @@ enum Command {
     /// Events in SQLite, where a settled item's rows fold into one that reads back whole
     #[command(subcommand, after_help = "Example:\n  crashgate events sweep events.db --dry-run")]
     Events(events::Command),
+    /// Journals, and row logs derived from them that a manifest commits
+    #[command(subcommand, after_help = "Example:\n  crashgate rows apply store < records.jsonl")]
+    Rows(rows::Command),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  crashgate completions bash > ~/.local/share/bash-completion/completions/crashgate"
@@ -102,6 +106,7 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
         Command::Events(command) => events::run(command, output),
+        Command::Rows(command) => rows::run(command, output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "crashgate", &mut script);

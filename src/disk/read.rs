@@ -49,10 +49,21 @@ impl Disk {
         &self,
         file: &File,
         len: u64,
+        visit: impl FnMut(Line<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.for_each_line_in(file, 0..len, 0, visit)
+    }
+
+    /// The same for a range that starts after `lines_before` whole lines.
+    pub(crate) fn for_each_line_in(
+        &self,
+        file: &File,
+        Range { start: mut offset, end: len }: Range<u64>,
+        lines_before: u64,
         mut visit: impl FnMut(Line<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut lines = Lines::of(file.path.display());
-        let (mut pending, mut offset) = (Vec::new(), 0);
+        let mut lines = Lines::resuming(file.path.display(), offset, lines_before);
+        let mut pending = Vec::new();
         while offset < len {
             let (carried, end) = (pending.len(), len.min(offset + PIECE_BYTES));
             self.read_more(file, offset..end, &mut pending)?;

@@ -113,10 +113,15 @@ impl Replacement<'_> {
     }
 
     /// Puts the synced file in place, if `lock` is still held.
-    pub(crate) fn commit(mut self, lock: &Lock) -> Result<()> {
+    pub(crate) fn commit(self, lock: &Lock) -> Result<()> {
+        lock.confirm()?;
+        self.rename()
+    }
+
+    /// Puts the synced file in place, for a caller whose only lock is the kernel's.
+    pub(crate) fn rename(mut self) -> Result<()> {
         assert!(self.unwritten.is_empty(), "a replacement is synced before it is committed");
         let disk = self.disk;
-        lock.confirm()?;
         disk.step(self.site, Action::Rename)
             .and_then(|()| disk.vfs.rename(&self.temporary.path, &self.target))
             .map_err(Error::io("replace", &self.target))?;

@@ -39,6 +39,11 @@ impl<N: Display> Lines<N> {
         Lines { file, number: 0, offset: 0 }
     }
 
+    /// Goes on in a file whose first `offset` bytes hold `number` lines.
+    pub(crate) fn resuming(file: N, offset: u64, number: u64) -> Self {
+        Lines { file, number, offset }
+    }
+
     /// Visits the lines of the next piece. Each piece but the last must end in LF.
     pub(crate) fn split<'a>(
         &mut self,

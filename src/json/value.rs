@@ -21,8 +21,7 @@ pub(crate) enum Json {
 
 impl Json {
     pub(crate) fn parse(text: &str) -> Result<Json, Syntax> {
-        let mut tokens = scan_value(text)?.tokens().filter(|token| !matches!(token.source(), "," | ":"));
-        Ok(next_value(&mut tokens).expect("a valid value has a first token"))
+        scan_value(text).map(Raw::to_json)
     }
 
     pub(crate) fn as_text(&self) -> Option<&Text<'static>> {
@@ -49,6 +48,13 @@ impl Json {
             Json::Number(number) if number.fract() == 0.0 && number.abs() <= SAFE_MAX => Some(number as i64),
             _ => None,
         }
+    }
+}
+
+impl Raw<'_> {
+    pub(crate) fn to_json(self) -> Json {
+        let mut tokens = self.tokens().filter(|token| !matches!(token.source(), "," | ":"));
+        next_value(&mut tokens).expect("a valid value has a first token")
     }
 }
 
@@ -90,6 +96,31 @@ impl Object {
     /// A name that is already there keeps its place.
     pub(crate) fn insert(&mut self, name: Text<'static>, value: Json) {
         self.0.insert(name, value);
+    }
+
+    /// A string member's [`Text::spelling`].
+    pub(crate) fn string(&self, name: &str) -> Option<&str> {
+        self.get(name)?.as_str()
+    }
+
+    /// Assigns a member whose name needs no escape. `None` removes it, as `undefined` does in print.
+    pub(crate) fn set(&mut self, name: &'static str, value: Option<Json>) {
+        match value {
+            Some(value) => self.insert(Text::unescaped(name), value),
+            None => _ = self.0.shift_remove(&Spelling(name)),
+        }
+    }
+
+    /// Overwrites members in place and adds the new ones last, as `Object.assign` does.
+    pub(crate) fn assign(&mut self, other: Object) {
+        self.0.extend(other.0);
+    }
+
+    /// Those of `names` that are members, in that order.
+    pub(crate) fn pick(&self, names: &[&'static str]) -> Object {
+        Object(
+            names.iter().filter_map(|&name| Some((Text::unescaped(name), self.get(name)?.clone()))).collect(),
+        )
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Text<'static>, &Json)> {

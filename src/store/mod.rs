@@ -4,3 +4,4 @@
 pub mod events;
 pub mod ledger;
 pub mod queue;
+pub mod rows;

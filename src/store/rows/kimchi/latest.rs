@@ -1,0 +1,88 @@
+//! The manifest's `latest`: what a listing shows of a work without opening its logs.
+
+use jiff::civil::DateTime;
+
+use crate::json::{Json, Members, Object, Raw};
+
+/// Folds one row in. Of two rows with the same time, the one folded later wins.
+pub(super) fn fold(latest: &mut Object, log: &str, row: &str) {
+    let (time, shown): (_, &[_]) = match log {
+        "requests" => ("startedAt", &[]),
+        "plans" => ("recordedAt", &[("plan", "snapshotPath")]),
+        "commits" => ("recordedAt", &[("commit", "repository")]),
+        "fileTransitions" => ("recordedAt", &[("edit", "repository"), ("branch", "branch")]),
+        _ => return,
+    };
+    let Ok(row) = Members::of(row) else { return };
+    let string = |value: Option<Raw<'_>>| value.filter(|value| value.is_string()).map(Raw::to_json);
+    let at = string(row.get(time));
+    let at_ms = instant_ms(at.as_ref());
+    if log != "commits" && at_ms > instant_ms(latest.get("activityAt")) {
+        latest.set("activityAt", at.clone());
+    }
+    let mut offer = |member: &'static str, fields: &[(&'static str, Option<Json>)]| {
+        let held = latest.get(member).and_then(Json::as_object);
+        if held.is_none_or(|held| at_ms.unwrap_or(0) >= instant_ms(held.get(time)).unwrap_or(0)) {
+            let mut newest = Object::default();
+            newest.set(time, at.clone());
+            fields.iter().for_each(|(name, value)| newest.set(name, value.clone()));
+            latest.set(member, Some(Json::Object(newest)));
+        }
+    };
+    if log == "requests" {
+        let repository = string(row.inner("scope").and_then(|scope| scope.get("repository")));
+        offer("request", &[("repository", repository), ("cwd", string(row.get("cwd")))]);
+    }
+    for &(member, field) in shown {
+        if let Some(value) = string(row.get(field)) {
+            offer(member, &[(field, Some(value))]);
+        }
+    }
+}
+
+/// A time with a real date, seconds, at most nine fraction digits, and `Z` or an offset.
+pub(super) fn instant_ms(time: Option<&Json>) -> Option<i64> {
+    let has_shape = |text: &str, shape: &str| {
+        let fits = |(byte, wanted): (u8, u8)| match wanted {
+            b'0'..=b'9' => (b'0'..=wanted).contains(&byte),
+            _ => byte == wanted,
+        };
+        text.len() == shape.len() && text.bytes().zip(shape.bytes()).all(fits)
+    };
+    let text = time?.as_str()?;
+    let (local, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
+    let shape = "9999-99-99T99:59:59.999999999".get(..local.len().max(19))?;
+    if !has_shape(local, shape) || !["Z", "+29:59", "-29:59"].iter().any(|shape| has_shape(zone, shape)) {
+        return None;
+    }
+    let minutes = |digits: std::ops::Range<usize>| zone.get(digits).map_or(0, |n| n.parse().unwrap_or(0));
+    let offset_minutes: i64 = minutes(1..3) * 60 + minutes(4..6);
+    let local = local.parse::<DateTime>().ok()?.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
+    let sign = if zone.starts_with('-') { -1 } else { 1 };
+    (offset_minutes < 24 * 60)
+        .then(|| local.as_nanos().div_euclid(1_000_000) as i64 - sign * offset_minutes * 60_000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::Text;
+
+    #[test]
+    fn valid_times_are_exactly_those_of_the_format() {
+        let ms = |text| instant_ms(Some(&Json::String(Text::new(text))));
+        assert_eq!(ms("1970-01-01T02:00:01.234999999+02:00"), Some(1234));
+        assert_eq!(ms("1969-12-31T23:30:00-00:30"), Some(0));
+        for invalid in [
+            "2026-02-30T10:00:00Z",
+            "2026-01-05T10:00Z",
+            "2026-01-05T10:00:60Z",
+            "2026-01-05T10:00:00",
+            "2026-01-05T10:00:00.Z",
+            "2026-01-05T10:00:00.0123456789Z",
+            "2026-01-05T10:00:00+24:00",
+        ] {
+            assert_eq!(ms(invalid), None, "{invalid}");
+        }
+    }
+}

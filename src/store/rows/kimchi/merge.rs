@@ -1,0 +1,119 @@
+//! How a record changes its row: an overlay, after the rules for billing and for commits.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::latest::instant_ms;
+use super::links;
+use crate::json::{Json, Object};
+
+/// From weakest to strongest.
+const MATCH_METHODS: [&str; 3] = ["file-hunks", "path-blob", "file-chain"];
+
+pub(super) fn merged(row: Option<Object>, mut item: Object) -> Object {
+    let is_new = row.is_none();
+    let mut row = row.unwrap_or_default();
+    match item.string("type") {
+        Some("work") => return if is_new { continuation(&item) } else { row },
+        Some("request_cost") => apply_billing(&mut row, &mut item),
+        Some("commit") => apply_commit(&mut row, &mut item, is_new),
+        _ => {}
+    }
+    for envelope in ["type", "version", "workId"] {
+        item.set(envelope, None);
+    }
+    row.assign(item);
+    row
+}
+
+fn continuation(record: &Object) -> Object {
+    let mut row = record.pick(&["sessionId", "cwd", "recordedAt"]);
+    if let Some(continuation) = record.get("continuation").and_then(Json::as_object) {
+        row.assign(continuation.pick(&["source", "evidence"]));
+    }
+    row
+}
+
+/// Leaves the newer lookup in the item, or none on either side. True if that is the item's own.
+fn keep_newer(row: &mut Object, item: &mut Object, name: &'static str) -> bool {
+    let checked_ms = |side: &Object| instant_ms(side.get(name)?.as_object()?.get("checkedAt"));
+    let incoming_wins = checked_ms(item).is_some() && checked_ms(item) >= checked_ms(row);
+    if !incoming_wins {
+        let old = row.get(name).filter(|old| old.as_object().is_some()).cloned();
+        row.set(name, old.clone());
+        item.set(name, old);
+    }
+    incoming_wins
+}
+
+fn elements<'a>(object: &'a Object, name: &str) -> &'a [Json] {
+    object.get(name).and_then(Json::as_array).unwrap_or_default()
+}
+
+fn apply_billing(row: &mut Object, item: &mut Object) {
+    let no_lookups = row.get("billingLookup").is_none() && item.get("billingLookup").is_none();
+    let replaces = keep_newer(row, item, "billingLookup") || no_lookups;
+    let (Some(Json::Array(old)), Some(Json::Array(new))) = (row.get("billingRows"), item.get("billingRows"))
+    else {
+        return;
+    };
+    let identity = |entry: &Json| match entry.as_object().and_then(|entry| entry.string("id")) {
+        Some(id) => format!("id {id}"),
+        None => entry.to_string(),
+    };
+    let mut united: IndexMap<_, _> = old.iter().map(|entry| (identity(entry), entry)).collect();
+    for entry in new {
+        let known = united.entry(identity(entry)).or_insert(entry);
+        if replaces {
+            *known = entry;
+        }
+    }
+    let united = united.into_values().cloned().collect();
+    item.set("billingRows", Some(Json::Array(united)));
+}
+
+fn apply_commit(row: &mut Object, item: &mut Object, is_new: bool) {
+    for name in ["fileMatches", "pullRequests"] {
+        if row.get(name).or(item.get(name)).is_some() {
+            let both = elements(row, name).iter().chain(elements(item, name));
+            let united = if name == "fileMatches" { strongest_matches(both) } else { links::united(both) };
+            item.set(name, Some(united));
+        }
+    }
+    keep_newer(row, item, "prLookup");
+    for name in ["paths", "transitionIds"] {
+        let union = distinct_strings(elements(row, name).iter().chain(elements(item, name)));
+        if !is_new && !union.is_empty() {
+            item.set(name, Some(Json::Array(union)));
+        }
+    }
+}
+
+fn distinct_strings<'a>(values: impl Iterator<Item = &'a Json>) -> Vec<Json> {
+    let distinct: IndexSet<_> = values.filter_map(Json::as_text).collect();
+    distinct.into_iter().cloned().map(Json::String).collect()
+}
+
+fn strongest_matches<'a>(matches: impl Iterator<Item = &'a Json>) -> Json {
+    let mut strongest = IndexMap::new();
+    for found in matches.filter_map(Json::as_object) {
+        let strength = MATCH_METHODS.iter().position(|&method| found.string("method") == Some(method));
+        let (Some(path), Some(worktree), Some(strength)) =
+            (found.string("path"), found.string("worktree"), strength)
+        else {
+            continue;
+        };
+        let held = strongest.entry((path, worktree)).or_insert((strength, found, Vec::new()));
+        if strength > held.0 {
+            *held = (strength, found, Vec::new());
+        }
+        if strength == held.0 {
+            held.2.extend(elements(found, "transitionIds"));
+        }
+    }
+    let entries = strongest.into_values().map(|(_, found, transitions)| {
+        let mut entry = found.pick(&["path", "worktree", "method"]);
+        entry.set("transitionIds", Some(Json::Array(distinct_strings(transitions.into_iter()))));
+        Json::Object(entry)
+    });
+    Json::Array(entries.collect())
+}
