@@ -33,7 +33,7 @@ pub enum Error {
         cause: String,
     },
     /// A file or batch holds something other than JSON Lines. It was left as it is.
-    #[error("{file} is {found}")]
+    #[error("{file} {}: it is {found}", Error::NOT_JSON_LINES)]
     #[non_exhaustive]
     NotJsonLines {
         /// The file's path or the batch's name.
@@ -78,6 +78,8 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) const NOT_JSON_LINES: &str = "is not JSON Lines in UTF-8";
+
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
         move |cause| Error::Io { action, path: path.to_owned(), cause }
     }

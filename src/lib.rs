@@ -21,8 +21,12 @@ pub mod cli;
 mod disk;
 mod error;
 mod json;
+#[cfg(feature = "verify")]
+mod report;
 #[deny(clippy::disallowed_methods)]
 mod store;
+#[cfg(feature = "verify")]
+mod verify;
 
 pub use error::{Error, Result};
 pub use json::Batch;
@@ -31,3 +35,6 @@ pub use store::events;
 pub use store::ledger;
 pub use store::queue;
 pub use store::rows;
+#[cfg(feature = "verify")]
+#[doc(hidden)]
+pub use verify::fuzz;

@@ -4,7 +4,9 @@ mod events;
 mod ledger;
 mod output;
 mod queue;
+mod replay;
 mod rows;
+mod verify;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -35,6 +37,12 @@ Exit status: 0 it holds, 1 a violation, 2 bad input or no verdict.";
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gate: check the store against its model, faults, crashes and races
+    Verify(verify::Args),
+    /// Run one saved finding again
+    Replay(replay::Args),
+    #[command(hide = true)]
+    Drive { errand: std::path::PathBuf },
     /// A JSON Lines file in which the last row of each key wins
     #[command(subcommand, after_help = "Example:\n  crashgate queue compact queue.jsonl --key id")]
     Queue(queue::Command),
@@ -103,6 +111,9 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
+        Command::Verify(args) => verify::run(args, output),
+        Command::Replay(args) => replay::run(args, output),
+        Command::Drive { errand } => verify::drive(&errand),
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
         Command::Events(command) => events::run(command, output),

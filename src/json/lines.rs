@@ -96,14 +96,12 @@ pub(crate) fn refuse_other_formats(file: impl Display, head: &[u8]) -> Result<()
     let mut next_line = || lines.find(|line| !line.is_empty()).unwrap_or_default();
     let found = match next_line() {
         _ if matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, b'"', 0, ..]) => {
-            "UTF-16 text, not UTF-8; convert it with `iconv -f UTF-16 -t UTF-8`"
+            "UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`"
         }
         [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'{', ..]) => {
-            "a JSON array, not JSON Lines; convert it with `jq -c '.[]'`"
+            "a JSON array; convert it with `jq -c '.[]'`"
         }
-        b"{" if next_line().starts_with(b"\"") => {
-            "pretty-printed JSON, not JSON Lines; convert it with `jq -c .`"
-        }
+        b"{" if next_line().starts_with(b"\"") => "pretty-printed JSON; convert it with `jq -c .`",
         _ => return Ok(()),
     };
     Err(Error::NotJsonLines { file: file.to_string(), found })

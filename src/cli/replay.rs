@@ -1,0 +1,64 @@
+//! `crashgate replay`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::json;
+
+use super::Exit;
+use super::output::Output;
+use crate::verify::{FINDING_FILE, SavedFinding, layout_named};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  crashgate replay crashgate-out/findings/1 --into broken/")]
+pub(super) struct Args {
+    /// A finding's folder, or the finding.json in it
+    finding: PathBuf,
+    /// Also write the files in which it shows to this folder, which must be new or empty
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+}
+
+#[derive(serde::Deserialize)]
+struct Origin {
+    source: String,
+}
+
+pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
+    let file = if args.finding.is_dir() { args.finding.join(FINDING_FILE) } else { args.finding };
+    let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let not_a_finding = || format!("{} is not a saved finding", file.display());
+    if let Some(dir) =
+        args.into.as_ref().filter(|dir| dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()))
+    {
+        bail!("{} is not empty", dir.display());
+    }
+    match serde_json::from_slice::<Origin>(&bytes).with_context(not_a_finding)?.source.as_str() {
+        "verify" => of_the_gate(
+            &serde_json::from_slice(&bytes).with_context(not_a_finding)?,
+            args.into.as_deref(),
+            output,
+        ),
+        _ => bail!(not_a_finding()),
+    }
+}
+
+fn of_the_gate(saved: &SavedFinding, into: Option<&Path>, output: Output) -> anyhow::Result<Exit> {
+    if let Some(dir) = into
+        && !saved.write_state(dir).with_context(|| format!("cannot write to {}", dir.display()))?
+    {
+        output.warn("this finding has no files to write");
+    }
+    let layout = layout_named(&saved.finding.layout)
+        .with_context(|| format!("no layout is named {}", saved.finding.layout))?;
+    let finding = layout
+        .replay(saved, std::env::current_exe().ok().as_deref())
+        .map_err(|why| anyhow!("cannot replay: {why}"))?;
+    let (verdict, text, exit) = match &finding {
+        Some(finding) => ("fail", format!("Reproduced: {finding}"), Exit::Violation),
+        None => ("pass", "This finding no longer reproduces.".into(), Exit::Holds),
+    };
+    output.result(&json!({"schema": 1, "verdict": verdict, "findings": finding.as_slice()}), text)?;
+    Ok(exit)
+}

@@ -1,0 +1,202 @@
+//! `crashgate verify`
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
+
+use anyhow::{Context, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use crash_replay::{Model, ModelSet};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::Exit;
+use super::output::Output;
+use crate::report::{Profile, Report, Selection, Shard, Source, Suite, Verdict};
+use crate::verify::{Errand, FINDING_FILE, Gate, LAYOUTS, layout_named, save_findings};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  crashgate verify
+  crashgate verify --plant no-dir-sync
+  crashgate verify --from queue=queue.jsonl")]
+pub(super) struct Args {
+    /// How much to do: about 30 seconds, 5 minutes or an hour on two cores
+    #[arg(long, default_value = "quick", value_parser = one_of::<Profile>(["quick", "ci", "nightly"]))]
+    profile: Profile,
+    /// Only these suites
+    #[arg(long, value_name = "S,…", value_delimiter = ',', value_parser = one_of::<Suite>(["model", "fuzz", "faults", "crash", "locks"]))]
+    suite: Vec<Suite>,
+    /// Only these layouts
+    #[arg(long, value_name = "L,…", value_delimiter = ',', value_parser = one_of::<String>(layout_names()))]
+    layout: Vec<String>,
+    /// Only these file system models
+    #[arg(long, value_name = "M,…", value_delimiter = ',', value_parser = one_of::<Model>(Model::ALL.map(Model::name)))]
+    fs: Vec<Model>,
+    /// Instead of the usual checks, rehearse maintenance on a copy of your own store
+    #[arg(long, value_name = "LAYOUT=PATH", value_parser = parse_source)]
+    from: Vec<Source>,
+    /// The key of the queue that --from names
+    #[arg(long, value_name = "MEMBER,…", value_delimiter = ',', requires = "from")]
+    key: Vec<String>,
+    /// Switch one bug on, so that the run must fail; --list names them
+    #[arg(long, value_name = "BUG")]
+    plant: Option<String>,
+    /// Decides every random choice [default: 1, and for nightly today's date]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<std::num::NonZero<usize>>,
+    /// Do only the K-th of N parts; `crashgate report merge` joins them
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    destination: Destination,
+    /// List the checks and the bugs that can be planted, and run nothing
+    #[arg(long)]
+    list: bool,
+}
+
+/// Where a report goes.
+#[derive(clap::Args)]
+pub(super) struct Destination {
+    /// The folder for the reports and findings
+    #[arg(long, value_name = "DIR", default_value = "crashgate-out")]
+    out: PathBuf,
+    /// Also write the Markdown report to this file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+fn one_of<T>(names: impl IntoIterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err: std::error::Error + Send + Sync> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
+fn layout_names() -> impl Iterator<Item = &'static str> {
+    LAYOUTS.iter().map(|layout| layout.about().name)
+}
+
+fn parse_source(text: &str) -> Result<Source, String> {
+    match text.split_once('=') {
+        Some((layout, path)) if layout_named(layout).is_some() => {
+            Ok(Source { layout: layout.into(), path: path.into() })
+        }
+        _ => Err(format!(
+            "expected LAYOUT=PATH, where LAYOUT is one of {}",
+            layout_names().collect::<Vec<_>>().join(", ")
+        )),
+    }
+}
+
+impl Args {
+    fn selection(&self) -> Selection {
+        let today = || jiff::Timestamp::now().strftime("%Y%m%d").to_string().parse().unwrap_or(1);
+        let chosen = |name: &&str| self.layout.is_empty() || self.layout.iter().any(|layout| layout == name);
+        let given =
+            |name: &&str| self.from.is_empty() || self.from.iter().any(|source| source.layout == *name);
+        Selection {
+            profile: self.profile,
+            seed: self.seed.unwrap_or_else(|| if self.profile == Profile::Nightly { today() } else { 1 }),
+            suites: Suite::ALL
+                .into_iter()
+                .filter(|suite| self.suite.is_empty() || self.suite.contains(suite))
+                .collect(),
+            layouts: layout_names().filter(chosen).filter(given).map(String::from).collect(),
+            fs: if self.fs.is_empty() { ModelSet::ALL } else { self.fs.iter().copied().collect() },
+            from: self.from.clone(),
+            key: self.key.clone(),
+            plant: self.plant.clone(),
+        }
+    }
+}
+
+pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
+    let selection = args.selection();
+    if let Some(name) = &selection.plant
+        && !LAYOUTS.iter().flat_map(|layout| layout.plants(&selection)).any(|plant| plant.name == *name)
+    {
+        bail!("no planted bug is named {name}; `crashgate verify --list` names them");
+    }
+    let gate = Gate::plan(selection.clone(), args.shard)?;
+    if args.list {
+        return list(&gate, &selection, output);
+    }
+    let findings_dir = args.destination.prepare()?;
+
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let interrupt = interrupted.clone();
+    ctrlc::set_handler(move || interrupt.store(true, Ordering::Relaxed))?;
+    let style =
+        ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs, {elapsed} gone, about {eta} left")?;
+    let progress = ProgressBar::new(gate.job_count() as u64).with_style(style);
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(args.jobs.map_or(0, Into::into)).build()?;
+    let (mut report, findings) =
+        threads.install(|| gate.run(std::env::current_exe().ok(), interrupted, || progress.inc(1)));
+    progress.finish_and_clear();
+
+    save_findings(&mut report, &findings, &findings_dir)
+        .with_context(|| format!("cannot write to {}", findings_dir.display()))?;
+    args.destination.publish(&report, output)
+}
+
+impl Destination {
+    /// Fails now, and not after an hour, if the folder cannot be written. Returns the folder for
+    /// findings, cleared of an earlier run's.
+    pub(super) fn prepare(&self) -> anyhow::Result<PathBuf> {
+        let findings = self.out.join("findings");
+        let prepare = || -> io::Result<()> {
+            fs::create_dir_all(&findings)?;
+            tempfile::tempfile_in(&self.out)?;
+            let earlier = (1..).map(|number| findings.join(format!("{number}")));
+            earlier.take_while(|folder| folder.join(FINDING_FILE).is_file()).try_for_each(fs::remove_dir_all)
+        };
+        prepare().with_context(|| format!("cannot write to {}", self.out.display()))?;
+        Ok(findings)
+    }
+
+    pub(super) fn publish(&self, report: &Report, output: Output) -> anyhow::Result<Exit> {
+        report.write(&self.out).with_context(|| format!("cannot write to {}", self.out.display()))?;
+        if let Some(file) = &self.report {
+            fs::write(file, report.markdown()).with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        output.result(report, format_args!("{report}Report: {}", self.out.join("REPORT.md").display()))?;
+        Ok(match report.verdict {
+            Verdict::Pass => Exit::Holds,
+            Verdict::Fail => Exit::Violation,
+            Verdict::Incomplete => Exit::NoVerdict,
+        })
+    }
+}
+
+fn list(gate: &Gate, selection: &Selection, output: Output) -> anyhow::Result<Exit> {
+    let (mut text, mut checks, mut plants) = (String::from("Checks\n"), Vec::new(), Vec::new());
+    let mut report = gate.blank_report();
+    report.conclude();
+    for check in &report.checks {
+        writeln!(text, "  {:<8}{:<8}{}", check.layout, check.suite.to_string(), check.scenario)?;
+        checks.push(json!({"suite": check.suite, "layout": check.layout, "scenario": check.scenario}));
+    }
+    text += "\nBugs for --plant\n";
+    for layout in &selection.layouts {
+        for plant in layout_named(layout).into_iter().flat_map(|layout| layout.plants(selection)) {
+            writeln!(text, "  {layout:<8}{:<36}{}", plant.name, plant.about)?;
+            plants.push(json!({"name": plant.name, "layout": layout, "about": plant.about}));
+        }
+    }
+    output.result(&json!({"schema": 1, "checks": checks, "plants": plants}), text)?;
+    Ok(Exit::Holds)
+}
+
+/// The hidden `drive` command, by which the gate runs a store in a real child process.
+pub(super) fn drive(errand: &Path) -> anyhow::Result<Exit> {
+    let errand: Errand = serde_json::from_slice(&fs::read(errand)?)?;
+    let layout = layout_named(&errand.layout).context("the errand names no layout")?;
+    Ok(if layout.run_errand(errand)? { Exit::Holds } else { Exit::Violation })
+}

@@ -1,0 +1,49 @@
+//! What surrounds a trial: the planted bug, the tally of places reached, and the stop signal.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::plants::Plant;
+use super::subject::Subject;
+use super::violation::Stop;
+
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    pub plant: Option<Plant>,
+    pub reached: Reached,
+    pub interrupted: Arc<AtomicBool>,
+    /// The `crashgate` binary, for checks that need a child process.
+    pub binary: Option<PathBuf>,
+}
+
+impl Context {
+    pub(crate) fn planted<S: Subject>(name: Option<&str>) -> Result<Context, String> {
+        let find =
+            |name| Plant::named::<S>(name).ok_or(format!("{} has no planted bug named {name}", S::LAYOUT));
+        Ok(Context { plant: name.map(find).transpose()?, ..Context::default() })
+    }
+
+    pub(crate) fn go_on(&self) -> Result<(), Stop> {
+        if self.interrupted.load(Ordering::Relaxed) { Err(Stop::Interrupted) } else { Ok(()) }
+    }
+}
+
+/// How often the store got to each named place.
+#[derive(Clone, Default)]
+pub(crate) struct Reached(Arc<Mutex<BTreeMap<String, u64>>>);
+
+impl Reached {
+    pub(crate) fn add(&self, place: &str) {
+        let mut counts = self.0.lock().unwrap();
+        match counts.get_mut(place) {
+            Some(count) => *count += 1,
+            None => _ = counts.insert(place.into(), 1),
+        }
+    }
+
+    pub(crate) fn counts(&self) -> BTreeMap<String, u64> {
+        self.0.lock().unwrap().clone()
+    }
+}

@@ -1,0 +1,46 @@
+//! How much work a run does. Every bound is a count, never a time, so a seed fixes the result.
+
+pub(crate) use crate::report::Profile;
+
+/// One layout's share of a run.
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    /// Random sequences on the simulated disk, and on the real one.
+    pub model_sequences: usize,
+    pub real_sequences: usize,
+    pub raw_inputs: usize,
+    pub fuzz_sequences: usize,
+    /// Random sequences with a fault at each of their calls.
+    pub fault_sequences: usize,
+    /// Past this many faults in one case, a seeded sample of them is tried.
+    pub faults_per_case: usize,
+    /// How many states of a random sequence are searched before the rest is sampled.
+    pub random_states: usize,
+    /// From how many of a scenario's crash states the recovery is crashed again.
+    pub second_crashes: usize,
+    /// How often loom may take the processor from a process that could go on.
+    pub preemptions: usize,
+}
+
+impl Effort {
+    pub(crate) fn of(profile: Profile) -> Effort {
+        Effort {
+            model_sequences: profile.pick([300, 5000, 40_000]),
+            real_sequences: profile.pick([8, 60, 500]),
+            raw_inputs: profile.pick([1000, 20_000, 200_000]),
+            fuzz_sequences: profile.pick([10, 150, 1000]),
+            fault_sequences: profile.pick([2, 30, 300]),
+            faults_per_case: usize::MAX,
+            random_states: profile.pick([300, 1000, 2000]),
+            second_crashes: profile.pick([3, 40, 400]),
+            preemptions: profile.pick([2, 3, 4]),
+        }
+    }
+}
+
+impl Profile {
+    /// This profile's value among those for quick, ci and nightly.
+    pub(crate) fn pick<T: Copy>(self, values: [T; 3]) -> T {
+        values[self as usize]
+    }
+}

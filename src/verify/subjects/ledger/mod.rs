@@ -1,0 +1,175 @@
+//! The day ledger in the gate.
+
+mod cases;
+mod plants;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::Path;
+
+use arbitrary::Unstructured;
+use crash_replay::Content;
+use crashgate_model::ledger as model;
+use serde::{Deserialize, Serialize};
+
+use super::{batch, batch_lines, copy_of_folder};
+use crate::disk::LeaseKind;
+use crate::ledger::{LEASE_NAME, Ledger};
+use crate::verify::case::Case;
+use crate::verify::plants::Plant;
+use crate::verify::stage::{Mount, Simulated, Site};
+use crate::verify::subject::{Answer, Family, Files, Race, Scenario, Subject};
+use crate::verify::violation::{same_files, same_lines};
+
+const SPLITS: &str = "random splits";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LedgerSubject;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Op {
+    Ingest(Content),
+    Settle,
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Op::Ingest(bytes) = self else { return f.write_str("settle") };
+        let call = |line: &[u8]| {
+            let call: serde_json::Value = serde_json::from_slice(line).ok()?;
+            Some(format!("{} at {}", call["key"], call["at"]))
+        };
+        let calls: Vec<_> = batch_lines(bytes)
+            .into_iter()
+            .map(|line| call(line).unwrap_or("a damaged line".into()))
+            .collect();
+        write!(f, "ingest {}", calls.join(", "))
+    }
+}
+
+impl Subject for LedgerSubject {
+    const LAYOUT: &str = "ledger";
+    const FAMILIES: &[Family] = &[
+        Family { name: "random sequences", setup: 0..=6, ops: 1..=3, crash_sequences: [25, 400, 5000] },
+        Family { name: SPLITS, setup: 0..=0, ops: 1..=1, crash_sequences: [12, 1000, 10_000] },
+    ];
+    const MUST_REACH: &[&str] = &["ledger.split", "ledger.damage"];
+
+    type Stage = Simulated;
+    type Op = Op;
+    type Store = Ledger;
+    type View = Vec<String>;
+    type Model = model::Ledger;
+
+    fn is_data(path: &str) -> bool {
+        model::is_data_file(path)
+    }
+
+    fn open(&self, site: &Site) -> Ledger {
+        Ledger::on(site.disk.clone(), site.root.clone())
+    }
+
+    fn apply(&self, store: &mut Ledger, op: &Op) -> crate::Result<Answer> {
+        match op {
+            Op::Ingest(bytes) => {
+                store.ingest(&batch(bytes)?).map(|done| Some(rejections(done.undated, done.skipped)))
+            }
+            Op::Settle => store.settle().map(|_| None),
+        }
+    }
+
+    fn observe(&self, store: &mut Ledger) -> crate::Result<Vec<String>> {
+        Ok(store.read()?.records)
+    }
+
+    fn settle(&self) -> Op {
+        Op::Settle
+    }
+
+    fn probe(&self) -> Op {
+        cases::ingest([cases::call("probe", "2026-10-02T12:00Z", 1)])
+    }
+
+    fn lease(&self, _: &Op) -> Option<(String, LeaseKind)> {
+        Some((LEASE_NAME.into(), LeaseKind::Ledger))
+    }
+
+    fn load(&self, disk: &Mount) -> Result<model::Ledger, String> {
+        Ok(model::Ledger::load(&disk.files(Self::is_data)?))
+    }
+
+    fn step(&self, model: &mut model::Ledger, op: &Op) -> Answer {
+        let Op::Ingest(bytes) = op else { return None };
+        let done = model.ingest(&batch_lines(bytes));
+        Some(rejections(done.undated as u64, done.invalid.len() as u64))
+    }
+
+    fn landed(
+        &self,
+        before: &model::Ledger,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<model::Ledger, String> {
+        let (found, lines) = (
+            self.load(disk)?,
+            if let Some(Op::Ingest(bytes)) = in_flight { batch_lines(bytes) } else { vec![] },
+        );
+        before.explain(&lines, &found).map(|()| found)
+    }
+
+    fn accepts(&self, model: &model::Ledger, view: &Vec<String>) -> Result<(), String> {
+        same_lines("a read", &model.read(), view)
+    }
+
+    fn is_canonical(&self, model: &model::Ledger, disk: &Mount) -> Result<(), String> {
+        same_files(&model.settled_files(), &disk.files(Self::is_data)?)
+    }
+
+    fn scenarios() -> Vec<Scenario<Self>> {
+        cases::scenarios()
+    }
+
+    fn races() -> Vec<Race<Self>> {
+        cases::races()
+    }
+
+    fn plants() -> Vec<Plant> {
+        [Plant::of_the_disk(), vec![Plant::losing_a_row()], plants::of_the_original()].concat()
+    }
+
+    fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        Ok((
+            LedgerSubject,
+            if family == SPLITS { cases::arbitrary_month(u)? } else { cases::arbitrary_files(u)? },
+        ))
+    }
+
+    fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
+        cases::arbitrary_op(u)
+    }
+
+    fn may_damage(path: &str) -> bool {
+        path != model::DAMAGED_LOG && Self::is_data(path)
+    }
+
+    fn raw_case(bytes: &[u8]) -> Case<Self> {
+        let (day, month) =
+            bytes.split_at(bytes.iter().rposition(|&byte| byte == b'\t').unwrap_or(bytes.len()));
+        let files =
+            Files::from([("2026-10-01.jsonl".into(), day.into()), ("2026-10.jsonl".into(), month.into())]);
+        Case::new(LedgerSubject, files, vec![Op::Ingest(day.into())])
+    }
+
+    fn seeds() -> Vec<Vec<u8>> {
+        cases::seeds()
+    }
+
+    fn rehearsal(path: &Path, _: &[String]) -> crate::Result<Case<Self>> {
+        Ok(Case::new(LedgerSubject, copy_of_folder(path, Self::is_data)?, vec![Op::Settle]))
+    }
+}
+
+fn rejections(undated: u64, invalid: u64) -> String {
+    format!("{undated} undated and {invalid} invalid")
+}
