@@ -4,6 +4,7 @@
 //! operations a crash may undo.
 
 mod bytes;
+pub mod check;
 mod fault;
 mod image;
 mod model;
@@ -13,6 +14,7 @@ mod no_verdict;
 mod platform;
 mod program;
 mod recording;
+mod sandbox;
 mod search;
 mod sim_disk;
 mod trace;

@@ -29,11 +29,18 @@ pub enum NoVerdict {
     MissedWrite(String),
     /// A command was stopped before it could change the original directory.
     #[error(
-        "stopped a command just before it changed the original, {}; only the copy may change, \
-         so use relative paths or $CRASHGATE_DIR",
+        "stopped a command just before it changed the original, {}; only the copy may change, and without \
+         a mount namespace it is reached by relative paths or $CRASHGATE_DIR",
         .0.display()
     )]
     TouchesOriginal(PathBuf),
+    /// An oracle looked at the original directory, which holds no crash state.
+    #[error(
+        "a command reads the original, {}, in place of the crash state; without a mount namespace \
+         the copy is reached by relative paths or $CRASHGATE_DIR",
+        .0.display()
+    )]
+    ReadsOriginal(PathBuf),
     /// The commands given cannot tell a good state from a bad one. The text says why, and what to do.
     #[error("{0}")]
     Unjudgeable(String),

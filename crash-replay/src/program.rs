@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// A command is stopped once it has printed this much on stdout or on stderr.
 pub const OUTPUT_BYTES_MAX: usize = 64 << 20;
-pub(crate) const TIMEOUT_DEFAULT: Duration = Duration::from_secs(10);
+const TIMEOUT_DEFAULT: Duration = Duration::from_secs(10);
 
 /// A program with its arguments. It inherits our environment, and its standard input is empty.
 #[derive(Clone, Debug)]
@@ -20,6 +21,8 @@ pub struct Program {
     pub(crate) input: Input,
     pub(crate) timeout: Duration,
     pub(crate) cancel: Arc<AtomicBool>,
+    /// Paths at which the copy differs from the original, so that reading the original would mislead.
+    pub(crate) copied: Arc<[PathBuf]>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +41,7 @@ impl Program {
             input: Input::Empty,
             timeout: TIMEOUT_DEFAULT,
             cancel: Arc::default(),
+            copied: Arc::default(),
         }
     }
 

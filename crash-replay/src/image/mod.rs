@@ -198,6 +198,11 @@ impl Image {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), false, &mut 0)?)
     }
 
+    /// The inode at a relative path, following no symbolic link at all.
+    pub(crate) fn exactly(&self, path: &Path) -> Option<Ino> {
+        path.iter().try_fold(Ino::ROOT, |dir, name| self.child(dir, name))
+    }
+
     /// The inode at `path`, following every symbolic link.
     pub fn follow(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), true, &mut 0)?)

@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
-use crate::Name;
+use crate::{Digest, Name};
+
+/// Where each inode, with its mode and bytes, was first written.
+pub(crate) type Written = HashMap<(Ino, u32, Digest), PathBuf>;
 
 impl Image {
     /// Reads the tree below `dir`. Sockets, pipes and devices hold no data, and are left out.
@@ -49,19 +52,28 @@ impl Image {
 
     /// Writes the tree into `dir`, which is made if it is missing. No existing file is replaced, and nothing is synced.
     pub fn write_to(&self, dir: impl AsRef<Path>) -> io::Result<()> {
-        let dir = dir.as_ref();
+        self.write_sharing(dir.as_ref(), &mut Written::new())
+    }
+
+    /// As [`write_to`](Self::write_to), linking to the files that a related image has written already.
+    pub(crate) fn write_sharing(&self, dir: &Path, written: &mut Written) -> io::Result<()> {
         fs::create_dir_all(dir).map_err(failed("create", dir))?;
-        self.write_paths(dir, &self.walk())
+        self.write_paths(dir, &self.walk(), written)
     }
 
     /// Writes some of the tree into `dir`. A parent is either there already or listed before its entries.
-    pub(crate) fn write_paths(&self, dir: &Path, paths: &[(PathBuf, Ino)]) -> io::Result<()> {
-        let mut first_paths = HashMap::new();
+    pub(crate) fn write_paths(
+        &self,
+        dir: &Path,
+        paths: &[(PathBuf, Ino)],
+        written: &mut Written,
+    ) -> io::Result<()> {
         for (path, ino) in paths {
             let real = dir.join(path);
-            match *first_paths.entry(*ino).or_insert(path) {
-                first if first == path => self[*ino].write_to(&real)?,
-                first => fs::hard_link(dir.join(first), &real).map_err(failed("link", &real))?,
+            let node = &self[*ino];
+            match written.entry((*ino, node.mode, node.body_digest())).or_insert_with(|| real.clone()) {
+                first if *first == real || node.kind() == Kind::Dir => node.write_to(&real)?,
+                first => fs::hard_link(first, &real).map_err(failed("link", &real))?,
             }
         }
         // Last, since filling a directory changes its time and may need permissions that it will not keep.

@@ -60,6 +60,8 @@ pub struct Observer<'a> {
     journal: Option<Journal<'a>>,
     /// The device and inode number of the pipe that is the program's stdout.
     stdout: (u64, u64),
+    /// Paths that must not be read in the original, relative to it.
+    copied: &'a [PathBuf],
     /// Files mapped shared but read-only so far.
     dormant: BTreeMap<Ino, File>,
     fault: Option<Fault>,
@@ -70,13 +72,24 @@ pub struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    pub fn guarding(site: &'a Site) -> Self {
+    pub fn guarding(site: &'a Site, copied: &'a [PathBuf]) -> Self {
         let (stdout, dormant, calls, outside, notes) = Default::default();
-        Self { site, journal: None, stdout, dormant, fault: None, injected: false, calls, outside, notes }
+        Self {
+            site,
+            copied,
+            journal: None,
+            stdout,
+            dormant,
+            fault: None,
+            injected: false,
+            calls,
+            outside,
+            notes,
+        }
     }
 
     pub fn recording(site: &'a Site, start: Image, fault: Option<Fault>) -> io::Result<Self> {
-        Ok(Self { journal: Some(Journal::new(site, start)?), fault, ..Self::guarding(site) })
+        Ok(Self { journal: Some(Journal::new(site, start)?), fault, ..Self::guarding(site, &[]) })
     }
 
     pub fn is_recording(&self) -> bool {
@@ -144,6 +157,12 @@ impl<'a> Observer<'a> {
     fn guard(&self, tracee: Tracee, call: &Call) -> Result<(), NoVerdict> {
         let Some(original) = self.site.original else { return Ok(()) };
         let is_exposed = self.site.exposed_original().is_some();
+        if let Call::Open { file: Target::Path(path), .. } = call
+            && call.changes().is_empty()
+            && path.strip_prefix(original).is_ok_and(|inner| self.copied.iter().any(|it| it == inner))
+        {
+            return Err(NoVerdict::ReadsOriginal(path.clone()));
+        }
         for file in call.changes() {
             // A descriptor that can write was checked when it was opened.
             let is_vetted = matches!(call, Call::Write { .. });
