@@ -10,6 +10,8 @@ mod lock;
 mod read;
 mod real;
 mod replace;
+#[cfg(all(test, feature = "verify"))]
+mod tests;
 mod vfs;
 
 use std::io::{self, ErrorKind};

@@ -30,3 +30,8 @@ pub(crate) use gate::{Gate, save_findings};
 pub(crate) use saved::{FINDING_FILE, SavedFinding};
 pub(crate) use stage::Errand;
 pub(crate) use subjects::{LAYOUTS, layout_named};
+#[cfg(test)]
+pub(crate) use {
+    layer::Layer,
+    stage::{DEAD_PID, FOREIGN_PID, HOST, Machine},
+};

@@ -42,11 +42,11 @@ impl Machine {
     }
 
     /// Each change gets a time of its own, as on a disk with fine timestamps.
-    fn change<T>(&self, change: impl FnOnce(&mut SimDisk) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut SimDisk) -> io::Result<T>) -> io::Result<T> {
         let mut disk = self.disk();
         let now_ms = disk.now_ms();
         disk.set_clock(now_ms + 1);
-        change(&mut disk)
+        change(&mut disk).inspect_err(|_| disk.set_clock(now_ms))
     }
 
     pub(crate) fn new_process(self: &Arc<Self>) -> Arc<dyn Vfs> {
@@ -168,7 +168,8 @@ impl Vfs for SimVfs {
     }
 
     fn sleep(&self, _: Duration) {
-        self.machine.change(|disk| disk.set_clock(disk.now_ms() + SLEEP_MS));
+        let wake_ms = self.now_ms() + SLEEP_MS;
+        self.machine.disk().set_clock(wake_ms);
     }
 
     fn pid(&self) -> u32 {
