@@ -67,7 +67,6 @@ struct Folded {
     sequences: HashSet<i64>,
     /// The highest sequence, logical or physical.
     last_sequence: i64,
-    generation_raised: bool,
 }
 
 impl Folded {
@@ -122,9 +121,8 @@ impl<'a, 'tx> Importer<'a, 'tx> {
             self.known_parents.insert(parent);
         }
         tx.insert(row)?;
-        if row.event.sequence <= folded.last_sequence && !folded.generation_raised {
+        if row.event.sequence <= folded.last_sequence {
             tx.raise_generation(&thread)?;
-            folded.generation_raised = true;
         }
         folded.note(&events);
         Ok(Outcome::Added)
