@@ -5,6 +5,7 @@
 
 mod bytes;
 pub mod check;
+mod continuation;
 mod fault;
 mod image;
 mod model;
@@ -26,6 +27,7 @@ pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
 pub use program::{Exit, OUTPUT_BYTES_MAX, Output, Program};
 pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record};
+pub use sandbox::scratch_dir;
 pub use search::{
     Coverage, Fate, ModelSummary, Options, RestoreError, SavedState, SideFiles, SideMode, State, Summary,
     Tears, allows, search, shrink,

@@ -23,6 +23,12 @@ pub(crate) struct Sandboxes {
     scratch: TempDir,
 }
 
+/// Where to write crash states: `$TMPDIR` if it is set, or else a tmpfs with the room, or else `/tmp`.
+pub fn scratch_dir(bytes_needed: u64) -> PathBuf {
+    let in_memory = std::env::var_os("TMPDIR").is_none().then(|| platform::memory_backed_dir(bytes_needed));
+    in_memory.flatten().unwrap_or_else(std::env::temp_dir)
+}
+
 impl Sandboxes {
     /// Up to `count` sandboxes for copies of `original`, which holds `files`. Without a namespace there is one.
     pub fn new(
@@ -36,9 +42,7 @@ impl Sandboxes {
         }
         let bytes: u64 = files.files().iter().map(|(_, content)| content.len() as u64).sum();
         let room = (bytes + RECORDED_BYTES_MAX) * count as u64;
-        let in_memory =
-            std::env::var_os("TMPDIR").is_none().then(|| platform::memory_backed_dir(room)).flatten();
-        let parent = in_memory.unwrap_or_else(std::env::temp_dir);
+        let parent = scratch_dir(room);
         let parent = parent.canonicalize().map_err(failed("use", &parent))?;
         if let Some(original) = original.filter(|original| parent.starts_with(original)) {
             return Err(NoVerdict::Unjudgeable(format!(

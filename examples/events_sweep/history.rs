@@ -72,7 +72,11 @@ impl Thread {
                 Some("item/reasoning/summaryTextDelta"),
                 json!({"summary": [text]}),
             ),
-            3..5 => (json!({"type": "agentMessage", "text": ""}), Some("item/agentMessage/delta"), json!({"text": text})),
+            3..5 => (
+                json!({"type": "agentMessage", "text": ""}),
+                Some("item/agentMessage/delta"),
+                json!({"text": text}),
+            ),
             5..8 => (
                 json!({"type": "commandExecution", "command": self.text(20), "cwd": "/src/project",
                     "status": "pending", "approvalStatus": null}),

@@ -106,7 +106,9 @@ fn folded_ids(path: &Path) -> Result<Vec<String>> {
     let (mut events, mut ids) = (Events::at(path), Vec::new());
     for thread in events.threads()? {
         let stored: HashSet<_> = events.export(&thread)?.into_iter().map(|row| row.event.id).collect();
-        ids.extend(events.timeline(&thread)?.into_iter().map(|event| event.id).filter(|id| !stored.contains(id)));
+        ids.extend(
+            events.timeline(&thread)?.into_iter().map(|event| event.id).filter(|id| !stored.contains(id)),
+        );
     }
     Ok(ids)
 }

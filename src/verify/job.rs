@@ -17,7 +17,7 @@ use crate::report::{Check, Coverage, Suite};
 pub(crate) enum Cases<S: Subject> {
     /// A named scenario, whose crash search has to be whole.
     One(Arc<Case<S>>),
-    /// A user's store, which may be too large for that.
+    /// A user's store, or a scenario that is known to be too large for that.
     Given(Arc<Case<S>>),
     Random {
         family: &'static Family,

@@ -42,7 +42,17 @@ impl<'a, S: Subject> Planner<'a, S> {
     }
 
     fn whole(&self) -> Depth {
-        Depth::whole(self.selection.fs, self.selection.seed)
+        let whole = Depth::whole(self.selection.fs, self.selection.seed);
+        self.effort.sample.map_or(whole, |sample| self.judging(sample.per_scenario))
+    }
+
+    fn judging(&self, states: usize) -> Depth {
+        Depth { judged_max: states, ..Depth::sampled(self.selection.fs, self.selection.seed, states) }
+    }
+
+    /// For the states after each of many faults, kills or first crashes.
+    fn after_mishap(&self) -> Depth {
+        self.effort.sample.map_or(self.data_only(), |sample| self.judging(sample.per_mishap))
     }
 
     /// Every state of the data, with one seeded tear and one seeded state of the side files.
@@ -51,23 +61,33 @@ impl<'a, S: Subject> Planner<'a, S> {
     }
 
     fn named(&self) -> Vec<Named<S>> {
-        let (mut named, whole, data_only) = (Vec::new(), self.whole(), self.data_only());
+        let (mut named, whole, data_only) = (Vec::new(), self.whole(), self.after_mishap());
+        let is_whole = self.effort.sample.is_none();
         for Scenario { name, case, adopts_unsynced_work } in &self.scenarios {
             let case = Arc::new(case.clone());
             let mut add = |suite, check: &str, bounds: &str, trial| {
-                let task = Task { scenario: name.to_string(), cases: Cases::One(case.clone()), trial };
+                let cases = if is_whole { Cases::One(case.clone()) } else { Cases::Given(case.clone()) };
+                let task = Task { scenario: name.to_string(), cases, trial };
                 named.push(Named { suite, check: check.into(), bounds: bounds.into(), task });
             };
             add(Suite::Model, "named scenarios", "on the real disk", Trial::Sequence { real_disk: true });
-            add(Suite::Crash, name, "every crash point", Trial::Crash { depth: whole });
-            if S::Stage::RESUMES {
-                add(
-                    Suite::Crash,
-                    "kill, retry, then power loss",
-                    "a kill after each call",
-                    Trial::KillAndRetry { depth: data_only },
-                );
-            }
+            let bounds = if is_whole {
+                "every crash point".into()
+            } else {
+                format!("up to {} states", whole.judged_max)
+            };
+            add(Suite::Crash, name, &bounds, Trial::Crash { depth: whole });
+            let kills_max = self.effort.kills_per_case;
+            let bounds = match kills_max {
+                usize::MAX => "a kill after each call".into(),
+                _ => format!("up to {kills_max} kills a scenario"),
+            };
+            add(
+                Suite::Crash,
+                "kill, retry, then power loss",
+                &bounds,
+                Trial::KillAndRetry { kills_max, depth: data_only },
+            );
             if *adopts_unsynced_work {
                 let trial = Trial::UnsyncedWork { depth: data_only };
                 add(
@@ -87,7 +107,7 @@ impl<'a, S: Subject> Planner<'a, S> {
             );
             let trial = Trial::FailedCalls { faults_max: self.effort.faults_per_case, depth: data_only };
             add(Suite::Faults, name, "at calls, once and lasting", trial);
-            if S::Stage::RESUMES {
+            if S::Stage::IN_PROCESS {
                 add(
                     Suite::Faults,
                     "an error at each named step",
@@ -105,14 +125,15 @@ impl<'a, S: Subject> Planner<'a, S> {
         for race in S::races() {
             // Schedules multiply with each process, so a third one takes the place of a preemption.
             let preemptions = (self.effort.preemptions + 2).saturating_sub(race.actors.len()).max(1);
-            let trial = Trial::Race { actors: race.actors, preemptions };
+            let (trial, bounds) = match S::Stage::IN_PROCESS {
+                true => (
+                    Trial::Race { actors: race.actors, preemptions },
+                    format!("preemption bound {preemptions}"),
+                ),
+                false => (Trial::Turns { actors: race.actors }, "every order of whole transactions".into()),
+            };
             let task = Task { scenario: race.name.into(), cases: Cases::One(Arc::new(race.case)), trial };
-            named.push(Named {
-                suite: Suite::Locks,
-                check: race.name.into(),
-                bounds: format!("preemption bound {preemptions}"),
-                task,
-            });
+            named.push(Named { suite: Suite::Locks, check: race.name.into(), bounds, task });
         }
         named
     }
@@ -170,7 +191,7 @@ impl<'a, S: Subject> Planner<'a, S> {
             &|seed, count| Cases::Mutated { seed, count },
             Trial::RawBytes,
         );
-        let name = if S::Stage::RESUMES { "sequences with crashes" } else { "sequences" };
+        let name = if S::Stage::IN_PROCESS { "sequences with crashes" } else { "sequences" };
         add(
             Suite::Fuzz,
             name,
@@ -180,7 +201,11 @@ impl<'a, S: Subject> Planner<'a, S> {
             Trial::FuzzedSequence,
         );
         let depth = Depth::sampled(selection.fs, selection.seed, effort.random_states);
-        let trial = Trial::FailedCalls { faults_max: effort.faults_per_case, depth };
+        let (depth, after_fault) = match effort.sample {
+            Some(_) => (self.judging(depth.budget), self.after_mishap()),
+            None => (depth, depth),
+        };
+        let trial = Trial::FailedCalls { faults_max: effort.faults_per_case, depth: after_fault };
         add(
             Suite::Faults,
             "random sequences",
@@ -239,8 +264,12 @@ impl<'a, S: Subject> Planner<'a, S> {
     /// Checks of maintenance on a copy of a user's store, sized so that a large one still ends soon.
     pub(super) fn rehearsal(&self, path: &Path) -> crate::Result<Vec<Job>> {
         let case = Arc::new(S::rehearsal(path, &self.selection.key)?);
-        let affordable = (REHEARSAL_BYTES / case.bytes().max(1)).clamp(4, 2000);
+        let excerpt = S::excerpt(&case)?.map(Arc::new);
+        let affordable = (REHEARSAL_BYTES / excerpt.as_ref().unwrap_or(&case).bytes().max(1)).clamp(4, 2000);
+        let affordable = affordable.min(self.whole().judged_max);
+        let faults_max = self.effort.faults_per_case.min(affordable * 4);
         let depth = Depth { judged_max: affordable, budget: affordable, ..self.data_only() };
+        let after_mishap = if self.effort.sample.is_some() { self.after_mishap() } else { depth };
         let mut trials = vec![
             (Suite::Model, "maintenance", "on the real disk", Trial::Sequence { real_disk: true }),
             (Suite::Crash, "maintenance", "every crash point", Trial::Crash { depth }),
@@ -248,11 +277,11 @@ impl<'a, S: Subject> Planner<'a, S> {
                 Suite::Faults,
                 "maintenance",
                 "at calls, once and lasting",
-                Trial::FailedCalls { faults_max: affordable * 4, depth },
+                Trial::FailedCalls { faults_max, depth: after_mishap },
             ),
         ];
         if affordable > 100 {
-            let trial = Trial::SecondCrash { first_crashes: self.effort.second_crashes, depth };
+            let trial = Trial::SecondCrash { first_crashes: self.effort.second_crashes, depth: after_mishap };
             trials.push((
                 Suite::Crash,
                 "a second crash inside the recovery",
@@ -261,8 +290,12 @@ impl<'a, S: Subject> Planner<'a, S> {
             ));
         }
         let job = |(suite, name, bounds, trial): (Suite, &str, &str, Trial)| {
+            let (case, bounds) = match &excerpt {
+                Some(excerpt) if suite != Suite::Model => (excerpt, format!("{bounds}, in an excerpt")),
+                _ => (&case, bounds.into()),
+            };
             let task = Task { scenario: name.into(), cases: Cases::Given(case.clone()), trial };
-            Job::new(Goal::check::<S>(suite, &format!("{name} of your data"), bounds), vec![task])
+            Job::new(Goal::check::<S>(suite, &format!("{name} of your data"), &bounds), vec![task])
         };
         Ok(trials.into_iter().map(job).collect())
     }
@@ -270,7 +303,7 @@ impl<'a, S: Subject> Planner<'a, S> {
 
 /// The names of the sync steps that a case makes. None if it cannot run, which its own check reports.
 fn syncs_of<S: Subject>(case: &Case<S>) -> Vec<String> {
-    if !S::Stage::RESUMES {
+    if !S::Stage::IN_PROCESS {
         return Vec::new();
     }
     let steps =

@@ -14,12 +14,25 @@ pub(crate) struct Effort {
     pub fault_sequences: usize,
     /// Past this many faults in one case, a seeded sample of them is tried.
     pub faults_per_case: usize,
+    /// Past this many calls in one case, the process is killed after a seeded sample of them.
+    pub kills_per_case: usize,
+    /// For a store whose scenarios have too many crash states to search whole.
+    pub sample: Option<Sample>,
     /// How many states of a random sequence are searched before the rest is sampled.
     pub random_states: usize,
     /// From how many of a scenario's crash states the recovery is crashed again.
     pub second_crashes: usize,
     /// How often loom may take the processor from a process that could go on.
     pub preemptions: usize,
+}
+
+/// How many crash states are judged.
+#[derive(Clone, Copy)]
+pub(crate) struct Sample {
+    /// Of a named scenario.
+    pub per_scenario: usize,
+    /// After each fault, kill or first crash.
+    pub per_mishap: usize,
 }
 
 impl Effort {
@@ -31,6 +44,8 @@ impl Effort {
             fuzz_sequences: profile.pick([10, 150, 1000]),
             fault_sequences: profile.pick([2, 30, 300]),
             faults_per_case: usize::MAX,
+            kills_per_case: usize::MAX,
+            sample: None,
             random_states: profile.pick([300, 1000, 2000]),
             second_crashes: profile.pick([3, 40, 400]),
             preemptions: profile.pick([2, 3, 4]),

@@ -17,11 +17,15 @@ pub(super) struct Session<'a, S: Subject> {
 }
 
 impl<'a, S: Subject> Session<'a, S> {
+    /// A new process on a `mount` that is known to hold `model`.
+    pub(super) fn resume(subject: &'a S, model: S::Model, mount: Mount, context: &'a Context) -> Self {
+        Session { subject, context, store: subject.open(&mount.site(context)), mount, model }
+    }
+
     /// Takes whatever is on `mount` as acknowledged.
     pub(super) fn start(subject: &'a S, mount: Mount, context: &'a Context) -> Result<Self, Stop> {
         let model = subject.load(&mount).map_err(Stop::Unable)?;
-        let mut session =
-            Session { subject, context, store: subject.open(&mount.site(context)), mount, model };
+        let mut session = Session::resume(subject, model, mount, context);
         session.check_view(Readable)?;
         Ok(session)
     }
@@ -42,8 +46,7 @@ impl<'a, S: Subject> Session<'a, S> {
         context: &'a Context,
     ) -> Result<Self, Stop> {
         let model = subject.landed(before, in_flight, &mount).map_err(|why| Kept.broken(why))?;
-        let mut session =
-            Session { subject, context, store: subject.open(&mount.site(context)), mount, model };
+        let mut session = Session::resume(subject, model, mount, context);
         session.check_view(Readable)?;
         Ok(session)
     }
@@ -120,7 +123,13 @@ impl<'a, S: Subject> Session<'a, S> {
         step_beside(self.subject, &mut self.model, op, answer, property)
     }
 
-    fn check(&mut self, kept: Property, readable: Property) -> Result<(), Stop> {
+    /// Makes `op` through another process's handle.
+    pub(super) fn advance_on(&mut self, store: &mut S::Store, op: &S::Op) -> Result<(), Stop> {
+        let answer = self.subject.apply(store, op).map_err(|error| error.to_string());
+        step_beside(self.subject, &mut self.model, op, answer, Readable)
+    }
+
+    pub(super) fn check(&mut self, kept: Property, readable: Property) -> Result<(), Stop> {
         self.subject.landed(&self.model, None, &self.mount).map_err(|why| kept.broken(why))?;
         self.check_view(readable)
     }

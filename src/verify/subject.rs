@@ -92,7 +92,7 @@ pub(crate) trait Subject:
 
     // Cases.
 
-    /// One small case for each step of each protocol. These are searched whole.
+    /// One small case for each step of each protocol. These are searched whole, unless [`Effort::sample`] is set.
     fn scenarios() -> Vec<Scenario<Self>>;
     fn races() -> Vec<Race<Self>>;
     fn plants() -> Vec<Plant>;
@@ -109,6 +109,11 @@ pub(crate) trait Subject:
     fn seeds() -> Vec<Vec<u8>>;
     /// Maintenance on a copy of a user's own store. `key` is `--key`, or empty.
     fn rehearsal(path: &Path, key: &[String]) -> crate::Result<Case<Self>>;
+
+    /// A part of a rehearsal that is too large to crash whole, for the crash and faults suites.
+    fn excerpt(_rehearsal: &Case<Self>) -> crate::Result<Option<Case<Self>>> {
+        Ok(None)
+    }
 
     fn effort(profile: Profile) -> Effort {
         Effort::of(profile)

@@ -8,7 +8,7 @@ use super::case::Case;
 use super::context::Context;
 use super::subject::{Actor, Subject};
 use super::suites::crash::Depth;
-use super::suites::{crash, faults, fuzz, locks, model};
+use super::suites::{crash, faults, fuzz, locks, model, turns};
 use super::violation::Stop;
 use crate::report::Property;
 
@@ -38,6 +38,7 @@ pub(crate) enum Trial {
         depth: Depth,
     },
     KillAndRetry {
+        kills_max: usize,
         depth: Depth,
     },
     UnsyncedWork {
@@ -46,6 +47,9 @@ pub(crate) enum Trial {
     Race {
         actors: Vec<Actor>,
         preemptions: usize,
+    },
+    Turns {
+        actors: Vec<Actor>,
     },
 }
 
@@ -83,8 +87,11 @@ impl Trial {
             Trial::SecondCrash { first_crashes, depth } => {
                 crash::twice(case, *first_crashes, depth, context, tally)
             }
-            Trial::KillAndRetry { depth } => crash::kill_and_retry(case, depth, context, tally),
+            Trial::KillAndRetry { kills_max, depth } => {
+                crash::kill_and_retry(case, *kills_max, depth, context, tally)
+            }
             Trial::UnsyncedWork { depth } => crash::after_unsynced_work(case, depth, context, tally),
+            Trial::Turns { actors } => turns::every_order(case, actors, context, tally),
             Trial::Race { actors, preemptions } => locks::race(case, actors, *preemptions, context, tally),
         };
         panic::catch_unwind(AssertUnwindSafe(run))

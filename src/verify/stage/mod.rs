@@ -4,6 +4,7 @@ mod drive;
 mod fault;
 mod mount;
 mod sim_vfs;
+mod traced;
 
 use std::sync::{Arc, Mutex};
 
@@ -13,6 +14,7 @@ pub(crate) use self::drive::{Errand, Failure, drive};
 pub(crate) use self::fault::{Fault, FaultKind};
 pub(crate) use self::mount::{Mount, Site, in_store, store_files};
 pub(crate) use self::sim_vfs::{DEAD_PID, FOREIGN_PID, HOST, Machine};
+pub(crate) use self::traced::Traced;
 use super::case::Case;
 use super::context::Context;
 use super::layer::{Call, Layer, OnStep, Watch};
@@ -35,8 +37,8 @@ pub(crate) struct Recording {
 }
 
 pub(crate) trait Stage {
-    /// Whether a recording can go on from a trace that holds unsynced work.
-    const RESUMES: bool;
+    /// Whether the store does its I/O in our process, through `Disk`. Named steps and loom need that.
+    const IN_PROCESS: bool;
 
     fn mount(image: Image) -> Result<Mount, Stop>;
 
@@ -54,7 +56,7 @@ pub(crate) trait Stage {
 pub(crate) struct Simulated;
 
 impl Stage for Simulated {
-    const RESUMES: bool = true;
+    const IN_PROCESS: bool = true;
 
     fn mount(image: Image) -> Result<Mount, Stop> {
         Ok(Mount::simulated(image))

@@ -75,6 +75,7 @@ pub(crate) fn twice<S: Subject>(
 /// safe, and repeats the operation or makes another. Then the power fails.
 pub(crate) fn kill_and_retry<S: Subject>(
     case: &Case<S>,
+    kills_max: usize,
     depth: &Depth,
     context: &Context,
     tally: &mut Tally,
@@ -82,11 +83,10 @@ pub(crate) fn kill_and_retry<S: Subject>(
     let judge = &mut Judge::new(case, context)?;
     let trace = judge.record_case()?.trace;
     let timeline = judge.timeline(&trace, judge.first_phase.clone())?;
-    for point in 1..trace.ops.len() {
-        let Some(killed) = timeline.at(point).in_flight else { continue };
-        if matches!(trace.ops[point - 1].kind, OpKind::Mark(_)) {
-            continue;
-        }
+    let after_calls =
+        (1..trace.ops.len()).filter(|point| !matches!(trace.ops[point - 1].kind, OpKind::Mark(_)));
+    let kills = after_calls.filter_map(|point| Some((point, timeline.at(point).in_flight?)));
+    for (point, killed) in at_most(kills.collect(), kills_max, depth.seed, tally) {
         for next in [killed, case.probe_number()] {
             let resumed = judge.record(trace.cut(point), &case.after_restart([next]))?.trace;
             judge_all(judge, &resumed, judge.first_phase.clone(), AT_THE_END, depth, tally)?;

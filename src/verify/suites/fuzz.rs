@@ -77,7 +77,7 @@ pub(crate) fn raw_bytes<S: Subject>(case: &Case<S>, context: &Context) -> Result
 
 pub(crate) fn sequence<S: Subject>(case: &Case<S>, context: &Context) -> Result<(), Stop> {
     model::sequence(case, false, context)?;
-    if !S::Stage::RESUMES {
+    if !S::Stage::IN_PROCESS {
         return Ok(()); // Recording such a store takes a traced child process, which is too slow to fuzz with.
     }
     let depth = Depth { judged_max: 24, ..Depth::sampled(ModelSet::ALL, case.digest(), 24) };

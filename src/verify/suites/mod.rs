@@ -7,6 +7,7 @@ pub(super) mod locks;
 pub(super) mod model;
 mod scheduler;
 mod states;
+pub(super) mod turns;
 
 use rand::SeedableRng;
 use rand::seq::IteratorRandom;
