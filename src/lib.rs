@@ -15,6 +15,8 @@
 //! With `default-features = false` the crate is only the JSON Lines store.
 
 #[cfg(feature = "cli")]
+mod check;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 #[deny(clippy::disallowed_methods)]

@@ -1,5 +1,6 @@
 //! The command line: arguments and printing only.
 
+mod check;
 mod events;
 mod ledger;
 mod output;
@@ -39,6 +40,8 @@ Exit status: 0 it holds, 1 a violation, 2 bad input or no verdict.";
 enum Command {
     /// Run the gate: check the store against its model, faults, crashes and races
     Verify(verify::Args),
+    /// Crash-test any program, unmodified
+    Check(Box<check::Args>),
     /// Run one saved finding again
     Replay(replay::Args),
     #[command(hide = true)]
@@ -112,6 +115,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
         Command::Verify(args) => verify::run(args, output),
+        Command::Check(args) => check::run(*args, output),
         Command::Replay(args) => replay::run(args, output),
         Command::Drive { errand } => verify::drive(&errand),
         Command::Queue(command) => queue::run(command, output),

@@ -1,5 +1,6 @@
 //! `crashgate replay`
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -40,6 +41,12 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
             args.into.as_deref(),
             output,
         ),
+        "check" => of_a_program(
+            &serde_json::from_slice(&bytes).with_context(not_a_finding)?,
+            file.parent().unwrap_or(&file),
+            args.into.as_deref(),
+            output,
+        ),
         _ => bail!(not_a_finding()),
     }
 }
@@ -55,6 +62,26 @@ fn of_the_gate(saved: &SavedFinding, into: Option<&Path>, output: Output) -> any
     let finding = layout
         .replay(saved, std::env::current_exe().ok().as_deref())
         .map_err(|why| anyhow!("cannot replay: {why}"))?;
+    conclude(finding, output)
+}
+
+fn of_a_program(
+    saved: &crate::check::SavedFinding,
+    folder: &Path,
+    into: Option<&Path>,
+    output: Output,
+) -> anyhow::Result<Exit> {
+    let case = saved.case(folder)?;
+    into.map(|dir| case.crashed.write_to(dir)).transpose()?;
+    let finding = case.judge().context("cannot replay")?.map(|failure| {
+        let mut finding = saved.finding.clone();
+        (finding.kind, finding.symptom) = (failure.kind, failure.symptom);
+        finding
+    });
+    conclude(finding, output)
+}
+
+fn conclude(finding: Option<impl Display + serde::Serialize>, output: Output) -> anyhow::Result<Exit> {
     let (verdict, text, exit) = match &finding {
         Some(finding) => ("fail", format!("Reproduced: {finding}"), Exit::Violation),
         None => ("pass", "This finding no longer reproduces.".into(), Exit::Holds),

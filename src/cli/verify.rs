@@ -61,15 +61,17 @@ pub(super) struct Args {
     list: bool,
 }
 
+pub(super) const OUT_DEFAULT: &str = "crashgate-out";
+
 /// Where a report goes.
 #[derive(clap::Args)]
 pub(super) struct Destination {
     /// The folder for the reports and findings
-    #[arg(long, value_name = "DIR", default_value = "crashgate-out")]
-    out: PathBuf,
+    #[arg(long, value_name = "DIR", default_value = OUT_DEFAULT)]
+    pub out: PathBuf,
     /// Also write the Markdown report to this file
     #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
+    pub report: Option<PathBuf>,
 }
 
 fn one_of<T>(names: impl IntoIterator<Item = &'static str>) -> impl TypedValueParser<Value = T>

@@ -3,6 +3,7 @@
 mod counts;
 mod finding;
 mod markdown;
+mod program;
 mod selection;
 mod terminal;
 mod text;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::counts::{Check, Coverage, Distinct};
 pub(crate) use self::finding::{Crash, Fate, FileVersions, Finding, Property, TracedOperation};
+pub(crate) use self::program::{Checked, ProgramReport};
 pub(crate) use self::selection::{Profile, Selection, Shard, Source, Suite};
 
 /// All that one run of the gate found. Its JSON is `report.json`.

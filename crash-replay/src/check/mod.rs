@@ -64,6 +64,7 @@ pub struct Progress {
 pub struct Check {
     program: Program,
     dir: Option<PathBuf>,
+    root: Option<PathBuf>,
     setup: Option<String>,
     oracles: Oracles,
     models: ModelSet,
@@ -86,6 +87,7 @@ impl Check {
         Self {
             program,
             dir: None,
+            root: None,
             setup: None,
             oracles: Oracles {
                 read: None,
@@ -112,6 +114,13 @@ impl Check {
     /// Starts from a copy of this directory, which commands see at the same path. It is never changed.
     pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { dir: Some(dir.into()), ..self }
+    }
+
+    /// The folder of the project, which commands know as `$CRASHGATE_ROOT`. A relative path to the program that
+    /// the data directory lacks is looked up here. The default is the current directory, and no variable.
+    pub fn root(self, root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        Self { root: Some(root.clone()), ..self.env("CRASHGATE_ROOT", root.to_string_lossy()) }
     }
 
     /// Runs this command first. The files that it leaves are the start, and count as durable.

@@ -41,7 +41,7 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
     let start = set_up(check, &sandboxes, copy)?;
 
     (check.progress)(Progress { stage: "recording", done: 0, total: 1 });
-    let program = check.oracles.prepare(locate(check.program.clone(), &start), &check.cancel);
+    let program = check.oracles.prepare(locate(check, &start), &check.cancel);
     let recording = sandboxes.with(&start, |sandbox| sandbox.record(&program, None))?;
     let mut warnings = accept(&recording)?;
     // Only `--assert` looks at what was printed, and each print multiplies the states.
@@ -158,12 +158,13 @@ fn set_up(check: &Check, sandboxes: &Sandboxes, copy: Image) -> Result<Image, No
 }
 
 /// The program runs in the data directory, but `./build/app` is usually meant from where the user stands.
-fn locate(mut program: Program, start: &Image) -> Program {
+fn locate(check: &Check, start: &Image) -> Program {
+    let mut program = check.program.clone();
     let path = PathBuf::from(&program.arguments[0]);
     if path.is_relative()
         && path.components().count() > 1
         && start.lookup(&path).is_err()
-        && let Ok(from_here) = std::path::absolute(&path)
+        && let Ok(from_here) = std::path::absolute(check.root.clone().unwrap_or_default().join(&path))
         && from_here.exists()
     {
         program.arguments[0] = from_here.into();

@@ -1,0 +1,9 @@
+//! `crashgate check` around the engine: its settings, `crashgate.toml`, and saved findings.
+
+mod config;
+mod saved;
+mod settings;
+
+pub(crate) use self::config::{Config, Named};
+pub(crate) use self::saved::{SavedFinding, save_findings};
+pub(crate) use self::settings::Settings;

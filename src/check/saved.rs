@@ -1,0 +1,49 @@
+//! A finding on disk: `finding.json`, beside the files before, after and crashed.
+
+use std::path::Path;
+use std::{fs, io};
+
+use crash_replay::check::{Case, Finding, Trial};
+use serde::{Deserialize, Serialize};
+
+use crate::report::Checked;
+use crate::verify::FINDING_FILE;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedFinding {
+    schema: u32,
+    /// `check`. The gate's findings share the file's name.
+    source: String,
+    /// The program that was checked.
+    command: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+    trial: Trial,
+}
+
+impl SavedFinding {
+    /// The states in `folder`, which holds this finding.
+    pub(crate) fn case(&self, folder: &Path) -> io::Result<Case> {
+        Case::load(folder, self.trial.clone())
+    }
+}
+
+/// Saves each finding in the next numbered folder of `dir`, and notes where.
+pub(crate) fn save_findings(checks: &mut [Checked], dir: &Path) -> io::Result<()> {
+    let mut numbers = 1..;
+    for Checked { command, outcome, folders, .. } in checks {
+        let mut cases = Vec::new();
+        for (finding, number) in outcome.iter().flat_map(|outcome| &outcome.findings).zip(&mut numbers) {
+            let (folder, case) =
+                (dir.join(number.to_string()), finding.case.as_ref().expect("it was just found"));
+            let (command, finding, trial) = (command.clone(), finding.clone(), case.trial.clone());
+            let saved = SavedFinding { schema: 1, source: "check".into(), command, finding, trial };
+            fs::create_dir_all(&folder)?;
+            fs::write(folder.join(FINDING_FILE), serde_json::to_vec_pretty(&saved)?)?;
+            folders.push(folder.display().to_string());
+            cases.push((case, folder));
+        }
+        Case::save_all(cases)?;
+    }
+    Ok(())
+}

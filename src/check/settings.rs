@@ -1,0 +1,140 @@
+//! The options of one check. The command line and `crashgate.toml` spell them alike.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crash_replay::check::Check;
+use crash_replay::{Model, ModelSet, Program};
+use serde::{Deserialize, Deserializer};
+
+#[derive(Clone, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Settings {
+    /// Start from a copy of this directory, which is never changed [default: an empty one]
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// Make the starting files with this command
+    #[arg(long, value_name = "CMD")]
+    setup: Option<String>,
+    /// All or nothing: after any crash, this must exit and print as before the program or as after it
+    #[arg(long, value_name = "CMD")]
+    read: Option<String>,
+    /// After any crash, this must exit 0; it gets $CRASHGATE_STDOUT and $CRASHGATE_EXITED
+    #[arg(long, value_name = "CMD")]
+    assert: Option<String>,
+    /// After the read, write again with this command, and read again
+    #[arg(long, value_name = "CMD")]
+    then: Option<String>,
+    /// Only these models: kill, ext4-journal, ext4, xfs, btrfs, posix [default: all]
+    #[arg(long, value_name = "M,…", value_delimiter = ',')]
+    fs: Vec<Model>,
+    /// Also run the program with ENOSPC, EIO, a short write or a failed sync at each call in turn
+    #[arg(long)]
+    pub faults: bool,
+    /// Accept that a crash brings back the old state after the program has exited 0
+    #[arg(long, value_name = "WHAT")]
+    allow: Vec<Allowance>,
+    /// Leave what this matches out of each line that the read prints; may be repeated
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    ignore: Vec<String>,
+    /// These paths are not data, such as locks and logs; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    ignore_path: Vec<String>,
+    /// The time limit of the program and of each command [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(deserialize_with = "duration")]
+    timeout: Option<Duration>,
+    /// Cut the search short at this many states; with no finding by then, there is no verdict
+    #[arg(long, value_name = "N")]
+    max_states: Option<NonZero<usize>>,
+    /// Sample a model that has more states than this [default: 2000]
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZero<usize>>,
+    /// Decides every sample [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How many states to judge at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZero<usize>>,
+    /// Work as on a host that forbids mount namespaces
+    #[arg(long)]
+    no_namespace: bool,
+    /// The program. On the command line it follows `--`.
+    #[arg(skip)]
+    pub run: Option<Run>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Allowance {
+    Undone,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a command line, or a list of a program and its arguments")]
+pub(crate) enum Run {
+    Shell(String),
+    Words(Vec<String>),
+}
+
+impl Run {
+    pub(crate) fn program(&self) -> Option<Program> {
+        match self {
+            Run::Shell(line) => Some(Program::shell(line)),
+            Run::Words(words) => words.split_first().map(|(name, rest)| Program::new(name).args(rest)),
+        }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    humantime::parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+impl Settings {
+    /// These settings, with `saved` for those that are not given. Patterns add up.
+    pub(crate) fn over(self, saved: Settings) -> Settings {
+        Settings {
+            dir: self.dir.or(saved.dir),
+            setup: self.setup.or(saved.setup),
+            read: self.read.or(saved.read),
+            assert: self.assert.or(saved.assert),
+            then: self.then.or(saved.then),
+            fs: if self.fs.is_empty() { saved.fs } else { self.fs },
+            faults: self.faults || saved.faults,
+            allow: [saved.allow, self.allow].concat(),
+            ignore: [saved.ignore, self.ignore].concat(),
+            ignore_path: [saved.ignore_path, self.ignore_path].concat(),
+            timeout: self.timeout.or(saved.timeout),
+            max_states: self.max_states.or(saved.max_states),
+            sample: self.sample.or(saved.sample),
+            seed: self.seed.or(saved.seed),
+            jobs: self.jobs.or(saved.jobs),
+            no_namespace: self.no_namespace || saved.no_namespace,
+            run: saved.run,
+        }
+    }
+
+    pub(crate) fn check(&self, program: Program) -> Check {
+        fn set<T>(check: Check, values: impl IntoIterator<Item = T>, setter: fn(Check, T) -> Check) -> Check {
+            values.into_iter().fold(check, setter)
+        }
+        let mut check = Check::new(program)
+            .models(if self.fs.is_empty() { ModelSet::ALL } else { self.fs.iter().copied().collect() })
+            .faults(self.faults)
+            .allow_undone(self.allow.contains(&Allowance::Undone))
+            .namespace(!self.no_namespace);
+        check = set(check, &self.dir, Check::dir);
+        check = set(check, &self.setup, Check::setup);
+        check = set(check, &self.read, Check::read);
+        check = set(check, &self.assert, Check::assert);
+        check = set(check, &self.then, Check::then);
+        check = set(check, &self.ignore, Check::ignore);
+        check = set(check, &self.ignore_path, Check::ignore_path);
+        check = set(check, self.timeout, Check::timeout);
+        check = set(check, self.max_states.map(NonZero::get), Check::max_states);
+        check = set(check, self.sample.map(NonZero::get), Check::sample);
+        check = set(check, self.jobs.map(NonZero::get), Check::jobs);
+        set(check, self.seed, Check::seed)
+    }
+}

@@ -1,0 +1,175 @@
+//! `crashgate check`
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Context, bail};
+use crash_replay::Program;
+use crash_replay::check::{Progress, Verdict};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Exit;
+use super::output::Output;
+use super::verify::{Destination, OUT_DEFAULT};
+use crate::check::{Config, Named, Settings, save_findings};
+use crate::report::{Checked, ProgramReport};
+
+/// Where no bar can be drawn, a line of progress is printed this often.
+const PROGRESS_LINE_EVERY: Duration = Duration::from_secs(10);
+/// With `--faults`, standard input counts as empty if it has been silent for this long.
+const INPUT_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each CMD runs under `sh -c`. Commands and the program run in a private copy of the data directory,
+which $CRASHGATE_DIR names. $CRASHGATE_ROOT names the folder that you are in, or that of crashgate.toml.
+With neither --read nor --assert, each file must hold its old or its new bytes.
+
+Examples:
+  crashgate check --setup 'seq 1000 > f' -- gzip f
+  crashgate check --dir data --read 'todo list' -- todo add milk
+  crashgate check --faults --dir data --read 'todo list' -- todo add milk
+  crashgate check                       # every check in crashgate.toml")]
+pub(super) struct Args {
+    /// Checks saved in crashgate.toml [default: all, if no program is given]
+    #[arg(value_name = "NAME", conflicts_with = "program")]
+    names: Vec<String>,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    destination: Destination,
+    /// The program to check, and its arguments
+    #[arg(last = true, value_name = "PROGRAM")]
+    program: Vec<OsString>,
+}
+
+pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
+    let Args { names, settings, mut destination, program } = args;
+    let here = env::current_dir().context("cannot find the current directory")?;
+    let checks = match program.split_first() {
+        None => Config::find(&here)?.select(&names, &settings)?,
+        Some((name, arguments)) => {
+            let program = with_our_input(Program::new(name).args(arguments), settings.faults)?;
+            vec![Named { name: None, program, settings, root: here }]
+        }
+    };
+    let findings_dir = prepare(&mut destination, &checks, output)?;
+
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let interrupt = interrupted.clone();
+    ctrlc::set_handler(move || interrupt.store(true, Ordering::Relaxed))?;
+    let mut checked = checks
+        .into_iter()
+        .map(|check| run_one(check, &interrupted, output))
+        .collect::<anyhow::Result<Vec<_>>>()?;
+
+    let cannot_write = |path: &Path| format!("cannot write to {}", path.display());
+    save_findings(&mut checked, &findings_dir).with_context(|| cannot_write(&findings_dir))?;
+    let report = ProgramReport::new(checked);
+    report.write(&destination.out).with_context(|| cannot_write(&destination.out))?;
+    if let Some(file) = &destination.report {
+        fs::write(file, report.markdown()).with_context(|| cannot_write(file))?;
+    }
+    output.result(&report, &report)?;
+    Ok(match report.verdict {
+        Verdict::Pass => Exit::Holds,
+        Verdict::Fail => Exit::Violation,
+        Verdict::Incomplete => Exit::NoVerdict,
+    })
+}
+
+fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> anyhow::Result<Checked> {
+    let Named { name, program, settings, root } = named;
+    let (command, started) = (program.to_string(), Instant::now());
+    let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?);
+    let check = settings.check(program).root(root).cancel_on(interrupted.clone());
+    let result = check.on_progress(show_progress(bar.clone(), output)).run();
+    bar.finish_and_clear();
+
+    let (outcome, error) =
+        result.map_or_else(|why| (None, Some(why.to_string())), |outcome| (Some(outcome), None));
+    let lead = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    let warnings = outcome.iter().flat_map(|outcome| &outcome.warnings);
+    warnings.for_each(|warning| output.warn(format_args!("{lead}warning: {warning}")));
+    error.iter().for_each(|error| output.warn(format_args!("{lead}{error}")));
+    let dir = settings.dir.map(|dir| dir.display().to_string());
+    Ok(Checked {
+        name,
+        command,
+        dir,
+        seconds: started.elapsed().as_secs_f64(),
+        outcome,
+        error,
+        folders: Vec::new(),
+    })
+}
+
+fn show_progress(bar: ProgressBar, output: Output) -> impl Fn(Progress) + Send + Sync {
+    let last_line = Mutex::new(Instant::now());
+    move |Progress { stage, done, total, .. }| {
+        if !bar.is_hidden() {
+            bar.set_message(stage);
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        } else if let Ok(mut last_line) = last_line.try_lock()
+            && last_line.elapsed() >= PROGRESS_LINE_EVERY
+        {
+            *last_line = Instant::now();
+            output.warn(format_args!("{stage}: {done} of {total}"));
+        }
+    }
+}
+
+/// Passes on what is piped to us. A program that runs many times needs it read ahead, and then a pipe that
+/// somebody merely left open must not make us wait for ever.
+fn with_our_input(program: Program, runs_again: bool) -> anyhow::Result<Program> {
+    if io::stdin().is_terminal() {
+        return Ok(program);
+    } else if !runs_again {
+        return Ok(program.inherit_stdin());
+    }
+    let (tell, told) = mpsc::channel();
+    std::thread::spawn(move || tell.send(io::stdin().lock().fill_buf().is_ok()));
+    let mut bytes = Vec::new();
+    if told.recv_timeout(INPUT_WAIT) == Ok(true) {
+        let limit = crash_replay::RECORDED_BYTES_MAX;
+        if io::stdin().take(limit + 1).read_to_end(&mut bytes).context("cannot read standard input")? as u64
+            > limit
+        {
+            bail!("standard input is longer than the limit of {} MiB", limit >> 20);
+        }
+    }
+    Ok(program.stdin(bytes))
+}
+
+/// Readies the output folder, keeping it out of every data directory. Returns the folder for findings.
+fn prepare(destination: &mut Destination, checks: &[Named], output: Output) -> anyhow::Result<PathBuf> {
+    let dirs: Vec<_> =
+        checks.iter().filter_map(|check| check.settings.dir.as_ref()?.canonicalize().ok()).collect();
+    let keep_out = |path: &Path| {
+        let nearest = std::path::absolute(path)?.ancestors().find_map(|above| above.canonicalize().ok());
+        match dirs.iter().find(|dir| nearest.as_ref().is_some_and(|nearest| nearest.starts_with(dir))) {
+            Some(dir) => bail!(
+                "{} lies in the data directory {}, which must not change",
+                path.display(),
+                dir.display()
+            ),
+            None => Ok(()),
+        }
+    };
+    destination.report.as_deref().map(keep_out).transpose()?;
+    match keep_out(&destination.out).and_then(|()| destination.prepare()) {
+        Err(why) if destination.out == Path::new(OUT_DEFAULT) => {
+            keep_out(&env::temp_dir())?;
+            destination.out = tempfile::TempDir::with_prefix("crashgate-out-")?.keep();
+            output.warn(format_args!("{why:#}; writing to {} instead", destination.out.display()));
+            destination.prepare()
+        }
+        prepared => prepared,
+    }
+}

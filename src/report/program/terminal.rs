@@ -1,0 +1,57 @@
+//! The result of `crashgate check` as terminal text.
+
+use std::fmt;
+
+use crash_replay::Coverage;
+use crash_replay::check::{ModelOutcome, Outcome};
+
+use super::{Checked, ProgramReport, conclusions, counted, coverage_words, model_verdict};
+use crate::report::text::{grouped, shell_word};
+
+impl fmt::Display for ProgramReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for check in &self.checks {
+            if let Some(name) = &check.name {
+                writeln!(f, "== {name}: {}", check.verdict())?;
+            }
+            match &check.outcome {
+                Some(outcome) => write_outcome(f, check, outcome)?,
+                None => writeln!(f, "No verdict.")?,
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome) -> fmt::Result {
+    writeln!(f, "{}\n", check.recorded_sentence(outcome))?;
+    let row = |title: &str, cell: &dyn Fn(&ModelOutcome) -> String| {
+        let padded = |model: &ModelOutcome| format!("{:1$}", cell(model), model.fs.name().len().max(9) + 2);
+        format!("{title:10}{}", outcome.models.iter().map(padded).collect::<String>())
+    };
+    writeln!(f, "{}", row("", &|model| model.fs.to_string()).trim_end())?;
+    writeln!(f, "{}", row("verdict", &|model| model_verdict(model).into()).trim_end())?;
+    let states = row("states", &|model| grouped(model.states as u64));
+    writeln!(
+        f,
+        "{states}{}, {}",
+        counted(outcome.states, "distinct state"),
+        coverage_words(outcome.coverage)
+    )?;
+    if outcome.coverage != Coverage::Exhaustive {
+        writeln!(f, "{}", row("search", &|model| coverage_words(model.coverage).into()).trim_end())?;
+    }
+    writeln!(f)?;
+    for (number, finding) in (1..).zip(&outcome.findings) {
+        writeln!(f, "{number}. {finding}")?;
+    }
+    if !outcome.findings.is_empty() {
+        writeln!(f)?;
+    }
+    conclusions(outcome).iter().try_for_each(|sentence| writeln!(f, "{sentence}"))?;
+    if let Some(folder) = check.folders.first() {
+        writeln!(f, "Look at one: crashgate replay {} --into broken/", shell_word(folder))?;
+    }
+    Ok(())
+}
