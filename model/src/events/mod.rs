@@ -10,6 +10,8 @@
 //! - An optional member is absent or of its type, never `null`. `presentation` and `truncation` can be anything.
 //!   `approvalStatus` must be present, and so must a `turn/completed`'s null `providerThreadId` if the column is null.
 //! - A payload nested deeper than 256 levels is not a JSON object.
+//! - A row that metadata could not give back is malformed: one nested deeper than 251 levels, or of another kind.
+//! - A thread with no rows is as good as none.
 
 mod advance;
 mod eligibility;
@@ -54,13 +56,14 @@ impl Events {
         &self.threads
     }
 
-    /// Stores the rows as given, all or none, and creates their threads. A row with metadata is decoded.
+    /// Stores the rows as given, all or none, and creates their threads. A row with metadata is decoded, and one
+    /// whose events are all there already is passed over. Gives the number of rows added.
     ///
     /// # Errors
     /// A scope that the table refuses; metadata that cannot be restored, or whose owner is not a completion at
     /// its lowest record; or an id or sequence that is taken, even by an event that now lives only in metadata.
-    pub fn import(&mut self, rows: &[Row]) -> Result<(), String> {
-        let mut threads = self.threads.clone();
+    pub fn import(&mut self, rows: &[Row]) -> Result<usize, String> {
+        let (mut threads, mut added) = (self.threads.clone(), 0);
         let history = self.threads.values().flat_map(|thread| thread.timeline(i64::MAX));
         let mut ids: BTreeSet<String> = history.map(|event| event.id.clone()).collect();
         for row in rows {
@@ -74,6 +77,10 @@ impl Events {
                     metadata::decode(row, text).ok_or_else(|| refusal("its metadata is invalid"))?
                 }
             };
+            if threads.get(&row.thread_id).is_some_and(|thread| thread.has_all(&events)) {
+                continue;
+            }
+            added += 1;
             if let Some(repeated) = events.iter().find(|event| !ids.insert(event.id.clone())) {
                 return Err(refusal(&format!("the id {} is taken", repeated.id)));
             }
@@ -84,7 +91,7 @@ impl Events {
                 .map_err(|cause| refusal(&cause))?;
         }
         self.threads = threads;
-        Ok(())
+        Ok(added)
     }
 
     /// One advance over the sequences above `after` and up to `through`. It leaves the cursor alone.
@@ -133,7 +140,7 @@ impl Events {
     /// - Sequences run from 1, ids are `<new thread id>:<sequence>`, and `data` is unchanged.
     ///
     /// # Errors
-    /// There is no such thread or completed turn, or the new thread or one of its ids exists.
+    /// There is no such thread or completed turn, or the new thread has other events, or one of its ids is taken.
     pub fn fork(
         &mut self,
         thread_id: &str,
@@ -141,10 +148,8 @@ impl Events {
         new_thread_id: &str,
         environment_id: Option<&str>,
     ) -> Result<usize, String> {
-        if self.threads.contains_key(new_thread_id) {
-            return Err(format!("thread {new_thread_id} exists"));
-        }
-        let events = fork::copied_events(self.thread_mut(thread_id)?, turn_id)
+        let events = (self.threads.get(thread_id).filter(|_| thread_id != new_thread_id))
+            .and_then(|thread| fork::copied_events(thread, turn_id))
             .ok_or_else(|| format!("thread {thread_id} has no such completed turn"))?;
         let copy = |(sequence, event): (i64, &Row)| Row {
             id: format!("{new_thread_id}:{sequence}"),
@@ -155,26 +160,27 @@ impl Events {
             ..event.clone()
         };
         let rows: Vec<Row> = (1..).zip(events).map(copy).collect();
-        self.import(&rows).map(|()| rows.len())
+        let present: Vec<&Row> =
+            self.threads.get(new_thread_id).iter().flat_map(|it| it.timeline(i64::MAX)).collect();
+        if !present.is_empty() && !present.into_iter().eq(&rows) {
+            return Err(format!("thread {new_thread_id} has other events"));
+        }
+        self.import(&rows).map(|_| rows.len())
     }
 
     /// Deletes a thread's rows from sequence `cutoff` on, and gives the number of physical rows deleted.
     ///
     /// # Errors
-    /// There is no such thread, or the cutoff is above an owner and at or below its completion.
+    /// The cutoff is above an owner and at or below its completion.
     pub fn rewind(&mut self, thread_id: &str, cutoff: i64) -> Result<usize, String> {
-        self.thread_mut(thread_id)?.rewind(cutoff)
-    }
-
-    fn thread_mut(&mut self, thread_id: &str) -> Result<&mut Thread, String> {
-        self.threads.get_mut(thread_id).ok_or_else(|| format!("there is no thread {thread_id}"))
+        self.threads.get_mut(thread_id).map_or(Ok(0), |thread| thread.rewind(cutoff))
     }
 
     fn start_next_thread(&mut self) -> Option<String> {
         let cursor = &mut self.cursor;
-        if let Some((id, thread)) =
-            self.threads.iter().find(|(id, _)| Some(*id) > cursor.last_thread_id.as_ref())
-        {
+        if let Some((id, thread)) = self.threads.iter().find(|(id, thread)| {
+            Some(*id) > cursor.last_thread_id.as_ref() && thread.physical().next().is_some()
+        }) {
             cursor.current_thread_id = Some(id.clone());
             cursor.sequence = 0;
             cursor.upper_sequence = thread.max_sequence();

@@ -1,10 +1,11 @@
 //! The shapes that payloads must have before their lifecycle is compacted.
 
+use super::metadata::WRAPPING_DEPTH;
 use super::row::{
-    AGENT_MESSAGE, COMMAND, COMMAND_DELTA, FILE_CHANGE, ITEM_COMPLETED, ITEM_STARTED, REASONING, Row,
+    AGENT_MESSAGE, COMMAND, COMMAND_DELTA, FILE_CHANGE, ITEM_COMPLETED, ITEM_STARTED, KINDS, REASONING, Row,
     TURN_COMPLETED,
 };
-use crate::json::{Object, Value};
+use crate::json::{DEPTH_MAX, Object, Value};
 
 /// The payload of a start, delta, completion or settling row of `candidate`, if it is well formed.
 pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
@@ -24,7 +25,11 @@ pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
             .and_then(|item| item.get(name))
             .is_none_or(|value| Some(value) == column.as_ref())
     };
+    let is_foldable_kind = |kind: &String| KINDS.iter().any(|(name, _)| name == kind);
+    let fits_metadata = Value::parse(&row.data, DEPTH_MAX - WRAPPING_DEPTH).is_some()
+        && (row.is(TURN_COMPLETED) || row.item_kind.as_ref().is_none_or(is_foldable_kind));
     let is_well_formed = has_provider
+        && fits_metadata
         && has_shape
         && agrees("id", &candidate.item_id)
         && agrees("type", &candidate.item_kind)

@@ -73,9 +73,21 @@ impl Thread {
         })
     }
 
+    /// Whether the events of one row are all in the history. Folding may have respelled or emptied either copy.
+    pub(super) fn has_all(&self, events: &[Row]) -> bool {
+        let is_plain =
+            |row: &Row| self.stored.get(&row.sequence).is_some_and(|stored| stored.covers.len() == 1);
+        events.iter().all(|event| {
+            self.history.get(&event.sequence).is_some_and(|known| {
+                let either_is_folded = events.len() > 1 || !is_plain(known);
+                known == event || (either_is_folded && as_folded(known).matches(&as_folded(event)))
+            })
+        })
+    }
+
     /// Stores `row`, which stands for `events`.
     pub(super) fn insert(&mut self, row: Row, events: Vec<Row>) -> Result<(), String> {
-        self.generation += u64::from(self.stored.range(row.sequence..).next().is_some());
+        self.generation += u64::from(self.history.range(row.sequence..).next().is_some());
         let covers = events.iter().map(|event| event.sequence).collect();
         self.stored.insert(row.sequence, Stored { row, covers });
         for event in events {
@@ -89,11 +101,9 @@ impl Thread {
     /// Folds `sources`, if there are any, into `completion`, and gives the bytes of metadata written.
     pub(super) fn fold(&mut self, completion: &Row, mut sources: Vec<Row>) -> usize {
         let Some(first) = sources.first().map(|source| source.sequence) else { return 0 };
-        for delta in sources.iter_mut().filter(|source| source.is(COMMAND_DELTA)) {
-            let mut payload = delta.payload().unwrap_or_default();
-            payload.set("delta", "");
-            delta.data = payload.to_string();
-            self.history.insert(delta.sequence, delta.clone());
+        for source in &mut sources {
+            *source = as_folded(source);
+            self.history.insert(source.sequence, source.clone());
         }
         let covers: Vec<i64> = sources.iter().chain([completion]).map(|row| row.sequence).collect();
         for sequence in &covers {
@@ -116,4 +126,11 @@ impl Thread {
         self.generation += u64::from(deleted > 0);
         Ok(deleted)
     }
+}
+
+/// The row, with its text emptied if it is a command delta.
+fn as_folded(row: &Row) -> Row {
+    let Some(mut payload) = row.payload().filter(|_| row.is(COMMAND_DELTA)) else { return row.clone() };
+    payload.set("delta", "");
+    Row { data: payload.to_string(), ..row.clone() }
 }

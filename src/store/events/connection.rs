@@ -216,10 +216,14 @@ impl Events {
     pub fn rehearsal(&mut self) -> Result<Events> {
         let link = self.copy_into(Path::new("")).and_then(|copy| self.link_over(copy, false, None));
         let link = link.map_err(|failure| failure.at(&self.path, Access::Read))?;
-        Ok(Events { link: Some(link), ..Events::under(self.rules.clone(), self.path.clone()) })
+        Ok(Events {
+            link: Some(link),
+            ..Events::on(self.disk.clone(), self.path.clone(), self.rules.clone())
+        })
     }
 
     /// Writes one consistent snapshot, a live log's commits included, to a new file.
+    #[cfg(feature = "verify")]
     pub(crate) fn copy_to(&mut self, path: &Path) -> Result<()> {
         self.copy_into(path).map(drop).map_err(|failure| failure.at(&self.path, Access::Read))
     }
@@ -234,6 +238,7 @@ impl Events {
 
     /// Moves the log into the database file and empties it, as far as readers allow.
     /// SQLite also does this by itself, as the log grows and when the last connection closes.
+    #[cfg(feature = "verify")]
     pub(crate) fn checkpoint(&mut self) -> Result<()> {
         let done = self.take_link(Access::WriteIfIdle).and_then(|link| {
             link.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;

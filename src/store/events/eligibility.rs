@@ -16,10 +16,12 @@ macro_rules! skip_reasons {
         pub(crate) enum Skip { $($reason,)* }
 
         impl Skip {
-            pub(crate) const NAMES: &[&str] = &[$($name,)*];
+            /// The reasons as places that the gate must reach.
+            #[cfg(feature = "verify")]
+            pub(crate) const PLACES: &[&str] = &[$(concat!("events.skip.", $name),)*];
 
             pub(super) fn name(self) -> &'static str {
-                Skip::NAMES[self as usize]
+                match self { $(Skip::$reason => $name,)* }
             }
         }
     };

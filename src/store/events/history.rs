@@ -156,8 +156,7 @@ fn decode_record(record: Raw, shared: &Shared) -> Decoded<Record> {
 /// Splices source text together, which is several times faster than building values.
 fn restore_payload(payload: Raw, shared: &Shared) -> Decoded<String> {
     let [rest, names, item_names] = tuple(payload)?;
-    let is_finite = |token: Raw| token.is_string() || token.as_number().is_none_or(f64::is_finite);
-    ensure(rest.tokens().all(is_finite), "a number is not finite")?;
+
     let mut members = rest.members().ok_or("a record's payload is not an object")?;
     share(&mut members, names, &shared.payload, &["item"])?;
 
@@ -167,12 +166,19 @@ fn restore_payload(payload: Raw, shared: &Shared) -> Decoded<String> {
     share(&mut item, item_names, &shared.item, &NEVER_SHARED)?;
     ensure(has_item || item.is_empty(), "a record shares members of an item that it lacks")?;
 
+    ensure(members.iter().chain(&item).all(|&(_, value)| is_finite(value)), "a number is not finite")?;
+
     let mut data = String::with_capacity(rest.source().len() + 128);
     print_object(&mut data, &members, |data, name, value| match name {
         "item" if has_item => print_object(data, &item, |data, _, value| data.push_str(value)),
         _ => data.push_str(value),
     });
     Ok(data)
+}
+
+fn is_finite(value: Raw) -> bool {
+    let is_finite = |token: Raw| token.is_string() || token.as_number().is_none_or(f64::is_finite);
+    value.is_string() || value.tokens().all(is_finite)
 }
 
 /// Appends the owner's members that `names` lists.

@@ -50,6 +50,7 @@ pub(crate) use advance::Fold;
 pub use advance::{Advance, Work};
 use cache::Cache;
 use connection::{Access, Link};
+#[cfg(feature = "verify")]
 pub(crate) use eligibility::Skip;
 pub use fork::{ForkOptions, Forked};
 pub use import::Imported;
@@ -76,11 +77,12 @@ pub struct Events {
 impl Events {
     /// The database at `path`. Only [`import`](Events::import) creates it.
     pub fn at(path: impl Into<PathBuf>) -> Events {
-        Events::under(Arc::new(Original), path.into())
+        Events::on(Disk::real(), path.into(), Arc::new(Original))
     }
 
-    pub(crate) fn under(rules: Arc<dyn Rules>, path: PathBuf) -> Events {
-        Events { disk: Disk::real(), path, rules, link: None, cache: Cache::default() }
+    /// SQLite does its own I/O, so `disk` sees only what we do beside it.
+    pub(crate) fn on(disk: Disk, path: PathBuf, rules: Arc<dyn Rules>) -> Events {
+        Events { disk, path, rules, link: None, cache: Cache::default() }
     }
 
     /// Sets how long to wait for another writer. The default is a minute. A sweep never waits.

@@ -67,7 +67,12 @@ impl Expected<'_> {
             delta_type => is_delta(&payload, delta_type),
         };
         let is_storable = payload.iter().all(|(_, value)| is_storable(value, PAYLOAD_NESTING_MAX - 1));
-        (has_provider && has_shape && is_storable).then_some(payload)
+        let item = payload.get("item").and_then(Json::as_object);
+        let is_same_item = item.is_none_or(|item| {
+            optional(item, "type", one_of(&[self.kind.name()]))
+                && optional(item, "id", |id| id == self.item_id)
+        });
+        (has_provider && has_shape && is_same_item && is_storable).then_some(payload)
     }
 
     fn is_item(&self, item: &Object) -> bool {
@@ -89,8 +94,7 @@ impl Expected<'_> {
             Kind::FileChange => required(item, "changes", all(is_change)) && has_status(),
         };
         has_fields
-            && required(item, "type", one_of(&[self.kind.name()]))
-            && item.get("id") == Some(self.item_id)
+            && ["type", "id"].iter().all(|name| required(item, name, is_string))
             && optional(item, "parentToolCallId", is_string)
     }
 }

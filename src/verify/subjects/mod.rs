@@ -1,5 +1,6 @@
 //! One subject for each layout: the rows of the gate's matrix.
 
+mod events;
 mod ledger;
 mod queue;
 
@@ -12,8 +13,11 @@ use super::layout::{Layout, LayoutOf};
 use super::subject::Files;
 use crate::{Batch, Error};
 
-pub(crate) const LAYOUTS: &[&dyn Layout] =
-    &[&LayoutOf::<queue::QueueSubject>(PhantomData), &LayoutOf::<ledger::LedgerSubject>(PhantomData)];
+pub(crate) const LAYOUTS: &[&dyn Layout] = &[
+    &LayoutOf::<queue::QueueSubject>(PhantomData),
+    &LayoutOf::<ledger::LedgerSubject>(PhantomData),
+    &LayoutOf::<events::EventsSubject>(PhantomData),
+];
 
 pub(crate) fn layout_named(name: &str) -> Option<&'static dyn Layout> {
     LAYOUTS.iter().copied().find(|layout| layout.about().name == name)

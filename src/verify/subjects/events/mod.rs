@@ -1,0 +1,166 @@
+//! The events layout as a subject. Its unit of atomicity is the transaction.
+
+mod cases;
+mod generate;
+mod op;
+mod plants;
+mod process;
+mod rehearsal;
+mod script;
+mod snapshot;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use arbitrary::Unstructured;
+use serde::{Deserialize, Serialize};
+
+use self::op::Op;
+use self::process::{Process, View};
+use self::script::Script;
+use self::snapshot::Snapshot;
+use self::state::State;
+use crate::events::Skip;
+use crate::verify::case::Case;
+use crate::verify::plants::Plant;
+use crate::verify::profile::{Effort, Profile, Sample};
+use crate::verify::stage::{Mount, Site, Traced};
+use crate::verify::subject::{Answer, Family, Files, Race, Scenario, Subject};
+
+const DATABASE: &str = "events.db";
+/// With the database, the files that hold its state. SQLite rebuilds the shared-memory file.
+const DATA_FILES: [&str; 3] = [DATABASE, "events.db-wal", "events.db-journal"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct EventsSubject;
+
+impl Subject for EventsSubject {
+    const LAYOUT: &str = "events";
+    const FAMILIES: &[Family] =
+        &[Family { name: "random sequences", setup: 2..=10, ops: 1..=3, crash_sequences: [2, 25, 250] }];
+    const MUST_REACH: &[&str] = Skip::PLACES;
+    const NOT_CHECKED: &[&str] = &[
+        "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
+        "events: one commit leaves too many crash states to try them all, so each search is a sample.",
+        "events: failed reads, damage to the database file, and crashes while fuzzing.",
+        "events: the id of a folded event being used again in another thread, which an import does not notice.",
+    ];
+
+    type Stage = Traced;
+    type Op = Op;
+    type Store = Process;
+    type View = View;
+    type Model = State;
+
+    fn is_data(path: &str) -> bool {
+        DATA_FILES.contains(&path)
+    }
+
+    fn open(&self, site: &Site) -> Process {
+        Process::at(site)
+    }
+
+    fn apply(&self, process: &mut Process, op: &Op) -> crate::Result<Answer> {
+        process.apply(op).map(Some)
+    }
+
+    fn observe(&self, process: &mut Process) -> crate::Result<View> {
+        process.observe()
+    }
+
+    fn settle(&self) -> Op {
+        Op::Settle
+    }
+
+    fn probe(&self) -> Op {
+        Script::new("probe").with(|script| script.note(0)).import()
+    }
+
+    fn load(&self, disk: &Mount) -> Result<State, String> {
+        State::holding(Snapshot::of(disk)?)
+    }
+
+    fn step(&self, state: &mut State, op: &Op) -> Answer {
+        state.step(op)
+    }
+
+    fn landed(&self, before: &State, in_flight: Option<&Op>, disk: &Mount) -> Result<State, String> {
+        before.on_the_way_to(in_flight, &Snapshot::of(disk)?)
+    }
+
+    fn accepts(&self, state: &State, view: &View) -> Result<(), String> {
+        state.accepts(view)
+    }
+
+    fn is_canonical(&self, state: &State, disk: &Mount) -> Result<(), String> {
+        state.is_stored_as(&Snapshot::of(disk)?)
+    }
+
+    /// The rows without the sweep's cursor, which every sweep moves.
+    fn fingerprint(&self, disk: &Mount) -> Result<Files, String> {
+        let rows = Snapshot::of(disk)?.rows;
+        Ok([("the table".into(), super::jsonl(rows.iter().map(op::line)).into())].into())
+    }
+
+    fn scenarios() -> Vec<Scenario<Self>> {
+        cases::scenarios()
+    }
+
+    fn races() -> Vec<Race<Self>> {
+        cases::races()
+    }
+
+    fn plants() -> Vec<Plant> {
+        plants::all()
+    }
+
+    fn arbitrary_start(_: &str, _: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        Ok((EventsSubject, Files::new()))
+    }
+
+    fn arbitrary_op(&self, earlier: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
+        generate::op(earlier, u)
+    }
+
+    fn may_damage(_: &str) -> bool {
+        false
+    }
+
+    fn raw_case(bytes: &[u8]) -> Case<Self> {
+        cases::raw(bytes)
+    }
+
+    fn seeds() -> Vec<Vec<u8>> {
+        cases::seeds()
+    }
+
+    fn rehearsal(path: &Path, _: &[String]) -> crate::Result<Case<Self>> {
+        rehearsal::of(path)
+    }
+
+    fn excerpt(whole: &Case<Self>) -> crate::Result<Option<Case<Self>>> {
+        rehearsal::excerpt(whole)
+    }
+
+    /// A state costs milliseconds here, and a recording a child process.
+    fn effort(profile: Profile) -> Effort {
+        Effort {
+            model_sequences: profile.pick([40, 600, 6000]),
+            real_sequences: profile.pick([2, 15, 150]),
+            raw_inputs: profile.pick([60, 800, 10_000]),
+            fuzz_sequences: profile.pick([5, 75, 1000]),
+            fault_sequences: profile.pick([1, 4, 40]),
+            faults_per_case: profile.pick([5, 45, usize::MAX]),
+            kills_per_case: profile.pick([2, 14, usize::MAX]),
+            sample: Some(Sample {
+                per_scenario: profile.pick([40, 450, 10_000]),
+                per_mishap: profile.pick([3, 5, 20]),
+            }),
+            random_states: profile.pick([15, 30, 100]),
+            second_crashes: profile.pick([2, 15, 200]),
+            ..Effort::of(profile)
+        }
+    }
+}
