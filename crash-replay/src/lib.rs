@@ -5,6 +5,7 @@
 
 mod bytes;
 pub mod check;
+pub mod conformance;
 mod continuation;
 mod fault;
 mod image;

@@ -71,14 +71,12 @@ impl Syncs {
         // The size need only reach the end of what was written out, but never predates a truncate.
         let mut size = newest(&inode.size);
         let sizes = &history.cells[size.cell].versions;
-        let is_failed = |len: u64| {
-            inode
-                .pages
-                .get(&((len - 1) / PAGE_BYTES))
-                .is_some_and(|cell| failed.iter().any(|it| it.cell == *cell))
+        let ends_unwritten = |len: u64| {
+            let last_page = inode.pages.get(&((len - 1) / PAGE_BYTES));
+            len <= bytes.start || last_page.is_some_and(|cell| failed.iter().any(|it| it.cell == *cell))
         };
         while !sizes[size.version].is_metadata()
-            && (sizes[size.version - 1].size() >= bytes.end || is_failed(sizes[size.version].size()))
+            && (sizes[size.version - 1].size() >= bytes.end || ends_unwritten(sizes[size.version].size()))
         {
             size.version -= 1;
         }
