@@ -56,6 +56,11 @@ fn overwrite_synced(disk: &mut SimDisk, path: &str) -> io::Result<()> {
     overwrite(disk, path, 0).and_then(|ino| disk.sync_data(ino))
 }
 
+fn cut_and_append(disk: &mut SimDisk) -> io::Result<()> {
+    let ino = disk.open("f")?;
+    disk.set_len(ino, 100).and_then(|()| disk.append(ino, &[NEW[0]; PAGE]))
+}
+
 /// The litmus tests.
 pub fn litmus() -> Vec<Litmus> {
     let case = |name, files: &[&str], len, calls: fn(&mut SimDisk) -> io::Result<()>, outcome| {
@@ -139,6 +144,24 @@ pub fn litmus() -> Vec<Litmus> {
             100,
             |it| replace(it, true).and(it.sync_dir("")),
             |it| !holds(it, "f", &NEW),
+        )),
+        case(
+            "long-zero-tail",
+            &["f"],
+            100,
+            |it| it.append(it.open("f")?, &[NEW[0]; PAGE]),
+            |it| it.file("f").is_some_and(|f| f.len() == PAGE + 100 && f.ends_with(&[0; 100])),
+        ),
+        case("cut-returns", &["f"], 200, cut_and_append, |it| {
+            it.file("f").is_some_and(|f| f.len() > PAGE && f[100..200] == OLD)
+        }),
+        case("write-passes-cut", &["f"], 200, cut_and_append, |it| holds(it, "f", [OLD, NEW].as_flattened())),
+        acknowledged(case(
+            "both-names",
+            &["a", "d/b"],
+            100,
+            |it| it.link("a", "d/c").and(it.rename("d/b", "b")).and(it.sync(it.open("a")?)),
+            |it| exists(it, "b") && exists(it, "d/b"),
         )),
     ]
 }

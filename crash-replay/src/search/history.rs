@@ -189,7 +189,10 @@ pub(super) struct PageView {
     pub version: usize,
     /// Versions up to here are no newer than the file's size, so truncates among them hold even if the page is older.
     pub reach: usize,
+    /// Lost appends read as garbage, not zeros.
     pub garbage: bool,
+    /// What a truncate cut from inside the page is still there, since the zeroing was lost.
+    pub stale: bool,
     /// A bit for each 512-byte sector that missed the newest write.
     pub sectors_lost: u8,
 }
@@ -239,6 +242,7 @@ impl History {
         out[..start.len().min(len)].copy_from_slice(&start[..start.len().min(len)]);
         for (number, version) in cell.versions[..=view.version.max(view.reach)].iter().enumerate() {
             match version.value {
+                Value::Cut { from: 1.. } if view.stale && number > view.version => {}
                 Value::Cut { from } => out[within(page_start + from)..].fill(0),
                 Value::Written { len_before } => {
                     let (offset, data) = self.write_of(version);

@@ -38,9 +38,9 @@ impl Model {
         matches!(self, Self::Kill | Self::Ext4Journal)
     }
 
-    /// Whether a file grows only after the page at its new end is written.
-    pub(super) fn size_follows_data(self) -> bool {
-        matches!(self, Self::Xfs | Self::Btrfs)
+    /// Whether a file that is truncated inside a page, and grows again, may show what was cut.
+    pub(super) fn exposes_cut_bytes(self) -> bool {
+        matches!(self, Self::Xfs | Self::Btrfs | Self::Posix)
     }
 
     /// Whether writes may tear inside a page, and expose what the disk held before.

@@ -58,7 +58,7 @@ impl State {
 
     fn cost(&self) -> impl Ord + use<> {
         let choice = &self.walked.choice;
-        (self.is_tear(), self.lost_ops().len(), choice.point, choice.behind.len(), choice.garbage.len())
+        (self.is_tear(), self.lost_ops().len(), choice.point, choice.behind.len(), choice.exposed.len())
     }
 
     /// The boldest first.
@@ -81,7 +81,7 @@ impl State {
             kept.behind.remove(position);
             choices.push(kept);
         }
-        choices.push(Choice { garbage: Vec::new(), ..choice.clone() });
+        choices.push(Choice { exposed: Vec::new(), ..choice.clone() });
         choices
     }
 }
@@ -105,7 +105,11 @@ impl Walker<'_> {
         let point = walked.choice.point;
         stretches.iter().filter(|stretch| stretch.phase == walked.phase && stretch.last >= point).any(
             |stretch| {
-                let stretch = stretch.narrowed_to(point.max(stretch.first));
+                let stretch = if model == Model::Kill {
+                    stretch.narrowed_to(point.max(stretch.first))
+                } else {
+                    *stretch
+                };
                 self.nearest(model, stretch, &walked.choice).digests.all == walked.digests.all
             },
         )

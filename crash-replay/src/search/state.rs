@@ -1,5 +1,6 @@
 //! One crash state: its files, and the account of how it came about.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -20,8 +21,8 @@ pub(super) struct Choice {
     pub point: usize,
     /// The cells that are at an older version, sorted.
     pub behind: Vec<Effect>,
-    /// The files whose lost appends read as garbage.
-    pub garbage: Vec<Ino>,
+    /// Where lost writes do not read as zeros: the size of a file that shows garbage, or a page that shows cut bytes.
+    pub exposed: Vec<CellId>,
     pub tear: Option<Tear>,
 }
 
@@ -135,7 +136,7 @@ impl State {
             node.mtime_ms =
                 inode.times[inode.times.partition_point(|(since, _)| *since <= choice.point) - 1].1;
             if let Body::File(content) = &mut node.body {
-                self.rewrite(*ino, inode, content);
+                self.rewrite(inode, content);
             }
         }
         // A directory that is gone must let go of what was moved out of it.
@@ -151,9 +152,9 @@ impl State {
     }
 
     /// The touched inodes that can be reached from the root.
-    fn present(&self) -> std::collections::BTreeSet<Ino> {
+    fn present(&self) -> BTreeSet<Ino> {
         let history = &*self.history;
-        let mut present = std::collections::BTreeSet::new();
+        let mut present = BTreeSet::new();
         let mut pending = vec![Ino::ROOT];
         while let Some(ino) = pending.pop() {
             if present.insert(ino) {
@@ -172,7 +173,7 @@ impl State {
     }
 
     /// Turns a file's first content into its content here.
-    fn rewrite(&self, ino: Ino, inode: &Inode, content: &mut Content) {
+    fn rewrite(&self, inode: &Inode, content: &mut Content) {
         let (history, choice) = (&*self.history, &self.walked.choice);
         let size_since = history.version(choice.effect(history, inode.size)).since;
         let len = self.len(inode);
@@ -185,7 +186,8 @@ impl State {
                 cell,
                 version: page.version,
                 reach: history.cells[cell].at(size_since),
-                garbage: choice.garbage.contains(&ino),
+                garbage: choice.exposed.contains(&inode.size),
+                stale: choice.exposed.contains(&cell),
                 sectors_lost: choice.tear_at(page).map_or(0, Tear::sectors_lost),
             };
             if view.version.max(view.reach) > 0 {

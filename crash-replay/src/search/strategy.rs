@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::history::{CellId, History};
 use super::state::Choice;
-use crate::{Digest, Ino};
+use crate::Digest;
 
 pub(super) enum Strategy<'a> {
     /// Each combination in turn, over repeated walks.
@@ -58,12 +58,12 @@ impl Strategy<'_> {
         wanted.clamp(oldest, newest)
     }
 
-    /// Whether the lost appends of a file show garbage, not zeros.
-    pub fn garbage(&mut self, ino: Ino) -> bool {
+    /// Whether a cell is among the [`Choice::exposed`].
+    pub fn exposes(&mut self, cell: CellId) -> bool {
         match self {
             Self::Every(odometer) => odometer.turn(2) == 1,
             Self::Random { rng, .. } => rng.random(),
-            Self::Like(choice) => choice.garbage.contains(&ino),
+            Self::Like(choice) => choice.exposed.contains(&cell),
             Self::Oldest | Self::Newest | Self::Single { .. } => false,
         }
     }

@@ -10,7 +10,7 @@ use crate::{Image, Ino, OpKind, PAGE_BYTES};
 #[derive(Default)]
 pub(super) struct Syncs {
     committed: Committed,
-    /// The inodes that btrfs may have in its log, which it keeps up to date when their names change.
+    /// The inodes that btrfs may have in its log.
     logged: HashSet<Ino>,
 }
 
@@ -45,7 +45,7 @@ impl Syncs {
                     }
                 }
             }
-            _ => {}
+            _ => self.log_name_changes(history),
         }
         history.committed.push(self.committed);
     }
@@ -105,22 +105,43 @@ impl Syncs {
         for effect in effects {
             self.commit(history, effect);
             if named {
-                history.stamp(effect, Stamp::Logged);
-                history.stamp(effect, Stamp::Loggable);
+                history.log_with_new_parents(effect);
             }
         }
     }
 
-    /// btrfs has one log for all inodes, so any sync may write out what it has noted about the others.
+    /// What else a sync may put in the btrfs log: all of the inode, and if it was linked, renamed or unlinked,
+    /// every entry of the directories where that happened.
     fn log_bystanders(&mut self, history: &mut History, ino: Ino) {
-        self.logged.insert(ino);
-        let mode = history.inodes[&ino].mode;
-        history
-            .stamp(Effect { cell: mode, version: history.cells[mode].versions.len() - 1 }, Stamp::Loggable);
-        let naming: Vec<Effect> =
-            self.logged.iter().flat_map(|ino| &history.inodes[ino].naming).copied().collect();
-        for effect in naming {
+        let inode = &history.inodes[&ino];
+        let mut whole = vec![ino];
+        if inode.naming.iter().any(|effect| Some(*effect) != inode.created) {
+            whole.extend(inode.naming.iter().map(|effect| history.cells[effect.cell].owner));
+        }
+        let names = whole.iter().flat_map(|dir| &history.inodes[dir].names);
+        let latest = |cell: &CellId| Effect { cell: *cell, version: history.cells[*cell].versions.len() - 1 };
+        let mut effects: Vec<Effect> = names.chain([&inode.mode]).map(latest).collect();
+        effects.extend(&inode.naming);
+        self.logged.extend(whole);
+        self.logged.extend(effects.iter().filter_map(|effect| history.version(*effect).ino()));
+        for effect in effects {
             history.stamp(effect, Stamp::Loggable);
+        }
+    }
+
+    /// btrfs keeps its log up to date when a logged inode gains or loses a name, or a logged directory loses an
+    /// entry. All inodes share the log, so the next sync by any program makes that durable.
+    fn log_name_changes(&self, history: &mut History) {
+        let effects = history.effects[history.now() - 1].clone();
+        let is_logged = |effect: &Effect| {
+            let cell = &history.cells[effect.cell];
+            let [before, after] = [effect.version - 1, effect.version].map(|at| cell.versions[at].ino());
+            [before, after, before.map(|_| cell.owner)].iter().flatten().any(|ino| self.logged.contains(ino))
+        };
+        if effects.iter().any(is_logged) {
+            for effect in effects {
+                history.stamp(effect, Stamp::Loggable);
+            }
         }
     }
 
@@ -132,6 +153,21 @@ impl Syncs {
 }
 
 impl History {
+    /// Logs a change of name and, while it still stands, the creation of the directories that it lies in.
+    fn log_with_new_parents(&mut self, effect: Effect) {
+        let stands = |history: &Self, effect: Effect| {
+            history.version(effect).ino().is_some()
+                && effect.version + 1 == history.cells[effect.cell].versions.len()
+        };
+        let mut next = Some(effect);
+        while let Some(effect) = next {
+            self.stamp(effect, Stamp::Logged);
+            self.stamp(effect, Stamp::Loggable);
+            let parent = self.inodes[&self.cells[effect.cell].owner].created;
+            next = parent.filter(|parent| stands(self, effect) && stands(self, *parent));
+        }
+    }
+
     /// Stamps an effect, and all that it cannot persist without.
     fn stamp(&mut self, effect: Effect, stamp: Stamp) {
         let now = self.now();
@@ -142,7 +178,7 @@ impl History {
             for version in newest_first.take_while(|version| version.stamped_at[stamp as usize] == NEVER) {
                 version.stamped_at[stamp as usize] = now;
                 pending.extend(version.implies);
-                if version.ino().is_some() && !matches!(stamp, Stamp::Synced) {
+                if version.ino().is_some() && matches!(stamp, Stamp::Loggable) {
                     pending.extend(self.inodes[&cell.owner].created);
                 }
             }

@@ -40,7 +40,7 @@ struct Run {
     /// Files that may be met again under another name, with their digest and mode.
     aliased: Vec<(Ino, Digest, u32)>,
     chosen: Vec<Effect>,
-    garbage: Vec<Ino>,
+    exposed: Vec<CellId>,
     tearable: Vec<Effect>,
     tear: Option<Tear>,
     torn: bool,
@@ -80,7 +80,7 @@ impl<'h> Walker<'h> {
         run.narrowed.clear();
         run.aliased.clear();
         run.chosen.clear();
-        run.garbage.clear();
+        run.exposed.clear();
         run.tearable.clear();
         run.tear = if let Strategy::Like(choice) = strategy { choice.tear } else { None };
         if let Strategy::Single { op, cell: only, .. } = *strategy {
@@ -117,7 +117,7 @@ impl<'h> Walker<'h> {
         behind.retain(|effect| effect.version < history.cells[effect.cell].at(point));
         behind.sort_unstable();
         let choice =
-            Choice { point, behind, garbage: run.garbage.clone(), tear: run.tear.filter(|_| run.torn) };
+            Choice { point, behind, exposed: run.exposed.clone(), tear: run.tear.filter(|_| run.torn) };
         Walked { choice, digests: run.digests, model: self.window.model, phase: self.window.stretch.phase }
     }
 
@@ -209,8 +209,8 @@ impl<'h> Walker<'h> {
                 let mut coarse =
                     (self.run.in_side_stage && kind == Kind::File).then(|| strategy.coarse()).flatten();
                 let (body, mode) = match &mut coarse {
-                    Some(coarse) => self.body_and_mode(ino, inode, path, coarse),
-                    None => self.body_and_mode(ino, inode, path, strategy),
+                    Some(coarse) => self.body_and_mode(inode, path, coarse),
+                    None => self.body_and_mode(inode, path, strategy),
                 }?;
                 self.run.aliased.extend(inode.aliased.then_some((ino, body, mode)));
                 (body, mode)
@@ -228,20 +228,19 @@ impl<'h> Walker<'h> {
 
     fn body_and_mode(
         &mut self,
-        ino: Ino,
         inode: &Inode,
         path: PathId,
         strategy: &mut Strategy,
     ) -> Option<(Digest, u32)> {
         let body = match inode.first.kind() {
-            Kind::File => self.content(ino, inode, path, strategy)?,
+            Kind::File => self.content(inode, path, strategy)?,
             Kind::Dir | Kind::Symlink => inode.untouched,
         };
         let mode = self.pick(inode.mode, self.bounds(inode.mode), strategy);
         Some((body, self.history.version(mode).mode()))
     }
 
-    fn content(&mut self, ino: Ino, inode: &Inode, path: PathId, strategy: &mut Strategy) -> Option<Digest> {
+    fn content(&mut self, inode: &Inode, path: PathId, strategy: &mut Strategy) -> Option<Digest> {
         let history = self.history;
         let model = self.window.model;
         let size_bounds = self.bounds(inode.size);
@@ -256,6 +255,7 @@ impl<'h> Walker<'h> {
         let mut len = whole_len;
         let mut sum = inode.untouched;
         let mut garbage = None;
+        let mut any_written = false;
         for (&index, &cell_id) in inode.pages.range(..whole_len.div_ceil(PAGE_BYTES)) {
             let cell = &history.cells[cell_id];
             let reach = cell.at(size_since);
@@ -267,15 +267,32 @@ impl<'h> Walker<'h> {
             {
                 newest = freed - 1;
             }
-            let follows =
-                at_grown_end && model.size_follows_data() && !cell.is_doubtful(self.window.stretch.last);
-            let page = self.pick(cell_id, (if follows { floor.max(reach) } else { floor }, newest), strategy);
+            let oldest = match model {
+                _ if !at_grown_end || cell.is_doubtful(self.window.stretch.last) => floor,
+                // The size follows the page at the new end.
+                Model::Xfs => floor.max(reach),
+                // The whole size goes out with whichever page is written first.
+                Model::Btrfs if !any_written => floor.max(reach.min(floor + 1)),
+                _ => floor,
+            };
+            let page = self.pick(cell_id, (oldest, newest), strategy);
+            any_written |= model == Model::Btrfs && page.version > floor;
 
-            let mut view =
-                PageView { cell: cell_id, version: page.version, reach, garbage: false, sectors_lost: 0 };
+            let mut view = PageView {
+                cell: cell_id,
+                version: page.version,
+                reach,
+                garbage: false,
+                stale: false,
+                sectors_lost: 0,
+            };
+            let is_cut_inside = |at: usize| matches!(cell.versions[at].value, Value::Cut { from: 1.. });
+            if model.exposes_cut_bytes() && (page.version + 1..=reach).any(is_cut_inside) {
+                view.stale = self.exposes(cell_id, strategy);
+            }
             if model.tears() {
                 if page.version < reach {
-                    view.garbage = *garbage.get_or_insert_with(|| strategy.garbage(ino));
+                    view.garbage = *garbage.get_or_insert_with(|| self.exposes(inode.size, strategy));
                 }
                 if at_grown_end && size.version > size_bounds.0 && page.version >= reach {
                     len = self.tear_at(size).and_then(Tear::len).unwrap_or(len);
@@ -290,10 +307,15 @@ impl<'h> Walker<'h> {
                 content.is_some_and(|content| Digest::of_page(content.page(index), index) == digest)
             })?;
             sum = sum.plus(digest);
-            self.proceed(strategy, (path, Some((page.cell, size.version, garbage))), sum)?;
+            self.proceed(strategy, (path, Some((page.cell, size.version, garbage, any_written))), sum)?;
         }
-        self.run.garbage.extend((garbage == Some(true)).then_some(ino));
         Some(sum.plus(Digest::of_len(len)))
+    }
+
+    fn exposes(&mut self, cell: CellId, strategy: &mut Strategy) -> bool {
+        let exposes = strategy.exposes(cell);
+        self.run.exposed.extend(exposes.then_some(cell));
+        exposes
     }
 
     /// Notes that an effect can tear, and returns the tear that this walk wants there.
@@ -343,5 +365,6 @@ impl<'h> Walker<'h> {
     }
 }
 
-/// Within a file: the page just chosen, the version of the size, and the answer on garbage so far.
-type PagePosition = (CellId, usize, Option<bool>);
+/// Within a file: the page just chosen, the version of the size, the answer on garbage so far, and
+/// whether an unsynced page was kept.
+type PagePosition = (CellId, usize, Option<bool>, bool);

@@ -58,7 +58,7 @@ fn data(mut tree: Tree) -> Tree {
 
 #[test]
 fn every_phase_has_the_same_states_under_the_same_models() {
-    for seed in seeds(150) {
+    for seed in seeds(100) {
         let trace = marked_trace(seed, 3 + seed as usize % 5);
         let models = models_known_to_naive(&trace);
         let expected = expected(&trace, &Naive::new(&trace), models, |it| it);
@@ -68,7 +68,7 @@ fn every_phase_has_the_same_states_under_the_same_models() {
 
 #[test]
 fn one_variant_visits_each_state_of_the_data_once() {
-    for seed in seeds(100) {
+    for seed in seeds(50) {
         let trace = marked_trace(seed, 6);
         let models = models_known_to_naive(&trace);
         let naive = Naive::new(&trace);

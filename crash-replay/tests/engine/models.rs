@@ -39,6 +39,10 @@ fn the_litmus_table_holds() {
         ("fsync-new", "FFFFFA"),
         ("rename-undone", "FAAAAA"),
         ("safe-replace", "FFFFFF"),
+        ("long-zero-tail", "FFAFAA"),
+        ("cut-returns", "FFFAAA"),
+        ("write-passes-cut", "FFAAFA"),
+        ("both-names", "FFFFAA"),
     ];
     let found: Vec<_> =
         litmus().iter().map(|it| (it.name, row(&it.trace, it.acknowledged, it.outcome))).collect();
@@ -100,6 +104,34 @@ fn a_sync_covers_only_what_returned_before_it_began() {
         trace.insert(1, OpKind::Mark(Mark::Began(0)));
         assert_eq!(row(&trace, true, lacks("f", "new")), expected);
     }
+}
+
+/// A real cut found this. Any other program's fsync writes the log out.
+#[test]
+fn on_btrfs_the_rename_of_a_synced_file_can_pass_earlier_changes() {
+    for (synced, expected) in [(false, "FFFFFA"), (true, "FFFFAA")] {
+        let trace = record(&[("a", "1"), ("b", "2")], |disk| {
+            if synced {
+                disk.sync(disk.open("b")?)?;
+            }
+            disk.unlink("a").and(disk.rename("b", "c"))
+        });
+        assert_eq!(
+            row(&trace, true, |image| image.file("a").is_some() && image.file("c").is_some()),
+            expected
+        );
+    }
+}
+
+/// It once made the size durable without the bytes.
+#[test]
+fn a_range_sync_past_the_end_covers_no_append() {
+    let trace = record(&[("f", "old")], |disk| {
+        let ino = disk.open("f")?;
+        disk.append(ino, b"new")?;
+        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(5000..6000), overlapped: 0 })
+    });
+    assert_eq!(row(&trace, true, |image| !lacks("f", "old")(image)), "FAAAAA");
 }
 
 #[test]

@@ -275,27 +275,46 @@ impl<'a> Naive<'a> {
         let mut found = Vec::new();
         for (size_time, len) in sizes {
             for garbage in [crash.model == Model::Posix, false] {
-                let mut files = vec![Vec::new()];
+                // Each with whether it holds a page that is newer than the last sync.
+                let mut files = vec![(Vec::new(), false)];
                 for page in 0..len.div_ceil(PAGE) {
-                    let follows = matches!(crash.model, Model::Xfs | Model::Btrfs)
-                        && !is_set(size_time)
-                        && page == (len - 1) / PAGE;
+                    let changes = |at: usize| {
+                        let cut =
+                            self.bytes(at, ino).len() < self.bytes(at - 1, ino).len().min((page + 1) * PAGE);
+                        self.writes_page(at, ino, page)
+                            || cut
+                                && (self.bytes(0, ino).len() > page * PAGE
+                                    || self.allocated(at - 1, ino, page) > 0)
+                    };
+                    let at_end = !is_set(size_time)
+                        && page == (len - 1) / PAGE
+                        && (synced + 1..=size_time).any(changes);
                     let is_possible = |time: &usize| {
                         !(size_time + 1..=*time).any(|at| self.frees(at, ino, page))
                             && (if in_place { self.allocated(*time, ino, page) } else { *time })
                                 <= crash.prefix
+                            && !(crash.model == Model::Xfs && at_end && *time < size_time)
                     };
-                    let times = (if follows { synced.max(size_time) } else { synced }..=crash.point)
-                        .filter(is_possible);
-                    let mut pages: Vec<_> =
-                        times.map(|time| self.page(ino, page, time, size_time, garbage)).collect();
+                    let mut pages = Vec::new();
+                    for time in (synced..=crash.point).filter(is_possible) {
+                        let is_new = (synced + 1..=time).any(changes);
+                        for stale in [false, matches!(crash.model, Model::Xfs | Model::Btrfs | Model::Posix)]
+                        {
+                            pages.push((self.page(ino, page, time, size_time, garbage, stale), is_new));
+                        }
+                    }
                     pages.dedup();
-                    files = files
-                        .iter()
-                        .flat_map(|head| pages.iter().map(move |page| [&head[..], page].concat()))
-                        .collect();
+                    let mut longer = Vec::new();
+                    for ((head, any_new), (page, is_new)) in
+                        files.iter().flat_map(|it| pages.iter().map(move |page| (it, page)))
+                    {
+                        if crash.model != Model::Btrfs || !at_end || *any_new || *is_new {
+                            longer.push(([&head[..], page].concat(), *any_new || *is_new));
+                        }
+                    }
+                    files = longer;
                 }
-                found.extend(files.iter().map(|bytes| (garbage, file(&bytes[..len]))));
+                found.extend(files.iter().map(|(bytes, _)| (garbage, file(&bytes[..len]))));
             }
         }
         let oldest = found.iter().find(|(garbage, _)| !garbage).cloned();
@@ -303,14 +322,23 @@ impl<'a> Naive<'a> {
     }
 
     /// A page as it was at `time`, in a file whose size is from `size_time`.
-    fn page(&self, ino: Ino, page: usize, time: usize, size_time: usize, garbage: bool) -> Vec<u8> {
+    fn page(
+        &self,
+        ino: Ino,
+        page: usize,
+        time: usize,
+        size_time: usize,
+        garbage: bool,
+        stale: bool,
+    ) -> Vec<u8> {
         let mut bytes = self.bytes(time, ino).to_vec();
         for later in time + 1..=size_time {
             let (before, after) = (self.bytes(later - 1, ino).len(), self.bytes(later, ino).len());
-            bytes.resize(after, 0);
+            let kept = if stale && after > page * PAGE { after.max(bytes.len()) } else { after };
+            bytes.resize(kept, 0);
             let written = self.written(later, ino);
             if garbage && written.end > before {
-                bytes[written.start.max(before)..].fill(0xFF);
+                bytes[written.start.max(before)..after].fill(0xFF);
             }
         }
         bytes.resize((page + 1) * PAGE, 0);

@@ -57,8 +57,10 @@ impl Rig {
         rustix::process::umask(rustix::fs::Mode::empty());
         let parent = crate::platform::memory_backed_dir(SCRATCH_BYTES).unwrap_or_else(std::env::temp_dir);
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let scratch =
-            tempfile::Builder::new().prefix("crash-replay-").permissions(private).tempdir_in(parent)?;
+        let scratch = tempfile::Builder::new()
+            .prefix("crash-replay-kernel-")
+            .permissions(private)
+            .tempdir_in(parent)?;
         let rig = Self { model, recipe, scratch };
         fs::create_dir(rig.path("mount"))?;
         rig.recipe.format(&rig.path("blank"))?;
