@@ -54,6 +54,10 @@ pub(crate) struct Judge<'a, S: Subject> {
     pub first_phase: Phase<S>,
     models: HashMap<u128, Arc<S::Model>>,
     accepted: HashSet<(u128, Digest)>,
+    /// Whether states that settle to the very same files, side files too, share one check of Stable.
+    /// That halves the cost, but the handle that is checked has been through only one of them.
+    pub shares_stable: bool,
+    stable: HashSet<Digest>,
 }
 
 /// Judging a state of a store this large takes seconds, so states that differ only in leases and
@@ -73,6 +77,8 @@ impl<'a, S: Subject> Judge<'a, S> {
             first_phase,
             models: HashMap::default(),
             accepted: HashSet::default(),
+            shares_stable: false,
+            stable: HashSet::default(),
         })
     }
 
@@ -154,20 +160,22 @@ impl<'a, S: Subject> Judge<'a, S> {
             return Ok(());
         }
         let op = phase.in_flight.map(|number| self.case.op(number));
-        Session::after_crash(
-            &self.case.subject,
-            &phase.model,
-            op.as_ref(),
-            S::Stage::mount(image.clone())?,
-            self.context,
-        )
-        .and_then(|mut session| {
+        let mut check = || {
+            let mount = S::Stage::mount(image.clone())?;
+            let mut session =
+                Session::after_crash(&self.case.subject, &phase.model, op.as_ref(), mount, self.context)?;
             if phase.settled {
                 session.check_canonical("though the settle was acknowledged")?;
             }
-            session.converge(op.as_ref())
-        })
-        .map_err(|stop| stop.in_state(Some(image.clone())))?;
+            session.check_convergent(op.as_ref())?;
+            let settled = session.mount.simulated_digest().filter(|_| self.shares_stable);
+            if !settled.is_some_and(|files| self.stable.contains(&files)) {
+                session.check_stable()?;
+                self.stable.extend(settled);
+            }
+            Ok(())
+        };
+        check().map_err(|stop: Stop| stop.in_state(Some(image.clone())))?;
         self.accepted.insert((phase.history, digest));
         Ok(())
     }

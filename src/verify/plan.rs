@@ -12,6 +12,7 @@ use super::plants::Plant;
 use super::profile::Effort;
 use super::subject::{Scenario, Subject};
 use super::suites::crash::Depth;
+use super::suites::scheduler;
 use super::trial::Trial;
 use crate::disk::Action;
 use crate::report::{Selection, Suite};
@@ -123,13 +124,11 @@ impl<'a, S: Subject> Planner<'a, S> {
             }
         }
         for race in S::races() {
-            // Schedules multiply with each process, so a third one takes the place of a preemption.
-            let preemptions = (self.effort.preemptions + 2).saturating_sub(race.actors.len()).max(1);
+            let (actors, preemptions) = (race.actors.len(), self.effort.preemptions);
             let (trial, bounds) = match S::Stage::IN_PROCESS {
-                true => (
-                    Trial::Race { actors: race.actors, preemptions },
-                    format!("preemption bound {preemptions}"),
-                ),
+                true => {
+                    (Trial::Race { actors: race.actors, preemptions }, scheduler::bounds(actors, preemptions))
+                }
                 false => (Trial::Turns { actors: race.actors }, "every order of whole transactions".into()),
             };
             let task = Task { scenario: race.name.into(), cases: Cases::One(Arc::new(race.case)), trial };

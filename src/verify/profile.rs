@@ -47,7 +47,7 @@ impl Effort {
             kills_per_case: usize::MAX,
             sample: None,
             random_states: profile.pick([300, 1000, 2000]),
-            second_crashes: profile.pick([3, 40, 400]),
+            second_crashes: profile.pick([10, 60, 400]),
             preemptions: profile.pick([2, 3, 4]),
         }
     }

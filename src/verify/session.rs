@@ -65,8 +65,14 @@ impl<'a, S: Subject> Session<'a, S> {
         Ok(())
     }
 
-    /// Recovers, repeats the interrupted operation and settles: Convergent. Then Stable.
+    /// Convergent, and then Stable.
     pub(super) fn converge(&mut self, interrupted: Option<&S::Op>) -> Result<(), Stop> {
+        self.check_convergent(interrupted)?;
+        self.check_stable()
+    }
+
+    /// Recovers, repeats the interrupted operation and settles.
+    pub(super) fn check_convergent(&mut self, interrupted: Option<&S::Op>) -> Result<(), Stop> {
         let subject = self.subject;
         if let Some(recover) = subject.recover() {
             self.advance(&recover, Convergent)?;
@@ -76,8 +82,12 @@ impl<'a, S: Subject> Session<'a, S> {
         for op in interrupted.into_iter().chain([&settle]) {
             self.advance(op, Convergent)?;
         }
-        self.check_canonical("after settling")?;
+        self.check_canonical("after settling")
+    }
 
+    /// Settles a second time, and makes a further write.
+    pub(super) fn check_stable(&mut self) -> Result<(), Stop> {
+        let (subject, settle) = (self.subject, self.subject.settle());
         let settled = subject.fingerprint(&self.mount).map_err(|why| Stable.broken(why))?;
         self.advance(&settle, Stable)?;
         let again = subject.fingerprint(&self.mount).and_then(|again| same_files(&settled, &again));

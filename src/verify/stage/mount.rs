@@ -89,6 +89,11 @@ impl Mount {
         }
     }
 
+    /// The digest of every file, where that costs no reading.
+    pub(crate) fn simulated_digest(&self) -> Option<crash_replay::Digest> {
+        if let Mount::Simulated(machine) = self { Some(machine.disk().image().digest()) } else { None }
+    }
+
     /// The store's files that `wanted` accepts.
     pub(crate) fn files(&self, wanted: impl Fn(&str) -> bool) -> Result<Files, String> {
         Ok(store_files(

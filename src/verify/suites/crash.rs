@@ -44,6 +44,7 @@ pub(crate) fn once<S: Subject>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let judge = &mut Judge::new(case, context)?;
+    judge.shares_stable = !depth.every_side_file;
     let (trace, phase) = (judge.record_case()?.trace, judge.first_phase.clone());
     judge_all(judge, &trace, phase, ANYWHERE, depth, tally)
 }

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use crash_replay::Image;
 use foldhash::HashSet;
+use itertools::Itertools;
 
 use super::digest_within;
-use super::scheduler::{Scheduled, Scheduler, Turn};
+use super::scheduler::{Scheduled, Scheduler, Turn, explore};
 use crate::disk::{LeaseKind, Open, Vfs, iso_time, parent};
 use crate::report::Property;
 use crate::verify::case::Case;
@@ -24,8 +25,6 @@ use crate::verify::violation::Stop;
 
 /// In 8-byte words. Loom's own default is too small for a store.
 const STACK_WORDS: usize = 32 << 10;
-/// No execution of a race makes this many calls unless it is stuck in a loop.
-const BRANCHES_MAX: usize = 20_000;
 
 pub(crate) fn race<S: Subject>(
     case: &Case<S>,
@@ -44,8 +43,8 @@ pub(crate) fn race<S: Subject>(
         context: context.clone(),
         progress: Mutex::default(),
     });
-    // The lower bounds cost little, and give the simplest failing schedule first.
-    let explored = (1..=preemptions).try_for_each(|bound| race.clone().explore(bound));
+    // A bound of one costs little, and gives the simplest failing schedule first.
+    let explored = [1, preemptions].into_iter().dedup().try_for_each(|bound| race.clone().explore(bound));
     tally.cases.extend(race.progress.lock().unwrap().schedules.drain());
     explored
 }
@@ -69,13 +68,11 @@ struct Progress {
 
 impl<S: Subject> Race<S> {
     fn explore(self: Arc<Self>, preemptions: usize) -> Result<(), Stop> {
-        let mut loom = loom::model::Builder::new();
-        // Loom reads these from the environment, and when one of its limits stops it, it seems to have passed.
-        (loom.max_permutations, loom.max_duration, loom.checkpoint_file) = (None, None, None);
-        (loom.preemption_bound, loom.max_branches, loom.log, loom.location) =
-            (Some(preemptions), BRANCHES_MAX, false, false);
-        let execute = move || self.execute().unwrap_or_else(|stop| panic::resume_unwind(Box::new(stop)));
-        panic::catch_unwind(AssertUnwindSafe(|| loom.check(execute))).map_err(|panic| {
+        let actors = self.actors.len();
+        let execute = move |starting_order: &[usize]| {
+            self.execute(starting_order).unwrap_or_else(|stop| panic::resume_unwind(Box::new(stop)))
+        };
+        panic::catch_unwind(AssertUnwindSafe(|| explore(actors, preemptions, execute))).map_err(|panic| {
             match panic.downcast::<Stop>() {
                 Ok(stop) => *stop,
                 Err(panic) => Property::Sound.broken(panic_message(&*panic)),
@@ -83,7 +80,7 @@ impl<S: Subject> Race<S> {
         })
     }
 
-    fn execute(self: &Arc<Self>) -> Result<(), Stop> {
+    fn execute(self: &Arc<Self>, starting_order: &[usize]) -> Result<(), Stop> {
         self.context.go_on()?;
         let (mount, scheduler) =
             (Arc::new(Mount::simulated(self.start.clone())), Arc::new(Scheduler::default()));
@@ -92,9 +89,10 @@ impl<S: Subject> Race<S> {
             let act = move || race.act(actor, &mount, scheduler);
             loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(act).expect("loom always spawns")
         };
-        let threads: Vec<_> = (0..self.actors.len()).map(spawn).collect();
-        let events: Vec<_> =
+        let threads: Vec<_> = starting_order.iter().copied().map(spawn).collect();
+        let mut events: Vec<_> =
             threads.into_iter().flat_map(|thread| thread.join().expect("a panic ends the model")).collect();
+        events.sort_by_key(|event| event.first);
 
         let turns = scheduler.turns.lock().unwrap();
         let order: Vec<u8> = turns.iter().map(|turn| turn.actor as u8).collect();

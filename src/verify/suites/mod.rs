@@ -5,7 +5,7 @@ pub(super) mod faults;
 pub(super) mod fuzz;
 pub(super) mod locks;
 pub(super) mod model;
-mod scheduler;
+pub(super) mod scheduler;
 mod states;
 pub(super) mod turns;
 

@@ -5,11 +5,47 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use loom::sync::{Condvar, Mutex, MutexGuard};
 
 use crate::disk::{KernelLock, Sharing, Vfs};
 use crate::verify::layer::{Call, Layer};
 use crate::verify::plants::PRIVATE_LEASE_SUFFIX;
+
+/// No execution of a race makes this many calls unless it is stuck in a loop.
+const BRANCHES_MAX: usize = 20_000;
+
+/// Calls `execute` once for each of loom's executions. It must spawn the actors in the order given.
+///
+/// Loom counts any choice but its default as a preemption, even that of who goes first, or next after
+/// a thread ends. Trying every starting order frees the first choice; [`bounds`] allows for the others.
+pub(super) fn explore(
+    actors: usize,
+    preemptions: usize,
+    execute: impl Fn(&[usize]) + Clone + Send + Sync + 'static,
+) {
+    let mut loom = loom::model::Builder::new();
+    // Loom reads these from the environment, and when one of its limits stops it, it seems to have passed.
+    (loom.max_permutations, loom.max_duration, loom.checkpoint_file) = (None, None, None);
+    (loom.preemption_bound, loom.max_branches, loom.log, loom.location) =
+        (Some(preemptions), BRANCHES_MAX, false, false);
+    for starting_order in (0..actors).permutations(actors) {
+        let execute = execute.clone();
+        loom.check(move || execute(&starting_order));
+    }
+}
+
+fn assured_preemptions(actors: usize, preemptions: usize) -> usize {
+    preemptions.saturating_sub(actors.saturating_sub(2))
+}
+
+/// What [`explore`] is exhaustive within, for the report.
+pub(crate) fn bounds(actors: usize, preemptions: usize) -> String {
+    match assured_preemptions(actors, preemptions) {
+        assured if assured == preemptions => format!("preemptions: up to {assured}"),
+        assured => format!("preemptions: up to {assured}, and some orders with {preemptions}"),
+    }
+}
 
 /// One call, in the order that loom chose.
 pub(super) struct Turn {
@@ -124,6 +160,64 @@ impl Drop for Held {
                 let position = holders.kernel_locks.iter().position(|(held, _)| *held == self.dir);
                 holders.kernel_locks.swap_remove(position.expect("a held lock is listed"));
             });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Every order of the calls that are left, with at most `preemptions` switches away from a process that has more.
+    fn orders(left: [usize; 3], order: Vec<usize>, preemptions: usize, all: &mut BTreeSet<Vec<usize>>) {
+        if left == [0; 3] {
+            all.insert(order.clone());
+        }
+        for actor in (0..3).filter(|&actor| left[actor] > 0) {
+            let preempts = order.last().is_some_and(|&last| last != actor && left[last] > 0);
+            if let Some(preemptions) = preemptions.checked_sub(preempts.into()) {
+                let left = std::array::from_fn(|other| left[other] - usize::from(other == actor));
+                orders(left, [&order[..], &[actor]].concat(), preemptions, all);
+            }
+        }
+    }
+
+    /// The report's "exhaustive" rests on this. With one starting order, loom missed 9 of the 26
+    /// orders of two processes within a bound of two.
+    #[test]
+    fn loom_tries_every_order_of_calls_within_the_stated_bound() {
+        for (actors, calls, bound) in
+            [(2, [4, 4, 0], 1), (2, [4, 4, 0], 2), (2, [4, 4, 0], 3), (3, [3; 3], 2), (3, [3; 3], 3)]
+        {
+            let seen = Arc::new(std::sync::Mutex::new(BTreeSet::new()));
+            let noted = seen.clone();
+            explore(actors, bound, move |starting_order| {
+                let scheduler = Arc::new(Scheduler::default());
+                let spawn = |&actor: &usize| {
+                    let process = Scheduled { scheduler: scheduler.clone(), actor };
+                    loom::thread::spawn(move || {
+                        (0..calls[actor]).for_each(|_| process.before(Call::Read, Path::new("f")).unwrap())
+                    })
+                };
+                let threads: Vec<_> = starting_order.iter().map(spawn).collect();
+                threads.into_iter().for_each(|thread| thread.join().unwrap());
+                noted.lock().unwrap().insert(
+                    scheduler.turns.lock().unwrap().iter().map(|turn| turn.actor).collect::<Vec<_>>(),
+                );
+            });
+            let mut expected = BTreeSet::new();
+            orders(calls, Vec::new(), assured_preemptions(actors, bound), &mut expected);
+            let seen = seen.lock().unwrap();
+            let missed: Vec<_> = expected.difference(&seen).collect();
+            assert!(
+                missed.is_empty(),
+                "bound {bound}: saw {}, missed {} of {}: {missed:?}",
+                seen.len(),
+                missed.len(),
+                expected.len()
+            );
         }
     }
 }
