@@ -141,6 +141,15 @@ impl History {
         effect
     }
 
+    /// As [`rebind`](Self::rebind), where what the entry named is not moving elsewhere.
+    fn overwrite(&mut self, entry: &Entry, target: Option<Ino>) -> Effect {
+        let cell = self.name_cell(entry);
+        if let Version { implied_by: Some(departure), implies: None, .. } = *self.latest(cell) {
+            self.version_mut(departure).implies_until = self.now();
+        }
+        self.rebind(entry, target)
+    }
+
     fn imply(&mut self, cause: Effect, consequence: Effect) {
         self.version_mut(cause).implies = Some(consequence);
         self.version_mut(consequence).implied_by = Some(cause);
@@ -155,7 +164,7 @@ impl History {
     fn relocate(&mut self, from: &Entry, to: &Entry, exchange: bool) {
         let (moved, displaced) = (self.occupant(from), self.occupant(to));
         let Some(ino) = moved.filter(|_| moved != displaced) else { return };
-        let arrival = self.rebind(to, moved);
+        let arrival = if exchange { self.rebind(to, moved) } else { self.overwrite(to, moved) };
         let departure = self.rebind(from, displaced.filter(|_| exchange));
         self.imply(departure, arrival);
         let inode = self.inode(ino);
@@ -176,10 +185,19 @@ impl History {
         if len != before {
             self.push(self.inodes[&ino].size, Value::SetSize(len));
         }
-        if len < before {
+        if len > before {
+            self.regrow(ino, before);
+        } else if len < before {
             for index in len / PAGE_BYTES..before.div_ceil(PAGE_BYTES) {
                 self.push_page(ino, index, Value::Cut { from: len.saturating_sub(index * PAGE_BYTES) });
             }
+        }
+    }
+
+    fn regrow(&mut self, ino: Ino, len_before: u64) {
+        let index = len_before / PAGE_BYTES;
+        if self.inodes[&ino].pages.get(&index).is_some_and(|cell| self.latest(*cell).is_cut_inside()) {
+            self.push_page(ino, index, Value::Regrown);
         }
     }
 
@@ -203,6 +221,7 @@ impl History {
             self.push_page(ino, index, Value::Written { len_before });
         }
         if end > len_before {
+            self.regrow(ino, len_before);
             let edges = (len_before / PAGE_BYTES + 1..pages.end).map(|index| index * PAGE_BYTES);
             for len in edges.chain([end]) {
                 self.push(self.inodes[&ino].size, Value::GrownSize(len));
@@ -225,7 +244,7 @@ impl History {
                 self.inode(*ino).aliased = true;
                 self.rebind(at, Some(*ino));
             }
-            OpKind::Unlink { at } | OpKind::Rmdir { at } => _ = self.rebind(at, None),
+            OpKind::Unlink { at } | OpKind::Rmdir { at } => _ = self.overwrite(at, None),
             OpKind::Rename { from, to } => self.relocate(from, to, false),
             OpKind::Exchange { a, b } => self.relocate(a, b, true),
             OpKind::Truncate { ino, len } => self.set_len(*ino, *len),

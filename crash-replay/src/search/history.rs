@@ -46,6 +46,8 @@ pub(super) enum Value {
     Cut {
         from: u64,
     },
+    /// The page after the file grew again past such a cut, which is when btrfs does the zeroing.
+    Regrown,
 }
 
 /// The promises that a sync can make about a version.
@@ -68,6 +70,8 @@ pub(super) struct Version {
     pub needs: usize,
     /// The other half of a rename, if this half cannot persist without it.
     pub implies: Option<Effect>,
+    /// The crash point from which that no longer holds, since the file has lost its new name too.
+    pub implies_until: usize,
     /// The other half of a rename, if it cannot persist without this half.
     pub implied_by: Option<Effect>,
     /// The crash point from which each [`Stamp`] holds.
@@ -79,7 +83,16 @@ pub(super) struct Version {
 impl Version {
     pub fn new(since: usize, value: Value) -> Self {
         let stamped_at = [if since == 0 { 0 } else { NEVER }; 3];
-        Self { since, value, needs: since, implies: None, implied_by: None, stamped_at, failed_at: NEVER }
+        Self {
+            since,
+            value,
+            needs: since,
+            implies: None,
+            implies_until: NEVER,
+            implied_by: None,
+            stamped_at,
+            failed_at: NEVER,
+        }
     }
 
     pub fn ino(&self) -> Option<Ino> {
@@ -96,6 +109,10 @@ impl Version {
             unreachable!("not a size cell")
         };
         len
+    }
+
+    pub fn is_cut_inside(&self) -> bool {
+        matches!(self.value, Value::Cut { from: 1.. })
     }
 
     pub fn is_metadata(&self) -> bool {
@@ -137,6 +154,11 @@ impl Cell {
     /// Whether a failed sync has dropped a version that no later sync made good.
     pub fn is_doubtful(&self, point: usize) -> bool {
         self.versions.get(self.floor(Stamp::Synced, point) + 1).is_some_and(|next| next.failed_at <= point)
+    }
+
+    /// The newest version of a page, up to `version`, that is more than a cut inside it.
+    pub fn last_written(&self, version: usize) -> usize {
+        self.versions[..=version].iter().rposition(|version| !version.is_cut_inside()).unwrap_or(0)
     }
 
     pub fn entry(&self) -> &Entry {
@@ -240,9 +262,10 @@ impl History {
         let within = |offset: u64| (offset.saturating_sub(page_start) as usize).min(len);
         let start = self.inodes[&cell.owner].first.content().map_or(&[][..], |content| content.page(index));
         out[..start.len().min(len)].copy_from_slice(&start[..start.len().min(len)]);
+        let last_written = cell.last_written(view.version);
         for (number, version) in cell.versions[..=view.version.max(view.reach)].iter().enumerate() {
             match version.value {
-                Value::Cut { from: 1.. } if view.stale && number > view.version => {}
+                Value::Cut { .. } if version.is_cut_inside() && view.stale && number > last_written => {}
                 Value::Cut { from } => out[within(page_start + from)..].fill(0),
                 Value::Written { len_before } => {
                     let (offset, data) = self.write_of(version);

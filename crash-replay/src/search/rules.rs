@@ -38,11 +38,6 @@ impl Model {
         matches!(self, Self::Kill | Self::Ext4Journal)
     }
 
-    /// Whether a file that is truncated inside a page, and grows again, may show what was cut.
-    pub(super) fn exposes_cut_bytes(self) -> bool {
-        matches!(self, Self::Xfs | Self::Btrfs | Self::Posix)
-    }
-
     /// Whether writes may tear inside a page, and expose what the disk held before.
     pub(super) fn tears(self) -> bool {
         self == Self::Posix
@@ -68,7 +63,8 @@ impl Window {
             (_, Place::Size) => {
                 let synced = floor(Stamp::Synced);
                 let set = (synced..=committed).rfind(|at| cell.versions[*at].is_metadata());
-                (set.unwrap_or(synced), committed.max(synced))
+                let logged = if self.model == Model::Btrfs { floor(Stamp::Loggable) } else { synced };
+                (set.unwrap_or(synced), committed.max(logged))
             }
             (Model::Btrfs, Place::Page(_)) => {
                 let newest = if history.inodes[&cell.owner].preallocated { in_place() } else { committed };

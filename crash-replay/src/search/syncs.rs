@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use super::history::{CellId, Committed, Effect, History, NEVER, Stamp};
+use super::history::{CellId, Committed, Effect, History, Inode, NEVER, Stamp, Version};
 use crate::{Image, Ino, OpKind, PAGE_BYTES};
 
 #[derive(Default)]
@@ -111,19 +111,24 @@ impl Syncs {
     }
 
     /// What else a sync may put in the btrfs log: all of the inode, and if it was linked, renamed or unlinked,
-    /// every entry of the directories where that happened.
+    /// every entry of the directories where that happened, with the attributes of what they name.
     fn log_bystanders(&mut self, history: &mut History, ino: Ino) {
         let inode = &history.inodes[&ino];
         let mut whole = vec![ino];
         if inode.naming.iter().any(|effect| Some(*effect) != inode.created) {
             whole.extend(inode.naming.iter().map(|effect| history.cells[effect.cell].owner));
         }
-        let names = whole.iter().flat_map(|dir| &history.inodes[dir].names);
         let latest = |cell: &CellId| Effect { cell: *cell, version: history.cells[*cell].versions.len() - 1 };
-        let mut effects: Vec<Effect> = names.chain([&inode.mode]).map(latest).collect();
+        let mut effects: Vec<Effect> =
+            whole.iter().flat_map(|dir| &history.inodes[dir].names).map(latest).collect();
+        whole.extend(effects.iter().filter_map(|effect| history.version(*effect).ino()));
         effects.extend(&inode.naming);
-        self.logged.extend(whole);
-        self.logged.extend(effects.iter().filter_map(|effect| history.version(*effect).ino()));
+        for logged in whole {
+            let Inode { mode, size, .. } = &history.inodes[&logged];
+            let set = history.cells[*size].versions.iter().rposition(Version::is_metadata).unwrap_or(0);
+            effects.extend([latest(mode), Effect { cell: *size, version: set }]);
+            self.logged.insert(logged);
+        }
         for effect in effects {
             history.stamp(effect, Stamp::Loggable);
         }
@@ -131,17 +136,16 @@ impl Syncs {
 
     /// btrfs keeps its log up to date when a logged inode gains or loses a name, or a logged directory loses an
     /// entry. All inodes share the log, so the next sync by any program makes that durable.
-    fn log_name_changes(&self, history: &mut History) {
-        let effects = history.effects[history.now() - 1].clone();
-        let is_logged = |effect: &Effect| {
+    fn log_name_changes(&mut self, history: &mut History) {
+        let mut involved = Vec::new();
+        for effect in &history.effects[history.now() - 1] {
             let cell = &history.cells[effect.cell];
             let [before, after] = [effect.version - 1, effect.version].map(|at| cell.versions[at].ino());
-            [before, after, before.map(|_| cell.owner)].iter().flatten().any(|ino| self.logged.contains(ino))
-        };
-        if effects.iter().any(is_logged) {
-            for effect in effects {
-                history.stamp(effect, Stamp::Loggable);
-            }
+            involved.extend([before, after, before.map(|_| cell.owner)].into_iter().flatten());
+        }
+        involved.retain(|ino| self.logged.contains(ino));
+        for ino in involved {
+            self.log_bystanders(history, ino);
         }
     }
 
@@ -177,7 +181,7 @@ impl History {
             let newest_first = cell.versions[..=version].iter_mut().rev();
             for version in newest_first.take_while(|version| version.stamped_at[stamp as usize] == NEVER) {
                 version.stamped_at[stamp as usize] = now;
-                pending.extend(version.implies);
+                pending.extend(version.implies.filter(|_| now < version.implies_until));
                 if version.ino().is_some() && matches!(stamp, Stamp::Loggable) {
                     pending.extend(self.inodes[&cell.owner].created);
                 }

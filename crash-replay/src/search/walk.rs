@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashMapExt};
 
-use super::history::{CellId, Effect, History, Inode, PageView, Value};
+use super::history::{CellId, Effect, History, Inode, PageView, Value, Version};
 use super::paths::{Digests, PathId, Paths, ROOT_PATH};
 use super::rules::{Stretch, Window};
 use super::state::Choice;
@@ -40,6 +40,8 @@ struct Run {
     /// Files that may be met again under another name, with their digest and mode.
     aliased: Vec<(Ino, Digest, u32)>,
     chosen: Vec<Effect>,
+    /// The crash point by which the ties that this walk ignored had lapsed.
+    not_before: usize,
     exposed: Vec<CellId>,
     tearable: Vec<Effect>,
     tear: Option<Tear>,
@@ -75,7 +77,7 @@ impl<'h> Walker<'h> {
     pub fn walk_data(&mut self, window: Window, strategy: &mut Strategy) -> Option<Digest> {
         self.window = window;
         let run = &mut self.run;
-        (run.digests, run.in_side_stage, run.torn) = Default::default();
+        (run.digests, run.in_side_stage, run.torn, run.not_before) = Default::default();
         run.deferred.clear();
         run.narrowed.clear();
         run.aliased.clear();
@@ -112,7 +114,7 @@ impl<'h> Walker<'h> {
     pub fn outcome(&self) -> Walked {
         let (history, run) = (self.history, &self.run);
         let newest = run.chosen.iter().map(|effect| history.version(*effect).since).max().unwrap_or(0);
-        let point = newest.max(self.window.stretch.first);
+        let point = newest.max(run.not_before).max(self.window.stretch.first);
         let mut behind = run.chosen.clone();
         behind.retain(|effect| effect.version < history.cells[effect.cell].at(point));
         behind.sort_unstable();
@@ -144,10 +146,20 @@ impl<'h> Walker<'h> {
             let bounds = (oldest.max(at_least), newest.min(at_most));
             if bounds != (oldest, newest) {
                 let versions = &self.history.cells[cell].versions;
-                let kept = versions[oldest + 1..bounds.0 + 1].iter().filter_map(|version| version.implies);
-                let lost = versions[bounds.1 + 1..newest + 1].iter().filter_map(|version| version.implied_by);
-                pending.extend(kept.map(|other| (other.cell, (other.version, usize::MAX))));
-                pending.extend(lost.map(|other| (other.cell, (0, other.version - 1))));
+                let (history, run) = (self.history, &mut self.run);
+                let mut holds = |cause: &Version| {
+                    let lapsed = cause.implies_until <= self.window.stretch.last;
+                    run.not_before = run.not_before.max(if lapsed { cause.implies_until } else { 0 });
+                    !lapsed
+                };
+                for version in &versions[oldest + 1..bounds.0 + 1] {
+                    let kept = version.implies.filter(|_| holds(version));
+                    pending.extend(kept.map(|other| (other.cell, (other.version, usize::MAX))));
+                }
+                for version in &versions[bounds.1 + 1..newest + 1] {
+                    let lost = version.implied_by.filter(|cause| holds(history.version(*cause)));
+                    pending.extend(lost.map(|other| (other.cell, (0, other.version - 1))));
+                }
                 self.run.narrowed.insert(cell, Narrowed { bounds, decided: false });
             }
             next = pending.pop();
@@ -286,8 +298,12 @@ impl<'h> Walker<'h> {
                 stale: false,
                 sectors_lost: 0,
             };
-            let is_cut_inside = |at: usize| matches!(cell.versions[at].value, Value::Cut { from: 1.. });
-            if model.exposes_cut_bytes() && (page.version + 1..=reach).any(is_cut_inside) {
+            let zeroed_up_to = match model {
+                Model::Btrfs | Model::Posix if page.version < reach => cell.last_written(page.version),
+                Model::Xfs => page.version,
+                _ => reach,
+            };
+            if (zeroed_up_to + 1..=reach).any(|at| cell.versions[at].is_cut_inside()) {
                 view.stale = self.exposes(cell_id, strategy);
             }
             if model.tears() {

@@ -123,6 +123,40 @@ fn on_btrfs_the_rename_of_a_synced_file_can_pass_earlier_changes() {
     }
 }
 
+/// A real cut on btrfs found this, which until then not even `posix` allowed.
+#[test]
+fn a_file_that_was_moved_over_another_and_removed_may_leave_that_other_behind() {
+    let trace = record(&[("a", "1"), ("d/b", "2")], |disk| {
+        disk.sync(disk.open("a")?).and(disk.rename("a", "d/b")).and(disk.unlink("d/b"))
+    });
+    let outcome = |image: &Image| image.file("a").is_none() && !lacks("d/b", "2")(image);
+    assert_eq!(row(&trace, true, outcome), "FFFFAA");
+    assert_eq!(row(&trace.cut(2), true, outcome), "FFFFFF");
+}
+
+/// A real cut found this.
+#[test]
+fn on_btrfs_a_directory_sync_can_persist_the_size_of_a_file_in_it() {
+    let trace = record(&[("a", "1"), ("d/b", "22")], |disk| {
+        disk.unlink("a").and(disk.rename("d/b", "d/c"))?;
+        disk.set_len(disk.open("d/c")?, 1).and(disk.sync_dir("d"))
+    });
+    assert_eq!(row(&trace, true, |image| image.file("a").is_some() && !lacks("d/c", "2")(image)), "FFFFAA");
+}
+
+/// A real cut found this: btrfs zeroes the rest of the page only when the file grows again.
+#[test]
+fn on_btrfs_cut_bytes_can_return_even_after_the_truncate_was_synced() {
+    for (synced_again, expected) in [(false, "FFFFAA"), (true, "FFFFFF")] {
+        let trace = record(&[("f", "kept, cut")], |disk| {
+            let f = disk.open("f")?;
+            disk.set_len(f, 4).and(disk.sync(f)).and(disk.set_len(f, 5000))?;
+            if synced_again { disk.sync(f) } else { Ok(()) }
+        });
+        assert_eq!(row(&trace, true, |image| image.file("f").unwrap().starts_with(b"kept, cut")), expected);
+    }
+}
+
 /// It once made the size durable without the bytes.
 #[test]
 fn a_range_sync_past_the_end_covers_no_append() {

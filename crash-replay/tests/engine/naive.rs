@@ -101,6 +101,28 @@ impl<'a> Naive<'a> {
         self.bytes(time, ino).len() <= page * PAGE && self.bytes(time - 1, ino).len() > page * PAGE
     }
 
+    fn is_backed(&self, time: usize, ino: Ino, page: usize) -> bool {
+        let is_from_start =
+            self.bytes(0, ino).len() > page * PAGE && !(1..=time).any(|at| self.frees(at, ino, page));
+        is_from_start || self.allocated(time, ino, page) > 0
+    }
+
+    /// Whether the operation at `time` truncated the file inside this page.
+    fn cuts(&self, time: usize, ino: Ino, page: usize) -> bool {
+        let end = self.bytes(time - 1, ino).len().min((page + 1) * PAGE);
+        (page * PAGE + 1..end).contains(&self.bytes(time, ino).len()) && self.is_backed(time, ino, page)
+    }
+
+    /// Whether it wrote the page, freed it, or zeroed what an earlier cut left in it.
+    fn rewrites(&self, time: usize, ino: Ino, page: usize) -> bool {
+        let regrows =
+            |cut: usize| (cut + 1..time).all(|at| !self.resizes(at, ino) && !self.writes_page(at, ino, page));
+        self.writes_page(time, ino, page)
+            || self.frees(time, ino, page) && self.is_backed(time - 1, ino, page)
+            || self.bytes(time, ino).len() > self.bytes(time - 1, ino).len()
+                && (1..time).rfind(|at| self.cuts(*at, ino, page)).is_some_and(regrows)
+    }
+
     /// The latest time that a sync of `ino` covered, by `point`.
     fn synced(&self, point: usize, ino: Option<Ino>, with_attributes: bool) -> usize {
         let covered = (1..=point).map(|time| match self.op(time) {
@@ -183,6 +205,13 @@ impl<'a> Naive<'a> {
         stops.map(cut).collect()
     }
 
+    /// When, after `time`, the file at `entry` was unlinked or replaced there.
+    fn dropped(&self, entry: &Entry, time: usize, point: usize) -> Option<usize> {
+        let next = (time + 1..=point).find(|at| self.renamed(*at).iter().any(|change| change.0 == *entry))?;
+        matches!(self.op(next), OpKind::Unlink { at } | OpKind::Rename { to: at, .. } if at == entry)
+            .then_some(next)
+    }
+
     fn name_subsets(&self, point: usize) -> BTreeSet<Names> {
         let changes: Vec<_> =
             (1..=point).flat_map(|time| self.renamed(time).into_iter().map(move |it| (time, it))).collect();
@@ -192,9 +221,12 @@ impl<'a> Naive<'a> {
             let is_legal = changes.iter().enumerate().filter(|(index, _)| !kept(*index)).all(|(_, (time, lost))| {
                 let may_stay_behind = matches!(self.op(*time), OpKind::Rename { from, to } if *from == lost.0
                     && from.dir != to.dir && self.images[*time][lost.1.unwrap()].body != Body::Dir);
+                let may_vanish = matches!(self.op(*time), OpKind::Rename { from, to } if *to == lost.0
+                    && from.dir != to.dir && self.images[*time][lost.2.unwrap()].body != Body::Dir
+                    && self.dropped(to, *time, point).is_some_and(|at| self.synced(at, Some(from.dir), false) < *time));
                 self.synced(point, Some(lost.0.dir), false) < *time
                     && changes.iter().enumerate().filter(|(index, _)| kept(*index)).all(|(_, (kept_time, change))| {
-                        !(change.0 == lost.0 && kept_time > time) && (kept_time != time || may_stay_behind)
+                        !(change.0 == lost.0 && kept_time > time) && (kept_time != time || may_stay_behind || may_vanish)
                     })
             });
             if is_legal {
@@ -278,14 +310,7 @@ impl<'a> Naive<'a> {
                 // Each with whether it holds a page that is newer than the last sync.
                 let mut files = vec![(Vec::new(), false)];
                 for page in 0..len.div_ceil(PAGE) {
-                    let changes = |at: usize| {
-                        let cut =
-                            self.bytes(at, ino).len() < self.bytes(at - 1, ino).len().min((page + 1) * PAGE);
-                        self.writes_page(at, ino, page)
-                            || cut
-                                && (self.bytes(0, ino).len() > page * PAGE
-                                    || self.allocated(at - 1, ino, page) > 0)
-                    };
+                    let changes = |at: usize| self.cuts(at, ino, page) || self.rewrites(at, ino, page);
                     let at_end = !is_set(size_time)
                         && page == (len - 1) / PAGE
                         && (synced + 1..=size_time).any(changes);
@@ -298,10 +323,17 @@ impl<'a> Naive<'a> {
                     let mut pages = Vec::new();
                     for time in (synced..=crash.point).filter(is_possible) {
                         let is_new = (synced + 1..=time).any(changes);
-                        for stale in [false, matches!(crash.model, Model::Xfs | Model::Btrfs | Model::Posix)]
-                        {
-                            pages.push((self.page(ino, page, time, size_time, garbage, stale), is_new));
-                        }
+                        let written = (1..=time).rfind(|at| self.rewrites(*at, ino, page)).unwrap_or(0);
+                        let mut lost = time + 1..=size_time;
+                        let stale = match crash.model {
+                            Model::Btrfs | Model::Posix => lost.any(changes),
+                            Model::Xfs => lost.any(|at| self.cuts(at, ino, page)),
+                            _ => false,
+                        };
+                        pages.push((self.page(ino, page, time, size_time, garbage, false), is_new));
+                        pages.extend(
+                            stale.then(|| (self.page(ino, page, written, size_time, garbage, true), is_new)),
+                        );
                     }
                     pages.dedup();
                     let mut longer = Vec::new();
