@@ -32,6 +32,9 @@ mod verify;
 
 pub use error::{Error, Result};
 pub use json::Batch;
+#[cfg(feature = "verify")]
+#[doc(hidden)]
+pub use report::evidence;
 #[cfg(feature = "events")]
 pub use store::events;
 pub use store::ledger;

@@ -10,14 +10,14 @@ use std::{env, fs};
 
 use anyhow::{Context, bail};
 use crash_replay::Program;
-use crash_replay::check::{Progress, Verdict};
+use crash_replay::check::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Exit;
 use super::output::Output;
 use super::verify::{Destination, OUT_DEFAULT};
 use crate::check::{Config, Named, Settings, save_findings};
-use crate::report::{Checked, ProgramReport};
+use crate::report::{Checked, ProgramReport, Verdict};
 
 /// Where no bar can be drawn, a line of progress is printed this often.
 const PROGRESS_LINE_EVERY: Duration = Duration::from_secs(10);
@@ -73,14 +73,10 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let report = ProgramReport::new(checked);
     report.write(&destination.out).with_context(|| cannot_write(&destination.out))?;
     if let Some(file) = &destination.report {
-        fs::write(file, report.markdown()).with_context(|| cannot_write(file))?;
+        fs::write(file, report.page().markdown()).with_context(|| cannot_write(file))?;
     }
     output.result(&report, &report)?;
-    Ok(match report.verdict {
-        Verdict::Pass => Exit::Holds,
-        Verdict::Fail => Exit::Violation,
-        Verdict::Incomplete => Exit::NoVerdict,
-    })
+    Ok(Verdict::from(report.verdict).into())
 }
 
 fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> anyhow::Result<Checked> {

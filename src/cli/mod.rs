@@ -6,6 +6,7 @@ mod ledger;
 mod output;
 mod queue;
 mod replay;
+mod report;
 mod rows;
 mod verify;
 
@@ -17,6 +18,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::output::Output;
 use crate::Batch;
+use crate::report::Verdict;
 
 /// Evidence that a crash, a full disk or a second process cannot lose your stored data.
 #[derive(Parser)]
@@ -44,6 +46,12 @@ enum Command {
     Check(Box<check::Args>),
     /// Run one saved finding again
     Replay(replay::Args),
+    /// Merge the gate's shards and evidence, and hold reports to account
+    #[command(
+        subcommand,
+        after_help = "Example:\n  crashgate report merge shard-*/report.json soak.json --report REPORT.md"
+    )]
+    Report(report::Command),
     #[command(hide = true)]
     Drive { errand: std::path::PathBuf },
     /// A JSON Lines file in which the last row of each key wins
@@ -74,6 +82,16 @@ enum Exit {
     Holds = 0,
     Violation = 1,
     NoVerdict = 2,
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Exit {
+        match verdict {
+            Verdict::Pass => Exit::Holds,
+            Verdict::Fail => Exit::Violation,
+            Verdict::Incomplete => Exit::NoVerdict,
+        }
+    }
 }
 
 /// For commands that take a store's lock.
@@ -117,6 +135,7 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Verify(args) => verify::run(args, output),
         Command::Check(args) => check::run(*args, output),
         Command::Replay(args) => replay::run(args, output),
+        Command::Report(command) => report::run(command, output),
         Command::Drive { errand } => verify::drive(&errand),
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),

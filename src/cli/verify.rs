@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::Exit;
 use super::output::Output;
-use crate::report::{Profile, Report, Selection, Shard, Source, Suite, Verdict};
+use crate::report::{Profile, Report, Selection, Shard, Source, Suite};
 use crate::verify::{Errand, FINDING_FILE, Gate, LAYOUTS, layout_named, save_findings};
 
 #[derive(clap::Args)]
@@ -74,14 +74,14 @@ pub(super) struct Destination {
     pub report: Option<PathBuf>,
 }
 
-fn one_of<T>(names: impl IntoIterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
+pub(super) fn one_of<T>(names: impl IntoIterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
 where
     T: std::str::FromStr<Err: std::error::Error + Send + Sync> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
 }
 
-fn layout_names() -> impl Iterator<Item = &'static str> {
+pub(super) fn layout_names() -> impl Iterator<Item = &'static str> {
     LAYOUTS.iter().map(|layout| layout.about().name)
 }
 
@@ -145,7 +145,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
 
     save_findings(&mut report, &findings, &findings_dir)
         .with_context(|| format!("cannot write to {}", findings_dir.display()))?;
-    args.destination.publish(&report, output)
+    args.destination.publish(&mut report, output)
 }
 
 impl Destination {
@@ -163,17 +163,15 @@ impl Destination {
         Ok(findings)
     }
 
-    pub(super) fn publish(&self, report: &Report, output: Output) -> anyhow::Result<Exit> {
+    pub(super) fn publish(&self, report: &mut Report, output: Output) -> anyhow::Result<Exit> {
         report.write(&self.out).with_context(|| format!("cannot write to {}", self.out.display()))?;
         if let Some(file) = &self.report {
-            fs::write(file, report.markdown()).with_context(|| format!("cannot write {}", file.display()))?;
+            fs::write(file, report.page().markdown())
+                .with_context(|| format!("cannot write {}", file.display()))?;
         }
+        report.forget_digests();
         output.result(report, format_args!("{report}Report: {}", self.out.join("REPORT.md").display()))?;
-        Ok(match report.verdict {
-            Verdict::Pass => Exit::Holds,
-            Verdict::Fail => Exit::Violation,
-            Verdict::Incomplete => Exit::NoVerdict,
-        })
+        Ok(report.verdict.into())
     }
 }
 

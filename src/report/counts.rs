@@ -58,7 +58,7 @@ impl Distinct {
     }
 
     fn is_empty(&self) -> bool {
-        self.sequences.0.is_empty()
+        [&self.cases, &self.tears, &self.sequences].iter().all(|list| list.0.is_empty())
     }
 
     fn lists(&mut self) -> [&mut Vec<u64>; 3] {
@@ -86,6 +86,23 @@ impl Check {
 
     pub(crate) fn is_same_check(&self, other: &Check) -> bool {
         (self.suite, &self.layout, &self.scenario) == (other.suite, &other.layout, &other.scenario)
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("the {} check “{}” of {}", self.suite, self.scenario, self.layout)
+    }
+
+    pub(super) fn coverage_in_words(&self) -> String {
+        format!("{}{}", self.coverage, self.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default())
+    }
+
+    pub(super) fn has_its_digests(&self) -> bool {
+        let Distinct { cases, tears, sequences } = &self.distinct;
+        [cases, tears, sequences].map(|list| list.0.len() as u64) == [self.cases, self.tears, self.sequences]
+    }
+
+    pub(super) fn forget_digests(&mut self) {
+        self.distinct = Distinct::default();
     }
 
     /// Sets the counts from the digests.

@@ -3,12 +3,11 @@
 use std::fmt;
 
 use crash_replay::ModelSet;
+use crash_replay::check::{FileView, Step};
 use serde::{Deserialize, Serialize};
 
 use super::Suite;
-
-/// How much of each version of a file a finding shows.
-const SHOWN_BYTES_MAX: usize = 4096;
+use super::selection::named_as_in_json;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Finding {
@@ -43,13 +42,15 @@ pub(crate) enum Property {
 pub(crate) struct Crash {
     pub fs: ModelSet,
     pub operations: Vec<TracedOperation>,
-    pub file: Option<FileVersions>,
+    pub file: Option<FileView>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TracedOperation {
     pub text: String,
     pub fate: Fate,
+    /// Its part in the finding.
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,35 +58,53 @@ pub(crate) struct TracedOperation {
 pub(crate) enum Fate {
     /// A sync covered it, or it is a sync.
     Durable,
-    /// It reached the disk with no sync.
+    /// It reached the disk, whether or not a sync promised that.
     Kept,
     Partly,
     Lost,
+    /// The file that it changed is not in this state.
+    Moot,
     /// It is something that the outside world saw.
     Mark,
     /// The crash came first.
     NotReached,
 }
 
-/// The file that shows a finding best. `None` is a missing file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct FileVersions {
-    pub path: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
-    pub crashed: Option<String>,
+named_as_in_json!(Fate);
+
+impl Fate {
+    pub(super) fn is_loss(self) -> bool {
+        matches!(self, Fate::Partly | Fate::Lost)
+    }
+
+    pub(super) fn in_words(self) -> &'static str {
+        match self {
+            Fate::Durable => "synced",
+            Fate::Kept => "took effect",
+            Fate::Partly => "only in part",
+            Fate::Lost => "lost",
+            Fate::Moot => "its file is gone",
+            Fate::Mark => "seen outside",
+            Fate::NotReached => "not begun",
+        }
+    }
 }
 
-impl FileVersions {
-    pub(crate) fn new(path: &str, versions: [Option<&[u8]>; 3]) -> FileVersions {
-        let show = |bytes: &[u8]| {
-            let (shown, rest) = bytes.split_at(bytes.len().min(SHOWN_BYTES_MAX));
-            let more =
-                if rest.is_empty() { String::new() } else { format!("… and {} more bytes", rest.len()) };
-            String::from_utf8_lossy(shown).into_owned() + &more
-        };
-        let [before, after, crashed] = versions.map(|version| version.map(show));
-        FileVersions { path: path.into(), before, after, crashed }
+impl From<crash_replay::Fate> for Fate {
+    fn from(fate: crash_replay::Fate) -> Fate {
+        match fate {
+            crash_replay::Fate::Kept => Fate::Kept,
+            crash_replay::Fate::Partly => Fate::Partly,
+            crash_replay::Fate::Lost => Fate::Lost,
+            crash_replay::Fate::Moot => Fate::Moot,
+        }
+    }
+}
+
+impl From<&Step> for TracedOperation {
+    fn from(step: &Step) -> TracedOperation {
+        let fate = step.fate.map_or(Fate::NotReached, Fate::from);
+        TracedOperation { text: step.label(), fate, note: step.note.clone() }
     }
 }
 

@@ -1,23 +1,41 @@
 //! The result of a run, as plain data, and its renderings.
 
+mod baseline;
 mod counts;
+mod defects;
+pub mod evidence;
 mod finding;
-mod markdown;
+mod junit;
+mod merge;
+mod outline;
+mod page;
 mod program;
 mod selection;
 mod terminal;
 mod text;
+mod verdict;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::counts::{Check, Coverage, Distinct};
-pub(crate) use self::finding::{Crash, Fate, FileVersions, Finding, Property, TracedOperation};
+use self::evidence::Evidence;
+pub(crate) use self::finding::{Crash, Fate, Finding, Property, TracedOperation};
+pub(crate) use self::merge::{Part, merge};
+pub(crate) use self::outline::checks_listed_in;
 pub(crate) use self::program::{Checked, ProgramReport};
 pub(crate) use self::selection::{Profile, Selection, Shard, Source, Suite};
+pub(crate) use self::verdict::Verdict;
+
+const SCHEMA: u32 = 1;
+/// The commit that this binary was built from. The build script sets it for release builds.
+const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
+    Some(commit) => commit,
+    None => "unknown",
+};
 
 /// All that one run of the gate found. Its JSON is `report.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +49,8 @@ pub(crate) struct Report {
     pub commit: String,
     pub selection: Selection,
     pub shard: Option<Shard>,
+    /// How many shards it was merged from. `seconds` is then their sum.
+    pub merged_shards: Option<usize>,
     pub seconds: f64,
     pub checks: Vec<Check>,
     /// The sums for each layout and suite, in which a state that two checks reach counts once.
@@ -40,14 +60,9 @@ pub(crate) struct Report {
     pub reached: BTreeMap<String, u64>,
     pub not_checked: Vec<String>,
     pub findings: Vec<Finding>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Verdict {
-    Pass,
-    Fail,
-    Incomplete,
+    pub defects: Vec<defects::Defect>,
+    pub evidence: Vec<Evidence>,
+    pub baseline: Option<baseline::Comparison>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -69,6 +84,20 @@ pub(crate) struct PlantedBug {
     pub unfinished: Option<String>,
 }
 
+impl PlantedBug {
+    fn is_same_bug(&self, other: &PlantedBug) -> bool {
+        (&self.layout, &self.name) == (&other.layout, &other.name)
+    }
+
+    fn fate(&self) -> String {
+        match (&self.caught_by, &self.unfinished) {
+            (Some(by), _) => by.clone(),
+            (None, Some(why)) => format!("not tried in full: {why}"),
+            (None, None) => "survived".into(),
+        }
+    }
+}
+
 /// A sync that is not dropped as a planted bug, since no scenario could show its loss.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct RedundantSync {
@@ -86,13 +115,14 @@ impl RedundantSync {
 impl Report {
     pub(crate) fn new(selection: Selection, shard: Option<Shard>) -> Report {
         Report {
-            schema: 1,
+            schema: SCHEMA,
             verdict: Verdict::Incomplete,
             reasons: Vec::new(),
             version: env!("CARGO_PKG_VERSION").into(),
-            commit: option_env!("CRASHGATE_COMMIT").unwrap_or("unknown").into(),
+            commit: COMMIT.into(),
             selection,
             shard,
+            merged_shards: None,
             seconds: 0.0,
             checks: Vec::new(),
             matrix: Vec::new(),
@@ -100,6 +130,9 @@ impl Report {
             reached: BTreeMap::new(),
             not_checked: Vec::new(),
             findings: Vec::new(),
+            defects: defects::all(),
+            evidence: Vec::new(),
+            baseline: None,
         }
     }
 
@@ -116,10 +149,10 @@ impl Report {
 
     /// Works out the sums and the verdict from all that was added.
     pub(crate) fn conclude(&mut self) {
-        let layout_order = self.selection.layouts.clone();
-        self.checks.sort_by_key(|check| {
-            (layout_order.iter().position(|layout| *layout == check.layout), check.suite)
-        });
+        let place = |name: &String| self.selection.layouts.iter().position(|layout| layout == name);
+        self.checks.sort_by_key(|check| (place(&check.layout), check.suite));
+        // The order must not depend on which shard hunted which bug.
+        self.planted.bugs.sort_by_key(|bug| (place(&bug.layout), bug.name.clone()));
         self.matrix.clear();
         for check in &mut self.checks {
             check.count();
@@ -129,18 +162,40 @@ impl Report {
             );
         }
         self.matrix.iter_mut().for_each(Check::count);
-        // Only a shard's digests are needed again, to be merged.
-        let spent = self.checks.iter_mut().filter(|_| self.shard.is_none());
-        spent.chain(&mut self.matrix).for_each(|check| check.distinct = Distinct::default());
-
+        self.matrix.iter_mut().for_each(Check::forget_digests);
+        if self.shard.is_none() {
+            self.forget_digests();
+        }
         self.planted.total = self.planted.bugs.len();
         self.planted.caught = self.planted.bugs.iter().filter(|bug| bug.caught_by.is_some()).count();
-        let (failures, gaps) = (self.failures(), self.gaps());
-        (self.verdict, self.reasons) = match (failures.is_empty(), gaps.is_empty()) {
-            (false, _) => (Verdict::Fail, failures),
-            (true, false) => (Verdict::Incomplete, gaps),
-            (true, true) => (Verdict::Pass, Vec::new()),
+        self.judge();
+    }
+
+    /// Only a shard's digests are needed again, to be merged.
+    pub(crate) fn forget_digests(&mut self) {
+        self.checks.iter_mut().for_each(Check::forget_digests);
+    }
+
+    /// Works out the verdict from the sums.
+    pub(crate) fn judge(&mut self) {
+        (self.verdict, self.reasons) = Verdict::of(self.failures(), self.gaps());
+    }
+
+    /// Whether a job ran on another commit than the gate did.
+    pub(crate) fn is_stale(&self, evidence: &Evidence) -> bool {
+        evidence.commit != self.commit
+    }
+
+    fn evidence_that_is(&self, verdict: Verdict) -> impl Iterator<Item = String> {
+        let reason = |it: &Evidence| {
+            format!(
+                "the {} evidence is {}: {}",
+                it.job,
+                it.verdict,
+                it.reasons.first().unwrap_or(&it.summary)
+            )
         };
+        self.evidence.iter().filter(move |it| it.verdict == verdict).map(reason)
     }
 
     fn survivors(&self) -> impl Iterator<Item = &PlantedBug> {
@@ -155,6 +210,10 @@ impl Report {
             self.survivors().filter(|bug| bug.unfinished.is_none() && self.selection.plant.is_none());
         violated
             .chain(survived.map(|bug| format!("the planted bug {} survived in {}", bug.name, bug.layout)))
+            .chain(self.evidence_that_is(Verdict::Fail))
+            .chain(
+                self.baseline.iter().flat_map(|it| &it.shrunk).map(|loss| format!("coverage shrank: {loss}")),
+            )
             .collect()
     }
 
@@ -184,6 +243,7 @@ impl Report {
         }
         let missed = self.reached.iter().filter(|(_, count)| whole && **count == 0);
         gaps.extend(missed.map(|(place, _)| format!("{place} was never reached")));
+        gaps.extend(self.evidence_that_is(Verdict::Incomplete));
         gaps
     }
 
@@ -194,18 +254,14 @@ impl Report {
 
     /// Writes every rendering into `dir`.
     pub(crate) fn write(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir_all(dir)?;
-        fs::write(dir.join("report.json"), serde_json::to_string_pretty(self)? + "\n")?;
-        fs::write(dir.join("REPORT.md"), self.markdown())
+        write_renderings(dir, self, &self.page(), &self.junit())
     }
 }
 
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Verdict::Pass => "PASS",
-            Verdict::Fail => "FAIL",
-            Verdict::Incomplete => "INCOMPLETE",
-        })
-    }
+fn write_renderings(dir: &Path, data: &impl Serialize, page: &page::Page, junit: &str) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    fs::write(dir.join("report.json"), serde_json::to_string_pretty(data)? + "\n")?;
+    fs::write(dir.join("REPORT.md"), page.markdown())?;
+    fs::write(dir.join("report.html"), page.html())?;
+    fs::write(dir.join("junit.xml"), junit)
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crash_replay::ModelSet;
-use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::text::shell_word;
@@ -23,7 +22,7 @@ pub(crate) struct Selection {
     pub plant: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Profile {
     Quick,
@@ -103,15 +102,17 @@ macro_rules! named_as_in_json {
             }
         }
 
-        impl FromStr for $type {
+        impl std::str::FromStr for $type {
             type Err = serde::de::value::Error;
 
             fn from_str(name: &str) -> Result<Self, Self::Err> {
-                Self::deserialize(name.into_deserializer())
+                Self::deserialize(serde::de::IntoDeserializer::into_deserializer(name))
             }
         }
     )*};
 }
+
+pub(super) use named_as_in_json;
 
 named_as_in_json!(Profile, Suite);
 

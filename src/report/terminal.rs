@@ -65,6 +65,18 @@ impl fmt::Display for Report {
             write!(f, "; {} of {} planted bugs caught", self.planted.caught, self.planted.total)?;
         }
         writeln!(f, "; seed {}, {:.1} s.", self.selection.seed, self.seconds)?;
+        for it in &self.evidence {
+            let stale = if self.is_stale(it) { " (stale)" } else { "" };
+            writeln!(f, "{}{stale}: {}. {}", it.job.title(), it.verdict, it.summary)?;
+        }
+        if let Some(it) = &self.baseline {
+            writeln!(
+                f,
+                "Since the baseline: {} shrank, {} changed otherwise.",
+                it.shrunk.len(),
+                it.changed.len()
+            )?;
+        }
         self.reasons.iter().take(REASONS_SHOWN).try_for_each(|reason| writeln!(f, "  {reason}"))?;
         match self.reasons.len().saturating_sub(REASONS_SHOWN) {
             0 => Ok(()),

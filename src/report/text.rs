@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// `1234567` as `1,234,567`.
-pub(crate) fn grouped(number: u64) -> String {
+pub fn grouped(number: u64) -> String {
     match number / 1000 {
         0 => number.to_string(),
         thousands => format!("{},{:03}", grouped(thousands), number % 1000),
@@ -18,28 +18,17 @@ pub(crate) fn shell_word(word: &str) -> Cow<'_, str> {
     format!("'{}'", word.replace('\'', r"'\''")).into()
 }
 
-/// Text that stays text in a Markdown paragraph or table cell.
-pub(crate) fn markdown_text(text: &str) -> String {
-    let escape = |c: char| match c {
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' | '#' => format!("\\{c}"),
-        _ if c.is_control() => " ".into(),
+/// Spells out the characters that would hide, reorder the text round them, or break XML. Lines and tabs stay.
+pub(super) fn visible(text: &str) -> String {
+    let show = |c: char| match c {
+        '\n' | '\t' => c.into(),
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => {
+            c.escape_unicode().to_string()
+        }
+        _ if c.is_control() => c.escape_debug().to_string(),
         _ => c.into(),
     };
-    text.chars().map(escape).collect()
-}
-
-/// A fenced block that nothing in `text` can close.
-pub(crate) fn markdown_block(text: &str) -> String {
-    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}\n", text.trim_end())
-}
-
-/// A Markdown table. The cells are Markdown already.
-pub(crate) fn markdown_table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let rule = vec!["---"; heading.len()];
-    let rows: String = rows.into_iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
-    format!("| {} |\n| {} |\n{rows}", heading.join(" | "), rule.join(" | "))
+    text.chars().map(show).collect()
 }
 
 #[cfg(test)]
@@ -49,7 +38,6 @@ mod tests {
     #[test]
     fn hostile_text_stays_text() {
         assert_eq!(shell_word("a b'$(c)"), r"'a b'\''$(c)'");
-        assert_eq!(markdown_text("<b>|[x](y)\n"), r"\<b\>\|\[x\](y) ");
-        assert_eq!(markdown_block("````\n# out"), "`````text\n````\n# out\n`````\n");
+        assert_eq!(visible("é\0\x1b\u{202e}"), r"é\0\u{1b}\u{202e}");
     }
 }

@@ -138,22 +138,24 @@ pub(super) fn file_view(judge: &Judge, crashed: &Image) -> Option<FileView> {
         .filter(|path| !judge.ignored.contains(path))
         .filter_map(|path| Some((rank(&path)?, path)))
         .min()?;
-    let [before, after, crashed] = sides(&path);
-    let agreeing =
-        after.unwrap_or_default().iter().zip(crashed.unwrap_or_default()).take_while(|(a, b)| a == b).count();
-    let excerpt = |bytes: &[u8]| {
-        let offset =
-            agreeing.saturating_sub(EXCERPT_BYTES_MAX / 2).min(bytes.len().saturating_sub(EXCERPT_BYTES_MAX));
-        Excerpt {
-            len: bytes.len(),
-            offset,
-            bytes: bytes[offset..bytes.len().min(offset + EXCERPT_BYTES_MAX)].into(),
-        }
-    };
-    Some(FileView {
-        path: shown_path(&path),
-        before: before.map(excerpt),
-        after: after.map(excerpt),
-        crashed: crashed.map(excerpt),
-    })
+    Some(FileView::new(shown_path(&path), sides(&path)))
+}
+
+impl FileView {
+    /// Excerpts of a file's bytes before the program, after it, and in a failing state.
+    pub fn new(path: String, [before, after, crashed]: [Option<&[u8]>; 3]) -> Self {
+        let pairs = after.unwrap_or_default().iter().zip(crashed.unwrap_or_default());
+        let agreeing = pairs.take_while(|(a, b)| a == b).count();
+        let excerpt = |bytes: &[u8]| {
+            let offset = agreeing
+                .saturating_sub(EXCERPT_BYTES_MAX / 2)
+                .min(bytes.len().saturating_sub(EXCERPT_BYTES_MAX));
+            Excerpt {
+                len: bytes.len(),
+                offset,
+                bytes: bytes[offset..bytes.len().min(offset + EXCERPT_BYTES_MAX)].into(),
+            }
+        };
+        Self { path, before: before.map(excerpt), after: after.map(excerpt), crashed: crashed.map(excerpt) }
+    }
 }

@@ -1,10 +1,10 @@
 //! The result of `crashgate check`, as plain data, and its renderings.
 
-mod markdown;
+mod outline;
 mod terminal;
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use crash_replay::check::{FaultRuns, Harm, ModelOutcome, Outcome, Proof, Verdict};
 use crash_replay::{Coverage, ModelSet};
@@ -86,8 +86,7 @@ impl ProgramReport {
 
     /// Writes every rendering into `dir`.
     pub(crate) fn write(&self, dir: &Path) -> io::Result<()> {
-        fs::write(dir.join("report.json"), serde_json::to_string_pretty(self)? + "\n")?;
-        fs::write(dir.join("REPORT.md"), self.markdown())
+        super::write_renderings(dir, self, &self.page(), &self.junit())
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::ops::{ControlFlow, RangeInclusive};
 
+use crash_replay::check::FileView;
 use crash_replay::{Coverage, Mark, OpKind, Options, SideFiles, SideMode, State, Tears, Trace};
 
 use super::at_most;
 use super::crash::Depth;
-use crate::report::{Crash, Fate, FileVersions, TracedOperation};
+use crate::report::{Crash, Fate, TracedOperation};
 use crate::verify::case::Case;
 use crate::verify::judge::{Judge, Phase, Timeline, is_side_path};
 use crate::verify::stage::{STORE, store_files};
@@ -104,7 +105,7 @@ fn account(crash: &Crash) -> Vec<String> {
     let line = |op: &TracedOperation| match op.fate {
         Fate::Lost => format!("{}: never reaches the disk", op.text),
         Fate::Partly => format!("{}: only part reaches the disk", op.text),
-        Fate::Kept | Fate::Durable | Fate::Mark | Fate::NotReached => op.text.clone(),
+        Fate::Kept | Fate::Durable | Fate::Moot | Fate::Mark | Fate::NotReached => op.text.clone(),
     };
     let mut lines =
         abridge(crash.operations.iter().filter(|op| op.fate != Fate::NotReached).map(line).collect());
@@ -131,13 +132,11 @@ fn illustrate<S: Subject>(case: &Case<S>, state: &State) -> Crash {
     let operations = describe(case, trace).into_iter().enumerate().map(|(index, text)| {
         let fate = match fates.iter().find(|(unsynced, _)| *unsynced == index) {
             _ if index >= state.point() => Fate::NotReached,
-            Some((_, crash_replay::Fate::Lost)) => Fate::Lost,
-            Some((_, crash_replay::Fate::Partly)) => Fate::Partly,
-            Some(_) => Fate::Kept,
+            Some((_, fate)) => Fate::from(*fate),
             None if matches!(trace.ops[index].kind, OpKind::Mark(_)) => Fate::Mark,
             None => Fate::Durable,
         };
-        TracedOperation { text, fate }
+        TracedOperation { text, fate, note: None }
     });
     let images = [trace.start.clone(), trace.end().unwrap_or_default(), state.image()];
     let [before, after, crashed] = images.map(|image| store_files(&image, S::is_data));
@@ -145,7 +144,10 @@ fn illustrate<S: Subject>(case: &Case<S>, state: &State) -> Crash {
         || crashed.keys().chain(after.keys()).filter(|&path| crashed.get(path) != after.get(path));
     let path = differing().find(|&path| crashed.get(path) != before.get(path)).or(differing().next());
     let file = path.map(|path| {
-        FileVersions::new(path, [&before, &after, &crashed].map(|files| files.get(path).map(Vec::as_slice)))
+        FileView::new(
+            path.clone(),
+            [&before, &after, &crashed].map(|files| files.get(path).map(Vec::as_slice)),
+        )
     });
     Crash { fs: state.models(), operations: operations.collect(), file }
 }
