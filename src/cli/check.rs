@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -60,9 +60,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     };
     let findings_dir = prepare(&mut destination, &checks, output)?;
 
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let interrupt = interrupted.clone();
-    ctrlc::set_handler(move || interrupt.store(true, Ordering::Relaxed))?;
+    let interrupted = super::interruption()?;
     let mut checked = checks
         .into_iter()
         .map(|check| run_one(check, &interrupted, output))

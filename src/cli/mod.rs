@@ -8,10 +8,13 @@ mod queue;
 mod replay;
 mod report;
 mod rows;
+mod soak;
 mod verify;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -52,6 +55,10 @@ enum Command {
         after_help = "Example:\n  crashgate report merge shard-*/report.json soak.json --report REPORT.md"
     )]
     Report(report::Command),
+    /// Kill real writers, maintainers and readers at random, and check that nothing acknowledged is lost
+    Soak(soak::Args),
+    #[command(hide = true)]
+    SoakWorker,
     #[command(hide = true)]
     Drive { errand: std::path::PathBuf },
     /// A JSON Lines file in which the last row of each key wins
@@ -136,6 +143,8 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Check(args) => check::run(*args, output),
         Command::Replay(args) => replay::run(args, output),
         Command::Report(command) => report::run(command, output),
+        Command::Soak(args) => soak::run(args, output),
+        Command::SoakWorker => Ok(crate::verify::soak::work().map(|()| Exit::Holds)?),
         Command::Drive { errand } => verify::drive(&errand),
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
@@ -148,6 +157,14 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             Ok(Exit::Holds)
         }
     }
+}
+
+/// A flag that Ctrl-C sets, so that a long command can say how far it got.
+fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    let flag = interrupted.clone();
+    ctrlc::set_handler(move || flag.store(true, Ordering::Relaxed))?;
+    Ok(interrupted)
 }
 
 /// Whether whoever read our rows has seen enough, as `head` does.

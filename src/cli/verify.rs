@@ -2,8 +2,6 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
 use anyhow::{Context, bail};
@@ -132,9 +130,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     }
     let findings_dir = args.destination.prepare()?;
 
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let interrupt = interrupted.clone();
-    ctrlc::set_handler(move || interrupt.store(true, Ordering::Relaxed))?;
+    let interrupted = super::interruption()?;
     let style =
         ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs, {elapsed} gone, about {eta} left")?;
     let progress = ProgressBar::new(gate.job_count() as u64).with_style(style);

@@ -19,6 +19,8 @@ mod plants;
 mod profile;
 mod saved;
 mod session;
+#[cfg(feature = "cli")]
+pub(crate) mod soak;
 mod stage;
 mod subject;
 mod subjects;
