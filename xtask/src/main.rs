@@ -1,0 +1,78 @@
+//! `cargo xtask`: the evidence jobs that need this checkout and cargo.
+
+#[path = "../../build/checkout.rs"]
+mod checkout;
+mod fuzz;
+mod mutants;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use crashgate::evidence::Verdict;
+
+/// Each job writes a JSON file for `crashgate report merge`.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+struct Cli {
+    #[command(subcommand)]
+    job: Job,
+    /// The folder for the job's JSON
+    #[arg(long, global = true, value_name = "DIR", default_value = "crashgate-out")]
+    out: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+enum Job {
+    /// Run every cargo-fuzz target, and write fuzz.json
+    Fuzz(fuzz::Args),
+    /// Try cargo-mutants' changes to the store against the tests and the gate, and write mutants.json
+    Mutants(mutants::Args),
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(Verdict::Pass) => ExitCode::SUCCESS,
+        Ok(Verdict::Fail) => ExitCode::from(1),
+        Ok(Verdict::Incomplete) => ExitCode::from(2),
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(Cli { job, out }: Cli) -> anyhow::Result<Verdict> {
+    let commit = checkout::commit(root()).context("cannot ask git which commit this checkout holds")?;
+    let (started, cannot_write) = (Instant::now(), || format!("cannot write to {}", out.display()));
+    std::fs::create_dir_all(&out).with_context(cannot_write)?;
+    let mut evidence = match job {
+        Job::Fuzz(args) => fuzz::run(&args)?,
+        Job::Mutants(args) => mutants::run(&args, &commit)?,
+    };
+    evidence.commit = commit;
+    evidence.seconds += started.elapsed().as_secs_f64();
+    let file = evidence.write(&out).with_context(cannot_write)?;
+    println!("{evidence}Evidence: {}", file.display());
+    Ok(evidence.verdict)
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}
+
+fn cargo(dir: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(dir).stdin(Stdio::null());
+    command
+}
+
+/// What a command prints. It must succeed.
+fn stdout_of(command: &mut Command) -> anyhow::Result<String> {
+    let output =
+        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed");
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -1,0 +1,206 @@
+//! A copy of the checkout in which mutants are built and tried, one at a time.
+//!
+//! A mutant costs one unoptimised build of the binary, and then the cheapest trials first, until one fails.
+//! The tests of the command line are built once, since they reach a mutant through the binary. Only a
+//! mutant that gets past them pays for the gate, or for building tests anew.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+
+use super::mutant::{Fate, LAYOUTS, Mutant};
+use crate::{cargo, checkout, root, stdout_of};
+
+const SUITES: [&str; 5] = ["model", "fuzz", "faults", "crash", "locks"];
+/// Dependencies stay optimised, and as they are in the checkout's own build.
+const UNOPTIMISED: &str = "--config=profile.dev.package.crashgate.opt-level=0";
+/// A mutant may loop while it allocates or writes.
+const LIMITS: [&str; 3] = ["--data=6000000000", "--fsize=4000000000", "--core=0"];
+const BASELINE_TIME_MAX: Duration = Duration::from_secs(1800);
+
+pub struct Bench {
+    dir: PathBuf,
+    trials: Vec<Trial>,
+}
+
+struct Trial {
+    name: String,
+    /// `None` if it bears on every mutant.
+    layout: Option<&'static str>,
+    words: Vec<String>,
+    /// How long it takes with no mutant.
+    cost: Duration,
+}
+
+impl Bench {
+    /// Fails unless every trial of these layouts passes with no mutant.
+    pub fn prepare(dir: PathBuf, layouts: &[&'static str]) -> anyhow::Result<Bench> {
+        let mut bench = Bench { dir, trials: Vec::new() };
+        bench.copy_the_checkout().with_context(|| format!("cannot fill {}", bench.dir.display()))?;
+        let mut trials = bench.plan(layouts)?;
+        for trial in &mut trials {
+            if trial.words[0] == env!("CARGO") {
+                // A mutant would make it rebuild.
+                let library = bench.dir.join("src/lib.rs");
+                fs::write(&library, fs::read(&library)?)?;
+            }
+            let started = Instant::now();
+            let (passed, log) = (bench.passes(trial, BASELINE_TIME_MAX)?, bench.log());
+            ensure!(passed, "with no mutant, {} fails; see {}", trial.name, log.display());
+            trial.cost = started.elapsed();
+            eprintln!("baseline: {} takes {:.1?}", trial.name, trial.cost);
+        }
+        trials.sort_by_key(|trial| trial.cost);
+        bench.trials = trials;
+        Ok(bench)
+    }
+
+    fn copy_the_checkout(&self) -> anyhow::Result<()> {
+        let listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+        let files = checkout::git(root(), &listing).context("git cannot list the checkout")?;
+        for entry in fs::read_dir(&self.dir).into_iter().flatten() {
+            let path = entry?.path();
+            if path.is_dir() && !path.ends_with("target") {
+                fs::remove_dir_all(path)?;
+            }
+        }
+        for file in files.split('\0').filter(|file| root().join(file).is_file()) {
+            let copy = self.dir.join(file);
+            fs::create_dir_all(copy.parent().unwrap_or(&self.dir))?;
+            fs::copy(root().join(file), copy)?;
+        }
+        // The build that made this program has most dependencies ready.
+        let (ours, theirs) = (std::env::current_exe()?, self.dir.join("target/debug"));
+        if !theirs.exists() {
+            fs::create_dir_all(&theirs)?;
+            let parts = [".fingerprint", "build", "deps"].map(|part| ours.with_file_name(part));
+            stdout_of(Command::new("cp").arg("-a").args(parts.iter().filter(|it| it.exists())).arg(theirs))?;
+        }
+        Ok(())
+    }
+
+    fn plan(&self, layouts: &[&'static str]) -> anyhow::Result<Vec<Trial>> {
+        let mut trials = Vec::new();
+        let mut add = |name: String, layout, words: &[&[&str]]| {
+            let words = words.concat().into_iter().map(String::from).collect();
+            trials.push(Trial { name, layout, words, cost: Duration::ZERO });
+        };
+        // The tests on golden files are ignored unless they are told where those are.
+        let ignored = std::env::var_os("CRASHGATE_SHARED").map(|_| "--include-ignored");
+        let cargo_test = [env!("CARGO"), "test", UNOPTIMISED, "--quiet"];
+        for &layout in layouts {
+            let targets = format!("--test={layout}*");
+            for (name, program) in self.build_tests(&targets)? {
+                add(format!("tests/{name}"), Some(layout), &[&[&program, "--quiet"], ignored.as_slice()]);
+            }
+            for suite in SUITES {
+                let gate = ["target/debug/crashgate", "verify", "--jobs=1", "--out=tmp/out"];
+                let choice = ["--layout", layout, "--suite", suite];
+                add(format!("the gate's {suite} suite on {layout}"), Some(layout), &[&gate, &choice]);
+            }
+            let words = [&cargo_test[..], &[&targets, "--"], ignored.as_slice()];
+            add(format!("the library tests of {layout}"), Some(layout), &words);
+        }
+        self.build_tests("--lib")?;
+        add("unit tests".into(), None, &[&cargo_test, &["--lib", "--", "store::", "disk::", "json::"]]);
+        Ok(trials)
+    }
+
+    /// Each test target's name, and a copy of its program that later builds leave alone.
+    fn build_tests(&self, targets: &str) -> anyhow::Result<Vec<(String, String)>> {
+        let messages = stdout_of(
+            self.cargo()
+                .args(["test", UNOPTIMISED, "--quiet", "--no-run", targets])
+                .arg("--message-format=json-render-diagnostics"),
+        )?;
+        let mut programs = Vec::new();
+        for message in messages.lines().map(serde_json::from_str::<serde_json::Value>) {
+            let message = message?;
+            if let (Some(program), Some(name)) =
+                (message["executable"].as_str(), message["target"]["name"].as_str())
+                && message["target"]["kind"][0] == "test"
+            {
+                let copy = format!("target/tests-of-{name}");
+                fs::copy(program, self.dir.join(&copy))?;
+                programs.push((name.into(), copy));
+            }
+        }
+        Ok(programs)
+    }
+
+    pub fn try_mutant(&self, mutant: &Mutant) -> anyhow::Result<Fate> {
+        let file = self.dir.join(&mutant.file);
+        let source = fs::read_to_string(&file)?;
+        fs::write(&file, mutant.applied_to(&source))?;
+        let fate = self.fate(mutant);
+        fs::write(&file, source)?;
+        fate
+    }
+
+    fn fate(&self, mutant: &Mutant) -> anyhow::Result<Fate> {
+        let build = self
+            .cargo()
+            .args(["build", UNOPTIMISED, "--bin=crashgate", "--message-format=short"])
+            .output()?;
+        if !build.status.success() {
+            // A full disk must not pass for an unviable mutant.
+            let errors = String::from_utf8_lossy(&build.stderr);
+            let is_in_the_source =
+                errors.lines().any(|line| line.starts_with("src/") && line.contains(": error"));
+            ensure!(is_in_the_source, "cannot build {}:\n{errors}", mutant.name);
+            return Ok(Fate::Unviable);
+        }
+        let bears = |trial: &&Trial| trial.layout.zip(mutant.layout()).is_none_or(|(ours, its)| ours == its);
+        for trial in self.trials.iter().filter(bears) {
+            let (started, limit) = (Instant::now(), trial.cost * 4 + Duration::from_secs(10));
+            if !self.passes(trial, limit)? {
+                let by = trial.name.clone();
+                return Ok(if started.elapsed() < limit {
+                    Fate::Caught { by }
+                } else {
+                    Fate::TimedOut { by }
+                });
+            }
+        }
+        Ok(Fate::Survived)
+    }
+
+    fn passes(&self, trial: &Trial, limit: Duration) -> anyhow::Result<bool> {
+        let scratch = self.dir.join("tmp");
+        fs::create_dir_all(&scratch)?;
+        let log = fs::File::create(self.log())?;
+        // `timeout` starts a process group, and kills all of it.
+        let mut command = self.inside(Command::new("timeout"));
+        command.arg("--signal=KILL").arg(limit.as_secs_f64().to_string()).arg("prlimit").args(LIMITS);
+        command.args(&trial.words).env("TMPDIR", &scratch).env("RUST_TEST_THREADS", "2");
+        let status = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).status()?;
+        // A mutant may leave folders that cannot be entered. Later trials make their own beside them.
+        _ = fs::remove_dir_all(scratch);
+        Ok(status.success())
+    }
+
+    fn cargo(&self) -> Command {
+        self.inside(cargo(Path::new(".")))
+    }
+
+    fn inside(&self, mut command: Command) -> Command {
+        command
+            .current_dir(&self.dir)
+            .env("CARGO_TARGET_DIR", self.dir.join("target"))
+            .env("CARGO_INCREMENTAL", "1");
+        command
+    }
+
+    fn log(&self) -> PathBuf {
+        self.dir.join("last-trial.log")
+    }
+}
+
+/// The layouts whose trials these mutants need.
+pub fn layouts_for(mutants: &[Mutant]) -> Vec<&'static str> {
+    let is_needed = |layout: &&str| mutants.iter().any(|it| it.layout().is_none_or(|its| its == *layout));
+    LAYOUTS.into_iter().filter(is_needed).collect()
+}

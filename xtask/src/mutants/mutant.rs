@@ -1,0 +1,90 @@
+//! The changes that cargo-mutants proposes.
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+use crate::{cargo, root, stdout_of};
+
+pub const LAYOUTS: [&str; 4] = ["queue", "ledger", "rows", "events"];
+const FILES: [&str; 3] = ["src/store/**", "src/disk/**", "src/json/**"];
+
+#[derive(Clone, Deserialize)]
+pub struct Mutant {
+    /// `src/a.rs:3:9: replace < with > in f`
+    pub name: String,
+    pub file: String,
+    replacement: String,
+    span: Span,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Span {
+    start: Position,
+    end: Position,
+}
+
+/// Both count from 1, and columns count characters.
+#[derive(Clone, Copy, Deserialize)]
+struct Position {
+    line: usize,
+    column: usize,
+}
+
+/// What became of a mutant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    /// It does not compile.
+    Unviable,
+    Caught {
+        by: String,
+    },
+    TimedOut {
+        by: String,
+    },
+    Survived,
+}
+
+/// Those whose names match `pattern`, if there is one.
+pub fn list(pattern: Option<&str>) -> anyhow::Result<Vec<Mutant>> {
+    let mut command = cargo(root());
+    command.args(["mutants", "--list", "--json", "--package", "crashgate"]);
+    command.args(FILES.map(|files| format!("--file={files}"))).args(pattern.map(|it| format!("--re={it}")));
+    Ok(serde_json::from_str(&stdout_of(&mut command).context("is cargo-mutants 27 installed?")?)?)
+}
+
+impl Mutant {
+    /// The layout whose code it changes. `None` for code that they share.
+    pub fn layout(&self) -> Option<&'static str> {
+        LAYOUTS.into_iter().find(|layout| self.file.starts_with(&format!("src/store/{layout}/")))
+    }
+
+    /// Its name without the place, which moves with every edit.
+    pub fn change(&self) -> &str {
+        self.name.split_once(": ").map_or(&self.name, |(_, change)| change)
+    }
+
+    pub fn applied_to(&self, source: &str) -> String {
+        let offset = |Position { line, column }| {
+            let start: usize = source.split_inclusive('\n').take(line - 1).map(str::len).sum();
+            start + source[start..].chars().take(column - 1).map(char::len_utf8).sum::<usize>()
+        };
+        format!(
+            "{}{} {}",
+            &source[..offset(self.span.start)],
+            self.replacement,
+            &source[offset(self.span.end)..]
+        )
+    }
+}
+
+#[cfg(test)]
+pub fn example(name: &str) -> Mutant {
+    let span = Span { start: Position { line: 2, column: 5 }, end: Position { line: 2, column: 7 } };
+    Mutant { name: format!("src/a.rs:2:5: {name}"), file: "src/a.rs".into(), replacement: "!=".into(), span }
+}
+
+#[test]
+fn columns_count_characters() {
+    assert_eq!(example("").applied_to("é\n'é' == b\n"), "é\n'é' !=  b\n");
+}

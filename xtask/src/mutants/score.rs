@@ -1,0 +1,127 @@
+//! What the mutants' fates add up to.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use crashgate::evidence::{Evidence, Job, Table, grouped};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Args;
+use super::mutant::{Fate, Mutant};
+
+const CAUGHT_PERCENT_MIN: usize = 97;
+const REASONS_FILE: &str = "xtask/survivors.toml";
+const ABOUT: &str = "cargo-mutants proposed the changes. Each was put to the tests of its layout, the unit tests and \
+the quick profile of the gate. One that makes these take over four times as long, plus 10 s, has timed out, which counts \
+as caught. One that does not compile is unviable, and counts for nothing.";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reasons {
+    #[serde(default)]
+    survivor: Vec<Reason>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reason {
+    file: String,
+    mutant: String,
+    reason: String,
+}
+
+impl Reasons {
+    pub fn read() -> anyhow::Result<Reasons> {
+        let read =
+            || anyhow::Ok(toml::from_str(&std::fs::read_to_string(crate::root().join(REASONS_FILE))?)?);
+        read().with_context(|| format!("cannot read {REASONS_FILE}"))
+    }
+
+    fn of(&self, mutant: &Mutant) -> Option<&str> {
+        let listed = self.survivor.iter().find(|it| it.file == mutant.file && it.mutant == mutant.change());
+        listed.map(|it| it.reason.as_str())
+    }
+}
+
+pub fn evidence(args: &Args, listed: usize, tried: &[(&Mutant, &Fate)], reasons: &Reasons) -> Evidence {
+    let mut survivors: Vec<_> =
+        tried.iter().filter(|(_, fate)| **fate == Fate::Survived).map(|it| it.0).collect();
+    survivors.sort_by_key(|it| &it.name);
+    let viable = tried.iter().filter(|(_, fate)| **fate != Fate::Unviable).count();
+    let caught = viable - survivors.len();
+    // Rounded down, so that a miss never shows as the target.
+    let percent = (caught * 1000 / viable.max(1)) as f64 / 10.0;
+
+    let is_too_few = caught * 100 < viable * CAUGHT_PERCENT_MIN;
+    let too_few =
+        is_too_few.then(|| format!("{percent}% were caught, and the least is {CAUGHT_PERCENT_MIN}%"));
+    let unexplained = survivors.iter().filter(|it| reasons.of(it).is_none());
+    let unexplained = unexplained.map(|it| format!("{REASONS_FILE} gives no reason for {}", it.name));
+    let gaps = [
+        args.only.as_ref().map(|only| format!("only the mutants that match {only} were tried")),
+        (viable == 0).then(|| "no mutant was viable".into()),
+    ];
+    let failures = too_few.into_iter().chain(unexplained).collect();
+    let mut evidence = Evidence::new(Job::Mutants, failures, gaps.into_iter().flatten().collect());
+
+    let scope = match tried.len() < listed {
+        true => format!("a seeded sample of {} from {}", grouped(tried.len() as u64), grouped(listed as u64)),
+        false => format!("all {}", grouped(listed as u64)),
+    };
+    evidence.summary = format!("{caught} of {viable} viable mutants were caught ({percent}%), in {scope}.");
+    let sample = args.sample.map(|count| format!(" --sample {count} --seed {}", args.seed));
+    evidence.command = format!("cargo xtask mutants{}", sample.unwrap_or_default());
+    let row = |it: &&Mutant| [json!(it.name), json!(reasons.of(it).unwrap_or("none is given"))];
+    evidence.tables =
+        vec![by_folder(tried), Table::new("The survivors.", ["Mutant", "Reason"], survivors.iter().map(row))];
+    evidence
+}
+
+fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
+    let mut folders = BTreeMap::<String, [u64; 4]>::new();
+    for (mutant, fate) in tried {
+        let parent = mutant.file.rsplit_once('/').map_or("", |(parent, _)| parent);
+        let folder = mutant.layout().map_or(parent.into(), |layout| format!("src/store/{layout}"));
+        folders.entry(folder).or_default()[match fate {
+            Fate::Caught { .. } => 0,
+            Fate::TimedOut { .. } => 1,
+            Fate::Survived => 2,
+            Fate::Unviable => 3,
+        }] += 1;
+    }
+    let row = |(folder, [caught, timed_out, survived, unviable]): (String, [u64; 4])| {
+        [json!(folder), json!(caught), json!(timed_out), json!(survived), json!(unviable)]
+    };
+    Table::new(ABOUT, ["Code", "Caught", "Timed out", "Survived", "Unviable"], folders.into_iter().map(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use crashgate::evidence::Verdict;
+
+    use super::super::mutant::example;
+    use super::*;
+
+    #[test]
+    fn a_pass_needs_97_percent_and_a_reason_for_each_survivor() {
+        let reasons: Reasons =
+            toml::from_str("survivor = [{file='src/a.rs', mutant='known', reason='why'}]").unwrap();
+        let args = Args { sample: None, seed: 1, only: None, resume: false, jobs: None };
+        let verdict = |caught: usize, survivor: &str| {
+            let (mutant, killed) = (example(survivor), Fate::Caught { by: "tests".into() });
+            let mut tried = vec![(&mutant, &killed); caught];
+            tried.extend([(&mutant, &Fate::Survived), (&mutant, &Fate::Unviable)]);
+            evidence(&args, tried.len(), &tried, &reasons).verdict
+        };
+        assert_eq!(verdict(33, "known"), Verdict::Pass);
+        assert_eq!(verdict(32, "known"), Verdict::Fail);
+        assert_eq!(verdict(99, "new"), Verdict::Fail);
+        assert_eq!(evidence(&args, 0, &[], &reasons).verdict, Verdict::Incomplete);
+    }
+
+    #[test]
+    fn the_committed_reasons_can_be_read() {
+        Reasons::read().unwrap();
+    }
+}
