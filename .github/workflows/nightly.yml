@@ -1,0 +1,118 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo build --locked --release
+      # An archive keeps the file executable.
+      - run: tar -czf crashgate-x86_64-linux.tar.gz -C target/release crashgate
+      - uses: actions/upload-artifact@v4
+        with:
+          name: binary
+          path: crashgate-x86_64-linux.tar.gz
+
+  # The run's id is the seed: it is fresh each night, and the same for every shard and retry.
+  part:
+    name: ${{ matrix.name }}
+    needs: build
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { name: shard-1, run: ./crashgate verify --profile nightly --shard 1/4 }
+          - { name: shard-2, run: ./crashgate verify --profile nightly --shard 2/4 }
+          - { name: shard-3, run: ./crashgate verify --profile nightly --shard 3/4 }
+          - { name: shard-4, run: ./crashgate verify --profile nightly --shard 4/4 }
+          - { name: soak, run: ./crashgate soak --kills 10000 }
+          - { name: kernel, run: sudo ./crashgate kernel, packages: xfsprogs btrfs-progs }
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: binary
+      - run: tar -xzf crashgate-x86_64-linux.tar.gz
+      - if: ${{ matrix.packages }}
+        run: sudo apt-get update && sudo apt-get install -y ${{ matrix.packages }}
+      - run: ${{ matrix.run }} --seed "$GITHUB_RUN_ID"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: part-${{ matrix.name }}
+          path: crashgate-out
+          overwrite: true
+
+  fuzz:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/cache@v4
+        with:
+          path: fuzz/corpus
+          key: corpus-${{ github.run_id }}
+          restore-keys: corpus-
+      - run: cargo install --locked cargo-fuzz@^0.13
+      - run: cargo xtask fuzz --seconds 900
+      - if: ${{ failure() }}
+        run: cp -r fuzz/artifacts crashgate-out/
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: part-fuzz
+          path: crashgate-out
+          overwrite: true
+
+  mutants:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo install --locked cargo-mutants@^27
+      - run: cargo xtask mutants --sample 300
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: part-mutants
+          path: crashgate-out
+          overwrite: true
+
+  report:
+    needs: [part, fuzz, mutants]
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/download-artifact@v4
+      - run: tar -xzf binary/crashgate-x86_64-linux.tar.gz
+      - name: Fetch the last release's report, if there is a release
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+        run: |
+          tag=$(gh release list --exclude-drafts --exclude-pre-releases --limit 1 --json tagName --jq '.[].tagName')
+          if [ -n "$tag" ]; then gh release download "$tag" --pattern report.json --output baseline.json; fi
+      - run: |
+          shopt -s nullglob
+          baseline=()
+          if [ -f baseline.json ]; then baseline=(--baseline baseline.json); fi
+          ./crashgate report merge part-*/{report,soak,fuzz,mutants,kernel}.json "${baseline[@]}" \
+            --report "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: crashgate-out
+          overwrite: true
