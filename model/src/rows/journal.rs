@@ -5,7 +5,7 @@ use crate::json::{Object, Value};
 use crate::{DamagedLine, Files, append, lines};
 
 /// The folders that hold journals, in replay order.
-const FOLDERS: [&str; 2] = ["work-attribution/", "work-attribution/transitions/"];
+pub(super) const FOLDERS: [&str; 2] = ["work-attribution/", "work-attribution/transitions/"];
 
 /// The journal of a session. Its name is `encodeURIComponent` of the id.
 pub fn journal_path(session_id: &str) -> String {
@@ -80,7 +80,7 @@ impl Record {
     }
 }
 
-fn is_work_id(id: &str) -> bool {
+pub(super) fn is_work_id(id: &str) -> bool {
     const SHAPE: &str = "xxxxxxxx-xxxx-Vxxx-Nxxx-xxxxxxxxxxxx";
     id.len() == SHAPE.len()
         && SHAPE.chars().zip(id.chars()).all(|(wanted, found)| match wanted {

@@ -20,6 +20,8 @@ mod log;
 mod merge;
 mod ordered;
 mod reader;
+mod store;
+mod stored;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use journal::{Journal, Record, journal_path, journals};
 pub use log::Log;
 pub use reader::{read_derived, read_summary};
+pub use store::{Operation, Store, is_data_file};
 pub use summary::{Derived, LogFile, Row, Summary};
 
 use crate::Files;
@@ -84,10 +87,20 @@ impl Work {
     }
 
     fn apply(&mut self, journal_path: &str, record: &Record) {
+        for key in self.summary.merge(record) {
+            self.writers.entry(key).or_default().insert(journal_path.to_owned());
+        }
+    }
+}
+
+impl Summary {
+    /// Folds one record in, and returns the keys that it touched.
+    fn merge(&mut self, record: &Record) -> Vec<(Log, String)> {
         let session = (Log::Sessions, record.object.pick(&["sessionId"]));
+        let mut keys = Vec::new();
         for (log, item) in [session].into_iter().chain(item(record).map(|item| (record.log, item))) {
             let key = log.key_of(&item);
-            let row = match (log, self.summary.get(log, &key)) {
+            let row = match (log, self.get(log, &key)) {
                 (Log::Continuations, Some(first)) => first.clone(),
                 (Log::Commits, row) => merge::commit(row, &item),
                 (Log::Requests, row) if record.object.has_one_of("type", &["request_cost"]) => {
@@ -96,9 +109,10 @@ impl Work {
                 (_, Some(row)) => row.overlaid(&item),
                 (_, None) => item,
             };
-            self.summary.put(log, row);
-            self.writers.entry((log, key)).or_default().insert(journal_path.to_owned());
+            self.put(log, row);
+            keys.push((log, key));
         }
+        keys
     }
 }
 

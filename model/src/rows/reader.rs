@@ -56,21 +56,21 @@ fn file<'a>(files: &'a Files, path: &str) -> Result<&'a [u8], String> {
     files.get(path).map(Vec::as_slice).ok_or_else(|| format!("{path} is missing"))
 }
 
-struct Manifest {
-    logs: BTreeMap<Log, Entry>,
-    sessions: Option<Vec<Value>>,
+pub(super) struct Manifest {
+    pub(super) logs: BTreeMap<Log, Entry>,
+    pub(super) sessions: Option<Vec<Value>>,
     latest: String,
-    pull_requests: String,
+    pub(super) pull_requests: String,
 }
 
-struct Entry {
-    path: String,
-    bytes: u64,
-    rows: u64,
+pub(super) struct Entry {
+    pub(super) path: String,
+    pub(super) bytes: u64,
+    pub(super) rows: u64,
 }
 
 impl Manifest {
-    fn read(files: &Files, work_id: &str) -> Result<Self, String> {
+    pub(super) fn read(files: &Files, work_id: &str) -> Result<Self, String> {
         let path = format!("work/{work_id}/work.json");
         lines::object(lines::without_bom(file(files, &path)?))
             .and_then(|manifest| Self::validate(&manifest, work_id))

@@ -81,12 +81,20 @@ impl Summary {
             let contents = lines::join(rows.iter().map(|row| &row.json));
             LogFile { bytes: contents.len() as u64, rows: rows.len() as u64, contents }
         };
-        let links = links::merge(&merge::elements("pullRequests", self.objects(Log::Commits)));
+
         Derived {
             logs: self.logs.keys().map(|log| (*log, log_file(*log))).collect(),
             latest: sorted(&latest::latest(self)).to_string(),
-            pull_requests: Value::from(links).to_string(),
+            pull_requests: self.pull_requests(),
         }
+    }
+
+    pub(super) fn pull_requests(&self) -> String {
+        Value::from(links::merge(&merge::elements("pullRequests", self.objects(Log::Commits)))).to_string()
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = (Log, &str)> {
+        Log::ALL.into_iter().flat_map(|log| self.entries(log).map(move |(key, _)| (log, key.as_str())))
     }
 
     pub(super) fn get(&self, log: Log, key: &str) -> Option<&Object> {

@@ -81,7 +81,15 @@ impl<'a> Draft<'a> {
         changed.map(|(key, row)| (key.as_str(), row.text.as_str()))
     }
 
-    /// The same for all logs, in their order.
+    /// Whether `bytes` are exactly those rows, each on a line.
+    pub(super) fn fills(&self, log: usize, bytes: &[u8]) -> bool {
+        let rest = self
+            .changes(log)
+            .try_fold(bytes, |rest, (_, row)| rest.strip_prefix(row.as_bytes())?.strip_prefix(b"\n"));
+        rest.is_some_and(<[u8]>::is_empty)
+    }
+
+    /// The changes of all logs, in their order.
     pub(super) fn all_changes(&self) -> impl Iterator<Item = (usize, &str, &str)> {
         (0..self.logs.len()).flat_map(|log| self.changes(log).map(move |(key, row)| (log, key, row)))
     }

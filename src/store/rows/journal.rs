@@ -15,7 +15,7 @@ use crate::disk::{AppendSites, Kind, Lock, Open, Sharing, TEMPORARY_SUFFIX};
 use crate::json::{LINE_BYTES_MAX, Object, as_text};
 use crate::{Error, Result};
 
-pub(crate) const JOURNALS: &str = "work-attribution";
+const JOURNALS: &str = "work-attribution";
 const EXTENSION: &str = ".jsonl";
 const NAME_BYTES_MAX: usize = 255 - TEMPORARY_SUFFIX.len();
 const DAMAGE_EXAMPLES_MAX: usize = 10;
@@ -52,6 +52,8 @@ pub(super) struct Selection<'a> {
 #[derive(Default)]
 pub(super) struct Replay {
     pub works: BTreeMap<String, Vec<Record>>,
+    /// Whether some journal was too old to be read.
+    pub skipped_older: bool,
     pub damaged_lines: u64,
     pub damage: Vec<String>,
 }
@@ -132,9 +134,10 @@ impl Store {
         lock: Option<&Lock>,
         replay: &mut Replay,
     ) -> Result<bool> {
-        let wanted = self.disk.stat(&path)?.is_some_and(|stat| {
-            stat.kind == Kind::File && Some(stat.modified_ms()) >= selection.modified_since_ms
-        });
+        let modified_ms =
+            self.disk.stat(&path)?.filter(|stat| stat.kind == Kind::File).map(|it| it.modified_ms());
+        let wanted = modified_ms.is_some() && modified_ms >= selection.modified_since_ms;
+        replay.skipped_older |= !wanted;
         let opened = if wanted { self.disk.open(&path, Open::Read)? } else { None };
         let Some((file, stat)) = opened else { return Ok(false) };
         let mut selected = false;

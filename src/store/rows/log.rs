@@ -108,12 +108,11 @@ impl Store {
         mut visit: impl FnMut(Line<'_>, &str) -> Result<(), String>,
     ) -> Result<()> {
         let damaged = |line, cause| Error::damaged(&file.path, format!("line {line}: {cause}"));
-        let end = range.end;
+        if !range.is_empty() && self.disk.read_range(file, range.end - 1..range.end)? != b"\n" {
+            return Err(Error::damaged(&file.path, "the committed bytes do not end in a newline"));
+        }
         let scanned = self.disk.for_each_line_in(file, range, lines_before, |line| {
             super::keep_alive(lock, line.number)?;
-            if line.offset + line.stored.len() as u64 == end {
-                return Err(damaged(line.number, "the committed bytes end inside it".into()));
-            }
             as_text(line.content())
                 .and_then(|row| visit(line, row))
                 .map_err(|cause| damaged(line.number, cause))
@@ -140,10 +139,6 @@ impl<'a> Log<'a> {
         let cached = cached.filter(|index| index.still_describes(entry, stat));
         let mut index = cached.unwrap_or_else(|| Index::new(entry.generation, stat));
         let (schema, unread) = (&store.schema, index.bytes..entry.bytes);
-        // A blank line is no damage, but one without its newline would run into the next row.
-        if !unread.is_empty() && store.disk.read_range(&file, entry.bytes - 1..entry.bytes)? != b"\n" {
-            return Err(Error::damaged(&file.path, "the committed bytes do not end in a newline"));
-        }
         store.for_each_row(&file, unread, (index.lines, lock), |line, row| {
             let (key, links) =
                 (schema.checked_key(number, row)?, schema.extras.links(schema.logs[number], row));
@@ -169,6 +164,11 @@ impl<'a> Log<'a> {
     pub(super) fn entry(&self) -> Entry {
         let Index { generation, bytes, ref positions, .. } = self.index;
         Entry { generation, bytes, rows: positions.len() as u64 }
+    }
+
+    /// Syncs lines that another program wrote, and may not have synced.
+    pub(super) fn adopt(&self) -> Result<()> {
+        self.store.disk.sync_file(&self.file, "rows.adopt")
     }
 
     /// Cuts off what an unfinished commit left.

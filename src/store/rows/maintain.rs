@@ -13,7 +13,7 @@ use crate::Result;
 use crate::disk::{Sharing, Stat};
 use crate::json::Json;
 
-pub(crate) const STAMP: &str = ".recovered.json";
+const STAMP: &str = ".recovered.json";
 const STAMP_VERSION: i64 = 5;
 /// Some file systems round modification times down by this much.
 const CLOCK_SLACK_MS: i64 = 2000;
@@ -44,22 +44,19 @@ impl Store {
                 return work.commit(merged?, &mut changes);
             }
             // The recent journals alone could undo what an older one wrote after them in replay order.
-            let records = match since_ms {
-                Some(_) => {
-                    let all = Selection { modified_since_ms: None, ..selection };
-                    let all = older.take().map_or_else(|| self.replay(all, work.lock.as_ref()), Ok)?;
-                    older.insert(all).take(id)
-                }
-                None => records,
-            };
-            let records = self.refreshed(&work, records, &manifests)?;
-            if merged.is_ok() {
-                merged = unless_damaged(work.merge(&records))?;
+            let mut whole = self.reread(&work, &manifests)?;
+            if whole.is_none() && recent.skipped_older {
+                let all = Selection { modified_since_ms: None, ..selection };
+                let all = older.take().map_or_else(|| self.replay(all, work.lock.as_ref()), Ok)?;
+                whole = Some(older.insert(all).take(id));
             }
+            if let (Some(whole), Ok(_)) = (&whole, &merged) {
+                merged = unless_damaged(work.merge(whole))?;
+            }
+            let records = whole.unwrap_or(records);
             if let Err(damage) = unless_damaged(merged.and_then(|merged| work.commit(merged, &mut changes)))?
             {
-                let has_history = !records.is_empty();
-                work.rebuild(&records, Rebuild::Damaged { damage, has_history }, &mut changes)?;
+                work.rebuild(&records, Rebuild::Damaged { damage, batch: 0 }, &mut changes)?;
             }
             Ok(())
         })?;
@@ -87,8 +84,10 @@ impl Store {
         let (manifests, mut changes) = (self.manifests()?, Changes::default());
         let mut replay = self.replay(Selection { dry_run: self.dry_run, ..Selection::default() }, None)?;
         each(work_ids(&manifests, &replay), |id| {
-            let work = Work::open(self, id, self.dry_run)?;
-            let records = self.refreshed(&work, replay.take(id), &manifests)?;
+            let mut work = Work::open(self, id, self.dry_run)?;
+            // Settled bytes must be durable, whatever this process remembers of the work.
+            work.first_pass = true;
+            let records = self.reread(&work, &manifests)?.unwrap_or_else(|| replay.take(id));
             work.rebuild(&records, Rebuild::Settle { prune }, &mut changes).map(drop)
         })?;
         changes.note_damage(replay);
@@ -101,12 +100,12 @@ impl Store {
     }
 
     /// Records are read before their work is locked. If it had a commit meanwhile, they are read again.
-    fn refreshed(&self, work: &Work<'_>, records: Vec<Record>, before: &Manifests) -> Result<Vec<Record>> {
+    fn reread(&self, work: &Work<'_>, before: &Manifests) -> Result<Option<Vec<Record>>> {
         if self.disk.stat(&work.dir.join(MANIFEST))? == before.get(work.id).copied().flatten() {
-            return Ok(records);
+            return Ok(None);
         }
         let selection = Selection { work: Some(work.id), modified_since_ms: None, dry_run: self.dry_run };
-        Ok(self.replay(selection, work.lock.as_ref())?.take(work.id))
+        Ok(Some(self.replay(selection, work.lock.as_ref())?.take(work.id)))
     }
 
     /// Whether a work's logs have their committed lengths, and are as the last recovery saw them.

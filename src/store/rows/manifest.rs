@@ -8,7 +8,7 @@ use crate::disk::Open;
 use crate::json::{BOM, Json, LINE_BYTES_MAX, Object, Text, as_text};
 use crate::{Error, Result};
 
-pub(crate) const MANIFEST: &str = "work.json";
+pub(super) const MANIFEST: &str = "work.json";
 /// Version 1 holds every row, so this is far above any version 2 manifest.
 const DOCUMENT_BYTES_MAX: u64 = 16 * LINE_BYTES_MAX as u64;
 
@@ -154,7 +154,7 @@ impl Store {
     }
 
     /// The ids of the works that have a folder, sorted.
-    pub(super) fn work_ids(&self) -> Result<Vec<String>> {
+    pub(crate) fn work_ids(&self) -> Result<Vec<String>> {
         let mut names = self.disk.list(&self.works())?;
         names.retain(|name| self.schema.check_work_id(name).is_ok());
         Ok(names)

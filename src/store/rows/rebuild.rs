@@ -16,35 +16,36 @@ use crate::json::{Json, Lines, as_text};
 use crate::{Error, Result};
 
 pub(super) enum Rebuild {
-    /// Every log gets a new generation. A work that is new has no history in the journals.
-    Damaged { damage: Error, has_history: bool },
+    /// Every log gets a new generation. The last `batch` records are being applied, and come
+    /// earlier too, from their journals.
+    Damaged { damage: Error, batch: usize },
     /// Only what differs is written.
     Settle { prune: bool },
+}
+
+/// The rows that a rebuild arrives at.
+struct Outcome<'a> {
+    rows: Draft<'a>,
+    report: Rebuilt,
+    /// Whether the work had no manifest, no rows and no records before this batch.
+    is_new: bool,
 }
 
 impl<'a> Work<'a> {
     /// True if it changed a work that was there before, and said so in `changes`.
     pub(super) fn rebuild(&self, records: &[Record], why: Rebuild, changes: &mut Changes) -> Result<bool> {
         let (store, lock) = (self.store, self.lock.as_ref());
-        let (settling, prune, has_history) = match why {
-            Rebuild::Damaged { has_history, .. } => (false, false, has_history),
-            Rebuild::Settle { prune } => (true, prune, !records.is_empty()),
+        let (settling, prune, batch) = match why {
+            Rebuild::Damaged { batch, .. } => (false, false, batch),
+            Rebuild::Settle { prune } => (true, prune, 0),
         };
-        let mut rows = Draft::new(store);
-        rows.merge(records, lock, |_, _| Ok(None))?;
-        let stored = self.stored_bytes(has_history)?;
-        let old = self.readable_rows(&stored)?;
-        let mut report = compare(self.id, &old, &rows, records);
-        if report.unjournalled_rows > 0 && !prune {
-            rows = old;
-            rows.merge(records, lock, |_, _| Ok(None))?;
-        }
+        let stored = self.stored_bytes()?;
+        let Outcome { rows, mut report, is_new } = self.outcome(records, batch, prune, &stored)?;
         let mut state = State::new(digest(store, &rows));
         let mut damage = match why {
             Rebuild::Damaged { damage, .. } => Some(damage),
             Rebuild::Settle { .. } => self.keep_equal_logs(&mut state, &rows, &stored)?,
         };
-        let is_new = matches!(self.found, Found::Missing) && !has_history && stored.iter().all(Vec::is_empty);
         if is_new {
             damage = None;
         }
@@ -54,7 +55,7 @@ impl<'a> Work<'a> {
         let bytes_after: usize = rows.all_changes().map(|(_, _, row)| row.len() + 1).sum();
         let bytes_reclaimed = self.bytes_on_disk()?.saturating_sub(bytes_after as u64);
         if let Some(lock) = lock {
-            state.logs.iter_mut().flatten().try_for_each(|log| log.cut_tail(lock))?;
+            self.prepare(&mut state, lock)?;
             if unchanged {
                 self.finish(state, true, lock)?;
             } else {
@@ -77,10 +78,44 @@ impl<'a> Work<'a> {
         Ok(reported)
     }
 
-    /// By log number, the committed bytes that are still there.
-    ///
-    /// With no manifest nothing is committed, and the files count only if there is nothing better.
-    fn stored_bytes(&self, has_history: bool) -> Result<Vec<Vec<u8>>> {
+    fn outcome(
+        &self,
+        records: &[Record],
+        batch: usize,
+        prune: bool,
+        stored: &[Vec<u8>],
+    ) -> Result<Outcome<'a>> {
+        let (store, lock) = (self.store, self.lock.as_ref());
+        let history = earlier_sessions(records, batch);
+        let mut rows = Draft::new(store);
+        rows.merge(records, lock, |_, _| Ok(None))?;
+        let is_settled = matches!(&self.found, Found::Current(manifest) if manifest.inline_sessions.is_none())
+            && (0..stored.len()).all(|log| rows.fills(log, &stored[log]));
+        let mut old = if is_settled { Draft::new(store) } else { self.readable_rows(stored)? };
+        // Without a manifest nothing is committed, so the files count only if a journal is gone too.
+        let is_known = |(session, _): (&str, &str)| history.contains(session);
+        if self.is_uncommitted() && !history.is_empty() && old.changes(store.schema.sessions()).all(is_known)
+        {
+            old = Draft::new(store);
+        }
+        let is_new =
+            matches!(self.found, Found::Missing) && history.is_empty() && old.all_changes().next().is_none();
+        let report = compare(self.id, &old, &rows, records);
+        if report.unjournalled_rows > 0 && !prune {
+            rows = Draft::new(store);
+            old.all_changes()
+                .for_each(|(log, key, row)| rows.insert(log, key.into(), store.schema.extras.respelled(row)));
+            rows.merge(records, lock, |_, _| Ok(None))?;
+        }
+        Ok(Outcome { rows, report, is_new })
+    }
+
+    fn is_uncommitted(&self) -> bool {
+        matches!(self.found, Found::Missing | Found::Invalid { .. })
+    }
+
+    /// By log number, the committed bytes that are still there, or with no manifest all of them.
+    fn stored_bytes(&self) -> Result<Vec<Vec<u8>>> {
         let Store { disk, schema, .. } = self.store;
         let mut stored = vec![Vec::new(); schema.logs.len()];
         for (log, generation) in self.store.log_files(&self.dir)? {
@@ -88,8 +123,7 @@ impl<'a> Work<'a> {
                 Found::Current(manifest) => {
                     manifest.logs[log].filter(|entry| entry.generation == generation).map(|entry| entry.bytes)
                 }
-                Found::Missing | Found::Invalid { .. } if !has_history => Some(u64::MAX),
-                _ => None,
+                _ => self.is_uncommitted().then_some(u64::MAX),
             };
             let Some(committed) = committed else { continue };
             if let Some((file, stat)) =
@@ -158,9 +192,8 @@ impl<'a> Work<'a> {
         };
         let mut first_damage = None;
         for (log, entry) in manifest.entries() {
-            let lines = || rows.changes(log).flat_map(|(_, row)| row.bytes().chain([b'\n']));
             match unless_damaged(Log::open(self.store, &self.dir, (log, entry), None, self.lock.as_ref()))? {
-                Ok(open) if lines().eq(stored[log].iter().copied()) => {
+                Ok(open) if rows.fills(log, &stored[log]) => {
                     (state.manifest.logs[log], state.logs[log]) = (Some(entry), Some(open));
                 }
                 Ok(_) => {}
@@ -174,6 +207,16 @@ impl<'a> Work<'a> {
         matches!(&self.found, Found::Current(old) if old.inline_sessions.is_none()
             && (&old.logs, &old.latest, &old.pull_requests) == (&new.logs, &new.latest, &new.pull_requests))
     }
+}
+
+/// The sessions that had records before the batch, which `records` holds twice.
+fn earlier_sessions(records: &[Record], batch: usize) -> HashSet<&str> {
+    let mut counts: HashMap<&str, isize> = HashMap::new();
+    for (position, record) in records.iter().enumerate() {
+        *counts.entry(record.session.spelling()).or_default() +=
+            if position < records.len() - batch { 1 } else { -1 };
+    }
+    counts.into_iter().filter(|&(_, count)| count > 0).map(|(session, _)| session).collect()
 }
 
 /// A manifest with no logs yet, which sums up `rows`.

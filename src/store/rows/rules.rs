@@ -33,9 +33,19 @@ pub(super) trait Extras: Send + Sync {
         Ok(())
     }
 
-    /// What a writer demands of a row, beyond what a reader does.
-    fn check_row(&self, _log: &str, _row: &str) -> Result<(), String> {
+    /// What a reader demands of a row, or what a writer does.
+    fn check_row(&self, _log: &str, _row: &Members<'_>, _for_writing: bool) -> Result<(), String> {
         Ok(())
+    }
+
+    /// [`Rules::key`], for a row that is already scanned.
+    fn key_of_members(&self, _log: &str, _row: &Members<'_>) -> Option<String> {
+        None
+    }
+
+    /// A valid row as a merge would print it.
+    fn respelled(&self, row: &str) -> String {
+        row.into()
     }
 
     fn fold_latest(&self, _latest: &mut Object, _log: &str, _row: &str) {}
@@ -111,17 +121,21 @@ impl Schema {
 
     /// A row's key, as a reader finds it.
     pub(super) fn key(&self, log: usize, row: &str) -> Result<String, String> {
-        let members = Members::of(row).map_err(|syntax| syntax.to_string())?;
-        if log == self.sessions() {
-            return Ok(required_text(&members, "sessionId")?.spelling().into());
-        }
-        self.rules.key(self.logs[log], row)
+        self.read_key(log, row, false)
     }
 
     /// A row's key, if a writer may build on that row.
     pub(super) fn checked_key(&self, log: usize, row: &str) -> Result<String, String> {
-        let key = self.key(log, row)?;
-        self.extras.check_row(self.logs[log], row).map(|()| key)
+        self.read_key(log, row, true)
+    }
+
+    fn read_key(&self, log: usize, row: &str, for_writing: bool) -> Result<String, String> {
+        let (members, name) = (Members::of(row).map_err(|syntax| syntax.to_string())?, self.logs[log]);
+        if log == self.sessions() {
+            return Ok(required_text(&members, "sessionId")?.spelling().into());
+        }
+        self.extras.check_row(name, &members, for_writing)?;
+        self.extras.key_of_members(name, &members).map_or_else(|| self.rules.key(name, row), Ok)
     }
 }
 

@@ -9,7 +9,7 @@ use super::manifest::{Found, MANIFEST, Manifest};
 use super::rebuild::Rebuild;
 use super::rules::{Record, session_row};
 use super::{Changes, DIR_MODE, FILE_MODE, Store, journal::Selection};
-use crate::disk::{LeaseKind, Lock, iso_time};
+use crate::disk::{LeaseKind, Lock, Open, iso_time};
 use crate::json::{Object, Text};
 use crate::{Error, Result};
 
@@ -24,7 +24,7 @@ pub(super) struct Work<'a> {
     pub lock: Option<Lock>,
     pub found: Found,
     /// Whether another process, or a failed update, may have left files behind.
-    first_pass: bool,
+    pub first_pass: bool,
 }
 
 /// A manifest, and the logs that it names or is about to.
@@ -84,10 +84,11 @@ impl<'a> Work<'a> {
             Selection { work: Some(self.id), dry_run: self.lock.is_none(), ..Selection::default() };
         let mut replay = self.store.replay(selection, self.lock.as_ref())?;
         let mut journalled = replay.take(self.id);
-        let own = if self.lock.is_some() { batch.len() } else { 0 };
-        let has_history = journalled.len() > own;
+        if self.lock.is_none() {
+            journalled.extend(records().cloned());
+        }
         journalled.extend(records().cloned());
-        if self.rebuild(&journalled, Rebuild::Damaged { damage, has_history }, changes)? {
+        if self.rebuild(&journalled, Rebuild::Damaged { damage, batch: batch.len() }, changes)? {
             changes.note_damage(replay);
         }
         Ok(())
@@ -133,7 +134,7 @@ impl<'a> Work<'a> {
         let written = draft.all_changes().count() as u64;
         changes.rows_written += written;
         let Some(lock) = &self.lock else { return Ok(()) };
-        state.logs.iter_mut().flatten().try_for_each(|log| log.cut_tail(lock))?;
+        self.prepare(&mut state, lock)?;
         if written == 0 && state.manifest.inline_sessions.is_none() {
             return self.finish(state, false, lock);
         }
@@ -158,6 +159,17 @@ impl<'a> Work<'a> {
             superseded = true;
         }
         self.tidy(state, superseded, lock)
+    }
+
+    /// Makes the logs that are kept fit to build on.
+    pub(super) fn prepare(&self, state: &mut State<'a>, lock: &Lock) -> Result<()> {
+        state.logs.iter_mut().flatten().try_for_each(|log| log.cut_tail(lock))?;
+        // kimchi syncs no folder, and a tool that copied the store may have synced nothing.
+        if self.first_pass {
+            state.logs.iter().flatten().try_for_each(Log::adopt)?;
+            self.store.disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.adopt")?;
+        }
+        Ok(())
     }
 
     pub(super) fn now(&self) -> Text<'static> {
@@ -197,8 +209,7 @@ impl<'a> Work<'a> {
     /// Commits the state durably. True if it has a new generation.
     pub(super) fn publish(&self, state: &mut State<'a>, lock: &Lock) -> Result<bool> {
         let (disk, created) = (&self.store.disk, std::mem::take(&mut state.created));
-        // kimchi never syncs this folder, so the logs that it made may have no durable name yet.
-        if created || self.first_pass {
+        if created {
             disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.log")?;
         }
         state.manifest.logs = state.logs.iter().map(|log| log.as_ref().map(Log::entry)).collect();
@@ -245,8 +256,10 @@ impl<'a> Work<'a> {
     /// Ends an update that wrote no manifest.
     pub(super) fn finish(&self, state: State<'a>, sweep: bool, lock: &Lock) -> Result<()> {
         let disk = &self.store.disk;
-        if self.first_pass {
-            disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.log")?;
+        if self.first_pass
+            && let Some((manifest, _)) = disk.open(&self.dir.join(MANIFEST), Open::Read)?
+        {
+            disk.sync_file(&manifest, "rows.adopt")?;
         }
         // A killed writer may have renamed the manifest that we rely on, and not synced.
         disk.sync_dir(&self.dir, "rows.unchanged")?;
@@ -259,12 +272,17 @@ impl<'a> Work<'a> {
     /// Deletes the generations that the durable manifest does not name, and caches the indexes.
     pub(super) fn tidy(&self, state: State<'a>, sweep: bool, lock: &Lock) -> Result<()> {
         let store = self.store;
-        let files = if sweep || self.first_pass { store.log_files(&self.dir)? } else { Vec::new() };
-        for (log, generation) in files {
-            if state.manifest.logs[log].is_none_or(|entry| entry.generation != generation) {
-                lock.confirm()?;
-                store.disk.remove(&store.log_path(&self.dir, log, generation), "rows.sweep")?;
-            }
+        let mut strays = if sweep || self.first_pass { store.log_files(&self.dir)? } else { Vec::new() };
+        strays.retain(|&(log, generation)| {
+            state.manifest.logs[log].is_none_or(|it| it.generation != generation)
+        });
+        for &(log, generation) in &strays {
+            lock.confirm()?;
+            store.disk.remove(&store.log_path(&self.dir, log, generation), "rows.sweep")?;
+        }
+        // Or space that was reported as reclaimed, and rows that were pruned, could come back.
+        if !strays.is_empty() {
+            store.disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.sweep")?;
         }
         let logs = state.logs.into_iter().enumerate();
         let indexes: Vec<_> = logs.filter_map(|(log, open)| Some((log, open?.index))).collect();

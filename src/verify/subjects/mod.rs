@@ -3,6 +3,7 @@
 mod events;
 mod ledger;
 mod queue;
+mod rows;
 
 use std::marker::PhantomData;
 use std::path::Path;
@@ -16,6 +17,7 @@ use crate::{Batch, Error};
 pub(crate) const LAYOUTS: &[&dyn Layout] = &[
     &LayoutOf::<queue::QueueSubject>(PhantomData),
     &LayoutOf::<ledger::LedgerSubject>(PhantomData),
+    &LayoutOf::<rows::RowsSubject>(PhantomData),
     &LayoutOf::<events::EventsSubject>(PhantomData),
 ];
 
@@ -53,6 +55,7 @@ fn copy_of_folder(dir: &Path, wanted: impl Fn(&str) -> bool) -> crate::Result<Fi
     let files = paths.map(read).collect::<crate::Result<Files>>()?;
     files
         .iter()
+        .filter(|(path, _)| !path.ends_with(".json"))
         .try_for_each(|(path, bytes)| crate::json::refuse_other_formats(dir.join(path).display(), bytes))?;
     if files.is_empty() { Err(Error::refused(dir, "it holds no file of this layout")) } else { Ok(files) }
 }

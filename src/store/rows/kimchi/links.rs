@@ -5,14 +5,13 @@ use indexmap::IndexMap;
 use super::latest::instant_ms;
 use crate::json::{Json, Object};
 
-fn id(link: &Object) -> Option<&str> {
-    link.string("host").and(link.string("id"))
-}
-
 fn identity(link: &Object) -> String {
     let provider = link.get("provider").filter(|provider| **provider != Json::Null);
     let provider = provider.map_or_else(|| "\"github\"".into(), Json::to_string);
-    let (host, name) = (link.get("host").unwrap_or(&Json::Null), id(link).or(link.string("url")));
+    let (host, name) = (
+        link.get("host").unwrap_or(&Json::Null),
+        link.string("host").and(link.string("id")).or(link.string("url")),
+    );
     format!("{provider},{host},{}", name.unwrap_or_default())
 }
 
@@ -21,14 +20,18 @@ pub(super) fn united<'a>(links: impl Iterator<Item = &'a Json>) -> Json {
     let mut identity_by_url: IndexMap<&str, String> = IndexMap::new();
     for link in links.filter_map(Json::as_object) {
         let (Some(url), Some(_)) = (link.string("url"), link.string("checkedAt")) else { continue };
-        let by_url = identity_by_url
-            .get(url)
-            .filter(|&slot| entries.get(slot).is_some_and(|entry| id(entry).is_none() || id(link).is_none()));
+        let by_url = identity_by_url.get(url).filter(|&slot| {
+            entries.get(slot).is_some_and(|entry| entry.string("id").and(link.string("id")).is_none())
+        });
         let slot = Some(identity(link)).filter(|own| entries.contains_key(own)).or(by_url.cloned());
         let entry = slot.as_ref().map_or_else(|| link.clone(), |slot| joined(&entries[slot], link));
         let new_slot = identity(&entry);
         if let Some(slot) = slot.filter(|slot| *slot != new_slot) {
             entries.shift_remove(&slot);
+            identity_by_url
+                .values_mut()
+                .filter(|known| **known == slot)
+                .for_each(|known| known.clone_from(&new_slot));
         }
         entries.insert(new_slot.clone(), entry);
         identity_by_url.insert(url, new_slot);

@@ -50,7 +50,8 @@ fn elements<'a>(object: &'a Object, name: &str) -> &'a [Json] {
 }
 
 fn apply_billing(row: &mut Object, item: &mut Object) {
-    let no_lookups = row.get("billingLookup").is_none() && item.get("billingLookup").is_none();
+    let no_lookups =
+        row.get("billingLookup").and_then(Json::as_object).is_none() && item.get("billingLookup").is_none();
     let replaces = keep_newer(row, item, "billingLookup") || no_lookups;
     let (Some(Json::Array(old)), Some(Json::Array(new))) = (row.get("billingRows"), item.get("billingRows"))
     else {

@@ -46,7 +46,7 @@ fn shape(log: &str) -> (&'static [&'static str], &'static [&'static str]) {
 
 /// Keys compare as serialized JSON, in which an absent member is null.
 fn key_of<'a>(log: &str, member: impl Fn(&str) -> Option<Raw<'a>>) -> String {
-    let mut key = String::new();
+    let mut key = String::with_capacity(48);
     for name in shape(log).0 {
         match member(name).map(|value| (value, value.as_text())) {
             Some((_, Some(text))) => key.extend(["\"", text.spelling(), "\","]),
@@ -111,7 +111,7 @@ impl Rules for Kimchi {
 
     fn key(&self, log: &str, row: &str) -> Result<String, String> {
         let row = members_of(row)?;
-        required_text(&row, "sessionId")?;
+
         Ok(key_of(log, |name| row.get(name)))
     }
 
@@ -135,8 +135,17 @@ impl Extras for Kimchi {
         Err(format!("the work id \"{id:.60}\" is not a UUID"))
     }
 
-    fn check_row(&self, log: &str, row: &str) -> Result<(), String> {
-        check_fields(log, &members_of(row)?)
+    fn check_row(&self, log: &str, row: &Members<'_>, for_writing: bool) -> Result<(), String> {
+        required_text(row, "sessionId")?;
+        if for_writing { check_fields(log, row) } else { Ok(()) }
+    }
+
+    fn key_of_members(&self, log: &str, row: &Members<'_>) -> Option<String> {
+        Some(key_of(log, |name| row.get(name)))
+    }
+
+    fn respelled(&self, row: &str) -> String {
+        Json::parse(row).map_or_else(|_| row.into(), |row| row.to_string())
     }
 
     fn fold_latest(&self, latest: &mut Object, log: &str, row: &str) {

@@ -1,0 +1,293 @@
+//! The row logs in the gate.
+
+mod cases;
+mod expected;
+mod generate;
+mod plants;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use arbitrary::Unstructured;
+use crash_replay::Content;
+use crashgate_model::rows::{self as model, Operation, Record};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use self::expected::Expected;
+use super::{batch, batch_lines, copy_of_folder};
+use crate::Error;
+use crate::disk::LeaseKind;
+use crate::rows::Store;
+use crate::verify::case::Case;
+use crate::verify::plants::Plant;
+use crate::verify::profile::{Effort, Profile};
+use crate::verify::stage::{Mount, Simulated, Site};
+use crate::verify::subject::{Answer, Family, Files, Race, Scenario, Subject};
+
+const COMMITS: &str = "random commits and compactions";
+const WORK: &str = "11111111-2222-4333-8444-555555555555";
+const OTHER_WORK: &str = "AAAAAAAA-2222-8333-b444-555555555555";
+const STAMP: &str = "work-attribution/.recovered.json";
+const COST_FILES: [&str; 2] = [
+    "work/11111111-2222-4333-8444-555555555555/cost-totals.json",
+    "work/11111111-2222-4333-8444-555555555555/costs.json",
+];
+/// A journal's name leaves room for the suffix of its temporary file.
+const JOURNAL_PATH_BYTES_MAX: usize = "work-attribution/".len() + 241;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RowsSubject {
+    /// How many superseded bytes a log may hold before it is compacted.
+    waste_bytes: u64,
+    cached_rows: usize,
+    /// Whether random operations are only small commits.
+    only_commits: bool,
+}
+
+impl RowsSubject {
+    const DEFAULT: RowsSubject =
+        RowsSubject { waste_bytes: 1 << 20, cached_rows: 200_000, only_commits: false };
+    const COMPACTING: RowsSubject = RowsSubject { waste_bytes: 0, ..RowsSubject::DEFAULT };
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Op {
+    /// `writer` is 0 or 1: each has a cache of its own.
+    Apply {
+        lines: Content,
+        per_commit: usize,
+        writer: usize,
+    },
+    Recover,
+    Settle,
+    Prune,
+    /// Publishes this version of both cost files. It must be the first time in its process.
+    Costs(u32),
+}
+
+/// The summary of each work that has one.
+type View = BTreeMap<String, String>;
+
+fn is_cost_file(path: &str) -> bool {
+    COST_FILES.contains(&path)
+}
+
+fn cost_document(version: u32) -> String {
+    format!("{{\n  \"n\": {version}\n}}\n")
+}
+
+/// The valid records of a batch, as they read back from a journal.
+fn records(lines: &Content) -> Vec<Record> {
+    let journalled = |line| Record::parse(Record::parse(line)?.to_json().as_bytes());
+    let has_journal =
+        |record: &Record| record.journal_path().is_some_and(|path| path.len() <= JOURNAL_PATH_BYTES_MAX);
+    batch_lines(lines).into_iter().filter_map(journalled).filter(has_journal).collect()
+}
+
+impl Op {
+    fn modelled(&self) -> Option<Operation> {
+        Some(match self {
+            Op::Apply { lines, per_commit, .. } => {
+                let mut commits = Vec::new();
+                for group in records(lines).chunks(*per_commit) {
+                    let mut by_work: IndexMap<_, Vec<_>> = IndexMap::new();
+                    group
+                        .iter()
+                        .for_each(|record| by_work.entry(record.work_id()).or_default().push(record.clone()));
+                    commits.extend(by_work.into_values());
+                }
+                Operation::Apply(commits)
+            }
+            Op::Recover => Operation::Recover,
+            Op::Settle | Op::Prune => Operation::Settle { prune: *self == Op::Prune },
+            Op::Costs(_) => return None,
+        })
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (lines, per_commit, writer) = match self {
+            Op::Apply { lines, per_commit, writer } => (lines, *per_commit, *writer),
+            Op::Recover => return f.write_str("recover"),
+            Op::Settle => return f.write_str("settle"),
+            Op::Prune => return f.write_str("settle and prune"),
+            Op::Costs(_) => return f.write_str("publish costs"),
+        };
+        let describe = |line: &[u8]| {
+            let record: serde_json::Value = serde_json::from_slice(line).ok()?;
+            let id = record["requestId"].as_str().map_or(String::new(), |id| format!(" {id}"));
+            Some(format!("{}{id} of session {}", record["type"].as_str()?, record["sessionId"]))
+        };
+        let records: Vec<_> = batch_lines(lines)
+            .into_iter()
+            .map(|line| describe(line).unwrap_or("an odd line".into()))
+            .collect();
+        write!(f, "apply {}", records.join(", "))?;
+        if per_commit > 1 && records.len() > 1 {
+            write!(f, ", {per_commit} to a commit")?;
+        }
+        f.write_str(if writer == 0 { "" } else { ", by a second writer" })
+    }
+}
+
+impl Subject for RowsSubject {
+    const LAYOUT: &str = "rows";
+    const FAMILIES: &[Family] = &[
+        Family { name: "random sequences", setup: 0..=6, ops: 1..=2, crash_sequences: [8, 150, 8000] },
+        Family { name: COMMITS, setup: 0..=0, ops: 3..=3, crash_sequences: [8, 1800, 150_000] },
+    ];
+    const MUST_REACH: &[&str] = &["rows.compact", "rows.tail-repair", "rows.rebuild", "rows.torn-journal"];
+    const REDUNDANT_SYNCS: &[(&str, &str)] = &[
+        (
+            "rows.stamp.sync-file",
+            "A torn stamp is invalid, and only makes the next recovery read every journal.",
+        ),
+        (
+            "rows.unchanged.sync-dir",
+            "A new process has already synced this folder. It matters when a writer dies beside one that lives on, which no scenario stages.",
+        ),
+    ];
+    const NOT_CHECKED: &[&str] = &[
+        "The manifest's `latest` is compared with the model only after a settle.",
+        "The five-minute rule for cost reports has a test of its own, and is not part of the gate.",
+    ];
+
+    type Stage = Simulated;
+    type Op = Op;
+    type Store = [Store; 2];
+    type View = View;
+    type Model = Expected;
+
+    fn is_data(path: &str) -> bool {
+        model::is_data_file(path) || is_cost_file(path)
+    }
+
+    fn open(&self, site: &Site) -> [Store; 2] {
+        let open = |()| Store::on(site.disk.clone(), site.root.clone());
+        [(); 2].map(open).map(|store| store.compacting_above(1.5, self.waste_bytes).caching(self.cached_rows))
+    }
+
+    fn apply(&self, stores: &mut [Store; 2], op: &Op) -> crate::Result<Answer> {
+        match op {
+            Op::Apply { lines, per_commit, writer } => {
+                stores[*writer].clone().committing_every(*per_commit).apply(&batch(lines)?).map(drop)
+            }
+            Op::Recover => stores[0].recover().map(drop),
+            Op::Settle => stores[0].settle().map(drop),
+            Op::Prune => stores[0].settle_and_prune().map(drop),
+            Op::Costs(version) => {
+                let document = format!("{{\"n\":{version}}}");
+                stores[0].publish_costs(WORK, &document, &document).map(drop)
+            }
+        }
+        .map(|()| None)
+    }
+
+    fn observe(&self, [store, _]: &mut [Store; 2]) -> crate::Result<View> {
+        let mut view = View::new();
+        for id in store.work_ids()? {
+            match store.show(&id) {
+                Ok(Some(summary)) if summary.version() == 2 => _ = view.insert(id, summary.to_string()),
+                Ok(_) | Err(Error::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(view)
+    }
+
+    fn recover(&self) -> Option<Op> {
+        Some(Op::Recover)
+    }
+
+    fn settle(&self) -> Op {
+        Op::Settle
+    }
+
+    fn probe(&self) -> Op {
+        cases::apply([cases::request("probe", "probe", 1)])
+    }
+
+    fn lease(&self, _: &Op) -> Option<(String, LeaseKind)> {
+        Some((format!("work/{WORK}.lock"), LeaseKind::Rows))
+    }
+
+    fn load(&self, disk: &Mount) -> Result<Expected, String> {
+        let files = disk.files(|path| Self::is_data(path) || path == STAMP)?;
+        Ok(Expected::load(&files, files.contains_key(STAMP)))
+    }
+
+    fn step(&self, model: &mut Expected, op: &Op) -> Answer {
+        *model = model.after(op);
+        None
+    }
+
+    fn landed(&self, before: &Expected, in_flight: Option<&Op>, disk: &Mount) -> Result<Expected, String> {
+        before.landed(in_flight, &disk.files(Self::is_data)?)
+    }
+
+    fn accepts(&self, model: &Expected, view: &View) -> Result<(), String> {
+        model.accepts(view)
+    }
+
+    fn is_canonical(&self, model: &Expected, disk: &Mount) -> Result<(), String> {
+        model.is_canonical(&disk.files(Self::is_data)?)
+    }
+
+    fn scenarios() -> Vec<Scenario<Self>> {
+        cases::scenarios()
+    }
+
+    fn races() -> Vec<Race<Self>> {
+        cases::races()
+    }
+
+    fn plants() -> Vec<Plant> {
+        [Plant::of_the_disk(), plants::of_this_layout()].concat()
+    }
+
+    fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        let only_commits = family == COMMITS;
+        let waste_bytes = if only_commits { 0 } else { *u.choose(&[0, 0, 100, 1 << 20])? };
+        let subject =
+            RowsSubject { waste_bytes, cached_rows: *u.choose(&[0, 3, 200_000, 200_000])?, only_commits };
+        Ok((subject, if only_commits { Files::new() } else { generate::journals(u)? }))
+    }
+
+    fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
+        if self.only_commits { generate::small_commit(u) } else { generate::op(u) }
+    }
+
+    fn raw_case(bytes: &[u8]) -> Case<Self> {
+        generate::raw_case(bytes)
+    }
+
+    fn seeds() -> Vec<Vec<u8>> {
+        generate::seeds()
+    }
+
+    fn rehearsal(path: &Path, _: &[String]) -> crate::Result<Case<Self>> {
+        let files = copy_of_folder(path, model::is_data_file)?;
+        // A store that settling refuses is bad input, and no violation.
+        Store::at(path).dry_run(true).settle()?;
+        Ok(Case::new(RowsSubject::DEFAULT, files, vec![Op::Settle]))
+    }
+
+    fn effort(profile: Profile) -> Effort {
+        Effort {
+            model_sequences: profile.pick([100, 1500, 40_000]),
+            real_sequences: profile.pick([3, 30, 500]),
+            raw_inputs: profile.pick([200, 4000, 100_000]),
+            fuzz_sequences: profile.pick([4, 60, 1000]),
+            fault_sequences: profile.pick([1, 6, 100]),
+            second_crashes: profile.pick([1, 10, 400]),
+            preemptions: profile.pick([1, 2, 3]),
+            faults_per_case: profile.pick([20, usize::MAX, usize::MAX]),
+            ..Effort::of(profile)
+        }
+    }
+}
