@@ -60,3 +60,15 @@ fn compaction_comes_at_the_same_update() {
     });
     assert_eq!(steps.collect::<Value>(), read_json(&case.join("expected-requests-log-steps.json")));
 }
+
+#[test]
+#[ignore = "needs the golden cases"]
+fn maintenance_can_be_rehearsed_on_a_damaged_store() {
+    for case in ["rows-short-log", "rows-torn-append"] {
+        let sandbox = Sandbox::new();
+        sandbox.copy_in(&golden_cases(case)[0].join("before"), "store");
+        let before = files_under(&sandbox.path("store"));
+        assert_eq!(sandbox.run("verify --from rows=store --json").exits(0).json()["verdict"], "pass");
+        assert_eq!(files_under(&sandbox.path("store")), before);
+    }
+}
