@@ -2,12 +2,15 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #![allow(unsafe_code, clippy::disallowed_methods)]
 
+mod child;
+
 use std::fs::{self, File};
 use std::io::{IoSlice, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
+use child::this_test;
 use crash_replay::{Exit, Fault, FaultKind, NoVerdict, Program, Recording, record};
 use rustix::fs::{AtFlags, CWD, FallocateFlags, RenameFlags};
 
@@ -19,16 +22,6 @@ fn run(program: Program, fault: Option<Fault>) -> Result<Recording, NoVerdict> {
 
 fn shell(script: &str) -> Recording {
     run(Program::shell(script), None).unwrap()
-}
-
-/// The calling test, as a program that runs `body` and nothing else.
-fn this_test(body: impl FnOnce()) -> Program {
-    if std::env::var_os("CRASHGATE_DIR").is_some() {
-        body();
-        std::process::exit(0);
-    }
-    let name = std::thread::current().name().unwrap().to_owned();
-    Program::new(std::env::current_exe().unwrap()).args(["--exact", "--nocapture", &name])
 }
 
 /// The operations on files, without their numbers.

@@ -48,7 +48,7 @@ pub(crate) struct Settings {
     /// Cut the search short at this many states; with no finding by then, there is no verdict
     #[arg(long, value_name = "N")]
     max_states: Option<NonZero<usize>>,
-    /// Sample a model that has more states than this [default: 2000]
+    /// Sample a model that has more states than this [default: 1000]
     #[arg(long, value_name = "N")]
     sample: Option<NonZero<usize>>,
     /// Decides every sample [default: 0]

@@ -1,6 +1,8 @@
 //! Running the binary as a user would, in a temporary folder with its own HOME.
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
+mod check;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};

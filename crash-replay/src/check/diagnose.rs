@@ -107,17 +107,19 @@ pub(super) fn diagnose(
             all.iter().flat_map(|failing| failing.state.models().iter()).filter(|it| !named.contains(*it));
         causes.iter_mut().find(|cause| cause.kind() == harm).expect("just made sure").fs |= unnamed.collect();
     }
-    causes.sort_by_key(Cause::kind);
+    causes.sort_by_key(|cause| (cause.kind(), std::cmp::Reverse(cause.fs.iter().count())));
 
     let findings: Vec<_> =
         (1..).zip(&causes).filter(|(_, cause)| cause.is_applied).map(|(number, _)| number).collect();
-    syncs.extend(sync_each(recorded, unfixed));
+    let is_expected = |failing: &Failing| !unfixed.is_empty() && incurable.contains(&identity(failing));
+    syncs.extend(sync_each(recorded, unfixed.iter().copied()));
     let fixed = Edited::new(recorded, &syncs, &reworks).trace;
     if findings.is_empty() || fixed.end().is_err() || examiner.judge.has_given_up() {
         return Ok((causes, None));
     }
     let again = examiner.survey(&fixed, "proving the fixes")?;
-    let failing = again.failing.iter().filter(|failing| harms.contains(&failing.failure.kind)).count();
+    let failing =
+        again.failing.iter().filter(|it| harms.contains(&it.failure.kind) && !is_expected(it)).count();
     Ok((causes, Some(Proof { findings, failing, coverage: again.coverage() })))
 }
 

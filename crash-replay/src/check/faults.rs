@@ -1,6 +1,6 @@
 //! Running the program again with an I/O fault at each call in turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -73,13 +73,18 @@ pub(super) fn inject(
 
     let mut summary = FaultRuns { calls: clean.calls.len(), runs: 0, exhaustive: false, failing: 0 };
     let (mut exhibits, mut unjudged) = (Vec::<Exhibit>::new(), BTreeMap::<_, usize>::new());
-    for run in runs {
+    let mut failed = BTreeSet::new();
+    for (fault, run) in plan.iter().zip(runs) {
         summary.runs += usize::from(!matches!(run, Run::Unjudged(_)));
         match run {
             Run::Unjudged(why) => *unjudged.entry(why).or_default() += 1,
             Run::Passed => {}
             Run::Failed(exhibit) => {
                 summary.failing += 1;
+                // Making a fault last tells nothing new where once was enough.
+                if !failed.insert((fault.call, fault.kind)) {
+                    continue;
+                }
                 match exhibits.iter_mut().find(|known| known.fix == exhibit.fix) {
                     Some(known) if known.failure.kind > exhibit.failure.kind => *known = *exhibit,
                     Some(_) => {}

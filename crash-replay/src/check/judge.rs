@@ -97,6 +97,8 @@ pub(super) enum Showing {
     Old(String),
     /// Also when the old data cannot be told from the new.
     New,
+    /// The read succeeds, but prints neither.
+    Other(String),
     Neither(String),
 }
 
@@ -243,7 +245,7 @@ impl<'a> Judge<'a> {
     /// The verdict on a state, if no command has to run for it.
     pub fn recall(&self, digest: Digest, promise: &Promise) -> Option<Option<Failure>> {
         let showing = if self.is_all_or_nothing() { self.showings.get(&digest)? } else { Showing::New };
-        let needs_assert = self.oracles.assert.is_some() && !matches!(showing, Showing::Neither(_));
+        let needs_assert = self.oracles.assert.is_some() && matches!(showing, Showing::Old(_) | Showing::New);
         let objection = if needs_assert {
             self.objections.get(&(digest, promise.stdout.digest(), promise.exited))?
         } else {
@@ -262,7 +264,7 @@ impl<'a> Judge<'a> {
         let showing = self.showings.get_or(digest, || self.show(image))?;
         let key = (digest, promise.stdout.digest(), promise.exited);
         let objection = match showing {
-            Showing::Neither(_) => None,
+            Showing::Other(_) | Showing::Neither(_) => None,
             _ => self.objections.get_or(key, || self.object(image, promise))?,
         };
         Ok(verdict(showing, objection, promise))
@@ -296,7 +298,10 @@ impl<'a> Judge<'a> {
                 Some(failure) => format!("read looks right, but after --then: {failure}"),
                 None => format!("read looks right, but after --then it {}", second.contrast(expected)),
             }),
-            _ => Showing::Neither(format!("read {}", seen.first.contrast(&new.first))),
+            _ if seen.first.exit.success() => {
+                Showing::Other(format!("read {}", seen.first.contrast(&new.first)))
+            }
+            _ => Showing::Neither(format!("read {}", seen.first.failure())),
         })
     }
 
@@ -339,11 +344,15 @@ impl<'a> Judge<'a> {
 }
 
 fn verdict(showing: Showing, objection: Option<String>, promise: &Promise) -> Option<Failure> {
-    match (showing, objection) {
-        (Showing::Neither(symptom), _) | (_, Some(symptom)) => Some(Failure { kind: Harm::Corrupt, symptom }),
-        (Showing::Old(symptom), None) if promise.exited => Some(Failure { kind: Harm::Undone, symptom }),
-        _ => None,
-    }
+    let is_readable = matches!(showing, Showing::Other(_));
+    let (kind, symptom) = match (showing, objection) {
+        (Showing::Other(symptom) | Showing::Neither(symptom), _) | (_, Some(symptom)) => {
+            (Harm::Corrupt, symptom)
+        }
+        (Showing::Old(symptom), None) if promise.exited => (Harm::Undone, symptom),
+        _ => return None,
+    };
+    Some(Failure { kind, symptom, is_readable })
 }
 
 /// Results that threads share. Two threads may work out the same one.

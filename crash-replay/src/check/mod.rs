@@ -41,7 +41,7 @@ pub use outcome::{
 };
 
 /// A model with more states than this is sampled, unless [`Check::sample`] says otherwise.
-pub const SAMPLE_DEFAULT: usize = 2000;
+pub const SAMPLE_DEFAULT: usize = 1000;
 /// The starting files are held in memory, and refused past this size.
 pub const START_BYTES_MAX: u64 = 4 << 30;
 

@@ -112,6 +112,9 @@ pub struct Failure {
     pub kind: Harm,
     /// What the oracle saw: `read exits 1: Unexpected end of JSON input`.
     pub symptom: String,
+    /// Whether the read succeeded, and only printed something else.
+    #[serde(skip)]
+    pub(super) is_readable: bool,
 }
 
 /// One cause of failing states, with the simplest state that shows it.
@@ -212,7 +215,7 @@ pub struct Excerpt {
 pub struct Proof {
     /// The findings, numbered from 1, whose fixes were applied.
     pub findings: Vec<usize>,
-    /// How many states still fail.
+    /// How many states still fail, those of the other findings aside.
     pub failing: usize,
     /// How complete that search was.
     pub coverage: Coverage,

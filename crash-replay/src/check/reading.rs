@@ -75,10 +75,9 @@ impl Reading {
         lines(self).zip(lines(other)).find(|(ours, theirs)| ours != theirs).map(Into::into)
     }
 
-    /// How this differs from what was expected: `prints "a" in place of "b"`.
+    /// How this reading, which succeeded, differs from what was expected: `prints "a" in place of "b"`.
     pub fn contrast(&self, expected: &Self) -> String {
         match self.first_difference(expected) {
-            _ if !self.exit.success() => self.failure(),
             _ if self.stdout.is_empty() => "prints nothing".into(),
             Some([Some(found), Some(expected)]) => {
                 let [found, expected] = quote_from_difference(found, expected);
@@ -118,8 +117,10 @@ pub(super) fn failure(exit: Exit, stdout: &[u8], stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() { stdout } else { stderr });
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     // Interpreters surround the message with source lines and stack frames, which they indent.
-    let names_an_error =
-        |line: &&str| !line.starts_with([' ', '\t']) && line.to_lowercase().contains("error:");
+    let names_an_error = |line: &&str| {
+        !line.starts_with([' ', '\t'])
+            && (line.starts_with("fatal:") || line.to_lowercase().contains("error:"))
+    };
     match lines.clone().rfind(names_an_error).or(lines.next_back()) {
         Some(line) if matches!(exit, Exit::Code(1..) | Exit::Signal(_)) => {
             format!("{exit}: {}", printable(line.trim()))

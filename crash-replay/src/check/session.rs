@@ -82,7 +82,7 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         let story = Story::new(&trace);
         let causes;
         (causes, proof) = diagnose(&examiner, &story, &survey, harms)?;
-        exhibits.extend(causes.into_iter().map(|cause| exhibit(check, &story, cause)));
+        exhibits.extend(causes.into_iter().map(|cause| exhibit(&story, cause)));
     }
     let mut fault_runs = None;
     if check.faults {
@@ -93,6 +93,13 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
     }
     if !exhibits.is_empty() {
         judge.confirm_repeatable()?;
+    }
+    let compares_bytes = check.oracles.read.is_none() && check.oracles.assert.is_none();
+    if compares_bytes && exhibits.iter().any(|exhibit| exhibit.failure.kind == Harm::Corrupt) {
+        warnings.push(
+            "bytes were compared, since there is no --read; give one if the program can repair such files"
+                .into(),
+        );
     }
     let mapped = recording.mapped.iter().filter(|path| !judge.ignored.contains(path));
     if mapped.clone().next().is_some() {
@@ -202,16 +209,13 @@ fn without_output(trace: &Trace) -> Trace {
     trace
 }
 
-fn exhibit(check: &Check, story: &Story, cause: Cause) -> Exhibit {
+fn exhibit(story: &Story, cause: Cause) -> Exhibit {
     let Cause { failing, account, fs, summary, notes, mut fix, may_be_a_step, .. } = cause;
     if failing.failure.kind == Harm::Undone {
         fix.push("or accept it with --allow undone".into());
     }
-    if may_be_a_step && check.oracles.assert.is_none() && !failing.failure.symptom.contains(" exits ") {
-        fix.push(
-            "or, if this is a valid step of a program that commits several times, judge it with --assert"
-                .into(),
-        );
+    if may_be_a_step {
+        fix.push("or, if these are steps in between of a program that commits several times, judge them with --assert in place of --read".into());
     }
     Exhibit {
         crashed: failing.state.image(),

@@ -14,7 +14,7 @@ const STEPS_WHOLE_MAX: usize = 200;
 /// Of a longer one, it lists this many on each side of those that it notes.
 const STEPS_AROUND: usize = 20;
 const EXCERPT_BYTES_MAX: usize = 2048;
-const NAMES_LISTED_MAX: usize = 3;
+const NAMES_LISTED_BYTES_MAX: usize = 60;
 
 pub(super) struct Story<'a> {
     pub trace: &'a Trace,
@@ -104,14 +104,16 @@ impl<'a> Story<'a> {
 
 /// `a`, `a and b`, or `a, b, c and 2 more`, without repeats.
 pub(super) fn listed(names: impl IntoIterator<Item = String>) -> String {
-    let mut distinct = Vec::new();
+    let mut distinct: Vec<String> = Vec::new();
     for name in names {
         if !distinct.contains(&name) {
             distinct.push(name);
         }
     }
-    if distinct.len() > NAMES_LISTED_MAX + 1 {
-        let more = distinct.drain(NAMES_LISTED_MAX..).count();
+    let fits = |count: &usize| distinct[..*count].concat().len() <= NAMES_LISTED_BYTES_MAX;
+    let shown = (2..=distinct.len()).take_while(fits).last().unwrap_or(1);
+    if distinct.len() > shown + 1 {
+        let more = distinct.drain(shown..).count();
         distinct.push(format!("{more} more"));
     }
     match distinct.split_last() {

@@ -131,6 +131,10 @@ fn explain(story: &Story, race: &Race, group: &[&Missing]) -> Cause {
     let ahead = example.sync.before;
     let names_ahead = listed(group.iter().map(|it| story.name(it.sync.before)));
     let names_behind = listed(group.iter().map(|it| story.name(it.lost)));
+    let writes = (0..ahead)
+        .filter(|index| matches!(story.op(*index), OpKind::Write { ino, .. } if *ino == example.sync.ino));
+    let emptied = if writes.count() > 1 { "empty, partial" } else { "empty" };
+    let overlaps = group.iter().any(|it| story.path(it.lost) == story.path(it.sync.before));
     cause.summary = match (race, story.op(ahead)) {
         _ if example.failing.failure.kind == Harm::Undone => super::diagnose::UNDONE.into(),
         (Race::Promise, OpKind::Mark(Mark::Exit(_))) => {
@@ -139,10 +143,12 @@ fn explain(story: &Story, race: &Race, group: &[&Missing]) -> Cause {
         (Race::Promise, _) => {
             format!("the change to {names_behind} can be lost after the program has reported it")
         }
-        (Race::OwnName, _) => format!("{names_ahead} can come back empty or zero-filled"),
+        (Race::OwnName, _) => format!("{names_ahead} can come back {emptied} or zero-filled"),
         (Race::Removal, _) => format!("{names_ahead} can be gone before {names_behind} is on the disk"),
-        (Race::Change, _) if names_ahead == names_behind => {
-            format!("the changes to {names_ahead} can reach the disk out of order")
+        (Race::Change, _) if overlaps => {
+            let names =
+                listed(group.iter().flat_map(|it| [it.lost, it.sync.before]).map(|index| story.name(index)));
+            format!("the unsynced changes to {names} can reach the disk out of order")
         }
         (Race::Change, _) => format!("{names_ahead} can reach the disk before {names_behind}"),
     };
@@ -170,7 +176,7 @@ fn fix(story: &Story, AddedSync { before, ino }: AddedSync) -> String {
     let last =
         (0..before).rfind(|index| sync_targets(story.op(*index)).contains(&ino)).map_or(0, |index| index + 1);
     let is_directory = story.trace.image_at(before).is_ok_and(|image| image[ino].kind() == crate::Kind::Dir);
-    let what = if is_directory { format!("the directory {name}") } else { name };
+    let what = if is_directory { format!("{name} (the directory)") } else { name };
     match story.op(before) {
         OpKind::Mark(Mark::Exit(_)) => format!("fsync {what} after #{last}"),
         _ => format!("fsync {what} between #{last} and #{}", before + 1),

@@ -6,7 +6,6 @@ use std::ops::RangeInclusive;
 
 use super::diagnose::Cause;
 use super::examiner::Survey;
-use super::outcome::Harm;
 use super::remedy::{Edited, Rework, sync_targets};
 use super::story::{Story, listed};
 use crate::{Mark, ModelSet, OpKind};
@@ -64,6 +63,8 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
         let is_edit = sync_targets(story.op(index)).first().copied() == story.ino(first);
         is_edit || (index == first && matches!(story.op(index), OpKind::Create { .. }))
     });
+    let is_whole = cause.account.lost().next().is_none();
+    let commits_inside = is_whole && ops.clone().any(|index| matches!(story.op(index), OpKind::Sync { .. }));
     let via_temporary =
         format!("write a temporary file, fsync it, rename it to {name}, then fsync the directory");
     let replace = story.ino(first).map(|ino| Rework::Replace { ino, ops: ops.clone() });
@@ -76,6 +77,12 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
     };
     let refilled = vacated.filter(|path| changes().skip(1).any(|index| story.path(index) == Some(path)));
 
+    let end = story.trace.end().unwrap_or_default();
+    let is_transient = story.path(first).is_some_and(|path| end.exactly(path).is_none());
+    let destroys =
+        refilled.is_some() || matches!(story.op(first), OpKind::Truncate { .. } | OpKind::Create { .. });
+    cause.may_be_a_step = is_whole && !destroys && cause.failing.failure.is_readable;
+
     let (summary, first_note, fix, rework) = match (story.op(first), refilled) {
         (OpKind::Mark(mark), _) => {
             let tells = if matches!(mark, Mark::Exit(_)) { "exits" } else { "reports success" };
@@ -87,6 +94,12 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
             let fix = format!("leave {name} in place: write a temporary file, fsync it, rename it over {name}, then fsync the directory");
             (format!("{name} is taken away before its new version is in place"), "leaves the name empty", vec![fix], None)
         }
+        (OpKind::Create { .. } | OpKind::Mkdir { .. } | OpKind::Symlink { .. }, _) if is_transient => (
+            format!("a crash can leave {name} behind, and the next run does not cope"),
+            "is meant to go again",
+            vec![format!("have the next run ignore or remove a stale {name}; for a lock, prefer flock, which ends with its holder")],
+            None,
+        ),
         (OpKind::Unlink { .. }, _) if first < last => (
             format!("{name} is removed before {last_name} is in place"),
             "comes too early",
@@ -99,13 +112,14 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
             vec![via_temporary],
             replace,
         ),
-        (OpKind::Create { .. }, _) if edits_one_file => (
+        (OpKind::Create { ino, .. } | OpKind::Write { ino, .. }, _)
+            if edits_one_file && story.trace.start.node(*ino).is_none() => (
             format!("{name} is written under its final name, so it can be left empty or partial"),
             "shows the file before it is whole",
             vec![via_temporary],
             replace,
         ),
-        (OpKind::Write { ino, offset, .. }, _) if edits_one_file && *offset >= len(*ino) => (
+        (OpKind::Write { ino, offset, .. }, _) if edits_one_file && !commits_inside && *offset >= len(*ino) => (
             format!("{name} can be left with part of the append, and the reader does not cope"),
             "can stop part way",
             vec![
@@ -114,7 +128,7 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
             ],
             replace,
         ),
-        (OpKind::Write { .. } | OpKind::Fallocate { .. }, _) if edits_one_file => (
+        (OpKind::Write { .. } | OpKind::Fallocate { .. }, _) if edits_one_file && !commits_inside => (
             format!("{name} is overwritten in place, so it can be left part old and part new"),
             "changes the only copy",
             vec![via_temporary],
@@ -136,11 +150,5 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
     if first < last {
         cause.notes.push((last, "the data is wrong until this is done".into()));
     }
-    let is_whole_read = cause.failing.failure.kind == Harm::Corrupt && cause.account.lost().next().is_none();
-    cause.may_be_a_step = is_whole_read
-        && !matches!(
-            story.op(first),
-            OpKind::Truncate { .. } | OpKind::Create { .. } | OpKind::Unlink { .. }
-        );
     rework
 }

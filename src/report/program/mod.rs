@@ -146,15 +146,18 @@ fn conclusions(outcome: &Outcome) -> Vec<String> {
 
 fn proof_sentence(proof: &Proof, outcome: &Outcome) -> String {
     let numbers: Vec<_> = proof.findings.iter().map(usize::to_string).collect();
+    let is_partial =
+        numbers.len() < outcome.findings.iter().filter(|finding| finding.fault.is_none()).count();
+    let cured = if is_partial { "only the other findings remain" } else { "no state fails" };
     let fixes = match numbers.len() {
-        count if count < outcome.findings.len() => format!("the fixes for {}", numbers.join(" and ")),
+        count if count < outcome.findings.len() => format!("the fix for {}", numbers.join(" and ")),
         1 => "this fix".into(),
         2 => "both fixes".into(),
         count => format!("all {count} fixes"),
     };
     let result = match (proof.failing, proof.coverage) {
-        (0, Coverage::Exhaustive) => "no state fails".into(),
-        (0, coverage) => format!("no state fails ({})", coverage_words(coverage)),
+        (0, Coverage::Exhaustive) => cured.into(),
+        (0, coverage) => format!("{cured} ({})", coverage_words(coverage)),
         (1, _) => "1 state still fails".into(),
         (failing, _) => format!("{} still fail", counted(failing, "state")),
     };
