@@ -200,6 +200,13 @@ fn faults_catch_an_ignored_write_error_and_pass_the_careful_twin() {
     check(&["--faults"], SAFE).exits(0).says("all tried; 0 ended badly");
 }
 
+/// A lasting short write once made the rename fail too, which hid programs that take it for a whole write.
+#[test]
+fn a_disk_that_fills_during_a_write_still_renames() {
+    let takes_any_bytes = "echo new > t || [ -s t ]; sync t; mv t f; sync .";
+    check(&["--faults"], takes_any_bytes).exits(1).says("a short write, lasting,");
+}
+
 #[test]
 fn faults_catch_a_retried_sync_and_a_swallowed_rename() {
     check(&["--faults"], "echo new > t; sync t || sync t; mv t f; sync .")

@@ -13,7 +13,7 @@ pub enum FaultKind {
     NoSpace,
     /// A call that changes a file or a name returns `EIO`.
     Io,
-    /// A write takes about half of its bytes. If the fault lasts, the disk is full from then on.
+    /// A write takes about half of its bytes. If the fault lasts, every later write returns `ENOSPC`.
     ShortWrite,
     /// A sync returns `EIO`, and no later sync covers the pages that it should have written.
     FailedSync,
@@ -43,10 +43,12 @@ pub struct Fault {
 
 impl Fault {
     /// What happens to the call at `position`, which can fail in the ways listed.
-    pub(crate) fn at(self, position: usize, possible: &[FaultKind]) -> Option<FaultKind> {
+    pub(crate) fn at(self, position: usize, possible: &[FaultKind], is_write: bool) -> Option<FaultKind> {
         let kind = match self.kind {
             kind if position == self.call => kind,
             _ if position < self.call || !self.lasting => return None,
+            // A full disk still renames, and that is how a partial file comes to replace a whole one.
+            FaultKind::ShortWrite if !is_write => return None,
             FaultKind::ShortWrite => FaultKind::NoSpace,
             kind => kind,
         };

@@ -134,9 +134,7 @@ fn judge_run(examiner: &Examiner, fault: Fault, call: &str, recording: &Recordin
             "treat a failed fsync as final: a retry succeeds without writing the lost pages, so write them \
              again or exit with an error"
         }
-        FaultKind::ShortWrite if !fault.lasting => {
-            "check the count that each write returns, and write the rest"
-        }
+        FaultKind::ShortWrite => "check the count that each write returns, and write the rest or fail",
         _ => {
             "check the result of every call; on an error, stop before any rename or unlink, and exit with an error"
         }

@@ -122,6 +122,9 @@ pub(super) fn failure(exit: Exit, stdout: &[u8], stderr: &[u8]) -> String {
             && (line.starts_with("fatal:") || line.to_lowercase().contains("error:"))
     };
     match lines.clone().rfind(names_an_error).or(lines.next_back()) {
+        Some(line) if exit == Exit::Code(127) => {
+            format!("{exit}: {} (it runs in the data directory; $CRASHGATE_ROOT is yours)", printable(line))
+        }
         Some(line) if matches!(exit, Exit::Code(1..) | Exit::Signal(_)) => {
             format!("{exit}: {}", printable(line.trim()))
         }

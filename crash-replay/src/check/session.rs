@@ -43,7 +43,7 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
     (check.progress)(Progress { stage: "recording", done: 0, total: 1 });
     let program = check.oracles.prepare(locate(check, &start), &check.cancel);
     let recording = sandboxes.with(&start, |sandbox| sandbox.record(&program, None))?;
-    let mut warnings = accept(&recording)?;
+    let mut warnings = accept(&recording).map_err(|refusal| with_path_hint(refusal, check, &start))?;
     // Only `--assert` looks at what was printed, and each print multiplies the states.
     let trace = if check.oracles.assert.is_some() {
         recording.trace.clone()
@@ -168,15 +168,27 @@ fn set_up(check: &Check, sandboxes: &Sandboxes, copy: Image) -> Result<Image, No
 fn locate(check: &Check, start: &Image) -> Program {
     let mut program = check.program.clone();
     let path = PathBuf::from(&program.arguments[0]);
-    if path.is_relative()
-        && path.components().count() > 1
-        && start.lookup(&path).is_err()
-        && let Ok(from_here) = std::path::absolute(check.root.clone().unwrap_or_default().join(&path))
-        && from_here.exists()
-    {
-        program.arguments[0] = from_here.into();
+    if let Some(whole) = only_in_root(check, start, &path).filter(|_| path.components().count() > 1) {
+        program.arguments[0] = whole.into();
     }
     program
+}
+
+/// Arguments are not ours to rewrite, but one that names a file outside the copy is a likely cause.
+fn with_path_hint(refusal: NoVerdict, check: &Check, start: &Image) -> NoVerdict {
+    match check.program.arguments[1..].iter().find_map(|word| only_in_root(check, start, word.as_ref())) {
+        Some(path) => NoVerdict::Unjudgeable(format!(
+            "{refusal}\n  note: the program runs in the data directory; to name {}, give that whole path",
+            path.display()
+        )),
+        None => refusal,
+    }
+}
+
+/// The whole path of a file that the project has and the data directory lacks.
+fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
+    let whole = std::path::absolute(check.root.clone().unwrap_or_default().join(path)).ok()?;
+    (path.is_relative() && start.lookup(path).is_err() && whole.exists()).then_some(whole)
 }
 
 /// Refuses a recording with nothing to judge, and otherwise gives its warnings.

@@ -75,6 +75,7 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
         OpKind::Unlink { at } | OpKind::Rename { from: at, .. } => before.entry_path(at),
         _ => None,
     };
+    let vacated = vacated.filter(|path| story.trace.start.exactly(path).is_some());
     let refilled = vacated.filter(|path| changes().skip(1).any(|index| story.path(index) == Some(path)));
 
     let end = story.trace.end().unwrap_or_default();

@@ -247,7 +247,9 @@ impl<'a> Observer<'a> {
         let faults = effect.faults();
         let mut strikes = None;
         if !faults.is_empty() {
-            strikes = self.fault.and_then(|fault| fault.at(self.calls.len(), faults));
+            strikes = self
+                .fault
+                .and_then(|fault| fault.at(self.calls.len(), faults, matches!(effect, Effect::Write(_))));
             self.calls.push(FallibleCall { point: journal.point(), faults });
         }
         self.injected |= strikes.is_some();
