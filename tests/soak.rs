@@ -31,5 +31,5 @@ fn a_row_that_was_acknowledged_and_never_stored_is_missed_in_every_layout() {
 #[test]
 fn kills_expose_a_rewrite_in_place() {
     let soak = Sandbox::new().run("soak --kills 100000 --layout ledger --plant rewrite-in-place");
-    soak.exits(1).says("which was acknowledged; the store is in crashgate-out/soak-ledger-");
+    soak.exits(1).says("which was acknowledged; the store is in").says("crashgate-out/soak-ledger-");
 }

@@ -97,9 +97,8 @@ impl Report {
             coverages.iter().map(|(coverage, count)| format!("{count} {coverage}")).collect();
         let bounds: BTreeSet<&str> = checks.map(|check| check.bounds.as_str()).collect();
         let bounds = match (cell.suite, bounds.first()) {
-            (Suite::Locks, Some(least)) => {
-                format!("; {least}{}", if bounds.len() > 1 { " or more" } else { "" })
-            }
+            (Suite::Locks, Some(only)) if bounds.len() == 1 => format!("; {only}"),
+            (Suite::Locks, Some(least)) => format!("; at the least, {least}"),
             _ => String::new(),
         };
         let failed = if cell.violations > 0 { "FAILED after " } else { "" };

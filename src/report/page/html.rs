@@ -87,7 +87,7 @@ fn timeline(operations: &[TracedOperation]) -> Markup {
     html! {
         ol.timeline aria-label="What reached the disk" {
             @for it in begun { (item(it)) }
-            li.cut { span.fate { "this state" } }
+            li.cut { span.fate { "stops here" } }
             @for it in not_begun { (item(it)) }
         }
     }

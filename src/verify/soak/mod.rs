@@ -97,6 +97,7 @@ impl Soak {
             total.add(tally);
         }
         gaps.dedup();
+        gaps.extend(self.plant.iter().map(|plant| format!("the planted bug {plant} was not caught")));
         let outcome =
             if failures.is_empty() { "nothing acknowledged was lost" } else { "it stopped at a violation" };
         let mut evidence = Evidence::new(Job::Soak, failures, gaps);
