@@ -214,8 +214,7 @@ fn an_editor_s_file_and_an_odd_name_give_the_clean_result() {
 #[test]
 fn a_malformed_payload_is_left_whole() {
     let with_extra = |extra: &str| format!(r#"{{"itemId":"m","delta":"","extra":{extra}}}"#);
-    // Valid by itself, but too deep to be read back from inside metadata.
-    let deep = with_extra(&("[".repeat(251) + &"]".repeat(251)));
+    let deep = with_extra(&("[".repeat(256) + &"]".repeat(256)));
     for data in ["not JSON", "[]", r#"{"itemId":"m"}"#, &with_extra("1e999"), &deep] {
         let mut rows = history();
         rows[7]["data"] = json!(data);
@@ -228,6 +227,17 @@ fn a_malformed_payload_is_left_whole() {
         assert_eq!(query::<String>(&sandbox, "SELECT data FROM events WHERE id = 'e8'"), data);
         assert_eq!(timeline(&sandbox).len(), 10);
     }
+}
+
+#[test]
+fn a_payload_at_the_nesting_limit_reads_back_from_metadata() {
+    let mut rows = history();
+    let nested = "[".repeat(255) + &"]".repeat(255);
+    rows[7]["data"] = json!(format!(r#"{{"itemId":"m","delta":"","extra":{nested}}}"#));
+    let sandbox = imported(&rows);
+    let before = timeline(&sandbox);
+    sandbox.run("events sweep db").exits(0).says("Removed 4 rows");
+    assert_eq!(timeline(&sandbox)[7], before[7]);
 }
 
 #[test]
@@ -321,6 +331,20 @@ fn a_released_database_reads_as_it_is_and_is_swept_only_after_migration() {
     assert_eq!(schema().replace(", completed_item_history TEXT", ""), before);
     sandbox.run("events sweep db").exits(0).says("Removed 4 rows");
     assert!(!schema().contains("thread_pruning_cursors"));
+}
+
+#[test]
+fn a_rehearsal_sees_a_live_log_and_leaves_the_original_alone() {
+    let sandbox = released();
+    let holder = sql(&sandbox);
+    holder.execute_batch("UPDATE events SET item_kind = 'onlyInTheLog' WHERE id = 'e9'").unwrap();
+    let files = || [sandbox.read("db"), sandbox.read("db-wal")];
+    let before = files();
+    sandbox.run("verify --from events=db --suite model --out out").exits(0);
+    let reached = &support::read_json(&sandbox.path("out/report.json"))["reached"];
+    assert!(reached["events.skip.unsupported-kind"].as_u64() > Some(0), "{reached}");
+    assert_eq!(reached["events.folded-row"], 2);
+    assert_eq!(files(), before);
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn main() -> Result<()> {
     let sweep = Events::at(&path).sweep(&SweepOptions::default())?;
     let sweep_time = started.elapsed();
     println!(
-        "sweep: {} rows removed in {} transactions, {sweep_time:.1?}; longest {:.1?}; {} MB freed",
+        "sweep: {} rows removed in {} transactions, {sweep_time:.1?}; longest {:.1?}; {} MB of whole pages freed",
         sweep.work.removed,
         sweep.advances,
         Duration::from_micros(sweep.longest_transaction_us),

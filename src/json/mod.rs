@@ -13,6 +13,6 @@ mod value;
 pub use batch::Batch;
 pub(crate) use lines::{BOM, LINE_BYTES_MAX, Line, Lines, as_text, is_blank, refuse_other_formats};
 pub(crate) use members::{Members, indented};
-pub(crate) use scan::{NESTING_MAX, Raw, scan_object};
+pub(crate) use scan::{Frame, Raw, Syntax, scan_object};
 pub(crate) use text::Text;
 pub(crate) use value::{Json, Object};

@@ -3,7 +3,7 @@
 use super::Text;
 
 /// The deepest nesting accepted. A line's own object is level 1.
-pub(crate) const NESTING_MAX: usize = 256;
+const NESTING_MAX: usize = 256;
 
 /// Why some text is not the JSON that was expected.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,10 +23,6 @@ pub(crate) enum Syntax {
 pub(crate) struct Raw<'a>(pub(super) &'a str);
 
 impl<'a> Raw<'a> {
-    pub(crate) fn parse(text: &'a str) -> Result<Raw<'a>, Syntax> {
-        scan_value(text)
-    }
-
     pub(crate) fn source(self) -> &'a str {
         self.0
     }
@@ -108,6 +104,39 @@ pub(super) fn scan_value(text: &str) -> Result<Raw<'_>, Syntax> {
     let value = scanner.value(0)?;
     scanner.finish()?;
     Ok(value)
+}
+
+/// Reads JSON whose outer shape is known, in one pass. Each method fails where the text differs.
+pub(crate) struct Frame<'a>(Scanner<'a>);
+
+impl<'a> Frame<'a> {
+    pub(crate) fn of(text: &'a str) -> Self {
+        Frame(Scanner::new(text))
+    }
+
+    /// Passes these punctuation marks.
+    pub(crate) fn marks(&mut self, marks: &str) -> Result<(), Syntax> {
+        marks.bytes().try_for_each(|mark| self.0.expect_mark(mark))
+    }
+
+    /// Passes a comma, if one is next.
+    pub(crate) fn goes_on(&mut self) -> Result<bool, Syntax> {
+        self.0.eat_mark(b',')
+    }
+
+    /// The first values of an array, which is left open.
+    pub(crate) fn open<const COUNT: usize>(&mut self) -> Result<[Raw<'a>; COUNT], Syntax> {
+        let mut values = [Raw(""); COUNT];
+        for (position, value) in values.iter_mut().enumerate() {
+            self.marks(if position == 0 { "[" } else { "," })?;
+            *value = self.0.value(0)?;
+        }
+        Ok(values)
+    }
+
+    pub(crate) fn finish(mut self) -> Result<(), Syntax> {
+        self.0.finish()
+    }
 }
 
 struct Scanner<'a> {

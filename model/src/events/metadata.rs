@@ -5,7 +5,7 @@ use crate::json::{DEPTH_MAX, Object, Value};
 
 const VERSION: Value = Value::Number(1.0);
 /// The arrays that enclose a record's `rest`.
-pub(super) const WRAPPING_DEPTH: usize = 5;
+const WRAPPING_DEPTH: usize = 5;
 const NEVER_SHARED: [&str; 1] = ["item"];
 /// The owner's output may be truncated later.
 const NEVER_SHARED_IN_ITEM: [&str; 4] = ["aggregatedOutput", "result", "resultText", "truncation"];
@@ -49,7 +49,7 @@ fn split(object: &Object, owner: &Object, never_shared: &[&str]) -> (Object, Vec
 ///
 /// The caller checks that no id or sequence repeats.
 pub(super) fn decode(owner: &Row, metadata: &str) -> Option<Vec<Row>> {
-    let metadata = Value::parse(metadata, DEPTH_MAX).filter(Value::is_finite)?;
+    let metadata = Value::parse(metadata, DEPTH_MAX + WRAPPING_DEPTH).filter(Value::is_finite)?;
     let [version, sequence, created_at, history] = metadata.as_array()? else { return None };
     let [history_version, records] = history.as_array()? else { return None };
     let completion = Row {

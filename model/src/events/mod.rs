@@ -10,7 +10,7 @@
 //! - An optional member is absent or of its type, never `null`. `presentation` and `truncation` can be anything.
 //!   `approvalStatus` must be present, and so must a `turn/completed`'s null `providerThreadId` if the column is null.
 //! - A payload nested deeper than 256 levels is not a JSON object.
-//! - A row that metadata could not give back is malformed: one nested deeper than 251 levels, or of another kind.
+//! - A delta whose kind is not one of the four is malformed, since metadata could not hold it.
 //! - A thread with no rows is as good as none.
 
 mod advance;

@@ -1,11 +1,10 @@
 //! The shapes that payloads must have before their lifecycle is compacted.
 
-use super::metadata::WRAPPING_DEPTH;
 use super::row::{
     AGENT_MESSAGE, COMMAND, COMMAND_DELTA, FILE_CHANGE, ITEM_COMPLETED, ITEM_STARTED, KINDS, REASONING, Row,
     TURN_COMPLETED,
 };
-use crate::json::{DEPTH_MAX, Object, Value};
+use crate::json::{Object, Value};
 
 /// The payload of a start, delta, completion or settling row of `candidate`, if it is well formed.
 pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
@@ -26,8 +25,7 @@ pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
             .is_none_or(|value| Some(value) == column.as_ref())
     };
     let is_foldable_kind = |kind: &String| KINDS.iter().any(|(name, _)| name == kind);
-    let fits_metadata = Value::parse(&row.data, DEPTH_MAX - WRAPPING_DEPTH).is_some()
-        && (row.is(TURN_COMPLETED) || row.item_kind.as_ref().is_none_or(is_foldable_kind));
+    let fits_metadata = row.is(TURN_COMPLETED) || row.item_kind.as_ref().is_none_or(is_foldable_kind);
     let is_well_formed = has_provider
         && fits_metadata
         && has_shape

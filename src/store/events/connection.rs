@@ -9,9 +9,10 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::cache::Cache;
+use super::durability::is_failed_sync;
 use super::schema::{self, Schema};
 use super::{Events, Rules};
-use crate::disk::{Kind, Open, parent, with_suffix};
+use crate::disk::{Kind, parent, with_suffix};
 use crate::{Error, Result};
 
 const STATEMENTS_CACHED_MAX: usize = 48;
@@ -29,11 +30,12 @@ pub(super) enum Access {
 }
 
 pub(super) struct Link {
-    sql: Connection,
+    pub sql: Connection,
     read_only: bool,
     /// `None` for a temporary copy.
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     schema: Option<Schema>,
+    pub has_synced_folder: bool,
 }
 
 /// An open transaction.
@@ -115,21 +117,10 @@ impl Events {
             Ok((body(tx)?, tx.sql.total_changes() != changes_before))
         });
         let (value, changed) = done.map_err(|failure| failure.at(&self.path, access))?;
-        if !changed {
-            self.sync_log()?;
+        if let Some(link) = &mut self.link {
+            link.make_durable(changed, &self.disk)?;
         }
         Ok(value)
-    }
-
-    /// SQLite syncs nothing for a transaction that changed nothing. But what that one found may be
-    /// the unsynced commit of a writer that was killed, and we are about to acknowledge it.
-    fn sync_log(&self) -> Result<()> {
-        let Some(file) = self.link.as_ref().and_then(|link| link.file.as_ref()) else { return Ok(()) };
-        // Closing a file drops the process's POSIX locks on it. SQLite holds none on the log.
-        if let Some((log, _)) = self.disk.open(&with_suffix(file, "-wal"), Open::Read)? {
-            self.disk.sync_file(&log, "events.unchanged")?;
-        }
-        self.disk.sync_dir(parent(file), "events.unchanged")
     }
 
     fn transact<T>(&mut self, access: Access, body: impl FnOnce(&mut Tx) -> Attempt<T>) -> Attempt<T> {
@@ -153,6 +144,9 @@ impl Events {
         let is_sound = is_idle && !matches!(done, Err(Failure::Sql(_)));
         if is_sound || link.file.is_none() {
             self.link = Some(link);
+        } else if matches!(&done, Err(Failure::Sql(error)) if is_failed_sync(error)) {
+            // The first error is the one to report.
+            _ = link.retire_after_failed_sync();
         }
         done
     }
@@ -209,7 +203,7 @@ impl Events {
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
         self.rules.configure(&sql)?;
-        Ok(Link { sql, read_only, file, schema: None })
+        Ok(Link { sql, read_only, file, schema: None, has_synced_folder: false })
     }
 
     /// A handle on a private copy, which vanishes with it. Use it to see what a change would do.

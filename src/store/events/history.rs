@@ -5,7 +5,7 @@
 
 use super::payload::{FILE_CHANGE_DELTA, Kind};
 use super::row::{Event, ITEM_COMPLETED, ITEM_STARTED};
-use crate::json::{Json, Object, Raw, Text};
+use crate::json::{Frame, Json, Object, Raw, Syntax, Text, scan_object};
 
 const RECORDS_MAX: usize = 3;
 /// bb may shorten these in the owner later, which must not change what is restored.
@@ -73,6 +73,36 @@ struct Shared<'a> {
     item: Members<'a>,
 }
 
+/// A record's columns, and the three parts of its payload.
+type RecordParts<'a> = ([Raw<'a>; 5], [Raw<'a>; 3]);
+
+/// Metadata of the right shape, not yet checked further.
+struct Parts<'a> {
+    versions: [Raw<'a>; 2],
+    sequence: Raw<'a>,
+    created_at: Raw<'a>,
+    records: Vec<RecordParts<'a>>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(metadata: &'a str) -> Result<Parts<'a>, Syntax> {
+        let (mut frame, mut records) = (Frame::of(metadata), Vec::new());
+        let [version, sequence, created_at] = frame.open()?;
+        frame.marks(",")?;
+        let [list_version] = frame.open()?;
+        frame.marks(",[")?;
+        while records.is_empty() || frame.goes_on()? {
+            let columns = frame.open()?;
+            frame.marks(",")?;
+            records.push((columns, frame.open()?));
+            frame.marks("]]")?;
+        }
+        frame.marks("]]]")?;
+        frame.finish()?;
+        Ok(Parts { versions: [version, list_version], sequence, created_at, records })
+    }
+}
+
 impl History {
     pub(super) fn decode(metadata: &str, owner: &Event) -> Decoded<History> {
         History::decode_parts(metadata, owner)
@@ -81,14 +111,14 @@ impl History {
 
     fn decode_parts(metadata: &str, owner: &Event) -> Decoded<History> {
         ensure(owner.event_type == ITEM_COMPLETED, "the row is not a completion")?;
-        let [version, sequence, created_at, list] = tuple(Raw::parse(metadata).map_err(|e| e.to_string())?)?;
-        let [list_version, records] = tuple(list)?;
-        ensure([version, list_version].iter().all(|it| it.as_integer() == Some(1)), "its version is not 1")?;
-        let records = records.elements().filter(|records| (1..=RECORDS_MAX).contains(&records.len()));
-        let records = records.ok_or("it does not hold 1 to 3 records")?;
+        let Parts { versions, sequence, created_at, records } = Parts::of(metadata)
+            .map_err(|error| format!("it does not have the shape of version 1 ({error})"))?;
+        ensure(versions.iter().all(|it| it.as_integer() == Some(1)), "its version is not 1")?;
+        ensure(records.len() <= RECORDS_MAX, "it holds more than 3 records")?;
 
-        let payload = Raw::parse(&owner.data).ok().and_then(Raw::members);
-        let payload = payload.ok_or("the row's data is not a JSON object")?;
+        let mut payload = Members::new();
+        let scanned = scan_object(&owner.data, |name, value| payload.push((name, value)));
+        ensure(scanned.is_ok(), "the row's data is not a JSON object")?;
         let item = member(&payload, "item").and_then(Raw::members).unwrap_or_default();
         let shared = Shared { payload, item };
         let history = History {
@@ -135,8 +165,8 @@ impl History {
     }
 }
 
-fn decode_record(record: Raw, shared: &Shared) -> Decoded<Record> {
-    let [id, sequence, created_at, event_type, kind, payload] = tuple(record)?;
+fn decode_record((columns, payload): RecordParts, shared: &Shared) -> Decoded<Record> {
+    let [id, sequence, created_at, event_type, kind] = columns;
     let deltas = Kind::ALL.iter().flat_map(|kind| kind.delta_types()).filter(|&&it| it != FILE_CHANGE_DELTA);
     let event_type = event_type.as_text().and_then(|text| {
         [ITEM_STARTED].into_iter().chain(deltas.copied()).find(|&known| known == text.spelling())
@@ -154,9 +184,7 @@ fn decode_record(record: Raw, shared: &Shared) -> Decoded<Record> {
 }
 
 /// Splices source text together, which is several times faster than building values.
-fn restore_payload(payload: Raw, shared: &Shared) -> Decoded<String> {
-    let [rest, names, item_names] = tuple(payload)?;
-
+fn restore_payload<'a>([rest, names, item_names]: [Raw<'a>; 3], shared: &Shared<'a>) -> Decoded<String> {
     let mut members = rest.members().ok_or("a record's payload is not an object")?;
     share(&mut members, names, &shared.payload, &["item"])?;
 
@@ -210,11 +238,6 @@ fn print_object(text: &mut String, members: &Members, print_value: impl Fn(&mut 
 /// Of repeated names, the last counts.
 fn member<'a>(members: &Members<'a>, name: &str) -> Option<Raw<'a>> {
     members.iter().rfind(|(found, _)| found.spelling() == name).map(|&(_, value)| value)
-}
-
-fn tuple<const LENGTH: usize>(value: Raw<'_>) -> Decoded<[Raw<'_>; LENGTH]> {
-    let elements = value.elements().and_then(|elements| elements.try_into().ok());
-    elements.ok_or_else(|| format!("expected an array of {LENGTH}"))
 }
 
 fn as_sequence(value: Raw) -> Decoded<i64> {

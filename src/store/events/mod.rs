@@ -27,6 +27,7 @@
 mod advance;
 mod cache;
 mod connection;
+mod durability;
 mod eligibility;
 mod fork;
 mod history;

@@ -1,13 +1,10 @@
 //! The item kinds that fold, and the payloads that bb accepts for them.
 
 use super::row::{ITEM_COMPLETED, ITEM_STARTED, TURN_COMPLETED};
-use crate::json::{Json, NESTING_MAX, Object};
+use crate::json::{Json, Object};
 
 pub(super) const COMMAND_DELTA: &str = "item/commandExecution/outputDelta";
 pub(super) const FILE_CHANGE_DELTA: &str = "item/fileChange/outputDelta";
-
-/// Metadata holds a payload five arrays deep, and must stay readable.
-const PAYLOAD_NESTING_MAX: usize = NESTING_MAX - 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -66,13 +63,13 @@ impl Expected<'_> {
             TURN_COMPLETED => is_turn_completion(&payload),
             delta_type => is_delta(&payload, delta_type),
         };
-        let is_storable = payload.iter().all(|(_, value)| is_storable(value, PAYLOAD_NESTING_MAX - 1));
+        let is_finite = payload.iter().all(|(_, value)| is_finite(value));
         let item = payload.get("item").and_then(Json::as_object);
         let is_same_item = item.is_none_or(|item| {
             optional(item, "type", one_of(&[self.kind.name()]))
                 && optional(item, "id", |id| id == self.item_id)
         });
-        (has_provider && has_shape && is_same_item && is_storable).then_some(payload)
+        (has_provider && has_shape && is_same_item && is_finite).then_some(payload)
     }
 
     fn is_item(&self, item: &Object) -> bool {
@@ -121,15 +118,11 @@ fn is_turn_completion(payload: &Object) -> bool {
         && optional(payload, "providerCheckpointId", is_string)
 }
 
-/// Whether a value comes back the same from metadata.
-fn is_storable(value: &Json, levels_left: usize) -> bool {
-    let is_inner_storable = |inner| is_storable(inner, levels_left - 1);
+fn is_finite(value: &Json) -> bool {
     match value {
         Json::Number(number) => number.is_finite(),
-        Json::Array(elements) => levels_left > 0 && elements.iter().all(is_inner_storable),
-        Json::Object(object) => {
-            levels_left > 0 && object.iter().map(|(_, inner)| inner).all(is_inner_storable)
-        }
+        Json::Array(elements) => elements.iter().all(is_finite),
+        Json::Object(object) => object.iter().all(|(_, inner)| is_finite(inner)),
         _ => true,
     }
 }

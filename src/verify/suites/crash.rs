@@ -4,7 +4,7 @@ use crash_replay::{ModelSet, OpKind, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::at_most;
-use super::states::{ANYWHERE, AT_THE_END, account_of, find, judge_all};
+use super::states::{ANYWHERE, account_of, after_last_mark, find, judge_all, judge_the_end};
 use crate::verify::case::Case;
 use crate::verify::context::Context;
 use crate::verify::judge::Judge;
@@ -90,7 +90,7 @@ pub(crate) fn kill_and_retry<S: Subject>(
     for (point, killed) in at_most(kills.collect(), kills_max, depth.seed, tally) {
         for next in [killed, case.probe_number()] {
             let resumed = judge.record(trace.cut(point), &case.after_restart([next]))?.trace;
-            judge_all(judge, &resumed, judge.first_phase.clone(), AT_THE_END, depth, tally)?;
+            judge_the_end(judge, &resumed, depth, tally)?;
         }
     }
     Ok(())
@@ -105,7 +105,8 @@ pub(crate) fn after_unsynced_work<S: Subject>(
 ) -> Result<(), Stop> {
     let judge = &mut Judge::new(case, context)?;
     let mut careless = judge.record_case()?.trace;
+    careless.ops.truncate(after_last_mark(&careless));
     careless.ops.retain(|op| !matches!(op.kind, OpKind::Sync { .. }));
     let repeated = judge.record(careless, &case.after_restart(case.numbers().pop()))?.trace;
-    judge_all(judge, &repeated, judge.first_phase.clone(), AT_THE_END, depth, tally)
+    judge_the_end(judge, &repeated, depth, tally)
 }

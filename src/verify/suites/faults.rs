@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use crash_replay::{Mark, OpKind, Trace};
 
 use super::crash::Depth;
-use super::states::{AT_THE_END, judge_all, story};
+use super::states::{judge_the_end, story};
 use super::{at_most, digest_within};
 use crate::disk::TEMPORARY_SUFFIX;
 use crate::report::Property;
@@ -39,7 +39,12 @@ pub(crate) fn at_calls<S: Subject>(
                 .flat_map(|&kind| [false, true].map(|lasting| Fault { kind, at, lasting })),
         );
     }
-    let faults = at_most(faults, faults_max, depth.seed, tally);
+    // Syncs are few among many writes, and their failure is the hardest to survive.
+    let (syncs, others): (Vec<_>, Vec<_>) =
+        faults.into_iter().partition(|fault| fault.kind == FaultKind::FailedSync);
+    let syncs_max = faults_max.div_ceil(2).max(faults_max.saturating_sub(others.len()));
+    let mut faults = at_most(syncs, syncs_max, depth.seed, tally);
+    faults.extend(at_most(others, faults_max - faults.len(), depth.seed, tally));
     // No store can tidy up while removals fail.
     let can_tidy = |fault: Fault| {
         fault.kind != FaultKind::IoError || !(fault.lasting || calls[fault.at] == Call::Remove)
@@ -80,7 +85,7 @@ fn inject_each<S: Subject>(
         )?;
         let states = &mut Tally::default();
         judge_failure(judge, &run, fault, can_tidy(fault))
-            .and_then(|()| judge_all(judge, &run.trace, judge.first_phase.clone(), AT_THE_END, depth, states))
+            .and_then(|()| judge_the_end(judge, &run.trace, depth, states))
             .map_err(|stop| stop.after([format!("inject {fault}")]))?;
         tally.sampled |= states.sampled;
         tally.cases.push(digest_within(digest, fault.to_string().as_bytes()));

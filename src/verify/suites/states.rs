@@ -20,8 +20,6 @@ const ACCOUNT_LINES_MAX: usize = 14;
 
 /// Every crash point of a trace.
 pub(super) const ANYWHERE: RangeInclusive<usize> = 0..=usize::MAX;
-/// Only the crash point after the last operation.
-pub(super) const AT_THE_END: RangeInclusive<usize> = usize::MAX..=usize::MAX;
 
 /// The crash states of `trace`, the simplest of each phase first.
 pub(super) fn find<S: Subject>(
@@ -60,6 +58,25 @@ pub(super) fn judge_all<S: Subject>(
         if state.is_tear() { &mut tally.tears } else { &mut tally.cases }.push(state.data_digest().0 as u64);
     }
     Ok(())
+}
+
+/// Judges a loss of power at the end of a case's trace, and right after its last acknowledgement:
+/// a store may sync as it closes, which must not hide that it acknowledged too soon.
+pub(super) fn judge_the_end<S: Subject>(
+    judge: &mut Judge<'_, S>,
+    trace: &Trace,
+    depth: &Depth,
+    tally: &mut Tally,
+) -> Result<(), Stop> {
+    let mut points = vec![after_last_mark(trace), trace.ops.len()];
+    points.dedup();
+    points
+        .into_iter()
+        .try_for_each(|point| judge_all(judge, trace, judge.first_phase.clone(), point..=point, depth, tally))
+}
+
+pub(super) fn after_last_mark(trace: &Trace) -> usize {
+    trace.ops.iter().rposition(|op| matches!(op.kind, OpKind::Mark(_))).map_or(0, |mark| mark + 1)
 }
 
 fn judge_one<S: Subject>(

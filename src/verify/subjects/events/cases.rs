@@ -40,11 +40,11 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
     let every_skip = [flawed, tight, sweep(), Op::Rewind { thread: "flawed".into(), cutoff: 1 }];
     vec![
         Scenario::new("import into a new database", case([], vec![first()])),
-        Scenario::new("import", case([first(), sweep()], vec![second_turn()])),
+        Scenario::new("import", case([first(), sweep()], vec![second_turn()])).adopting_unsynced_work(),
         Scenario::new("sweep", case([first(), second_turn()], vec![sweep()])),
         Scenario::new("checkpoint", case([], vec![first(), Op::Checkpoint, advance()])),
         Scenario::new("fork", case([first(), sweep()], vec![fork()])),
-        Scenario::new("rewind", case(edited, vec![rewind(11)])),
+        Scenario::new("rewind", case(edited, vec![rewind(11)])).adopting_unsynced_work(),
         Scenario::new("migrate", case([first(), Op::Downgrade, sweep()], vec![Op::Migrate, advance()])),
         Scenario::new("sweep after every kind of skip", case(every_skip, vec![first(), advance()])),
     ]

@@ -152,7 +152,7 @@ impl Subject for EventsSubject {
             raw_inputs: profile.pick([60, 800, 10_000]),
             fuzz_sequences: profile.pick([5, 75, 1000]),
             fault_sequences: profile.pick([1, 4, 40]),
-            faults_per_case: profile.pick([5, 45, usize::MAX]),
+            faults_per_case: profile.pick([6, 40, usize::MAX]),
             kills_per_case: profile.pick([2, 14, usize::MAX]),
             sample: Some(Sample {
                 per_scenario: profile.pick([40, 450, 10_000]),

@@ -35,7 +35,7 @@ fn case_from(make: impl FnOnce(&Path) -> Result<()>) -> Result<Case<EventsSubjec
     let copy = folder.path().join(DATABASE);
     make(&copy)?;
     let bytes = fs::read(&copy).map_err(Error::io("read", &copy))?;
-    // A sweep that had got to the last thread only ends its cycle, so a second one follows.
+    // Two, since the first may only end the cycle that the original was in.
     let ops = vec![Op::Migrate, Op::sweep(Some(1)), Op::sweep(Some(1))];
     Ok(Case::new(EventsSubject, [(DATABASE.into(), bytes)].into(), ops))
 }
