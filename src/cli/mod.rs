@@ -163,7 +163,12 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
 fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
     let flag = interrupted.clone();
-    ctrlc::set_handler(move || flag.store(true, Ordering::Relaxed))?;
+    ctrlc::set_handler(move || {
+        // A long search in memory does not look at the flag, so asking twice ends it at once.
+        if flag.swap(true, Ordering::Relaxed) {
+            std::process::exit(Exit::NoVerdict as i32);
+        }
+    })?;
     Ok(interrupted)
 }
 

@@ -1,7 +1,7 @@
 //! What surrounds a trial: the planted bug, the tally of places reached, and the stop signal.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -23,6 +23,12 @@ impl Context {
         let find =
             |name| Plant::named::<S>(name).ok_or(format!("{} has no planted bug named {name}", S::LAYOUT));
         Ok(Context { plant: name.map(find).transpose()?, ..Context::default() })
+    }
+
+    pub(crate) fn binary(&self) -> Result<&Path, Stop> {
+        self.binary
+            .as_deref()
+            .ok_or_else(|| Stop::unable("only the crashgate binary can start child processes"))
     }
 
     pub(crate) fn go_on(&self) -> Result<(), Stop> {

@@ -64,7 +64,7 @@ impl<'a, S: Subject> Planner<'a, S> {
     fn named(&self) -> Vec<Named<S>> {
         let (mut named, whole, data_only) = (Vec::new(), self.whole(), self.after_mishap());
         let is_whole = self.effort.sample.is_none();
-        for Scenario { name, case, adopts_unsynced_work } in &self.scenarios {
+        for Scenario { name, case, adopts_unsynced_work, command } in &self.scenarios {
             let case = Arc::new(case.clone());
             let mut add = |suite, check: &str, bounds: &str, trial| {
                 let cases = if is_whole { Cases::One(case.clone()) } else { Cases::Given(case.clone()) };
@@ -97,6 +97,24 @@ impl<'a, S: Subject> Planner<'a, S> {
                     "power loss after the retry",
                     trial,
                 );
+            }
+            // No bug can be planted in the binary's own commands.
+            if let Some(command) = command.clone().filter(|_| self.selection.plant.is_none()) {
+                let depth = Depth { budget: self.selection.profile.pick([40, 400, 2000]), ..whole };
+                add(
+                    Suite::Crash,
+                    "the binary under crashgate check",
+                    "the cases are commands",
+                    Trial::Command { command, depth },
+                );
+                if S::Stage::IN_PROCESS {
+                    add(
+                        Suite::Model,
+                        "a real process makes the simulated trace",
+                        "under the recorder",
+                        Trial::SameTrace,
+                    );
+                }
             }
             let first_crashes = self.effort.second_crashes;
             let bounds = format!("up to {first_crashes} first crashes a scenario");
@@ -237,7 +255,13 @@ impl<'a, S: Subject> Planner<'a, S> {
         let job = |plant: Plant| {
             let useful = |it: &Named<S>| {
                 it.suite == plant.suite
-                    && !matches!(it.task.trial, Trial::AbortedSteps | Trial::SecondCrash { .. })
+                    && !matches!(
+                        it.task.trial,
+                        Trial::AbortedSteps
+                            | Trial::SecondCrash { .. }
+                            | Trial::Command { .. }
+                            | Trial::SameTrace
+                    )
             };
             let mut tasks: Vec<_> = self.named().into_iter().filter(useful).map(|it| it.task).collect();
             if let Some(sync) = plant.dropped_step() {

@@ -13,6 +13,7 @@ use super::case::Case;
 use super::plants::Plant;
 use super::profile::{Effort, Profile};
 use super::stage::{Mount, Site, Stage};
+use super::suites::binary::CommandLine;
 use crate::disk::LeaseKind;
 
 /// What an operation tells its caller, in any form that the store and the model agree on.
@@ -136,11 +137,25 @@ pub(crate) struct Scenario<S: Subject> {
     /// Whether to also run it twice, first by a writer that never syncs, as the originals do not.
     /// The second run finds nothing to change, and must make it durable all the same.
     pub adopts_unsynced_work: bool,
+    /// A command to put through `crashgate check`, on the files that the setup leaves.
+    pub command: Option<CommandLine>,
 }
 
 impl<S: Subject> Scenario<S> {
     pub(crate) fn new(name: &'static str, case: Case<S>) -> Self {
-        Scenario { name, case, adopts_unsynced_work: false }
+        Scenario { name, case, adopts_unsynced_work: false, command: None }
+    }
+
+    /// See [`CommandLine`].
+    pub(crate) fn also_typed(self, arguments: &str, stdin: &str, read: &str) -> Self {
+        Scenario {
+            command: Some(CommandLine {
+                arguments: arguments.into(),
+                stdin: stdin.into(),
+                read: read.into(),
+            }),
+            ..self
+        }
     }
 
     pub(crate) fn adopting_unsynced_work(self) -> Self {

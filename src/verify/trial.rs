@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::case::Case;
 use super::context::Context;
 use super::subject::{Actor, Subject};
+use super::suites::binary::CommandLine;
 use super::suites::crash::Depth;
-use super::suites::{crash, faults, fuzz, locks, model, turns};
+use super::suites::{binary, crash, faults, fuzz, locks, model, turns};
 use super::violation::Stop;
 use crate::report::Property;
 
@@ -44,6 +45,11 @@ pub(crate) enum Trial {
     UnsyncedWork {
         depth: Depth,
     },
+    Command {
+        command: CommandLine,
+        depth: Depth,
+    },
+    SameTrace,
     Race {
         actors: Vec<Actor>,
         preemptions: usize,
@@ -91,6 +97,8 @@ impl Trial {
                 crash::kill_and_retry(case, *kills_max, depth, context, tally)
             }
             Trial::UnsyncedWork { depth } => crash::after_unsynced_work(case, depth, context, tally),
+            Trial::Command { command, depth } => binary::through_check(case, command, depth, context, tally),
+            Trial::SameTrace => binary::same_trace(case, context, tally),
             Trial::Turns { actors } => turns::every_order(case, actors, context, tally),
             Trial::Race { actors, preemptions } => locks::race(case, actors, *preemptions, context, tally),
         };

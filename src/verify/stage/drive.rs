@@ -89,10 +89,7 @@ impl Errand {
 
     /// The command that runs this errand, with a home of its own that lasts as long as the folder does.
     pub(crate) fn command(&self, context: &Context) -> Result<(Command, tempfile::TempDir), Stop> {
-        let binary = context
-            .binary
-            .as_ref()
-            .ok_or_else(|| Stop::unable("only the crashgate binary can start child processes"))?;
+        let binary = context.binary()?;
         let home = tempfile::TempDir::with_prefix("crashgate-home-").map_err(Stop::unable)?;
         let file = home.path().join("errand.json");
         std::fs::write(&file, serde_json::to_vec(self).map_err(Stop::unable)?).map_err(Stop::unable)?;

@@ -21,6 +21,7 @@ use crate::verify::suites::locks::foreign_lease;
 use crate::verify::violation::{excerpt, same_files, same_lines};
 
 const FILE: &str = "queue.jsonl";
+const READ_COMMAND: &str = "queue read store/queue.jsonl --key id";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct QueueSubject {
@@ -209,15 +210,25 @@ impl Subject for QueueSubject {
         abandoned.extend(files([("queue.jsonl.crashgate.tmp", &one), (LEASE_NAME, &dead_lease())]));
         vec![
             scenario("append", holding(&one), two_rows()),
-            scenario("first append", Files::new(), vec![append([row("a", 1)])]),
+            scenario("first append", Files::new(), vec![append([row("a", 1)])]).also_typed(
+                "queue append store/queue.jsonl",
+                &row("a", 4),
+                READ_COMMAND,
+            ),
             scenario("append across a page", holding(&nearly_a_page), two_rows()),
             scenario(
                 "append after a torn line",
                 holding(&format!("{one}{{\"id\":\"b")),
                 vec![append([row("c", 5)])],
             ),
-            scenario("append after a row with no newline", holding(&row("b", 1)), two_rows()),
-            scenario("compact", holding(&superseded), vec![Op::Compact]).adopting_unsynced_work(),
+            scenario("append after a row with no newline", holding(&row("b", 1)), two_rows()).also_typed(
+                "queue append store/queue.jsonl",
+                &row("a", 4),
+                READ_COMMAND,
+            ),
+            scenario("compact", holding(&superseded), vec![Op::Compact])
+                .also_typed("queue compact store/queue.jsonl --key id", "", READ_COMMAND)
+                .adopting_unsynced_work(),
             scenario("compact an untidy file", holding(&untidy), vec![Op::Compact]),
             scenario("compact with nothing superseded", holding(&one), vec![Op::Compact]),
             scenario("compact after a dead writer", abandoned, vec![Op::Compact]),

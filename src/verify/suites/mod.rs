@@ -1,5 +1,6 @@
 //! The five suites: the columns of the gate's matrix. Each is generic over subjects.
 
+pub(super) mod binary;
 pub(crate) mod crash;
 pub(super) mod faults;
 pub(super) mod fuzz;

@@ -9,6 +9,10 @@ use super::state::State;
 use crate::verify::case::{Case, Move};
 use crate::verify::subject::{Actor, Files, Race, Scenario};
 
+const ONE_ROW: &str =
+    r#"{"id":"typed","thread_id":"a","sequence":99,"type":"system/operation","data":"{}","created_at":1}"#;
+const READ_COMMAND: &str = "events timeline store/events.db --thread a";
+
 fn case(setup: impl IntoIterator<Item = Op>, ops: Vec<Op>) -> Case<EventsSubject> {
     Case::new(EventsSubject, Files::new(), ops).after(setup.into_iter().map(Move::Do).collect())
 }
@@ -40,8 +44,16 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
     let every_skip = [flawed, tight, sweep(), Op::Rewind { thread: "flawed".into(), cutoff: 1 }];
     vec![
         Scenario::new("import into a new database", case([], vec![first()])),
-        Scenario::new("import", case([first(), sweep()], vec![second_turn()])).adopting_unsynced_work(),
-        Scenario::new("sweep", case([first(), second_turn()], vec![sweep()])),
+        Scenario::new("import", case([first(), sweep()], vec![second_turn()])).adopting_unsynced_work().also_typed(
+            "events import store/events.db",
+            ONE_ROW,
+            READ_COMMAND,
+        ),
+        Scenario::new("sweep", case([first(), second_turn()], vec![sweep()])).also_typed(
+            "events sweep store/events.db --max-advances 1",
+            "",
+            "events export store/events.db --thread a",
+        ),
         Scenario::new("checkpoint", case([], vec![first(), Op::Checkpoint, advance()])),
         Scenario::new("fork", case([first(), sweep()], vec![fork()])),
         Scenario::new("rewind", case(edited, vec![rewind(11)])).adopting_unsynced_work(),

@@ -11,6 +11,7 @@ use crate::verify::subject::{Actor, Files, Race, Scenario};
 use crate::verify::subjects::jsonl;
 use crate::verify::suites::locks::foreign_lease;
 
+const READ_COMMAND: &str = "ledger read store";
 const MONTH: &str = "2026-10.jsonl";
 
 pub(super) fn call(key: &str, at: &str, output: u32) -> String {
@@ -67,10 +68,18 @@ pub(super) fn scenarios() -> Vec<Scenario<LedgerSubject>> {
     vec![
         scenario("ingest", two_days(), ingest([on(2, "b", 2), on(2, "c", 1)])).adopting_unsynced_work(),
         scenario("first ingest", Files::new(), ingest([on(1, "a", 1), on(2, "b", 1)])),
-        scenario("a call moves to a later day", two_days(), ingest([on(2, "a", 2)])),
+        scenario("a call moves to a later day", two_days(), ingest([on(2, "a", 2)])).also_typed(
+            "ledger ingest store",
+            &on(2, "a", 2),
+            READ_COMMAND,
+        ),
         scenario("a call empties its old day", two_days(), ingest([on(3, "b", 2)])),
         scenario("two calls swap days", two_days(), ingest([on(2, "a", 2), on(1, "b", 2)])),
-        scenario("split by an ingest", month(), ingest([on(2, "a", 2)])),
+        scenario("split by an ingest", month(), ingest([on(2, "a", 2)])).also_typed(
+            "ledger ingest store",
+            &on(2, "a", 2),
+            READ_COMMAND,
+        ),
         scenario("split by a settle", month(), Op::Settle),
         scenario("finish a split", half_split, Op::Settle),
         scenario("set damage aside", damaged, Op::Settle),
