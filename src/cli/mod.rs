@@ -2,6 +2,7 @@
 
 mod check;
 mod events;
+mod kernel;
 mod ledger;
 mod output;
 mod queue;
@@ -47,6 +48,8 @@ enum Command {
     Verify(verify::Args),
     /// Crash-test any program, unmodified
     Check(Box<check::Args>),
+    /// Cut the power on real file systems, to check the models and the store; needs root
+    Kernel(kernel::Args),
     /// Run one saved finding again
     Replay(replay::Args),
     /// Merge the gate's shards and evidence, and hold reports to account
@@ -141,6 +144,7 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
         Command::Verify(args) => verify::run(args, output),
         Command::Check(args) => check::run(*args, output),
+        Command::Kernel(args) => kernel::run(args, output),
         Command::Replay(args) => replay::run(args, output),
         Command::Report(command) => report::run(command, output),
         Command::Soak(args) => soak::run(args, output),

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::case::Case;
 use super::context::Context;
 use super::job::Job;
+use super::kernel::{Workload, workloads};
 use super::plan::Planner;
 use super::plants::Plant;
 use super::saved::SavedFinding;
@@ -32,6 +33,7 @@ pub(crate) trait Layout: Sync {
     fn plants(&self, selection: &Selection) -> Vec<Plant>;
     fn replay(&self, saved: &SavedFinding, binary: Option<&Path>) -> Result<Option<Finding>, String>;
     fn run_errand(&self, errand: Errand) -> io::Result<bool>;
+    fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop>;
     fn seeds(&self) -> Vec<Vec<u8>>;
     fn fuzz_bytes(&self, bytes: &[u8]) -> Result<(), Stop>;
     fn fuzz_sequence(&self, bytes: &[u8]) -> Result<(), Stop>;
@@ -71,6 +73,10 @@ impl<S: Subject> Layout for LayoutOf<S> {
 
     fn run_errand(&self, errand: Errand) -> io::Result<bool> {
         errand.run::<S>()
+    }
+
+    fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop> {
+        workloads::<S>(context)
     }
 
     fn seeds(&self) -> Vec<Vec<u8>> {

@@ -11,6 +11,7 @@ mod gate;
 mod generate;
 mod job;
 mod judge;
+mod kernel;
 mod layer;
 mod layout;
 mod linearize;
@@ -29,6 +30,7 @@ mod trial;
 mod violation;
 
 pub(crate) use gate::{Gate, save_findings};
+pub(crate) use kernel::KernelRun;
 pub(crate) use saved::{FINDING_FILE, SavedFinding};
 pub(crate) use stage::Errand;
 pub(crate) use subjects::{LAYOUTS, layout_named};

@@ -35,6 +35,14 @@ struct Trial {
     cost: Duration,
 }
 
+impl Trial {
+    /// Cargo's arguments, if it has to build tests anew.
+    fn build(&self) -> Option<impl Iterator<Item = &String>> {
+        let (program, arguments) = self.words.split_first()?;
+        (program == env!("CARGO")).then(|| arguments.iter().take_while(|word| *word != "--"))
+    }
+}
+
 impl Bench {
     /// Fails unless every trial of these layouts passes with no mutant.
     pub fn prepare(dir: PathBuf, layouts: &[&'static str]) -> anyhow::Result<Bench> {
@@ -42,7 +50,7 @@ impl Bench {
         bench.copy_the_checkout().with_context(|| format!("cannot fill {}", bench.dir.display()))?;
         let mut trials = bench.plan(layouts)?;
         for trial in &mut trials {
-            if trial.words[0] == env!("CARGO") {
+            if trial.build().is_some() {
                 // A mutant would make it rebuild.
                 let library = bench.dir.join("src/lib.rs");
                 fs::write(&library, fs::read(&library)?)?;
@@ -155,6 +163,10 @@ impl Bench {
         }
         let bears = |trial: &&Trial| trial.layout.zip(mutant.layout()).is_none_or(|(ours, its)| ours == its);
         for trial in self.trials.iter().filter(bears) {
+            // A slow build must not pass for a mutant that hangs.
+            if let Some(arguments) = trial.build() {
+                stdout_of(self.cargo().args(arguments).arg("--no-run").arg("--message-format=json"))?;
+            }
             let (started, limit) = (Instant::now(), trial.cost * 4 + Duration::from_secs(10));
             if !self.passes(trial, limit)? {
                 let by = trial.name.clone();

@@ -44,11 +44,9 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
     let every_skip = [flawed, tight, sweep(), Op::Rewind { thread: "flawed".into(), cutoff: 1 }];
     vec![
         Scenario::new("import into a new database", case([], vec![first()])),
-        Scenario::new("import", case([first(), sweep()], vec![second_turn()])).adopting_unsynced_work().also_typed(
-            "events import store/events.db",
-            ONE_ROW,
-            READ_COMMAND,
-        ),
+        Scenario::new("import", case([first(), sweep()], vec![second_turn()]))
+            .adopting_unsynced_work()
+            .also_typed("events import store/events.db", ONE_ROW, READ_COMMAND),
         Scenario::new("sweep", case([first(), second_turn()], vec![sweep()])).also_typed(
             "events sweep store/events.db --max-advances 1",
             "",
