@@ -42,4 +42,4 @@ pub use store::queue;
 pub use store::rows;
 #[cfg(feature = "verify")]
 #[doc(hidden)]
-pub use verify::fuzz;
+pub use verify::{fuzz, time_replay};

@@ -150,3 +150,14 @@ fn golden_inputs_pass_a_rehearsal() {
         }
     }
 }
+
+/// Their removal was once left unsynced, which is the bug that is planted here.
+#[test]
+fn generations_that_a_settle_deleted_stay_deleted() {
+    let gate = "verify --layout rows --suite crash";
+    Sandbox::new().run(gate).exits(0);
+    Sandbox::new()
+        .run(&format!("{gate} --plant drop:rows.sweep.sync-dir"))
+        .exits(1)
+        .says("settle was acknowledged");
+}

@@ -63,6 +63,8 @@ enum Command {
     #[command(hide = true)]
     SoakWorker,
     #[command(hide = true)]
+    Trial,
+    #[command(hide = true)]
     Drive { errand: std::path::PathBuf },
     /// A JSON Lines file in which the last row of each key wins
     #[command(subcommand, after_help = "Example:\n  crashgate queue compact queue.jsonl --key id")]
@@ -149,6 +151,7 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Report(command) => report::run(command, output),
         Command::Soak(args) => soak::run(args, output),
         Command::SoakWorker => Ok(crate::verify::soak::work().map(|()| Exit::Holds)?),
+        Command::Trial => Ok(if crate::verify::apart::serve()? { Exit::Holds } else { Exit::NoVerdict }),
         Command::Drive { errand } => verify::drive(&errand),
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),

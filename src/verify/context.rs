@@ -16,6 +16,8 @@ pub(crate) struct Context {
     pub interrupted: Arc<AtomicBool>,
     /// The `crashgate` binary, for checks that need a child process.
     pub binary: Option<PathBuf>,
+    /// Where to write each crash state out and judge it on real files, as the benchmark's baseline does.
+    pub states_in: Option<PathBuf>,
 }
 
 impl Context {
@@ -41,11 +43,11 @@ impl Context {
 pub(crate) struct Reached(Arc<Mutex<BTreeMap<String, u64>>>);
 
 impl Reached {
-    pub(crate) fn add(&self, place: &str) {
+    pub(crate) fn add(&self, place: &str, times: u64) {
         let mut counts = self.0.lock().unwrap();
         match counts.get_mut(place) {
-            Some(count) => *count += 1,
-            None => _ = counts.insert(place.into(), 1),
+            Some(count) => *count += times,
+            None => _ = counts.insert(place.into(), times),
         }
     }
 

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::case::Case;
 use super::context::Context;
 use super::session::Session;
-use super::stage::{Recording, Stage, in_store};
+use super::stage::{Mount, Recording, Stage, in_store};
 use super::subject::Subject;
 use super::violation::Stop;
 use crate::report::Property;
@@ -161,7 +161,10 @@ impl<'a, S: Subject> Judge<'a, S> {
         }
         let op = phase.in_flight.map(|number| self.case.op(number));
         let mut check = || {
-            let mount = S::Stage::mount(image.clone())?;
+            let mount = match &self.context.states_in {
+                Some(parent) => Mount::folder(image, parent).map_err(Stop::unable)?,
+                None => S::Stage::mount(image.clone())?,
+            };
             let mut session =
                 Session::after_crash(&self.case.subject, &phase.model, op.as_ref(), mount, self.context)?;
             if phase.settled {

@@ -4,6 +4,7 @@ use std::io;
 use std::marker::PhantomData;
 use std::path::Path;
 
+use super::apart::{Passed, Request};
 use super::case::Case;
 use super::context::Context;
 use super::job::Job;
@@ -11,6 +12,7 @@ use super::kernel::{Workload, workloads};
 use super::plan::Planner;
 use super::plants::Plant;
 use super::saved::SavedFinding;
+use super::speed::count_states;
 use super::stage::Errand;
 use super::subject::Subject;
 use super::trial::{Tally, Trial};
@@ -34,6 +36,8 @@ pub(crate) trait Layout: Sync {
     fn replay(&self, saved: &SavedFinding, binary: Option<&Path>) -> Result<Option<Finding>, String>;
     fn run_errand(&self, errand: Errand) -> io::Result<bool>;
     fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop>;
+    fn run_apart(&self, request: Request) -> Option<Passed>;
+    fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop>;
     fn seeds(&self) -> Vec<Vec<u8>>;
     fn fuzz_bytes(&self, bytes: &[u8]) -> Result<(), Stop>;
     fn fuzz_sequence(&self, bytes: &[u8]) -> Result<(), Stop>;
@@ -77,6 +81,14 @@ impl<S: Subject> Layout for LayoutOf<S> {
 
     fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop> {
         workloads::<S>(context)
+    }
+
+    fn run_apart(&self, request: Request) -> Option<Passed> {
+        request.run::<S>()
+    }
+
+    fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop> {
+        count_states::<S>(sequences, context)
     }
 
     fn seeds(&self) -> Vec<Vec<u8>> {

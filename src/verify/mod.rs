@@ -4,6 +4,7 @@
 //! a [`trial`] of some [`case`]s. The [`suites`] explore states, and every state ends up in a
 //! [`session`], which asserts the four properties. The [`gate`] gathers the counts.
 
+pub(crate) mod apart;
 mod case;
 mod context;
 pub mod fuzz;
@@ -22,6 +23,7 @@ mod saved;
 mod session;
 #[cfg(feature = "cli")]
 pub(crate) mod soak;
+mod speed;
 mod stage;
 mod subject;
 mod subjects;
@@ -32,6 +34,7 @@ mod violation;
 pub(crate) use gate::{Gate, save_findings};
 pub(crate) use kernel::KernelRun;
 pub(crate) use saved::{FINDING_FILE, SavedFinding};
+pub use speed::time_replay;
 pub(crate) use stage::Errand;
 pub(crate) use subjects::{LAYOUTS, layout_named};
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use serde::{Deserialize, Serialize};
 
+use super::apart;
 use super::case::Case;
 use super::context::Context;
 use super::subject::{Actor, Subject};
@@ -60,7 +61,7 @@ pub(crate) enum Trial {
 }
 
 /// What some trials covered. Cases are kept as digests, so that sums over jobs and shards count each once.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub cases: Vec<u64>,
     pub tears: Vec<u64>,
@@ -100,7 +101,10 @@ impl Trial {
             Trial::Command { command, depth } => binary::through_check(case, command, depth, context, tally),
             Trial::SameTrace => binary::same_trace(case, context, tally),
             Trial::Turns { actors } => turns::every_order(case, actors, context, tally),
-            Trial::Race { actors, preemptions } => locks::race(case, actors, *preemptions, context, tally),
+            Trial::Race { actors, preemptions } => match apart::passes(self, case, context, tally) {
+                true => Ok(()),
+                false => locks::race(case, actors, *preemptions, context, tally),
+            },
         };
         panic::catch_unwind(AssertUnwindSafe(run))
             .unwrap_or_else(|panic| Err(Property::Sound.broken(panic_message(&*panic))))

@@ -35,7 +35,7 @@ impl Site {
         let reached = context.reached.clone();
         let count = move |step: Step| {
             if step.action == Action::Begin {
-                reached.add(step.site);
+                reached.add(step.site, 1);
             }
             false
         };
@@ -46,7 +46,7 @@ impl Site {
 
     /// Counts, for the report, that the store got somewhere which no `Disk` step announces.
     pub(crate) fn note(&self, what: &str) {
-        self.reached.add(what);
+        self.reached.add(what, 1);
     }
 }
 

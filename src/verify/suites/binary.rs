@@ -83,11 +83,17 @@ pub(crate) fn same_trace<S: Subject>(
     let real = Traced::record(case, Trace::new(judge.start.clone()), &case.numbers(), None, context)?;
     let calls = |trace: Trace| -> Vec<String> {
         // A lease's length depends on the process id.
-        let without_lease_size =
-            |call: String| call.split_once(".lock, ").map_or(call.clone(), |(start, _)| start.into());
-        trace.describe().into_iter().map(without_lease_size).collect()
+        let comparable = |line: String| {
+            let call = line.split_once(' ').map_or("", |(_number, call)| call);
+            call.split_once(".lock, ").map_or(call, |(start, _)| start).into()
+        };
+        trace.describe().into_iter().map(comparable).collect()
     };
-    let simulated = calls(judge.record_case()?.trace);
+    let mut simulated = calls(judge.record_case()?.trace);
+    // The simulated top is its own parent. The real one's parent is outside the recording.
+    if let Some(of_the_parent) = simulated.windows(2).position(|pair| pair == ["fsync .", "mkdir store"]) {
+        simulated.remove(of_the_parent);
+    }
     same_lines("the real process's trace", &simulated, &calls(real.trace))
         .map_err(|why| Property::Sound.broken(why).after(simulated))?;
     tally.cases.push(case.digest());

@@ -14,7 +14,7 @@ const ONE_ROW: &str =
 const READ_COMMAND: &str = "events timeline store/events.db --thread a";
 
 fn case(setup: impl IntoIterator<Item = Op>, ops: Vec<Op>) -> Case<EventsSubject> {
-    Case::new(EventsSubject, Files::new(), ops).after(setup.into_iter().map(Move::Do).collect())
+    Case::new(EventsSubject::default(), Files::new(), ops).after(setup.into_iter().map(Move::Do).collect())
 }
 
 /// Thread "a", sequences 1 to 10: a turn with a command and a message.

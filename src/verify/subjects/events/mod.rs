@@ -33,8 +33,11 @@ const DATABASE: &str = "events.db";
 /// With the database, the files that hold its state. SQLite rebuilds the shared-memory file.
 const DATA_FILES: [&str; 3] = [DATABASE, "events.db-wal", "events.db-journal"];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct EventsSubject;
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct EventsSubject {
+    /// A thread and its last sequence, for the probe to follow. A user's database may refuse a new thread.
+    probed: Option<(String, i64)>,
+}
 
 impl Subject for EventsSubject {
     const LAYOUT: &str = "events";
@@ -75,7 +78,8 @@ impl Subject for EventsSubject {
     }
 
     fn probe(&self) -> Op {
-        Script::new("probe").with(|script| script.note(0)).import()
+        let (thread, last_sequence) = self.probed.clone().unwrap_or(("probe".into(), 0));
+        Script::new(&thread).after(last_sequence).with(|script| script.note(0)).import()
     }
 
     fn load(&self, disk: &Mount) -> Result<State, String> {
@@ -117,7 +121,7 @@ impl Subject for EventsSubject {
     }
 
     fn arbitrary_start(_: &str, _: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
-        Ok((EventsSubject, Files::new()))
+        Ok((EventsSubject::default(), Files::new()))
     }
 
     fn arbitrary_op(&self, earlier: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {

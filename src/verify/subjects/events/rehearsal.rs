@@ -18,7 +18,8 @@ const EXCERPT: &str = "
 
 /// The case's own operations are the ones that get crashed. Every trial then settles the rest.
 pub(super) fn of(path: &Path) -> Result<Case<EventsSubject>> {
-    case_from(|copy| Events::at(path).copy_to(copy))
+    let case = case_from(|copy| Events::at(path).copy_to(copy))?;
+    if case.subject.probed.is_none() { Err(Error::refused(path, "it holds no events")) } else { Ok(case) }
 }
 
 pub(super) fn excerpt(whole: &Case<EventsSubject>) -> Result<Option<Case<EventsSubject>>> {
@@ -34,8 +35,15 @@ fn case_from(make: impl FnOnce(&Path) -> Result<()>) -> Result<Case<EventsSubjec
     let folder = tempfile::tempdir().map_err(Error::io("write in", &std::env::temp_dir()))?;
     let copy = folder.path().join(DATABASE);
     make(&copy)?;
+    let probed = end_of_a_thread(&copy)?;
     let bytes = fs::read(&copy).map_err(Error::io("read", &copy))?;
     // Two, since the first may only end the cycle that the original was in.
     let ops = vec![Op::Migrate, Op::sweep(Some(1)), Op::sweep(Some(1))];
-    Ok(Case::new(EventsSubject, [(DATABASE.into(), bytes)].into(), ops))
+    Ok(Case::new(EventsSubject { probed }, [(DATABASE.into(), bytes)].into(), ops))
+}
+
+fn end_of_a_thread(database: &Path) -> Result<Option<(String, i64)>> {
+    let mut events = Events::at(database);
+    let Some(thread) = events.threads()?.into_iter().next() else { return Ok(None) };
+    Ok(events.timeline(&thread)?.pop().map(|last| (thread, last.sequence)))
 }

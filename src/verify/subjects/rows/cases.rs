@@ -56,7 +56,9 @@ pub(super) fn scenarios() -> Vec<Scenario<RowsSubject>> {
     let other_member = apply([record("request", "s", r#""requestId":"a","m":1"#)]);
     vec![
         Scenario::new("first commit", Case::new(plain.clone(), Files::new(), vec![update("a", 1)])),
-        after("a new session and a new log", vec![], vec![apply([plan.clone()])]).adopting_unsynced_work(),
+        after("a new session and a new log", vec![], vec![apply([plan.clone()])])
+            .adopting_unsynced_work()
+            .also_typed("rows apply store", &plan, &format!("rows show store {WORK}")),
         after("an append after an interrupted one", interrupted, vec![update("a", 2)]),
         damaged("a journal without its last newline", JOURNAL, Edit::CutTail(1), update("a", 2)),
         after("recover a record from its journal", vec![Move::Restart, unmerged], vec![Op::Recover]),

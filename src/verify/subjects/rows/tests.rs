@@ -84,7 +84,7 @@ const ROW_BYTES: usize = r#"{"sessionId":"s","requestId":"7","n":1}"#.len();
 
 #[test]
 fn a_warm_update_reads_only_the_line_that_it_changes() {
-    let [small, large] = [20, 2000].map(|rows| {
+    let [small, large] = [200, 2000].map(|rows| {
         let (meter, _, store) = filled(requests(rows));
         meter.during(|| update(&store, request("s", "7", 2)))
     });

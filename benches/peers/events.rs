@@ -1,67 +1,71 @@
-//! Sweeps a generated history, checks that every timeline still reads the same, and times it.
-//!
-//!     cargo run --release --example events_sweep -- [THREADS [EVENTS_PER_THREAD]]
-//!
-//! The databases go in `$TMPDIR`, which should be on the disk to be measured.
-
-mod history;
+//! The events sweep beside plain SQL deletes, and timeline pages before it and after.
 
 use std::collections::HashSet;
-use std::error::Error;
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
+use anyhow::{Context, Result, ensure};
 use crashgate::Batch;
-use crashgate::events::{Events, PageOptions, SweepOptions};
+use crashgate::events::{Events, PageOptions};
 use serde_json::{Value, json};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use crate::history;
+use crate::measure::{Cost, crashgate, growth, process};
+use crate::table::{Target, row};
 
+const THREADS: usize = 2300;
+const EVENTS_PER_THREAD: usize = 870;
 /// bb's own page size.
 const PAGE_EVENTS: usize = 1500;
 
-fn main() -> Result<()> {
-    let argument = |position, default| env::args().nth(position).map_or(Ok(default), |text| text.parse());
-    let (threads, average) = (argument(1, 2300)?, argument(2, 870)?);
+pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (path, plain_path) = (folder.path().join("events.db"), folder.path().join("plain.db"));
+    let [path, plain_path, small_path] =
+        ["events.db", "plain.db", "small.db"].map(|name| folder.path().join(name));
+    generate(&small_path, THREADS / 10)?;
+    let (small, _) = sweep(&small_path)?;
 
-    let mut events = Events::at(&path);
-    let mut imported = 0;
-    for first in (0..threads).step_by(50) {
-        let rows = (first..threads.min(first + 50)).flat_map(|number| history::thread(number, average));
-        imported += events.import(&Batch::from_lines(rows))?.imported;
-    }
-    drop(events);
+    let imported = generate(&path, THREADS)?;
     let file_bytes = fs::copy(&path, &plain_path)?;
     fs::File::open(&plain_path)?.sync_all()?;
-    println!("history: {imported} events in {threads} threads, {} MB", file_bytes / 1_000_000);
-
     let before = read_in_pages(&path)?;
-    let started = Instant::now();
-    let sweep = Events::at(&path).sweep(&SweepOptions::default())?;
-    let sweep_time = started.elapsed();
-    println!(
-        "sweep: {} rows removed in {} transactions, {sweep_time:.1?}; longest {:.1?}; {} MB of whole pages freed",
-        sweep.work.removed,
-        sweep.advances,
-        Duration::from_micros(sweep.longest_transaction_us),
-        sweep.freed_bytes / 1_000_000
-    );
-
+    let (cost, said) = sweep(&path)?;
     let after = read_in_pages(&path)?;
-    if before.digests != after.digests {
-        return Err("the sweep changed a timeline".into());
-    }
-    println!("{} pages, all the same: {:.2?} before, {:.2?} after", after.pages, before.time, after.time);
+    ensure!(before.digests == after.digests, "the sweep changed a timeline");
 
-    let plain_time = delete_plainly(&plain_path, &folded_ids(&path)?, sweep.advances as usize)?;
-    let ratio = sweep_time.as_secs_f64() / plain_time.as_secs_f64();
-    println!("plain deletes in as many transactions: {plain_time:.1?}; the sweep took {ratio:.2} times that");
+    let count = |name: &str| said[name].as_u64().with_context(|| format!("the sweep did not say {name}"));
+    let plain = delete_plainly(&plain_path, &folded_ids(&path)?, count("advances")? as usize)?;
+    let work = format!(
+        "Events: the sweep of {} rows of {imported}, in {} transactions, the longest {} ms; {} of {} MB freed",
+        count("removed")?,
+        count("advances")?,
+        count("longest_transaction_us")? / 1000,
+        count("freed_bytes")? / 1_000_000,
+        file_bytes / 1_000_000
+    );
+    row(&work, cost.time, ("plain deletes", plain), Target::AtMost(3.0));
+    let work = format!("Events: all {} timeline pages after it", after.pages);
+    row(&work, after.time, ("before", before.time), Target::AtMost(1.0));
+    growth("Events: that sweep", cost, small);
     Ok(())
+}
+
+fn generate(path: &Path, threads: usize) -> Result<u64> {
+    let (mut events, mut imported) = (Events::at(path), 0);
+    for first in (0..threads).step_by(50) {
+        let numbers = first..threads.min(first + 50);
+        let rows = numbers.flat_map(|number| history::thread(number, EVENTS_PER_THREAD));
+        imported += events.import(&Batch::from_lines(rows))?.imported;
+    }
+    Ok(imported)
+}
+
+fn sweep(path: &Path) -> Result<(Cost, Value)> {
+    let (cost, said) = process(crashgate("events sweep --json").arg(path), None)?;
+    Ok((cost, serde_json::from_str(&said)?))
 }
 
 #[derive(Default)]

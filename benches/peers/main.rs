@@ -1,0 +1,45 @@
+//! Runs crashgate beside its peers on generated data, checks that their outputs agree, and prints the ratios.
+//!
+//!     cargo bench                     # every part
+//!     cargo bench -- queue ledger     # some parts
+//!
+//! It needs `node`, `strace`, GNU `time`, and a `python3` that can import `duckdb`. Work that is not
+//! said to be on tmpfs goes in `$TMPDIR`, which should be on the disk to be measured.
+
+mod check;
+mod events;
+mod history;
+mod ledger;
+mod measure;
+mod queue;
+mod replay;
+mod rows;
+mod table;
+
+use anyhow::{Context, Result, ensure};
+
+const PARTS: [(&str, fn() -> Result<()>); 7] = [
+    ("replay", replay::run),
+    ("check", check::per_state),
+    ("recording", check::recording),
+    ("queue", queue::run),
+    ("ledger", ledger::run),
+    ("rows", rows::run),
+    ("events", events::run),
+];
+
+fn main() -> Result<()> {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if wanted == [check::WORKLOAD] {
+        return check::workload();
+    }
+    let names = PARTS.map(|(name, _)| name);
+    ensure!(wanted.iter().all(|it| names.contains(&it.as_str())), "the parts are {}", names.join(", "));
+    table::heading();
+    for (name, run) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            run().with_context(|| format!("in the part {name}"))?;
+        }
+    }
+    Ok(())
+}
