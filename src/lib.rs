@@ -23,6 +23,7 @@ pub mod cli;
 mod disk;
 mod error;
 mod json;
+mod parallel;
 #[cfg(feature = "verify")]
 mod report;
 #[deny(clippy::disallowed_methods)]

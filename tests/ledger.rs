@@ -193,3 +193,15 @@ fn golden_cases_match() {
         );
     }
 }
+
+#[test]
+fn a_month_that_the_cores_share_is_split_whole() {
+    let on = |day, number| call(&format!("{number:05}"), &format!("2026-10-0{day}T10:00Z"), 1);
+    let (sandbox, count) = (Sandbox::new(), 4000);
+    let month: String = (0..count).map(|n| format!("{}torn {n}\r\n", on(1 + n % 2, n))).collect();
+    sandbox.write("l/2026-10.jsonl", month);
+    let changes = sandbox.run("ledger settle l --json").exits(0).json();
+    assert_eq!([&changes["records"], &changes["damaged"]], [count, count]);
+    let second: String = (1..count).step_by(2).map(|n| on(2, n)).collect();
+    assert!(texts(&sandbox)["2026-10-02.jsonl"] == second);
+}

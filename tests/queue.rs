@@ -286,3 +286,22 @@ fn golden_cases_match() {
         );
     }
 }
+
+#[test]
+fn a_file_that_the_cores_share_compacts_as_a_small_one_does() {
+    let line = |number: usize| match number % 1000 {
+        0 => format!("torn {number}"),
+        1 => format!(r#"{{"keyless":"{}"}}"#, "x".repeat(number)),
+        _ => format!(r#"{{"id":{},"n":{number}}}"#, number % 3000),
+    };
+    let (sandbox, count) = (Sandbox::new(), 90_000);
+    sandbox.write("q", (0..count).map(|number| line(number) + "\n").collect::<String>());
+    let before = sandbox.run("queue compact q --key id --json").exits(0).json()["before"].clone();
+    assert_eq!([&before["keys"], &before["keyless"], &before["damaged"]], [2994, 90, 90]);
+    let kept = (0..count).filter(|number| number % 1000 < 2 || *number >= count - 3000);
+    assert!(sandbox.read("q") == kept.map(|number| line(number) + "\n").collect::<String>().into_bytes());
+
+    let overlong = [sandbox.read("q"), vec![b'x'; (64 << 20) + 1]].concat();
+    sandbox.write("q", overlong);
+    sandbox.run("queue compact q --key id").exits(2).says("line 3175: longer than");
+}

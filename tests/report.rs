@@ -95,14 +95,14 @@ fn a_baseline_fails_the_merge_only_when_coverage_shrank() {
         sandbox.run("report merge run/report.json --baseline old.json")
     };
     let more =
-        |it: &mut Value| it["checks"][1]["cases"] = json!(it["checks"][1]["cases"].as_u64().unwrap() + 1);
+        |it: &mut Value| it["checks"][2]["cases"] = json!(it["checks"][2]["cases"].as_u64().unwrap() + 1);
     against(&|_| {}).exits(0);
     against(&more).exits(1).says("coverage shrank: the model check “random sequences” of queue went from");
     let reseeded = |it: &mut Value| it["selection"]["seed"] = json!(2);
     against(&|it| [&more as &dyn Fn(&mut Value), &reseeded].iter().for_each(|change| change(it))).exits(0);
     against(&|it| {
         reseeded(it);
-        it["checks"][1]["cases"] = json!(100_000);
+        it["checks"][2]["cases"] = json!(100_000);
     })
     .exits(1);
     against(&|it| it["checks"][0]["scenario"] = json!("older")).exits(1).says("“older” of queue is gone");
@@ -110,7 +110,7 @@ fn a_baseline_fails_the_merge_only_when_coverage_shrank() {
         .exits(1)
         .says("bug older in queue is gone");
     against(&|it| {
-        (it["checks"][1]["exhaustive"], it["checks"][1]["coverage"]) = (json!(true), json!("exhaustive"));
+        (it["checks"][2]["exhaustive"], it["checks"][2]["coverage"]) = (json!(true), json!("exhaustive"));
     })
     .exits(1)
     .says("was exhaustive and is sampled");

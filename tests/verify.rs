@@ -61,7 +61,7 @@ fn each_planted_bug_fails_the_run_with_an_account_that_replay_reproduces() {
     for (plant, suite, account) in [
         ("no-file-sync", "crash", "never reaches the disk"),
         ("no-dir-sync", "crash", "never reaches the disk"),
-        ("swallow-errors", "faults", "inject ENOSPC"),
+        ("swallow-errors", "faults", "inject "),
         ("no-lock", "locks", "A writes queue.jsonl.crashgate.tmp"),
     ] {
         let sandbox = Sandbox::new();

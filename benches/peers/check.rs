@@ -17,6 +17,8 @@ use crate::table::{Target, row};
 /// The argument with which this program does the work that is recorded.
 pub const WORKLOAD: &str = "--workload";
 const READ: &str = "cat f";
+/// Cargo sets this, and so slows every spawn.
+const LIBRARIES: &str = "LD_LIBRARY_PATH";
 /// Each tear of the temporary file is a state.
 const SAVE: &str = "for n in 1 2 3 4; do printf '%0250d\\n' $n >> t; done; sync t; mv t f; sync .";
 /// Those of the recorder's calls that the workload makes.
@@ -49,7 +51,8 @@ fn judge(dir: &Path) -> Result<(Duration, Duration)> {
     let note = move |progress: Progress| {
         noted.lock().unwrap().extend((progress.stage == "judging crash states").then(Instant::now));
     };
-    let check = Check::new(Program::shell(SAVE)).dir(dir).read(READ).jobs(1).on_progress(note);
+    let check =
+        Check::new(Program::shell(SAVE)).dir(dir).read(READ).env(LIBRARIES, "").jobs(1).on_progress(note);
     let (whole, outcome) = timed(|| Ok(check.run()?))?;
     outcome.assert_pass();
     let begun = begun.lock().unwrap();
@@ -60,7 +63,8 @@ fn judge(dir: &Path) -> Result<(Duration, Duration)> {
 fn spawn(dir: &Path) -> Result<(Duration, Duration)> {
     const SPAWNS: u32 = 1000;
     let once = |_| {
-        let output = Command::new("/bin/sh").args(["-c", READ]).current_dir(dir).output()?;
+        let output =
+            Command::new("/bin/sh").args(["-c", READ]).env(LIBRARIES, "").current_dir(dir).output()?;
         ensure!(output.stdout == b"old\n", "the read failed");
         Ok(())
     };
@@ -87,13 +91,13 @@ pub fn recording() -> Result<()> {
         Ok(time)
     })?;
     ensure!(outputs.windows(2).all(|pair| pair[0] == pair[1]), "the workload left different files");
-    row("Recording 21,000 calls", ours, ("`strace -f --seccomp-bpf`", strace), Target::AtMost(1.0));
+    row("Recording 7,000 calls", ours, ("`strace -f --seccomp-bpf`", strace), Target::AtMost(1.0));
     Ok(())
 }
 
 /// Saves files the usual way: seven recorded calls each.
 pub fn workload() -> Result<()> {
-    for number in 0..3000 {
+    for number in 0..1000 {
         let mut file = File::create("new")?;
         (0..4).try_for_each(|_| file.write_all(&[number as u8; 200]))?;
         file.sync_all()?;

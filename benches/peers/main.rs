@@ -18,7 +18,13 @@ mod table;
 
 use anyhow::{Context, Result, ensure};
 
-const PARTS: [(&str, fn() -> Result<()>); 7] = [
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Part = fn() -> Result<()>;
+
+const PARTS: [(&str, Part); 7] = [
     ("replay", replay::run),
     ("check", check::per_state),
     ("recording", check::recording),

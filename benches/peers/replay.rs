@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::measure::{crashgate, medians, process, tmpfs};
 use crate::table::{Target, row};
 
-const SEQUENCES: usize = 40;
+const SEQUENCES: usize = 20;
 
 pub fn run() -> Result<()> {
     let folder = tmpfs()?;

@@ -5,6 +5,7 @@
 
 mod bytes;
 pub mod check;
+#[doc(hidden)]
 pub mod conformance;
 mod continuation;
 mod fault;

@@ -184,3 +184,18 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<crate::Error>().is_some_and(|error| error.is_io(ErrorKind::BrokenPipe))
         || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_an_example() {
+        let mut unseen = vec![Cli::command()];
+        while let Some(command) = unseen.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Example") && help.contains(command.get_name()), "{}", command.get_name());
+            unseen.extend(command.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
+        }
+    }
+}

@@ -17,6 +17,9 @@ use crate::verify::{FINDING_FILE, Gate};
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Make one report of a run's shards, or of a whole run, and of the evidence beside it
+    #[command(
+        after_help = "Example:\n  crashgate report merge shard-*/report.json soak.json --report REPORT.md"
+    )]
     Merge {
         /// Each shard's report.json, and any of soak.json, fuzz.json, mutants.json and kernel.json
         #[arg(value_name = "FILE", required = true)]
@@ -28,12 +31,16 @@ pub(super) enum Command {
         destination: Destination,
     },
     /// Fail unless a REPORT.md lists exactly the checks that the gate has now
+    #[command(after_help = "Example:\n  crashgate report current REPORT.md")]
     Current {
         /// The Markdown report
         #[arg(value_name = "FILE", default_value = "REPORT.md")]
         file: PathBuf,
     },
     /// Fail unless a report.json is a pass of the whole gate on one commit
+    #[command(
+        after_help = "Example:\n  crashgate report require report.json --commit $(git rev-parse HEAD) --profile nightly"
+    )]
     Require(Requirement),
 }
 

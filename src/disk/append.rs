@@ -2,13 +2,10 @@
 
 use std::path::Path;
 
-use super::read::PIECE_BYTES;
+use super::read::{GLANCE_BYTES, PIECE_BYTES};
 use super::{Disk, File, Lock, Open, parent};
 use crate::json::{BOM, LINE_BYTES_MAX, as_text, is_blank, refuse_other_formats, scan_object};
 use crate::{Error, Result};
-
-/// Enough to see what kind of file this is, and most often its last line.
-const GLANCE_BYTES: u64 = 4096;
 
 /// The sites of one layout's append.
 pub(crate) struct AppendSites {

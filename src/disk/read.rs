@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::{Disk, File, Open};
-use crate::json::{Line, Lines, refuse_other_formats};
+use crate::json::{LINE_BYTES_MAX, Line, Lines, line_parts, refuse_other_formats};
 use crate::{Error, Result};
 
 /// Small enough to stay in the processor's cache, large enough to make calls rare.
 pub(super) const PIECE_BYTES: u64 = 256 << 10;
+/// Enough to see what kind of file this is, and most often the end of a line.
+pub(super) const GLANCE_BYTES: u64 = 4096;
 
 impl Disk {
     /// All of a file. `None` if it is missing.
@@ -54,7 +56,20 @@ impl Disk {
         self.for_each_line_in(file, 0..len, 0, visit)
     }
 
-    /// The same for a range that starts after `lines_before` whole lines.
+    /// Cuts the first `len` bytes of a file into parts of whole lines.
+    pub(crate) fn line_parts(&self, file: &File, len: u64, part_bytes: u64) -> Result<Vec<Range<u64>>> {
+        line_parts(len, part_bytes, |offset| {
+            for start in (offset..len.min(offset + LINE_BYTES_MAX as u64)).step_by(GLANCE_BYTES as usize) {
+                let bytes = self.read_range(file, start..len.min(start + GLANCE_BYTES))?;
+                if let Some(end) = memchr::memchr(b'\n', &bytes) {
+                    return Ok(Some(start + end as u64 + 1));
+                }
+            }
+            Ok(None)
+        })
+    }
+
+    /// Visits the lines in a range that starts after `lines_before` whole lines.
     pub(crate) fn for_each_line_in(
         &self,
         file: &File,

@@ -1,6 +1,7 @@
 //! A strict JSON syntax check that builds nothing. Every other reader of JSON starts here.
 
 use super::Text;
+use super::plain::{EXACT_DIGITS_MAX, digits_end, ordinary_end, plain_member};
 
 /// The deepest nesting accepted. A line's own object is level 1.
 const NESTING_MAX: usize = 256;
@@ -35,8 +36,15 @@ impl<'a> Raw<'a> {
         self.0.starts_with('"')
     }
 
+    #[inline]
     pub(crate) fn as_text(self) -> Option<Text<'a>> {
         Some(Text::from_literal(self.0.strip_prefix('"')?.strip_suffix('"')?))
+    }
+
+    /// Whether it is a whole number that is at least 0 and finite as a double.
+    pub(crate) fn is_count(self) -> bool {
+        (self.0.len() <= EXACT_DIGITS_MAX && digits_end(self.0.as_bytes(), 0) == self.0.len())
+            || self.as_number().is_some_and(|number| number >= 0.0 && number.fract() == 0.0)
     }
 
     pub(crate) fn as_number(self) -> Option<f64> {
@@ -236,18 +244,40 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn object(&mut self, depth: usize, mut member: impl FnMut(Text<'a>, Raw<'a>)) -> Result<(), Syntax> {
-        self.list(b'}', |scanner| {
-            scanner.expect_mark(b'"')?;
-            let start = scanner.at;
-            // JavaScript moves names such as "7" to the front.
-            scanner.canonical &= !matches!(scanner.byte(), Some(b'0'..=b'9'));
-            let escaped = scanner.string_rest()?;
-            let inside = &scanner.text[start..scanner.at - 1];
-            let name = if escaped { Text::from_literal(inside) } else { Text::unescaped(inside) };
-            scanner.expect_mark(b':')?;
-            member(name, scanner.value(depth)?);
-            Ok(())
-        })
+        self.at += 1;
+        if self.eat_mark(b'}')? {
+            return Ok(());
+        }
+        let (text, mut at) = (self.text, self.at);
+        loop {
+            let (name, value, end) = match plain_member(text.as_bytes(), at) {
+                Some((value, end)) => {
+                    (Text::unescaped(&text[at + 1..value - 2]), Raw(&text[value..end]), end)
+                }
+                None => self.member(at, depth)?,
+            };
+            member(name, value);
+            at = end + 1;
+            if text.as_bytes()[end] != b',' {
+                self.at = end;
+                return self.expect_mark(b'}');
+            }
+        }
+    }
+
+    /// The member at `at`, and the place of the mark after it.
+    fn member(&mut self, at: usize, depth: usize) -> Result<(Text<'a>, Raw<'a>, usize), Syntax> {
+        self.at = at;
+        self.expect_mark(b'"')?;
+        let start = self.at;
+        // JavaScript moves names such as "7" to the front.
+        self.canonical &= !matches!(self.byte(), Some(b'0'..=b'9'));
+        let escaped = self.string_rest()?;
+        let inside = &self.text[start..self.at - 1];
+        let name = if escaped { Text::from_literal(inside) } else { Text::unescaped(inside) };
+        self.expect_mark(b':')?;
+        let value = self.value(depth)?;
+        self.peek().map(|_| (name, value, self.at))
     }
 
     #[inline]
@@ -271,9 +301,7 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn digits(&mut self) -> Result<(), Syntax> {
         let start = self.at;
-        while matches!(self.byte(), Some(b'0'..=b'9')) {
-            self.at += 1;
-        }
+        self.at = digits_end(self.text.as_bytes(), start);
         if self.at > start { Ok(()) } else { Err(self.error()) }
     }
 
@@ -292,8 +320,7 @@ impl<'a> Scanner<'a> {
             _ = self.eat(b'+') || self.eat(b'-');
             self.digits()?;
         }
-        // A double holds every whole number of 15 digits.
-        self.canonical &= !negative && self.at == whole_end && whole_end - start <= 15;
+        self.canonical &= !negative && self.at == whole_end && whole_end - start <= EXACT_DIGITS_MAX;
         Ok(())
     }
 
@@ -302,7 +329,7 @@ impl<'a> Scanner<'a> {
     fn string_rest(&mut self) -> Result<bool, Syntax> {
         let mut escaped = false;
         loop {
-            self.at += ordinary_prefix(&self.text.as_bytes()[self.at..]);
+            self.at = ordinary_end(self.text.as_bytes(), self.at);
             if self.eat(b'"') {
                 return Ok(escaped);
             }
@@ -326,24 +353,6 @@ impl<'a> Scanner<'a> {
             |scanner: &mut Self| scanner.byte().is_some_and(|b| b.is_ascii_hexdigit() && scanner.eat(b));
         if self.eat(b'u') && (0..4).all(|_| hex_digit(self)) { Ok(()) } else { Err(self.error()) }
     }
-}
-
-/// How many bytes come before the first quote, backslash or control character. Eight at a time.
-#[inline]
-fn ordinary_prefix(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 0xff;
-    // Sets the top bit of the first byte that is below `limit`; later bits may be noise.
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let stops = [below(word, 0x20), below(word ^ (ONES * 0x22), 1), below(word ^ (ONES * 0x5c), 1)];
-        let stops = stops[0] | stops[1] | stops[2];
-        if stops != 0 {
-            return index * 8 + stops.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + rest.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
 }
 
 #[cfg(test)]

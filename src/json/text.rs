@@ -11,8 +11,9 @@ pub(crate) struct Text<'a>(Cow<'a, str>);
 
 impl<'a> Text<'a> {
     /// From the inside of a string literal that the scanner has accepted.
+    #[inline]
     pub(super) fn from_literal(inside: &'a str) -> Self {
-        if inside.contains('\\') { Text(spell(units(inside)).into()) } else { Text(inside.into()) }
+        if has_escape(inside) { Text(spell(units(inside)).into()) } else { Text(inside.into()) }
     }
 
     /// For a literal known to hold no escape.
@@ -50,7 +51,7 @@ impl<'a> Text<'a> {
 
     /// Appends bytes that sort as JavaScript sorts strings: by UTF-16 code units.
     pub(crate) fn push_sort_key(&self, key: &mut Vec<u8>) {
-        if self.0.is_ascii() && !self.0.contains('\\') {
+        if self.0.is_ascii() && !has_escape(&self.0) {
             return key.extend_from_slice(self.0.as_bytes());
         }
         for unit in units(&self.0) {
@@ -62,9 +63,15 @@ impl<'a> Text<'a> {
     }
 }
 
+/// In a valid literal, a backslash comes before any quote or control character.
+#[inline]
+fn has_escape(inside: &str) -> bool {
+    super::plain::ordinary_end(inside.as_bytes(), 0) < inside.len()
+}
+
 /// The string that a valid literal's inside stands for, unless it holds a lone surrogate.
 pub(super) fn decode(inside: &str) -> Option<String> {
-    if !inside.contains('\\') {
+    if !has_escape(inside) {
         return Some(inside.into());
     }
     char::decode_utf16(units(inside)).collect::<Result<_, _>>().ok()

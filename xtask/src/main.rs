@@ -50,7 +50,7 @@ fn run(Cli { job, out }: Cli) -> anyhow::Result<Verdict> {
     std::fs::create_dir_all(&out).with_context(cannot_write)?;
     let mut evidence = match job {
         Job::Fuzz(args) => fuzz::run(&args)?,
-        Job::Mutants(args) => mutants::run(&args, &commit)?,
+        Job::Mutants(args) => mutants::run(&args)?,
     };
     evidence.commit = commit;
     evidence.seconds += started.elapsed().as_secs_f64();

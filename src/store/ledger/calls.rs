@@ -67,15 +67,22 @@ const KEY: usize = 2;
 const SESSION: usize = 3;
 const BILLED: [usize; 4] = [4, 5, 6, 7];
 
+/// Unrolled, so that each comparison is with a constant.
+#[inline(always)]
+fn position_of(name: &str) -> Option<usize> {
+    macro_rules! first_of {
+        ($($position:literal)*) => { $(if name == MEMBERS[$position].0 { Some($position) } else)* { None } };
+    }
+    first_of!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+}
+
 impl Expect {
     fn accepts(self, value: Raw<'_>) -> bool {
         match self {
             Expect::OneOf(words) => value.as_text().is_some_and(|text| words.contains(&text.spelling())),
             Expect::Name => value.is_string() && value.source() != "\"\"",
             Expect::StringOrNull => value.is_string() || value.is_null(),
-            Expect::Count => {
-                value.is_null() || value.as_number().is_some_and(|n| n >= 0.0 && n.fract() == 0.0)
-            }
+            Expect::Count => value.is_null() || value.is_count(),
         }
     }
 
@@ -98,11 +105,9 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn scan(line: &'a str) -> Result<Call<'a>, Rejection> {
         let (mut members, mut unknown, mut repeats) = ([None; MEMBERS.len()], Vec::new(), false);
-        let canonical = scan_object(line, |name, value| {
-            match MEMBERS.iter().position(|known| known.0 == name.spelling()) {
-                Some(position) => repeats |= members[position].replace(value).is_some(),
-                None => unknown.push(name),
-            }
+        let canonical = scan_object(line, |name, value| match position_of(name.spelling()) {
+            Some(position) => repeats |= members[position].replace(value).is_some(),
+            None => unknown.push(name),
         })
         .map_err(|syntax| Rejection::Invalid(syntax.to_string()))?;
         unknown.sort_unstable_by(|a, b| a.spelling().cmp(b.spelling()));

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::path::Path;
 
 use super::calendar::Period;
 use super::rules::admit;
 use super::{Record, Rules};
-use crate::Result;
-use crate::json::{Lines, as_text, refuse_other_formats};
+use crate::json::{Lines, as_text, line_parts, refuse_other_formats};
+use crate::{Result, parallel};
+
+/// What one core reads at a time.
+const PART_BYTES: u64 = 256 << 10;
 
 /// A day or month file that was read.
 pub(super) struct Sheet<'a> {
@@ -42,20 +46,35 @@ impl<'a> Holdings<'a> {
         period: Period,
         bytes: &'a [u8],
     ) -> Result<()> {
-        let (path, sheet, mut damaged) = (dir.join(name), Some(self.sheets.len()), false);
+        let (path, sheet, damaged_before) = (dir.join(name), Some(self.sheets.len()), self.damaged_lines);
         refuse_other_formats(path.display(), bytes)?;
-        Lines::of(path.display()).split(bytes, |line| {
-            match as_text(line.content()).ok().and_then(|text| admit(rules, text).ok()) {
-                Some(record) => self.found.push(Found { record, sheet }),
-                None => {
-                    self.damage.insert(line.content());
-                    self.damaged_lines += 1;
-                    damaged = true;
-                }
-            }
+        let parts = line_parts(bytes.len() as u64, PART_BYTES, |offset| {
+            Ok(memchr::memchr(b'\n', &bytes[offset as usize..]).map(|end| offset + end as u64 + 1))
+        })?;
+        let read = |&Range { start, end }: &Range<u64>| {
+            let (mut found, mut damage) = (Vec::new(), Vec::new());
+            Lines::resuming(path.display(), start, 0).split(
+                &bytes[start as usize..end as usize],
+                |line| {
+                    match as_text(line.content()).ok().and_then(|text| admit(rules, text).ok()) {
+                        Some(record) => found.push(Found { record, sheet }),
+                        None => damage.push(line.content()),
+                    }
+                    Ok(())
+                },
+            )?;
+            Ok((found, damage))
+        };
+        parallel::in_order(&parts, read, |part: Result<_>| {
+            // Only a pass from the start knows the number of a line that is too long.
+            let numbered = |error| Lines::of(path.display()).split(bytes, |_| Ok(())).err().unwrap_or(error);
+            let (found, damage) = part.map_err(numbered)?;
+            self.damaged_lines += damage.len() as u64;
+            self.found.extend(found);
+            self.damage.extend(damage);
             Ok(())
         })?;
-        self.sheets.push(Sheet { name, period, bytes, damaged });
+        self.sheets.push(Sheet { name, period, bytes, damaged: self.damaged_lines > damaged_before });
         Ok(())
     }
 

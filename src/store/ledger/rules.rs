@@ -7,7 +7,7 @@ use crate::json::LINE_BYTES_MAX;
 
 /// A kind of record. The ledger's files settle to the same bytes whatever the history, provided
 /// that [`beats`](Rules::beats) is a strict total order on the texts of one identity.
-pub trait Rules {
+pub trait Rules: Sync {
     /// Reads one line, incoming or stored. Reading the text that it returns must give the same record.
     fn read<'a>(&self, line: &'a str) -> Result<Record<'a>, Rejection>;
 
@@ -61,7 +61,7 @@ pub(super) fn admit<'a>(rules: &impl Rules, line: &'a str) -> Result<Record<'a>,
     if !record.day().has_name() {
         return Err(Rejection::Undated);
     }
-    if record.text.len() > LINE_BYTES_MAX || record.text.contains('\n') {
+    if record.text.len() > LINE_BYTES_MAX || memchr::memchr(b'\n', record.text.as_bytes()).is_some() {
         return Err(Rejection::Invalid(format!(
             "its stored form is not one line of at most {} MiB",
             LINE_BYTES_MAX >> 20

@@ -3,8 +3,9 @@
 use crate::json::{Raw, Text, as_text, scan_object};
 
 /// What a line is to the queue.
-pub(super) enum Class<'k> {
-    Keyed(&'k [u8]),
+#[derive(Debug, PartialEq)]
+pub(super) enum Class {
+    Keyed,
     /// An object that lacks a key member. It replaces nothing, and nothing replaces it.
     Keyless,
     Damaged,
@@ -12,48 +13,52 @@ pub(super) enum Class<'k> {
 
 pub(super) struct KeyReader {
     names: Vec<Text<'static>>,
-    /// Where each key member's value lies in the current line.
+    /// Where each key member's value lies in `values`.
     found: Vec<Option<std::ops::Range<usize>>>,
-    key: Vec<u8>,
+    values: Vec<u8>,
 }
 
 impl KeyReader {
     pub(super) fn new(names: &[String]) -> KeyReader {
         let names: Vec<_> = names.iter().map(|name| Text::new(name)).collect();
-        KeyReader { found: vec![None; names.len()], names, key: Vec::new() }
+        KeyReader { found: vec![None; names.len()], names, values: Vec::new() }
     }
 
-    pub(super) fn classify(&mut self, line: &[u8]) -> Class<'_> {
+    /// Appends the line's key to `keys`, if it has one. No key is empty.
+    pub(super) fn classify(&mut self, line: &[u8], keys: &mut Vec<u8>) -> Class {
         let Ok(line) = as_text(line) else { return Class::Damaged };
         self.found.fill(None);
-        self.key.clear();
+        self.values.clear();
         let scanned = scan_object(line, |name, value| {
             for (wanted, found) in self.names.iter().zip(&mut self.found) {
-                if *wanted == name {
-                    let start = self.key.len();
-                    push_value(value, &mut self.key);
-                    *found = Some(start..self.key.len());
+                if wanted.spelling() == name.spelling() {
+                    let start = self.values.len();
+                    push_value(value, &mut self.values);
+                    self.values.push(b',');
+                    *found = Some(start..self.values.len());
                 }
             }
         });
         if scanned.is_err() {
             return Class::Damaged;
         }
-        // The values were collected in the row's order. The key has them in the order of `names`.
-        let start = self.key.len();
-        for found in &self.found {
-            let Some(value) = found else { return Class::Keyless };
-            self.key.extend_from_within(value.clone());
-            self.key.push(b',');
+        if self.names.is_empty() || self.found.contains(&None) {
+            return Class::Keyless;
         }
-        if self.names.is_empty() { Class::Keyless } else { Class::Keyed(&self.key[start..]) }
+        // The values were collected in the row's order. The key has them in the order of `names`.
+        self.found.iter().flatten().for_each(|value| keys.extend_from_slice(&self.values[value.clone()]));
+        Class::Keyed
     }
 }
 
 /// Appends a spelling that all equal values share, and no others.
 fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
     let mut push_token = |token: Raw<'_>| match token.as_text() {
-        Some(text) => ["\"", text.spelling(), "\""].iter().for_each(|part| key.extend(part.as_bytes())),
+        Some(text) => {
+            key.push(b'"');
+            key.extend_from_slice(text.spelling().as_bytes());
+            key.push(b'"');
+        }
         None if token.source().ends_with(|c: char| c.is_ascii_digit()) => push_number(token.source(), key),
         None => key.extend(token.source().as_bytes()),
     };
@@ -83,11 +88,11 @@ mod tests {
     use super::*;
 
     fn same_key(a: &str, b: &str) -> bool {
-        let key =
-            |value| match KeyReader::new(&["k".into()]).classify(format!(r#"{{"k":{value}}}"#).as_bytes()) {
-                Class::Keyed(key) => key.to_vec(),
-                _ => panic!("{value} is a key"),
-            };
+        let key = |value| {
+            let (line, mut key) = (format!(r#"{{"k":{value}}}"#), Vec::new());
+            assert_eq!(KeyReader::new(&["k".into()]).classify(line.as_bytes(), &mut key), Class::Keyed);
+            key
+        };
         key(a) == key(b)
     }
 

@@ -6,6 +6,7 @@
 
 mod doctor;
 mod key;
+mod last;
 mod survey;
 
 use std::io::Write;

@@ -5,13 +5,16 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::key::{Class, KeyReader};
-use crate::Result;
+use super::last::LastOfKey;
 use crate::disk::{Disk, File, Lock};
+use crate::{Error, Result, parallel};
 
 /// The original suggests compaction from this many rows, once half of them are superseded.
 const RECOMMEND_FROM_ROWS: u64 = 5000;
 /// Survivors that start within this distance of each other are fetched by one read.
 const WINDOW_BYTES: u64 = 256 << 10;
+/// What one core reads at a time.
+const PART_BYTES: u64 = 512 << 10;
 
 /// What a queue holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,6 +53,31 @@ pub(super) struct Survey {
     runs: Vec<Run>,
 }
 
+/// The lines of one part of the file.
+#[derive(Default)]
+struct Part {
+    /// Each keyed row, and where its key ends in `keys`.
+    keyed: Vec<(Range<u64>, usize)>,
+    keys: Vec<u8>,
+    /// One for each other line.
+    others: Vec<Run>,
+}
+
+impl Part {
+    fn read(disk: &Disk, file: &File, range: Range<u64>, key: &[String]) -> Result<Part> {
+        let (mut part, mut reader) = (Part::default(), KeyReader::new(key));
+        disk.for_each_line_in(file, range, 0, |line| {
+            let range = line.offset..line.offset + line.stored.len() as u64;
+            match reader.classify(line.stored, &mut part.keys) {
+                Class::Keyed => part.keyed.push((range, part.keys.len())),
+                other => part.others.push(Run { range, damaged: other == Class::Damaged }),
+            }
+            Ok(())
+        })?;
+        Ok(part)
+    }
+}
+
 impl Survey {
     pub(super) fn of(
         disk: &Disk,
@@ -58,38 +86,45 @@ impl Survey {
         key: &[String],
         lock: Option<&Lock>,
     ) -> Result<Survey> {
-        let mut figures = Figures { bytes: len, ..Figures::default() };
-        let mut last_of_key = foldhash::HashMap::<Box<[u8]>, Range<u64>>::default();
-        let (mut reader, mut runs) = (KeyReader::new(key), Vec::<Run>::new());
-        disk.for_each_line(file, len, |line| {
-            if let Some(lock) = lock.filter(|_| line.number.is_multiple_of(4096)) {
+        let mut survey = Survey { figures: Figures { bytes: len, ..Figures::default() }, runs: Vec::new() };
+        let mut last_of_key = LastOfKey::default();
+        let read = |range: &Range<u64>| Part::read(disk, file, range.clone(), key);
+        parallel::in_order(&disk.line_parts(file, len, PART_BYTES)?, read, |part| {
+            let part = part.map_err(|error| match error {
+                // Only a pass from the start knows the line's number.
+                Error::Line { .. } => disk.for_each_line(file, len, |_| Ok(())).err().unwrap_or(error),
+                _ => error,
+            })?;
+            if let Some(lock) = lock.filter(|_| len > PART_BYTES) {
                 lock.keep_alive()?;
             }
-            let range = line.offset..line.offset + line.stored.len() as u64;
-            let class = reader.classify(line.stored);
-            let damaged = matches!(class, Class::Damaged);
-            *if damaged { &mut figures.damaged } else { &mut figures.rows } += 1;
-            if let Class::Keyed(key) = class {
-                match last_of_key.get_mut(key) {
-                    Some(last) => *last = range,
-                    None => _ = last_of_key.insert(key.into(), range),
-                }
-                return Ok(());
-            }
-            figures.keyless += u64::from(!damaged);
-            let continues = |run: &Run| run.damaged == damaged && run.range.end + 1 == range.start;
-            match runs.last_mut().filter(|run| continues(run) && range.start - run.range.start < WINDOW_BYTES)
-            {
-                Some(run) => run.range.end = range.end,
-                None => runs.push(Run { range, damaged }),
-            }
+            survey.figures.rows += part.keyed.len() as u64;
+            last_of_key.add(&part.keys, &part.keyed);
+            part.others.into_iter().for_each(|line| survey.keep(line));
             Ok(())
         })?;
-        figures.keys = last_of_key.len() as u64;
+        let Survey { figures, runs } = &mut survey;
+        let survivors = last_of_key.into_ranges();
+        figures.keys = survivors.len() as u64;
         figures.superseded = figures.rows - figures.keys - figures.keyless;
-        runs.extend(last_of_key.into_values().map(|range| Run { range, damaged: false }));
+        runs.extend(survivors.map(|range| Run { range, damaged: false }));
         runs.sort_unstable_by_key(|run| run.range.start);
-        Ok(Survey { figures, runs })
+        Ok(survey)
+    }
+
+    /// Counts a keyless or damaged line, which always survives.
+    fn keep(&mut self, line: Run) {
+        self.figures.damaged += u64::from(line.damaged);
+        self.figures.rows += u64::from(!line.damaged);
+        self.figures.keyless += u64::from(!line.damaged);
+        let continues = |run: &&mut Run| {
+            (run.damaged, run.range.end + 1) == (line.damaged, line.range.start)
+                && line.range.start - run.range.start < WINDOW_BYTES
+        };
+        match self.runs.last_mut().filter(continues) {
+            Some(run) => run.range.end = line.range.end,
+            None => self.runs.push(line),
+        }
     }
 
     /// Visits each surviving line as stored, with whether it is damaged.

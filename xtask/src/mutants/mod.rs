@@ -33,7 +33,7 @@ pub struct Args {
     /// Only the mutants whose names match. The verdict is then at best incomplete
     #[arg(long, value_name = "REGEX")]
     only: Option<String>,
-    /// Keep what earlier runs found on this commit, as after an interruption or an edit of survivors.toml
+    /// Keep what earlier runs found on the same store code, and try only their survivors again
     #[arg(long)]
     resume: bool,
     /// How many mutants to try at once [default: one for each core]
@@ -41,7 +41,7 @@ pub struct Args {
     jobs: Option<NonZero<usize>>,
 }
 
-/// A line of a commit's journal.
+/// A line of the journal of one version of the store's code.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     mutant: String,
@@ -81,15 +81,18 @@ impl<'a> Queue<'a> {
     }
 }
 
-pub fn run(args: &Args, commit: &str) -> anyhow::Result<Evidence> {
+pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let reasons = score::Reasons::read()?;
     let mut mutants = mutant::list(args.only.as_deref())?;
     mutants.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(args.seed));
     let (home, jobs) =
         (root().join("target/mutants"), args.jobs.map_or_else(std::thread::available_parallelism, Ok)?);
     fs::create_dir_all(&home)?;
-    let (journal, earlier) = open_journal(home.join(format!("{commit}.jsonl")), args.resume)?;
+    let (journal, mut earlier) =
+        open_journal(home.join(format!("{:x}.jsonl", mutant::digest(&mutant::list(None)?)?)), args.resume)?;
     let earlier_seconds = earlier.iter().map(|it| it.seconds).sum::<f64>() / jobs.get() as f64;
+    earlier.retain(|it| it.fate != Fate::Survived);
+    let kept = earlier.len();
     let fates = earlier.into_iter().map(|it| (it.mutant, it.fate)).collect();
     let wanted = args.sample.map_or(usize::MAX, NonZero::get);
     let queue = Mutex::new(Queue { mutants: &mutants, wanted, fates, taken: 0, journal });
@@ -119,6 +122,10 @@ pub fn run(args: &Args, commit: &str) -> anyhow::Result<Evidence> {
     let Queue { fates, taken, .. } = queue.into_inner().expect("no bench panicked");
     let tried: Vec<_> = mutants[..taken].iter().map(|it| (it, &fates[&it.name])).collect();
     let mut evidence = score::evidence(args, mutants.len(), &tried, &reasons);
+    if kept > 0 {
+        evidence.summary += &format!(" {kept} results were kept from earlier runs on the same store code.");
+        evidence.command += " --resume";
+    }
     evidence.seconds = earlier_seconds;
     Ok(evidence)
 }

@@ -1,5 +1,8 @@
 //! The changes that cargo-mutants proposes.
 
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +54,15 @@ pub fn list(pattern: Option<&str>) -> anyhow::Result<Vec<Mutant>> {
     command.args(["mutants", "--list", "--json", "--package", "crashgate"]);
     command.args(FILES.map(|files| format!("--file={files}"))).args(pattern.map(|it| format!("--re={it}")));
     Ok(serde_json::from_str(&stdout_of(&mut command).context("is cargo-mutants 27 installed?")?)?)
+}
+
+/// Changes with any file that holds one of these mutants.
+pub fn digest(mutants: &[Mutant]) -> anyhow::Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    for file in mutants.iter().map(|mutant| &mutant.file).collect::<BTreeSet<_>>() {
+        std::fs::read(root().join(file))?.hash(&mut hasher);
+    }
+    Ok(hasher.finish())
 }
 
 impl Mutant {

@@ -1,0 +1,53 @@
+//! Spreading the parts of a large file over the cores.
+
+use std::num::NonZero;
+use std::sync::mpsc::sync_channel;
+use std::thread;
+
+use crate::Result;
+
+/// Beyond this, the one thread that takes the results is the limit.
+const WORKERS_MAX: usize = 4;
+/// How many results a worker may have waiting.
+const AHEAD_MAX: usize = 4;
+
+/// Gives `take` the result of `work` on each part, in order. A single part starts no thread.
+pub(crate) fn in_order<P: Sync, R: Send>(
+    parts: &[P],
+    work: impl Fn(&P) -> R + Sync,
+    mut take: impl FnMut(R) -> Result<()>,
+) -> Result<()> {
+    if parts.len() < 2 {
+        return parts.iter().map(work).try_for_each(take);
+    }
+    let (workers, work) = (thread::available_parallelism().map_or(1, NonZero::get).min(WORKERS_MAX), &work);
+    thread::scope(|scope| {
+        let start = |first| {
+            let (sender, results) = sync_channel(AHEAD_MAX);
+            let mut own = parts.iter().skip(first).step_by(workers);
+            // If no thread can be had, the sender is dropped, and its parts are done below.
+            _ = thread::Builder::new()
+                .spawn_scoped(scope, move || _ = own.try_for_each(|part| sender.send(work(part))));
+            results
+        };
+        let channels: Vec<_> = (0..workers).map(start).collect();
+        let mut turns = parts.iter().zip(channels.iter().cycle());
+        turns.try_for_each(|(part, results)| take(results.recv().unwrap_or_else(|_| work(part))))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_come_in_order_and_an_error_stops_the_workers() {
+        let (parts, mut taken): (Vec<_>, _) = ((0..1000).collect(), Vec::new());
+        let take = |double| match double {
+            600 => Err(crate::Error::refused("here".as_ref(), "enough")),
+            _ => Ok(taken.push(double)),
+        };
+        assert!(in_order(&parts, |part| part * 2, take).is_err());
+        assert_eq!(taken, (0..600).step_by(2).collect::<Vec<_>>());
+    }
+}

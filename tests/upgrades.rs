@@ -1,0 +1,70 @@
+//! What each release wrote must open in every later one. Add a folder to `fixtures` when a format changes,
+//! and never edit one that is there.
+
+mod support;
+
+use std::fs;
+use std::path::Path;
+
+use support::Sandbox;
+
+const WORK: &str = "11111111-2222-4333-8444-555555555555";
+
+/// Runs `test` on a copy of each release's files.
+fn in_each_release(test: impl Fn(&Sandbox)) {
+    let releases = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")).unwrap();
+    let releases: Vec<_> = releases.map(|release| release.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    for release in releases {
+        let sandbox = Sandbox::new();
+        sandbox.copy_in(&release, ".");
+        test(&sandbox);
+    }
+}
+
+#[test]
+fn each_store_reads_as_it_did_before_and_after_maintenance_and_takes_its_input_again() {
+    let show = format!("rows show rows {WORK}");
+    let layouts = [
+        (
+            "queue",
+            "queue read queue/queue.jsonl",
+            "queue compact queue/queue.jsonl",
+            "queue append queue/queue.jsonl",
+        ),
+        ("ledger", "ledger read ledger", "ledger settle ledger", "ledger ingest ledger"),
+        ("rows", &show, "rows settle rows", "rows apply rows"),
+        (
+            "events",
+            "events timeline events/db --thread t",
+            "events sweep events/db",
+            "events import events/db",
+        ),
+    ];
+    in_each_release(|sandbox| {
+        for (layout, read, maintain, write) in layouts {
+            let expected = String::from_utf8(sandbox.read(&format!("{layout}.expected"))).unwrap();
+            assert_eq!(sandbox.run(read).exits(0).stdout, expected, "{layout}");
+            for command in [maintain, write] {
+                sandbox.run_with(command, sandbox.read(&format!("{layout}.input"))).exits(0);
+                assert_eq!(sandbox.run(read).exits(0).stdout, expected, "after {command}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_finding_of_the_gate_still_reproduces() {
+    in_each_release(|sandbox| _ = sandbox.run("replay gate-finding").exits(1).says("Reproduced"));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_finding_of_check_still_reproduces() {
+    in_each_release(|sandbox| _ = sandbox.run("replay check-finding").exits(1).says("Reproduced"));
+}
+
+#[test]
+fn a_report_still_renders_and_serves_as_a_baseline() {
+    in_each_release(|sandbox| _ = sandbox.run("report merge report.json --baseline report.json").exits(0));
+}
