@@ -1,8 +1,10 @@
-//! Two ways in which the gate saw an acknowledged import vanish, though SQLite ran with `synchronous=FULL`:
+//! Three ways in which the gate saw an acknowledged import vanish, though SQLite ran with `synchronous=FULL`:
 //!
 //! - The sync of a new log's folder failed, and SQLite went on. A power cut then took the whole log.
 //! - The sync of a commit failed. The retry found the commit in the page cache and synced again, which
 //!   wrote nothing, since the kernel had marked those pages clean.
+//! - The database had a rollback journal, as one has whose switch to a log met a failed sync. Nothing
+//!   synced the unlink of that journal, which is the commit.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 use std::ops::ControlFlow;
@@ -32,11 +34,20 @@ fn import(start: &Image, fault: Option<Fault>) -> Recording {
 fn an_acknowledged_import_survives_any_failed_sync_and_a_power_cut() {
     if env::var_os(AS_IMPORTER).is_some() {
         let mut events = Events::at("db");
+        let imported = ["new", "newer"].into_iter().try_for_each(|id| events.import(&note(id)).map(drop));
         // Exiting skips the checkpoint on closing, which would hide a loss.
-        process::exit(events.import(&note("new")).is_err().into());
+        process::exit(imported.is_err().into());
     }
+    ["WAL", "DELETE"].into_iter().for_each(fail_each_sync);
+}
+
+fn fail_each_sync(journal_mode: &str) {
     let folder = tempfile::tempdir().unwrap();
     Events::at(folder.path().join("db")).import(&note("old")).unwrap();
+    rusqlite::Connection::open(folder.path().join("db"))
+        .unwrap()
+        .pragma_update(None, "journal_mode", journal_mode)
+        .unwrap();
     let start = Image::load(folder.path()).unwrap();
 
     let calls = import(&start, None).calls;
@@ -59,7 +70,11 @@ fn an_acknowledged_import_survives_any_failed_sync_and_a_power_cut() {
         let searched = crash_replay::search(&trace, &options, |state| {
             let crashed = tempfile::tempdir().unwrap();
             state.image().write_to(crashed.path()).unwrap();
-            assert_eq!(Events::at(crashed.path().join("db")).timeline("t").unwrap().len(), 2, "{fault:?}");
+            assert_eq!(
+                Events::at(crashed.path().join("db")).timeline("t").unwrap().len(),
+                3,
+                "{journal_mode}, {fault:?}"
+            );
             ControlFlow::Continue(())
         });
         assert!(searched.unwrap().states > 0);

@@ -142,7 +142,8 @@ impl<'a, S: Subject> Planner<'a, S> {
             }
         }
         for race in S::races() {
-            let (actors, preemptions) = (race.actors.len(), self.effort.preemptions);
+            let actors = race.actors.len();
+            let preemptions = self.effort.preemptions[usize::from(actors > 2)];
             let (trial, bounds) = match S::Stage::IN_PROCESS {
                 true => {
                     (Trial::Race { actors: race.actors, preemptions }, scheduler::bounds(actors, preemptions))

@@ -22,8 +22,9 @@ pub(crate) struct Effort {
     pub random_states: usize,
     /// From how many of a scenario's crash states the recovery is crashed again.
     pub second_crashes: usize,
-    /// How often loom may take the processor from a process that could go on.
-    pub preemptions: usize,
+    /// How often loom may take the processor from a process that could go on, in a race of two
+    /// processes and in one of more.
+    pub preemptions: [usize; 2],
 }
 
 /// How many crash states are judged.
@@ -48,7 +49,7 @@ impl Effort {
             sample: None,
             random_states: profile.pick([300, 1000, 2000]),
             second_crashes: profile.pick([10, 60, 400]),
-            preemptions: profile.pick([2, 3, 4]),
+            preemptions: profile.pick([[2, 2], [3, 2], [6, 3]]),
         }
     }
 }

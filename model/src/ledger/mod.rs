@@ -65,6 +65,14 @@ impl Ledger {
         ledger
     }
 
+    /// The ledger of both ledgers' files together.
+    #[must_use]
+    pub fn joined(mut self, other: &Self) -> Self {
+        other.winners.values().for_each(|call| self.fold(call.clone()));
+        self.damaged.extend(other.damaged.iter().cloned());
+        self
+    }
+
     /// Folds in the valid lines of a batch.
     ///
     /// To model a store that refuses a batch for one bad line, ingest into a clone, and keep it only if

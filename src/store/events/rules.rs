@@ -6,9 +6,10 @@ use super::{Fold, StoredEvent};
 use crate::json::{Json, Object};
 
 pub(crate) trait Rules: Send + Sync {
-    /// Makes each commit on a new connection durable.
+    /// Makes each commit on a new connection durable. With a rollback journal, FULL would not sync the
+    /// unlink that commits. With a write-ahead log the two are the same.
     fn configure(&self, sql: &Connection) -> rusqlite::Result<()> {
-        sql.execute_batch("PRAGMA synchronous = FULL")
+        sql.execute_batch("PRAGMA synchronous = EXTRA")
     }
 
     /// Whether history may be cut at the request or operation with this payload.

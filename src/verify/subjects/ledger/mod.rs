@@ -5,6 +5,7 @@ mod plants;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::fmt;
 use std::path::Path;
 
@@ -46,6 +47,22 @@ impl fmt::Display for Op {
             .collect();
         write!(f, "ingest {}", calls.join(", "))
     }
+}
+
+/// The model is slow by design, and the crash states of one case are made of the same few files.
+fn model_of(files: Files) -> model::Ledger {
+    const REMEMBERED_MAX: usize = 64;
+    thread_local! {
+        static OF_FILE: RefCell<foldhash::HashMap<Files, model::Ledger>> = RefCell::default();
+    }
+    OF_FILE.with_borrow_mut(|known| {
+        if known.len() > REMEMBERED_MAX {
+            known.clear();
+        }
+        files.into_iter().fold(model::Ledger::default(), |whole, file| {
+            whole.joined(known.entry([file].into()).or_insert_with_key(model::Ledger::load))
+        })
+    })
 }
 
 impl Subject for LedgerSubject {
@@ -96,7 +113,7 @@ impl Subject for LedgerSubject {
     }
 
     fn load(&self, disk: &Mount) -> Result<model::Ledger, String> {
-        Ok(model::Ledger::load(&disk.files(Self::is_data)?))
+        disk.files(Self::is_data).map(model_of)
     }
 
     fn step(&self, model: &mut model::Ledger, op: &Op) -> Answer {

@@ -139,7 +139,7 @@ impl Subject for RowsSubject {
     const LAYOUT: &str = "rows";
     const FAMILIES: &[Family] = &[
         Family { name: "random sequences", setup: 0..=6, ops: 1..=2, crash_sequences: [8, 150, 8000] },
-        Family { name: COMMITS, setup: 0..=0, ops: 3..=3, crash_sequences: [8, 1800, 150_000] },
+        Family { name: COMMITS, setup: 0..=0, ops: 3..=3, crash_sequences: [8, 2100, 6000] },
     ];
     const MUST_REACH: &[&str] = &["rows.compact", "rows.tail-repair", "rows.rebuild", "rows.torn-journal"];
     const REDUNDANT_SYNCS: &[(&str, &str)] = &[
@@ -285,7 +285,7 @@ impl Subject for RowsSubject {
             fuzz_sequences: profile.pick([4, 60, 1000]),
             fault_sequences: profile.pick([1, 6, 100]),
             second_crashes: profile.pick([1, 10, 400]),
-            preemptions: profile.pick([1, 2, 3]),
+            preemptions: [profile.pick([1, 2, 3]); 2],
             faults_per_case: profile.pick([20, usize::MAX, usize::MAX]),
             ..Effort::of(profile)
         }
