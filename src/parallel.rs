@@ -43,11 +43,11 @@ mod tests {
     #[test]
     fn results_come_in_order_and_an_error_stops_the_workers() {
         let (parts, mut taken): (Vec<_>, _) = ((0..1000).collect(), Vec::new());
-        let take = |double| match double {
-            600 => Err(crate::Error::refused("here".as_ref(), "enough")),
-            _ => Ok(taken.push(double)),
+        let take = |double| {
+            taken.push(double);
+            if double < 600 { Ok(()) } else { Err(crate::Error::refused("here".as_ref(), "enough")) }
         };
         assert!(in_order(&parts, |part| part * 2, take).is_err());
-        assert_eq!(taken, (0..600).step_by(2).collect::<Vec<_>>());
+        assert_eq!(taken, (0..=600).step_by(2).collect::<Vec<_>>());
     }
 }

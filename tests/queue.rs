@@ -129,7 +129,7 @@ fn a_line_past_the_limit_is_refused() {
         .exits(2)
         .says("line 1: longer than the limit of 64 MiB");
     sandbox.write("q.jsonl", "{}\n");
-    fs::File::options().write(true).open(sandbox.path("q.jsonl")).unwrap().set_len(1 << 40).unwrap();
+    fs::File::options().write(true).open(sandbox.path("q.jsonl")).unwrap().set_len(3 << 30).unwrap();
     sandbox.run("queue read q.jsonl").exits(2).says("q.jsonl, line 2: longer than the limit");
     sandbox.run_with("queue append q.jsonl", "{}").exits(2).says("longer than the limit");
 }

@@ -8,9 +8,10 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
-use super::output::{Output, counted};
+use super::output::Output;
 use super::{Exit, Input, Waiting};
 use crate::events::{Cursor, Events, ForkOptions, PageOptions, Sweep, SweepEnd, SweepOptions};
+use crate::report::counted;
 
 #[derive(Subcommand)]
 pub(super) enum Command {

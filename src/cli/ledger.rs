@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::output::{Output, counted};
+use super::output::Output;
 use super::{Exit, Input, Waiting};
 use crate::ledger::{Changes, DayTotals, Ledger};
+use crate::report::counted;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -85,6 +86,12 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             let Changes { added, updated, undated, skipped, .. } = changes;
             let counts = format!("{added} added, {updated} updated, {undated} undated, {skipped} invalid");
             output.result(&changes, format_args!("{counts}. {}", describe_files(&changes, dry_run)))?;
+            if undated > 0 {
+                let calls = counted(undated, "undated call");
+                output.warn(format_args!(
+                    "{calls} not stored; `at` must be like 2026-10-01T10:00:00Z or …+02:00"
+                ));
+            }
         }
         Command::Read { folder } => {
             let contents = folder.open_existing(output).read()?;

@@ -40,8 +40,3 @@ impl Output {
         self.warn(format_args!("{error:#}"));
     }
 }
-
-/// "1 row", "2 rows".
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

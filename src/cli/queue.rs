@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::output::{Output, counted};
+use super::output::Output;
 use super::{Exit, Input, Waiting};
 use crate::queue::{Compaction, DEFAULT_KEY, Diagnosis, Figures, Queue};
+use crate::report::counted;
 
 #[derive(Subcommand)]
 pub(super) enum Command {

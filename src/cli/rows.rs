@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use clap::{Args, Subcommand};
 
-use super::output::{Output, counted};
+use super::output::Output;
 use super::{Exit, Input, Waiting};
 use crate::Error;
+use crate::report::counted;
 use crate::rows::{Changes, Rebuilt, Store};
 
 #[derive(Subcommand)]

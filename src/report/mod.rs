@@ -28,6 +28,7 @@ pub(crate) use self::merge::{Part, merge};
 pub(crate) use self::outline::checks_listed_in;
 pub(crate) use self::program::{Checked, ProgramReport};
 pub(crate) use self::selection::{Profile, Selection, Shard, Source, Suite};
+pub(crate) use self::text::counted;
 pub(crate) use self::verdict::Verdict;
 
 const SCHEMA: u32 = 1;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::evidence::{Evidence, Job, Table};
 use super::page::{self, Block, Page, Phrase, section};
-use super::text::{grouped, shell_word};
+use super::text::{counted, grouped, shell_word};
 use super::{Check, Coverage, Finding, PlantedBug, Report, Suite, Verdict};
 
 const CHECKS: &str = "Checks";
@@ -38,8 +38,9 @@ impl Report {
         let crash = |figure: fn(&Check) -> u64| grouped(self.total(Suite::Crash, figure));
         let violations = self.checks.iter().map(|check| check.violations).sum::<u64>();
         let states = format!(
-            "{violations} violations, in {} distinct crash states from {} operation sequences, {} byte-tear \
+            "{}, in {} distinct crash states from {} operation sequences, {} byte-tear \
              variants that are counted apart, and {} distinct lock schedules.",
+            counted(violations, "violation"),
             crash(|cell| cell.cases),
             crash(|cell| cell.sequences),
             crash(|cell| cell.tears),

@@ -25,7 +25,7 @@ const NOT_CHECKED: [&str; 5] = [
     "File systems other than the models named above, such as ZFS, f2fs and NFS.",
     "Leases and temporary files are tried absent, empty and whole, not torn at each byte.",
     "Races beyond their preemption bound, and a live process that pauses for longer than its lease lasts.",
-    "The fuzz suite here replays seeds and random inputs. Only `cargo fuzz` is guided by coverage.",
+    "The fuzz suite here replays seeds and random inputs. Only cargo-fuzz is guided by coverage.",
 ];
 
 /// The jobs of one run.

@@ -59,9 +59,11 @@ pub(crate) struct Outcome {
     pub finding: Option<SavedFinding>,
 }
 
+type Work = dyn Fn(&Context, Suite) -> Outcome + Send + Sync;
+
 pub(crate) struct Job {
     pub goal: Goal,
-    work: Box<dyn Fn(&Context, Suite) -> Outcome + Send + Sync>,
+    work: Box<Work>,
 }
 
 impl Goal {

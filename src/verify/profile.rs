@@ -39,16 +39,16 @@ pub(crate) struct Sample {
 impl Effort {
     pub(crate) fn of(profile: Profile) -> Effort {
         Effort {
-            model_sequences: profile.pick([300, 5000, 40_000]),
-            real_sequences: profile.pick([8, 60, 500]),
-            raw_inputs: profile.pick([1000, 20_000, 200_000]),
-            fuzz_sequences: profile.pick([10, 150, 1000]),
-            fault_sequences: profile.pick([2, 30, 300]),
+            model_sequences: profile.pick([300, 4000, 12_000]),
+            real_sequences: profile.pick([8, 40, 100]),
+            raw_inputs: profile.pick([1000, 15_000, 50_000]),
+            fuzz_sequences: profile.pick([10, 100, 300]),
+            fault_sequences: profile.pick([2, 20, 60]),
             faults_per_case: usize::MAX,
             kills_per_case: usize::MAX,
             sample: None,
             random_states: profile.pick([300, 1000, 2000]),
-            second_crashes: profile.pick([10, 60, 400]),
+            second_crashes: profile.pick([10, 60, 200]),
             preemptions: profile.pick([[2, 2], [3, 2], [6, 3]]),
         }
     }

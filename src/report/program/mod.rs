@@ -10,7 +10,7 @@ use crash_replay::check::{FaultRuns, Harm, ModelOutcome, Outcome, Proof, Verdict
 use crash_replay::{Coverage, ModelSet};
 use serde::{Deserialize, Serialize};
 
-use super::text::grouped;
+use super::text::counted;
 
 /// All that one run of `crashgate check` found. Its JSON is `report.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,10 +100,6 @@ impl Checked {
             self.dir.as_ref().map_or("in a scratch directory".into(), |dir| format!("on a copy of {dir}"));
         format!("Recorded {} {place}.", counted(outcome.operations, "operation"))
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count as u64), if count == 1 { "" } else { "s" })
 }
 
 /// The worst that can happen under a model.

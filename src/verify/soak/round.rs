@@ -92,7 +92,7 @@ impl<'a> Round<'a> {
         let (oracle, acknowledged) = Default::default();
         let lived = Round { share, aim, tally, brief, processes, oracle, acknowledged }.live(folder.path());
         lived.map_err(|stop| {
-            stop.amend(|violation| violation.state = Image::load(&folder.path().join(STORE)).ok())
+            stop.amend(|violation| violation.state = Image::load(folder.path().join(STORE)).ok())
         })
     }
 

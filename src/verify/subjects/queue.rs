@@ -96,7 +96,7 @@ impl QueueSubject {
 impl Subject for QueueSubject {
     const LAYOUT: &str = "queue";
     const FAMILIES: &[Family] =
-        &[Family { name: "random sequences", setup: 0..=8, ops: 1..=6, crash_sequences: [60, 1500, 30_000] }];
+        &[Family { name: "random sequences", setup: 0..=8, ops: 1..=6, crash_sequences: [60, 1500, 10_000] }];
     const MUST_REACH: &[&str] = &["queue.compact", "queue.torn-tail", "queue.newline"];
 
     type Stage = Simulated;

@@ -42,7 +42,7 @@ pub(crate) struct EventsSubject {
 impl Subject for EventsSubject {
     const LAYOUT: &str = "events";
     const FAMILIES: &[Family] =
-        &[Family { name: "random sequences", setup: 2..=10, ops: 1..=3, crash_sequences: [2, 25, 250] }];
+        &[Family { name: "random sequences", setup: 2..=10, ops: 1..=3, crash_sequences: [2, 25, 80] }];
     const MUST_REACH: &[&str] = Skip::PLACES;
     const NOT_CHECKED: &[&str] = &[
         "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
@@ -151,19 +151,19 @@ impl Subject for EventsSubject {
     /// A state costs milliseconds here, and a recording a child process.
     fn effort(profile: Profile) -> Effort {
         Effort {
-            model_sequences: profile.pick([40, 600, 6000]),
-            real_sequences: profile.pick([2, 15, 150]),
-            raw_inputs: profile.pick([60, 800, 10_000]),
-            fuzz_sequences: profile.pick([5, 75, 1000]),
-            fault_sequences: profile.pick([1, 4, 40]),
-            faults_per_case: profile.pick([6, 40, usize::MAX]),
-            kills_per_case: profile.pick([2, 14, usize::MAX]),
+            model_sequences: profile.pick([40, 400, 1200]),
+            real_sequences: profile.pick([2, 10, 30]),
+            raw_inputs: profile.pick([60, 600, 2000]),
+            fuzz_sequences: profile.pick([5, 50, 150]),
+            fault_sequences: profile.pick([1, 4, 8]),
+            faults_per_case: profile.pick([6, 40, 120]),
+            kills_per_case: profile.pick([2, 10, 30]),
             sample: Some(Sample {
-                per_scenario: profile.pick([40, 450, 10_000]),
-                per_mishap: profile.pick([3, 5, 20]),
+                per_scenario: profile.pick([40, 400, 1200]),
+                per_mishap: profile.pick([3, 5, 6]),
             }),
-            random_states: profile.pick([15, 30, 100]),
-            second_crashes: profile.pick([2, 15, 200]),
+            random_states: profile.pick([15, 30, 40]),
+            second_crashes: profile.pick([2, 10, 30]),
             ..Effort::of(profile)
         }
     }

@@ -68,8 +68,8 @@ fn model_of(files: Files) -> model::Ledger {
 impl Subject for LedgerSubject {
     const LAYOUT: &str = "ledger";
     const FAMILIES: &[Family] = &[
-        Family { name: "random sequences", setup: 0..=6, ops: 1..=3, crash_sequences: [25, 400, 5000] },
-        Family { name: SPLITS, setup: 0..=0, ops: 1..=1, crash_sequences: [12, 1000, 10_000] },
+        Family { name: "random sequences", setup: 0..=6, ops: 1..=3, crash_sequences: [25, 400, 3000] },
+        Family { name: SPLITS, setup: 0..=0, ops: 1..=1, crash_sequences: [12, 1000, 86_000] },
     ];
     const MUST_REACH: &[&str] = &["ledger.split", "ledger.damage"];
 

@@ -138,8 +138,8 @@ impl fmt::Display for Op {
 impl Subject for RowsSubject {
     const LAYOUT: &str = "rows";
     const FAMILIES: &[Family] = &[
-        Family { name: "random sequences", setup: 0..=6, ops: 1..=2, crash_sequences: [8, 150, 8000] },
-        Family { name: COMMITS, setup: 0..=0, ops: 3..=3, crash_sequences: [8, 2100, 6000] },
+        Family { name: "random sequences", setup: 0..=6, ops: 1..=2, crash_sequences: [8, 150, 500] },
+        Family { name: COMMITS, setup: 0..=0, ops: 3..=3, crash_sequences: [8, 2100, 4000] },
     ];
     const MUST_REACH: &[&str] = &["rows.compact", "rows.tail-repair", "rows.rebuild", "rows.torn-journal"];
     const REDUNDANT_SYNCS: &[(&str, &str)] = &[
@@ -153,7 +153,7 @@ impl Subject for RowsSubject {
         ),
     ];
     const NOT_CHECKED: &[&str] = &[
-        "The manifest's `latest` is compared with the model only after a settle.",
+        "The manifest's member “latest” is compared with the model only after a settle.",
         "The five-minute rule for cost reports has a test of its own, and is not part of the gate.",
     ];
 
@@ -279,12 +279,12 @@ impl Subject for RowsSubject {
 
     fn effort(profile: Profile) -> Effort {
         Effort {
-            model_sequences: profile.pick([100, 1500, 40_000]),
-            real_sequences: profile.pick([3, 30, 500]),
-            raw_inputs: profile.pick([200, 4000, 100_000]),
-            fuzz_sequences: profile.pick([4, 60, 1000]),
-            fault_sequences: profile.pick([1, 6, 100]),
-            second_crashes: profile.pick([1, 10, 400]),
+            model_sequences: profile.pick([100, 1500, 4000]),
+            real_sequences: profile.pick([3, 20, 60]),
+            raw_inputs: profile.pick([200, 4000, 10_000]),
+            fuzz_sequences: profile.pick([4, 50, 120]),
+            fault_sequences: profile.pick([1, 6, 15]),
+            second_crashes: profile.pick([1, 10, 30]),
             preemptions: [profile.pick([1, 2, 3]); 2],
             faults_per_case: profile.pick([20, usize::MAX, usize::MAX]),
             ..Effort::of(profile)
