@@ -14,6 +14,8 @@
 //!
 //! With `default-features = false` the crate is only the JSON Lines store.
 
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "the other features use them"))]
+
 #[cfg(feature = "cli")]
 mod check;
 #[cfg(feature = "cli")]
