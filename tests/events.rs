@@ -402,3 +402,9 @@ fn a_rewind_takes_the_search_rows_of_what_it_deletes() {
     let left = "SELECT group_concat(thread_id || coalesce(source_seq, '')) FROM thread_search_segments";
     assert_eq!(query::<String>(&sandbox, left), "t1,t,u9");
 }
+
+#[test]
+fn a_sweep_that_removes_nothing_frees_nothing() {
+    let sweep = swept().run("events sweep db --json").exits(0).json();
+    assert_eq!([&sweep["removed"], &sweep["freed_bytes"]], [0, 0]);
+}

@@ -17,7 +17,7 @@ const FILE: &str = "queue.jsonl";
 
 pub fn run() -> Result<()> {
     let (usual, mut outputs) = (generate(LINES)?, BTreeSet::new());
-    let [ours, duckdb, node] = medians(3, |contender| {
+    let [ours, duckdb, node] = medians(5, |contender| {
         let copy = linked_copy(usual.path())?;
         let file = copy.path().join(FILE);
         let cost = match contender {

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
 use nix::errno::Errno;
@@ -265,12 +266,16 @@ impl<'a, 'site> Tracer<'a, 'site> {
 
 /// The next thread to stop or end, with its wait status; `None` when none is left.
 fn wait_for_any() -> Option<(Pid, i32)> {
-    let mut status = 0;
+    // Being woken on another core costs more than handling a stop, and the next stop is usually this near.
+    const POLLING: Duration = Duration::from_micros(150);
+    let (mut status, started) = (0, Instant::now());
     loop {
+        let polling = if started.elapsed() < POLLING { libc::WNOHANG } else { 0 };
+        let options = libc::__WALL | libc::__WNOTHREAD | polling;
         // SAFETY: the pointer is to a live integer. nix's wrapper cannot report real-time signals.
-        match Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD) }) {
+        match Errno::result(unsafe { libc::waitpid(-1, &mut status, options) }) {
+            Ok(0) | Err(Errno::EINTR) => std::thread::yield_now(),
             Ok(thread) => return Some((Pid::from_raw(thread), status)),
-            Err(Errno::EINTR) => {}
             Err(_) => return None,
         }
     }
