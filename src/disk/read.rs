@@ -53,7 +53,7 @@ impl Disk {
         len: u64,
         visit: impl FnMut(Line<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.for_each_line_in(file, 0..len, 0, visit)
+        self.for_each_line_in(file, 0..len, 0, visit).map(drop)
     }
 
     /// Cuts the first `len` bytes of a file into parts of whole lines.
@@ -69,14 +69,15 @@ impl Disk {
         })
     }
 
-    /// Visits the lines in a range that starts after `lines_before` whole lines.
+    /// Visits the lines in a range that starts after `lines_before` whole lines. Returns the number of
+    /// its last line.
     pub(crate) fn for_each_line_in(
         &self,
         file: &File,
         Range { start: mut offset, end: len }: Range<u64>,
         lines_before: u64,
         mut visit: impl FnMut(Line<'_>) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let mut lines = Lines::resuming(file.path.display(), offset, lines_before);
         let mut pending = Vec::new();
         while offset < len {
@@ -91,6 +92,7 @@ impl Disk {
             pending.drain(..whole);
             lines.expect_at_most(pending.len())?;
         }
-        lines.split(&pending, visit)
+        lines.split(&pending, visit)?;
+        Ok(lines.count())
     }
 }

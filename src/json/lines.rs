@@ -1,7 +1,6 @@
 //! Splitting bytes into lines, as people and editors really save them.
 
 use std::fmt::Display;
-use std::ops::Range;
 
 use crate::{Error, Result};
 
@@ -66,6 +65,11 @@ impl<N: Display> Lines<N> {
         Ok(())
     }
 
+    /// How many lines have gone by, blank ones included.
+    pub(crate) fn count(&self) -> u64 {
+        self.number
+    }
+
     /// Refuses the next line if `bytes` of it are already too many.
     pub(crate) fn expect_at_most(&self, bytes: usize) -> Result<()> {
         if bytes <= LINE_BYTES_MAX {
@@ -74,24 +78,6 @@ impl<N: Display> Lines<N> {
         let cause = format!("longer than the limit of {} MiB", LINE_BYTES_MAX >> 20);
         Err(Error::Line { file: self.file.to_string(), line: self.number + 1, cause })
     }
-}
-
-/// Cuts a text of `len` bytes into parts of whole lines, of `part_bytes` or a little more. `next_line`
-/// says where the first line after an offset starts, if one does within the limit on length.
-pub(crate) fn line_parts(
-    len: u64,
-    part_bytes: u64,
-    mut next_line: impl FnMut(u64) -> Result<Option<u64>>,
-) -> Result<Vec<Range<u64>>> {
-    let (mut parts, mut start) = (Vec::new(), 0);
-    while start + part_bytes < len
-        && let Some(end) = next_line(start + part_bytes)?
-    {
-        parts.push(start..end);
-        start = end;
-    }
-    parts.push(start..len);
-    Ok(parts)
 }
 
 /// A line's text, or why it has none.

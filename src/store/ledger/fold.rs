@@ -8,8 +8,8 @@ use std::path::Path;
 use super::calendar::Period;
 use super::rules::admit;
 use super::{Record, Rules};
-use crate::json::{Lines, as_text, line_parts, refuse_other_formats};
-use crate::{Result, parallel};
+use crate::Result;
+use crate::json::{Lines, as_text, line_parts, read_parts, refuse_other_formats};
 
 /// What one core reads at a time.
 const PART_BYTES: u64 = 256 << 10;
@@ -51,24 +51,19 @@ impl<'a> Holdings<'a> {
         let parts = line_parts(bytes.len() as u64, PART_BYTES, |offset| {
             Ok(memchr::memchr(b'\n', &bytes[offset as usize..]).map(|end| offset + end as u64 + 1))
         })?;
-        let read = |&Range { start, end }: &Range<u64>| {
+        let read = |Range { start, end }| {
             let (mut found, mut damage) = (Vec::new(), Vec::new());
-            Lines::resuming(path.display(), start, 0).split(
-                &bytes[start as usize..end as usize],
-                |line| {
-                    match as_text(line.content()).ok().and_then(|text| admit(rules, text).ok()) {
-                        Some(record) => found.push(Found { record, sheet }),
-                        None => damage.push(line.content()),
-                    }
-                    Ok(())
-                },
-            )?;
-            Ok((found, damage))
+            let mut lines = Lines::resuming(path.display(), start, 0);
+            lines.split(&bytes[start as usize..end as usize], |line| {
+                match as_text(line.content()).ok().and_then(|text| admit(rules, text).ok()) {
+                    Some(record) => found.push(Found { record, sheet }),
+                    None => damage.push(line.content()),
+                }
+                Ok(())
+            })?;
+            Ok(((found, damage), lines.count()))
         };
-        parallel::in_order(&parts, read, |part: Result<_>| {
-            // Only a pass from the start knows the number of a line that is too long.
-            let numbered = |error| Lines::of(path.display()).split(bytes, |_| Ok(())).err().unwrap_or(error);
-            let (found, damage) = part.map_err(numbered)?;
+        read_parts(&parts, read, |(found, damage)| {
             self.damaged_lines += damage.len() as u64;
             self.found.extend(found);
             self.damage.extend(damage);

@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use super::key::{Class, KeyReader};
 use super::last::LastOfKey;
+use crate::Result;
 use crate::disk::{Disk, File, Lock};
-use crate::{Error, Result, parallel};
+use crate::json::read_parts;
 
 /// The original suggests compaction from this many rows, once half of them are superseded.
 const RECOMMEND_FROM_ROWS: u64 = 5000;
@@ -64,9 +65,9 @@ struct Part {
 }
 
 impl Part {
-    fn read(disk: &Disk, file: &File, range: Range<u64>, key: &[String]) -> Result<Part> {
+    fn read(disk: &Disk, file: &File, range: Range<u64>, key: &[String]) -> Result<(Part, u64)> {
         let (mut part, mut reader) = (Part::default(), KeyReader::new(key));
-        disk.for_each_line_in(file, range, 0, |line| {
+        let lines = disk.for_each_line_in(file, range, 0, |line| {
             let range = line.offset..line.offset + line.stored.len() as u64;
             match reader.classify(line.stored, &mut part.keys) {
                 Class::Keyed => part.keyed.push((range, part.keys.len())),
@@ -74,7 +75,7 @@ impl Part {
             }
             Ok(())
         })?;
-        Ok(part)
+        Ok((part, lines))
     }
 }
 
@@ -88,13 +89,8 @@ impl Survey {
     ) -> Result<Survey> {
         let mut survey = Survey { figures: Figures { bytes: len, ..Figures::default() }, runs: Vec::new() };
         let mut last_of_key = LastOfKey::default();
-        let read = |range: &Range<u64>| Part::read(disk, file, range.clone(), key);
-        parallel::in_order(&disk.line_parts(file, len, PART_BYTES)?, read, |part| {
-            let part = part.map_err(|error| match error {
-                // Only a pass from the start knows the line's number.
-                Error::Line { .. } => disk.for_each_line(file, len, |_| Ok(())).err().unwrap_or(error),
-                _ => error,
-            })?;
+        let read = |range| Part::read(disk, file, range, key);
+        read_parts(&disk.line_parts(file, len, PART_BYTES)?, read, |part| {
             if let Some(lock) = lock.filter(|_| len > PART_BYTES) {
                 lock.keep_alive()?;
             }

@@ -117,7 +117,7 @@ impl Store {
                 .and_then(|row| visit(line, row))
                 .map_err(|cause| damaged(line.number, cause))
         });
-        scanned.map_err(|error| match error {
+        scanned.map(drop).map_err(|error| match error {
             Error::Line { line, cause, .. } => damaged(line, cause),
             Error::NotJsonLines { .. } => Error::damaged(&file.path, "it is not JSON Lines"),
             other => other,

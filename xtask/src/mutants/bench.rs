@@ -15,6 +15,7 @@ use super::mutant::{Fate, LAYOUTS, Mutant};
 use crate::{cargo, checkout, root, stdout_of};
 
 const SUITES: [&str; 5] = ["model", "fuzz", "faults", "crash", "locks"];
+const TESTS_OF_ALL_LAYOUTS: [&str; 2] = ["hostile_hosts", "upgrades"];
 /// Dependencies stay optimised, and as they are in the checkout's own build.
 const UNOPTIMISED: &str = "--config=profile.dev.package.crashgate.opt-level=0";
 /// A mutant may loop while it allocates or writes.
@@ -111,6 +112,11 @@ impl Bench {
             }
             let words = [&cargo_test[..], &[&targets, "--"], ignored.as_slice()];
             add(format!("the library tests of {layout}"), Some(layout), &words);
+        }
+        for target in TESTS_OF_ALL_LAYOUTS {
+            for (name, program) in self.build_tests(&format!("--test={target}"))? {
+                add(format!("tests/{name}"), None, &[&[&program, "--quiet"]]);
+            }
         }
         self.build_tests("--lib")?;
         add("unit tests".into(), None, &[&cargo_test, &["--lib", "--", "store::", "disk::", "json::"]]);

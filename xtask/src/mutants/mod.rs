@@ -30,8 +30,8 @@ pub struct Args {
     /// Decides the sample
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
-    /// Only the mutants whose names match. The verdict is then at best incomplete
-    #[arg(long, value_name = "REGEX")]
+    /// Only the mutants whose names contain this. The verdict is then at best incomplete
+    #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Keep what earlier runs found on the same store code, and try only their survivors again
     #[arg(long)]
@@ -83,13 +83,14 @@ impl<'a> Queue<'a> {
 
 pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let reasons = score::Reasons::read()?;
-    let mut mutants = mutant::list(args.only.as_deref())?;
+    let mut mutants = mutant::list()?;
+    let digest = mutant::digest(&mutants)?;
+    mutants.retain(|it| args.only.as_ref().is_none_or(|only| it.name.contains(only)));
     mutants.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(args.seed));
     let (home, jobs) =
         (root().join("target/mutants"), args.jobs.map_or_else(std::thread::available_parallelism, Ok)?);
     fs::create_dir_all(&home)?;
-    let (journal, mut earlier) =
-        open_journal(home.join(format!("{:x}.jsonl", mutant::digest(&mutant::list(None)?)?)), args.resume)?;
+    let (journal, mut earlier) = open_journal(home.join(format!("{digest:x}.jsonl")), args.resume)?;
     let earlier_seconds = earlier.iter().map(|it| it.seconds).sum::<f64>() / jobs.get() as f64;
     earlier.retain(|it| it.fate != Fate::Survived);
     let kept = earlier.len();

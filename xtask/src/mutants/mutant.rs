@@ -10,6 +10,7 @@ use crate::{cargo, root, stdout_of};
 
 pub const LAYOUTS: [&str; 4] = ["queue", "ledger", "rows", "events"];
 const FILES: [&str; 3] = ["src/store/**", "src/disk/**", "src/json/**"];
+const INLINE_TESTS: &str = "#[cfg(test)]\nmod tests {";
 
 #[derive(Clone, Deserialize)]
 pub struct Mutant {
@@ -48,19 +49,20 @@ pub enum Fate {
     Survived,
 }
 
-/// Those whose names match `pattern`, if there is one.
-pub fn list(pattern: Option<&str>) -> anyhow::Result<Vec<Mutant>> {
+/// All that cargo-mutants proposes.
+pub fn list() -> anyhow::Result<Vec<Mutant>> {
     let mut command = cargo(root());
     command.args(["mutants", "--list", "--json", "--package", "crashgate"]);
-    command.args(FILES.map(|files| format!("--file={files}"))).args(pattern.map(|it| format!("--re={it}")));
+    command.args(FILES.map(|files| format!("--file={files}")));
     Ok(serde_json::from_str(&stdout_of(&mut command).context("is cargo-mutants 27 installed?")?)?)
 }
 
-/// Changes with any file that holds one of these mutants.
+/// Changes with any file that holds one of these mutants, but not with the tests at its end.
 pub fn digest(mutants: &[Mutant]) -> anyhow::Result<u64> {
     let mut hasher = DefaultHasher::new();
     for file in mutants.iter().map(|mutant| &mutant.file).collect::<BTreeSet<_>>() {
-        std::fs::read(root().join(file))?.hash(&mut hasher);
+        let source = std::fs::read_to_string(root().join(file))?;
+        source.split(INLINE_TESTS).next().map(str::trim_end).hash(&mut hasher);
     }
     Ok(hasher.finish())
 }

@@ -12,7 +12,7 @@ use super::mutant::{Fate, Mutant};
 
 const CAUGHT_PERCENT_MIN: usize = 97;
 const REASONS_FILE: &str = "xtask/survivors.toml";
-const ABOUT: &str = "cargo-mutants proposed the changes. Each was put to the tests of its layout, the unit tests and \
+const ABOUT: &str = "cargo-mutants proposed the changes. Each was put to the tests that reach its layout, the unit tests and \
 the quick profile of the gate. One that makes these take over four times as long, plus 10 s, has timed out, which counts \
 as caught. One that does not compile is unviable, and counts for nothing.";
 
@@ -59,7 +59,7 @@ pub fn evidence(args: &Args, listed: usize, tried: &[(&Mutant, &Fate)], reasons:
     let unexplained = survivors.iter().filter(|it| reasons.of(it).is_none());
     let unexplained = unexplained.map(|it| format!("{REASONS_FILE} gives no reason for {}", it.name));
     let gaps = [
-        args.only.as_ref().map(|only| format!("only the mutants that match {only} were tried")),
+        args.only.as_ref().map(|only| format!("only the mutants whose names contain {only} were tried")),
         (viable == 0).then(|| "no mutant was viable".into()),
     ];
     let failures = too_few.into_iter().chain(unexplained).collect();
