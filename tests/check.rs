@@ -200,6 +200,12 @@ fn faults_catch_an_ignored_write_error_and_pass_the_careful_twin() {
     check(&["--faults"], SAFE).exits(0).says("all tried; 0 ended badly");
 }
 
+#[test]
+fn faults_that_never_strike_give_no_verdict() {
+    let count = r#"echo >> "$CRASHGATE_ROOT/runs"; [ $(wc -l < "$CRASHGATE_ROOT/runs") -le 2 ] || exit 0"#;
+    check(&["--faults"], &format!("{count}; {SAFE}")).exits(2).says("the fault did not strike");
+}
+
 /// A lasting short write once made the rename fail too, which hid programs that take it for a whole write.
 #[test]
 fn a_disk_that_fills_during_a_write_still_renames() {

@@ -65,6 +65,7 @@ struct Digested {
 
 impl Content {
     /// The sum of the digests of its length and its pages.
+    #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         *self.0.digest.get_or_init(|| {
             let pages = self.chunks(PAGE_BYTES as usize).zip(0..);

@@ -35,7 +35,7 @@ impl fmt::Display for FaultKind {
 pub struct Fault {
     /// What goes wrong.
     pub kind: FaultKind,
-    /// Where: a position in [`Recording::calls`](crate::Recording::calls).
+    /// Where: counted from 0, among the calls that can fail.
     pub call: usize,
     /// Whether every later call that can fail in this way does so too.
     pub lasting: bool,

@@ -1,7 +1,10 @@
-//! Enumerates the disk states that a crash can leave, for any recorded program.
+//! Enumerates the disk states that a crash can leave.
 //!
-//! A [`Trace`] is a starting [`Image`] and the operations made on it. Each [`Model`] says which of those
-//! operations a crash may undo.
+//! - [`check::Check`] records an unmodified program, and judges each state on real files.
+//! - [`SimDisk`] records your own Rust code in memory, and [`search`] visits each state of that [`Trace`].
+//!
+//! Each [`Model`] says which operations a crash may undo. What these pages show stays compatible from one
+//! release to the next. Items hidden from them serve `crashgate` alone, and may change.
 
 mod bytes;
 pub mod check;
@@ -22,17 +25,24 @@ mod search;
 mod sim_disk;
 mod trace;
 
-pub use bytes::{Content, Digest, Name, PAGE_BYTES};
-pub use fault::{FallibleCall, Fault, FaultKind};
-pub use image::{Body, Change, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
+pub use bytes::{Content, Name};
+pub use fault::{Fault, FaultKind};
+pub use image::{Image, Ino, Kind};
 pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
-pub use program::{Exit, OUTPUT_BYTES_MAX, Output, Program};
-pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record};
-pub use sandbox::scratch_dir;
-pub use search::{
-    Coverage, Fate, ModelSummary, Options, RestoreError, SavedState, SideFiles, SideMode, State, Summary,
-    Tears, allows, search, shrink,
-};
+pub use program::Program;
+pub use search::{Coverage, Fate, ModelSummary, Options, State, Summary, Tears, search, shrink};
 pub use sim_disk::{SimDisk, Stat};
-pub use trace::{InvalidTrace, Mark, Op, OpKind, Trace};
+pub use trace::{InvalidTrace, Mark, Trace};
+
+#[doc(hidden)]
+pub use {
+    bytes::{Digest, PAGE_BYTES},
+    fault::FallibleCall,
+    image::{Body, Change, Entry, FILE_BYTES_MAX, Node},
+    program::{Exit, Output},
+    recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record},
+    sandbox::scratch_dir,
+    search::{SideFiles, SideMode, allows},
+    trace::{Op, OpKind},
+};

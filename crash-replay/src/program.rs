@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// A command is stopped once it has printed this much on stdout or on stderr.
-pub const OUTPUT_BYTES_MAX: usize = 64 << 20;
+pub(crate) const OUTPUT_BYTES_MAX: usize = 64 << 20;
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(10);
 
 /// A program with its arguments. It inherits our environment, and its standard input is empty.
@@ -69,6 +69,7 @@ impl Program {
     }
 
     /// Lets it read our own standard input, which serves for one run only.
+    #[doc(hidden)]
     pub fn inherit_stdin(mut self) -> Self {
         self.input = Input::Inherited;
         self
@@ -103,7 +104,7 @@ pub enum Exit {
     Signal(i32),
     /// We stopped it at its time limit.
     TimedOut,
-    /// We stopped it at [`OUTPUT_BYTES_MAX`].
+    /// We stopped it at the limit on output.
     Flooded,
 }
 

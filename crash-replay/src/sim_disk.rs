@@ -84,6 +84,7 @@ impl SimDisk {
     }
 
     /// Performs and records any operation.
+    #[doc(hidden)]
     pub fn apply(&mut self, kind: OpKind) -> io::Result<()> {
         let op = Op { time_ms: self.now_ms, kind };
         self.image.apply(&op)?;
@@ -94,6 +95,7 @@ impl SimDisk {
     }
 
     /// The directory and last component of `path`, for [`apply`](Self::apply).
+    #[doc(hidden)]
     pub fn entry(&self, path: impl AsRef<Path>) -> io::Result<Entry> {
         let path = path.as_ref();
         let (parent, name) =
@@ -248,7 +250,7 @@ impl SimDisk {
 
     /// `fdatasync` of an open file or directory.
     pub fn sync_data(&mut self, ino: Ino) -> io::Result<()> {
-        self.apply(OpKind::Sync { ino, data_only: true, range: None, overlapped: 0 })
+        self.apply(OpKind::Sync { ino, data_only: true, range: None })
     }
 
     /// Opens a directory and syncs it.
@@ -256,7 +258,8 @@ impl SimDisk {
         self.sync(self.open(path)?)
     }
 
-    /// Records that a sync of `ino` failed; see [`OpKind::SyncFailed`]. The caller reports the error.
+    /// Records that a sync of `ino` failed. No later sync covers the pages that were dirty, until they are
+    /// written again. The caller reports the error.
     pub fn sync_failed(&mut self, ino: Ino) -> io::Result<()> {
         self.apply(OpKind::SyncFailed { ino })
     }

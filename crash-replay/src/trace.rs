@@ -9,14 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Content, Entry, Image, Ino, Name};
 
-/// A durable starting state, and the successful calls made on it in the order that they returned.
+/// A durable starting state, and the successful calls made on it, one after another.
 ///
-/// *Crash point* `k` lies after the first `k` operations. People see `ops[i]` as `#i+1`.
+/// *Crash point* `k` lies after the first `k` operations. People see the operation with index `i` as `#i+1`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
     /// The files before the first operation.
+    #[doc(hidden)]
     pub start: Image,
     /// The operations.
+    #[doc(hidden)]
     pub ops: Vec<Op>,
 }
 
@@ -62,10 +64,9 @@ pub enum OpKind {
     /// Writes bytes.
     Write { ino: Ino, offset: u64, data: Content },
     /// `fsync` of a file or directory, or `fdatasync` if `data_only`; of just `range` for `O_SYNC` and `msync`.
-    /// The `overlapped` operations right before it returned after it began, so it does not cover them.
-    Sync { ino: Ino, data_only: bool, range: Option<Range<u64>>, overlapped: usize },
-    /// `sync` or `syncfs`, with `overlapped` as above.
-    SyncAll { overlapped: usize },
+    Sync { ino: Ino, data_only: bool, range: Option<Range<u64>> },
+    /// `sync` or `syncfs`.
+    SyncAll,
     /// A sync that returned an error. No later sync covers the pages that were dirty, until they are written again.
     SyncFailed { ino: Ino },
     /// Something that the outside world saw, and that no crash takes back.
@@ -90,7 +91,7 @@ pub enum Mark {
 impl OpKind {
     /// A plain `fsync` of a file or directory.
     pub fn fsync(ino: Ino) -> Self {
-        Self::Sync { ino, data_only: false, range: None, overlapped: 0 }
+        Self::Sync { ino, data_only: false, range: None }
     }
 }
 
@@ -99,7 +100,7 @@ impl OpKind {
 #[error("operation #{} of the trace cannot be replayed: {cause}", index + 1)]
 #[non_exhaustive]
 pub struct InvalidTrace {
-    /// Its position in [`Trace::ops`].
+    /// Its index in the trace.
     pub index: usize,
     /// Why a file system would refuse it.
     pub cause: io::Error,
@@ -107,6 +108,7 @@ pub struct InvalidTrace {
 
 impl Trace {
     /// A trace with no operations yet.
+    #[doc(hidden)]
     pub fn new(start: Image) -> Self {
         Self { start, ops: Vec::new() }
     }
@@ -131,14 +133,8 @@ impl Trace {
     }
 
     /// Inserts an operation so that it becomes `ops[index]`, at the time of the one before it.
+    #[doc(hidden)]
     pub fn insert(&mut self, index: usize, kind: OpKind) {
-        for (distance, op) in self.ops[index..].iter_mut().enumerate() {
-            if let OpKind::Sync { overlapped, .. } | OpKind::SyncAll { overlapped } = &mut op.kind
-                && *overlapped > distance
-            {
-                *overlapped += 1;
-            }
-        }
         let time_ms = self.ops[..index].last().map_or(0, |op| op.time_ms);
         self.ops.insert(index, Op { time_ms, kind });
     }
@@ -216,7 +212,7 @@ impl Namer {
                 let call = if *data_only { "fdatasync" } else { "fsync" };
                 format!("{call} {}{}", self.inode(*ino), part.unwrap_or_default())
             }
-            OpKind::SyncAll { .. } => "sync everything".into(),
+            OpKind::SyncAll => "sync everything".into(),
             OpKind::SyncFailed { ino } => format!("fsync {} fails", self.inode(*ino)),
             OpKind::Mark(Mark::Output(text)) => format!("print {}", bytes(text.len() as u64)),
             OpKind::Mark(Mark::Exit(code)) => format!("exit {code}"),

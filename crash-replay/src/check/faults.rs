@@ -21,6 +21,16 @@ use crate::{
 /// Each dropped page is tried alone and all together; past this many states their mixtures are sampled.
 const DROPPED_STATES_SAMPLED: usize = 32;
 
+/// What became of all runs.
+pub(super) struct Injected {
+    pub summary: FaultRuns,
+    /// One for each way of mishandling a fault.
+    pub exhibits: Vec<Exhibit>,
+    pub warnings: Vec<String>,
+    /// Whether a limit stopped the runs, or not one of them could be judged.
+    pub is_cut_short: bool,
+}
+
 /// What became of one run.
 enum Run {
     /// The fault did not strike, or the run never ended.
@@ -29,13 +39,12 @@ enum Run {
     Failed(Box<Exhibit>),
 }
 
-/// The findings, one for each way of mishandling a fault, and warnings.
 pub(super) fn inject(
     sandboxes: &Sandboxes,
     examiner: &Examiner,
     program: &Program,
     clean: &Recording,
-) -> Result<(FaultRuns, Vec<Exhibit>, Vec<String>), NoVerdict> {
+) -> Result<Injected, NoVerdict> {
     let judge = examiner.judge;
     let record = |fault| sandboxes.with(&judge.before, |sandbox| sandbox.record(program, fault));
     let again = record(None)?;
@@ -97,7 +106,9 @@ pub(super) fn inject(
     let warnings = unjudged.into_iter().map(|(why, count)| {
         format!("in {count} of the runs with a fault, the program {why}; they were not judged")
     });
-    Ok((summary, exhibits, warnings.collect()))
+    let is_cut_short =
+        plan.len() < planned.min(examiner.options.budget) || (summary.runs == 0 && planned > 0);
+    Ok(Injected { summary, exhibits, warnings: warnings.collect(), is_cut_short })
 }
 
 /// A state that a run left, and that fails.
@@ -155,7 +166,7 @@ fn judge_run(examiner: &Examiner, fault: Fault, call: &str, recording: &Recordin
 /// Lets everything else reach the disk, so that only what a failed sync dropped can be missing.
 fn dropped_pages(examiner: &Examiner, trace: &Trace, promise: &Promise) -> Result<Option<Damage>, NoVerdict> {
     let mut trace = trace.clone();
-    trace.insert(trace.ops.len(), OpKind::SyncAll { overlapped: 0 });
+    trace.insert(trace.ops.len(), OpKind::SyncAll);
     // The cache forgets those pages with or without a power cut, so asking only about kills is no way out.
     let only_kill = examiner.options.models == Model::Kill.into();
     let options = Options {

@@ -34,16 +34,18 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::{ModelSet, NoVerdict, Program};
-pub use case::{Case, Trial};
 use judge::Oracles;
-pub use outcome::{
-    Excerpt, Failure, FaultRuns, FileView, Finding, Harm, ModelOutcome, Outcome, Proof, Step, Verdict,
+pub use outcome::{Excerpt, FaultRuns, FileView, Finding, Harm, ModelOutcome, Outcome, Proof, Step, Verdict};
+#[doc(hidden)]
+pub use {
+    case::{Case, Trial},
+    outcome::Failure,
 };
 
 /// A model with more states than this is sampled, unless [`Check::sample`] says otherwise.
-pub const SAMPLE_DEFAULT: usize = 1000;
+const SAMPLE_DEFAULT: usize = 1000;
 /// The starting files are held in memory, and refused past this size.
-pub const START_BYTES_MAX: u64 = 4 << 30;
+const START_BYTES_MAX: u64 = 4 << 30;
 
 /// How far a check has come.
 #[derive(Clone, Copy, Debug)]
@@ -187,7 +189,7 @@ impl Check {
         Self { allow_undone, ..self }
     }
 
-    /// Samples a model that has more states than this, and as many runs with a fault.
+    /// Samples a model that has more states than this, and as many runs with a fault. The default is 1,000.
     pub fn sample(self, sample: usize) -> Self {
         Self { sample, ..self }
     }
@@ -209,6 +211,7 @@ impl Check {
 
     /// With `false`, works as on a host that forbids namespaces: the copy is at another path, one command runs
     /// at a time, and one that is about to change the original is stopped.
+    #[doc(hidden)]
     pub fn namespace(self, namespace: bool) -> Self {
         Self { namespace, ..self }
     }

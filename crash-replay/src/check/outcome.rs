@@ -142,6 +142,7 @@ pub struct Finding {
     pub file: Option<FileView>,
     /// The example state, to save or judge again. It is not serialized.
     #[serde(skip)]
+    #[doc(hidden)]
     pub case: Option<Case>,
 }
 

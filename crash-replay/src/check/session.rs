@@ -84,12 +84,12 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         (causes, proof) = diagnose(&examiner, &story, &survey, harms)?;
         exhibits.extend(causes.into_iter().map(|cause| exhibit(&story, cause)));
     }
-    let mut fault_runs = None;
+    let (mut fault_runs, mut faults_cut_short) = (None, false);
     if check.faults {
-        let (runs, found, notes) = faults::inject(&sandboxes, &examiner, &program, &recording)?;
-        fault_runs = Some(runs);
-        exhibits.extend(found);
-        warnings.extend(notes);
+        let injected = faults::inject(&sandboxes, &examiner, &program, &recording)?;
+        (fault_runs, faults_cut_short) = (Some(injected.summary), injected.is_cut_short);
+        exhibits.extend(injected.exhibits);
+        warnings.extend(injected.warnings);
     }
     if !exhibits.is_empty() {
         judge.confirm_repeatable()?;
@@ -111,8 +111,6 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
 
     let findings = exhibits.into_iter().map(|exhibit| confirm(check, &judge, original.as_deref(), exhibit));
     let findings = findings.collect::<Result<Vec<_>, _>>()?;
-    let faults_cut_short =
-        fault_runs.as_ref().is_some_and(|it| !it.exhaustive && it.runs >= check.max_states);
     let verdict = match survey.coverage() {
         _ if !findings.is_empty() => Verdict::Fail,
         Coverage::CutShort => Verdict::Incomplete,

@@ -12,6 +12,7 @@ const NAME_BYTES_MAX: usize = 255;
 
 impl Image {
     /// Performs one operation. On an error, which carries the errno that Linux gives, nothing has changed.
+    #[doc(hidden)]
     pub fn apply(&mut self, op: &Op) -> io::Result<()> {
         let now = op.time_ms;
         match &op.kind {
@@ -39,7 +40,7 @@ impl Image {
             OpKind::Sync { ino, .. } | OpKind::SyncFailed { ino } => {
                 _ = self.node(*ino).ok_or(Errno::BADF)?
             }
-            OpKind::SyncAll { .. } | OpKind::Mark(_) => {}
+            OpKind::SyncAll | OpKind::Mark(_) => {}
         }
         Ok(())
     }

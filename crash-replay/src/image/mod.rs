@@ -27,7 +27,7 @@ const SYMLINKS_FOLLOWED_MAX: u32 = 40;
 
 /// The identity of a file, directory or symbolic link. Never reused within a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ino(pub u32);
+pub struct Ino(#[doc(hidden)] pub u32);
 
 impl Ino {
     /// The top directory of every image.
@@ -173,27 +173,32 @@ impl Image {
     }
 
     /// The lowest inode number above all that are in use.
+    #[doc(hidden)]
     pub fn next_ino(&self) -> Ino {
         self.next_ino
     }
 
     /// The inode with this number, named or not.
+    #[doc(hidden)]
     pub fn node(&self, ino: Ino) -> Option<&Node> {
         self.nodes.get(&ino)
     }
 
     /// What `name` names in `dir`.
+    #[doc(hidden)]
     pub fn child(&self, dir: Ino, name: &OsStr) -> Option<Ino> {
         self.node(dir)?.children.as_ref()?.get(name).copied()
     }
 
     /// The entries of a directory, sorted by name.
+    #[doc(hidden)]
     pub fn entries(&self, dir: Ino) -> impl Iterator<Item = (&Name, Ino)> {
         let children = self.node(dir).and_then(|node| node.children.as_ref());
         children.into_iter().flat_map(Layered::iter).map(|(name, ino)| (name, *ino))
     }
 
     /// The inode at `path`. A symbolic link in the last place is not followed.
+    #[doc(hidden)]
     pub fn lookup(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), false, &mut 0)?)
     }
@@ -204,6 +209,7 @@ impl Image {
     }
 
     /// The inode at `path`, following every symbolic link.
+    #[doc(hidden)]
     pub fn follow(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), true, &mut 0)?)
     }
@@ -253,6 +259,7 @@ impl Image {
     }
 
     /// Every file, directory and symbolic link below the root, sorted by path.
+    #[doc(hidden)]
     pub fn walk(&self) -> Vec<(PathBuf, Ino)> {
         self.walk_below(Ino::ROOT, Path::new(""))
     }
@@ -269,6 +276,7 @@ impl Image {
     }
 
     /// The paths of an inode. The root's is empty, and an inode that cannot be reached has none.
+    #[doc(hidden)]
     pub fn paths(&self, ino: Ino) -> Vec<PathBuf> {
         if ino == Ino::ROOT {
             return vec![PathBuf::new()];
@@ -278,16 +286,18 @@ impl Image {
     }
 
     /// The path of an entry, present or not, if its directory can be reached.
-    pub fn entry_path(&self, entry: &Entry) -> Option<PathBuf> {
+    pub(crate) fn entry_path(&self, entry: &Entry) -> Option<PathBuf> {
         Some(self.paths(entry.dir).pop()?.join(&*entry.name))
     }
 
     /// A digest of every path with its type, mode and bytes. Inode numbers and times are left out.
+    #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         self.digest_without(|_| false)
     }
 
     /// As [`digest`](Self::digest), leaving out the paths that `skip` accepts.
+    #[doc(hidden)]
     pub fn digest_without(&self, skip: impl Fn(&Path) -> bool) -> Digest {
         let kept = self.walk().into_iter().filter(|(path, _)| !skip(path));
         kept.fold(Digest::default(), |sum, (path, ino)| {
@@ -299,6 +309,7 @@ impl Image {
     ///
     /// Between images that descend from one another or from a common one, such as the crash states of a trace
     /// and its start, the cost follows what was touched and not the size of the tree.
+    #[doc(hidden)]
     pub fn changes_from(&self, before: &Self) -> Vec<Change> {
         let mut sides: BTreeMap<PathBuf, [Option<Ino>; 2]> = BTreeMap::new();
         let mut edited = BTreeSet::new();

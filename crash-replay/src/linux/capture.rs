@@ -8,7 +8,8 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::pipe2;
 use rustix::buffer::spare_capacity;
 
-use crate::{Exit, OUTPUT_BYTES_MAX, Output, Program};
+use crate::program::OUTPUT_BYTES_MAX;
+use crate::{Exit, Output, Program};
 
 /// How long a timeout or an interruption may go unnoticed.
 const POLL_MS: i32 = 50;

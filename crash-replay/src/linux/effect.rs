@@ -118,16 +118,12 @@ impl Effect {
             }
             (Call::SetAttribute { file }, Some(ino)) => Some(Self::SetAttribute { file, ino, time: false }),
             (Call::SetTime { file }, Some(ino)) => Some(Self::SetAttribute { file, ino, time: true }),
-            (Call::Sync { data_only, .. }, Some(ino)) => {
-                one(OpKind::Sync { ino, data_only, range: None, overlapped: 0 })
-            }
-            (Call::SyncAll { file: None }, _) | (Call::SyncAll { .. }, Some(_)) => {
-                one(OpKind::SyncAll { overlapped: 0 })
-            }
+            (Call::Sync { data_only, .. }, Some(ino)) => one(OpKind::Sync { ino, data_only, range: None }),
+            (Call::SyncAll { file: None }, _) | (Call::SyncAll { .. }, Some(_)) => one(OpKind::SyncAll),
             (Call::SyncMapped { addresses }, _) => {
                 let syncs = tracee.shared_mappings(&addresses)?.into_iter().filter_map(|mapping| {
                     let ino = journal.by_number(mapping.device, mapping.inode)?;
-                    Some(OpKind::Sync { ino, data_only: true, range: Some(mapping.bytes), overlapped: 0 })
+                    Some(OpKind::Sync { ino, data_only: true, range: Some(mapping.bytes) })
                 });
                 Some(syncs.collect::<Vec<_>>()).filter(|syncs| !syncs.is_empty()).map(Self::Ops)
             }
@@ -145,7 +141,7 @@ impl Effect {
             Self::Rewrite { .. } | Self::SetAttribute { .. } => &[],
             Self::Ops(ops) => match ops[0] {
                 OpKind::Sync { .. } => &[FailedSync],
-                OpKind::SyncAll { .. } => &[],
+                OpKind::SyncAll => &[],
                 OpKind::Unlink { .. } | OpKind::Rmdir { .. } | OpKind::Truncate { .. } => &[Io],
                 _ => &[NoSpace, Io],
             },
@@ -209,8 +205,7 @@ impl Write {
         let Self { ino, offset, .. } = self;
         journal.push(OpKind::Write { ino, offset, data: self.bytes(tracee, length as usize)?.into() })?;
         let range = Some(offset..offset + length);
-        self.sync
-            .map_or(Ok(()), |data_only| journal.push(OpKind::Sync { ino, data_only, range, overlapped: 0 }))
+        self.sync.map_or(Ok(()), |data_only| journal.push(OpKind::Sync { ino, data_only, range }))
     }
 
     fn bytes(&self, tracee: Tracee, length: usize) -> io::Result<Vec<u8>> {

@@ -263,7 +263,7 @@ impl History {
             OpKind::Touch { ino, .. } | OpKind::Sync { ino, .. } | OpKind::SyncFailed { ino } => {
                 _ = self.inode(*ino)
             }
-            OpKind::SyncAll { .. } | OpKind::Mark(_) => {}
+            OpKind::SyncAll | OpKind::Mark(_) => {}
         }
     }
 

@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::SideFiles;
 use crate::{Content, Digest, Entry, Ino, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
@@ -21,7 +20,7 @@ pub(super) const NEVER: usize = usize::MAX;
 const GARBAGE: u8 = 0xFF;
 
 /// One version of one cell. Version 0 is the start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Effect {
     pub cell: CellId,
     pub version: usize,

@@ -27,7 +27,7 @@ use crate::{Image, InvalidTrace, Model, ModelSet, Trace};
 use explore::{Explorer, Found};
 use history::History;
 pub use shrink::shrink;
-pub use state::{Fate, RestoreError, SavedState, State};
+pub use state::{Fate, State};
 use strategy::{Odometer, Strategy};
 use walk::Walker;
 
@@ -50,6 +50,7 @@ pub struct Options {
     /// No more states than this are visited, tears included. Default: no limit.
     pub states_max: usize,
     /// Default: none, so every file is data.
+    #[doc(hidden)]
     pub side_files: Option<SideFiles>,
 }
 

@@ -101,7 +101,7 @@ impl History {
         for point in first + 1..=last {
             let phase = match self.trace.ops[point - 1].kind {
                 OpKind::Mark(_) => point,
-                OpKind::Sync { .. } | OpKind::SyncAll { .. } | OpKind::SyncFailed { .. } => open.phase,
+                OpKind::Sync { .. } | OpKind::SyncAll | OpKind::SyncFailed { .. } => open.phase,
                 _ => {
                     open.last = point;
                     continue;
@@ -122,7 +122,14 @@ impl History {
             Model::Ext4 | Model::Xfs => committed.metadata,
             Model::Btrfs => committed.by_sync_all,
         };
-        Window { model, stretch, prefix: prefix.clamp(floor, stretch.last), stop: None }
+        let mut prefix = prefix.clamp(floor, stretch.last);
+        if model == Model::Btrfs {
+            // As in `windows`, a journal ends only before metadata. Ending it at a write would let a logged
+            // size pass that write's pages.
+            let is_metadata = |op: &usize| self.effects[*op].iter().any(|it| self.version(*it).is_metadata());
+            prefix = (prefix..stretch.last).find(is_metadata).unwrap_or(stretch.last);
+        }
+        Window { model, stretch, prefix, stop: None }
     }
 
     /// Every window of a stretch, the longest journal first. With `data_only`, those are left out that

@@ -9,14 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Walked;
 use super::history::{CellId, Effect, History, Inode, PageView, Place, Stamp};
-use super::paths::Digests;
 use super::tears::Tear;
-use crate::{
-    Body, Content, Digest, Image, Ino, InvalidTrace, Mark, Model, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
-};
+use crate::{Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
 
 /// A version for every cell, told as the difference from what a running program saw at the crash point.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Choice {
     pub point: usize,
     /// The cells that are at an older version, sorted.
@@ -40,17 +37,6 @@ impl Choice {
 
     fn tear_at(&self, effect: Effect) -> Option<Tear> {
         self.tear.filter(|tear| tear.effect == effect)
-    }
-
-    fn is_within(&self, history: &History) -> bool {
-        let exists = |effect: &Effect| {
-            history.cells.get(effect.cell).is_some_and(|it| effect.version < it.versions.len())
-        };
-        self.point <= history.trace.ops.len()
-            && self.behind.iter().all(exists)
-            && self
-                .tear
-                .is_none_or(|tear| exists(&tear.effect) && history.tears_of(tear.effect).contains(&tear))
     }
 }
 
@@ -90,6 +76,7 @@ impl State {
     }
 
     /// The index in [`Trace::ops`] of the last mark before the crash.
+    #[doc(hidden)]
     pub fn phase(&self) -> Option<usize> {
         self.walked.phase.checked_sub(1)
     }
@@ -105,11 +92,13 @@ impl State {
     }
 
     /// Equal to the [`Image::digest`] of its image.
+    #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         self.walked.digests.all
     }
 
     /// As [`digest`](Self::digest), leaving out the side files.
+    #[doc(hidden)]
     pub fn data_digest(&self) -> Digest {
         self.walked.digests.data
     }
@@ -119,8 +108,7 @@ impl State {
         self.walked.choice.tear.is_some()
     }
 
-    /// Builds its files, with the modification times of the crash point. The cost follows what the trace touched,
-    /// and so does that of [`Image::changes_from`] between it and the start or another state.
+    /// Builds its files, with the modification times of the crash point. The cost follows what the trace touched.
     pub fn image(&self) -> Image {
         let (history, choice) = (&*self.history, &self.walked.choice);
         let mut image = history.trace.start.clone();
@@ -199,7 +187,7 @@ impl State {
         }
     }
 
-    /// What became of each operation before the crash that no sync had covered, by its index in [`Trace::ops`].
+    /// What became of each operation before the crash that no sync had covered, by its index in the trace.
     pub fn fates(&self) -> Vec<(usize, Fate)> {
         let history = &*self.history;
         let present = self.present();
@@ -244,6 +232,7 @@ impl State {
 
     /// Whether ext4 leaves this state only in a narrow window. Its `auto_da_alloc` starts writing a file out when
     /// it is renamed over another, or closed after a truncate to nothing, and that applies to every write lost here.
+    #[doc(hidden)]
     pub fn is_narrow_on_ext4(&self) -> bool {
         let history = &*self.history;
         let ops = &history.trace.ops[..self.point()];
@@ -271,12 +260,6 @@ impl State {
             && !self.models.contains(Model::Kill)
             && verdicts == HashSet::from_iter([true])
     }
-
-    /// A form that can be stored beside the trace.
-    pub fn save(&self) -> SavedState {
-        let Walked { choice, digests, model, .. } = self.walked.clone();
-        SavedState { choice, model, models: self.models, digest: digests.all, data_digest: digests.data }
-    }
 }
 
 impl fmt::Debug for State {
@@ -289,57 +272,5 @@ impl fmt::Debug for State {
             self.models,
             self.fates()
         )
-    }
-}
-
-/// A [`State`] without its trace.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SavedState {
-    choice: Choice,
-    model: Model,
-    models: ModelSet,
-    digest: Digest,
-    data_digest: Digest,
-}
-
-/// Why a [`SavedState`] cannot be rebuilt.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RestoreError {
-    /// The trace itself is wrong.
-    #[error(transparent)]
-    Trace(#[from] InvalidTrace),
-    /// The state was saved from another trace, or edited.
-    #[error("the saved crash state does not belong to this trace")]
-    Mismatch,
-}
-
-impl SavedState {
-    /// Rebuilds the state from its trace, which may have been cut anywhere after the crash point.
-    pub fn restore(&self, trace: &Trace) -> Result<State, RestoreError> {
-        let history = Arc::new(History::new(trace, None)?);
-        if !self.choice.is_within(&history) {
-            return Err(RestoreError::Mismatch);
-        }
-        let point = self.choice.point;
-        let digests = Digests { all: self.digest, data: self.data_digest };
-        let walked = Walked {
-            choice: self.choice.clone(),
-            digests,
-            model: self.model,
-            phase: history.phase_start(point),
-        };
-        let state = State { history, walked, models: self.models, points: (point, point) };
-        // An edited choice could give a directory two names, so it is walked before any image is built.
-        let is_whole = super::walk::Walker::new(&state.history).reproduces(
-            Model::Posix,
-            &state.walked,
-            &state.stretches(),
-        );
-        if is_whole && state.image().digest() == self.digest {
-            Ok(state)
-        } else {
-            Err(RestoreError::Mismatch)
-        }
     }
 }

@@ -17,22 +17,19 @@ pub(super) struct Syncs {
 impl Syncs {
     /// Accounts for the operation that was just added to `history`.
     pub fn apply(&mut self, history: &mut History, kind: &OpKind, live: &Image) {
-        let began = |overlapped: &usize| (history.now() - 1).saturating_sub(*overlapped);
         match kind {
-            OpKind::Sync { ino, data_only, range, overlapped } => {
-                let began = began(overlapped);
-                self.sync_contents(history, *ino, range.clone().unwrap_or(0..u64::MAX), *data_only, began);
-                self.sync_own_names(history, *ino, *data_only, !live[*ino].names().is_empty(), began);
+            OpKind::Sync { ino, data_only, range } => {
+                self.sync_contents(history, *ino, range.clone().unwrap_or(0..u64::MAX), *data_only);
+                self.sync_own_names(history, *ino, *data_only, !live[*ino].names().is_empty());
                 self.log_bystanders(history, *ino);
             }
-            OpKind::SyncAll { overlapped } => {
-                let began = began(overlapped);
+            OpKind::SyncAll => {
                 for ino in history.inodes.keys().copied().collect::<Vec<_>>() {
-                    self.sync_contents(history, ino, 0..u64::MAX, false, began);
+                    self.sync_contents(history, ino, 0..u64::MAX, false);
                 }
                 let Committed { with_data, metadata, by_sync_all } = &mut self.committed;
                 for prefix in [with_data, metadata, by_sync_all] {
-                    *prefix = began.max(*prefix);
+                    *prefix = history.now() - 1;
                 }
             }
             OpKind::SyncFailed { ino } => {
@@ -51,16 +48,9 @@ impl Syncs {
     }
 
     /// The part that POSIX promises: a file's bytes and size, or a directory's entries.
-    fn sync_contents(
-        &mut self,
-        history: &mut History,
-        ino: Ino,
-        bytes: Range<u64>,
-        data_only: bool,
-        began: usize,
-    ) {
+    fn sync_contents(&mut self, history: &mut History, ino: Ino, bytes: Range<u64>, data_only: bool) {
         let inode = &history.inodes[&ino];
-        let newest = |cell: &CellId| Effect { cell: *cell, version: history.cells[*cell].at(began) };
+        let newest = |cell: &CellId| history.newest(*cell);
         let pages = bytes.start / PAGE_BYTES..bytes.end.max(bytes.start).div_ceil(PAGE_BYTES);
         let (failed, mut covered): (Vec<_>, Vec<_>) = (inode.pages.range(pages))
             .map(|(_, cell)| newest(cell))
@@ -91,17 +81,9 @@ impl Syncs {
     }
 
     /// Real file systems also persist the way to an inode. `fdatasync` stops at its creation.
-    fn sync_own_names(
-        &mut self,
-        history: &mut History,
-        ino: Ino,
-        data_only: bool,
-        named: bool,
-        began: usize,
-    ) {
+    fn sync_own_names(&mut self, history: &mut History, ino: Ino, data_only: bool, named: bool) {
         let inode = &history.inodes[&ino];
-        let mut effects = if data_only { Vec::from_iter(inode.created) } else { inode.naming.clone() };
-        effects.retain(|effect| history.version(*effect).since <= began);
+        let effects = if data_only { Vec::from_iter(inode.created) } else { inode.naming.clone() };
         for effect in effects {
             self.commit(history, effect);
             if named {
@@ -118,15 +100,15 @@ impl Syncs {
         if inode.naming.iter().any(|effect| Some(*effect) != inode.created) {
             whole.extend(inode.naming.iter().map(|effect| history.cells[effect.cell].owner));
         }
-        let latest = |cell: &CellId| Effect { cell: *cell, version: history.cells[*cell].versions.len() - 1 };
+        let newest = |cell: &CellId| history.newest(*cell);
         let mut effects: Vec<Effect> =
-            whole.iter().flat_map(|dir| &history.inodes[dir].names).map(latest).collect();
+            whole.iter().flat_map(|dir| &history.inodes[dir].names).map(newest).collect();
         whole.extend(effects.iter().filter_map(|effect| history.version(*effect).ino()));
         effects.extend(&inode.naming);
         for logged in whole {
             let Inode { mode, size, .. } = &history.inodes[&logged];
             let set = history.cells[*size].versions.iter().rposition(Version::is_metadata).unwrap_or(0);
-            effects.extend([latest(mode), Effect { cell: *size, version: set }]);
+            effects.extend([newest(mode), Effect { cell: *size, version: set }]);
             self.logged.insert(logged);
         }
         for effect in effects {
@@ -157,6 +139,10 @@ impl Syncs {
 }
 
 impl History {
+    fn newest(&self, cell: CellId) -> Effect {
+        Effect { cell, version: self.cells[cell].versions.len() - 1 }
+    }
+
     /// Logs a change of name and, while it still stands, the creation of the directories that it lies in.
     fn log_with_new_parents(&mut self, effect: Effect) {
         let stands = |history: &Self, effect: Effect| {

@@ -1,21 +1,18 @@
 //! Writes that are cut inside a page. A state has at most one.
 
-use serde::{Deserialize, Serialize};
-
 use super::history::{Effect, History, Place, SECTOR_BYTES, Value};
 use crate::PAGE_BYTES;
 
 /// An append of up to this size is cut at every byte.
 const SMALL_WRITE_BYTES_MAX: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tear {
     pub effect: Effect,
     cut: Cut,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cut {
     /// An append stopped when the file was this long.
     Len(u64),

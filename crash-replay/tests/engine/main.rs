@@ -49,17 +49,12 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("CRASH_REPLAY_SEEDS").map_or(default, |count| count.parse().unwrap())
 }
 
-/// A random trace with marks, sync-all and slow syncs added.
+/// A random trace with marks and sync-all added.
 fn marked_trace(seed: u64, len: usize) -> Trace {
     let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(!seed);
     let mut trace = random_trace(seed, len);
-    for op in &mut trace.ops {
-        if let OpKind::Sync { overlapped, .. } = &mut op.kind {
-            *overlapped = usize::from(rng.random_ratio(1, 5));
-        }
-    }
     if rng.random_ratio(1, 6) {
-        trace.insert(rng.random_range(0..=len), OpKind::SyncAll { overlapped: rng.random_range(0..2) });
+        trace.insert(rng.random_range(0..=len), OpKind::SyncAll);
     }
     for number in 0..rng.random_range(0..3) {
         trace.insert(rng.random_range(0..=len), OpKind::Mark(Mark::Acknowledged(number)));

@@ -93,19 +93,6 @@ fn a_retried_sync_makes_nothing_durable_until_the_pages_are_written_again() {
     }
 }
 
-#[test]
-fn a_sync_covers_only_what_returned_before_it_began() {
-    for (overlapped, expected) in [(0, "FFFFFF"), (1, "FAAAAA")] {
-        let mut trace = record(&[("f", "old")], |disk| {
-            let ino = disk.open("f")?;
-            disk.write_at(ino, 0, b"new")?;
-            disk.apply(OpKind::Sync { ino, data_only: false, range: None, overlapped })
-        });
-        trace.insert(1, OpKind::Mark(Mark::Began(0)));
-        assert_eq!(row(&trace, true, lacks("f", "new")), expected);
-    }
-}
-
 /// A real cut found this. Any other program's fsync writes the log out.
 #[test]
 fn on_btrfs_the_rename_of_a_synced_file_can_pass_earlier_changes() {
@@ -163,7 +150,7 @@ fn a_range_sync_past_the_end_covers_no_append() {
     let trace = record(&[("f", "old")], |disk| {
         let ino = disk.open("f")?;
         disk.append(ino, b"new")?;
-        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(5000..6000), overlapped: 0 })
+        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(5000..6000) })
     });
     assert_eq!(row(&trace, true, |image| !lacks("f", "old")(image)), "FAAAAA");
 }
@@ -174,7 +161,7 @@ fn a_range_sync_covers_only_its_range() {
         let ino = disk.open("f")?;
         disk.write_at(ino, 0, b"a")?;
         disk.write_at(ino, 8500, b"b")?;
-        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(8500..8501), overlapped: 0 })
+        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(8500..8501) })
     });
     assert_eq!(row(&trace, true, |image| image.file("f").unwrap()[0] == b'o'), "FFAAAA");
     assert_eq!(row(&trace, true, |image| image.file("f").unwrap()[8500] == b'o'), "FFFFFF");

@@ -126,12 +126,12 @@ impl<'a> Naive<'a> {
     /// The latest time that a sync of `ino` covered, by `point`.
     fn synced(&self, point: usize, ino: Option<Ino>, with_attributes: bool) -> usize {
         let covered = (1..=point).map(|time| match self.op(time) {
-            OpKind::Sync { ino: it, data_only, overlapped, .. }
+            OpKind::Sync { ino: it, data_only, .. }
                 if Some(*it) == ino && !(*data_only && with_attributes) =>
             {
-                (time - 1).saturating_sub(*overlapped)
+                time - 1
             }
-            OpKind::SyncAll { overlapped } => (time - 1).saturating_sub(*overlapped),
+            OpKind::SyncAll => time - 1,
             _ => 0,
         });
         covered.max().unwrap_or(0)

@@ -1,11 +1,11 @@
-//! Sampling, limits, tears, accounts, shrinking and saved states.
+//! Sampling, limits, tears, accounts and shrinking.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use crash_replay::{
-    Coverage, Fate, Mark, Model, ModelSet, OpKind, Options, SavedState, SideFiles, SideMode, SimDisk, State,
-    Tears, Trace, allows, search, shrink,
+    Coverage, Fate, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State, Tears,
+    Trace, allows, search, shrink,
 };
 
 use crate::{at, record, run, seeds, states, troubled_trace, whole};
@@ -43,7 +43,7 @@ fn is_new(state: &State, number: usize) -> bool {
 #[test]
 fn a_sample_is_part_of_the_whole_and_names_no_model_wrongly() {
     let mut sampled = 0;
-    for seed in seeds(80) {
+    for seed in seeds(200) {
         let trace = troubled_trace(seed, 8);
         let mut options = whole(ModelSet::ALL);
         let all: HashMap<_, _> =
@@ -271,23 +271,14 @@ fn shrunk_states_still_fail_and_are_real() {
 }
 
 #[test]
-fn a_saved_state_is_rebuilt_from_its_own_trace_only() {
+fn a_saved_trace_has_the_same_states() {
     for seed in seeds(40) {
         let trace = troubled_trace(seed, 7);
         let reloaded: Trace = serde_json::from_str(&serde_json::to_string(&trace).unwrap()).unwrap();
         let mut options = with_tears(Options::default(), Tears::Seeded(1));
         options.budget = 100;
-        options.side_files =
-            seed.is_multiple_of(2).then(|| SideFiles::new(SideMode::OneVariant, |path| path.ends_with("t")));
-        for state in states(&trace, &options).iter().step_by(3) {
-            let saved: SavedState =
-                serde_json::from_value(serde_json::to_value(state.save()).unwrap()).unwrap();
-            let restored =
-                saved.restore(&reloaded.cut(state.point())).unwrap_or_else(|_| panic!("{seed}: {state:?}"));
-            assert_eq!(restored.image().digest(), state.digest());
-            assert_eq!((restored.fates(), restored.phase()), (state.fates(), state.phase()));
-            assert!(saved.restore(&overwrites(9)).is_err());
-        }
+        let digests = |trace| states(trace, &options).iter().map(State::digest).collect::<Vec<_>>();
+        assert_eq!(digests(&reloaded), digests(&trace), "{seed}");
     }
 }
 

@@ -119,7 +119,7 @@ impl<'a> Player<'a> {
             OpKind::Write { ino, offset, data } => self.file(*ino)?.write_all_at(data, *offset)?,
             OpKind::Sync { ino, data_only: true, .. } => self.file(*ino)?.sync_data()?,
             OpKind::Sync { ino, .. } => self.file(*ino)?.sync_all()?,
-            OpKind::SyncAll { .. } => rustix::fs::syncfs(self.file(Ino::ROOT)?)?,
+            OpKind::SyncAll => rustix::fs::syncfs(self.file(Ino::ROOT)?)?,
             OpKind::Touch { .. } | OpKind::SyncFailed { .. } | OpKind::Mark(_) => {}
         }
         Ok(())
