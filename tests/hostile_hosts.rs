@@ -5,31 +5,23 @@ mod support;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Stdio;
 
+use support::fixtures::{self, LAYOUTS, Layout, WORK};
 use support::{BINARY, Ran, Sandbox, files_under};
 
 const NOBODY: u32 = 65534;
-const WORK: &str = "11111111-2222-4333-8444-555555555555";
-/// Each layout's name, and its commands that write and read.
-const LAYOUTS: [(&str, &str, &str); 4] = [
-    ("queue", "queue append queue/queue.jsonl", "queue read queue/queue.jsonl"),
-    ("ledger", "ledger ingest ledger", "ledger read ledger"),
-    ("rows", "rows apply rows", "rows show rows 11111111-2222-4333-8444-555555555555"),
-    ("events", "events import events/db", "events timeline events/db --thread t"),
-];
 
 fn with_stores() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.copy_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/0.1"), ".");
+    sandbox.copy_in(&fixtures::folder().join("0.1"), ".");
     sandbox
 }
 
 #[test]
 fn a_closed_pipe_is_no_error() {
     let sandbox = with_stores();
-    for (_, _, read) in LAYOUTS {
+    for Layout { read, .. } in LAYOUTS {
         let (_, closed) = std::io::pipe().unwrap();
         assert_eq!(Ran::of(sandbox.command(BINARY).args(read.split(' ')).stdout(closed)).exits(0).stderr, "");
     }
@@ -43,7 +35,7 @@ fn a_held_lock_is_named_when_the_wait_is_over() {
     folders.iter().for_each(|folder| folder.lock().unwrap());
     let database = rusqlite::Connection::open(sandbox.path("events/db")).unwrap();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
-    for (layout, write, _) in LAYOUTS {
+    for Layout { name: layout, write, .. } in LAYOUTS {
         let input = sandbox.read(&format!("{layout}.input"));
         sandbox.run_with(&format!("{write} --wait 50ms"), input).exits(2).says(layout).says("cannot use");
     }
@@ -65,7 +57,7 @@ fn a_read_only_store_is_read_if_it_can_be_and_refuses_a_write() {
     };
     chmod("a=rX");
     let before = files_under(&sandbox.path(""));
-    for (layout, write, read) in LAYOUTS {
+    for Layout { name: layout, write, read, .. } in LAYOUTS {
         match run(read, Stdio::null()) {
             ran if layout == "events" => _ = ran.exits(2).says("needs to write beside a WAL database"),
             ran => assert_ne!(ran.exits(0).stdout, ""),
@@ -83,7 +75,7 @@ fn a_read_only_store_is_read_if_it_can_be_and_refuses_a_write() {
 fn an_endless_line_and_endless_nesting_are_refused_within_caps_on_memory_and_time() {
     let sandbox = with_stores();
     sandbox.write("nested", format!(r#"{{"a":{}"#, "[".repeat(5_000_000)));
-    for (_, write, _) in LAYOUTS {
+    for Layout { write, .. } in LAYOUTS {
         for (input, cause) in
             [("/dev/zero", "line 1: longer than the limit"), ("nested", "line 1: nested deeper")]
         {
@@ -96,7 +88,7 @@ fn an_endless_line_and_endless_nesting_are_refused_within_caps_on_memory_and_tim
 #[test]
 fn input_as_editors_save_it_gives_the_clean_result_in_any_locale_and_zone() {
     let (clean, sandbox) = (with_stores(), Sandbox::new());
-    for (layout, write, read) in LAYOUTS {
+    for Layout { name: layout, write, read, .. } in LAYOUTS {
         let input = String::from_utf8(clean.read(&format!("{layout}.input"))).unwrap();
         sandbox.write("my input", format!("\u{feff}\r\n{}", input.trim_end().replace('\n', "  \r\n\r\n\t")));
         let mut command = sandbox.command(BINARY);

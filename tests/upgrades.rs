@@ -4,15 +4,13 @@
 mod support;
 
 use std::fs;
-use std::path::Path;
 
 use support::Sandbox;
-
-const WORK: &str = "11111111-2222-4333-8444-555555555555";
+use support::fixtures::{self, LAYOUTS, Layout};
 
 /// Runs `test` on a copy of each release's files.
 fn in_each_release(test: impl Fn(&Sandbox)) {
-    let releases = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")).unwrap();
+    let releases = fs::read_dir(fixtures::folder()).unwrap();
     let releases: Vec<_> = releases.map(|release| release.unwrap().path()).collect();
     assert!(!releases.is_empty());
     for release in releases {
@@ -24,25 +22,8 @@ fn in_each_release(test: impl Fn(&Sandbox)) {
 
 #[test]
 fn each_store_reads_as_it_did_before_and_after_maintenance_and_takes_its_input_again() {
-    let show = format!("rows show rows {WORK}");
-    let layouts = [
-        (
-            "queue",
-            "queue read queue/queue.jsonl",
-            "queue compact queue/queue.jsonl",
-            "queue append queue/queue.jsonl",
-        ),
-        ("ledger", "ledger read ledger", "ledger settle ledger", "ledger ingest ledger"),
-        ("rows", &show, "rows settle rows", "rows apply rows"),
-        (
-            "events",
-            "events timeline events/db --thread t",
-            "events sweep events/db",
-            "events import events/db",
-        ),
-    ];
     in_each_release(|sandbox| {
-        for (layout, read, maintain, write) in layouts {
+        for Layout { name: layout, read, maintain, write } in LAYOUTS {
             let expected = String::from_utf8(sandbox.read(&format!("{layout}.expected"))).unwrap();
             assert_eq!(sandbox.run(read).exits(0).stdout, expected, "{layout}");
             for command in [maintain, write] {

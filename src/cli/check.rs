@@ -4,23 +4,20 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, bail};
 use crash_replay::Program;
-use crash_replay::check::Progress;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Exit;
 use super::output::Output;
+use super::progress::Progress;
 use super::verify::{Destination, OUT_DEFAULT};
 use crate::check::{Config, Named, Settings, save_findings};
 use crate::report::{Checked, ProgramReport, Verdict};
 
-/// Where no bar can be drawn, a line of progress is printed this often.
-const PROGRESS_LINE_EVERY: Duration = Duration::from_secs(10);
 /// With `--faults`, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);
 
@@ -61,10 +58,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let findings_dir = prepare(&mut destination, &checks, output)?;
 
     let interrupted = super::interruption()?;
-    let mut checked = checks
-        .into_iter()
-        .map(|check| run_one(check, &interrupted, output))
-        .collect::<anyhow::Result<Vec<_>>>()?;
+    let mut checked: Vec<_> = checks.into_iter().map(|check| run_one(check, &interrupted, output)).collect();
 
     let cannot_write = |path: &Path| format!("cannot write to {}", path.display());
     save_findings(&mut checked, &findings_dir).with_context(|| cannot_write(&findings_dir))?;
@@ -77,13 +71,12 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     Ok(Verdict::from(report.verdict).into())
 }
 
-fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> anyhow::Result<Checked> {
+fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Checked {
     let Named { name, program, settings, root } = named;
     let (command, started) = (program.to_string(), Instant::now());
-    let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?);
+    let progress = Progress::new("recording", 0, output);
     let check = settings.check(program).root(root).cancel_on(interrupted.clone());
-    let result = check.on_progress(show_progress(bar.clone(), output)).run();
-    bar.finish_and_clear();
+    let result = check.on_progress(move |at| progress.set(at.stage, at.done as u64, at.total as u64)).run();
 
     let (outcome, error) =
         result.map_or_else(|why| (None, Some(why.to_string())), |outcome| (Some(outcome), None));
@@ -92,7 +85,7 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> anyho
     warnings.for_each(|warning| output.warn(format_args!("{lead}warning: {warning}")));
     error.iter().for_each(|error| output.warn(format_args!("{lead}{error}")));
     let dir = settings.dir.map(|dir| dir.display().to_string());
-    Ok(Checked {
+    Checked {
         name,
         command,
         dir,
@@ -100,22 +93,6 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> anyho
         outcome,
         error,
         folders: Vec::new(),
-    })
-}
-
-fn show_progress(bar: ProgressBar, output: Output) -> impl Fn(Progress) + Send + Sync {
-    let last_line = Mutex::new(Instant::now());
-    move |Progress { stage, done, total, .. }| {
-        if !bar.is_hidden() {
-            bar.set_message(stage);
-            bar.set_length(total as u64);
-            bar.set_position(done as u64);
-        } else if let Ok(mut last_line) = last_line.try_lock()
-            && last_line.elapsed() >= PROGRESS_LINE_EVERY
-        {
-            *last_line = Instant::now();
-            output.warn(format_args!("{stage}: {done} of {total}"));
-        }
     }
 }
 

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use crash_replay::Model;
 use crash_replay::conformance::FILE_SYSTEMS;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::Output;
-use super::verify::{OUT_DEFAULT, one_of};
+use super::progress::Progress;
+use super::verify::{OUT_DEFAULT, one_of, prepare_folder};
 use super::{Exit, interruption};
 use crate::verify::KernelRun;
 
@@ -40,7 +40,7 @@ pub(super) struct Args {
 
 pub(super) fn run(Args { cuts, fs: chosen, seed, out }: Args, output: Output) -> anyhow::Result<Exit> {
     let cannot_write = || format!("cannot write to {}", out.display());
-    fs::create_dir_all(&out).and_then(|()| tempfile::tempfile_in(&out)).with_context(cannot_write)?;
+    prepare_folder(&out)?;
     let run = KernelRun {
         file_systems: FILE_SYSTEMS
             .into_iter()
@@ -51,10 +51,9 @@ pub(super) fn run(Args { cuts, fs: chosen, seed, out }: Args, output: Output) ->
         binary: std::env::current_exe().ok(),
         interrupted: interruption()?,
     };
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} cuts, about {eta} left")?;
-    let progress = ProgressBar::new(run.planned_cuts() as u64).with_style(style);
-    let (evidence, outside) = run.run(|cuts| progress.inc(cuts as u64));
-    progress.finish_and_clear();
+    let progress = Progress::new("cuts", run.planned_cuts() as u64, output);
+    let (evidence, outside) = run.run(|cuts| progress.add(cuts as u64));
+    drop(progress);
 
     let mut text =
         format!("{evidence}Evidence: {}", evidence.write(&out).with_context(cannot_write)?.display());

@@ -5,6 +5,7 @@ mod events;
 mod kernel;
 mod ledger;
 mod output;
+mod progress;
 mod queue;
 mod replay;
 mod report;
@@ -63,9 +64,7 @@ enum Command {
     #[command(hide = true)]
     SoakWorker,
     #[command(hide = true)]
-    Trial,
-    #[command(hide = true)]
-    Drive { errand: std::path::PathBuf },
+    Child { work: std::path::PathBuf },
     /// A JSON Lines file in which the last row of each key wins
     #[command(subcommand, after_help = "Example:\n  crashgate queue compact queue.jsonl --key id")]
     Queue(queue::Command),
@@ -151,8 +150,9 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Report(command) => report::run(command, output),
         Command::Soak(args) => soak::run(args, output),
         Command::SoakWorker => Ok(crate::verify::soak::work().map(|()| Exit::Holds)?),
-        Command::Trial => Ok(if crate::verify::apart::serve()? { Exit::Holds } else { Exit::NoVerdict }),
-        Command::Drive { errand } => verify::drive(&errand),
+        Command::Child { work } => {
+            Ok(if crate::verify::child::serve(&work)? { Exit::Holds } else { Exit::Violation })
+        }
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
         Command::Events(command) => events::run(command, output),

@@ -1,13 +1,12 @@
 //! `crashgate soak`
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::Output;
-use super::verify::{OUT_DEFAULT, one_of};
+use super::progress::Progress;
+use super::verify::{OUT_DEFAULT, one_of, prepare_folder};
 use super::{Exit, interruption};
 use crate::verify::soak::{PLANTS, Soak, layout_names};
 
@@ -38,7 +37,7 @@ pub(super) struct Args {
 
 pub(super) fn run(Args { kills, layout, seed, plant, out }: Args, output: Output) -> anyhow::Result<Exit> {
     let cannot_write = || format!("cannot write to {}", out.display());
-    fs::create_dir_all(&out).and_then(|()| tempfile::tempfile_in(&out)).with_context(cannot_write)?;
+    prepare_folder(&out)?;
     let soak = Soak {
         binary: std::env::current_exe().context("cannot find this program's file")?,
         layouts: if layout.is_empty() { layout_names().map(String::from).collect() } else { layout },
@@ -48,10 +47,9 @@ pub(super) fn run(Args { kills, layout, seed, plant, out }: Args, output: Output
         failures_dir: out.clone(),
         interrupted: interruption()?,
     };
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} kills, about {eta} left")?;
-    let progress = ProgressBar::new(kills).with_style(style);
-    let evidence = soak.run(&|| progress.inc(1));
-    progress.finish_and_clear();
+    let progress = Progress::new("kills", kills, output);
+    let evidence = soak.run(&|| progress.add(1));
+    drop(progress);
     let file = evidence.write(&out).with_context(cannot_write)?;
     output.result(&evidence, format_args!("{evidence}Evidence: {}", file.display()))?;
     Ok(evidence.verdict.into())

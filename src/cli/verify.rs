@@ -1,19 +1,19 @@
 //! `crashgate verify`
 
 use std::fmt::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crash_replay::{Model, ModelSet};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::Exit;
 use super::output::Output;
+use super::progress::Progress;
 use crate::report::{Profile, Report, Selection, Shard, Source, Suite};
-use crate::verify::{Errand, FINDING_FILE, Gate, LAYOUTS, layout_named, save_findings};
+use crate::verify::{FINDING_FILE, Gate, LAYOUTS, layout_named, save_findings};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -131,31 +131,33 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let findings_dir = args.destination.prepare()?;
 
     let interrupted = super::interruption()?;
-    let style =
-        ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs, {elapsed} gone, about {eta} left")?;
-    let progress = ProgressBar::new(gate.job_count() as u64).with_style(style);
+    let progress = Progress::new("jobs", gate.job_count() as u64, output);
     let threads = rayon::ThreadPoolBuilder::new().num_threads(args.jobs.map_or(0, Into::into)).build()?;
     let (mut report, findings) =
-        threads.install(|| gate.run(std::env::current_exe().ok(), interrupted, || progress.inc(1)));
-    progress.finish_and_clear();
+        threads.install(|| gate.run(std::env::current_exe().ok(), interrupted, || progress.add(1)));
+    drop(progress);
 
     save_findings(&mut report, &findings, &findings_dir)
         .with_context(|| format!("cannot write to {}", findings_dir.display()))?;
     args.destination.publish(&mut report, output)
 }
 
+/// Fails now, and not after an hour, if the folder cannot be written.
+pub(super) fn prepare_folder(out: &Path) -> anyhow::Result<()> {
+    let probe = fs::create_dir_all(out).and_then(|()| tempfile::tempfile_in(out));
+    probe.map(drop).with_context(|| format!("cannot write to {}", out.display()))
+}
+
 impl Destination {
-    /// Fails now, and not after an hour, if the folder cannot be written. Returns the folder for
-    /// findings, cleared of an earlier run's.
+    /// Returns the folder for findings, cleared of an earlier run's.
     pub(super) fn prepare(&self) -> anyhow::Result<PathBuf> {
         let findings = self.out.join("findings");
-        let prepare = || -> io::Result<()> {
-            fs::create_dir_all(&findings)?;
-            tempfile::tempfile_in(&self.out)?;
-            let earlier = (1..).map(|number| findings.join(format!("{number}")));
-            earlier.take_while(|folder| folder.join(FINDING_FILE).is_file()).try_for_each(fs::remove_dir_all)
-        };
-        prepare().with_context(|| format!("cannot write to {}", self.out.display()))?;
+        prepare_folder(&self.out)?;
+        prepare_folder(&findings)?;
+        let earlier = (1..).map(|number| findings.join(format!("{number}")));
+        for folder in earlier.take_while(|folder| folder.join(FINDING_FILE).is_file()) {
+            fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+        }
         Ok(findings)
     }
 
@@ -188,11 +190,4 @@ fn list(gate: &Gate, selection: &Selection, output: Output) -> anyhow::Result<Ex
     }
     output.result(&json!({"schema": 1, "checks": checks, "plants": plants}), text)?;
     Ok(Exit::Holds)
-}
-
-/// The hidden `drive` command, by which the gate runs a store in a real child process.
-pub(super) fn drive(errand: &Path) -> anyhow::Result<Exit> {
-    let errand: Errand = serde_json::from_slice(&fs::read(errand)?)?;
-    let layout = layout_named(&errand.layout).context("the errand names no layout")?;
-    Ok(if layout.run_errand(errand)? { Exit::Holds } else { Exit::Violation })
 }

@@ -4,8 +4,8 @@ use std::io;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use super::apart::{Passed, Request};
 use super::case::Case;
+use super::child::Work;
 use super::context::Context;
 use super::job::Job;
 use super::kernel::{Workload, workloads};
@@ -13,7 +13,6 @@ use super::plan::Planner;
 use super::plants::Plant;
 use super::saved::SavedFinding;
 use super::speed::count_states;
-use super::stage::Errand;
 use super::subject::Subject;
 use super::trial::{Tally, Trial};
 use super::violation::Stop;
@@ -34,9 +33,8 @@ pub(crate) trait Layout: Sync {
     fn rehearsal(&self, selection: &Selection, path: &Path) -> crate::Result<Vec<Job>>;
     fn plants(&self, selection: &Selection) -> Vec<Plant>;
     fn replay(&self, saved: &SavedFinding, binary: Option<&Path>) -> Result<Option<Finding>, String>;
-    fn run_errand(&self, errand: Errand) -> io::Result<bool>;
+    fn serve(&self, work: Work) -> io::Result<bool>;
     fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop>;
-    fn run_apart(&self, request: Request) -> Option<Passed>;
     fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop>;
     fn seeds(&self) -> Vec<Vec<u8>>;
     fn fuzz_bytes(&self, bytes: &[u8]) -> Result<(), Stop>;
@@ -75,16 +73,12 @@ impl<S: Subject> Layout for LayoutOf<S> {
         saved.run_again::<S>(binary)
     }
 
-    fn run_errand(&self, errand: Errand) -> io::Result<bool> {
-        errand.run::<S>()
+    fn serve(&self, work: Work) -> io::Result<bool> {
+        work.run::<S>()
     }
 
     fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop> {
         workloads::<S>(context)
-    }
-
-    fn run_apart(&self, request: Request) -> Option<Passed> {
-        request.run::<S>()
     }
 
     fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop> {

@@ -4,8 +4,9 @@
 //! a [`trial`] of some [`case`]s. The [`suites`] explore states, and every state ends up in a
 //! [`session`], which asserts the four properties. The [`gate`] gathers the counts.
 
-pub(crate) mod apart;
+mod apart;
 mod case;
+pub(crate) mod child;
 mod context;
 pub mod fuzz;
 mod gate;
@@ -35,7 +36,6 @@ pub(crate) use gate::{Gate, save_findings};
 pub(crate) use kernel::KernelRun;
 pub(crate) use saved::{FINDING_FILE, SavedFinding};
 pub use speed::time_replay;
-pub(crate) use stage::Errand;
 pub(crate) use subjects::{LAYOUTS, layout_named};
 #[cfg(test)]
 pub(crate) use {

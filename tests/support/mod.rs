@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
 mod check;
+pub mod fixtures;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -16,7 +15,6 @@ use crate::verify::case::Case;
 use crate::verify::context::Context;
 use crate::verify::layer::{Layer, OnStep};
 use crate::verify::subject::Subject;
-use crate::verify::violation::Stop;
 
 /// An operation that returned an error.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,7 +55,6 @@ pub(crate) fn drive<S: Subject>(
 /// [`Failure`] likewise on standard error.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Errand {
-    pub layout: String,
     /// A [`Case`], without its files and setup.
     case: serde_json::Value,
     top: PathBuf,
@@ -77,7 +74,6 @@ impl Errand {
     ) -> Errand {
         let case = Case::new(case.subject.clone(), Default::default(), case.ops.clone());
         Errand {
-            layout: S::LAYOUT.into(),
             case: serde_json::json!(case),
             top: mount.top().into(),
             numbers: numbers.into(),
@@ -85,17 +81,6 @@ impl Errand {
             retry: false,
             abort_at: None,
         }
-    }
-
-    /// The command that runs this errand, with a home of its own that lasts as long as the folder does.
-    pub(crate) fn command(&self, context: &Context) -> Result<(Command, tempfile::TempDir), Stop> {
-        let binary = context.binary()?;
-        let home = tempfile::TempDir::with_prefix("crashgate-home-").map_err(Stop::unable)?;
-        let file = home.path().join("errand.json");
-        std::fs::write(&file, serde_json::to_vec(self).map_err(Stop::unable)?).map_err(Stop::unable)?;
-        let mut command = Command::new(binary);
-        command.arg("drive").arg(file).env("HOME", home.path()).current_dir(&self.top);
-        Ok((command, home))
     }
 
     /// The child's side. False if an operation failed for good.

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Errand, Fault, FaultKind, Mount, Recording, Stage};
 use crate::verify::case::Case;
+use crate::verify::child::Work;
 use crate::verify::context::Context;
 use crate::verify::layer::Call;
 use crate::verify::subject::Subject;
@@ -58,7 +59,7 @@ fn run_child<S: Subject>(
     let mount = Traced::mount(earlier.end().map_err(Stop::unable)?)?;
     let mut errand = Errand::new(case, &mount, numbers, context);
     errand.retry = fault.is_some_and(|fault| !fault.lasting);
-    let (command, home) = errand.command(context)?;
+    let (command, home) = Work::Errand(errand).command::<S>(context)?;
     let program = Program::new(command.get_program()).args(command.get_args()).env("HOME", home.path());
 
     let recorded =

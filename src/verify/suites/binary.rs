@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::crash::Depth;
 use crate::report::Property;
 use crate::verify::case::Case;
+use crate::verify::child::private_home;
 use crate::verify::context::Context;
 use crate::verify::judge::Judge;
 use crate::verify::stage::{Mount, Stage, Traced};
@@ -38,7 +39,7 @@ pub(crate) fn through_check<S: Subject>(
     let binary = context.binary()?;
     let mount =
         Mount::folder(&Judge::new(case, context)?.start, &std::env::temp_dir()).map_err(Stop::unable)?;
-    let home = tempfile::TempDir::with_prefix("crashgate-home-").map_err(Stop::unable)?;
+    let home = private_home()?;
     let check =
         Check::new(Program::new(binary).args(command.arguments.split(' ')).stdin(command.stdin.as_str()))
             .dir(mount.top())

@@ -14,6 +14,7 @@ use super::{at_most, digest_within};
 use crate::disk::TEMPORARY_SUFFIX;
 use crate::report::Property;
 use crate::verify::case::Case;
+use crate::verify::child::Work;
 use crate::verify::context::Context;
 use crate::verify::judge::Judge;
 use crate::verify::layer::Call;
@@ -149,8 +150,8 @@ pub(crate) fn abort_at_steps<S: Subject>(
         let mount = Mount::folder(&judge.start, &std::env::temp_dir()).map_err(Stop::unable)?;
         let mut errand = Errand::new(case, &mount, &case.numbers(), context);
         errand.abort_at = Some(at);
-        let (mut command, _home) = errand.command(context)?;
-        let child = command.output().map_err(Stop::unable)?;
+        let (mut command, _home) = Work::Errand(errand).command::<S>(context)?;
+        let child = command.current_dir(mount.top()).output().map_err(Stop::unable)?;
         context.go_on()?;
         if child.status.success() {
             break; // On real files this case takes fewer steps.
