@@ -80,7 +80,11 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let mut results =
         results.into_inner().expect("no thread panicked").into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     results.sort_by_key(|(target, _)| *target);
-    Ok(evidence(args.seconds.get(), &results))
+    let mut evidence = evidence(args.seconds.get(), &results);
+    if !args.options.is_empty() {
+        evidence.command += &format!(" -- {}", args.options.join(" "));
+    }
+    Ok(evidence)
 }
 
 impl Args {
