@@ -75,3 +75,16 @@ fn an_oversized_manifest_is_refused_unread() {
     std::fs::File::create(sandbox.path(&manifest)).unwrap().set_len((1 << 30) + 1).unwrap();
     sandbox.run(&format!("rows show store {WORK}")).exits(2).says("larger than the limit of 1 GiB");
 }
+
+#[test]
+fn a_work_id_is_a_uuid_in_every_position() {
+    let sandbox = Sandbox::new();
+    let store = Store::at(sandbox.path("store"));
+    assert_eq!(store.show(WORK).unwrap(), None);
+    for (at, wrong) in [(0, "g"), (8, "1"), (14, "0"), (14, "9"), (19, "7"), (23, "1"), (35, ""), (35, "55")]
+    {
+        let mut id = WORK.to_owned();
+        id.replace_range(at..=at, wrong);
+        assert!(store.show(&id).unwrap_err().to_string().contains("not a UUID"), "{id}");
+    }
+}
