@@ -44,3 +44,27 @@ impl Memory {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Batch;
+    use crate::rows::Store;
+
+    #[test]
+    fn the_least_recently_used_indexes_are_evicted_to_fit_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::at(folder.path()).caching(4);
+        // Each of these works has one row, in its sessions log, for each session.
+        for (work, sessions, expected) in
+            [(1, 2, "1"), (2, 2, "12"), (1, 2, "12"), (3, 1, "13"), (4, 1, "134"), (5, 5, "134"), (6, 4, "6")]
+        {
+            let id = format!("{work}1111111-2222-4333-8444-555555555555");
+            let record = |n| format!(r#"{{"version":1,"type":"work","workId":"{id}","sessionId":"{n}"}}"#);
+            store.clone().committing_every(9).apply(&Batch::from_lines((0..sessions).map(record))).unwrap();
+            let mut cached: Vec<_> =
+                store.memory().indexes.keys().map(|(id, _)| id[..1].to_owned()).collect();
+            cached.sort();
+            assert_eq!(cached.concat(), expected);
+        }
+    }
+}
