@@ -408,3 +408,88 @@ fn a_sweep_that_removes_nothing_frees_nothing() {
     let sweep = swept().run("events sweep db --json").exits(0).json();
     assert_eq!([&sweep["removed"], &sweep["freed_bytes"]], [0, 0]);
 }
+
+#[test]
+fn a_byte_budget_ends_a_page_before_the_row_that_would_pass_it() {
+    let sandbox = swept();
+    let bytes: usize = query(
+        &sandbox,
+        "SELECT sum(octet_length(data) + coalesce(octet_length(completed_item_history), 0)) FROM events WHERE sequence >= 5",
+    );
+    for (budget, first) in [(0, 6), (bytes - 1, 6), (bytes, 5)] {
+        let page = rows_of(sandbox.run(&format!("events timeline db --thread t --byte-budget {budget}")));
+        assert_eq!(column(&page, "sequence"), (first..=10).collect::<Value>(), "{budget}");
+    }
+}
+
+#[test]
+fn the_latest_output_is_the_last_message_that_has_text() {
+    let sandbox = imported(&history());
+    for (newest, id) in [
+        (row(11, "item/completed", json!({"item": {"type": "agentMessage", "text": ""}})), "e9"),
+        (row(12, "system/manager/user_message", json!({"text": "x"})), "e12"),
+        (row(13, "system/manager/user_message", json!({"item": {"text": "x"}})), "e12"),
+    ] {
+        sandbox.run_with("events import db", lines(&[newest])).exits(0);
+        assert_eq!(rows_of(sandbox.run("events timeline db --thread t --latest-output"))[0]["id"], id);
+    }
+}
+
+#[test]
+fn only_folding_excuses_a_difference_in_a_repeated_row() {
+    let (whole, swept) = (imported(&history()), swept());
+    for (position, from, to, is_excused) in [
+        (5, "a.rs", "b.rs", true),
+        (7, "héllo", "hello", false),
+        (4, "\\\"text\\\":", "\\\"text\\\": ", true),
+        (4, "1005", "1006", false),
+        (4, "\"sequence\":5", "\"sequence\":55", false),
+    ] {
+        let repeated = lines(&history()[position..=position]).replace(from, to);
+        whole.run_with("events import db", &repeated).exits(2).says("a different row");
+        swept.run_with("events import db", &repeated).exits(if is_excused { 0 } else { 2 });
+    }
+    let exported = swept.run("events export db --thread t --with-history").stdout;
+    let done = whole.run_with("events import db --json", &exported).exits(0).json();
+    assert_eq!(done, json!({"imported": 0, "duplicates": 6, "skipped": 0}));
+    imported(&history()[4..5]).run_with("events import db", &exported).exits(2).says("\"e5\" belongs to");
+    released()
+        .run_with("events import db", exported.replace("\"e", "\"f").replace("\"t\"", "\"u\""))
+        .exits(2);
+}
+
+#[test]
+fn a_row_without_a_sequence_goes_after_every_event_even_a_folded_one() {
+    let (sandbox, note) = (swept(), r#"{"id":"note","thread_id":"t","type":"note"}"#);
+    sandbox.run("events rewind db --thread t --cutoff 10").exits(0);
+    sandbox.run_with("events import db", note).exits(0);
+    let last = timeline(&sandbox).pop().unwrap();
+    assert!(last["sequence"] == 10 && last["created_at"].as_i64() > Some(0) && last["data"] == json!({}));
+
+    let highest = imported(&[row((1 << 53) - 1001, "note", json!({}))]);
+    sql(&highest).execute_batch("UPDATE events SET sequence = sequence + 1000").unwrap();
+    highest.run_with("events import db", note).exits(2).says("no sequence left");
+}
+
+#[test]
+fn a_fork_needs_a_name_of_its_own_and_leaves_out_what_was_not_accepted_or_completed() {
+    let mut rows = history();
+    rows[2]["data"] = json!({"clientRequestId": "another"});
+    rows[6]["turn_id"] = json!("unfinished");
+    let sandbox = imported(&rows);
+    for into in ["--into=", "--into=t"] {
+        sandbox.run(&format!("events fork db --thread t {into}")).exits(2).says("id of its own");
+    }
+    sandbox.run("events fork db --thread t --turn turn1 --into u").exits(0);
+    let fork = rows_of(sandbox.run("events timeline db --thread u"));
+    assert_eq!(column(&fork, "created_at"), json!([1002, 1003, 1009, 1010]));
+}
+
+#[test]
+fn a_rewind_that_deletes_nothing_leaves_cursors_good() {
+    let sandbox = swept();
+    let cursor = cursor_of(&sandbox.run("events timeline db --thread t --budget 3")).unwrap();
+    sandbox.run("events rewind db --thread t --cutoff 11").exits(0);
+    sandbox.run("events sweep db").exits(0);
+    sandbox.run(&format!("events timeline db --thread t --cursor {cursor}")).exits(0);
+}

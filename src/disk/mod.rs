@@ -7,10 +7,14 @@
 mod append;
 mod lease;
 mod lock;
+#[cfg(test)]
+#[cfg(feature = "verify")]
+pub(crate) mod probe;
 mod read;
 mod real;
 mod replace;
-#[cfg(all(test, feature = "verify"))]
+#[cfg(test)]
+#[cfg(feature = "verify")]
 mod tests;
 mod vfs;
 

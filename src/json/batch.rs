@@ -31,7 +31,11 @@ impl Batch {
     }
 
     /// Reads a batch to its end. Errors call it `name`.
-    pub fn read(name: &str, mut source: impl BufRead) -> Result<Batch> {
+    pub fn read(name: &str, source: impl BufRead) -> Result<Batch> {
+        Batch::read_at_most(BATCH_BYTES_MAX, name, source)
+    }
+
+    fn read_at_most(bytes_max: u64, name: &str, mut source: impl BufRead) -> Result<Batch> {
         let (mut bytes, mut lines) = (Vec::new(), Lines::of(name));
         loop {
             let start = bytes.len();
@@ -40,7 +44,7 @@ impl Batch {
                 return Ok(Batch { name: name.into(), bytes, skip_invalid: false });
             }
             lines.split(&bytes[start..], |_| Ok(()))?;
-            if bytes.len() as u64 > BATCH_BYTES_MAX {
+            if bytes.len() as u64 > bytes_max {
                 let cause =
                     format!("larger than the limit of {} GiB; send it in parts", BATCH_BYTES_MAX >> 30);
                 return Err(Error::refused(Path::new(name), cause));
@@ -81,5 +85,27 @@ impl Batch {
     /// Refuses the batch for one line, unless invalid lines are to be skipped.
     pub(crate) fn reject(&self, line: u64, cause: String) -> Result<()> {
         if self.skip_invalid { Ok(()) } else { Err(Error::Line { file: self.name.clone(), line, cause }) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_may_reach_its_limit_and_not_pass_it() {
+        let read = |bytes_max| Batch::read_at_most(bytes_max, "input", &b"{}\n{}\n"[..]);
+        assert_eq!(read(6).unwrap().bytes, b"{}\n{}\n");
+        for bytes_max in [4, 5] {
+            let error = read(bytes_max).unwrap_err().to_string();
+            assert_eq!(error, "input: larger than the limit of 2 GiB; send it in parts");
+        }
+    }
+
+    #[test]
+    fn a_line_may_reach_its_limit_and_not_pass_it() {
+        let read = |bytes: usize| Batch::read("input", &[&vec![b'{'; bytes][..], b"\n{}"].concat()[..]);
+        assert_eq!(read(LINE_BYTES_MAX).unwrap().validate(Ok).unwrap().0.len(), 2);
+        assert!(matches!(read(LINE_BYTES_MAX + 1), Err(Error::Line { line: 1, .. })));
     }
 }

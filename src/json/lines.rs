@@ -111,3 +111,44 @@ pub(crate) fn refuse_other_formats(file: impl Display, head: &[u8]) -> Result<()
     };
     Err(Error::NotJsonLines { file: file.to_string(), found })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_keep_their_numbers_and_offsets_across_pieces() {
+        let (mut lines, mut seen) = (Lines::of("file"), Vec::new());
+        for piece in ["\u{feff}a\r\n\n", "\u{feff}b\n", "c"] {
+            let visit = |line: Line<'static>| {
+                seen.push((line.number, line.offset, line.content()));
+                Ok(())
+            };
+            lines.split(piece.as_bytes(), visit).unwrap();
+        }
+        assert_eq!(seen, [(1, 3, &b"a"[..]), (3, 7, "\u{feff}b".as_bytes()), (4, 12, b"c")]);
+        assert_eq!(lines.count(), 4);
+    }
+
+    #[test]
+    fn white_space_is_javascript_s() {
+        assert!(["", " \t\r", "\u{feff}\u{a0}\u{2028}"].iter().all(|line| is_blank(line.as_bytes())));
+        assert!(![&b" x"[..], b"{", b"\0", b"\xff", "\u{85}".as_bytes()].into_iter().any(is_blank));
+    }
+
+    #[test]
+    fn the_first_byte_that_is_not_utf8_is_counted_from_one() {
+        assert_eq!(as_text(b"ab\xff").unwrap_err(), "not UTF-8 at byte 3");
+    }
+
+    #[test]
+    fn damage_is_not_taken_for_another_format() {
+        let is_refused = |head: &[u8]| refuse_other_formats("file", head).is_err();
+        for other in [&b"\xfe\xff\0{"[..], b"{\0\"\0", b"\n [ {", b"[\n", b"\xef\xbb\xbf{\r\n\r\n \"a\""] {
+            assert!(is_refused(other), "{other:?}");
+        }
+        for damage in [&b""[..], b"[1]\n", b"{\n{}\n", b"{", b"{\0\0\0", b"x\n\"a\""] {
+            assert!(!is_refused(damage), "{damage:?}");
+        }
+    }
+}

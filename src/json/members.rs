@@ -4,6 +4,7 @@ use super::scan::Syntax;
 use super::{Json, Raw, Text, scan_object};
 
 /// The top-level members of one object. Of a repeated name, the last counts.
+#[derive(Default)]
 pub(crate) struct Members<'a>(Vec<(Text<'a>, Raw<'a>)>);
 
 impl<'a> Members<'a> {
@@ -25,6 +26,15 @@ impl<'a> Members<'a> {
     /// The members of a member that is an object.
     pub(crate) fn inner(&self, name: &str) -> Option<Members<'a>> {
         Members::of(self.get(name)?.source()).ok()
+    }
+
+    /// As they are written, repeated names included.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &(Text<'a>, Raw<'a>)> {
+        self.0.iter()
+    }
+
+    pub(crate) fn push(&mut self, name: Text<'a>, value: Raw<'a>) {
+        self.0.push((name, value));
     }
 }
 

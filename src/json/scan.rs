@@ -69,13 +69,6 @@ impl<'a> Raw<'a> {
         Some(elements)
     }
 
-    /// The members of an object as they are written, repeated names included.
-    pub(crate) fn members(self) -> Option<Vec<(Text<'a>, Raw<'a>)>> {
-        let mut members = Vec::new();
-        scan_object(self.0, |name, value| members.push((name, value))).ok()?;
-        Some(members)
-    }
-
     /// The strings, numbers, words and punctuation marks of the value, without white space.
     pub(crate) fn tokens(self) -> impl Iterator<Item = Raw<'a>> {
         let mut scanner = Scanner::new(self.0);
@@ -375,5 +368,41 @@ mod tests {
             |levels: usize| format!("{{\"a\":{}{}}}", "[".repeat(levels - 1), "]".repeat(levels - 1));
         assert_eq!(scan_object(&nested(NESTING_MAX), |_, _| {}), Ok(true));
         assert_eq!(scan_object(&nested(NESTING_MAX + 1), |_, _| {}), Err(Syntax::TooDeep));
+    }
+
+    #[test]
+    fn a_line_counts_as_canonical_only_when_that_is_sure() {
+        let is_canonical = |member: &str| scan_object(&format!("{{{member}}}"), |_, _| {}).unwrap();
+        for value in ["true", "[0,999999999999999,[],false,null]", r#""\"\\\b\f\n\r\t""#] {
+            assert!(is_canonical(&format!(r#""a long name":{value}"#)), "{value}");
+        }
+        for value in [" 1", "-0", "1.0", "1e2", "1E-2", "1000000000000000", r#""\/""#, r#""\u0061""#, "{}"] {
+            assert!(!is_canonical(&format!(r#""a":{value},"b":true,"c":[1]"#)), "{value}");
+        }
+        assert!(is_canonical("") && !is_canonical(r#""a":1,"7":1"#));
+    }
+
+    #[test]
+    fn a_count_is_whole_finite_and_not_negative() {
+        assert!(["0", "-0", "12", "1.0", "1e3", "10000000000000000"].iter().all(|it| Raw(it).is_count()));
+        let endless = "9".repeat(400);
+        assert!(!["-1", "1.5", "1e999", "true", "\"1\"", &endless].iter().any(|it| Raw(it).is_count()));
+    }
+
+    #[test]
+    fn objects_count_towards_the_nesting_limit_too() {
+        let nested = |levels: usize| r#"{"a":"#.repeat(levels) + "1" + &"}".repeat(levels);
+        assert!(scan_value(&nested(NESTING_MAX)).is_ok());
+        assert_eq!(scan_value(&nested(NESTING_MAX + 1)).unwrap_err(), Syntax::TooDeep);
+    }
+
+    #[test]
+    fn broken_words_numbers_and_escapes_are_refused() {
+        for text in
+            ["tru", "nul1", "-", "1.", "1e", "1e+-2", ".5", r#""\x""#, r#""\u12g4""#, "[1,]", "[1 2]", "1 1"]
+        {
+            assert!(scan_value(text).is_err(), "{text}");
+        }
+        assert_eq!(Frame::of(" x").finish(), Err(Syntax::Unexpected(2)));
     }
 }

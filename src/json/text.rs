@@ -149,4 +149,15 @@ mod tests {
         let ascending = ["", "\n", "\"", "a", "a\u{7f}", "a\u{80}", "é", "\u{100}", "🙂", "\u{ff5e}"];
         assert!(ascending.map(sort_key).is_sorted_by(|a, b| a < b));
     }
+
+    #[test]
+    fn a_literal_without_escapes_is_not_copied() {
+        assert!(matches!(Text::from_literal("é 🙂").0, Cow::Borrowed(_)));
+    }
+
+    #[test]
+    fn a_pair_in_one_string_is_found_in_another_with_a_lone_surrogate() {
+        assert!(Text::from_literal(r"\ud800🙂").contains(&Text::new("🙂")));
+        assert!(!Text::from_literal(r"\ud800a").contains(&Text::new("\u{1}")));
+    }
 }

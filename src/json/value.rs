@@ -202,4 +202,17 @@ mod tests {
             r#"{"0":null,"9":true,"10":{},"b":false,"a":[],"4294967295":0,"02":0}"#
         );
     }
+
+    #[test]
+    fn an_integer_is_whole_and_exact() {
+        let integer = |text| Json::parse(text).unwrap().as_integer();
+        assert_eq!(integer("-9007199254740991"), Some(1 - (1 << 53)));
+        assert_eq!(["9007199254740992", "-9007199254740992", "1.5", "\"1\""].map(integer), [None; 4]);
+    }
+
+    #[test]
+    fn a_member_is_found_only_by_its_own_name() {
+        use indexmap::Equivalent;
+        assert!(Spelling("a").equivalent(&Text::new("a")) && !Spelling("a").equivalent(&Text::new("b")));
+    }
 }

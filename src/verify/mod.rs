@@ -39,6 +39,6 @@ pub use speed::time_replay;
 pub(crate) use subjects::{LAYOUTS, layout_named};
 #[cfg(test)]
 pub(crate) use {
-    layer::Layer,
+    layer::{Call, Layer},
     stage::{DEAD_PID, FOREIGN_PID, HOST, Machine},
 };

@@ -120,4 +120,20 @@ mod tests {
         look_up(&mut cache, 2, &most);
         assert!(cache.by_owner_id.contains_key("2") && cache.by_owner_id.len() == 1);
     }
+
+    #[test]
+    fn entries_may_fill_the_cache_exactly() {
+        let units_of = |text: &str| {
+            let mut cache = Cache::default();
+            look_up(&mut cache, 0, text);
+            cache.units
+        };
+        let (mut cache, empty) = (Cache::default(), units_of(""));
+        assert_eq!(units_of("a🙂") - empty, 6);
+        look_up(&mut cache, 0, "");
+        look_up(&mut cache, 1, &"a".repeat(UTF16_UNITS_MAX / 2 - empty));
+        assert_eq!((cache.by_owner_id.len(), cache.units), (2, UTF16_UNITS_MAX));
+        look_up(&mut cache, 2, "");
+        assert_eq!((cache.by_owner_id.len(), cache.units), (2, UTF16_UNITS_MAX));
+    }
 }

@@ -69,7 +69,7 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    fn at(self, path: &Path, access: Access) -> Error {
+    pub(super) fn at(self, path: &Path, access: Access) -> Error {
         let error = match self {
             Failure::Sql(error) => error,
             Failure::Refused(cause) => return Error::refused(path, cause),
@@ -165,18 +165,18 @@ impl Events {
 
     fn connect(&self, access: Access, patience: Duration) -> Attempt<Link> {
         let file = self.disk.resolve(&self.path)?;
-        let is_new = match self.disk.stat(&file)? {
+        match self.disk.stat(&file)? {
             Some(stat) if stat.kind != Kind::File => {
                 return Err(Failure::Refused("not a regular file".into()));
             }
-            Some(stat) => stat.len == 0,
-            None if access == Access::Create => self.disk.make_dir(parent(&file), 0o777).map(|()| true)?,
+            Some(_) => {}
+            None if access == Access::Create => self.disk.make_dir(parent(&file), 0o777)?,
             None => {
                 return Err(Failure::Refused(
                     "no such database; `crashgate events import` creates one".into(),
                 ));
             }
-        };
+        }
         let has = |suffix| self.disk.stat(&with_suffix(&file, suffix)).map(|stat| stat.is_some());
         // On closing, a writable connection moves a log that it found into the database, and a
         // read-only one leaves behind the log that it made. Neither is a reader's business.
@@ -190,9 +190,13 @@ impl Events {
         let sql =
             Connection::open_with_flags(Path::new(".").join(&file), flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         sql.busy_timeout(patience)?;
-        let link = self.link_over(sql, read_only || (is_new && access == Access::Read), Some(file))?;
-        if access != Access::Read && (is_new || Schema::current(&link.sql, None)?.is_blank) {
-            link.sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+        let mut link = self.link_over(sql, read_only, Some(file))?;
+        if Schema::current(&link.sql, None)?.is_blank {
+            match access {
+                // A later write connects anew, and so comes to the other arm.
+                Access::Read => link.read_only = true,
+                _ => link.sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?,
+            }
         }
         Ok(link)
     }

@@ -5,7 +5,7 @@
 
 use super::payload::{FILE_CHANGE_DELTA, Kind};
 use super::row::{Event, ITEM_COMPLETED, ITEM_STARTED};
-use crate::json::{Frame, Json, Object, Raw, Syntax, Text, scan_object};
+use crate::json::{Frame, Json, Members, Object, Raw, Syntax, Text};
 
 const RECORDS_MAX: usize = 3;
 /// bb may shorten these in the owner later, which must not change what is restored.
@@ -65,7 +65,6 @@ fn split(object: &Object, owner: &Object, never_shared: &[&str]) -> (Object, Jso
 
 /// Why metadata cannot be used.
 type Decoded<T> = Result<T, String>;
-type Members<'a> = Vec<(Text<'a>, Raw<'a>)>;
 
 /// The owner's current payload, which is what shared members are taken from.
 struct Shared<'a> {
@@ -116,10 +115,8 @@ impl History {
         ensure(versions.iter().all(|it| it.as_integer() == Some(1)), "its version is not 1")?;
         ensure(records.len() <= RECORDS_MAX, "it holds more than 3 records")?;
 
-        let mut payload = Members::new();
-        let scanned = scan_object(&owner.data, |name, value| payload.push((name, value)));
-        ensure(scanned.is_ok(), "the row's data is not a JSON object")?;
-        let item = member(&payload, "item").and_then(Raw::members).unwrap_or_default();
+        let payload = Members::of(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
+        let item = payload.inner("item").unwrap_or_default();
         let shared = Shared { payload, item };
         let history = History {
             completion_sequence: as_sequence(sequence)?,
@@ -185,16 +182,16 @@ fn decode_record((columns, payload): RecordParts, shared: &Shared) -> Decoded<Re
 
 /// Splices source text together, which is several times faster than building values.
 fn restore_payload<'a>([rest, names, item_names]: [Raw<'a>; 3], shared: &Shared<'a>) -> Decoded<String> {
-    let mut members = rest.members().ok_or("a record's payload is not an object")?;
+    let mut members = Members::of(rest.source()).map_err(|_| "a record's payload is not an object")?;
     share(&mut members, names, &shared.payload, &["item"])?;
 
-    let item = member(&members, "item").and_then(Raw::members);
+    let item = members.inner("item");
     let has_item = item.is_some();
     let mut item = item.unwrap_or_default();
     share(&mut item, item_names, &shared.item, &NEVER_SHARED)?;
-    ensure(has_item || item.is_empty(), "a record shares members of an item that it lacks")?;
+    ensure(has_item || item.iter().next().is_none(), "a record shares members of an item that it lacks")?;
 
-    ensure(members.iter().chain(&item).all(|&(_, value)| is_finite(value)), "a number is not finite")?;
+    ensure(members.iter().chain(item.iter()).all(|&(_, value)| is_finite(value)), "a number is not finite")?;
 
     let mut data = String::with_capacity(rest.source().len() + 128);
     print_object(&mut data, &members, |data, name, value| match name {
@@ -219,9 +216,10 @@ fn share<'a>(
     for name in names.elements().ok_or("shared names are not an array")? {
         let name = name.as_text().filter(|name| !forbidden.contains(&name.spelling()));
         let name = name.ok_or("a shared name is not a string, or may not be shared")?;
-        let value = member(owner, name.spelling())
+        let value = owner
+            .get(name.spelling())
             .ok_or_else(|| format!("the row's data lacks the shared member \"{}\"", name.spelling()))?;
-        members.push((name, value));
+        members.push(name, value);
     }
     Ok(())
 }
@@ -235,11 +233,6 @@ fn print_object(text: &mut String, members: &Members, print_value: impl Fn(&mut 
     text.push('}');
 }
 
-/// Of repeated names, the last counts.
-fn member<'a>(members: &Members<'a>, name: &str) -> Option<Raw<'a>> {
-    members.iter().rfind(|(found, _)| found.spelling() == name).map(|&(_, value)| value)
-}
-
 fn as_sequence(value: Raw) -> Decoded<i64> {
     Ok(value.as_integer().filter(|&it| it >= 1).ok_or("a sequence is not a safe integer of at least 1")?)
 }
@@ -250,4 +243,43 @@ fn as_time(value: Raw) -> Decoded<i64> {
 
 fn ensure(holds: bool, cause: &str) -> Decoded<()> {
     if holds { Ok(()) } else { Err(cause.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(completion: i64, records: &[(&str, i64, &str)]) -> Decoded<History> {
+        let owner =
+            r#"{"id":"o","thread_id":"t","sequence":1,"type":"item/completed","data":{"item":{"a":1}}}"#;
+        let record = |(id, sequence, rest): &(&str, i64, &str)| format!(r#"["{id}",{sequence},0,{rest}]"#);
+        let records: Vec<_> = records.iter().map(record).collect();
+        let metadata = format!("[1,{completion},0,[1,[{}]]]", records.join(","));
+        History::decode(&metadata, &super::super::line::parse(owner).unwrap().row.event)
+    }
+
+    const VALID: &str = r#""item/started","reasoning",[{"item":{"b":"1e999"}},[],["a"]]"#;
+
+    #[test]
+    fn up_to_three_distinct_records_come_before_their_completion() {
+        let three = [("a", 1, VALID), ("b", 2, VALID), ("c", 3, VALID)];
+        assert_eq!(decode(4, &three).unwrap().records[2].data, r#"{"item":{"b":"1e999","a":1}}"#);
+        assert!(decode(3, &three).is_err() && decode(5, &[&three[..], &[("d", 4, VALID)]].concat()).is_err());
+        for (id, sequence) in [("a", 2), ("b", 1), ("o", 2), ("", 2), ("b", 0)] {
+            assert!(decode(4, &[three[0], (id, sequence, VALID)]).is_err(), "{id} {sequence}");
+        }
+    }
+
+    #[test]
+    fn a_record_that_no_sweep_writes_is_refused() {
+        for (rest, cause) in [
+            (r#""item/fileChange/outputDelta",null,[{},[],[]]"#, "does not fold"),
+            (r#""item/started","other",[{},[],[]]"#, "unknown kind"),
+            (r#""item/started",null,[{},["item"],[]]"#, "may not be shared"),
+            (r#""item/started",null,[{},[],["a"]]"#, "an item that it lacks"),
+            (r#""item/started",null,[{"a":[1,1e999]},[],[]]"#, "not finite"),
+        ] {
+            assert!(decode(2, &[("a", 1, rest)]).err().unwrap().ends_with(cause), "{rest}");
+        }
+    }
 }

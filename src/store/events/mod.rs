@@ -42,6 +42,9 @@ mod row;
 mod rules;
 mod schema;
 mod sweep;
+#[cfg(test)]
+#[cfg(feature = "verify")]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;

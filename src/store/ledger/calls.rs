@@ -235,4 +235,14 @@ mod tests {
             assert_eq!(instant_ms(unusable), None, "{unusable}");
         }
     }
+
+    #[test]
+    fn every_field_of_a_time_counts() {
+        assert_eq!(instant_ms("1970-01-03T04:59:59.07+01:45"), Some(2 * DAY_MS + 11_699_070));
+        for unusable in
+            ["1970-01-01T04:60Z", "1970-01-01T04:00+24:00", "1970-01-01T04:00+00:60", "1970-01-01T0a:00Z"]
+        {
+            assert_eq!(instant_ms(unusable), None, "{unusable}");
+        }
+    }
 }

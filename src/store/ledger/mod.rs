@@ -9,6 +9,9 @@ mod calls;
 mod fold;
 mod plan;
 mod rules;
+#[cfg(test)]
+#[cfg(feature = "verify")]
+mod tests;
 mod update;
 
 use std::collections::BTreeMap;

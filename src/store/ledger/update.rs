@@ -1,7 +1,7 @@
 //! An ingest or a settle: read the files that matter, plan, and carry the plan out.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::calendar::{Day, Period, month_of};
 use super::fold::{Found, Holdings};
@@ -140,7 +140,7 @@ impl<R: Rules> Ledger<R> {
 
 impl Changes {
     fn of(holdings: &Holdings<'_>, plan: &Plan<'_>) -> Changes {
-        let written: std::collections::BTreeMap<_, _> = plan
+        let written: BTreeMap<_, _> = plan
             .arrivals
             .iter()
             .chain(&plan.departures)

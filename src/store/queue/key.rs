@@ -111,4 +111,16 @@ mod tests {
             assert!(!same_key(a, b), "{a} and {b}");
         }
     }
+
+    #[test]
+    fn the_place_of_the_point_and_exponents_of_up_to_15_digits_count() {
+        assert!(same_key("12.5", "125e-1") && same_key("10e999999999999998", "1e+999999999999999"));
+        assert!(!same_key("12.5", "1.25") && !same_key("1", "10") && !same_key("true", "false"));
+        assert!(!same_key("10e9223372036854775807", "1e9223372036854775807"));
+    }
+
+    #[test]
+    fn with_no_key_members_every_row_is_keyless() {
+        assert_eq!(KeyReader::new(&[]).classify(b"{}", &mut Vec::new()), Class::Keyless);
+    }
 }

@@ -8,6 +8,9 @@ mod doctor;
 mod key;
 mod last;
 mod survey;
+#[cfg(test)]
+#[cfg(feature = "verify")]
+mod tests;
 
 use std::io::Write;
 use std::ops::ControlFlow;

@@ -91,9 +91,7 @@ impl Survey {
         let mut last_of_key = LastOfKey::default();
         let read = |range| Part::read(disk, file, range, key);
         read_parts(&disk.line_parts(file, len, PART_BYTES)?, read, |part| {
-            if let Some(lock) = lock.filter(|_| len > PART_BYTES) {
-                lock.keep_alive()?;
-            }
+            lock.map_or(Ok(()), Lock::keep_alive)?;
             survey.figures.rows += part.keyed.len() as u64;
             last_of_key.add(&part.keys, &part.keyed);
             part.others.into_iter().for_each(|line| survey.keep(line));
@@ -147,5 +145,37 @@ impl Survey {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbours_of_one_kind_share_a_run_that_starts_within_one_window() {
+        let (mut survey, far) = (Survey { figures: Figures::default(), runs: Vec::new() }, 10 + WINDOW_BYTES);
+        let lines = [(10..19, false), (20..far - 1, false), (far..far + 1, false), (far + 2..far + 3, true)];
+        for (range, damaged) in lines.into_iter().chain([(far + 5..far + 6, true), (far + 7..far + 8, true)])
+        {
+            survey.keep(Run { range, damaged });
+        }
+        let runs: Vec<_> = survey.runs.into_iter().map(|run| run.range).collect();
+        assert_eq!(runs, [10..far - 1, far..far + 1, far + 2..far + 3, far + 5..far + 8]);
+    }
+
+    #[test]
+    #[cfg(feature = "verify")]
+    fn survivors_within_one_window_are_fetched_by_one_read() {
+        use crate::disk::{Open, probe::Probe};
+        for (gap, reads) in [(WINDOW_BYTES - 1, 1), (WINDOW_BYTES, 2)] {
+            let probe = Probe::new();
+            probe.put("q", format!("\n\n{{}}{}{{}}", "\n".repeat(gap as usize - 2)));
+            let (file, stat) = probe.disk().open(&probe.path("q"), Open::Read).unwrap().unwrap();
+            let survey = Survey::of(&probe.disk(), &file, stat.len, &[], None).unwrap();
+            probe.forget();
+            survey.for_each_survivor(&probe.disk(), &file, |_, _| Ok(())).unwrap();
+            assert_eq!(probe.count(crate::verify::Call::Read, "q"), reads);
+        }
     }
 }

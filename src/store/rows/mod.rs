@@ -28,6 +28,9 @@ mod memory;
 mod read;
 mod rebuild;
 mod rules;
+#[cfg(test)]
+#[cfg(feature = "verify")]
+mod tests;
 mod work;
 
 use std::path::PathBuf;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use super::draft::Draft;
-use super::journal::Incoming;
+use super::journal::{Incoming, Selection};
 use super::log::{LOGS_DIR, Log};
 use super::manifest::{Found, MANIFEST, Manifest};
 use super::rebuild::Rebuild;
 use super::rules::{Record, session_row};
-use super::{Changes, DIR_MODE, FILE_MODE, Store, journal::Selection};
+use super::{Changes, DIR_MODE, FILE_MODE, Store};
 use crate::disk::{LeaseKind, Lock, Open, iso_time};
 use crate::json::{Object, Text};
 use crate::{Error, Result};

@@ -65,6 +65,8 @@ pub(super) fn instant_ms(time: Option<&Json>) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::json::Text;
 
@@ -84,5 +86,37 @@ mod tests {
         ] {
             assert_eq!(ms(invalid), None, "{invalid}");
         }
+    }
+
+    #[test]
+    fn the_newest_of_each_kind_is_shown_and_a_commit_is_no_activity() {
+        let (early, late, same) =
+            ("2026-01-05T10:00:00Z", "2026-01-05T11:00:00Z", "2026-01-05T12:00:00+01:00");
+        let mut latest = Object::default();
+        for (log, row) in [
+            ("plans", json!({"recordedAt": late, "snapshotPath": "first"})),
+            ("plans", json!({"recordedAt": same, "snapshotPath": "tied"})),
+            ("plans", json!({"recordedAt": early, "snapshotPath": "older"})),
+            ("plans", json!({"recordedAt": late, "snapshotPath": 1})),
+            ("commits", json!({"recordedAt": "2027-01-05T10:00:00Z", "repository": "c"})),
+            ("fileTransitions", json!({"recordedAt": early, "repository": "e", "branch": "b"})),
+            ("requests", json!({"startedAt": early, "scope": {"repository": "r"}, "cwd": "/"})),
+        ] {
+            fold(&mut latest, log, &row.to_string());
+        }
+        let expected = json!({
+            "activityAt": late,
+            "plan": {"recordedAt": same, "snapshotPath": "tied"},
+            "commit": {"recordedAt": "2027-01-05T10:00:00Z", "repository": "c"},
+            "edit": {"recordedAt": early, "repository": "e"},
+            "branch": {"recordedAt": early, "branch": "b"},
+            "request": {"startedAt": early, "repository": "r", "cwd": "/"},
+        });
+        assert_eq!(latest.to_string(), expected.to_string());
+    }
+
+    #[test]
+    fn an_offset_may_be_just_short_of_a_day() {
+        assert_eq!(instant_ms(Some(&Json::String(Text::new("1970-01-02T00:00:00+23:59")))), Some(60_000));
     }
 }

@@ -47,3 +47,42 @@ fn joined(old: &Object, new: &Object) -> Object {
     loser.assign(winner.clone());
     loser
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each link is its host, id, URL and hour of checking. An empty id is none.
+    fn unite(links: &[[&str; 4]]) -> Vec<String> {
+        let parse = |[host, id, url, hour]: &[&str; 4]| {
+            let id = if id.is_empty() { String::new() } else { format!(r#""id":"{id}","#) };
+            Json::parse(&format!(
+                r#"{{"host":"{host}",{id}"url":"{url}","checkedAt":"2026-01-05T{hour}:00:00Z"}}"#
+            ))
+        };
+        let links: Vec<_> = links.iter().map(|link| parse(link).unwrap()).collect();
+        let name = |link: &Object| ["id", "url"].map(|name| link.string(name).unwrap_or("")).join("@");
+        united(links.iter()).as_array().unwrap().iter().filter_map(Json::as_object).map(name).collect()
+    }
+
+    #[test]
+    fn a_link_is_known_by_its_id_or_else_by_any_url_that_it_had() {
+        assert_eq!(
+            unite(&[["h", "1", "a", "10"], ["h", "2", "b", "10"], ["h", "1", "c", "10"]]),
+            ["1@c", "2@b"]
+        );
+        assert_eq!(unite(&[["h", "1", "a", "11"], ["h", "1", "b", "10"], ["h", "", "b", "09"]]), ["1@a"]);
+        assert_eq!(unite(&[["h", "1", "a", "10"], ["h", "2", "a", "10"], ["i", "1", "b", "10"]]).len(), 3);
+        let gains_an_id = [["h", "", "a", "10"], ["h", "", "b", "10"], ["h", "1", "a", "11"]];
+        assert_eq!(unite(&gains_an_id), ["@b", "1@a"]);
+        assert_eq!(unite(&[&gains_an_id[..], &[["i", "", "b", "09"]]].concat()), ["@b", "1@a"]);
+    }
+
+    #[test]
+    fn a_link_with_no_provider_is_github_s() {
+        let of = |provider: &str| {
+            identity(&Object::parse(&format!(r#"{{"provider":{provider},"url":"a"}}"#)).unwrap())
+        };
+        assert!(of("null") == of("\"github\"") && of("null") != of("\"gitlab\""));
+    }
+}

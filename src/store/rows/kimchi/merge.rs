@@ -118,3 +118,72 @@ fn strongest_matches<'a>(matches: impl Iterator<Item = &'a Json>) -> Json {
     });
     Json::Array(entries.collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn merge(kind: &str, row: Option<Value>, mut item: Value) -> Value {
+        item["type"] = json!(kind);
+        let object = |value: Value| Object::parse(&value.to_string()).unwrap();
+        serde_json::from_str(&merged(row.map(object), object(item)).to_string()).unwrap()
+    }
+
+    fn lookup(hour: u32, by: &str) -> Value {
+        json!({"checkedAt": format!("2026-01-05T{hour}:00:00Z"), "by": by})
+    }
+
+    #[test]
+    fn billing_rows_are_replaced_only_under_a_lookup_that_is_not_older() {
+        for (old, new, winner) in [
+            (None, None, "new"),
+            (None, Some(lookup(10, "new")), "new"),
+            (Some(lookup(10, "old")), Some(lookup(10, "new")), "new"),
+            (Some(lookup(11, "old")), Some(lookup(10, "new")), "old"),
+            (Some(lookup(10, "old")), None, "old"),
+            (None, Some(json!({})), "old"),
+        ] {
+            let side = |by: &str, lookup: &Option<Value>| {
+                let mut side = json!({"billingRows": [{"id": "1", "by": by}, by, "both"]});
+                lookup.iter().for_each(|lookup| side["billingLookup"] = lookup.clone());
+                side
+            };
+            let row = merge("request_cost", Some(side("old", &old)), side("new", &new));
+            assert_eq!(row["billingRows"], json!([{"id": "1", "by": winner}, "old", "both", "new"]));
+            assert_eq!(row.get("billingLookup"), if winner == "new" { new } else { old }.as_ref());
+        }
+    }
+
+    #[test]
+    fn a_commit_keeps_the_strongest_match_of_each_file() {
+        let found = |path: &str, method: &str, ids: &[&str]| json!({"path": path, "worktree": "w", "method": method, "transitionIds": ids});
+        let old = [
+            found("a", "file-hunks", &["1"]),
+            found("b", "file-chain", &["2"]),
+            found("c", "path-blob", &["3"]),
+        ];
+        let new = [
+            found("a", "path-blob", &["4"]),
+            found("b", "path-blob", &["5"]),
+            found("c", "path-blob", &["3", "6"]),
+        ];
+        let row = merge("commit", Some(json!({"fileMatches": old})), json!({"fileMatches": new}));
+        assert_eq!(row, json!({"fileMatches": [new[0], old[1], new[2]]}));
+    }
+
+    #[test]
+    fn paths_are_united_only_from_the_second_record_on() {
+        let first = json!({"paths": ["a", "a"]});
+        assert_eq!(merge("commit", None, first.clone()), first);
+        assert_eq!(merge("commit", Some(first), json!({"paths": ["b"]})), json!({"paths": ["a", "b"]}));
+    }
+
+    #[test]
+    fn a_continuation_is_written_once() {
+        let record = json!({"cwd": "new", "other": 1, "continuation": {"source": "s", "other": 1}});
+        assert_eq!(merge("work", None, record.clone()), json!({"cwd": "new", "source": "s"}));
+        assert_eq!(merge("work", Some(json!({"cwd": "old"})), record), json!({"cwd": "old"}));
+    }
+}

@@ -111,7 +111,6 @@ impl Rules for Kimchi {
 
     fn key(&self, log: &str, row: &str) -> Result<String, String> {
         let row = members_of(row)?;
-
         Ok(key_of(log, |name| row.get(name)))
     }
 
@@ -160,5 +159,80 @@ impl Extras for Kimchi {
     fn pull_requests(&self, links: &mut dyn Iterator<Item = &str>) -> String {
         let lists: Vec<_> = links.filter_map(|list| Json::parse(list).ok()).collect();
         links::united(lists.iter().filter_map(Json::as_array).flatten()).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_type_needs_its_members_and_has_its_key() {
+        let all = json!({
+            "version": 1, "sessionId": "s", "linkId": "l", "sourceWorkId": "f", "targetWorkId": "t", "requestIds": [],
+            "requestId": "r", "path": "p", "sha": "h", "repository": "g", "worktree": "w", "transitionId": "i",
+            "toolCallId": "c", "observationId": "o", "source": "x", "files": [], "complete": false,
+        });
+        for (kind, log, key, needs) in [
+            (
+                "work_link",
+                "workLinks",
+                r#""l",null,"f","t",[],null,null,null,"#,
+                "linkId sourceWorkId targetWorkId requestIds",
+            ),
+            ("request_dispatch", "requests", r#""r","#, "requestId version"),
+            ("plan", "plans", r#""s","p",null,"#, "path"),
+            ("commit", "commits", r#""s","h","g","w","#, "sha repository worktree"),
+            (
+                "file_transition",
+                "fileTransitions",
+                r#""i","#,
+                "transitionId toolCallId repository worktree path",
+            ),
+            (
+                "file_observation",
+                "fileObservations",
+                r#""o","#,
+                "observationId toolCallId source files complete",
+            ),
+        ] {
+            let mut record = all.clone();
+            record["type"] = json!(kind);
+            let text = record.to_string();
+            assert_eq!(Kimchi.place(&text), Ok(Some((log, key.into()))));
+            assert_eq!(Kimchi.key(log, &text).ok(), Some(key.into()));
+            assert_eq!(Kimchi.key_of_members(log, &members_of(&text).unwrap()), Some(key.into()));
+            for name in needs.split(' ') {
+                let mut broken = record.clone();
+                broken[name] = json!(2);
+                assert!(Kimchi.place(&broken.to_string()).unwrap_err().starts_with(name), "{kind} {name}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_continuation_needs_a_source_and_evidence() {
+        let place = |evidence| {
+            let continuation = json!({"source": "x", "evidence": evidence});
+            Kimchi.place(
+                &json!({"version": 1, "type": "work", "sessionId": "s", "continuation": continuation})
+                    .to_string(),
+            )
+        };
+        assert_eq!(place(json!({})), Ok(Some(("continuations", r#""s","x",{},"#.into()))));
+        assert_eq!(place(json!([])), Ok(None));
+    }
+
+    #[test]
+    fn a_reader_demands_less_of_a_row_than_a_writer() {
+        let passes =
+            |row, for_writing| Kimchi.check_row("plans", &members_of(row).unwrap(), for_writing).is_ok();
+        assert!(
+            passes(r#"{"sessionId":"s"}"#, false)
+                && !passes(r#"{"sessionId":"s"}"#, true)
+                && !passes("{}", false)
+        );
     }
 }

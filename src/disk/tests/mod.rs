@@ -1,0 +1,4 @@
+mod files;
+mod leases;
+mod real;
+mod waiting;
