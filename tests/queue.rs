@@ -305,3 +305,20 @@ fn a_file_that_the_cores_share_compacts_as_a_small_one_does() {
     sandbox.write("q", overlong);
     sandbox.run("queue compact q --key id").exits(2).says("line 3175: longer than");
 }
+
+#[test]
+fn a_compaction_never_makes_the_file_look_like_another_format() {
+    for damage in [&b"[{\"id\":2}]"[..], b"{\n  \"id\": 2\n}", b"\xff\xfe"] {
+        let text = [b"{\"id\":1}\n", damage, b"\n{\"id\":1}\n"].concat();
+        let sandbox = holding(&text);
+        for flags in ["", "--dry-run"] {
+            sandbox
+                .run(&format!("queue compact q.jsonl --key id {flags}"))
+                .exits(2)
+                .says("a damaged line first");
+        }
+        assert_eq!((names(&sandbox), sandbox.read("q.jsonl")), (vec!["q.jsonl".to_owned()], text));
+        sandbox.run("queue doctor q.jsonl").exits(0).says("line 2: ");
+        sandbox.run("verify --from queue=q.jsonl --key id").exits(2).says("a damaged line first");
+    }
+}

@@ -23,14 +23,19 @@ pub use survey::Figures;
 use survey::Survey;
 
 use crate::disk::{AppendSites, Disk, File, KernelLock, LeaseKind, Lock, Open, Sharing, parent};
-use crate::json::{BOM, scan_object};
+use crate::json::{BOM, refuse_other_formats, scan_object};
 use crate::{Batch, Error, Result};
 
 pub(crate) const DEFAULT_KEY: [&str; 3] = ["source", "model", "hour_start"];
 pub(crate) const LEASE_NAME: &str = "sync.lock";
+/// Why a compaction is refused whose result no reader would take.
+pub(crate) const DAMAGE_FIRST: &str = "compacting it would put a damaged line first, and make the whole file look like \
+    another format; mend or remove that line, which `crashgate queue doctor` names";
 const FILE_MODE: u32 = 0o666;
 const APPEND: AppendSites =
     AppendSites { append: "queue.append", torn_tail: "queue.torn-tail", newline: "queue.newline" };
+/// How many lines at the start of a file can show that it is of another format.
+const TELLING_LINES: usize = 2;
 /// How often a compaction starts over because the file grew under it.
 const COMPACTION_ATTEMPTS_MAX: usize = 3;
 
@@ -192,12 +197,18 @@ impl Queue {
         let changed = survey.figures.superseded > 0;
         let mut bytes_after = if changed { 0 } else { survey.figures.bytes };
         if changed {
+            let mut first_lines = Vec::new();
             survey.for_each_survivor(&self.disk, file, |line, _| {
                 // At the very start, a damaged line's U+FEFF would pass for a byte order mark.
                 let guard: &[u8] = if bytes_after == 0 && line.starts_with(BOM) { b"\n" } else { b"" };
                 bytes_after += (guard.len() + line.len() + 1) as u64;
+                if first_lines.len() != TELLING_LINES {
+                    first_lines.push([guard, line, b"\n"].concat());
+                }
                 [guard, line, b"\n"].into_iter().try_for_each(&mut write)
             })?;
+            refuse_other_formats("", &first_lines.concat())
+                .map_err(|_| Error::refused(&self.path, DAMAGE_FIRST))?;
         }
         Ok(Compaction { changed, before: survey.figures, bytes_after })
     }

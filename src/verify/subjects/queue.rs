@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::{batch, batch_lines, jsonl};
 use crate::Error;
 use crate::disk::LeaseKind;
-use crate::json::refuse_other_formats;
 use crate::queue::{LEASE_NAME, Queue};
 use crate::verify::case::{Case, files};
 use crate::verify::plants::Plant;
@@ -294,19 +293,27 @@ impl Subject for QueueSubject {
 
     fn seeds() -> Vec<Vec<u8>> {
         let awkward = "\u{feff}{\"id\":5,\"v\":1e999}\r\n{ \"id\" : 0.5e1 , \"7\":[{\"s\":\"\\ud800\\n\"}] }\n\u{2028}\nnull\n{\"id\":\"\\u0061\"}\n{\"id\":\"a\",\"id\":[1.0,-0]}\n{\"id\":[1,0]}\n{\"id\":";
-        [&jsonl([row("a", 1), row("b", 2), row("a", 3)]), awkward, "[\n  {\"id\":1}\n]\n", "no json\n"]
-            .map(Vec::from)
-            .into()
+        let array_inside = "{\"id\":1}\n[{\"id\":2}]\n{\"id\":1}\n";
+        [
+            &jsonl([row("a", 1), row("b", 2), row("a", 3)]),
+            awkward,
+            array_inside,
+            "[\n  {\"id\":1}\n]\n",
+            "no json\n",
+        ]
+        .map(Vec::from)
+        .into()
     }
 
     fn rehearsal(path: &Path, key: &[String]) -> crate::Result<Case<Self>> {
         let bytes = std::fs::read(path).map_err(Error::io("read", path))?;
-        refuse_other_formats(path.display(), &bytes)?;
         let subject = if key.is_empty() {
             Self::keyed_by(&model::DEFAULT_KEY)
         } else {
             QueueSubject { key: key.into() }
         };
+        // A file that compaction refuses is bad input, and no violation.
+        Queue::at(path).keyed_by(&subject.key).plan_compaction()?;
         Ok(Case::new(subject, Files::from([(FILE.into(), bytes)]), vec![Op::Compact]))
     }
 }

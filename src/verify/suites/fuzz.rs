@@ -3,7 +3,7 @@
 //! `cargo fuzz` steers these bodies by coverage. The gate's own binary is not instrumented, so it
 //! replays seeds and random mutations of them.
 
-use crash_replay::{ModelSet, Trace};
+use crash_replay::{Content, ModelSet, Trace};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -12,6 +12,7 @@ use super::crash::{self, Depth};
 use super::model;
 use crate::Error;
 use crate::json::refuse_other_formats;
+use crate::queue::DAMAGE_FIRST;
 use crate::report::Property;
 use crate::verify::case::Case;
 use crate::verify::context::Context;
@@ -48,30 +49,27 @@ const SPLINTERS: [&str; 24] = [
     "🙂",
 ];
 
+/// The models take any bytes as lines. The store may instead refuse a batch or a file that it was given
+/// in another format, and must then leave that file alone. It must never make such a file itself.
 pub(crate) fn raw_bytes<S: Subject>(case: &Case<S>, context: &Context) -> Result<(), Stop> {
-    match model::sequence(case, false, context) {
-        // The models take any bytes as lines. The store may instead refuse a file, and must then leave it alone.
-        Err(Stop::Violation(violation)) if violation.message.contains(Error::NOT_JSON_LINES) => {
-            let run = S::Stage::record(
-                case,
-                Trace::new(case.image()),
-                &case.after_restart([case.settle_number()]),
-                None,
-                context,
-            )?;
-            let after = store_files(&run.trace.end().map_err(Stop::unable)?, S::is_data);
-            let mut refused = case
-                .files
-                .iter()
-                .filter(|(path, bytes)| S::is_data(path) && refuse_other_formats(path, bytes).is_err());
-            match refused.find(|(path, bytes)| after.get(*path).map(Vec::as_slice) != Some(bytes)) {
-                Some((path, _)) => {
-                    Err(Property::Kept.broken(format!("{path} is not JSON Lines, and was rewritten")))
-                }
-                None => Ok(()),
-            }
-        }
-        result => result,
+    let violation = match model::sequence(case, false, context) {
+        Err(Stop::Violation(violation)) if violation.message.contains(DAMAGE_FIRST) => return Ok(()),
+        Err(Stop::Violation(violation)) if violation.message.contains(Error::NOT_JSON_LINES) => violation,
+        result => return result,
+    };
+    let is_foreign =
+        |(path, bytes): &(&String, &Content)| S::is_data(path) && refuse_other_formats(path, bytes).is_err();
+    let foreign: Vec<_> = case.files.iter().filter(is_foreign).collect();
+    // Of the four properties, only Kept is asserted of an operation that carries a batch.
+    if foreign.is_empty() && violation.property != Property::Kept {
+        return Err(Stop::Violation(violation));
+    }
+    let settle = case.after_restart([case.settle_number()]);
+    let run = S::Stage::record(case, Trace::new(case.image()), &settle, None, context)?;
+    let after = store_files(&run.trace.end().map_err(Stop::unable)?, S::is_data);
+    match foreign.into_iter().find(|(path, bytes)| after.get(*path).map(Vec::as_slice) != Some(bytes)) {
+        Some((path, _)) => Err(Property::Kept.broken(format!("{path} is not JSON Lines, and was rewritten"))),
+        None => Ok(()),
     }
 }
 

@@ -97,8 +97,7 @@ impl Bench {
             let words = words.concat().into_iter().map(String::from).collect();
             trials.push(Trial { name, layout, words, cost: Duration::ZERO });
         };
-        // The tests on golden files are ignored unless they are told where those are.
-        let ignored = std::env::var_os("CRASHGATE_SHARED").map(|_| "--include-ignored");
+        let ignored = has_golden_files().then_some("--include-ignored");
         let cargo_test = [env!("CARGO"), "test", UNOPTIMISED, "--quiet"];
         for &layout in layouts {
             let targets = format!("--test={layout}*");
@@ -215,6 +214,11 @@ impl Bench {
     fn log(&self) -> PathBuf {
         self.dir.join("last-trial.log")
     }
+}
+
+/// The tests on golden files are ignored unless they are told where those are.
+pub fn has_golden_files() -> bool {
+    std::env::var_os("CRASHGATE_SHARED").is_some()
 }
 
 /// The layouts whose trials these mutants need.

@@ -93,7 +93,9 @@ fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
     let row = |(folder, [caught, timed_out, survived, unviable]): (String, [u64; 4])| {
         [json!(folder), json!(caught), json!(timed_out), json!(survived), json!(unviable)]
     };
-    Table::new(ABOUT, ["Code", "Caught", "Timed out", "Survived", "Unviable"], folders.into_iter().map(row))
+    let golden = if super::bench::has_golden_files() { "took part" } else { "were skipped" };
+    let about = format!("{ABOUT} The tests on golden files {golden}.");
+    Table::new(&about, ["Code", "Caught", "Timed out", "Survived", "Unviable"], folders.into_iter().map(row))
 }
 
 #[cfg(test)]
