@@ -249,3 +249,19 @@ fn a_sweep_adds_up_its_advances_and_ends_where_it_is_told_to() {
     }
     assert_eq!(sweep(&imported(&[lifecycle("reasoning")]), "--until-settled")["advances"], 2);
 }
+
+#[test]
+fn a_row_that_metadata_could_not_give_back_is_left_whole() {
+    for change in [
+        "id = '' WHERE sequence = 10",
+        "sequence = 0 WHERE sequence = 10",
+        "created_at = 1 << 53 WHERE sequence = 20",
+        "sequence = sequence + (1 << 53) WHERE sequence >= 30",
+        "completed_item_history = '' WHERE sequence = 20",
+    ] {
+        let sandbox = imported(&[lifecycle("reasoning")]);
+        let sql = rusqlite::Connection::open(sandbox.path("db")).unwrap();
+        sql.execute_batch(&format!("UPDATE events SET {change}")).unwrap();
+        assert_eq!(sweep(&sandbox, "")["skipped"], json!({"reasoning:malformed-payload": 1}), "{change}");
+    }
+}

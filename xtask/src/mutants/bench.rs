@@ -1,12 +1,14 @@
 //! A copy of the checkout in which mutants are built and tried, one at a time.
 //!
-//! A mutant costs one unoptimised build of the binary, and then the cheapest trials first, until one fails.
-//! The tests of the command line are built once, since they reach a mutant through the binary. Only a
-//! mutant that gets past them pays for the gate, or for building tests anew.
+//! A mutant costs one unoptimised build of the binary, and then trials until one fails. The tests of the
+//! command line come first and are built once, since they reach a mutant through the binary. Only a
+//! mutant that gets past them pays for building the unit tests, and then for the gate.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -27,8 +29,21 @@ pub struct Bench {
     trials: Vec<Trial>,
 }
 
+/// How long each trial takes with no mutant, or why it fails. The benches share the work of finding out.
+#[derive(Default)]
+pub struct Baseline(Mutex<BTreeMap<String, Arc<OnceLock<Result<Duration, String>>>>>);
+
+/// Trials run in this order, and within a stage the cheapest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    CommandLine,
+    Unit,
+    Rest,
+}
+
 struct Trial {
     name: String,
+    stage: Stage,
     /// `None` if it bears on every mutant.
     layout: Option<&'static str>,
     words: Vec<String>,
@@ -46,25 +61,43 @@ impl Trial {
 
 impl Bench {
     /// Fails unless every trial of these layouts passes with no mutant.
-    pub fn prepare(dir: PathBuf, layouts: &[&'static str]) -> anyhow::Result<Bench> {
-        let mut bench = Bench { dir, trials: Vec::new() };
+    pub fn prepare(
+        home: &Path,
+        number: usize,
+        layouts: &[&'static str],
+        baseline: &Baseline,
+    ) -> anyhow::Result<Bench> {
+        let mut bench = Bench { dir: home.join(number.to_string()), trials: Vec::new() };
         bench.copy_the_checkout().with_context(|| format!("cannot fill {}", bench.dir.display()))?;
         let mut trials = bench.plan(layouts)?;
-        for trial in &mut trials {
-            if trial.build().is_some() {
-                // A mutant would make it rebuild.
-                let library = bench.dir.join("src/lib.rs");
-                fs::write(&library, fs::read(&library)?)?;
-            }
-            let started = Instant::now();
-            let (passed, log) = (bench.passes(trial, BASELINE_TIME_MAX)?, bench.log());
-            ensure!(passed, "with no mutant, {} fails; see {}", trial.name, log.display());
-            trial.cost = started.elapsed();
-            eprintln!("baseline: {} takes {:.1?}", trial.name, trial.cost);
+        if number % 2 == 1 {
+            trials.reverse(); // So that two benches meet in the middle.
         }
-        trials.sort_by_key(|trial| trial.cost);
+        for trial in &mut trials {
+            let cost = baseline.0.lock().unwrap().entry(trial.name.clone()).or_default().clone();
+            let cost = cost.get_or_init(|| bench.cost_of(trial).map_err(|error| format!("{error:#}")));
+            trial.cost = cost.clone().map_err(anyhow::Error::msg)?;
+        }
+        trials.sort_by_key(|trial| (trial.stage, trial.cost));
         bench.trials = trials;
         Ok(bench)
+    }
+
+    fn cost_of(&self, trial: &Trial) -> anyhow::Result<Duration> {
+        if trial.build().is_some() {
+            // A mutant would make it rebuild.
+            let library = self.dir.join("src/lib.rs");
+            fs::write(&library, fs::read(&library)?)?;
+        }
+        let started = Instant::now();
+        ensure!(
+            self.passes(trial, BASELINE_TIME_MAX)?,
+            "with no mutant, {} fails; see {}",
+            trial.name,
+            self.log().display()
+        );
+        eprintln!("baseline: {} takes {:.1?}", trial.name, started.elapsed());
+        Ok(started.elapsed())
     }
 
     fn copy_the_checkout(&self) -> anyhow::Result<()> {
@@ -93,32 +126,47 @@ impl Bench {
 
     fn plan(&self, layouts: &[&'static str]) -> anyhow::Result<Vec<Trial>> {
         let mut trials = Vec::new();
-        let mut add = |name: String, layout, words: &[&[&str]]| {
+        let mut add = |name: String, stage, layout, words: &[&[&str]]| {
             let words = words.concat().into_iter().map(String::from).collect();
-            trials.push(Trial { name, layout, words, cost: Duration::ZERO });
+            trials.push(Trial { name, stage, layout, words, cost: Duration::ZERO });
         };
         let ignored = has_golden_files().then_some("--include-ignored");
         let cargo_test = [env!("CARGO"), "test", UNOPTIMISED, "--quiet"];
         for &layout in layouts {
             let targets = format!("--test={layout}*");
             for (name, program) in self.build_tests(&targets)? {
-                add(format!("tests/{name}"), Some(layout), &[&[&program, "--quiet"], ignored.as_slice()]);
+                add(
+                    format!("tests/{name}"),
+                    Stage::CommandLine,
+                    Some(layout),
+                    &[&[&program, "--quiet"], ignored.as_slice()],
+                );
             }
             for suite in SUITES {
                 let gate = ["target/debug/crashgate", "verify", "--jobs=1", "--out=tmp/out"];
                 let choice = ["--layout", layout, "--suite", suite];
-                add(format!("the gate's {suite} suite on {layout}"), Some(layout), &[&gate, &choice]);
+                add(
+                    format!("the gate's {suite} suite on {layout}"),
+                    Stage::Rest,
+                    Some(layout),
+                    &[&gate, &choice],
+                );
             }
             let words = [&cargo_test[..], &[&targets, "--"], ignored.as_slice()];
-            add(format!("the library tests of {layout}"), Some(layout), &words);
+            add(format!("the library tests of {layout}"), Stage::Rest, Some(layout), &words);
         }
         for target in TESTS_OF_ALL_LAYOUTS {
             for (name, program) in self.build_tests(&format!("--test={target}"))? {
-                add(format!("tests/{name}"), None, &[&[&program, "--quiet"]]);
+                add(format!("tests/{name}"), Stage::CommandLine, None, &[&[&program, "--quiet"]]);
             }
         }
         self.build_tests("--lib")?;
-        add("unit tests".into(), None, &[&cargo_test, &["--lib", "--", "store::", "disk::", "json::"]]);
+        add(
+            "unit tests".into(),
+            Stage::Unit,
+            None,
+            &[&cargo_test, &["--lib", "--", "store::", "disk::", "json::"]],
+        );
         Ok(trials)
     }
 
@@ -135,12 +183,15 @@ impl Bench {
             if let (Some(program), Some(name)) =
                 (message["executable"].as_str(), message["target"]["name"].as_str())
                 && message["target"]["kind"][0] == "test"
+                // The model has tests of the same names.
+                && message["manifest_path"].as_str().map(Path::new) == Some(&self.dir.join("Cargo.toml"))
             {
                 let copy = format!("target/tests-of-{name}");
                 fs::copy(program, self.dir.join(&copy))?;
                 programs.push((name.into(), copy));
             }
         }
+        ensure!(targets == "--lib" || !programs.is_empty(), "no test matches {targets}");
         Ok(programs)
     }
 

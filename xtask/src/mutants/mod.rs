@@ -18,7 +18,7 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use self::bench::Bench;
+use self::bench::{Baseline, Bench};
 use self::mutant::{Fate, Mutant};
 use crate::root;
 
@@ -33,7 +33,7 @@ pub struct Args {
     /// Only the mutants whose names contain this. The verdict is then at best incomplete
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
-    /// Keep what earlier runs found on the same store code, and try only their survivors again
+    /// Keep what earlier runs found on the same store code, and try again only the survivors that have no reason
     #[arg(long)]
     resume: bool,
     /// How many mutants to try at once [default: one for each core]
@@ -90,22 +90,22 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let (home, jobs) =
         (root().join("target/mutants"), args.jobs.map_or_else(std::thread::available_parallelism, Ok)?);
     fs::create_dir_all(&home)?;
-    let (journal, mut earlier) = open_journal(home.join(format!("{digest:x}.jsonl")), args.resume)?;
+    let (journal, earlier) = open_journal(home.join(format!("{digest:x}.jsonl")), args.resume)?;
     let earlier_seconds = earlier.iter().map(|it| it.seconds).sum::<f64>() / jobs.get() as f64;
-    earlier.retain(|it| it.fate != Fate::Survived);
-    let kept = earlier.len();
-    let fates = earlier.into_iter().map(|it| (it.mutant, it.fate)).collect();
+    let mut fates: BTreeMap<_, _> = earlier.into_iter().map(|it| (it.mutant, it.fate)).collect();
+    let is_explained = |name: &str| mutants.iter().any(|it| it.name == name && reasons.of(it).is_some());
+    fates.retain(|name, fate| *fate != Fate::Survived || is_explained(name));
+    let kept = fates.len();
     let wanted = args.sample.map_or(usize::MAX, NonZero::get);
     let queue = Mutex::new(Queue { mutants: &mutants, wanted, fates, taken: 0, journal });
 
+    let (layouts, baseline) = (bench::layouts_for(&mutants), Baseline::default());
     let work = |number: usize| {
         let (mut bench, take) = (None, || queue.lock().unwrap().take());
         while let Some(mutant) = take() {
             let bench = match &mut bench {
                 Some(bench) => bench,
-                none => {
-                    none.insert(Bench::prepare(home.join(number.to_string()), &bench::layouts_for(&mutants))?)
-                }
+                none => none.insert(Bench::prepare(&home, number, &layouts, &baseline)?),
             };
             let started = Instant::now();
             let (fate, seconds) = (bench.try_mutant(mutant)?, started.elapsed().as_secs_f64());

@@ -38,7 +38,7 @@ impl Reasons {
         read().with_context(|| format!("cannot read {REASONS_FILE}"))
     }
 
-    fn of(&self, mutant: &Mutant) -> Option<&str> {
+    pub fn of(&self, mutant: &Mutant) -> Option<&str> {
         let listed = self.survivor.iter().find(|it| it.file == mutant.file && it.mutant == mutant.change());
         listed.map(|it| it.reason.as_str())
     }
