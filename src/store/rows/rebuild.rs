@@ -249,3 +249,19 @@ fn compare(work: &str, old: &Draft<'_>, replayed: &Draft<'_>, records: &[Record]
     }
     report
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_that_only_the_batch_has_is_not_an_earlier_one() {
+        let store = Store::at("unused");
+        let record = |session: &str| {
+            let work = r#""version":1,"type":"request","workId":"11111111-2222-4333-8444-555555555555""#;
+            store.schema.record(format!(r#"{{{work},"sessionId":"{session}","requestId":"r"}}"#)).unwrap()
+        };
+        let records = ["old", "new", "old", "new", "old"].map(record);
+        assert_eq!(earlier_sessions(&records, 2), HashSet::from(["old"]));
+    }
+}

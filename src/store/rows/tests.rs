@@ -253,7 +253,10 @@ fn a_recovery_reads_each_journal_once_and_syncs_what_it_rests_on() {
     probe.put("work-attribution/folder.jsonl/file", "");
     probe.put("work-attribution/transitions/t.jsonl", request(0, "a"));
     probe.put("work-attribution/s.jsonl.crashgate.tmp", "");
-    open(&probe).dry_run(true).recover().unwrap();
+    let dry = open(&probe).dry_run(true);
+    dry.recover().unwrap();
+    dry.settle().unwrap();
+    apply(&dry, 1, "a").unwrap();
     assert_eq!(probe.steps(), [""; 0]);
     open(&probe).settle().unwrap();
     let replay =

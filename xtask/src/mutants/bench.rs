@@ -29,9 +29,12 @@ pub struct Bench {
     trials: Vec<Trial>,
 }
 
-/// How long each trial takes with no mutant, or why it fails. The benches share the work of finding out.
+/// How long a trial takes with no mutant, or why it fails.
+type Cost = OnceLock<Result<Duration, String>>;
+
+/// Each trial's cost, by its name. The benches share the work of finding out.
 #[derive(Default)]
-pub struct Baseline(Mutex<BTreeMap<String, Arc<OnceLock<Result<Duration, String>>>>>);
+pub struct Baseline(Mutex<BTreeMap<String, Arc<Cost>>>);
 
 /// Trials run in this order, and within a stage the cheapest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
