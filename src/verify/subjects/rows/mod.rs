@@ -153,8 +153,8 @@ impl Subject for RowsSubject {
         ),
     ];
     const NOT_CHECKED: &[&str] = &[
-        "The manifest's member “latest” is compared with the model only after a settle.",
-        "The five-minute rule for cost reports has a test of its own, and is not part of the gate.",
+        "rows: the manifest's member “latest” is compared with the model only after a settle.",
+        "rows: the five-minute rule for cost reports has a test of its own, and is not part of the gate.",
     ];
 
     type Stage = Simulated;
