@@ -202,6 +202,13 @@ fn a_bad_line_is_named_and_creates_nothing() {
 }
 
 #[test]
+fn a_skipped_bad_line_is_counted() {
+    let input = format!("not json\n{}", lines(&[row(1, "note", json!({}))]));
+    let done = Sandbox::new().run_with("events import db --skip-invalid --json", input).exits(0).json();
+    assert_eq!(done, json!({"imported": 1, "duplicates": 0, "skipped": 1}));
+}
+
+#[test]
 fn an_editor_s_file_and_an_odd_name_give_the_clean_result() {
     let sandbox = imported(&history());
     let saved = format!("\u{feff}{}", lines(&history()).replace('\n', " \r\n\r\n").trim_end());
@@ -385,14 +392,18 @@ fn a_fork_restores_the_order_of_completions_and_copies_their_outputs() {
 }
 
 #[test]
-fn a_rewind_never_cuts_a_folded_lifecycle() {
-    let sandbox = swept();
-    for cutoff in 5..=9 {
-        sandbox.run(&format!("events rewind db --thread t --cutoff {cutoff}")).exits(2).says("inside");
+fn a_rewind_never_cuts_a_folded_lifecycle_however_its_metadata_is_spelled() {
+    for start in ["[1,", "[ 1,"] {
+        let sandbox = swept();
+        let respell = "UPDATE events SET completed_item_history = ? || substr(completed_item_history, 4)";
+        sql(&sandbox).execute(respell, [start]).unwrap();
+        for cutoff in 5..=9 {
+            sandbox.run(&format!("events rewind db --thread t --cutoff {cutoff}")).exits(2).says("inside");
+        }
+        sandbox.run("events rewind db --thread t --cutoff 10").exits(0).says("Deleted 1 row ");
+        sandbox.run("events rewind db --thread t --cutoff 4").exits(0).says("Deleted 2 rows");
+        assert_eq!(column(&timeline(&sandbox), "sequence"), json!([1, 2, 3]));
     }
-    sandbox.run("events rewind db --thread t --cutoff 10").exits(0).says("Deleted 1 row ");
-    sandbox.run("events rewind db --thread t --cutoff 4").exits(0).says("Deleted 2 rows");
-    assert_eq!(column(&timeline(&sandbox), "sequence"), json!([1, 2, 3]));
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn a_day_that_only_loses_is_written_once() {
 
 #[test]
 fn splitting_a_month_tidies_its_days_and_no_others() {
-    let (_probe, ledger) = holding(&[
+    let (probe, ledger) = holding(&[
         ("1970-01", "a 0 x\n"),
         ("1970-01-20", "c 19 x\nb 19 x\n"),
         ("1970-02-01", "e 31 x\nd 31 x\n"),
@@ -108,6 +108,7 @@ fn splitting_a_month_tidies_its_days_and_no_others() {
     let changes = ledger.ingest(&Batch::from_lines(["f 30 x"])).unwrap();
     assert_eq!(changes.written, ["1970-01-01.jsonl", "1970-01-20.jsonl", "1970-01-31.jsonl"]);
     assert_eq!((changes.bytes_before, changes.bytes_after), (20, 27));
+    assert_eq!(probe.steps()[0], "ledger.split.begin");
 }
 
 #[test]
