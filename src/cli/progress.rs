@@ -1,9 +1,10 @@
 //! How far a long command has come: a bar on a terminal, and a line now and then in a log.
 
+use std::fmt::Write;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 
 use super::output::Output;
 
@@ -19,8 +20,12 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new(what: &'static str, total: u64, output: Output) -> Progress {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, about {eta} left");
-        let bar = ProgressBar::new(total).with_style(style.expect("the template is valid"));
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}{estimate}");
+        let write_estimate = |at: &ProgressState, out: &mut dyn Write| {
+            _ = out.write_str(&estimate(at.elapsed(), at.pos(), at.len().unwrap_or(0)));
+        };
+        let style = style.expect("the template is valid").with_key("estimate", write_estimate);
+        let bar = ProgressBar::new(total).with_style(style);
         let bar = bar.with_message(what).with_finish(ProgressFinish::AndClear);
         Progress { bar, output, last_line: Mutex::new(Instant::now()) }
     }
@@ -30,11 +35,11 @@ impl Progress {
         self.log();
     }
 
-    /// For work in stages, each with a count of its own.
+    /// For work in stages, each with a count and an estimate of its own.
     pub(super) fn set(&self, what: &'static str, done: u64, total: u64) {
         if self.bar.message() != what {
             self.bar.set_message(what);
-            self.bar.reset_eta();
+            self.bar.reset_elapsed();
         }
         self.bar.set_length(total);
         self.bar.set_position(done);
@@ -48,8 +53,29 @@ impl Progress {
             && last_line.elapsed() >= LINE_GAP_MIN.max(bar.elapsed() / 10)
         {
             *last_line = Instant::now();
-            let (done, total, left) = (bar.position(), bar.length().unwrap_or(0), HumanDuration(bar.eta()));
-            output.warn(format_args!("{}: {done} of {total}, about {left} left", bar.message()));
+            let (done, total) = (bar.position(), bar.length().unwrap_or(0));
+            let estimate = estimate(bar.elapsed(), done, total);
+            output.warn(format_args!("{}: {done} of {total}{estimate}", bar.message()));
         }
+    }
+}
+
+/// From the mean pace of the whole stage. indicatif's own follows the last few seconds, and one step
+/// of ours can take minutes.
+fn estimate(elapsed: Duration, done: u64, total: u64) -> String {
+    let seconds = elapsed.as_secs_f64() * total.saturating_sub(done) as f64 / done as f64;
+    let left = Duration::try_from_secs_f64(seconds).ok();
+    left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_estimate_follows_the_mean_pace_once_a_step_is_done() {
+        assert_eq!(estimate(Duration::from_secs(600), 20, 80), ", about 30 minutes left");
+        assert_eq!(estimate(Duration::from_secs(600), 0, 80), "");
+        assert_eq!(estimate(Duration::ZERO, 0, 0), "");
     }
 }

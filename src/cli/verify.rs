@@ -131,10 +131,11 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let findings_dir = args.destination.prepare()?;
 
     let interrupted = super::interruption()?;
-    let progress = Progress::new("jobs", gate.job_count() as u64, output);
+    let progress = Progress::new("starting", 0, output);
+    let show = |stage, done: usize, total: usize| progress.set(stage, done as u64, total as u64);
     let threads = rayon::ThreadPoolBuilder::new().num_threads(args.jobs.map_or(0, Into::into)).build()?;
     let (mut report, findings) =
-        threads.install(|| gate.run(std::env::current_exe().ok(), interrupted, || progress.add(1)));
+        threads.install(|| gate.run(std::env::current_exe().ok(), interrupted, show));
     drop(progress);
 
     save_findings(&mut report, &findings, &findings_dir)

@@ -1,8 +1,8 @@
 //! Running the selected jobs, and gathering what they found into a report.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rand::SeedableRng;
@@ -76,10 +76,6 @@ impl Gate {
             .collect()
     }
 
-    pub(crate) fn job_count(&self) -> usize {
-        self.share().len()
-    }
-
     /// The report of a run that has done nothing yet. It lists every check, whichever shard runs it.
     pub(crate) fn blank_report(&self) -> Report {
         let mut report = Report::new(self.selection.clone(), self.shard);
@@ -106,14 +102,27 @@ impl Gate {
         report
     }
 
-    /// Runs the jobs on rayon's current pool, calling `finished` after each.
+    /// Runs the jobs on rayon's current pool, telling `progress` the [`stage`] at the start and after each.
     pub(crate) fn run(
         &self,
         binary: Option<PathBuf>,
         interrupted: Arc<AtomicBool>,
-        finished: impl Fn() + Sync,
+        progress: impl Fn(&'static str, usize, usize) + Sync,
     ) -> (Report, Vec<SavedFinding>) {
         let (started, shared) = (Instant::now(), Context { binary, interrupted, ..Context::default() });
+        // In mixed order, the share of a stage's jobs that are done is a fair estimate of its time spent.
+        let mut share = self.share();
+        share.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
+        share.sort_by_key(|(_, (job, _))| job.goal.suite() != Suite::Locks); // The longest jobs must not come last.
+        let races = share.partition_point(|(_, (job, _))| job.goal.suite() == Suite::Locks);
+        let (all, finished) = (share.len(), Mutex::new(0));
+        let advance = |jobs: usize| {
+            let mut finished = finished.lock().unwrap();
+            *finished += jobs;
+            let (name, done, total) = stage(*finished, races, all);
+            progress(name, done, total);
+        };
+        advance(0);
         let run = |(place, (job, plant)): (usize, &(Job, Option<Plant>))| {
             let context = match &job.goal {
                 Goal::Check(_) => Context { plant: plant.clone(), ..shared.clone() },
@@ -122,13 +131,9 @@ impl Gate {
                 }
             };
             let outcome = job.run(&context);
-            finished();
+            advance(1);
             (place, outcome)
         };
-        // In mixed order, the share of jobs done is a fair estimate of the share of time spent.
-        let mut share = self.share();
-        share.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
-        share.sort_by_key(|(_, (job, _))| job.goal.suite() != Suite::Locks); // The longest jobs must not come last.
         let mut outcomes: Vec<_> = share.into_iter().par_bridge().map(run).collect();
         outcomes.sort_unstable_by_key(|(place, _)| *place);
 
@@ -152,6 +157,16 @@ impl Gate {
         report.seconds = started.elapsed().as_secs_f64();
         report.conclude();
         (report, findings)
+    }
+}
+
+/// A stage's name, and how many of how many of its jobs are done. The races come first, and take
+/// so much longer than other jobs that their pace says nothing of the rest.
+fn stage(finished: usize, races: usize, all: usize) -> (&'static str, usize, usize) {
+    match races {
+        _ if races == 0 || races == all => ("jobs", finished, all),
+        _ if finished < races => ("stage 1 of 2, lock races", finished, races),
+        _ => ("stage 2 of 2, other jobs", finished - races, all - races),
     }
 }
 
@@ -205,4 +220,16 @@ pub(crate) fn save_findings(
         finding.folder = Some(folder.display().to_string());
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stage;
+
+    #[test]
+    fn the_races_are_counted_apart_from_the_other_jobs() {
+        assert_eq!(stage(24, 70, 5000), ("stage 1 of 2, lock races", 24, 70));
+        assert_eq!(stage(70, 70, 5000), ("stage 2 of 2, other jobs", 0, 4930));
+        assert_eq!([stage(3, 0, 9), stage(3, 9, 9)], [("jobs", 3, 9); 2]);
+    }
 }
