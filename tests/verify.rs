@@ -106,6 +106,27 @@ fn a_finding_whose_bug_is_gone_replays_as_a_pass() {
 }
 
 #[test]
+fn damage_that_a_warm_rows_writer_may_overlook_is_no_violation() {
+    let apply = |session: &str, writer: usize| {
+        let record = json!({"version": 1, "type": "request", "workId": "11111111-2222-4333-8444-555555555555",
+            "sessionId": session, "requestId": session});
+        json!({"Apply": {"lines": record.to_string(), "per_commit": 1, "writer": writer}})
+    };
+    let damage = json!({"path_has": "sessions", "pick": 0, "edit": {"Zero": 3}});
+    let finding = json!({
+        "schema": 1, "source": "verify", "suite": "model", "layout": "rows", "scenario": "random sequences",
+        "property": "kept", "summary": "", "account": [], "trial": {"sequence": {"real_disk": false}},
+        "case": {
+            "subject": {"waste_bytes": 0, "cached_rows": 100, "only_commits": false}, "files": {},
+            "setup": [{"Do": apply("a", 1)}, {"Do": apply("b", 0)}, {"Damage": damage}], "ops": [apply("c", 1)],
+        },
+    });
+    let sandbox = Sandbox::new();
+    sandbox.write("finding.json", finding.to_string());
+    sandbox.run("replay finding.json").exits(0).says("no longer reproduces");
+}
+
+#[test]
 fn a_run_that_checks_nothing_is_incomplete() {
     let sandbox = Sandbox::new();
     sandbox

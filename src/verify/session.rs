@@ -125,6 +125,9 @@ impl<'a, S: Subject> Session<'a, S> {
         };
         self.mount.tamper(&path, damage.edit.applied_to(bytes)).map_err(Stop::unable)?;
         self.model = self.subject.load(&self.mount).map_err(Stop::Unable)?;
+        if S::may_overlook_damage(&self.store) {
+            self.store = self.subject.open(&self.mount.site(self.context));
+        }
         Ok(())
     }
 

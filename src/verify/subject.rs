@@ -57,6 +57,10 @@ pub(crate) trait Subject:
     fn apply(&self, store: &mut Self::Store, op: &Self::Op) -> crate::Result<Answer>;
     /// Reads with no repair first.
     fn observe(&self, store: &mut Self::Store) -> crate::Result<Self::View>;
+    /// Whether the format lets this handle overlook damage done now. If so, it is opened anew after any.
+    fn may_overlook_damage(_store: &Self::Store) -> bool {
+        false
+    }
     /// What a restarted process does first, if anything.
     fn recover(&self) -> Option<Self::Op> {
         None

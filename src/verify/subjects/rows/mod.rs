@@ -69,6 +69,12 @@ pub(crate) enum Op {
     Costs(u32),
 }
 
+/// Two handles, each with an index of its own.
+pub(crate) struct Writers {
+    stores: [Store; 2],
+    has_written: [bool; 2],
+}
+
 /// The summary of each work that has one.
 type View = BTreeMap<String, String>;
 
@@ -155,11 +161,12 @@ impl Subject for RowsSubject {
     const NOT_CHECKED: &[&str] = &[
         "rows: the manifest's member “latest” is compared with the model only after a settle.",
         "rows: the five-minute rule for cost reports has a test of its own, and is not part of the gate.",
+        "rows: damage under two running writers, which one of them may overlook. Both are opened anew after it.",
     ];
 
     type Stage = Simulated;
     type Op = Op;
-    type Store = [Store; 2];
+    type Store = Writers;
     type View = View;
     type Model = Expected;
 
@@ -167,12 +174,14 @@ impl Subject for RowsSubject {
         model::is_data_file(path) || is_cost_file(path)
     }
 
-    fn open(&self, site: &Site) -> [Store; 2] {
+    fn open(&self, site: &Site) -> Writers {
         let open = |()| Store::on(site.disk.clone(), site.root.clone());
-        [(); 2].map(open).map(|store| store.compacting_above(1.5, self.waste_bytes).caching(self.cached_rows))
+        let tune = |store: Store| store.compacting_above(1.5, self.waste_bytes).caching(self.cached_rows);
+        Writers { stores: [(); 2].map(open).map(tune), has_written: [false; 2] }
     }
 
-    fn apply(&self, stores: &mut [Store; 2], op: &Op) -> crate::Result<Answer> {
+    fn apply(&self, Writers { stores, has_written }: &mut Writers, op: &Op) -> crate::Result<Answer> {
+        has_written[if let Op::Apply { writer, .. } = op { *writer } else { 0 }] = true;
         match op {
             Op::Apply { lines, per_commit, writer } => {
                 stores[*writer].clone().committing_every(*per_commit).apply(&batch(lines)?).map(drop)
@@ -188,7 +197,7 @@ impl Subject for RowsSubject {
         .map(|()| None)
     }
 
-    fn observe(&self, [store, _]: &mut [Store; 2]) -> crate::Result<View> {
+    fn observe(&self, Writers { stores: [store, _], .. }: &mut Writers) -> crate::Result<View> {
         let mut view = View::new();
         for id in store.work_ids()? {
             match store.show(&id) {
@@ -198,6 +207,11 @@ impl Subject for RowsSubject {
             }
         }
         Ok(view)
+    }
+
+    /// A writer scans only the tail of a log that the other has added to.
+    fn may_overlook_damage(writers: &Writers) -> bool {
+        writers.has_written == [true; 2]
     }
 
     fn recover(&self) -> Option<Op> {
