@@ -163,10 +163,12 @@ impl Gate {
 /// A stage's name, and how many of how many of its jobs are done. The races come first, and take
 /// so much longer than other jobs that their pace says nothing of the rest.
 fn stage(finished: usize, races: usize, all: usize) -> (&'static str, usize, usize) {
-    match races {
-        _ if races == 0 || races == all => ("jobs", finished, all),
-        _ if finished < races => ("stage 1 of 2, lock races", finished, races),
-        _ => ("stage 2 of 2, other jobs", finished - races, all - races),
+    if races == 0 || races == all {
+        ("jobs", finished, all)
+    } else if finished < races {
+        ("stage 1 of 2, lock races", finished, races)
+    } else {
+        ("stage 2 of 2, other jobs", finished - races, all - races)
     }
 }
 

@@ -107,7 +107,7 @@ impl<'a, S: Subject> Session<'a, S> {
             Move::Do(op) => self.advance(op, Kept),
             Move::Damage(damage) => self.suffer(damage),
             Move::Restart => {
-                self.store = self.subject.open(&self.mount.site(self.context));
+                self.reopen();
                 self.subject.recover().map_or(Ok(()), |recover| self.advance(&recover, Convergent))
             }
         }
@@ -126,9 +126,13 @@ impl<'a, S: Subject> Session<'a, S> {
         self.mount.tamper(&path, damage.edit.applied_to(bytes)).map_err(Stop::unable)?;
         self.model = self.subject.load(&self.mount).map_err(Stop::Unable)?;
         if S::may_overlook_damage(&self.store) {
-            self.store = self.subject.open(&self.mount.site(self.context));
+            self.reopen();
         }
         Ok(())
+    }
+
+    fn reopen(&mut self) {
+        self.store = self.subject.open(&self.mount.site(self.context));
     }
 
     fn advance(&mut self, op: &S::Op, property: Property) -> Result<(), Stop> {
