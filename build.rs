@@ -24,7 +24,10 @@ fn main() {
 
 /// What `cargo package` recorded.
 fn of_the_package() -> Option<String> {
-    let info: String = fs::read_to_string(".cargo_vcs_info.json").ok()?.split_whitespace().collect();
+    let info: String = fs::read_to_string(".cargo_vcs_info.json")
+        .ok()?
+        .split_whitespace()
+        .collect();
     let (commit, _) = info.split_once(r#""sha1":""#)?.1.split_once('"')?;
     Some(checkout::stamp(commit, info.contains(r#""dirty":true"#)))
 }

@@ -20,9 +20,18 @@ pub const SOURCES: [&str; 10] = [
 /// `None` unless `root` is the top of a checkout: a copy inside another project is not at that one's commit.
 pub fn commit(root: &Path) -> Option<String> {
     git(root, &["rev-parse", "--show-prefix"]).filter(String::is_empty)?;
-    let status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", "--"];
+    let status = [
+        "--no-optional-locks",
+        "status",
+        "--porcelain",
+        "--untracked-files=normal",
+        "--",
+    ];
     let changes = git(root, &[&status[..], &SOURCES].concat())?;
-    Some(stamp(&git(root, &["rev-parse", "HEAD"])?, !changes.is_empty()))
+    Some(stamp(
+        &git(root, &["rev-parse", "HEAD"])?,
+        !changes.is_empty(),
+    ))
 }
 
 pub fn stamp(commit: &str, is_dirty: bool) -> String {
@@ -31,6 +40,13 @@ pub fn stamp(commit: &str, is_dirty: bool) -> String {
 
 /// What git prints, if it succeeds.
 pub fn git(root: &Path, arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").current_dir(root).args(arguments).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim_end().into())
+    let output = Command::new("git")
+        .current_dir(root)
+        .args(arguments)
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim_end().into())
 }

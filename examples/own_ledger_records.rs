@@ -20,8 +20,11 @@ impl Rules for Readings {
     }
 
     fn beats(&self, challenger: &Record<'_>, holder: &Record<'_>) -> bool {
-        let revision =
-            |record: &Record<'_>| serde_json::from_str::<Reading>(record.text()).ok().map(|it| it.revision);
+        let revision = |record: &Record<'_>| {
+            serde_json::from_str::<Reading>(record.text())
+                .ok()
+                .map(|it| it.revision)
+        };
         // The text breaks ties, so that the order of ingests cannot matter.
         (revision(challenger), challenger.text()) > (revision(holder), holder.text())
     }
@@ -32,7 +35,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let ledger = Ledger::at(folder.path()).with_rules(Readings);
     let corrected = r#"{"id":"m1","at_ms":1790000000000,"revision":2,"kwh":4.1}"#;
     ledger.ingest(&Batch::from_lines([corrected]))?;
-    ledger.ingest(&Batch::from_lines([r#"{"id":"m1","at_ms":1790000000000,"revision":1,"kwh":41}"#]))?;
+    ledger.ingest(&Batch::from_lines([
+        r#"{"id":"m1","at_ms":1790000000000,"revision":1,"kwh":41}"#,
+    ]))?;
     assert_eq!(ledger.read()?.records, [corrected]);
     println!("{corrected}");
     Ok(())

@@ -29,7 +29,11 @@ impl Rules for HighestBid {
     }
 
     fn merge(&self, _log: &str, row: Option<&str>, record: &str) -> String {
-        let highest = row.into_iter().chain([record]).flat_map(bid).max_by_key(|bid| bid.cents);
+        let highest = row
+            .into_iter()
+            .chain([record])
+            .flat_map(bid)
+            .max_by_key(|bid| bid.cents);
         serde_json::to_string(&highest).expect("a bid is plain data")
     }
 }

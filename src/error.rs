@@ -81,15 +81,25 @@ impl Error {
     pub(crate) const NOT_JSON_LINES: &str = "is not JSON Lines in UTF-8";
 
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-        move |cause| Error::Io { action, path: path.to_owned(), cause }
+        move |cause| Error::Io {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
     }
 
     pub(crate) fn refused(path: &Path, cause: impl Into<String>) -> Error {
-        Error::Refused { path: path.to_owned(), cause: cause.into() }
+        Error::Refused {
+            path: path.to_owned(),
+            cause: cause.into(),
+        }
     }
 
     pub(crate) fn damaged(path: &Path, cause: impl Into<String>) -> Error {
-        Error::Damaged { path: path.to_owned(), cause: cause.into() }
+        Error::Damaged {
+            path: path.to_owned(),
+            cause: cause.into(),
+        }
     }
 
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {

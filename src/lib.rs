@@ -14,7 +14,10 @@
 //!
 //! With `default-features = false` the crate is only the JSON Lines store.
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "the other features use them"))]
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "the other features use them")
+)]
 
 #[cfg(feature = "cli")]
 mod check;

@@ -20,14 +20,20 @@ pub(crate) fn in_order<P: Sync, R: Send>(
     if parts.len() < 2 {
         return parts.iter().map(work).try_for_each(take);
     }
-    let (workers, work) = (thread::available_parallelism().map_or(1, NonZero::get).min(WORKERS_MAX), &work);
+    let (workers, work) = (
+        thread::available_parallelism()
+            .map_or(1, NonZero::get)
+            .min(WORKERS_MAX),
+        &work,
+    );
     thread::scope(|scope| {
         let start = |first| {
             let (sender, results) = sync_channel(AHEAD_MAX);
             let mut own = parts.iter().skip(first).step_by(workers);
             // If no thread can be had, the sender is dropped, and its parts are done below.
-            _ = thread::Builder::new()
-                .spawn_scoped(scope, move || _ = own.try_for_each(|part| sender.send(work(part))));
+            _ = thread::Builder::new().spawn_scoped(scope, move || {
+                _ = own.try_for_each(|part| sender.send(work(part)))
+            });
             results
         };
         let channels: Vec<_> = (0..workers).map(start).collect();
@@ -45,7 +51,11 @@ mod tests {
         let (parts, mut taken): (Vec<_>, _) = ((0..1000).collect(), Vec::new());
         let take = |double| {
             taken.push(double);
-            if double < 600 { Ok(()) } else { Err(crate::Error::refused("here".as_ref(), "enough")) }
+            if double < 600 {
+                Ok(())
+            } else {
+                Err(crate::Error::refused("here".as_ref(), "enough"))
+            }
         };
         assert!(in_order(&parts, |part| part * 2, take).is_err());
         assert_eq!(taken, (0..=600).step_by(2).collect::<Vec<_>>());

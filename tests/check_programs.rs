@@ -7,10 +7,27 @@ use support::{Sandbox, shared};
 
 /// `cause` must be in the first finding's summary, and `fix` among the fixes.
 fn judge(name: &str, cause: &str, fix: &str) {
-    let path = |file| shared().join("programs").join(name).join(file).display().to_string();
+    let path = |file| {
+        shared()
+            .join("programs")
+            .join(name)
+            .join(file)
+            .display()
+            .to_string()
+    };
     let (setup, read) = (path("setup"), path("read"));
-    let options =
-        ["--setup", &setup, "--read", &read, "--fs", "kill,posix", "--sample", "150", "--timeout", "60s"];
+    let options = [
+        "--setup",
+        &setup,
+        "--read",
+        &read,
+        "--fs",
+        "kill,posix",
+        "--sample",
+        "150",
+        "--timeout",
+        "60s",
+    ];
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.verdicts(&options, &path("fixed")).0, "ok ok");
 
@@ -23,11 +40,15 @@ fn judge(name: &str, cause: &str, fix: &str) {
     let findings = &report["findings"];
     assert!(findings.as_array().unwrap().len() <= 3, "{findings:#}");
     assert!(
-        findings[0]["summary"].as_str().unwrap().contains(cause) && findings.to_string().contains(fix),
+        findings[0]["summary"].as_str().unwrap().contains(cause)
+            && findings.to_string().contains(fix),
         "{findings:#}"
     );
     let proof = &report["checks"][0]["outcome"]["proof"];
-    assert!(proof["failing"] == 0 || name == "stale-cursor-compaction", "{proof}");
+    assert!(
+        proof["failing"] == 0 || name == "stale-cursor-compaction",
+        "{proof}"
+    );
 }
 
 macro_rules! programs {

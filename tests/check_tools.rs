@@ -13,7 +13,12 @@ const UNSYNCED: &str = "ok undone corrupt corrupt corrupt corrupt";
 const IN_PLACE: &str = "corrupt corrupt corrupt corrupt corrupt corrupt";
 
 fn on_a_file(options: &[&str], script: &str) -> String {
-    Sandbox::new().verdicts(&[&["--setup", "seq 3000 > f", "--sample", "300"], options].concat(), script).0
+    Sandbox::new()
+        .verdicts(
+            &[&["--setup", "seq 3000 > f", "--sample", "300"], options].concat(),
+            script,
+        )
+        .0
 }
 
 #[test]
@@ -28,27 +33,50 @@ fn editors_and_compressors() {
 
 #[test]
 fn cp_and_mv() {
-    assert_eq!(on_a_file(&["--assert", "[ ! -e g ] || cmp f g"], "cp f g"), IN_PLACE);
-    assert_eq!(on_a_file(&["--ignore-path", "g"], "seq 9 > g; cp g f"), IN_PLACE);
+    assert_eq!(
+        on_a_file(&["--assert", "[ ! -e g ] || cmp f g"], "cp f g"),
+        IN_PLACE
+    );
+    assert_eq!(
+        on_a_file(&["--ignore-path", "g"], "seq 9 > g; cp g f"),
+        IN_PLACE
+    );
     assert_eq!(on_a_file(&[], "mv f g"), UNDONE);
 }
 
 #[test]
 #[ignore = "needs Python and Node"]
 fn python_and_node() {
-    let python = |code: &str| on_a_file(&[], &format!("/usr/bin/python3 -Sc 'import json, os; {code}'"));
+    let python = |code: &str| {
+        on_a_file(
+            &[],
+            &format!("/usr/bin/python3 -Sc 'import json, os; {code}'"),
+        )
+    };
     let temporary = r#"t = open("t", "w"); json.dump(list(range(3000)), t); t.flush()"#;
     let (sync, replace) = ("os.fsync(t.fileno())", r#"os.replace("t", "f")"#);
-    assert_eq!(python(r#"json.dump(list(range(3000)), open("f", "w"))"#), IN_PLACE);
+    assert_eq!(
+        python(r#"json.dump(list(range(3000)), open("f", "w"))"#),
+        IN_PLACE
+    );
     assert_eq!(python(&format!("{temporary}; {replace}")), UNSYNCED);
     assert_eq!(python(&format!("{temporary}; {sync}; {replace}")), UNDONE);
-    assert_eq!(python(&format!(r#"{temporary}; {sync}; {replace}; os.fsync(os.open(".", 0))"#)), SAFE);
+    assert_eq!(
+        python(&format!(
+            r#"{temporary}; {sync}; {replace}; os.fsync(os.open(".", 0))"#
+        )),
+        SAFE
+    );
     for call in [
         r#"writeFileSync("f", "new")"#,
         r#"writeFileSync("f", "new", {flush: true})"#,
         r#"promises.writeFile("f", "new")"#,
     ] {
-        assert_eq!(on_a_file(&[], &format!("node -e 'fs.{call}'")), IN_PLACE, "{call}");
+        assert_eq!(
+            on_a_file(&[], &format!("node -e 'fs.{call}'")),
+            IN_PLACE,
+            "{call}"
+        );
     }
 }
 
@@ -62,7 +90,12 @@ fn sqlite(journal: &str, synchronous: &str, checkpoint: bool) -> String {
         "sqlite3 db '.dbconfig no_ckpt_on_close {}' 'pragma synchronous={synchronous}; begin; update a set n=0; insert into b values(1); commit'",
         u8::from(!checkpoint)
     );
-    Sandbox::new().verdicts(&["--setup", &setup, "--read", read, "--sample", "150"], &program).0
+    Sandbox::new()
+        .verdicts(
+            &["--setup", &setup, "--read", read, "--sample", "150"],
+            &program,
+        )
+        .0
 }
 
 #[test]
@@ -70,7 +103,10 @@ fn sqlite(journal: &str, synchronous: &str, checkpoint: bool) -> String {
 fn sqlite_with_a_rollback_journal() {
     assert_eq!(sqlite("delete", "off", true), UNSYNCED);
     // One sync covers both the journal's pages and the header that vouches for them.
-    assert_eq!(sqlite("delete", "normal", true), "ok undone corrupt corrupt corrupt corrupt");
+    assert_eq!(
+        sqlite("delete", "normal", true),
+        "ok undone corrupt corrupt corrupt corrupt"
+    );
     assert_eq!(sqlite("delete", "full", true), UNDONE);
     assert_eq!(sqlite("delete", "extra", true), SAFE);
 }
@@ -86,7 +122,11 @@ fn sqlite_with_a_write_ahead_log() {
 }
 
 fn git(syncs_all: bool, options: &[&str], script: &str) -> String {
-    let configure = if syncs_all { "git config core.fsync all" } else { "true" };
+    let configure = if syncs_all {
+        "git config core.fsync all"
+    } else {
+        "true"
+    };
     let setup = format!(
         "git init -q --template= . && git config user.name T && git config user.email t@example.org && \
          git config maintenance.auto false && {configure} && \
@@ -94,7 +134,14 @@ fn git(syncs_all: bool, options: &[&str], script: &str) -> String {
     );
     let read = "git fsck --no-dangling >&2 && git status -s > /dev/null && git log --format=%s";
     Sandbox::new()
-        .verdicts(&[&["--setup", &setup, "--read", read, "--sample", "20"], options].concat(), script)
+        .verdicts(
+            &[
+                &["--setup", &setup, "--read", read, "--sample", "20"],
+                options,
+            ]
+            .concat(),
+            script,
+        )
         .0
 }
 
@@ -102,7 +149,12 @@ fn git(syncs_all: bool, options: &[&str], script: &str) -> String {
 #[ignore = "needs git"]
 fn git_by_default() {
     assert_eq!(git(false, &[], "git commit -qam new"), UNSYNCED);
-    let next_commit = ["--fs", "kill", "--then", "git commit -q --allow-empty -m next"];
+    let next_commit = [
+        "--fs",
+        "kill",
+        "--then",
+        "git commit -q --allow-empty -m next",
+    ];
     assert_eq!(git(true, &next_commit, "git commit -qam new"), "corrupt");
 }
 
@@ -116,5 +168,8 @@ fn git_commit_all_leaves_the_index_unsynced() {
 #[ignore = "needs git"]
 fn git_syncs_no_directory() {
     // On btrfs, the sync of the index can pass the link that names an object.
-    assert_eq!(git(true, &[], "git add f; git commit -qm new"), "ok undone undone undone corrupt corrupt");
+    assert_eq!(
+        git(true, &[], "git add f; git commit -qm new"),
+        "ok undone undone undone corrupt corrupt"
+    );
 }

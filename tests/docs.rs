@@ -11,7 +11,9 @@ use support::{BINARY, Ran, Sandbox};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let manual = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let manual = fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     manual
         .chain([root.join("README.md")])
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
@@ -19,9 +21,17 @@ fn pages() -> Vec<(PathBuf, String)> {
 }
 
 fn shell(sandbox: &Sandbox, script: &str) -> Ran {
-    let path =
-        format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    Ran::of(sandbox.command("sh").args(["-ec", script]).env("PATH", path))
+    let path = format!(
+        "{}:{}",
+        Path::new(BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    Ran::of(
+        sandbox
+            .command("sh")
+            .args(["-ec", script])
+            .env("PATH", path),
+    )
 }
 
 #[test]
@@ -33,8 +43,17 @@ fn the_commands_of_each_page_work_in_order() {
             match block.split_once('\n').unwrap() {
                 ("sh", script) => _ = shell(&sandbox, script).exits(0),
                 ("console", session) => {
-                    let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
-                    assert_eq!(shell(&sandbox, command).stdout, shown, "in {}", page.display());
+                    let (command, shown) = session
+                        .strip_prefix("$ ")
+                        .unwrap()
+                        .split_once('\n')
+                        .unwrap();
+                    assert_eq!(
+                        shell(&sandbox, command).stdout,
+                        shown,
+                        "in {}",
+                        page.display()
+                    );
                 }
                 _ => continue,
             }
@@ -47,9 +66,16 @@ fn the_commands_of_each_page_work_in_order() {
 #[test]
 fn every_link_leads_to_a_file() {
     for (page, text) in pages() {
-        let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
+        let targets = text
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split([')', '#']).next().unwrap());
         for target in targets.filter(|target| !target.starts_with("https:")) {
-            assert!(page.with_file_name(target).exists(), "{} links to {target}", page.display());
+            assert!(
+                page.with_file_name(target).exists(),
+                "{} links to {target}",
+                page.display()
+            );
         }
     }
 }

@@ -26,15 +26,24 @@ fn note(id: &str) -> Batch {
 fn import(start: &Image, fault: Option<Fault>) -> Recording {
     let folder = tempfile::tempdir().unwrap();
     start.write_to(folder.path()).unwrap();
-    let program = Program::new(env::current_exe().unwrap()).args(["--exact", TEST]).env(AS_IMPORTER, "1");
-    crash_replay::record(folder.path(), &program.timeout(Duration::from_secs(300)), fault).unwrap()
+    let program = Program::new(env::current_exe().unwrap())
+        .args(["--exact", TEST])
+        .env(AS_IMPORTER, "1");
+    crash_replay::record(
+        folder.path(),
+        &program.timeout(Duration::from_secs(300)),
+        fault,
+    )
+    .unwrap()
 }
 
 #[test]
 fn an_acknowledged_import_survives_any_failed_sync_and_a_power_cut() {
     if env::var_os(AS_IMPORTER).is_some() {
         let mut events = Events::at("db");
-        let imported = ["new", "newer"].into_iter().try_for_each(|id| events.import(&note(id)).map(drop));
+        let imported = ["new", "newer"]
+            .into_iter()
+            .try_for_each(|id| events.import(&note(id)).map(drop));
         // Exiting skips the checkpoint on closing, which would hide a loss.
         process::exit(imported.is_err().into());
     }
@@ -43,7 +52,9 @@ fn an_acknowledged_import_survives_any_failed_sync_and_a_power_cut() {
 
 fn fail_each_sync(journal_mode: &str) {
     let folder = tempfile::tempdir().unwrap();
-    Events::at(folder.path().join("db")).import(&note("old")).unwrap();
+    Events::at(folder.path().join("db"))
+        .import(&note("old"))
+        .unwrap();
     rusqlite::Connection::open(folder.path().join("db"))
         .unwrap()
         .pragma_update(None, "journal_mode", journal_mode)
@@ -51,12 +62,25 @@ fn fail_each_sync(journal_mode: &str) {
     let start = Image::load(folder.path()).unwrap();
 
     let calls = import(&start, None).calls;
-    let syncs: Vec<_> =
-        (0..calls.len()).filter(|&call| calls[call].faults.contains(&FaultKind::FailedSync)).collect();
-    assert!(syncs.len() >= 3, "the log's header, its folder and the commit");
-    for (call, lasting) in syncs.into_iter().flat_map(|call| [(call, false), (call, true)]) {
-        let fault = Fault { kind: FaultKind::FailedSync, call, lasting };
-        let Recording { mut trace, output, .. } = import(&start, Some(fault));
+    let syncs: Vec<_> = (0..calls.len())
+        .filter(|&call| calls[call].faults.contains(&FaultKind::FailedSync))
+        .collect();
+    assert!(
+        syncs.len() >= 3,
+        "the log's header, its folder and the commit"
+    );
+    for (call, lasting) in syncs
+        .into_iter()
+        .flat_map(|call| [(call, false), (call, true)])
+    {
+        let fault = Fault {
+            kind: FaultKind::FailedSync,
+            call,
+            lasting,
+        };
+        let Recording {
+            mut trace, output, ..
+        } = import(&start, Some(fault));
         if !output.exit.success() {
             let retry = import(&trace.end().unwrap(), None);
             assert!(retry.output.exit.success(), "{fault:?}");
@@ -64,14 +88,18 @@ fn fail_each_sync(journal_mode: &str) {
         }
         let mut options = Options::default();
         (options.points, options.budget, options.tears) = (usize::MAX..=usize::MAX, 8, Tears::None);
-        options.side_files = Some(crash_replay::SideFiles::new(crash_replay::SideMode::OneVariant, |path| {
-            path.ends_with("db-shm")
-        }));
+        options.side_files = Some(crash_replay::SideFiles::new(
+            crash_replay::SideMode::OneVariant,
+            |path| path.ends_with("db-shm"),
+        ));
         let searched = crash_replay::search(&trace, &options, |state| {
             let crashed = tempfile::tempdir().unwrap();
             state.image().write_to(crashed.path()).unwrap();
             assert_eq!(
-                Events::at(crashed.path().join("db")).timeline("t").unwrap().len(),
+                Events::at(crashed.path().join("db"))
+                    .timeline("t")
+                    .unwrap()
+                    .len(),
                 3,
                 "{journal_mode}, {fault:?}"
             );

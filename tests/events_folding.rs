@@ -25,7 +25,8 @@ fn lifecycle(kind: &str) -> Vec<Value> {
         "agentMessage" => "item/agentMessage/delta",
         _ => "note",
     };
-    let delta = json!({"itemId": "i", "delta": "x", "parentToolCallId": "p", "reset": true, "extra": 0});
+    let delta =
+        json!({"itemId": "i", "delta": "x", "parentToolCallId": "p", "reset": true, "extra": 0});
     let end = json!({"status": "failed", "error": {"message": ""}, "providerCheckpointId": ""});
     vec![
         json!({"sequence": 10, "type": "item/started", "item_id": "i", "item_kind": kind, "data": {"item": item}}),
@@ -41,9 +42,10 @@ fn imported(threads: &[Vec<Value>]) -> Sandbox {
     for (thread, rows) in threads.iter().enumerate() {
         for row in rows {
             let id = format!("{thread}-{}", row["sequence"]);
-            let mut full =
-                json!({"id": id, "thread_id": thread.to_string(), "turn_id": "u", "provider_thread_id": "p"});
-            full.as_object_mut().unwrap().extend(row.as_object().unwrap().clone());
+            let mut full = json!({"id": id, "thread_id": thread.to_string(), "turn_id": "u", "provider_thread_id": "p"});
+            full.as_object_mut()
+                .unwrap()
+                .extend(row.as_object().unwrap().clone());
             lines += &format!("{full}\n").replace("\"infinite\"", "1e999");
         }
     }
@@ -52,7 +54,10 @@ fn imported(threads: &[Vec<Value>]) -> Sandbox {
 }
 
 fn sweep(sandbox: &Sandbox, flags: &str) -> Value {
-    sandbox.run(&format!("events sweep db --json {flags}")).exits(0).json()
+    sandbox
+        .run(&format!("events sweep db --json {flags}"))
+        .exits(0)
+        .json()
 }
 
 /// Sweeps all cases at once. Each is its rows, and whether they fold.
@@ -60,9 +65,14 @@ fn assert_folds(cases: Vec<(Vec<Value>, bool)>) {
     let sandbox = imported(&cases.iter().map(|case| case.0.clone()).collect::<Vec<_>>());
     sweep(&sandbox, "");
     let sql = rusqlite::Connection::open(sandbox.path("db")).unwrap();
-    let mut owners =
-        sql.prepare("SELECT thread_id FROM events WHERE completed_item_history NOTNULL").unwrap();
-    let folded: BTreeSet<String> = owners.query_map((), |row| row.get(0)).unwrap().flatten().collect();
+    let mut owners = sql
+        .prepare("SELECT thread_id FROM events WHERE completed_item_history NOTNULL")
+        .unwrap();
+    let folded: BTreeSet<String> = owners
+        .query_map((), |row| row.get(0))
+        .unwrap()
+        .flatten()
+        .collect();
     for (thread, (rows, folds)) in cases.iter().enumerate() {
         assert_eq!(folded.contains(&thread.to_string()), *folds, "{rows:#?}");
     }
@@ -75,25 +85,85 @@ fn each_member_of_a_payload_is_required_optional_or_free() {
     for (kind, row, holder, names, (may_be_missing, may_be_anything)) in [
         ("agentMessage", START, "/item", "type id text", required),
         ("agentMessage", COMPLETION, "", "item", required),
-        ("agentMessage", COMPLETION, "/item", "parentToolCallId", optional),
-        ("agentMessage", COMPLETION, "/item", "status command summary", free),
+        (
+            "agentMessage",
+            COMPLETION,
+            "/item",
+            "parentToolCallId",
+            optional,
+        ),
+        (
+            "agentMessage",
+            COMPLETION,
+            "/item",
+            "status command summary",
+            free,
+        ),
         ("agentMessage", DELTA, "", "itemId delta", required),
         ("agentMessage", DELTA, "", "parentToolCallId", optional),
         ("agentMessage", DELTA, "", "reset extra", free),
         ("agentMessage", TURN_END, "", "status", required),
-        ("agentMessage", TURN_END, "", "error providerCheckpointId", optional),
+        (
+            "agentMessage",
+            TURN_END,
+            "",
+            "error providerCheckpointId",
+            optional,
+        ),
         ("agentMessage", TURN_END, "/error", "message", required),
-        ("reasoning", COMPLETION, "/item", "summary content", required),
-        ("commandExecution", START, "/item", "command cwd status approvalStatus", required),
-        ("commandExecution", START, "/item", "aggregatedOutput exitCode durationMs", optional),
+        (
+            "reasoning",
+            COMPLETION,
+            "/item",
+            "summary content",
+            required,
+        ),
+        (
+            "commandExecution",
+            START,
+            "/item",
+            "command cwd status approvalStatus",
+            required,
+        ),
+        (
+            "commandExecution",
+            START,
+            "/item",
+            "aggregatedOutput exitCode durationMs",
+            optional,
+        ),
         ("commandExecution", DELTA, "", "reset", optional),
-        ("fileChange", START, "/item", "changes status approvalStatus", required),
-        ("fileChange", START, "/item/changes/0", "path kind", required),
-        ("fileChange", START, "/item/changes/0", "movePath diff", optional),
+        (
+            "fileChange",
+            START,
+            "/item",
+            "changes status approvalStatus",
+            required,
+        ),
+        (
+            "fileChange",
+            START,
+            "/item/changes/0",
+            "path kind",
+            required,
+        ),
+        (
+            "fileChange",
+            START,
+            "/item/changes/0",
+            "movePath diff",
+            optional,
+        ),
     ] {
         for name in names.split(' ') {
             let (mut missing, mut wrong) = (lifecycle(kind), lifecycle(kind));
-            missing[row]["data"].pointer_mut(holder).unwrap().as_object_mut().unwrap().remove(name).unwrap();
+            missing[row]["data"]
+                .pointer_mut(holder)
+                .unwrap()
+                .as_object_mut()
+                .unwrap()
+                .remove(name)
+                .unwrap();
             wrong[row]["data"].pointer_mut(holder).unwrap()[name] = json!([1]);
             cases.extend([(missing, may_be_missing), (wrong, may_be_anything)]);
         }
@@ -109,24 +179,102 @@ fn each_value_is_of_its_item_and_one_that_bb_knows() {
         (rows, folds)
     };
     let cases = [
-        ("agentMessage", START, "/data/item/type", json!("reasoning"), false),
-        ("agentMessage", START, "/data/item/id", json!("other"), false),
-        ("agentMessage", START, "/item_kind", json!("reasoning"), false),
-        ("agentMessage", DELTA, "/data/extra", json!([{"a": "infinite"}]), false),
-        ("agentMessage", DELTA, "/data/extra", json!([{"a": 1.5}]), true),
-        ("agentMessage", TURN_END, "/data/status", json!("pending"), false),
+        (
+            "agentMessage",
+            START,
+            "/data/item/type",
+            json!("reasoning"),
+            false,
+        ),
+        (
+            "agentMessage",
+            START,
+            "/data/item/id",
+            json!("other"),
+            false,
+        ),
+        (
+            "agentMessage",
+            START,
+            "/item_kind",
+            json!("reasoning"),
+            false,
+        ),
+        (
+            "agentMessage",
+            DELTA,
+            "/data/extra",
+            json!([{"a": "infinite"}]),
+            false,
+        ),
+        (
+            "agentMessage",
+            DELTA,
+            "/data/extra",
+            json!([{"a": 1.5}]),
+            true,
+        ),
+        (
+            "agentMessage",
+            TURN_END,
+            "/data/status",
+            json!("pending"),
+            false,
+        ),
         ("agentMessage", TURN_END, "/sequence", json!(25), false),
         ("agentMessage", DELTA, "/sequence", json!(35), false),
         ("agentMessage", START, "/sequence", json!(1), true),
-        ("agentMessage", COMPLETION, "/data/item/status", json!("pending"), true),
-        ("commandExecution", COMPLETION, "/data/item/status", json!("pending"), false),
-        ("commandExecution", COMPLETION, "/data/item/aggregatedOutput", json!(""), false),
+        (
+            "agentMessage",
+            COMPLETION,
+            "/data/item/status",
+            json!("pending"),
+            true,
+        ),
+        (
+            "commandExecution",
+            COMPLETION,
+            "/data/item/status",
+            json!("pending"),
+            false,
+        ),
+        (
+            "commandExecution",
+            COMPLETION,
+            "/data/item/aggregatedOutput",
+            json!(""),
+            false,
+        ),
         ("commandExecution", DELTA, "/data/delta", json!("z"), true),
         ("commandExecution", START, "/type", json!("note"), true),
-        ("fileChange", COMPLETION, "/data/item/status", json!("pending"), false),
-        ("fileChange", START, "/data/item/approvalStatus", json!("denied"), true),
-        ("fileChange", START, "/data/item/approvalStatus", json!("granted"), false),
-        ("fileChange", DELTA, "/type", json!("item/fileChange/outputDelta"), false),
+        (
+            "fileChange",
+            COMPLETION,
+            "/data/item/status",
+            json!("pending"),
+            false,
+        ),
+        (
+            "fileChange",
+            START,
+            "/data/item/approvalStatus",
+            json!("denied"),
+            true,
+        ),
+        (
+            "fileChange",
+            START,
+            "/data/item/approvalStatus",
+            json!("granted"),
+            false,
+        ),
+        (
+            "fileChange",
+            DELTA,
+            "/type",
+            json!("item/fileChange/outputDelta"),
+            false,
+        ),
     ];
     assert_folds(cases.map(edited).into());
 }
@@ -136,7 +284,8 @@ fn a_provider_is_named_by_its_column_or_by_each_payload() {
     let case = |(row, provider, folds): (usize, Value, bool)| {
         let mut rows = lifecycle("reasoning");
         for row in &mut rows {
-            (row["provider_thread_id"], row["data"]["providerThreadId"]) = (Value::Null, json!("p"));
+            (row["provider_thread_id"], row["data"]["providerThreadId"]) =
+                (Value::Null, json!("p"));
         }
         rows[row]["data"]["providerThreadId"] = provider;
         (rows, folds)
@@ -164,7 +313,9 @@ fn the_rows_of_a_lifecycle_agree_in_their_columns() {
         (TURN_END..4, "provider_thread_id", false),
     ] {
         let mut rows = lifecycle("reasoning");
-        rows[rows_changed].iter_mut().for_each(|row| row[column] = json!("other"));
+        rows[rows_changed]
+            .iter_mut()
+            .for_each(|row| row[column] = json!("other"));
         cases.push((rows, folds));
     }
     assert_folds(cases);
@@ -173,23 +324,99 @@ fn the_rows_of_a_lifecycle_agree_in_their_columns() {
 #[test]
 fn a_completion_moves_past_no_edit_and_a_message_past_no_other_output() {
     let cleared = |status| json!({"operation": "context_clear", "status": status});
-    let case =
-        |(kind, sequence, event_type, item_kind, data, folds): (_, u32, &str, Option<&str>, Value, _)| {
-            let other =
-                json!({"sequence": sequence, "type": event_type, "item_kind": item_kind, "data": data});
-            ([lifecycle(kind), vec![other]].concat(), folds)
-        };
+    let case = |(kind, sequence, event_type, item_kind, data, folds): (
+        _,
+        u32,
+        &str,
+        Option<&str>,
+        Value,
+        _,
+    )| {
+        let other =
+            json!({"sequence": sequence, "type": event_type, "item_kind": item_kind, "data": data});
+        ([lifecycle(kind), vec![other]].concat(), folds)
+    };
     let cases = [
-        ("reasoning", 15, "client/turn/requested", None, json!({"initiator": "user"}), false),
-        ("reasoning", 15, "client/turn/requested", None, json!({"initiator": "agent"}), true),
-        ("reasoning", 15, "client/turn/requested", None, json!("not JSON"), false),
-        ("reasoning", 15, "system/operation", None, cleared("completed"), false),
-        ("reasoning", 15, "system/operation", None, cleared("started"), true),
-        ("reasoning", 15, "system/operation", None, json!({"status": "completed"}), true),
-        ("reasoning", 15, "system/manager/user_message", None, json!({}), true),
-        ("agentMessage", 15, "system/manager/user_message", None, json!({}), false),
-        ("agentMessage", 15, "item/completed", Some("agentMessage"), json!({}), false),
-        ("agentMessage", 15, "item/completed", Some("reasoning"), json!({}), true),
+        (
+            "reasoning",
+            15,
+            "client/turn/requested",
+            None,
+            json!({"initiator": "user"}),
+            false,
+        ),
+        (
+            "reasoning",
+            15,
+            "client/turn/requested",
+            None,
+            json!({"initiator": "agent"}),
+            true,
+        ),
+        (
+            "reasoning",
+            15,
+            "client/turn/requested",
+            None,
+            json!("not JSON"),
+            false,
+        ),
+        (
+            "reasoning",
+            15,
+            "system/operation",
+            None,
+            cleared("completed"),
+            false,
+        ),
+        (
+            "reasoning",
+            15,
+            "system/operation",
+            None,
+            cleared("started"),
+            true,
+        ),
+        (
+            "reasoning",
+            15,
+            "system/operation",
+            None,
+            json!({"status": "completed"}),
+            true,
+        ),
+        (
+            "reasoning",
+            15,
+            "system/manager/user_message",
+            None,
+            json!({}),
+            true,
+        ),
+        (
+            "agentMessage",
+            15,
+            "system/manager/user_message",
+            None,
+            json!({}),
+            false,
+        ),
+        (
+            "agentMessage",
+            15,
+            "item/completed",
+            Some("agentMessage"),
+            json!({}),
+            false,
+        ),
+        (
+            "agentMessage",
+            15,
+            "item/completed",
+            Some("reasoning"),
+            json!({}),
+            true,
+        ),
         ("agentMessage", 5, "turn/started", None, json!({}), true),
         ("agentMessage", 45, "turn/started", None, json!({}), false),
     ];
@@ -203,14 +430,30 @@ fn a_lifecycle_folds_at_exactly_the_rows_and_bytes_that_it_needs() {
     let sandbox = imported(&[rows]);
     for (flags, skipped) in [
         (format!("--byte-budget {bytes} --row-limit 11"), json!({})),
-        (format!("--byte-budget {}", bytes - 1), json!({"agentMessage:payload-budget": 1})),
-        ("--row-limit 9".into(), json!({"agentMessage:boundary-budget": 1})),
-        ("--row-limit 8".into(), json!({"agentMessage:support-budget": 1})),
+        (
+            format!("--byte-budget {}", bytes - 1),
+            json!({"agentMessage:payload-budget": 1}),
+        ),
+        (
+            "--row-limit 9".into(),
+            json!({"agentMessage:boundary-budget": 1}),
+        ),
+        (
+            "--row-limit 8".into(),
+            json!({"agentMessage:support-budget": 1}),
+        ),
     ] {
-        assert_eq!(sweep(&sandbox, &format!("--dry-run {flags}"))["skipped"], skipped, "{flags}");
+        assert_eq!(
+            sweep(&sandbox, &format!("--dry-run {flags}"))["skipped"],
+            skipped,
+            "{flags}"
+        );
     }
     for flag in ["--byte-budget", "--row-limit"] {
-        sandbox.run(&format!("events sweep db {flag} 0")).exits(2).says("at least 1");
+        sandbox
+            .run(&format!("events sweep db {flag} 0"))
+            .exits(2)
+            .says("at least 1");
     }
 }
 
@@ -218,14 +461,26 @@ fn a_lifecycle_folds_at_exactly_the_rows_and_bytes_that_it_needs() {
 fn an_advance_takes_a_completion_for_every_64_rows_of_its_limit() {
     let completion = |sequence| json!({"sequence": sequence, "type": "item/completed"});
     let sandbox = imported(&[(1..=9).map(completion).collect()]);
-    for (flags, next_sequence) in
-        [("--row-limit 127", 1), ("--row-limit 128", 2), ("", 7), ("--row-limit 999", 8)]
-    {
+    for (flags, next_sequence) in [
+        ("--row-limit 127", 1),
+        ("--row-limit 128", 2),
+        ("", 7),
+        ("--row-limit 999", 8),
+    ] {
         let done = sweep(&sandbox, &format!("--dry-run --max-advances 1 {flags}"));
-        assert_eq!(done["last"], json!({"thread": "0", "next_sequence": next_sequence, "complete": false}));
+        assert_eq!(
+            done["last"],
+            json!({"thread": "0", "next_sequence": next_sequence, "complete": false})
+        );
     }
     let done = sweep(&sandbox, "--row-limit 192");
-    assert_eq!([&done["advances"], &done["skipped"]["unknown:unsupported-kind"]], [3, 9]);
+    assert_eq!(
+        [
+            &done["advances"],
+            &done["skipped"]["unknown:unsupported-kind"]
+        ],
+        [3, 9]
+    );
 }
 
 #[test]
@@ -234,20 +489,40 @@ fn a_sweep_adds_up_its_advances_and_ends_where_it_is_told_to() {
     rows[START]["data"]["large"] = json!("x".repeat(100_000));
     rows[COMPLETION]["data"]["large"] = rows[START]["data"]["large"].clone();
     let sandbox = imported(&[rows.clone(), rows]);
-    let [one, both] =
-        ["--max-advances 1", "--max-time 1h"].map(|flags| sweep(&sandbox, &format!("--dry-run {flags}")));
-    for name in ["advances", "scanned", "removed", "removed_bytes", "processed_bytes"] {
+    let [one, both] = ["--max-advances 1", "--max-time 1h"]
+        .map(|flags| sweep(&sandbox, &format!("--dry-run {flags}")));
+    for name in [
+        "advances",
+        "scanned",
+        "removed",
+        "removed_bytes",
+        "processed_bytes",
+    ] {
         assert_eq!(both[name], one[name].as_i64().unwrap() * 2, "{name}");
     }
     assert_eq!([&one["end"], &both["end"]], ["bounded", "complete"]);
-    assert!((180_000..220_000).contains(&both["freed_bytes"].as_i64().unwrap()), "{both}");
+    assert!(
+        (180_000..220_000).contains(&both["freed_bytes"].as_i64().unwrap()),
+        "{both}"
+    );
     assert!(both["longest_transaction_us"].as_u64() > Some(0));
 
     sweep(&sandbox, "--max-advances 1");
-    for (flags, advances) in [("--max-advances 9", 1), ("", 3), ("--until-settled --max-advances 9", 3)] {
-        assert_eq!(sweep(&sandbox, &format!("--dry-run {flags}"))["advances"], advances, "{flags}");
+    for (flags, advances) in [
+        ("--max-advances 9", 1),
+        ("", 3),
+        ("--until-settled --max-advances 9", 3),
+    ] {
+        assert_eq!(
+            sweep(&sandbox, &format!("--dry-run {flags}"))["advances"],
+            advances,
+            "{flags}"
+        );
     }
-    assert_eq!(sweep(&imported(&[lifecycle("reasoning")]), "--until-settled")["advances"], 2);
+    assert_eq!(
+        sweep(&imported(&[lifecycle("reasoning")]), "--until-settled")["advances"],
+        2
+    );
 }
 
 #[test]
@@ -261,7 +536,12 @@ fn a_row_that_metadata_could_not_give_back_is_left_whole() {
     ] {
         let sandbox = imported(&[lifecycle("reasoning")]);
         let sql = rusqlite::Connection::open(sandbox.path("db")).unwrap();
-        sql.execute_batch(&format!("UPDATE events SET {change}")).unwrap();
-        assert_eq!(sweep(&sandbox, "")["skipped"], json!({"reasoning:malformed-payload": 1}), "{change}");
+        sql.execute_batch(&format!("UPDATE events SET {change}"))
+            .unwrap();
+        assert_eq!(
+            sweep(&sandbox, "")["skipped"],
+            json!({"reasoning:malformed-payload": 1}),
+            "{change}"
+        );
     }
 }

@@ -23,21 +23,35 @@ fn a_closed_pipe_is_no_error() {
     let sandbox = with_stores();
     for Layout { read, .. } in LAYOUTS {
         let (_, closed) = std::io::pipe().unwrap();
-        assert_eq!(Ran::of(sandbox.command(BINARY).args(read.split(' ')).stdout(closed)).exits(0).stderr, "");
+        assert_eq!(
+            Ran::of(sandbox.command(BINARY).args(read.split(' ')).stdout(closed))
+                .exits(0)
+                .stderr,
+            ""
+        );
     }
 }
 
 #[test]
 fn a_held_lock_is_named_when_the_wait_is_over() {
     let sandbox = with_stores();
-    let folders =
-        ["queue", "ledger", &format!("rows/work/{WORK}")].map(|dir| File::open(sandbox.path(dir)).unwrap());
+    let folders = ["queue", "ledger", &format!("rows/work/{WORK}")]
+        .map(|dir| File::open(sandbox.path(dir)).unwrap());
     folders.iter().for_each(|folder| folder.lock().unwrap());
     let database = rusqlite::Connection::open(sandbox.path("events/db")).unwrap();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
-    for Layout { name: layout, write, .. } in LAYOUTS {
+    for Layout {
+        name: layout,
+        write,
+        ..
+    } in LAYOUTS
+    {
         let input = sandbox.read(&format!("{layout}.input"));
-        sandbox.run_with(&format!("{write} --wait 50ms"), input).exits(2).says(layout).says("cannot use");
+        sandbox
+            .run_with(&format!("{write} --wait 50ms"), input)
+            .exits(2)
+            .says(layout)
+            .says("cannot use");
     }
 }
 
@@ -53,18 +67,35 @@ fn a_read_only_store_is_read_if_it_can_be_and_refuses_a_write() {
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        Ran::of(command.args(["-c", &format!("./crashgate {arguments}")]).stdin(input))
+        Ran::of(
+            command
+                .args(["-c", &format!("./crashgate {arguments}")])
+                .stdin(input),
+        )
     };
     chmod("a=rX");
     let before = files_under(&sandbox.path(""));
-    for Layout { name: layout, write, read, .. } in LAYOUTS {
+    for Layout {
+        name: layout,
+        write,
+        read,
+        ..
+    } in LAYOUTS
+    {
         match run(read, Stdio::null()) {
-            ran if layout == "events" => _ = ran.exits(2).says("needs to write beside a WAL database"),
+            ran if layout == "events" => {
+                _ = ran.exits(2).says("needs to write beside a WAL database")
+            }
             ran => assert_ne!(ran.exits(0).stdout, ""),
         }
-        run(write, File::open(sandbox.path(&format!("{layout}.input"))).unwrap().into())
-            .exits(2)
-            .says(layout);
+        run(
+            write,
+            File::open(sandbox.path(&format!("{layout}.input")))
+                .unwrap()
+                .into(),
+        )
+        .exits(2)
+        .says(layout);
     }
     assert!(files_under(&sandbox.path("")) == before);
     chmod("u+w");
@@ -76,11 +107,14 @@ fn an_endless_line_and_endless_nesting_are_refused_within_caps_on_memory_and_tim
     let sandbox = with_stores();
     sandbox.write("nested", format!(r#"{{"a":{}"#, "[".repeat(5_000_000)));
     for Layout { write, .. } in LAYOUTS {
-        for (input, cause) in
-            [("/dev/zero", "line 1: longer than the limit"), ("nested", "line 1: nested deeper")]
-        {
+        for (input, cause) in [
+            ("/dev/zero", "line 1: longer than the limit"),
+            ("nested", "line 1: nested deeper"),
+        ] {
             let capped = format!("ulimit -v 600000; ulimit -t 20; exec \"$0\" {write} < {input}");
-            Ran::of(sandbox.command("sh").args(["-c", &capped, BINARY])).exits(2).says(cause);
+            Ran::of(sandbox.command("sh").args(["-c", &capped, BINARY]))
+                .exits(2)
+                .says(cause);
         }
     }
 }
@@ -88,11 +122,25 @@ fn an_endless_line_and_endless_nesting_are_refused_within_caps_on_memory_and_tim
 #[test]
 fn input_as_editors_save_it_gives_the_clean_result_in_any_locale_and_zone() {
     let (clean, sandbox) = (with_stores(), Sandbox::new());
-    for Layout { name: layout, write, read, .. } in LAYOUTS {
+    for Layout {
+        name: layout,
+        write,
+        read,
+        ..
+    } in LAYOUTS
+    {
         let input = String::from_utf8(clean.read(&format!("{layout}.input"))).unwrap();
-        sandbox.write("my input", format!("\u{feff}\r\n{}", input.trim_end().replace('\n', "  \r\n\r\n\t")));
+        sandbox.write(
+            "my input",
+            format!(
+                "\u{feff}\r\n{}",
+                input.trim_end().replace('\n', "  \r\n\r\n\t")
+            ),
+        );
         let mut command = sandbox.command(BINARY);
-        command.args(write.split(' ')).envs([("LC_ALL", "tr_TR.ISO-8859-9"), ("TZ", "Pacific/Kiritimati")]);
+        command
+            .args(write.split(' '))
+            .envs([("LC_ALL", "tr_TR.ISO-8859-9"), ("TZ", "Pacific/Kiritimati")]);
         Ran::of(command.stdin(File::open(sandbox.path("my input")).unwrap())).exits(0);
         if layout == "events" {
             sandbox.run("events sweep events/db").exits(0); // As the fixture was.
@@ -108,9 +156,18 @@ fn input_as_editors_save_it_gives_the_clean_result_in_any_locale_and_zone() {
         };
         assert_eq!(values(&sandbox), values(&clean), "{layout}");
 
-        let utf16: Vec<u8> = format!("\u{feff}{input}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = format!("\u{feff}{input}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         sandbox.run_with(write, utf16).exits(2).says("UTF-16");
-        sandbox.run_with(write, "[\n{}\n]").exits(2).says("a JSON array");
-        sandbox.run_with(write, "{\n  \"a\": 1\n}").exits(2).says("pretty-printed");
+        sandbox
+            .run_with(write, "[\n{}\n]")
+            .exits(2)
+            .says("a JSON array");
+        sandbox
+            .run_with(write, "{\n  \"a\": 1\n}")
+            .exits(2)
+            .says("pretty-printed");
     }
 }

@@ -18,7 +18,11 @@ fn without(member: &str, mut value: Value) -> Value {
 
 fn shown(sandbox: &Sandbox) -> Value {
     let ran = sandbox.run(&format!("rows show store {WORK}"));
-    if ran.code == 0 { without("version", ran.json()) } else { Value::Null }
+    if ran.code == 0 {
+        without("version", ran.json())
+    } else {
+        Value::Null
+    }
 }
 
 #[test]
@@ -29,9 +33,18 @@ fn every_case_matches() {
         let expected = |file: &str| without("version", read_json(&case.join(file)));
         sandbox.copy_in(&case.join("before"), "store");
         if case.join("before").exists() {
-            assert_eq!(shown(&sandbox), expected("expected-read-before.json"), "{name}");
+            assert_eq!(
+                shown(&sandbox),
+                expected("expected-read-before.json"),
+                "{name}"
+            );
         }
-        sandbox.run_with("rows apply store", fs::read(case.join("records.jsonl")).unwrap()).exits(0);
+        sandbox
+            .run_with(
+                "rows apply store",
+                fs::read(case.join("records.jsonl")).unwrap(),
+            )
+            .exits(0);
         assert_eq!(shown(&sandbox), expected("expected-summary.json"), "{name}");
 
         let [mut ours, mut theirs] =
@@ -39,7 +52,8 @@ fn every_case_matches() {
         let [our_manifest, their_manifest] = [&mut ours, &mut theirs].map(|files| {
             without(
                 "updatedAt",
-                serde_json::from_slice(&files.remove(&format!("{WORK}/work.json")).unwrap()).unwrap(),
+                serde_json::from_slice(&files.remove(&format!("{WORK}/work.json")).unwrap())
+                    .unwrap(),
             )
         });
         assert_eq!(our_manifest, their_manifest, "{name}");
@@ -55,10 +69,14 @@ fn compaction_comes_at_the_same_update() {
     let records = fs::read_to_string(case.join("records.jsonl")).unwrap();
     let steps = records.lines().map(|record| {
         store.apply(&Batch::from_lines([record])).unwrap();
-        let log = &read_json(&sandbox.path(&format!("store/work/{WORK}/work.json")))["logs"]["requests"];
+        let log =
+            &read_json(&sandbox.path(&format!("store/work/{WORK}/work.json")))["logs"]["requests"];
         json!([log["generation"], log["bytes"], log["rows"]])
     });
-    assert_eq!(steps.collect::<Value>(), read_json(&case.join("expected-requests-log-steps.json")));
+    assert_eq!(
+        steps.collect::<Value>(),
+        read_json(&case.join("expected-requests-log-steps.json"))
+    );
 }
 
 #[test]
@@ -68,7 +86,13 @@ fn maintenance_can_be_rehearsed_on_a_damaged_store() {
         let sandbox = Sandbox::new();
         sandbox.copy_in(&golden_cases(case)[0].join("before"), "store");
         let before = files_under(&sandbox.path("store"));
-        assert_eq!(sandbox.run("verify --from rows=store --json").exits(0).json()["verdict"], "pass");
+        assert_eq!(
+            sandbox
+                .run("verify --from rows=store --json")
+                .exits(0)
+                .json()["verdict"],
+            "pass"
+        );
         assert_eq!(files_under(&sandbox.path("store")), before);
     }
 }

@@ -17,7 +17,10 @@ fn request(session: &str, fill: &str, line_bytes: usize) -> Batch {
 }
 
 fn apply(store: &Store, fill: &str, line_bytes: usize) -> Changes {
-    store.apply(&request("s", fill, line_bytes)).unwrap().changes
+    store
+        .apply(&request("s", fill, line_bytes))
+        .unwrap()
+        .changes
 }
 
 #[test]
@@ -36,7 +39,11 @@ fn a_log_is_compacted_only_once_it_is_over_both_thresholds() {
             store = store.compacting_above(ratio, waste_bytes);
         }
         apply(&store, "a", waste);
-        assert_eq!(apply(&store, "b", live).bytes_reclaimed, reclaimed, "{thresholds:?}, {waste}");
+        assert_eq!(
+            apply(&store, "b", live).bytes_reclaimed,
+            reclaimed,
+            "{thresholds:?}, {waste}"
+        );
     }
 }
 
@@ -54,9 +61,15 @@ fn a_settle_counts_the_rows_it_writes_and_the_bytes_it_frees() {
 #[test]
 fn a_session_id_is_at_most_235_bytes() {
     let sandbox = Sandbox::new();
-    let apply = |bytes| Store::at(sandbox.path("store")).apply(&request(&"s".repeat(bytes), "a", 100));
+    let apply =
+        |bytes| Store::at(sandbox.path("store")).apply(&request(&"s".repeat(bytes), "a", 100));
     apply(235).unwrap();
-    assert!(apply(236).unwrap_err().to_string().contains("limit of 235 bytes"));
+    assert!(
+        apply(236)
+            .unwrap_err()
+            .to_string()
+            .contains("limit of 235 bytes")
+    );
 }
 
 #[test]
@@ -72,8 +85,14 @@ fn every_damaged_journal_line_is_counted_and_the_first_ten_are_named() {
 fn an_oversized_manifest_is_refused_unread() {
     let (sandbox, manifest) = (Sandbox::new(), format!("store/work/{WORK}/work.json"));
     sandbox.write(&manifest, "");
-    std::fs::File::create(sandbox.path(&manifest)).unwrap().set_len((1 << 30) + 1).unwrap();
-    sandbox.run(&format!("rows show store {WORK}")).exits(2).says("larger than the limit of 1 GiB");
+    std::fs::File::create(sandbox.path(&manifest))
+        .unwrap()
+        .set_len((1 << 30) + 1)
+        .unwrap();
+    sandbox
+        .run(&format!("rows show store {WORK}"))
+        .exits(2)
+        .says("larger than the limit of 1 GiB");
 }
 
 #[test]
@@ -81,10 +100,25 @@ fn a_work_id_is_a_uuid_in_every_position() {
     let sandbox = Sandbox::new();
     let store = Store::at(sandbox.path("store"));
     assert_eq!(store.show(WORK).unwrap(), None);
-    for (at, wrong) in [(0, "g"), (8, "1"), (14, "0"), (14, "9"), (19, "7"), (23, "1"), (35, ""), (35, "55")]
-    {
+    for (at, wrong) in [
+        (0, "g"),
+        (8, "1"),
+        (14, "0"),
+        (14, "9"),
+        (19, "7"),
+        (23, "1"),
+        (35, ""),
+        (35, "55"),
+    ] {
         let mut id = WORK.to_owned();
         id.replace_range(at..=at, wrong);
-        assert!(store.show(&id).unwrap_err().to_string().contains("not a UUID"), "{id}");
+        assert!(
+            store
+                .show(&id)
+                .unwrap_err()
+                .to_string()
+                .contains("not a UUID"),
+            "{id}"
+        );
     }
 }

@@ -13,8 +13,7 @@ const WORK: &str = "11111111-2222-4333-8444-555555555555";
 
 #[test]
 fn a_journal_is_skipped_only_if_it_is_well_older_than_a_trusted_stamp() {
-    let stamp =
-        |version, at: u64, summaries| json!({"version": version, "startedAt": at, "summaries": summaries});
+    let stamp = |version, at: u64, summaries| json!({"version": version, "startedAt": at, "summaries": summaries});
     for (stamp, modified_ms, is_read) in [
         (stamp(5, 10_000, json!({})), 7_999, false),
         (stamp(5, 10_000, json!({})), 8_000, true),
@@ -28,10 +27,17 @@ fn a_journal_is_skipped_only_if_it_is_well_older_than_a_trusted_stamp() {
             json!({"version": 1, "type": "work", "workId": WORK, "sessionId": "s"}).to_string(),
         );
         let modified = UNIX_EPOCH + Duration::from_millis(modified_ms);
-        File::open(sandbox.path(journal)).unwrap().set_modified(modified).unwrap();
+        File::open(sandbox.path(journal))
+            .unwrap()
+            .set_modified(modified)
+            .unwrap();
         sandbox.write("store/work-attribution/.recovered.json", stamp.to_string());
         let store = Store::at(sandbox.path("store"));
         store.recover().unwrap();
-        assert_eq!(store.show(WORK).unwrap().is_some(), is_read, "{stamp}, {modified_ms}");
+        assert_eq!(
+            store.show(WORK).unwrap().is_some(),
+            is_read,
+            "{stamp}, {modified_ms}"
+        );
     }
 }

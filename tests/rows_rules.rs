@@ -27,7 +27,10 @@ fn a_log_needs_a_plain_name_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path();
     for logs in [&[""][..], &["a.b"], &["a", "a"], &["sessions"]] {
-        assert!(std::panic::catch_unwind(|| Store::at(path).with_rules(Last(logs))).is_err(), "{logs:?}");
+        assert!(
+            std::panic::catch_unwind(|| Store::at(path).with_rules(Last(logs))).is_err(),
+            "{logs:?}"
+        );
     }
 }
 
@@ -42,5 +45,8 @@ fn rows_outlive_their_journals_and_list_nothing_of_kimchis() {
     assert_eq!(store.show("a-b_c").unwrap().unwrap().rows("all"), [record]);
     let listed: Value = serde_json::from_str(&store.list().unwrap()[0].json).unwrap();
     assert_eq!(listed["rows"], json!({"all": 1, "sessions": 1}));
-    assert_eq!([&listed["latest"], &listed["pullRequests"]], [&json!({}), &json!([])]);
+    assert_eq!(
+        [&listed["latest"], &listed["pullRequests"]],
+        [&json!({}), &json!([])]
+    );
 }

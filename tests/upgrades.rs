@@ -23,12 +23,24 @@ fn in_each_release(test: impl Fn(&Sandbox)) {
 #[test]
 fn each_store_reads_as_it_did_before_and_after_maintenance_and_takes_its_input_again() {
     in_each_release(|sandbox| {
-        for Layout { name: layout, read, maintain, write } in LAYOUTS {
+        for Layout {
+            name: layout,
+            read,
+            maintain,
+            write,
+        } in LAYOUTS
+        {
             let expected = String::from_utf8(sandbox.read(&format!("{layout}.expected"))).unwrap();
             assert_eq!(sandbox.run(read).exits(0).stdout, expected, "{layout}");
             for command in [maintain, write] {
-                sandbox.run_with(command, sandbox.read(&format!("{layout}.input"))).exits(0);
-                assert_eq!(sandbox.run(read).exits(0).stdout, expected, "after {command}");
+                sandbox
+                    .run_with(command, sandbox.read(&format!("{layout}.input")))
+                    .exits(0);
+                assert_eq!(
+                    sandbox.run(read).exits(0).stdout,
+                    expected,
+                    "after {command}"
+                );
             }
         }
     });
@@ -36,16 +48,30 @@ fn each_store_reads_as_it_did_before_and_after_maintenance_and_takes_its_input_a
 
 #[test]
 fn a_finding_of_the_gate_still_reproduces() {
-    in_each_release(|sandbox| _ = sandbox.run("replay gate-finding").exits(1).says("Reproduced"));
+    in_each_release(|sandbox| {
+        _ = sandbox
+            .run("replay gate-finding")
+            .exits(1)
+            .says("Reproduced")
+    });
 }
 
 #[test]
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn a_finding_of_check_still_reproduces() {
-    in_each_release(|sandbox| _ = sandbox.run("replay check-finding").exits(1).says("Reproduced"));
+    in_each_release(|sandbox| {
+        _ = sandbox
+            .run("replay check-finding")
+            .exits(1)
+            .says("Reproduced")
+    });
 }
 
 #[test]
 fn a_report_still_renders_and_serves_as_a_baseline() {
-    in_each_release(|sandbox| _ = sandbox.run("report merge report.json --baseline report.json").exits(0));
+    in_each_release(|sandbox| {
+        _ = sandbox
+            .run("report merge report.json --baseline report.json")
+            .exits(0)
+    });
 }

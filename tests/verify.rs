@@ -9,14 +9,25 @@ use support::{BINARY, Ran, Sandbox, files_under, golden_cases};
 
 /// What must not vary between two runs with one seed.
 fn counts(report: &Value) -> [&Value; 4] {
-    [&report["checks"], &report["planted"], &report["reached"], &report["verdict"]]
+    [
+        &report["checks"],
+        &report["planted"],
+        &report["reached"],
+        &report["verdict"],
+    ]
 }
 
 #[test]
 fn the_gate_passes_and_a_seed_fixes_its_counts() {
     let sandbox = Sandbox::new();
-    let first = sandbox.run("verify --layout queue --seed 7 --json --report copy.md").exits(0).json();
-    assert_eq!((&first["schema"], &first["verdict"]), (&json!(1), &json!("pass")));
+    let first = sandbox
+        .run("verify --layout queue --seed 7 --json --report copy.md")
+        .exits(0)
+        .json();
+    assert_eq!(
+        (&first["schema"], &first["verdict"]),
+        (&json!(1), &json!("pass"))
+    );
     assert!(
         first["planted"]["total"].as_u64() > Some(8)
             && first["planted"]["total"] == first["planted"]["caught"]
@@ -30,7 +41,10 @@ fn the_gate_passes_and_a_seed_fixes_its_counts() {
                 .any(|check| check["suite"] == suite && check["cases"].as_u64() > Some(0))
         );
     }
-    assert_eq!(sandbox.read("copy.md"), sandbox.read("crashgate-out/REPORT.md"));
+    assert_eq!(
+        sandbox.read("copy.md"),
+        sandbox.read("crashgate-out/REPORT.md")
+    );
 
     // Neither the number of threads nor the settings that loom and fail read may matter.
     let mut again = sandbox.command(BINARY);
@@ -45,7 +59,10 @@ fn the_gate_passes_and_a_seed_fixes_its_counts() {
 
 #[test]
 fn random_checks_never_claim_to_be_exhaustive() {
-    let report = Sandbox::new().run("verify --layout ledger --suite crash --json").exits(0).json();
+    let report = Sandbox::new()
+        .run("verify --layout ledger --suite crash --json")
+        .exits(0)
+        .json();
     for check in report["checks"].as_array().unwrap() {
         let scenario = check["scenario"].as_str().unwrap();
         assert_eq!(
@@ -66,7 +83,9 @@ fn each_planted_bug_fails_the_run_with_an_account_that_replay_reproduces() {
     ] {
         let sandbox = Sandbox::new();
         sandbox
-            .run(&format!("verify --layout queue --suite {suite} --plant {plant}"))
+            .run(&format!(
+                "verify --layout queue --suite {suite} --plant {plant}"
+            ))
             .exits(1)
             .says(account)
             .says("not kept");
@@ -81,28 +100,48 @@ fn each_planted_bug_fails_the_run_with_an_account_that_replay_reproduces() {
 
 #[test]
 fn without_locks_an_append_is_lost_between_the_temporary_write_and_the_rename() {
-    let report =
-        Sandbox::new().run("verify --layout queue --suite locks --plant no-lock --json").exits(1).json();
-    let (finding, account) = (&report["findings"][0], report["findings"][0]["account"].as_array().unwrap());
-    let place =
-        |step: &str| account.iter().position(|line| line.as_str().unwrap().trim() == step).expect(step);
+    let report = Sandbox::new()
+        .run("verify --layout queue --suite locks --plant no-lock --json")
+        .exits(1)
+        .json();
+    let (finding, account) = (
+        &report["findings"][0],
+        report["findings"][0]["account"].as_array().unwrap(),
+    );
+    let place = |step: &str| {
+        account
+            .iter()
+            .position(|line| line.as_str().unwrap().trim() == step)
+            .expect(step)
+    };
     let order = [
         "A writes queue.jsonl.crashgate.tmp",
         "B writes queue.jsonl",
         "A renames its temporary file over queue.jsonl",
     ];
     assert!(order.map(place).is_sorted(), "{finding}");
-    assert!(finding["summary"].as_str().unwrap().contains(r#"lacks `{"id":"c","total":4}`"#), "{finding}");
+    assert!(
+        finding["summary"]
+            .as_str()
+            .unwrap()
+            .contains(r#"lacks `{"id":"c","total":4}`"#),
+        "{finding}"
+    );
 }
 
 #[test]
 fn a_finding_whose_bug_is_gone_replays_as_a_pass() {
     let sandbox = Sandbox::new();
-    sandbox.run("verify --layout queue --suite model --plant lose-row").exits(1);
+    sandbox
+        .run("verify --layout queue --suite model --plant lose-row")
+        .exits(1);
     let mut finding = support::read_json(&sandbox.path("crashgate-out/findings/1/finding.json"));
     finding["plant"] = Value::Null;
     sandbox.write("fixed.json", finding.to_string());
-    sandbox.run("replay fixed.json").exits(0).says("no longer reproduces");
+    sandbox
+        .run("replay fixed.json")
+        .exits(0)
+        .says("no longer reproduces");
 }
 
 #[test]
@@ -123,7 +162,10 @@ fn damage_that_a_warm_rows_writer_may_overlook_is_no_violation() {
     });
     let sandbox = Sandbox::new();
     sandbox.write("finding.json", finding.to_string());
-    sandbox.run("replay finding.json").exits(0).says("no longer reproduces");
+    sandbox
+        .run("replay finding.json")
+        .exits(0)
+        .says("no longer reproduces");
 }
 
 #[test]
@@ -138,18 +180,35 @@ fn a_run_that_checks_nothing_is_incomplete() {
         .run("verify --layout queue --suite locks --plant no-file-sync")
         .exits(2)
         .says("no selected check can see it");
-    sandbox.run("verify --plant nonsense").exits(2).says("--list");
-    sandbox.run("verify --from queue=missing.jsonl").exits(2).says("missing.jsonl");
+    sandbox
+        .run("verify --plant nonsense")
+        .exits(2)
+        .says("--list");
+    sandbox
+        .run("verify --from queue=missing.jsonl")
+        .exits(2)
+        .says("missing.jsonl");
 }
 
 #[test]
 fn a_rehearsal_uses_the_key_and_leaves_the_file_alone() {
-    let (sandbox, text) = (Sandbox::new(), "{\"job\":1}\ntorn\n{\"job\":1,\"done\":true}");
+    let (sandbox, text) = (
+        Sandbox::new(),
+        "{\"job\":1}\ntorn\n{\"job\":1,\"done\":true}",
+    );
     sandbox.write("data/jobs.jsonl", text);
-    let report = sandbox.run("verify --from queue=data/jobs.jsonl --key job --json").exits(0).json();
+    let report = sandbox
+        .run("verify --from queue=data/jobs.jsonl --key job --json")
+        .exits(0)
+        .json();
     assert!(report["reached"]["queue.compact"].as_u64() > Some(0));
-    sandbox.run("verify --from queue=data/jobs.jsonl --key job --plant no-file-sync").exits(1);
-    assert_eq!(files_under(&sandbox.path("data")), [("jobs.jsonl".into(), text.into())].into());
+    sandbox
+        .run("verify --from queue=data/jobs.jsonl --key job --plant no-file-sync")
+        .exits(1);
+    assert_eq!(
+        files_under(&sandbox.path("data")),
+        [("jobs.jsonl".into(), text.into())].into()
+    );
 }
 
 #[test]

@@ -13,10 +13,21 @@ use support::{BINARY, Sandbox};
 fn every_suite_passes_and_every_planted_bug_is_caught() {
     let sandbox = Sandbox::new();
     let report = sandbox.run("verify --layout events --json").exits(0).json();
-    assert_eq!((&report["planted"]["total"], &report["planted"]["caught"]), (&5.into(), &5.into()));
-    assert!(report["checks"].as_array().unwrap().iter().all(|check| check["cases"].as_u64() > Some(0)));
+    assert_eq!(
+        (&report["planted"]["total"], &report["planted"]["caught"]),
+        (&5.into(), &5.into())
+    );
+    assert!(
+        report["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|check| check["cases"].as_u64() > Some(0))
+    );
     let markdown = String::from_utf8(sandbox.read("crashgate-out/REPORT.md")).unwrap();
-    assert!(markdown.contains("own locks are trusted") && markdown.contains("events.skip.empty-output"));
+    assert!(
+        markdown.contains("own locks are trusted") && markdown.contains("events.skip.empty-output")
+    );
 }
 
 /// A process has one tracer at most, so under ours the gate cannot trace its children.
@@ -28,12 +39,23 @@ fn without_tracing_the_crash_suite_is_skipped_and_never_passes() {
         .args([sandbox.path("out")])
         .env("HOME", sandbox.path(""))
         .timeout(Duration::from_secs(600));
-    let output = crash_replay::record(watched.path(), &gate, None).unwrap().output;
-    assert_eq!(output.exit, Exit::Code(2), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = crash_replay::record(watched.path(), &gate, None)
+        .unwrap()
+        .output;
+    assert_eq!(
+        output.exit,
+        Exit::Code(2),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(report["verdict"], "incomplete");
     assert!(
-        report["checks"].as_array().unwrap().iter().all(|check| check["coverage"] == "skipped"),
+        report["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|check| check["coverage"] == "skipped"),
         "{report}"
     );
 }

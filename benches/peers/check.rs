@@ -30,7 +30,10 @@ pub fn per_state() -> Result<()> {
         fs::write(dir.path().join("f"), "old\n")?;
     }
     for number in 0..10_000u32 {
-        fs::write(large.path().join(format!("untouched-{number}")), number.to_le_bytes().repeat(25_000))?;
+        fs::write(
+            large.path().join(format!("untouched-{number}")),
+            number.to_le_bytes().repeat(25_000),
+        )?;
     }
     let [(alone, whole_alone), (beside, whole_beside), (bare, _)] =
         medians(3, |contender| match contender {
@@ -38,9 +41,24 @@ pub fn per_state() -> Result<()> {
             1 => judge(large.path()),
             _ => spawn(small.path()),
         })?;
-    row("`check`, per state, with `--read 'cat f'`", alone, ("a bare spawn", bare), Target::AtMost(1.5));
-    row("the same, beside 1 GB in 10,000 files", beside, ("without them", alone), Target::AtMost(2.0));
-    row("that whole run, copying included", whole_beside, ("without them", whole_alone), Target::None);
+    row(
+        "`check`, per state, with `--read 'cat f'`",
+        alone,
+        ("a bare spawn", bare),
+        Target::AtMost(1.5),
+    );
+    row(
+        "the same, beside 1 GB in 10,000 files",
+        beside,
+        ("without them", alone),
+        Target::AtMost(2.0),
+    );
+    row(
+        "that whole run, copying included",
+        whole_beside,
+        ("without them", whole_alone),
+        Target::None,
+    );
     Ok(())
 }
 
@@ -49,22 +67,35 @@ fn judge(dir: &Path) -> Result<(Duration, Duration)> {
     let begun = Arc::new(Mutex::new(Vec::new()));
     let noted = begun.clone();
     let note = move |progress: Progress| {
-        noted.lock().unwrap().extend((progress.stage == "judging crash states").then(Instant::now));
+        noted
+            .lock()
+            .unwrap()
+            .extend((progress.stage == "judging crash states").then(Instant::now));
     };
-    let check =
-        Check::new(Program::shell(SAVE)).dir(dir).read(READ).env(LIBRARIES, "").jobs(1).on_progress(note);
+    let check = Check::new(Program::shell(SAVE))
+        .dir(dir)
+        .read(READ)
+        .env(LIBRARIES, "")
+        .jobs(1)
+        .on_progress(note);
     let (whole, outcome) = timed(|| Ok(check.run()?))?;
     outcome.assert_pass();
     let begun = begun.lock().unwrap();
     ensure!(begun.len() > 500, "only {} states were judged", begun.len());
-    Ok(((begun[begun.len() - 1] - begun[0]) / (begun.len() as u32 - 1), whole))
+    Ok((
+        (begun[begun.len() - 1] - begun[0]) / (begun.len() as u32 - 1),
+        whole,
+    ))
 }
 
 fn spawn(dir: &Path) -> Result<(Duration, Duration)> {
     const SPAWNS: u32 = 1000;
     let once = |_| {
-        let output =
-            Command::new("/bin/sh").args(["-c", READ]).env(LIBRARIES, "").current_dir(dir).output()?;
+        let output = Command::new("/bin/sh")
+            .args(["-c", READ])
+            .env(LIBRARIES, "")
+            .current_dir(dir)
+            .output()?;
         ensure!(output.stdout == b"old\n", "the read failed");
         Ok(())
     };
@@ -77,21 +108,46 @@ pub fn recording() -> Result<()> {
         let (dir, log) = (tmpfs()?, tmpfs()?);
         let (time, succeeded) = timed(|| {
             if contender == 0 {
-                let workload = Program::new(&program).args([WORKLOAD]).timeout(Duration::from_secs(300));
-                return Ok(crash_replay::record(dir.path(), &workload, None)?.output.exit.success());
+                let workload = Program::new(&program)
+                    .args([WORKLOAD])
+                    .timeout(Duration::from_secs(300));
+                return Ok(crash_replay::record(dir.path(), &workload, None)?
+                    .output
+                    .exit
+                    .success());
             }
             let mut strace = Command::new("strace");
-            strace.args(["-f", "--seccomp-bpf", "-e", CALLS, "-o"]).arg(log.path().join("calls"));
-            Ok(strace.arg(&program).arg(WORKLOAD).current_dir(dir.path()).status()?.success())
+            strace
+                .args(["-f", "--seccomp-bpf", "-e", CALLS, "-o"])
+                .arg(log.path().join("calls"));
+            Ok(strace
+                .arg(&program)
+                .arg(WORKLOAD)
+                .current_dir(dir.path())
+                .status()?
+                .success())
         })?;
         ensure!(succeeded, "the workload failed");
         let image = Image::load(dir.path())?;
-        outputs
-            .push(image.files().into_iter().map(|(path, bytes)| (path, bytes.to_vec())).collect::<Vec<_>>());
+        outputs.push(
+            image
+                .files()
+                .into_iter()
+                .map(|(path, bytes)| (path, bytes.to_vec()))
+                .collect::<Vec<_>>(),
+        );
         Ok(time)
     })?;
-    ensure!(outputs.windows(2).all(|pair| pair[0] == pair[1]), "the workload left different files");
-    row("Recording 7,000 calls", ours, ("`strace -f --seccomp-bpf`", strace), Target::AtMost(1.0));
+    ensure!(
+        outputs.windows(2).all(|pair| pair[0] == pair[1]),
+        "the workload left different files"
+    );
+    row(
+        "Recording 7,000 calls",
+        ours,
+        ("`strace -f --seccomp-bpf`", strace),
+        Target::AtMost(1.0),
+    );
     Ok(())
 }
 

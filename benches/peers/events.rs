@@ -34,10 +34,21 @@ pub fn run() -> Result<()> {
     let before = read_in_pages(&path)?;
     let (cost, said) = sweep(&path)?;
     let after = read_in_pages(&path)?;
-    ensure!(before.digests == after.digests, "the sweep changed a timeline");
+    ensure!(
+        before.digests == after.digests,
+        "the sweep changed a timeline"
+    );
 
-    let count = |name: &str| said[name].as_u64().with_context(|| format!("the sweep did not say {name}"));
-    let plain = delete_plainly(&plain_path, &folded_ids(&path)?, count("advances")? as usize)?;
+    let count = |name: &str| {
+        said[name]
+            .as_u64()
+            .with_context(|| format!("the sweep did not say {name}"))
+    };
+    let plain = delete_plainly(
+        &plain_path,
+        &folded_ids(&path)?,
+        count("advances")? as usize,
+    )?;
     let work = format!(
         "Events: the sweep of {} rows of {imported}, in {} transactions, the longest {} ms; {} of {} MB freed",
         count("removed")?,
@@ -46,9 +57,19 @@ pub fn run() -> Result<()> {
         count("freed_bytes")? / 1_000_000,
         file_bytes / 1_000_000
     );
-    row(&work, cost.time, ("plain deletes", plain), Target::AtMost(3.0));
+    row(
+        &work,
+        cost.time,
+        ("plain deletes", plain),
+        Target::AtMost(3.0),
+    );
     let work = format!("Events: all {} timeline pages after it", after.pages);
-    row(&work, after.time, ("before", before.time), Target::AtMost(1.0));
+    row(
+        &work,
+        after.time,
+        ("before", before.time),
+        Target::AtMost(1.0),
+    );
     growth("Events: that sweep", cost, small);
     Ok(())
 }
@@ -109,9 +130,17 @@ fn read_in_pages(path: &Path) -> Result<Reading> {
 fn folded_ids(path: &Path) -> Result<Vec<String>> {
     let (mut events, mut ids) = (Events::at(path), Vec::new());
     for thread in events.threads()? {
-        let stored: HashSet<_> = events.export(&thread)?.into_iter().map(|row| row.event.id).collect();
+        let stored: HashSet<_> = events
+            .export(&thread)?
+            .into_iter()
+            .map(|row| row.event.id)
+            .collect();
         ids.extend(
-            events.timeline(&thread)?.into_iter().map(|event| event.id).filter(|id| !stored.contains(id)),
+            events
+                .timeline(&thread)?
+                .into_iter()
+                .map(|event| event.id)
+                .filter(|id| !stored.contains(id)),
         );
     }
     Ok(ids)
@@ -125,7 +154,9 @@ fn delete_plainly(path: &Path, ids: &[String], transactions: usize) -> Result<Du
     for number in 0..transactions {
         let transaction = sql.transaction()?;
         for id in &ids[ids.len() * number / transactions..ids.len() * (number + 1) / transactions] {
-            transaction.prepare_cached("DELETE FROM events WHERE id = ?")?.execute([id])?;
+            transaction
+                .prepare_cached("DELETE FROM events WHERE id = ?")?
+                .execute([id])?;
         }
         transaction.commit()?;
     }

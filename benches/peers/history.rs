@@ -4,14 +4,21 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::{Value, json};
 
-const WORDS: [&str; 8] = ["the", "store", "reads", "each", "row", "änd", "writes\n", "\"one\""];
+const WORDS: [&str; 8] = [
+    "the", "store", "reads", "each", "row", "änd", "writes\n", "\"one\"",
+];
 
 /// The rows of thread `number`, as JSON Lines. Threads have `average` events, give or take.
 pub fn thread(number: usize, average: usize) -> Vec<String> {
     // Each run of ten threads has the average exactly, and one of them is six times as long.
     let tenths = [1, 1, 2, 2, 4, 5, 5, 10, 10, 60][number % 10];
     let length = average * tenths / 10;
-    let mut thread = Thread { id: format!("thr_{number:05}"), turn: None, rows: Vec::new(), draws: 0 };
+    let mut thread = Thread {
+        id: format!("thr_{number:05}"),
+        turn: None,
+        rows: Vec::new(),
+        draws: 0,
+    };
     while thread.rows.len() < length {
         thread.add_turn();
     }
@@ -36,7 +43,9 @@ impl Thread {
 
     fn text(&mut self, words_max: u64) -> String {
         let (count, first) = (1 + self.draw() % words_max, self.draw() % 8);
-        (first..first + count).flat_map(|at| [WORDS[(at * at % 11 % 8) as usize], " "]).collect()
+        (first..first + count)
+            .flat_map(|at| [WORDS[(at * at % 11 % 8) as usize], " "])
+            .collect()
     }
 
     fn add(&mut self, event_type: &str, mut data: Value) {
@@ -54,7 +63,10 @@ impl Thread {
     fn add_turn(&mut self) {
         let (request, input) = (format!("req_{:08x}", self.draw() as u32), self.text(40));
         self.turn = None;
-        self.add("client/turn/requested", json!({"requestId": request, "initiator": "user", "input": input}));
+        self.add(
+            "client/turn/requested",
+            json!({"requestId": request, "initiator": "user", "input": input}),
+        );
         self.turn = Some(format!("turn_{:08x}", self.draw() as u32));
         self.add("turn/started", json!({}));
         self.add("turn/input/accepted", json!({"clientRequestId": request}));
@@ -89,13 +101,20 @@ impl Thread {
                 None,
                 json!({"status": "completed"}),
             ),
-            _ => (json!({"type": "toolCall", "tool": "search"}), None, json!({"result": text})),
+            _ => (
+                json!({"type": "toolCall", "tool": "search"}),
+                None,
+                json!({"result": text}),
+            ),
         };
         item["id"] = json!(id);
         self.add("item/started", json!({"item": item}));
         if let Some(delta_type) = delta_type {
             let is_unpruned = self.draw().is_multiple_of(50);
-            for word in text.split_inclusive(' ').take(if is_unpruned { 3 } else { 1 }) {
+            for word in text
+                .split_inclusive(' ')
+                .take(if is_unpruned { 3 } else { 1 })
+            {
                 self.add(delta_type, json!({"itemId": id, "delta": word}));
             }
         }

@@ -25,15 +25,25 @@ const BY_MONTH: usize = 7;
 
 pub fn run() -> Result<()> {
     let incoming = NamedTempFile::new()?;
-    fs::write(&incoming, call(-1, START_MS + DAYS * DAY_MS / 2 + 12_345)?.1 + "\n")?;
-    let (days, month, input) = (generate(1, BY_DAY)?, generate(1, BY_MONTH)?, Some(incoming.path()));
+    fs::write(
+        &incoming,
+        call(-1, START_MS + DAYS * DAY_MS / 2 + 12_345)?.1 + "\n",
+    )?;
+    let (days, month, input) = (
+        generate(1, BY_DAY)?,
+        generate(1, BY_MONTH)?,
+        Some(incoming.path()),
+    );
     let race = |work: &str, dir: &TempDir, verb: &str, rounds| {
         let mut outputs = BTreeSet::new();
         let [ours, node] = medians(rounds, |contender| {
             let copy = linked_copy(dir.path())?;
             let cost = match contender {
                 0 => process(crashgate("ledger").arg(verb).arg(copy.path()), input)?.0,
-                _ => peer(baseline("node", "ledger.mjs").arg(verb).arg(copy.path()), input)?,
+                _ => peer(
+                    baseline("node", "ledger.mjs").arg(verb).arg(copy.path()),
+                    input,
+                )?,
             };
             outputs.insert(digest(copy.path())?);
             Ok(cost)
@@ -42,13 +52,25 @@ pub fn run() -> Result<()> {
         row(work, ours.time, ("Node", node.time), Target::Faster(5.0));
         Ok(ours)
     };
-    race("Ledger: one call into 265,000 over 30 days", &days, "ingest", 9)?;
+    race(
+        "Ledger: one call into 265,000 over 30 days",
+        &days,
+        "ingest",
+        9,
+    )?;
     let settle = race("Ledger: settle", &days, "settle", 3)?;
     race("Ledger: month split", &month, "ingest", 3)?;
 
     let many_days = generate(10, BY_DAY)?;
-    let [many, few] = medians(21, |which| on_a_copy("ingest", [&many_days, &days][which].path(), input))?;
-    row("Ledger: one call into 300 days", many.time, ("30 days", few.time), Target::AtMost(1.2));
+    let [many, few] = medians(21, |which| {
+        on_a_copy("ingest", [&many_days, &days][which].path(), input)
+    })?;
+    row(
+        "Ledger: one call into 300 days",
+        many.time,
+        ("30 days", few.time),
+        Target::AtMost(1.2),
+    );
     let [large] = medians(3, |_| on_a_copy("settle", many_days.path(), None))?;
     growth("Ledger: settle of 2,650,000 calls", large, settle);
     Ok(())
@@ -65,7 +87,9 @@ fn generate(scale: i64, name_length: usize) -> Result<TempDir> {
     for number in 0..CALLS * scale {
         let (at, line) = call(number, START_MS + number * DAYS * DAY_MS / CALLS)?;
         let name = &at[..name_length];
-        open.take_if(|(current, _)| current != name).map(close).transpose()?;
+        open.take_if(|(current, _)| current != name)
+            .map(close)
+            .transpose()?;
         let (_, file) = match &mut open {
             Some(open) => open,
             none => none.insert((
@@ -82,8 +106,11 @@ fn generate(scale: i64, name_length: usize) -> Result<TempDir> {
 /// Its time and its line.
 fn call(number: i64, instant_ms: i64) -> Result<(String, String)> {
     let at = format!("{:.3}", Timestamp::from_millisecond(instant_ms)?);
-    let [key, session, count] =
-        [scramble(number), scramble(("session", number / 200)), scramble((number, 1))];
+    let [key, session, count] = [
+        scramble(number),
+        scramble(("session", number / 200)),
+        scramble((number, 1)),
+    ];
     let (input, output, read, written) = (count % 90, count % 4001, count % 180_001, count % 9001);
     let line = format!(
         r#"{{"tool":"claude-code","tool_version":"2.1.7","session_id":"{session:016x}{session:016x}","at":"{at}","reasoning":null,"cwd":"/home/dev/projects/shop","git_branch":"main","key":"msg_{key:016x}:req_{count:016x}","agent":"main","model":"large-model-4.5","input":{input},"output":{output},"cache_read":{read},"cache_write":{written},"cache_write_1h":0,"repository_id":"example.com/dev/shop"}}"#

@@ -35,12 +35,19 @@ const PARTS: [(&str, Part); 7] = [
 ];
 
 fn main() -> Result<()> {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
     if wanted == [check::WORKLOAD] {
         return check::workload();
     }
     let names = PARTS.map(|(name, _)| name);
-    ensure!(wanted.iter().all(|it| names.contains(&it.as_str())), "the parts are {}", names.join(", "));
+    ensure!(
+        wanted.iter().all(|it| names.contains(&it.as_str())),
+        "the parts are {}",
+        names.join(", ")
+    );
     table::heading();
     for (name, run) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {

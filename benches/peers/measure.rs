@@ -30,7 +30,11 @@ pub fn crashgate(arguments: &str) -> Command {
 
 pub fn baseline(interpreter: &str, script: &str) -> Command {
     let mut command = Command::new(interpreter);
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peers/baselines").join(script));
+    command.arg(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("benches/peers/baselines")
+            .join(script),
+    );
     command
 }
 
@@ -44,11 +48,21 @@ pub fn process(command: &Command, input: Option<&Path>) -> Result<(Cost, String)
     let (peak, home) = (NamedTempFile::new()?, TempDir::new()?);
     // A child of ours would start with our own peak.
     let mut measured = Command::new("time");
-    measured.args(["-f", "%M", "-o"]).arg(peak.path()).arg(command.get_program()).args(command.get_args());
+    measured
+        .args(["-f", "%M", "-o"])
+        .arg(peak.path())
+        .arg(command.get_program())
+        .args(command.get_args());
     measured.env("HOME", home.path());
-    measured.stdin(input.map_or(Ok(Stdio::null()), |input| fs::File::open(input).map(Stdio::from))?);
+    measured.stdin(input.map_or(Ok(Stdio::null()), |input| {
+        fs::File::open(input).map(Stdio::from)
+    })?);
     let (time, output) = timed(|| measured.output().context("cannot run GNU time"))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let peak_bytes = fs::read_to_string(peak)?.trim().parse::<u64>()? * 1024;
     Ok((Cost { time, peak_bytes }, String::from_utf8(output.stdout)?))
 }
@@ -56,7 +70,10 @@ pub fn process(command: &Command, input: Option<&Path>) -> Result<(Cost, String)
 /// A baseline prints the seconds that its work took, which leaves out its interpreter's start.
 pub fn peer(command: &Command, input: Option<&Path>) -> Result<Cost> {
     let (cost, seconds) = process(command, input)?;
-    Ok(Cost { time: Duration::from_secs_f64(seconds.trim().parse()?), ..cost })
+    Ok(Cost {
+        time: Duration::from_secs_f64(seconds.trim().parse()?),
+        ..cost
+    })
 }
 
 /// The median result of each contender. They take turns, so that all meet the same machine.
@@ -77,8 +94,18 @@ pub fn medians<T: Ord, const COUNT: usize>(
 /// Reports how time and memory grow with a job of ten times the size.
 pub fn growth(work: &str, large: Cost, usual: Cost) {
     let bytes = |cost: Cost| Amount::Bytes(cost.peak_bytes);
-    row(&format!("{work}: time"), large.time, ("a tenth", usual.time), Target::AtMost(10.0));
-    row(&format!("{work}: memory"), bytes(large), ("a tenth", bytes(usual)), Target::AtMost(10.0));
+    row(
+        &format!("{work}: time"),
+        large.time,
+        ("a tenth", usual.time),
+        Target::AtMost(10.0),
+    );
+    row(
+        &format!("{work}: memory"),
+        bytes(large),
+        ("a tenth", bytes(usual)),
+        Target::AtMost(10.0),
+    );
 }
 
 /// A number that looks random, and is the same in every run.
@@ -93,7 +120,10 @@ pub fn digest(dir: &Path) -> Result<u64> {
     let mut sum = 0u64;
     for entry in dir.read_dir()? {
         let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "jsonl") {
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "jsonl")
+        {
             sum = sum.wrapping_add(scramble((path.file_name(), fs::read(&path)?)));
         }
     }

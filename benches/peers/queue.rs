@@ -31,10 +31,25 @@ pub fn run() -> Result<()> {
     ensure!(outputs.len() == 1, "the compacted files differ");
     let megabytes = usual.path().join(FILE).metadata()?.len() / 1_000_000;
     let work = format!("`queue compact`, 1M lines, {megabytes} MB, 160,000 keys, on tmpfs");
-    row(&work, ours.time, ("DuckDB", duckdb.time), Target::Faster(2.0));
-    row("the same", ours.time, ("Node", node.time), Target::Faster(8.0));
+    row(
+        &work,
+        ours.time,
+        ("DuckDB", duckdb.time),
+        Target::Faster(2.0),
+    );
+    row(
+        "the same",
+        ours.time,
+        ("Node", node.time),
+        Target::Faster(8.0),
+    );
     let [our_peak, their_peak] = [ours, duckdb].map(|cost| Amount::Bytes(cost.peak_bytes));
-    row("its memory", our_peak, ("DuckDB", their_peak), Target::AtMost(0.25));
+    row(
+        "its memory",
+        our_peak,
+        ("DuckDB", their_peak),
+        Target::AtMost(0.25),
+    );
 
     let large = generate(10 * LINES)?;
     let [large] = medians(3, |_| {
@@ -50,10 +65,16 @@ fn generate(lines: u64) -> Result<TempDir> {
     let (dir, keys) = (tmpfs()?, lines * 16 / 100);
     let mut file = BufWriter::new(File::create(dir.path().join(FILE))?);
     for line in 0..lines {
-        let key = if line < keys { line } else { scramble(line) % keys };
+        let key = if line < keys {
+            line
+        } else {
+            scramble(line) % keys
+        };
         let source = ["claude", "codex", "gemini", "cursor"][key as usize % 4];
-        let (model, hour) =
-            (key / 4 % 10, jiff::Timestamp::from_second((key / 40 * 1800) as i64 + 1_735_689_600)?);
+        let (model, hour) = (
+            key / 4 % 10,
+            jiff::Timestamp::from_second((key / 40 * 1800) as i64 + 1_735_689_600)?,
+        );
         let [input, cached, created, output, reasoning] =
             [900_000, 9_000_000, 900_000, 90_000, 9000].map(|most| scramble((line, most)) % most);
         let total = input + cached + created + output + reasoning;

@@ -32,12 +32,23 @@ pub fn run() -> Result<()> {
 
     let (out, mut checks) = (TempDir::new()?, BTreeSet::new());
     let [two, one] = medians(3, |contender| {
-        let mut command = crashgate("verify --json --suite crash --layout queue,ledger,rows --jobs");
-        let (cost, report) = process(command.args([["2", "1"][contender], "--out"]).arg(out.path()), None)?;
+        let mut command =
+            crashgate("verify --json --suite crash --layout queue,ledger,rows --jobs");
+        let (cost, report) = process(
+            command
+                .args([["2", "1"][contender], "--out"])
+                .arg(out.path()),
+            None,
+        )?;
         checks.insert(serde_json::from_str::<serde_json::Value>(&report)?["checks"].to_string());
         Ok(cost.time)
     })?;
     ensure!(checks.len() == 1, "the counts depend on --jobs");
-    row("The quick crash suite on two cores", two, ("on one", one), Target::Faster(1.7));
+    row(
+        "The quick crash suite on two cores",
+        two,
+        ("on one", one),
+        Target::Faster(1.7),
+    );
     Ok(())
 }

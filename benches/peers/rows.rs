@@ -24,11 +24,17 @@ pub fn run() -> Result<()> {
         ensure!(listed.len() == 30, "a work is not listed");
         Ok(time)
     })?;
-    row("Rows: listing 30 works of 5,000", large, ("30 tiny works", tiny), Target::AtMost(1.2));
+    row(
+        "Rows: listing 30 works of 5,000",
+        large,
+        ("30 tiny works", tiny),
+        Target::AtMost(1.2),
+    );
 
     let stores = [filled(1, 200_000)?.0, filled(1, 20_000)?.0];
-    let [large, usual] =
-        medians(3, |which| Ok(process(crashgate("rows settle").arg(stores[which].path()), None)?.0))?;
+    let [large, usual] = medians(3, |which| {
+        Ok(process(crashgate("rows settle").arg(stores[which].path()), None)?.0)
+    })?;
     growth("Rows: settle of 200,000 rows", large, usual);
     Ok(())
 }
@@ -46,14 +52,31 @@ fn warm_update() -> Result<()> {
         ensure!(rows_written == 1, "an update wrote {rows_written} rows");
         Ok(time)
     })?;
-    row("Rows: a warm update at 20,000 rows", large, ("at 200 rows", small), Target::AtMost(1.2));
-    row("the same", large, ("its bare writes and syncs", bare), Target::AtMost(1.5));
+    row(
+        "Rows: a warm update at 20,000 rows",
+        large,
+        ("at 200 rows", small),
+        Target::AtMost(1.2),
+    );
+    row(
+        "the same",
+        large,
+        ("its bare writes and syncs", bare),
+        Target::AtMost(1.5),
+    );
     Ok(())
 }
 
 fn bare_commit(dir: &Path) -> Result<()> {
-    for (name, bytes) in [("journal", RECORD_BYTES), ("log", RECORD_BYTES), ("new", MANIFEST_BYTES)] {
-        let mut file = File::options().create(true).append(true).open(dir.join(name))?;
+    for (name, bytes) in [
+        ("journal", RECORD_BYTES),
+        ("log", RECORD_BYTES),
+        ("new", MANIFEST_BYTES),
+    ] {
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(dir.join(name))?;
         file.write_all(&vec![b'x'; bytes])?;
         file.sync_data()?;
     }
@@ -64,11 +87,16 @@ fn bare_commit(dir: &Path) -> Result<()> {
 fn bytes_written() -> Result<()> {
     let written = || {
         let counters = fs::read_to_string("/proc/self/io")?;
-        let count = counters.lines().find_map(|line| line.strip_prefix("wchar: ")).context("no wchar")?;
+        let count = counters
+            .lines()
+            .find_map(|line| line.strip_prefix("wchar: "))
+            .context("no wchar")?;
         anyhow::Ok(count.parse::<u64>()?)
     };
     let (dir, before) = (TempDir::new()?, written()?);
-    Store::at(dir.path()).apply(&Batch::from_lines((0..2000).map(|number| request(0, number, 0))))?;
+    Store::at(dir.path()).apply(&Batch::from_lines(
+        (0..2000).map(|number| request(0, number, 0)),
+    ))?;
     let work = "Rows: bytes written to grow a work to 2,000 requests of 1.7 KB, one commit each";
     row(
         work,
@@ -86,7 +114,9 @@ fn filled(works: usize, rows: usize) -> Result<(TempDir, Store)> {
     // A work's first update reads every journal, so all begin while those are short.
     for numbers in [0..1, 1..rows] {
         for work in 0..works {
-            store.apply(&Batch::from_lines(numbers.clone().map(|number| request(work, number, 0))))?;
+            store.apply(&Batch::from_lines(
+                numbers.clone().map(|number| request(work, number, 0)),
+            ))?;
         }
     }
     Ok((dir, store))

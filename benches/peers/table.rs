@@ -51,15 +51,26 @@ pub fn heading() {
     println!("| Work | Ours | Beside | Ratio | Target | |\n| --- | --- | --- | --- | --- | --- |");
 }
 
-pub fn row(work: &str, ours: impl Into<Amount>, (peer, theirs): (&str, impl Into<Amount>), target: Target) {
+pub fn row(
+    work: &str,
+    ours: impl Into<Amount>,
+    (peer, theirs): (&str, impl Into<Amount>),
+    target: Target,
+) {
     let (ours, theirs) = (ours.into(), theirs.into());
     let share = ours.number() / theirs.number();
     let verdict = |is_met| if is_met { "met" } else { "**missed**" };
     let judged = match target {
         Target::Faster(least) => {
-            format!("{:.2}× as fast | {least}× | {}", 1.0 / share, verdict(1.0 / share >= least))
+            format!(
+                "{:.2}× as fast | {least}× | {}",
+                1.0 / share,
+                verdict(1.0 / share >= least)
+            )
         }
-        Target::AtMost(most) => format!("{share:.2}× | at most {most}× | {}", verdict(share <= most)),
+        Target::AtMost(most) => {
+            format!("{share:.2}× | at most {most}× | {}", verdict(share <= most))
+        }
         Target::None => format!("{share:.2}× | |"),
     };
     println!("| {work} | {ours} | {peer}: {theirs} | {judged} |");

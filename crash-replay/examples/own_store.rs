@@ -38,22 +38,40 @@ impl Files for Simulated {
     }
 
     fn sync(&mut self, path: &str) -> io::Result<()> {
-        if self.never_synced == Some(path) { Ok(()) } else { self.disk.sync(self.disk.open(path)?) }
+        if self.never_synced == Some(path) {
+            Ok(())
+        } else {
+            self.disk.sync(self.disk.open(path)?)
+        }
     }
 }
 
 /// How many crash states there are, and how many of them break the store's promise.
-fn crash_test(never_synced: Option<&'static str>) -> Result<(usize, usize), Box<dyn std::error::Error>> {
-    let mut files = Simulated { disk: SimDisk::new(Image::from_files([("state", "old")])), never_synced };
+fn crash_test(
+    never_synced: Option<&'static str>,
+) -> Result<(usize, usize), Box<dyn std::error::Error>> {
+    let mut files = Simulated {
+        disk: SimDisk::new(Image::from_files([("state", "old")])),
+        never_synced,
+    };
     save(&mut files, "new")?;
     files.disk.mark(Mark::Acknowledged(0));
     let trace = files.disk.take_trace().ok_or("a new disk records")?;
 
     let (mut states, mut broken) = (0, 0);
     let summary = search(&trace, &Options::default(), |state| {
-        let allowed: &[&[u8]] = if state.mark().is_some() { &[b"new"] } else { &[b"old", b"new"] };
+        let allowed: &[&[u8]] = if state.mark().is_some() {
+            &[b"new"]
+        } else {
+            &[b"old", b"new"]
+        };
         states += 1;
-        broken += usize::from(state.image().file("state").is_none_or(|found| !allowed.contains(&&found[..])));
+        broken += usize::from(
+            state
+                .image()
+                .file("state")
+                .is_none_or(|found| !allowed.contains(&&found[..])),
+        );
         ControlFlow::Continue(())
     })?;
     assert_eq!(summary.coverage(), crash_replay::Coverage::Exhaustive);
@@ -63,7 +81,10 @@ fn crash_test(never_synced: Option<&'static str>) -> Result<(usize, usize), Box<
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for planted in [None, Some("state.new"), Some(".")] {
         let (states, broken) = crash_test(planted)?;
-        println!("without the sync of {}: {broken} of {states} states fail", planted.unwrap_or("nothing"));
+        println!(
+            "without the sync of {}: {broken} of {states} states fail",
+            planted.unwrap_or("nothing")
+        );
         assert_eq!(broken > 0, planted.is_some());
     }
     Ok(())

@@ -25,7 +25,10 @@ impl Digest {
 
     /// Trailing zeros count for nothing, so growing a file leaves the digests of its pages alone.
     pub(crate) fn of_page(bytes: &[u8], index: u64) -> Self {
-        bytes.iter().rposition(|byte| *byte != 0).map_or(Self(0), |last| Self::of(&bytes[..=last], index))
+        bytes
+            .iter()
+            .rposition(|byte| *byte != 0)
+            .map_or(Self(0), |last| Self::of(&bytes[..=last], index))
     }
 
     pub(crate) fn of_len(len: u64) -> Self {
@@ -43,7 +46,10 @@ impl Digest {
 
     /// Binds two digests together, in order.
     pub(crate) fn joined(self, other: Self, seed: u64) -> Self {
-        Self::of([self.0.to_le_bytes(), other.0.to_le_bytes()].as_flattened(), seed)
+        Self::of(
+            [self.0.to_le_bytes(), other.0.to_le_bytes()].as_flattened(),
+            seed,
+        )
     }
 }
 
@@ -70,13 +76,17 @@ impl Content {
         *self.0.digest.get_or_init(|| {
             let pages = self.chunks(PAGE_BYTES as usize).zip(0..);
             let len = Digest::of_len(self.len() as u64);
-            pages.fold(len, |sum, (page, index)| sum.plus(Digest::of_page(page, index)))
+            pages.fold(len, |sum, (page, index)| {
+                sum.plus(Digest::of_page(page, index))
+            })
         })
     }
 
     /// As much of page `index` as there is.
     pub(crate) fn page(&self, index: u64) -> &[u8] {
-        self.chunks(PAGE_BYTES as usize).nth(index as usize).unwrap_or_default()
+        self.chunks(PAGE_BYTES as usize)
+            .nth(index as usize)
+            .unwrap_or_default()
     }
 
     /// The bytes, copied first if anyone shares them.
@@ -89,7 +99,10 @@ impl Content {
 
 impl From<Vec<u8>> for Content {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Digested { bytes, digest: OnceLock::new() }))
+        Self(Arc::new(Digested {
+            bytes,
+            digest: OnceLock::new(),
+        }))
     }
 }
 
@@ -123,7 +136,12 @@ impl Eq for Content {}
 impl fmt::Debug for Content {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN_MAX: usize = 80;
-        write!(f, "\"{}\" ({} bytes)", self[..self.len().min(SHOWN_MAX)].escape_ascii(), self.len())
+        write!(
+            f,
+            "\"{}\" ({} bytes)",
+            self[..self.len().min(SHOWN_MAX)].escape_ascii(),
+            self.len()
+        )
     }
 }
 

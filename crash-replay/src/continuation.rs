@@ -11,12 +11,18 @@ impl Trace {
     #[doc(hidden)]
     pub fn followed_by(mut self, later: Trace) -> Result<Self, InvalidTrace> {
         let end = self.end()?;
-        let known =
-            later.start.walk().into_iter().filter_map(|(path, ino)| Some((ino, end.lookup(path).ok()?)));
+        let known = later
+            .start
+            .walk()
+            .into_iter()
+            .filter_map(|(path, ino)| Some((ino, end.lookup(path).ok()?)));
         let known: HashMap<Ino, Ino> = known.chain([(Ino::ROOT, Ino::ROOT)]).collect();
         for mut op in later.ops {
             for ino in op.kind.inodes_mut() {
-                *ino = known.get(ino).copied().unwrap_or(Ino(end.next_ino().0 + ino.0));
+                *ino = known
+                    .get(ino)
+                    .copied()
+                    .unwrap_or(Ino(end.next_ino().0 + ino.0));
             }
             self.ops.push(op);
         }
@@ -27,12 +33,29 @@ impl Trace {
 impl OpKind {
     fn inodes_mut(&mut self) -> Vec<&mut Ino> {
         match self {
-            Self::Create { ino, at: Some(Entry { dir, .. }), .. }
-            | Self::Mkdir { ino, at: Entry { dir, .. }, .. }
-            | Self::Symlink { ino, at: Entry { dir, .. }, .. }
-            | Self::Link { ino, at: Entry { dir, .. } } => vec![ino, dir],
+            Self::Create {
+                ino,
+                at: Some(Entry { dir, .. }),
+                ..
+            }
+            | Self::Mkdir {
+                ino,
+                at: Entry { dir, .. },
+                ..
+            }
+            | Self::Symlink {
+                ino,
+                at: Entry { dir, .. },
+                ..
+            }
+            | Self::Link {
+                ino,
+                at: Entry { dir, .. },
+            } => vec![ino, dir],
             Self::Unlink { at } | Self::Rmdir { at } => vec![&mut at.dir],
-            Self::Rename { from: a, to: b } | Self::Exchange { a, b } => vec![&mut a.dir, &mut b.dir],
+            Self::Rename { from: a, to: b } | Self::Exchange { a, b } => {
+                vec![&mut a.dir, &mut b.dir]
+            }
             Self::Create { ino, at: None, .. }
             | Self::Truncate { ino, .. }
             | Self::Fallocate { ino, .. }
@@ -61,7 +84,11 @@ mod tests {
         second.append(made, b"2").unwrap();
         second.sync(second.open("z").unwrap()).unwrap();
 
-        let joined = first.take_trace().unwrap().followed_by(second.take_trace().unwrap()).unwrap();
+        let joined = first
+            .take_trace()
+            .unwrap()
+            .followed_by(second.take_trace().unwrap())
+            .unwrap();
         assert_eq!(joined.end().unwrap().digest(), second.image().digest());
         let can_lose_it = |point| allows(&joined, Model::Posix, point, &joined.start).unwrap();
         assert!(can_lose_it(4) && !can_lose_it(5));

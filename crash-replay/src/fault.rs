@@ -43,7 +43,12 @@ pub struct Fault {
 
 impl Fault {
     /// What happens to the call at `position`, which can fail in the ways listed.
-    pub(crate) fn at(self, position: usize, possible: &[FaultKind], is_write: bool) -> Option<FaultKind> {
+    pub(crate) fn at(
+        self,
+        position: usize,
+        possible: &[FaultKind],
+        is_write: bool,
+    ) -> Option<FaultKind> {
         let kind = match self.kind {
             kind if position == self.call => kind,
             _ if position < self.call || !self.lasting => return None,

@@ -27,8 +27,14 @@ pub enum Model {
 
 impl Model {
     /// Every model, from the one that allows the fewest states to the one that allows the most.
-    pub const ALL: [Self; 6] =
-        [Self::Kill, Self::Ext4Journal, Self::Ext4, Self::Xfs, Self::Btrfs, Self::Posix];
+    pub const ALL: [Self; 6] = [
+        Self::Kill,
+        Self::Ext4Journal,
+        Self::Ext4,
+        Self::Xfs,
+        Self::Btrfs,
+        Self::Posix,
+    ];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -57,7 +63,10 @@ pub struct UnknownModel(String);
 impl FromStr for Model {
     type Err = UnknownModel;
     fn from_str(name: &str) -> Result<Self, UnknownModel> {
-        Self::ALL.into_iter().find(|model| model.name() == name).ok_or_else(|| UnknownModel(name.into()))
+        Self::ALL
+            .into_iter()
+            .find(|model| model.name() == name)
+            .ok_or_else(|| UnknownModel(name.into()))
     }
 }
 
@@ -84,7 +93,9 @@ impl ModelSet {
 
     /// The members, in the order of [`Model::ALL`].
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Model> + Clone {
-        Model::ALL.into_iter().filter(move |model| self.contains(*model))
+        Model::ALL
+            .into_iter()
+            .filter(move |model| self.contains(*model))
     }
 }
 
@@ -96,7 +107,9 @@ impl From<Model> for ModelSet {
 
 impl FromIterator<Model> for ModelSet {
     fn from_iter<I: IntoIterator<Item = Model>>(models: I) -> Self {
-        models.into_iter().fold(Self::EMPTY, |set, model| set | model.into())
+        models
+            .into_iter()
+            .fold(Self::EMPTY, |set, model| set | model.into())
     }
 }
 

@@ -89,7 +89,9 @@ impl Program {
 /// As one would type it into a shell.
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&shell_words::join(self.arguments.iter().map(|word| word.to_string_lossy())))
+        f.write_str(&shell_words::join(
+            self.arguments.iter().map(|word| word.to_string_lossy()),
+        ))
     }
 }
 
@@ -122,7 +124,11 @@ impl fmt::Display for Exit {
             Self::Code(code) => write!(f, "exits {code}"),
             Self::Signal(signal) => write!(f, "dies of signal {signal}"),
             Self::TimedOut => f.write_str("hangs past the timeout"),
-            Self::Flooded => write!(f, "prints more than the limit of {} MiB", OUTPUT_BYTES_MAX >> 20),
+            Self::Flooded => write!(
+                f,
+                "prints more than the limit of {} MiB",
+                OUTPUT_BYTES_MAX >> 20
+            ),
         }
     }
 }

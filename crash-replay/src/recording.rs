@@ -46,7 +46,17 @@ pub fn record(
 ) -> Result<Recording, NoVerdict> {
     let start = Image::load(&dir)?;
     let dir = dir.as_ref().canonicalize()?;
-    platform::record(&Site { real: &dir, seen: &dir, namespace: None, original: None }, start, program, fault)
+    platform::record(
+        &Site {
+            real: &dir,
+            seen: &dir,
+            namespace: None,
+            original: None,
+        },
+        start,
+        program,
+        fault,
+    )
 }
 
 /// The directory in which a command runs.

@@ -25,7 +25,9 @@ pub(crate) struct Sandboxes {
 
 /// Where to write crash states: `$TMPDIR` if it is set, or else a tmpfs with the room, or else `/tmp`.
 pub fn scratch_dir(bytes_needed: u64) -> PathBuf {
-    let in_memory = std::env::var_os("TMPDIR").is_none().then(|| platform::memory_backed_dir(bytes_needed));
+    let in_memory = std::env::var_os("TMPDIR")
+        .is_none()
+        .then(|| platform::memory_backed_dir(bytes_needed));
     in_memory.flatten().unwrap_or_else(std::env::temp_dir)
 }
 
@@ -40,7 +42,11 @@ impl Sandboxes {
         if !platform::SUPPORTED {
             return Err(NoVerdict::Unsupported);
         }
-        let bytes: u64 = files.files().iter().map(|(_, content)| content.len() as u64).sum();
+        let bytes: u64 = files
+            .files()
+            .iter()
+            .map(|(_, content)| content.len() as u64)
+            .sum();
         let room = (bytes + RECORDED_BYTES_MAX) * count as u64;
         let parent = scratch_dir(room);
         let parent = parent.canonicalize().map_err(failed("use", &parent))?;
@@ -50,7 +56,8 @@ impl Sandboxes {
                 original.display()
             )));
         }
-        let scratch = TempDir::with_prefix_in("crashgate-", &parent).map_err(failed("write in", &parent))?;
+        let scratch =
+            TempDir::with_prefix_in("crashgate-", &parent).map_err(failed("write in", &parent))?;
         let plain = scratch.path().join("data");
         fs::create_dir(&plain)?;
         let seen = original.unwrap_or(&plain);
@@ -58,13 +65,20 @@ impl Sandboxes {
         for number in (0..count).take_while(|_| namespace) {
             let real = scratch.path().join(number.to_string());
             fs::create_dir(&real)?;
-            let Ok(namespace) = Namespace::showing(&real, seen) else { break };
+            let Ok(namespace) = Namespace::showing(&real, seen) else {
+                break;
+            };
             idle.push(Sandbox::new(real, seen.into(), Some(namespace), original));
         }
         if idle.is_empty() {
             idle.push(Sandbox::new(plain.clone(), plain, None, original));
         }
-        Ok(Self { count: idle.len(), idle: Mutex::new(idle), returned: Condvar::new(), scratch })
+        Ok(Self {
+            count: idle.len(),
+            idle: Mutex::new(idle),
+            returned: Condvar::new(),
+            scratch,
+        })
     }
 
     /// Runs `work` in a sandbox that shows `state`, waiting for one to be free.
@@ -75,8 +89,14 @@ impl Sandboxes {
     ) -> Result<T, NoVerdict> {
         let lock = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let idle = self.returned.wait_while(lock(), |idle| idle.is_empty());
-        let mut sandbox = idle.unwrap_or_else(PoisonError::into_inner).pop().expect("waited for one");
-        let result = sandbox.show(state).map_err(NoVerdict::from).and_then(|()| work(&sandbox));
+        let mut sandbox = idle
+            .unwrap_or_else(PoisonError::into_inner)
+            .pop()
+            .expect("waited for one");
+        let result = sandbox
+            .show(state)
+            .map_err(NoVerdict::from)
+            .and_then(|()| work(&sandbox));
         lock().push(sandbox);
         self.returned.notify_one();
         result
@@ -101,7 +121,12 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    fn new(real: PathBuf, seen: PathBuf, namespace: Option<Namespace>, original: Option<&Path>) -> Self {
+    fn new(
+        real: PathBuf,
+        seen: PathBuf,
+        namespace: Option<Namespace>,
+        original: Option<&Path>,
+    ) -> Self {
         Self {
             real,
             seen,
@@ -127,7 +152,12 @@ impl Sandbox {
 
     /// Records a program. Nothing else may have run since the state was shown.
     pub fn record(&self, program: &Program, fault: Option<Fault>) -> Result<Recording, NoVerdict> {
-        platform::record(&self.site(), self.shown.clone().expect("a state is shown"), program, fault)
+        platform::record(
+            &self.site(),
+            self.shown.clone().expect("a state is shown"),
+            program,
+            fault,
+        )
     }
 
     /// Where we find the files.
@@ -146,30 +176,49 @@ impl Sandbox {
     fn show(&mut self, state: &Image) -> io::Result<()> {
         let stale = match (self.shown.take(), self.watcher.take_changes()) {
             (Some(shown), Some(mut stale)) => {
-                stale.extend(state.changes_from(&shown).into_iter().map(|change| change.path));
+                stale.extend(
+                    state
+                        .changes_from(&shown)
+                        .into_iter()
+                        .map(|change| change.path),
+                );
                 with_hard_links(stale, [&shown, state])
             }
             _ => {
                 fs::create_dir_all(&self.real)?;
                 make_writable(&self.real)?;
                 self.watcher.watch(&self.real, Path::new(""));
-                let present =
-                    fs::read_dir(&self.real)?.map(|entry| entry.map(|entry| entry.file_name().into()));
-                let wanted = state.entries(Ino::ROOT).map(|(name, _)| Ok(PathBuf::from(&**name)));
+                let present = fs::read_dir(&self.real)?
+                    .map(|entry| entry.map(|entry| entry.file_name().into()));
+                let wanted = state
+                    .entries(Ino::ROOT)
+                    .map(|(name, _)| Ok(PathBuf::from(&**name)));
                 present.chain(wanted).collect::<io::Result<_>>()?
             }
         };
-        let tops = stale.iter().filter(|path| !path.ancestors().skip(1).any(|above| stale.contains(above)));
-        let parents: BTreeSet<_> =
-            tops.clone().filter_map(|top| top.parent()).chain([Path::new("")]).collect();
-        parents.iter().try_for_each(|parent| make_writable(&self.real.join(parent)))?;
-        tops.clone().try_for_each(|top| remove(&self.real.join(top)))?;
+        let tops = stale
+            .iter()
+            .filter(|path| !path.ancestors().skip(1).any(|above| stale.contains(above)));
+        let parents: BTreeSet<_> = tops
+            .clone()
+            .filter_map(|top| top.parent())
+            .chain([Path::new("")])
+            .collect();
+        parents
+            .iter()
+            .try_for_each(|parent| make_writable(&self.real.join(parent)))?;
+        tops.clone()
+            .try_for_each(|top| remove(&self.real.join(top)))?;
         let fresh: Vec<_> = tops.flat_map(|top| subtree(state, top)).collect();
         state.write_paths(&self.real, &fresh, &mut Default::default())?;
         for parent in parents.iter().rev() {
-            state[state.lookup(parent)?].set_attributes(&fs::File::open(self.real.join(parent))?)?;
+            state[state.lookup(parent)?]
+                .set_attributes(&fs::File::open(self.real.join(parent))?)?;
         }
-        for (path, _) in fresh.iter().filter(|(_, ino)| state[*ino].kind() == Kind::Dir) {
+        for (path, _) in fresh
+            .iter()
+            .filter(|(_, ino)| state[*ino].kind() == Kind::Dir)
+        {
             self.watcher.watch(&self.real, path);
         }
         // Those were our own changes.
@@ -181,8 +230,13 @@ impl Sandbox {
 
 /// The path and all that lies below it, if the image has it. No symbolic link is followed on the way.
 fn subtree(image: &Image, path: &Path) -> Vec<(PathBuf, Ino)> {
-    let Some(ino) = image.exactly(path) else { return Vec::new() };
-    [(path.into(), ino)].into_iter().chain(image.walk_below(ino, path)).collect()
+    let Some(ino) = image.exactly(path) else {
+        return Vec::new();
+    };
+    [(path.into(), ino)]
+        .into_iter()
+        .chain(image.walk_below(ino, path))
+        .collect()
 }
 
 /// The names of one file are rewritten together, or they would no longer be one file.
@@ -190,7 +244,9 @@ fn with_hard_links(mut stale: BTreeSet<PathBuf>, images: [&Image; 2]) -> BTreeSe
     let mut unvisited: Vec<_> = stale.iter().cloned().collect();
     while let Some(path) = unvisited.pop() {
         for image in images {
-            let linked = subtree(image, &path).into_iter().filter(|(_, ino)| image[*ino].names().len() > 1);
+            let linked = subtree(image, &path)
+                .into_iter()
+                .filter(|(_, ino)| image[*ino].names().len() > 1);
             let names = linked.flat_map(|(_, ino)| image.paths(ino));
             unvisited.extend(names.filter(|name| stale.insert(name.clone())));
         }

@@ -38,19 +38,30 @@ pub struct Stat {
 impl SimDisk {
     /// A disk that holds `start`, all of it durable, and records a trace. Its clock reads 0.
     pub fn new(start: Image) -> Self {
-        Self { trace: Some(Trace::new(start.clone())), ..Self::unrecorded(start) }
+        Self {
+            trace: Some(Trace::new(start.clone())),
+            ..Self::unrecorded(start)
+        }
     }
 
     /// A disk that records nothing.
     pub fn unrecorded(start: Image) -> Self {
-        Self { image: start, trace: None, now_ms: 0 }
+        Self {
+            image: start,
+            trace: None,
+            now_ms: 0,
+        }
     }
 
     /// The disk that a process killed at the end of `trace` leaves: recording goes on, and what was not
     /// synced is visible but still not durable. Pair it with [`Trace::cut`].
     pub fn resume(trace: Trace) -> Result<Self, InvalidTrace> {
         let now_ms = trace.ops.last().map_or(0, |op| op.time_ms);
-        Ok(Self { image: trace.end()?, trace: Some(trace), now_ms })
+        Ok(Self {
+            image: trace.end()?,
+            trace: Some(trace),
+            now_ms,
+        })
     }
 
     /// The files as a running program sees them.
@@ -86,7 +97,10 @@ impl SimDisk {
     /// Performs and records any operation.
     #[doc(hidden)]
     pub fn apply(&mut self, kind: OpKind) -> io::Result<()> {
-        let op = Op { time_ms: self.now_ms, kind };
+        let op = Op {
+            time_ms: self.now_ms,
+            kind,
+        };
         self.image.apply(&op)?;
         if let Some(trace) = &mut self.trace {
             trace.ops.push(op);
@@ -99,10 +113,12 @@ impl SimDisk {
     pub fn entry(&self, path: impl AsRef<Path>) -> io::Result<Entry> {
         let path = path.as_ref();
         let (parent, name) =
-            path.parent().zip(path.file_name()).ok_or_else(|| match self.image.follow(path) {
-                Ok(_) => Errno::EXIST.into(),
-                Err(cause) => cause,
-            })?;
+            path.parent()
+                .zip(path.file_name())
+                .ok_or_else(|| match self.image.follow(path) {
+                    Ok(_) => Errno::EXIST.into(),
+                    Err(cause) => cause,
+                })?;
         let dir = self.image.follow(parent)?;
         self.image.directory(dir)?;
         Ok(Entry::new(dir, name))
@@ -121,7 +137,12 @@ impl SimDisk {
     /// As [`create`](Self::create), with these permission bits.
     pub fn create_with_mode(&mut self, path: impl AsRef<Path>, mode: u32) -> io::Result<Ino> {
         let ino = self.image.next_ino();
-        self.apply(OpKind::Create { ino, at: Some(self.entry(path)?), mode }).map(|()| ino)
+        self.apply(OpKind::Create {
+            ino,
+            at: Some(self.entry(path)?),
+            mode,
+        })
+        .map(|()| ino)
     }
 
     /// All the bytes of an open file.
@@ -131,7 +152,13 @@ impl SimDisk {
 
     /// Fills as much of `buffer` as the file has from `offset`, and returns how much that was.
     pub fn read_at(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        io::Read::read(&mut self.content(ino)?.get(offset as usize..).unwrap_or_default(), buffer)
+        io::Read::read(
+            &mut self
+                .content(ino)?
+                .get(offset as usize..)
+                .unwrap_or_default(),
+            buffer,
+        )
     }
 
     /// Writes all of `data` at `offset`.
@@ -139,7 +166,11 @@ impl SimDisk {
         if self.trace.is_none() || data.is_empty() {
             return Ok(self.image.write(ino, offset, data, self.now_ms)?);
         }
-        self.apply(OpKind::Write { ino, offset, data: data.into() })
+        self.apply(OpKind::Write {
+            ino,
+            offset,
+            data: data.into(),
+        })
     }
 
     /// Writes all of `data` at the end of the file.
@@ -159,7 +190,10 @@ impl SimDisk {
 
     /// Sets the modification time to now.
     pub fn touch(&mut self, ino: Ino) -> io::Result<()> {
-        self.apply(OpKind::Touch { ino, mtime_ms: self.now_ms })
+        self.apply(OpKind::Touch {
+            ino,
+            mtime_ms: self.now_ms,
+        })
     }
 
     /// Describes an open inode.
@@ -170,7 +204,13 @@ impl SimDisk {
             Body::Dir => 0,
             Body::Symlink(target) => target.as_bytes().len(),
         };
-        Ok(Stat { ino, kind: node.kind(), len: len as u64, mode: node.mode, mtime_ms: node.mtime_ms })
+        Ok(Stat {
+            ino,
+            kind: node.kind(),
+            len: len as u64,
+            mode: node.mode,
+            mtime_ms: node.mtime_ms,
+        })
     }
 
     /// Describes what `path` leads to.
@@ -198,13 +238,21 @@ impl SimDisk {
     ) -> io::Result<impl Iterator<Item = (&Name, Kind)> + use<'_, P>> {
         let dir = self.image.follow(path)?;
         self.image.directory(dir)?;
-        Ok(self.image.entries(dir).map(|(name, ino)| (name, self.image[ino].kind())))
+        Ok(self
+            .image
+            .entries(dir)
+            .map(|(name, ino)| (name, self.image[ino].kind())))
     }
 
     /// Creates a directory, with mode 755.
     pub fn mkdir(&mut self, path: impl AsRef<Path>) -> io::Result<Ino> {
         let ino = self.image.next_ino();
-        self.apply(OpKind::Mkdir { ino, at: self.entry(path)?, mode: DIR_MODE }).map(|()| ino)
+        self.apply(OpKind::Mkdir {
+            ino,
+            at: self.entry(path)?,
+            mode: DIR_MODE,
+        })
+        .map(|()| ino)
     }
 
     /// Creates a directory and those above it, as far as they are missing.
@@ -213,34 +261,49 @@ impl SimDisk {
         if self.stat(path).is_ok_and(|found| found.kind == Kind::Dir) {
             return Ok(());
         }
-        path.parent().map_or(Ok(()), |parent| self.mkdir_all(parent))?;
+        path.parent()
+            .map_or(Ok(()), |parent| self.mkdir_all(parent))?;
         self.mkdir(path).map(drop)
     }
 
     /// Creates a symbolic link at `path`.
     pub fn symlink(&mut self, target: impl AsRef<Path>, path: impl AsRef<Path>) -> io::Result<()> {
         let target = Name::new(target.as_ref());
-        self.apply(OpKind::Symlink { ino: self.image.next_ino(), at: self.entry(path)?, target })
+        self.apply(OpKind::Symlink {
+            ino: self.image.next_ino(),
+            at: self.entry(path)?,
+            target,
+        })
     }
 
     /// Gives what `existing` names a second name.
     pub fn link(&mut self, existing: impl AsRef<Path>, path: impl AsRef<Path>) -> io::Result<()> {
-        self.apply(OpKind::Link { ino: self.image.lookup(existing)?, at: self.entry(path)? })
+        self.apply(OpKind::Link {
+            ino: self.image.lookup(existing)?,
+            at: self.entry(path)?,
+        })
     }
 
     /// Removes an empty directory.
     pub fn rmdir(&mut self, path: impl AsRef<Path>) -> io::Result<()> {
-        self.apply(OpKind::Rmdir { at: self.entry(path)? })
+        self.apply(OpKind::Rmdir {
+            at: self.entry(path)?,
+        })
     }
 
     /// Removes a name of a file or symbolic link.
     pub fn unlink(&mut self, path: impl AsRef<Path>) -> io::Result<()> {
-        self.apply(OpKind::Unlink { at: self.entry(path)? })
+        self.apply(OpKind::Unlink {
+            at: self.entry(path)?,
+        })
     }
 
     /// Moves a name, replacing whatever `to` named.
     pub fn rename(&mut self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> io::Result<()> {
-        self.apply(OpKind::Rename { from: self.entry(from)?, to: self.entry(to)? })
+        self.apply(OpKind::Rename {
+            from: self.entry(from)?,
+            to: self.entry(to)?,
+        })
     }
 
     /// `fsync` of an open file or directory.
@@ -250,7 +313,11 @@ impl SimDisk {
 
     /// `fdatasync` of an open file or directory.
     pub fn sync_data(&mut self, ino: Ino) -> io::Result<()> {
-        self.apply(OpKind::Sync { ino, data_only: true, range: None })
+        self.apply(OpKind::Sync {
+            ino,
+            data_only: true,
+            range: None,
+        })
     }
 
     /// Opens a directory and syncs it.
@@ -266,6 +333,7 @@ impl SimDisk {
 
     /// Records something that the outside world saw.
     pub fn mark(&mut self, mark: Mark) {
-        self.apply(OpKind::Mark(mark)).expect("a mark changes nothing");
+        self.apply(OpKind::Mark(mark))
+            .expect("a mark changes nothing");
     }
 }

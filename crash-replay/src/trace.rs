@@ -38,7 +38,11 @@ pub struct Op {
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum OpKind {
     /// A new empty file; `O_TMPFILE` gives it no name.
-    Create { ino: Ino, at: Option<Entry>, mode: u32 },
+    Create {
+        ino: Ino,
+        at: Option<Entry>,
+        mode: u32,
+    },
     /// A new directory.
     Mkdir { ino: Ino, at: Entry, mode: u32 },
     /// A new symbolic link.
@@ -56,15 +60,28 @@ pub enum OpKind {
     /// Sets a file's length.
     Truncate { ino: Ino, len: u64 },
     /// Reserves space, and grows the file unless `keep_size`. Record the modes that change bytes as writes.
-    Fallocate { ino: Ino, offset: u64, len: u64, keep_size: bool },
+    Fallocate {
+        ino: Ino,
+        offset: u64,
+        len: u64,
+        keep_size: bool,
+    },
     /// Sets the permission bits.
     Chmod { ino: Ino, mode: u32 },
     /// Sets the modification time. Times never tell two crash states apart.
     Touch { ino: Ino, mtime_ms: i64 },
     /// Writes bytes.
-    Write { ino: Ino, offset: u64, data: Content },
+    Write {
+        ino: Ino,
+        offset: u64,
+        data: Content,
+    },
     /// `fsync` of a file or directory, or `fdatasync` if `data_only`; of just `range` for `O_SYNC` and `msync`.
-    Sync { ino: Ino, data_only: bool, range: Option<Range<u64>> },
+    Sync {
+        ino: Ino,
+        data_only: bool,
+        range: Option<Range<u64>>,
+    },
     /// `sync` or `syncfs`.
     SyncAll,
     /// A sync that returned an error. No later sync covers the pages that were dirty, until they are written again.
@@ -91,7 +108,11 @@ pub enum Mark {
 impl OpKind {
     /// A plain `fsync` of a file or directory.
     pub fn fsync(ino: Ino) -> Self {
-        Self::Sync { ino, data_only: false, range: None }
+        Self::Sync {
+            ino,
+            data_only: false,
+            range: None,
+        }
     }
 }
 
@@ -110,14 +131,19 @@ impl Trace {
     /// A trace with no operations yet.
     #[doc(hidden)]
     pub fn new(start: Image) -> Self {
-        Self { start, ops: Vec::new() }
+        Self {
+            start,
+            ops: Vec::new(),
+        }
     }
 
     /// What a running program sees after the first `point` operations.
     pub fn image_at(&self, point: usize) -> Result<Image, InvalidTrace> {
         let mut image = self.start.clone();
         for (index, op) in self.ops.iter().take(point).enumerate() {
-            image.apply(op).map_err(|cause| InvalidTrace { index, cause })?;
+            image
+                .apply(op)
+                .map_err(|cause| InvalidTrace { index, cause })?;
         }
         Ok(image)
     }
@@ -129,7 +155,10 @@ impl Trace {
 
     /// The first `point` operations.
     pub fn cut(&self, point: usize) -> Self {
-        Self { start: self.start.clone(), ops: self.ops.iter().take(point).cloned().collect() }
+        Self {
+            start: self.start.clone(),
+            ops: self.ops.iter().take(point).cloned().collect(),
+        }
     }
 
     /// Inserts an operation so that it becomes `ops[index]`, at the time of the one before it.
@@ -141,15 +170,20 @@ impl Trace {
 
     /// The marks among the first `point` operations.
     pub fn marks(&self, point: usize) -> impl DoubleEndedIterator<Item = &Mark> {
-        self.ops[..point.min(self.ops.len())].iter().filter_map(|op| match &op.kind {
-            OpKind::Mark(mark) => Some(mark),
-            _ => None,
-        })
+        self.ops[..point.min(self.ops.len())]
+            .iter()
+            .filter_map(|op| match &op.kind {
+                OpKind::Mark(mark) => Some(mark),
+                _ => None,
+            })
     }
 
     /// Every operation in words, with the paths of its time: `#2 write todos.json.tmp, 412 bytes`.
     pub fn describe(&self) -> Vec<String> {
-        let mut namer = Namer { image: self.start.clone(), last_paths: HashMap::new() };
+        let mut namer = Namer {
+            image: self.start.clone(),
+            last_paths: HashMap::new(),
+        };
         let lines = self.ops.iter().enumerate().map(|(index, op)| {
             let words = namer.words(&op.kind);
             match namer.image.apply(op) {
@@ -169,7 +203,10 @@ struct Namer {
 
 impl Namer {
     fn entry(&mut self, entry: &Entry) -> String {
-        let path = self.image.entry_path(entry).unwrap_or_else(|| PathBuf::from(&*entry.name));
+        let path = self
+            .image
+            .entry_path(entry)
+            .unwrap_or_else(|| PathBuf::from(&*entry.name));
         let path = path.display().to_string();
         if let Some(ino) = self.image.child(entry.dir, &entry.name) {
             self.last_paths.insert(ino, path.clone());
@@ -197,18 +234,39 @@ impl Namer {
             OpKind::Link { ino, at } => format!("link {} as {}", self.inode(*ino), self.entry(at)),
             OpKind::Unlink { at } => format!("unlink {}", self.entry(at)),
             OpKind::Rmdir { at } => format!("rmdir {}", self.entry(at)),
-            OpKind::Rename { from, to } => format!("rename {} → {}", self.entry(from), self.entry(to)),
+            OpKind::Rename { from, to } => {
+                format!("rename {} → {}", self.entry(from), self.entry(to))
+            }
             OpKind::Exchange { a, b } => format!("exchange {} ↔ {}", self.entry(a), self.entry(b)),
-            OpKind::Truncate { ino, len } => format!("truncate {} to {}", self.inode(*ino), bytes(*len)),
-            OpKind::Fallocate { ino, len, .. } => format!("fallocate {}, {}", self.inode(*ino), bytes(*len)),
+            OpKind::Truncate { ino, len } => {
+                format!("truncate {} to {}", self.inode(*ino), bytes(*len))
+            }
+            OpKind::Fallocate { ino, len, .. } => {
+                format!("fallocate {}, {}", self.inode(*ino), bytes(*len))
+            }
             OpKind::Chmod { ino, mode } => format!("chmod {} to {mode:o}", self.inode(*ino)),
             OpKind::Touch { ino, .. } => format!("touch {}", self.inode(*ino)),
             OpKind::Write { ino, offset, data } => {
-                let place = if *offset == 0 { String::new() } else { format!(" at {offset}") };
-                format!("write {}, {}{place}", self.inode(*ino), bytes(data.len() as u64))
+                let place = if *offset == 0 {
+                    String::new()
+                } else {
+                    format!(" at {offset}")
+                };
+                format!(
+                    "write {}, {}{place}",
+                    self.inode(*ino),
+                    bytes(data.len() as u64)
+                )
             }
-            OpKind::Sync { ino, data_only, range, .. } => {
-                let part = range.as_ref().map(|it| format!(", bytes {} to {}", it.start, it.end));
+            OpKind::Sync {
+                ino,
+                data_only,
+                range,
+                ..
+            } => {
+                let part = range
+                    .as_ref()
+                    .map(|it| format!(", bytes {} to {}", it.start, it.end));
                 let call = if *data_only { "fdatasync" } else { "fsync" };
                 format!("{call} {}{}", self.inode(*ino), part.unwrap_or_default())
             }

@@ -18,9 +18,20 @@ fn switch_slots(sync_value: bool, sync_switch: bool) -> Program {
         let (len, access) = (3 * 4096, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the stores stay inside the mapping of a file of that length.
         unsafe {
-            let map = libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0);
-            for (offset, bytes, sync) in [(2 * 4096, &b"new"[..], sync_value), (0, b"2", sync_switch)] {
-                map.cast::<u8>().add(offset).copy_from(bytes.as_ptr(), bytes.len());
+            let map = libc::mmap(
+                std::ptr::null_mut(),
+                len,
+                access,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            );
+            for (offset, bytes, sync) in
+                [(2 * 4096, &b"new"[..], sync_value), (0, b"2", sync_switch)]
+            {
+                map.cast::<u8>()
+                    .add(offset)
+                    .copy_from(bytes.as_ptr(), bytes.len());
                 assert!(!sync || libc::msync(map.add(offset), 4096, libc::MS_SYNC) == 0);
             }
         }
@@ -45,14 +56,32 @@ fn a_mapped_writer_that_syncs_in_order_passes() {
 #[test]
 fn a_mapped_writer_with_no_msync_is_corrupt() {
     let outcome = check(switch_slots(false, false));
-    assert_eq!((outcome.verdict, outcome.findings[0].kind), (Verdict::Fail, Harm::Corrupt));
-    assert_eq!(outcome.findings[0].case.as_ref().unwrap().judge().unwrap().unwrap().kind, Harm::Corrupt);
-    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| outcome.assert_pass())).is_err());
+    assert_eq!(
+        (outcome.verdict, outcome.findings[0].kind),
+        (Verdict::Fail, Harm::Corrupt)
+    );
+    assert_eq!(
+        outcome.findings[0]
+            .case
+            .as_ref()
+            .unwrap()
+            .judge()
+            .unwrap()
+            .unwrap()
+            .kind,
+        Harm::Corrupt
+    );
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| outcome.assert_pass())).is_err()
+    );
 }
 
 #[test]
 fn a_mapped_writer_without_the_last_msync_is_undone() {
-    let kinds: Vec<_> =
-        check(switch_slots(true, false)).findings.iter().map(|finding| finding.kind).collect();
+    let kinds: Vec<_> = check(switch_slots(true, false))
+        .findings
+        .iter()
+        .map(|finding| finding.kind)
+        .collect();
     assert_eq!(kinds, [Harm::Undone]);
 }

@@ -6,10 +6,14 @@ use crash_replay::conformance::{KernelError, RealDisk, Tally, litmus};
 #[test]
 #[ignore = "needs root and loop devices"]
 fn a_model_that_is_too_strict_is_caught() {
-    let case = litmus().into_iter().find(|case| case.name == "copy-unlink").unwrap();
+    let case = litmus()
+        .into_iter()
+        .find(|case| case.name == "copy-unlink")
+        .unwrap();
     let cuts = RealDisk::with(Model::Ext4, |disk| {
-        let runs: Result<Vec<_>, _> =
-            (0..8).map(|seed| disk.cut(&case.trace, &[usize::MAX; 2], seed)).collect();
+        let runs: Result<Vec<_>, _> = (0..8)
+            .map(|seed| disk.cut(&case.trace, &[usize::MAX; 2], seed))
+            .collect();
         Ok(runs?.concat())
     });
     let cuts = cuts.unwrap();
@@ -20,10 +24,18 @@ fn a_model_that_is_too_strict_is_caught() {
     });
     assert_eq!((own.cuts, own.outside.len()), (16, 0));
     assert!((2..=own.states_in_model).contains(&own.states_seen));
-    assert!(strict.outside.iter().any(|outside| (case.outcome)(&outside.cut.image)));
+    assert!(
+        strict
+            .outside
+            .iter()
+            .any(|outside| (case.outcome)(&outside.cut.image))
+    );
 }
 
 #[test]
 fn a_model_with_no_file_system_behind_it_is_skipped() {
-    assert!(matches!(RealDisk::with(Model::Posix, |_| Ok(())), Err(KernelError::Skipped(_))));
+    assert!(matches!(
+        RealDisk::with(Model::Posix, |_| Ok(())),
+        Err(KernelError::Skipped(_))
+    ));
 }

@@ -28,19 +28,27 @@ pub(crate) fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Each line followed by LF.
 pub(crate) fn join(lines: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
-    lines.into_iter().flat_map(|line| [line.as_ref(), b"\n"].concat()).collect()
+    lines
+        .into_iter()
+        .flat_map(|line| [line.as_ref(), b"\n"].concat())
+        .collect()
 }
 
 /// The lines of a file that are not blank, each with its number.
 pub(crate) fn numbered(file: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    (1..).zip(split(without_bom(file))).filter(|(_, line)| !is_blank(line))
+    (1..)
+        .zip(split(without_bom(file)))
+        .filter(|(_, line)| !is_blank(line))
 }
 
 /// The lines of a file that are not blank and that `usable` refuses.
 pub(crate) fn damaged(file: &[u8], usable: impl Fn(&[u8]) -> bool) -> Vec<DamagedLine> {
     numbered(file)
         .filter(|(_, line)| !usable(line))
-        .map(|(number, line)| DamagedLine { number, bytes: line.to_vec() })
+        .map(|(number, line)| DamagedLine {
+            number,
+            bytes: line.to_vec(),
+        })
         .collect()
 }
 

@@ -19,7 +19,9 @@ impl Time {
         let text = text.to_utf8()?;
         let (date, rest) = text.split_once('T')?;
         let (clock, zone) = rest.split_at(rest.find(['Z', '+', '-'])?);
-        let (clock, fraction) = clock.split_once('.').map_or((clock, None), |(a, b)| (a, Some(b)));
+        let (clock, fraction) = clock
+            .split_once('.')
+            .map_or((clock, None), |(a, b)| (a, Some(b)));
 
         let [year, month, day] = fields(date, '-', [4, 2, 2])?;
         if !(1..=12).contains(&month) || !(1..=days_in_month(year, month)).contains(&day) {
@@ -29,7 +31,8 @@ impl Time {
             Some([hour, minute]) if fraction.is_none() => [hour, minute, 0],
             _ => fields(clock, ':', [2, 2, 2])?,
         };
-        let clock_ms = ((hour * 60 + minute) * 60 + second) * 1000 + fraction.map_or(Some(0), fraction_ms)?;
+        let clock_ms =
+            ((hour * 60 + minute) * 60 + second) * 1000 + fraction.map_or(Some(0), fraction_ms)?;
         if minute > 59 || second > 59 || clock_ms > DAY_MS {
             return None;
         }
@@ -49,7 +52,9 @@ impl Time {
         let year = (estimate - 10..=estimate + 10).rfind(|year| epoch_day(*year, 1, 1) <= today)?;
         let month = (1..=12).rfind(|month| epoch_day(year, *month, 1) <= today)?;
         let day = today - epoch_day(year, month, 1) + 1;
-        (0..=9999).contains(&year).then(|| format!("{year:04}-{month:02}-{day:02}"))
+        (0..=9999)
+            .contains(&year)
+            .then(|| format!("{year:04}-{month:02}-{day:02}"))
     }
 }
 
@@ -58,16 +63,30 @@ fn is_digits(text: &str) -> bool {
 }
 
 /// Numbers of exactly the given widths, with `separator` between them.
-pub(crate) fn fields<const N: usize>(text: &str, separator: char, widths: [usize; N]) -> Option<[i64; N]> {
+pub(crate) fn fields<const N: usize>(
+    text: &str,
+    separator: char,
+    widths: [usize; N],
+) -> Option<[i64; N]> {
     let parts: Vec<&str> = text.split(separator).collect();
-    if !parts.iter().map(|part| part.len()).eq(widths) || !parts.iter().all(|part| is_digits(part)) {
+    if !parts.iter().map(|part| part.len()).eq(widths) || !parts.iter().all(|part| is_digits(part))
+    {
         return None;
     }
-    parts.iter().map(|part| part.parse().ok()).collect::<Option<Vec<i64>>>()?.try_into().ok()
+    parts
+        .iter()
+        .map(|part| part.parse().ok())
+        .collect::<Option<Vec<i64>>>()?
+        .try_into()
+        .ok()
 }
 
 fn fraction_ms(digits: &str) -> Option<i64> {
-    if is_digits(digits) { format!("{digits}00")[..3].parse().ok() } else { None }
+    if is_digits(digits) {
+        format!("{digits}00")[..3].parse().ok()
+    } else {
+        None
+    }
 }
 
 fn zone_ms(zone: &str) -> Option<i64> {
@@ -92,7 +111,8 @@ fn days_in_month(year: i64, month: i64) -> i64 {
 
 /// Days from 1970-01-01 to the date.
 fn epoch_day(year: i64, month: i64, day: i64) -> i64 {
-    let leap_years_through = |year: i64| year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+    let leap_years_through =
+        |year: i64| year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
     let years = (year - 1970) * 365 + leap_years_through(year - 1) - leap_years_through(1969);
     let months: i64 = (1..month).map(|earlier| days_in_month(year, earlier)).sum();
     years + months + day - 1
@@ -109,7 +129,10 @@ mod tests {
     #[test]
     fn instants_match_javascript() {
         let epoch_ms = |text: &str| Time::parse(&text.into()).unwrap().epoch_ms;
-        assert_eq!(epoch_ms("2026-01-05T10:00:00.2509+02:00"), 1_767_600_000_250);
+        assert_eq!(
+            epoch_ms("2026-01-05T10:00:00.2509+02:00"),
+            1_767_600_000_250
+        );
         assert_eq!(epoch_ms("0000-01-01T00:00Z"), -62_167_219_200_000);
         assert_eq!(epoch_ms("9999-12-31T23:59:59.9Z"), 253_402_300_799_900);
     }
@@ -127,8 +150,23 @@ mod tests {
     #[test]
     fn near_misses_are_refused() {
         assert_eq!(utc_date("2026-02-30T10:00Z"), None);
-        let zones = ["10:00", "10:00z", "10:00+0200", "10:00+24:00", "10:00Z ", "10:00+é"];
-        let clocks = ["10:00:60Z", "10:60Z", "24:00:01Z", "10:00.5Z", "10:00:00.Z", "10:00:00.éZ", "1:00Z"];
+        let zones = [
+            "10:00",
+            "10:00z",
+            "10:00+0200",
+            "10:00+24:00",
+            "10:00Z ",
+            "10:00+é",
+        ];
+        let clocks = [
+            "10:00:60Z",
+            "10:60Z",
+            "24:00:01Z",
+            "10:00.5Z",
+            "10:00:00.Z",
+            "10:00:00.éZ",
+            "1:00Z",
+        ];
         for clock in [&zones[..], &clocks].concat() {
             assert_eq!(utc_date(&format!("2026-01-05T{clock}")), None, "{clock}");
         }

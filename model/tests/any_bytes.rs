@@ -7,8 +7,13 @@ use crashgate_model::{Files, events::Events, ledger::Ledger, queue::Queue};
 
 fn is_state<T: Clone + Debug + Send + Sync>() {}
 
-const _: [fn(); 5] =
-    [is_state::<Queue>, is_state::<Ledger>, is_state::<Works>, is_state::<Journal>, is_state::<Events>];
+const _: [fn(); 5] = [
+    is_state::<Queue>,
+    is_state::<Ledger>,
+    is_state::<Works>,
+    is_state::<Journal>,
+    is_state::<Events>,
+];
 
 #[test]
 fn no_single_changed_byte_panics_or_changes_a_read_by_maintenance() {
@@ -23,12 +28,21 @@ fn no_single_changed_byte_panics_or_changes_a_read_by_maintenance() {
             assert!(queue.compact());
             assert_eq!(queue.read(), shown);
 
-            let paths = ["2026-01.jsonl", "work-attribution/s.jsonl", "work/w/work.json"];
+            let paths = [
+                "2026-01.jsonl",
+                "work-attribution/s.jsonl",
+                "work/w/work.json",
+            ];
             let files = Files::from(paths.map(|path| (path.to_owned(), file.clone())));
             let ledger = Ledger::load(&files);
             assert_eq!(Ledger::load(&ledger.settled_files()), ledger);
             assert!(
-                Works::replay(&files).by_id().values().all(|work| work.summary().rebuilt().logs.len() == 2)
+                Works::replay(&files).by_id().values().all(|work| work
+                    .summary()
+                    .rebuilt()
+                    .logs
+                    .len()
+                    == 2)
             );
             assert!(read_summary(&files, "w").is_err());
         }

@@ -27,8 +27,14 @@ fn lines_are_stored_undated_or_invalid() {
         "null".to_owned(),
         " ".to_owned(),
     ]);
-    assert_eq!((ingested.added, ingested.undated, ingested.invalid), (1, 2, vec![3, 4]));
-    assert_eq!(ledger.settled_files().keys().collect::<Vec<_>>(), ["2026-10-02.jsonl"]);
+    assert_eq!(
+        (ingested.added, ingested.undated, ingested.invalid),
+        (1, 2, vec![3, 4])
+    );
+    assert_eq!(
+        ledger.settled_files().keys().collect::<Vec<_>>(),
+        ["2026-10-02.jsonl"]
+    );
 }
 
 #[test]
@@ -39,9 +45,20 @@ fn identities_sort_by_utf16() {
 
 #[test]
 fn damage_moves_to_its_own_file() {
-    let files = [("9999-99.jsonl", "\u{feff}b\r\n\r\na"), ("damaged.log", "c\r\n\na\n"), ("x.jsonl", "d")];
-    let ledger = Ledger::load(&files.map(|(path, text)| (path.to_owned(), text.into())).into());
-    assert_eq!(ledger.settled_files(), Files::from([("damaged.log".to_owned(), b"a\nb\nc\r\n".to_vec())]));
+    let files = [
+        ("9999-99.jsonl", "\u{feff}b\r\n\r\na"),
+        ("damaged.log", "c\r\n\na\n"),
+        ("x.jsonl", "d"),
+    ];
+    let ledger = Ledger::load(
+        &files
+            .map(|(path, text)| (path.to_owned(), text.into()))
+            .into(),
+    );
+    assert_eq!(
+        ledger.settled_files(),
+        Files::from([("damaged.log".to_owned(), b"a\nb\nc\r\n".to_vec())])
+    );
 }
 
 #[test]

@@ -8,7 +8,12 @@ fn queue(text: &str) -> Queue {
 
 #[test]
 fn keys_compare_by_tokens() {
-    let same_key = |a, b| queue(&format!("{{\"k\":{a}}}\n{{\"k\":{b}}}")).figures().superseded == 1;
+    let same_key = |a, b| {
+        queue(&format!("{{\"k\":{a}}}\n{{\"k\":{b}}}"))
+            .figures()
+            .superseded
+            == 1
+    };
     for (a, b) in [
         ("5", "0.5e1"),
         ("500", "5.00E+2"),
@@ -33,17 +38,33 @@ fn keys_compare_by_tokens() {
 
 #[test]
 fn compaction_keeps_keyless_rows_and_damage() {
-    let mut queue = queue("\u{feff}{\"k\":1}\n\u{feff}{\"k\":1}\n\u{a0}\n{}\r\n{}\n\u{85}\n{\"k\":1.0}");
-    assert_eq!(queue.damaged().iter().map(|line| line.number).collect::<Vec<_>>(), [2, 6]);
+    let mut queue =
+        queue("\u{feff}{\"k\":1}\n\u{feff}{\"k\":1}\n\u{a0}\n{}\r\n{}\n\u{85}\n{\"k\":1.0}");
+    assert_eq!(
+        queue
+            .damaged()
+            .iter()
+            .map(|line| line.number)
+            .collect::<Vec<_>>(),
+        [2, 6]
+    );
     assert!(queue.compact());
-    assert_eq!(queue.file().unwrap(), "\n\u{feff}{\"k\":1}\n{}\r\n{}\n\u{85}\n{\"k\":1.0}\n".as_bytes());
+    assert_eq!(
+        queue.file().unwrap(),
+        "\n\u{feff}{\"k\":1}\n{}\r\n{}\n\u{85}\n{\"k\":1.0}\n".as_bytes()
+    );
     assert_eq!(queue.read(), [&b"{}"[..], b"{}", b"{\"k\":1.0}"]);
     assert!(!queue.compact());
 }
 
 #[test]
 fn an_append_never_fuses_with_the_tail() {
-    for (old, new) in [("", "{}\n"), ("\u{feff}", "\u{feff}{}\n"), ("{", "{\n{}\n"), ("{}\n", "{}\n{}\n")] {
+    for (old, new) in [
+        ("", "{}\n"),
+        ("\u{feff}", "\u{feff}{}\n"),
+        ("{", "{\n{}\n"),
+        ("{}\n", "{}\n{}\n"),
+    ] {
         let mut queue = queue(old);
         queue.append(&["{}"]);
         assert_eq!(queue.file().unwrap(), new.as_bytes());
@@ -62,7 +83,11 @@ fn only_a_torn_append_is_explained() {
     assert!(!explained("{}\n", b"{}\nx"));
     assert!(!explained("{}\n", b"{}\n{}\n\0"));
     assert!(queue("").explain_append(&["{}"], None).is_err());
-    assert!(Queue::new(None, &["k"]).explain_append(&["{}"], None).is_ok());
+    assert!(
+        Queue::new(None, &["k"])
+            .explain_append(&["{}"], None)
+            .is_ok()
+    );
 }
 
 #[test]

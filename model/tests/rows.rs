@@ -10,16 +10,23 @@ const LATE: &str = "2026-01-05T11:00:00Z";
 
 fn line(kind: &str, members: &Value) -> String {
     let mut record = json!({"type": kind, "version": 1, "workId": WORK, "sessionId": "s"});
-    record.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
+    record
+        .as_object_mut()
+        .unwrap()
+        .extend(members.as_object().unwrap().clone());
     record.to_string()
 }
 
 fn files<const N: usize>(files: [(&str, String); N]) -> Files {
-    files.map(|(path, text)| (path.to_owned(), text.into_bytes())).into()
+    files
+        .map(|(path, text)| (path.to_owned(), text.into_bytes()))
+        .into()
 }
 
 fn replayed(lines: &[String]) -> Summary {
-    Works::replay(&files([("work-attribution/s.jsonl", lines.join("\n"))])).by_id()[WORK].summary().clone()
+    Works::replay(&files([("work-attribution/s.jsonl", lines.join("\n"))])).by_id()[WORK]
+        .summary()
+        .clone()
 }
 
 fn first_row(summary: &Summary, log: Log) -> Value {
@@ -28,13 +35,19 @@ fn first_row(summary: &Summary, log: Log) -> Value {
 
 #[test]
 fn journals_are_named_appended_and_checked() {
-    assert_eq!(journal_path("a/é (1)%"), "work-attribution/a%2F%C3%A9%20(1)%25.jsonl");
+    assert_eq!(
+        journal_path("a/é (1)%"),
+        "work-attribution/a%2F%C3%A9%20(1)%25.jsonl"
+    );
     let (valid, invalid) = (line("work", &json!({})), line("plan", &json!({})));
     let record = Record::parse(format!(" {valid}\r").as_bytes()).unwrap();
     let old = Journal::new(Some(invalid.clone().into()));
     let mut new = old.clone();
     new.append(&record);
-    assert_eq!(new.file().unwrap(), format!("{invalid}\n{valid}\n").as_bytes());
+    assert_eq!(
+        new.file().unwrap(),
+        format!("{invalid}\n{valid}\n").as_bytes()
+    );
     assert_eq!((new.records().len(), new.damaged().len()), (1, 1));
     assert!(old.explain_append(&[record], new.file()).is_ok());
     assert!(old.explain_append(&[], new.file()).is_err());
@@ -49,9 +62,15 @@ fn transitions_replay_last_and_contest_keys() {
         ("work-attribution/other/z.jsonl", request("ignored")),
     ]));
     let work = &works.by_id()[WORK];
-    assert_eq!(first_row(work.summary(), Log::Requests)["sessionId"], "last");
+    assert_eq!(
+        first_row(work.summary(), Log::Requests)["sessionId"],
+        "last"
+    );
     assert_eq!(work.summary().rows(Log::Sessions).len(), 2);
-    assert_eq!(work.contested_keys(), [(Log::Requests, r#"["r"]"#.to_owned())].into());
+    assert_eq!(
+        work.contested_keys(),
+        [(Log::Requests, r#"["r"]"#.to_owned())].into()
+    );
 }
 
 #[test]
@@ -63,20 +82,33 @@ fn a_stale_cost_adds_entries_but_replaces_none() {
         )
     };
     let merged = |first, second| {
-        let lines =
-            [cost(first, json!([{"id": "a", "n": 1}])), cost(second, json!([7, {"id": "a", "n": 2}]))];
+        let lines = [
+            cost(first, json!([{"id": "a", "n": 1}])),
+            cost(second, json!([7, {"id": "a", "n": 2}])),
+        ];
         first_row(&replayed(&lines), Log::Requests)
     };
-    assert_eq!(merged(LATE, EARLY)["billingRows"], json!([{"id": "a", "n": 1}, 7]));
+    assert_eq!(
+        merged(LATE, EARLY)["billingRows"],
+        json!([{"id": "a", "n": 1}, 7])
+    );
     assert_eq!(merged(LATE, EARLY)["billingLookup"]["checkedAt"], LATE);
-    assert_eq!(merged(LATE, LATE)["billingRows"], json!([{"id": "a", "n": 2}, 7]));
+    assert_eq!(
+        merged(LATE, LATE)["billingRows"],
+        json!([{"id": "a", "n": 2}, 7])
+    );
     assert_eq!(merged("never", "never").get("billingLookup"), None);
 }
 
 #[test]
 fn a_link_that_gains_an_id_moves_to_the_end() {
     let link = |url, id: Value| json!({"url": url, "host": "h", "checkedAt": EARLY, "id": id});
-    let links = [link("a", json!(null)), link("b", json!("2")), link("a", json!("1")), link("a", json!("3"))];
+    let links = [
+        link("a", json!(null)),
+        link("b", json!("2")),
+        link("a", json!("1")),
+        link("a", json!("3")),
+    ];
     let commit = json!({"sha": "", "repository": "", "worktree": "", "pullRequests": links});
     let row = first_row(&replayed(&[line("commit", &commit)]), Log::Commits);
     assert_eq!(row["pullRequests"], json!(links[1..]));
@@ -90,7 +122,8 @@ fn ties_go_to_the_later_row_but_the_earlier_activity() {
         request("b", "2026-01-05T11:00:00+01:00"),
         request("c", "2027-01-01T00:00Z"),
     ]);
-    let latest = json!({"activityAt": EARLY, "request": {"startedAt": "2026-01-05T11:00:00+01:00"}});
+    let latest =
+        json!({"activityAt": EARLY, "request": {"startedAt": "2026-01-05T11:00:00+01:00"}});
     assert_eq!(summary.rebuilt().latest, latest.to_string());
 }
 
@@ -101,11 +134,21 @@ fn inline_sessions_replace_the_log() {
         "logs": {"sessions": {"generation": 1, "bytes": 18, "rows": 1}},
     });
     let read = |manifest: &Value| {
-        read_summary(&files([(&format!("work/{WORK}/work.json"), format!("{manifest:#}"))]), WORK)
+        read_summary(
+            &files([(&format!("work/{WORK}/work.json"), format!("{manifest:#}"))]),
+            WORK,
+        )
     };
-    assert!(read(&manifest).unwrap_err().contains("sessions.1.jsonl is missing"));
+    assert!(
+        read(&manifest)
+            .unwrap_err()
+            .contains("sessions.1.jsonl is missing")
+    );
     manifest["sessions"] = json!(["s"]);
-    assert_eq!(read(&manifest).unwrap(), replayed(&[line("work", &json!({}))]));
+    assert_eq!(
+        read(&manifest).unwrap(),
+        replayed(&[line("work", &json!({}))])
+    );
     manifest["logs"]["sessions"]["rows"] = 18.into();
     assert!(read(&manifest).is_err());
 }

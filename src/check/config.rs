@@ -35,7 +35,11 @@ pub(crate) struct Named {
 impl Config {
     /// Reads the nearest `crashgate.toml` in or above `dir`.
     pub(crate) fn find(dir: &Path) -> anyhow::Result<Config> {
-        let Some(path) = dir.ancestors().map(|dir| dir.join(FILE_NAME)).find(|path| path.is_file()) else {
+        let Some(path) = dir
+            .ancestors()
+            .map(|dir| dir.join(FILE_NAME))
+            .find(|path| path.is_file())
+        else {
             bail!(
                 "no program follows `--`, and there is no {FILE_NAME} here or above; try `crashgate check --help`"
             );
@@ -47,7 +51,10 @@ impl Config {
 
     /// The checks with these names, or all of them. `given` overrides what is saved.
     pub(crate) fn select(&self, names: &[String], given: &Settings) -> anyhow::Result<Vec<Named>> {
-        let (file, root) = (self.path.display(), self.path.parent().unwrap_or(&self.path));
+        let (file, root) = (
+            self.path.display(),
+            self.path.parent().unwrap_or(&self.path),
+        );
         let known: Vec<_> = self.check.keys().cloned().collect();
         if known.is_empty() {
             bail!("{file} has no [check.NAME] table");
@@ -60,8 +67,8 @@ impl Config {
                 );
             };
             let program = saved.run.as_ref().and_then(Run::program);
-            let program =
-                program.with_context(|| format!("{file}: [check.{name}] needs `run`, the program"))?;
+            let program = program
+                .with_context(|| format!("{file}: [check.{name}] needs `run`, the program"))?;
             saved.dir = saved.dir.map(|dir| root.join(dir));
             Ok(Named {
                 name: Some(name.clone()),
@@ -70,6 +77,9 @@ impl Config {
                 root: root.into(),
             })
         };
-        if names.is_empty() { &known } else { names }.iter().map(named).collect()
+        if names.is_empty() { &known } else { names }
+            .iter()
+            .map(named)
+            .collect()
     }
 }

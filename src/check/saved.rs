@@ -31,15 +31,36 @@ impl SavedFinding {
 /// Saves each finding in the next numbered folder of `dir`, and notes where.
 pub(crate) fn save_findings(checks: &mut [Checked], dir: &Path) -> io::Result<()> {
     let mut numbers = 1..;
-    for Checked { command, outcome, folders, .. } in checks {
+    for Checked {
+        command,
+        outcome,
+        folders,
+        ..
+    } in checks
+    {
         let mut cases = Vec::new();
-        for (finding, number) in outcome.iter().flat_map(|outcome| &outcome.findings).zip(&mut numbers) {
-            let (folder, case) =
-                (dir.join(number.to_string()), finding.case.as_ref().expect("it was just found"));
+        for (finding, number) in outcome
+            .iter()
+            .flat_map(|outcome| &outcome.findings)
+            .zip(&mut numbers)
+        {
+            let (folder, case) = (
+                dir.join(number.to_string()),
+                finding.case.as_ref().expect("it was just found"),
+            );
             let (command, finding, trial) = (command.clone(), finding.clone(), case.trial.clone());
-            let saved = SavedFinding { schema: 1, source: "check".into(), command, finding, trial };
+            let saved = SavedFinding {
+                schema: 1,
+                source: "check".into(),
+                command,
+                finding,
+                trial,
+            };
             fs::create_dir_all(&folder)?;
-            fs::write(folder.join(FINDING_FILE), serde_json::to_vec_pretty(&saved)?)?;
+            fs::write(
+                folder.join(FINDING_FILE),
+                serde_json::to_vec_pretty(&saved)?,
+            )?;
             folders.push(folder.display().to_string());
             cases.push((case, folder));
         }

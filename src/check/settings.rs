@@ -72,7 +72,10 @@ enum Allowance {
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(untagged, expecting = "a command line, or a list of a program and its arguments")]
+#[serde(
+    untagged,
+    expecting = "a command line, or a list of a program and its arguments"
+)]
 pub(crate) enum Run {
     Shell(String),
     Words(Vec<String>),
@@ -82,13 +85,17 @@ impl Run {
     pub(crate) fn program(&self) -> Option<Program> {
         match self {
             Run::Shell(line) => Some(Program::shell(line)),
-            Run::Words(words) => words.split_first().map(|(name, rest)| Program::new(name).args(rest)),
+            Run::Words(words) => words
+                .split_first()
+                .map(|(name, rest)| Program::new(name).args(rest)),
         }
     }
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    humantime::parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
+    humantime::parse_duration(&String::deserialize(deserializer)?)
+        .map(Some)
+        .map_err(serde::de::Error::custom)
 }
 
 impl Settings {
@@ -100,7 +107,11 @@ impl Settings {
             read: self.read.or(saved.read),
             assert: self.assert.or(saved.assert),
             then: self.then.or(saved.then),
-            fs: if self.fs.is_empty() { saved.fs } else { self.fs },
+            fs: if self.fs.is_empty() {
+                saved.fs
+            } else {
+                self.fs
+            },
             faults: self.faults || saved.faults,
             allow: [saved.allow, self.allow].concat(),
             ignore: [saved.ignore, self.ignore].concat(),
@@ -116,11 +127,19 @@ impl Settings {
     }
 
     pub(crate) fn check(&self, program: Program) -> Check {
-        fn set<T>(check: Check, values: impl IntoIterator<Item = T>, setter: fn(Check, T) -> Check) -> Check {
+        fn set<T>(
+            check: Check,
+            values: impl IntoIterator<Item = T>,
+            setter: fn(Check, T) -> Check,
+        ) -> Check {
             values.into_iter().fold(check, setter)
         }
         let mut check = Check::new(program)
-            .models(if self.fs.is_empty() { ModelSet::ALL } else { self.fs.iter().copied().collect() })
+            .models(if self.fs.is_empty() {
+                ModelSet::ALL
+            } else {
+                self.fs.iter().copied().collect()
+            })
             .faults(self.faults)
             .allow_undone(self.allow.contains(&Allowance::Undone))
             .namespace(!self.no_namespace);

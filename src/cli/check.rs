@@ -46,24 +46,39 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
-    let Args { names, settings, mut destination, program } = args;
+    let Args {
+        names,
+        settings,
+        mut destination,
+        program,
+    } = args;
     let here = env::current_dir().context("cannot find the current directory")?;
     let checks = match program.split_first() {
         None => Config::find(&here)?.select(&names, &settings)?,
         Some((name, arguments)) => {
             let program = with_our_input(Program::new(name).args(arguments), settings.faults)?;
-            vec![Named { name: None, program, settings, root: here }]
+            vec![Named {
+                name: None,
+                program,
+                settings,
+                root: here,
+            }]
         }
     };
     let findings_dir = prepare(&mut destination, &checks, output)?;
 
     let interrupted = super::interruption()?;
-    let mut checked: Vec<_> = checks.into_iter().map(|check| run_one(check, &interrupted, output)).collect();
+    let mut checked: Vec<_> = checks
+        .into_iter()
+        .map(|check| run_one(check, &interrupted, output))
+        .collect();
 
     let cannot_write = |path: &Path| format!("cannot write to {}", path.display());
     save_findings(&mut checked, &findings_dir).with_context(|| cannot_write(&findings_dir))?;
     let report = ProgramReport::new(checked);
-    report.write(&destination.out).with_context(|| cannot_write(&destination.out))?;
+    report
+        .write(&destination.out)
+        .with_context(|| cannot_write(&destination.out))?;
     if let Some(file) = &destination.report {
         fs::write(file, report.page().markdown()).with_context(|| cannot_write(file))?;
     }
@@ -72,18 +87,35 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
 }
 
 fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Checked {
-    let Named { name, program, settings, root } = named;
+    let Named {
+        name,
+        program,
+        settings,
+        root,
+    } = named;
     let (command, started) = (program.to_string(), Instant::now());
     let progress = Progress::new("recording", 0, output);
-    let check = settings.check(program).root(root).cancel_on(interrupted.clone());
-    let result = check.on_progress(move |at| progress.set(at.stage, at.done as u64, at.total as u64)).run();
+    let check = settings
+        .check(program)
+        .root(root)
+        .cancel_on(interrupted.clone());
+    let result = check
+        .on_progress(move |at| progress.set(at.stage, at.done as u64, at.total as u64))
+        .run();
 
-    let (outcome, error) =
-        result.map_or_else(|why| (None, Some(why.to_string())), |outcome| (Some(outcome), None));
-    let lead = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    let (outcome, error) = result.map_or_else(
+        |why| (None, Some(why.to_string())),
+        |outcome| (Some(outcome), None),
+    );
+    let lead = name
+        .as_ref()
+        .map(|name| format!("{name}: "))
+        .unwrap_or_default();
     let warnings = outcome.iter().flat_map(|outcome| &outcome.warnings);
     warnings.for_each(|warning| output.warn(format_args!("{lead}warning: {warning}")));
-    error.iter().for_each(|error| output.warn(format_args!("{lead}{error}")));
+    error
+        .iter()
+        .for_each(|error| output.warn(format_args!("{lead}{error}")));
     let dir = settings.dir.map(|dir| dir.display().to_string());
     Checked {
         name,
@@ -109,22 +141,40 @@ fn with_our_input(program: Program, runs_again: bool) -> anyhow::Result<Program>
     let mut bytes = Vec::new();
     if told.recv_timeout(INPUT_WAIT) == Ok(true) {
         let limit = crash_replay::RECORDED_BYTES_MAX;
-        if io::stdin().take(limit + 1).read_to_end(&mut bytes).context("cannot read standard input")? as u64
+        if io::stdin()
+            .take(limit + 1)
+            .read_to_end(&mut bytes)
+            .context("cannot read standard input")? as u64
             > limit
         {
-            bail!("standard input is longer than the limit of {} MiB", limit >> 20);
+            bail!(
+                "standard input is longer than the limit of {} MiB",
+                limit >> 20
+            );
         }
     }
     Ok(program.stdin(bytes))
 }
 
 /// Readies the output folder, keeping it out of every data directory. Returns the folder for findings.
-fn prepare(destination: &mut Destination, checks: &[Named], output: Output) -> anyhow::Result<PathBuf> {
-    let dirs: Vec<_> =
-        checks.iter().filter_map(|check| check.settings.dir.as_ref()?.canonicalize().ok()).collect();
+fn prepare(
+    destination: &mut Destination,
+    checks: &[Named],
+    output: Output,
+) -> anyhow::Result<PathBuf> {
+    let dirs: Vec<_> = checks
+        .iter()
+        .filter_map(|check| check.settings.dir.as_ref()?.canonicalize().ok())
+        .collect();
     let keep_out = |path: &Path| {
-        let nearest = std::path::absolute(path)?.ancestors().find_map(|above| above.canonicalize().ok());
-        match dirs.iter().find(|dir| nearest.as_ref().is_some_and(|nearest| nearest.starts_with(dir))) {
+        let nearest = std::path::absolute(path)?
+            .ancestors()
+            .find_map(|above| above.canonicalize().ok());
+        match dirs.iter().find(|dir| {
+            nearest
+                .as_ref()
+                .is_some_and(|nearest| nearest.starts_with(dir))
+        }) {
             Some(dir) => bail!(
                 "{} lies in the data directory {}, which must not change",
                 path.display(),
@@ -138,7 +188,10 @@ fn prepare(destination: &mut Destination, checks: &[Named], output: Output) -> a
         Err(why) if destination.out == Path::new(OUT_DEFAULT) => {
             keep_out(&env::temp_dir())?;
             destination.out = tempfile::TempDir::with_prefix("crashgate-out-")?.keep();
-            output.warn(format_args!("{why:#}; writing to {} instead", destination.out.display()));
+            output.warn(format_args!(
+                "{why:#}; writing to {} instead",
+                destination.out.display()
+            ));
             destination.prepare()
         }
         prepared => prepared,

@@ -35,7 +35,9 @@ pub(super) enum Command {
         bounds: Bounds,
     },
     /// Print a thread's events, with the folded ones restored
-    #[command(after_help = "Example:\n  crashgate events timeline events.db --thread thr_1 --budget 1500")]
+    #[command(
+        after_help = "Example:\n  crashgate events timeline events.db --thread thr_1 --budget 1500"
+    )]
     Timeline {
         #[command(flatten)]
         database: Database,
@@ -48,7 +50,9 @@ pub(super) enum Command {
         latest_output: bool,
     },
     /// Print a thread's physical rows, with nothing restored
-    #[command(after_help = "Example:\n  crashgate events export events.db --thread thr_1 --with-history")]
+    #[command(
+        after_help = "Example:\n  crashgate events export events.db --thread thr_1 --with-history"
+    )]
     Export {
         #[command(flatten)]
         database: Database,
@@ -59,7 +63,9 @@ pub(super) enum Command {
         with_history: bool,
     },
     /// Copy a thread's completed turns into a new thread
-    #[command(after_help = "Example:\n  crashgate events fork events.db --thread thr_1 --into thr_2")]
+    #[command(
+        after_help = "Example:\n  crashgate events fork events.db --thread thr_1 --into thr_2"
+    )]
     Fork {
         #[command(flatten)]
         target: Rewritten,
@@ -155,19 +161,33 @@ impl Database {
         Events::at(&self.path).waiting(self.waiting.wait)
     }
 
-    fn print_rows(&self, thread: &str, rows: &[impl Serialize], output: Output) -> anyhow::Result<()> {
+    fn print_rows(
+        &self,
+        thread: &str,
+        rows: &[impl Serialize],
+        output: Output,
+    ) -> anyhow::Result<()> {
         if rows.is_empty() {
-            output.warn(format_args!("{}: no events to show for thread {thread:?}", self.path.display()));
+            output.warn(format_args!(
+                "{}: no events to show for thread {thread:?}",
+                self.path.display()
+            ));
         }
-        output
-            .rows(|out| rows.iter().try_for_each(|row| Ok(writeln!(out, "{}", serde_json::to_string(row)?)?)))
+        output.rows(|out| {
+            rows.iter()
+                .try_for_each(|row| Ok(writeln!(out, "{}", serde_json::to_string(row)?)?))
+        })
     }
 }
 
 impl Rewritten {
     fn open(&self) -> crate::Result<Events> {
         let mut events = self.database.open();
-        if self.dry_run { events.rehearsal() } else { Ok(events) }
+        if self.dry_run {
+            events.rehearsal()
+        } else {
+            Ok(events)
+        }
     }
 
     fn verb(&self, done: &'static str, planned: &'static str) -> &'static str {
@@ -190,53 +210,128 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         }
         Command::Migrate(target) => {
             let changed = target.open()?.migrate()?;
-            let verb = if changed { target.verb("Added", "Would add") } else { "The database already has" };
-            output
-                .result(&json!({"changed": changed}), format!("{verb} the column completed_item_history."))?;
+            let verb = if changed {
+                target.verb("Added", "Would add")
+            } else {
+                "The database already has"
+            };
+            output.result(
+                &json!({"changed": changed}),
+                format!("{verb} the column completed_item_history."),
+            )?;
         }
         Command::Sweep { target, bounds } => {
-            let Bounds { max_advances, max_time, until_settled, row_limit, byte_budget } = bounds;
-            let options = SweepOptions { max_advances, max_time, until_settled, row_limit, byte_budget };
+            let Bounds {
+                max_advances,
+                max_time,
+                until_settled,
+                row_limit,
+                byte_budget,
+            } = bounds;
+            let options = SweepOptions {
+                max_advances,
+                max_time,
+                until_settled,
+                row_limit,
+                byte_budget,
+            };
             let sweep = target.open()?.sweep(&options)?;
-            output.result(&sweep, describe_sweep(&sweep, target.verb("Removed", "Would remove")))?;
+            output.result(
+                &sweep,
+                describe_sweep(&sweep, target.verb("Removed", "Would remove")),
+            )?;
             if sweep.end == SweepEnd::Busy {
                 let path = target.database.path.display();
-                output.warn(format_args!("{path} is busy, so the sweep yielded; run it again to go on"));
+                output.warn(format_args!(
+                    "{path} is busy, so the sweep yielded; run it again to go on"
+                ));
                 return Ok(Exit::NoVerdict);
             }
         }
-        Command::Timeline { database, thread, latest_output: true, .. } => {
-            database.print_rows(&thread.id, database.open().latest_output(&thread.id)?.as_slice(), output)?;
+        Command::Timeline {
+            database,
+            thread,
+            latest_output: true,
+            ..
+        } => {
+            database.print_rows(
+                &thread.id,
+                database.open().latest_output(&thread.id)?.as_slice(),
+                output,
+            )?;
         }
-        Command::Timeline { database, thread, paging, .. } => {
-            let Paging { through, budget, byte_budget, cursor } = paging;
-            let page =
-                database.open().page(&thread.id, &PageOptions { through, budget, byte_budget, cursor })?;
+        Command::Timeline {
+            database,
+            thread,
+            paging,
+            ..
+        } => {
+            let Paging {
+                through,
+                budget,
+                byte_budget,
+                cursor,
+            } = paging;
+            let page = database.open().page(
+                &thread.id,
+                &PageOptions {
+                    through,
+                    budget,
+                    byte_budget,
+                    cursor,
+                },
+            )?;
             database.print_rows(&thread.id, &page.events, output)?;
             if let Some(cursor) = page.next {
-                output.warn(format_args!("older events remain; continue with --cursor {cursor}"));
+                output.warn(format_args!(
+                    "older events remain; continue with --cursor {cursor}"
+                ));
             }
         }
-        Command::Export { database, thread, with_history: true } => {
+        Command::Export {
+            database,
+            thread,
+            with_history: true,
+        } => {
             database.print_rows(&thread.id, &database.open().export(&thread.id)?, output)?;
         }
-        Command::Export { database, thread, .. } => {
+        Command::Export {
+            database, thread, ..
+        } => {
             let rows = database.open().export(&thread.id)?;
             database.print_rows(
                 &thread.id,
                 &rows.iter().map(|row| &row.event).collect::<Vec<_>>(),
                 output,
             )?;
-            let owners = rows.iter().filter(|row| row.completed_item_history.is_some()).count() as u64;
+            let owners = rows
+                .iter()
+                .filter(|row| row.completed_item_history.is_some())
+                .count() as u64;
             if owners > 0 {
                 let owners = counted(owners, "row");
-                output.warn(format_args!("the events folded into {owners} are left out; see --with-history"));
+                output.warn(format_args!(
+                    "the events folded into {owners} are left out; see --with-history"
+                ));
             }
         }
-        Command::Fork { target, thread, into, turn, environment } => {
+        Command::Fork {
+            target,
+            thread,
+            into,
+            turn,
+            environment,
+        } => {
             let into = into.unwrap_or_else(|| format!("{}-fork", thread.id));
-            let done = target.open()?.fork(&thread.id, &into, &ForkOptions { turn, environment })?;
-            let verb = if done.existed { "Had already copied" } else { target.verb("Copied", "Would copy") };
+            let done =
+                target
+                    .open()?
+                    .fork(&thread.id, &into, &ForkOptions { turn, environment })?;
+            let verb = if done.existed {
+                "Had already copied"
+            } else {
+                target.verb("Copied", "Would copy")
+            };
             let text = format!(
                 "{verb} {} through turn {} to thread {into}.",
                 counted(done.copied, "event"),
@@ -246,12 +341,22 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             value["thread"] = json!(into);
             output.result(&value, text)?;
         }
-        Command::Rewind { target, thread, cutoff } => {
+        Command::Rewind {
+            target,
+            thread,
+            cutoff,
+        } => {
             let done = target.open()?.rewind(&thread.id, cutoff)?;
-            let (verb, rows) = (target.verb("Deleted", "Would delete"), counted(done.removed, "row"));
+            let (verb, rows) = (
+                target.verb("Deleted", "Would delete"),
+                counted(done.removed, "row"),
+            );
             output.result(
                 &done,
-                format!("{verb} {rows} of thread {}, from sequence {cutoff} on.", thread.id),
+                format!(
+                    "{verb} {rows} of thread {}, from sequence {cutoff} on.",
+                    thread.id
+                ),
             )?;
         }
     }
@@ -259,7 +364,10 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
 }
 
 fn describe_sweep(sweep: &Sweep, verb: &str) -> String {
-    let (rows, advances) = (counted(sweep.work.removed, "row"), counted(sweep.advances, "advance"));
+    let (rows, advances) = (
+        counted(sweep.work.removed, "row"),
+        counted(sweep.advances, "advance"),
+    );
     let mut text = format!(
         "{verb} {rows} in {advances}: {} bytes reclaimed for reuse, longest transaction {:.1} ms.",
         sweep.freed_bytes.max(0),
@@ -267,7 +375,13 @@ fn describe_sweep(sweep: &Sweep, verb: &str) -> String {
     );
     if !sweep.work.skipped.is_empty() {
         text += "\nLeft whole:";
-        text.extend(sweep.work.skipped.iter().map(|(reason, count)| format!("\n{count:>9}  {reason}")));
+        text.extend(
+            sweep
+                .work
+                .skipped
+                .iter()
+                .map(|(reason, count)| format!("\n{count:>9}  {reason}")),
+        );
     }
     if sweep.end == SweepEnd::Bounded {
         text += "\nStopped at the bound; the next sweep goes on from here.";

@@ -38,7 +38,15 @@ pub(super) struct Args {
     out: PathBuf,
 }
 
-pub(super) fn run(Args { cuts, fs: chosen, seed, out }: Args, output: Output) -> anyhow::Result<Exit> {
+pub(super) fn run(
+    Args {
+        cuts,
+        fs: chosen,
+        seed,
+        out,
+    }: Args,
+    output: Output,
+) -> anyhow::Result<Exit> {
     let cannot_write = || format!("cannot write to {}", out.display());
     prepare_folder(&out)?;
     let run = KernelRun {
@@ -55,12 +63,17 @@ pub(super) fn run(Args { cuts, fs: chosen, seed, out }: Args, output: Output) ->
     let (evidence, outside) = run.run(|cuts| progress.add(cuts as u64));
     drop(progress);
 
-    let mut text =
-        format!("{evidence}Evidence: {}", evidence.write(&out).with_context(cannot_write)?.display());
+    let mut text = format!(
+        "{evidence}Evidence: {}",
+        evidence.write(&out).with_context(cannot_write)?.display()
+    );
     if !outside.is_empty() {
         let file = out.join(OUTSIDE_FILE);
         fs::write(&file, serde_json::to_vec_pretty(&outside)?).with_context(cannot_write)?;
-        text += &format!("\nStates outside their model, with their traces: {}", file.display());
+        text += &format!(
+            "\nStates outside their model, with their traces: {}",
+            file.display()
+        );
     }
     output.result(&evidence, text)?;
     Ok(evidence.verdict.into())

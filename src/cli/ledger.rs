@@ -65,7 +65,10 @@ impl Folder {
 
     fn open_existing(&self, output: Output) -> Ledger {
         if !self.dir.exists() {
-            output.warn(format_args!("{} does not exist, so the ledger is empty", self.dir.display()));
+            output.warn(format_args!(
+                "{} does not exist, so the ledger is empty",
+                self.dir.display()
+            ));
         }
         self.open()
     }
@@ -78,14 +81,38 @@ struct Report {
 }
 
 pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
-    let settle = |ledger: &Ledger, dry_run| if dry_run { ledger.plan_settle() } else { ledger.settle() };
+    let settle = |ledger: &Ledger, dry_run| {
+        if dry_run {
+            ledger.plan_settle()
+        } else {
+            ledger.settle()
+        }
+    };
     match command {
-        Command::Ingest { folder, input, dry_run } => {
+        Command::Ingest {
+            folder,
+            input,
+            dry_run,
+        } => {
             let (ledger, batch) = (folder.open(), input.batch()?);
-            let changes = if dry_run { ledger.plan_ingest(&batch)? } else { ledger.ingest(&batch)? };
-            let Changes { added, updated, undated, skipped, .. } = changes;
-            let counts = format!("{added} added, {updated} updated, {undated} undated, {skipped} invalid");
-            output.result(&changes, format_args!("{counts}. {}", describe_files(&changes, dry_run)))?;
+            let changes = if dry_run {
+                ledger.plan_ingest(&batch)?
+            } else {
+                ledger.ingest(&batch)?
+            };
+            let Changes {
+                added,
+                updated,
+                undated,
+                skipped,
+                ..
+            } = changes;
+            let counts =
+                format!("{added} added, {updated} updated, {undated} undated, {skipped} invalid");
+            output.result(
+                &changes,
+                format_args!("{counts}. {}", describe_files(&changes, dry_run)),
+            )?;
             if undated > 0 {
                 let calls = counted(undated, "undated call");
                 output.warn(format_args!(
@@ -96,10 +123,16 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Read { folder } => {
             let contents = folder.open_existing(output).read()?;
             output.rows(|out| {
-                Ok(contents.records.iter().try_for_each(|record| writeln!(out, "{record}"))?)
+                Ok(contents
+                    .records
+                    .iter()
+                    .try_for_each(|record| writeln!(out, "{record}"))?)
             })?;
             if contents.damaged > 0 {
-                let (dir, lines) = (folder.dir.display(), counted(contents.damaged, "damaged line"));
+                let (dir, lines) = (
+                    folder.dir.display(),
+                    counted(contents.damaged, "damaged line"),
+                );
                 output.warn(format_args!(
                     "{dir}: {lines} not shown; `crashgate ledger settle` moves them to damaged.log"
                 ));
@@ -109,12 +142,19 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             let changes = settle(&folder.open_existing(output), dry_run)?;
             output.result(
                 &changes,
-                format_args!("{}. {}", counted(changes.records, "call"), describe_files(&changes, dry_run)),
+                format_args!(
+                    "{}. {}",
+                    counted(changes.records, "call"),
+                    describe_files(&changes, dry_run)
+                ),
             )?;
         }
         Command::Report { folder, dry_run } => {
             let ledger = folder.open_existing(output);
-            let report = Report { settled: settle(&ledger, dry_run)?, days: ledger.totals()? };
+            let report = Report {
+                settled: settle(&ledger, dry_run)?,
+                days: ledger.totals()?,
+            };
             if report.settled.bytes_before > 0 {
                 output.warn(describe_files(&report.settled, dry_run));
             }
@@ -125,31 +165,66 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
 }
 
 fn describe_files(changes: &Changes, dry_run: bool) -> String {
-    let Changes { written, removed, damaged, bytes_before, bytes_after, .. } = changes;
+    let Changes {
+        written,
+        removed,
+        damaged,
+        bytes_before,
+        bytes_after,
+        ..
+    } = changes;
     if written.is_empty() && removed.is_empty() {
         return "No file changes.".into();
     }
-    let [write, remove, moved] =
-        if dry_run { ["Would write", "remove", "would move"] } else { ["Wrote", "removed", "moved"] };
+    let [write, remove, moved] = if dry_run {
+        ["Would write", "remove", "would move"]
+    } else {
+        ["Wrote", "removed", "moved"]
+    };
     let (written, removed) = (counted(written.len() as u64, "file"), removed.len());
-    let mut text = format!("{write} {written} and {remove} {removed}: {bytes_before} → {bytes_after} bytes");
+    let mut text =
+        format!("{write} {written} and {remove} {removed}: {bytes_before} → {bytes_after} bytes");
     if bytes_before > bytes_after {
         _ = write!(text, ", {} reclaimed", bytes_before - bytes_after);
     }
     if *damaged > 0 {
-        _ = write!(text, "; {moved} {} to damaged.log", counted(*damaged, "damaged line"));
+        _ = write!(
+            text,
+            "; {moved} {} to damaged.log",
+            counted(*damaged, "damaged line")
+        );
     }
     text + "."
 }
 
 fn tabulate(days: &[DayTotals]) -> String {
     let row = |day: &str, cells: [String; 6]| {
-        format!("{day:<10}{}\n", cells.map(|cell| format!(" {cell:>13}")).concat())
+        format!(
+            "{day:<10}{}\n",
+            cells.map(|cell| format!(" {cell:>13}")).concat()
+        )
     };
-    let heading =
-        row("day", ["calls", "input", "output", "cache read", "cache write", "total"].map(String::from));
+    let heading = row(
+        "day",
+        [
+            "calls",
+            "input",
+            "output",
+            "cache read",
+            "cache write",
+            "total",
+        ]
+        .map(String::from),
+    );
     days.iter().fold(heading, |table, it| {
-        let sums = [it.calls.into(), it.input, it.output, it.cache_read, it.cache_write, it.total];
+        let sums = [
+            it.calls.into(),
+            it.input,
+            it.output,
+            it.cache_read,
+            it.cache_write,
+            it.total,
+        ];
         table + &row(&it.day, sums.map(|sum| sum.to_string()))
     })
 }

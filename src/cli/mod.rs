@@ -66,16 +66,25 @@ enum Command {
     #[command(hide = true)]
     Child { work: std::path::PathBuf },
     /// A JSON Lines file in which the last row of each key wins
-    #[command(subcommand, after_help = "Example:\n  crashgate queue compact queue.jsonl --key id")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  crashgate queue compact queue.jsonl --key id"
+    )]
     Queue(queue::Command),
     /// One sorted file per UTC day, holding the winning record of each call
     #[command(subcommand, after_help = "Example:\n  crashgate ledger report ledger/")]
     Ledger(ledger::Command),
     /// Events in SQLite, where a settled item's rows fold into one that reads back whole
-    #[command(subcommand, after_help = "Example:\n  crashgate events sweep events.db --dry-run")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  crashgate events sweep events.db --dry-run"
+    )]
     Events(events::Command),
     /// Journals, and row logs derived from them that a manifest commits
-    #[command(subcommand, after_help = "Example:\n  crashgate rows apply store < records.jsonl")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  crashgate rows apply store < records.jsonl"
+    )]
     Rows(rows::Command),
     /// Print a completion script for a shell
     #[command(
@@ -150,9 +159,11 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Report(command) => report::run(command, output),
         Command::Soak(args) => soak::run(args, output),
         Command::SoakWorker => Ok(crate::verify::soak::work().map(|()| Exit::Holds)?),
-        Command::Child { work } => {
-            Ok(if crate::verify::child::serve(&work)? { Exit::Holds } else { Exit::Violation })
-        }
+        Command::Child { work } => Ok(if crate::verify::child::serve(&work)? {
+            Exit::Holds
+        } else {
+            Exit::Violation
+        }),
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
         Command::Events(command) => events::run(command, output),
@@ -181,8 +192,12 @@ fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
 
 /// Whether whoever read our rows has seen enough, as `head` does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<crate::Error>().is_some_and(|error| error.is_io(ErrorKind::BrokenPipe))
-        || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<crate::Error>()
+        .is_some_and(|error| error.is_io(ErrorKind::BrokenPipe))
+        || error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]
@@ -193,9 +208,21 @@ mod tests {
     fn every_help_has_an_example() {
         let mut unseen = vec![Cli::command()];
         while let Some(command) = unseen.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            assert!(help.contains("Example") && help.contains(command.get_name()), "{}", command.get_name());
-            unseen.extend(command.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            assert!(
+                help.contains("Example") && help.contains(command.get_name()),
+                "{}",
+                command.get_name()
+            );
+            unseen.extend(
+                command
+                    .get_subcommands()
+                    .filter(|it| !it.is_hide_set())
+                    .cloned(),
+            );
         }
     }
 }

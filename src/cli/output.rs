@@ -14,7 +14,11 @@ pub(super) struct Output {
 impl Output {
     /// Prints a command's one result. A closed pipe is no error, so the exit code still tells.
     pub(super) fn result(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
-        let line = if self.json { serde_json::to_string(value)? } else { text.to_string() };
+        let line = if self.json {
+            serde_json::to_string(value)?
+        } else {
+            text.to_string()
+        };
         match writeln!(io::stdout(), "{}", line.trim_end()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             printed => printed.context("cannot print the result"),

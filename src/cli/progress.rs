@@ -24,10 +24,16 @@ impl Progress {
         let write_estimate = |at: &ProgressState, out: &mut dyn Write| {
             _ = out.write_str(&estimate(at.elapsed(), at.pos(), at.len().unwrap_or(0)));
         };
-        let style = style.expect("the template is valid").with_key("estimate", write_estimate);
+        let style = style
+            .expect("the template is valid")
+            .with_key("estimate", write_estimate);
         let bar = ProgressBar::new(total).with_style(style);
         let bar = bar.with_message(what).with_finish(ProgressFinish::AndClear);
-        Progress { bar, output, last_line: Mutex::new(Instant::now()) }
+        Progress {
+            bar,
+            output,
+            last_line: Mutex::new(Instant::now()),
+        }
     }
 
     pub(super) fn add(&self, steps: u64) {
@@ -47,7 +53,11 @@ impl Progress {
     }
 
     fn log(&self) {
-        let Progress { bar, output, last_line } = self;
+        let Progress {
+            bar,
+            output,
+            last_line,
+        } = self;
         if bar.is_hidden()
             && let Ok(mut last_line) = last_line.try_lock()
             && last_line.elapsed() >= LINE_GAP_MIN.max(bar.elapsed() / 10)
@@ -55,7 +65,10 @@ impl Progress {
             *last_line = Instant::now();
             let (done, total) = (bar.position(), bar.length().unwrap_or(0));
             let estimate = estimate(bar.elapsed(), done, total);
-            output.warn(format_args!("{}: {done} of {total}{estimate}", bar.message()));
+            output.warn(format_args!(
+                "{}: {done} of {total}{estimate}",
+                bar.message()
+            ));
         }
     }
 }
@@ -65,7 +78,8 @@ impl Progress {
 fn estimate(elapsed: Duration, done: u64, total: u64) -> String {
     let seconds = elapsed.as_secs_f64() * total.saturating_sub(done) as f64 / done as f64;
     let left = Duration::try_from_secs_f64(seconds).ok();
-    left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default()
+    left.map(|left| format!(", about {} left", HumanDuration(left)))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -74,7 +88,10 @@ mod tests {
 
     #[test]
     fn the_estimate_follows_the_mean_pace_once_a_step_is_done() {
-        assert_eq!(estimate(Duration::from_secs(600), 20, 80), ", about 30 minutes left");
+        assert_eq!(
+            estimate(Duration::from_secs(600), 20, 80),
+            ", about 30 minutes left"
+        );
         assert_eq!(estimate(Duration::from_secs(600), 0, 80), "");
         assert_eq!(estimate(Duration::ZERO, 0, 0), "");
     }

@@ -64,7 +64,9 @@ pub(super) struct QueueFile {
 
 impl QueueFile {
     fn open(&self) -> Queue {
-        Queue::at(&self.file).keyed_by(&self.key).waiting(self.waiting.wait)
+        Queue::at(&self.file)
+            .keyed_by(&self.key)
+            .waiting(self.waiting.wait)
     }
 
     fn warn_about_keys(&self, figures: &Figures, output: Output) {
@@ -74,13 +76,20 @@ impl QueueFile {
         }
         if figures.keyless > 0 {
             let (rows, key) = (counted(figures.keyless, "row"), self.key.join(","));
-            output.warn(format_args!("{path}: {rows} without the key {key} cannot be superseded; see --key"));
+            output.warn(format_args!(
+                "{path}: {rows} without the key {key} cannot be superseded; see --key"
+            ));
         }
     }
 
     fn recommend_compaction(&self, figures: &Figures, output: Output) {
         if figures.compaction_recommended() {
-            let (path, Figures { superseded, rows, .. }) = (self.file.display(), figures);
+            let (
+                path,
+                Figures {
+                    superseded, rows, ..
+                },
+            ) = (self.file.display(), figures);
             output.warn(format_args!(
                 "{path}: {superseded} of {rows} rows are superseded; `crashgate queue compact` is recommended"
             ));
@@ -90,7 +99,11 @@ impl QueueFile {
 
 pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
-        Command::Append { file, input, auto_compact } => {
+        Command::Append {
+            file,
+            input,
+            auto_compact,
+        } => {
             let queue = file.open();
             let done = queue.append(&input.batch()?)?;
             let mut text = format!("Appended {}.", counted(done.appended, "row"));
@@ -98,9 +111,19 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
                 text += &format!(" Skipped {}.", counted(done.skipped, "invalid line"));
             }
             // The rows are stored by now, so an error from here on must not read as a failed append.
-            let compact_if_due =
-                || queue.figures()?.compaction_recommended().then(|| queue.compact()).transpose();
-            let compaction = if auto_compact { compact_if_due() } else { Ok(None) }.unwrap_or_else(|error| {
+            let compact_if_due = || {
+                queue
+                    .figures()?
+                    .compaction_recommended()
+                    .then(|| queue.compact())
+                    .transpose()
+            };
+            let compaction = if auto_compact {
+                compact_if_due()
+            } else {
+                Ok(None)
+            }
+            .unwrap_or_else(|error| {
                 output.warn(format_args!("appended, but not compacted: {error}"));
                 None
             });
@@ -115,14 +138,23 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Read { file } => {
             let figures = output.rows(|out| Ok(file.open().read_into(out)?))?;
             if figures.damaged > 0 {
-                let (path, lines) = (file.file.display(), counted(figures.damaged, "damaged line"));
-                output.warn(format_args!("{path}: {lines} not shown; see `crashgate queue doctor`"));
+                let (path, lines) = (
+                    file.file.display(),
+                    counted(figures.damaged, "damaged line"),
+                );
+                output.warn(format_args!(
+                    "{path}: {lines} not shown; see `crashgate queue doctor`"
+                ));
             }
             file.warn_about_keys(&figures, output);
             file.recommend_compaction(&figures, output);
         }
         Command::Compact { file, dry_run } => {
-            let compaction = if dry_run { file.open().plan_compaction()? } else { file.open().compact()? };
+            let compaction = if dry_run {
+                file.open().plan_compaction()?
+            } else {
+                file.open().compact()?
+            };
             file.warn_about_keys(&compaction.before, output);
             output.result(&compaction, describe_compaction(&compaction, dry_run))?;
         }
@@ -142,7 +174,14 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     Ok(Exit::Holds)
 }
 
-fn describe_compaction(Compaction { changed, before, bytes_after }: &Compaction, dry_run: bool) -> String {
+fn describe_compaction(
+    Compaction {
+        changed,
+        before,
+        bytes_after,
+    }: &Compaction,
+    dry_run: bool,
+) -> String {
     let kept = format!(
         "{} and {}",
         counted(before.rows - before.superseded, "row"),
@@ -152,8 +191,10 @@ fn describe_compaction(Compaction { changed, before, bytes_after }: &Compaction,
         return format!("Nothing superseded in {kept}; the file is unchanged.");
     }
     let verb = if dry_run { "Would drop" } else { "Dropped" };
-    let (dropped, reclaimed) =
-        (counted(before.superseded, "superseded row"), before.bytes.saturating_sub(*bytes_after));
+    let (dropped, reclaimed) = (
+        counted(before.superseded, "superseded row"),
+        before.bytes.saturating_sub(*bytes_after),
+    );
     format!(
         "{verb} {dropped}, keeping {kept}: {} → {bytes_after} bytes, {reclaimed} reclaimed.",
         before.bytes
@@ -163,8 +204,18 @@ fn describe_compaction(Compaction { changed, before, bytes_after }: &Compaction,
 fn describe_diagnosis(diagnosis: &Diagnosis) -> String {
     let Figures { rows, damaged, .. } = diagnosis.figures;
     let status = if diagnosis.is_healthy() { "ok" } else { "warn" };
-    let (problems, rows, damaged) =
-        (counted(diagnosis.problems, "problem"), counted(rows, "row"), counted(damaged, "damaged line"));
-    let details = diagnosis.examples.iter().chain(&diagnosis.damage).map(|detail| format!("\n  {detail}"));
-    format!("{status}: {problems} in {rows}, {damaged}{}", details.collect::<String>())
+    let (problems, rows, damaged) = (
+        counted(diagnosis.problems, "problem"),
+        counted(rows, "row"),
+        counted(damaged, "damaged line"),
+    );
+    let details = diagnosis
+        .examples
+        .iter()
+        .chain(&diagnosis.damage)
+        .map(|detail| format!("\n  {detail}"));
+    format!(
+        "{status}: {problems} in {rows}, {damaged}{}",
+        details.collect::<String>()
+    )
 }

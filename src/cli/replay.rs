@@ -27,15 +27,24 @@ struct Origin {
 }
 
 pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
-    let file = if args.finding.is_dir() { args.finding.join(FINDING_FILE) } else { args.finding };
+    let file = if args.finding.is_dir() {
+        args.finding.join(FINDING_FILE)
+    } else {
+        args.finding
+    };
     let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let not_a_finding = || format!("{} is not a saved finding", file.display());
-    if let Some(dir) =
-        args.into.as_ref().filter(|dir| dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()))
-    {
+    if let Some(dir) = args.into.as_ref().filter(|dir| {
+        dir.read_dir()
+            .is_ok_and(|mut entries| entries.next().is_some())
+    }) {
         bail!("{} is not empty", dir.display());
     }
-    match serde_json::from_slice::<Origin>(&bytes).with_context(not_a_finding)?.source.as_str() {
+    match serde_json::from_slice::<Origin>(&bytes)
+        .with_context(not_a_finding)?
+        .source
+        .as_str()
+    {
         "verify" => of_the_gate(
             &serde_json::from_slice(&bytes).with_context(not_a_finding)?,
             args.into.as_deref(),
@@ -53,7 +62,9 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
 
 fn of_the_gate(saved: &SavedFinding, into: Option<&Path>, output: Output) -> anyhow::Result<Exit> {
     if let Some(dir) = into
-        && !saved.write_state(dir).with_context(|| format!("cannot write to {}", dir.display()))?
+        && !saved
+            .write_state(dir)
+            .with_context(|| format!("cannot write to {}", dir.display()))?
     {
         output.warn("this finding has no files to write");
     }
@@ -81,11 +92,21 @@ fn of_a_program(
     conclude(finding, output)
 }
 
-fn conclude(finding: Option<impl Display + serde::Serialize>, output: Output) -> anyhow::Result<Exit> {
+fn conclude(
+    finding: Option<impl Display + serde::Serialize>,
+    output: Output,
+) -> anyhow::Result<Exit> {
     let (verdict, text, exit) = match &finding {
         Some(finding) => ("fail", format!("Reproduced: {finding}"), Exit::Violation),
-        None => ("pass", "This finding no longer reproduces.".into(), Exit::Holds),
+        None => (
+            "pass",
+            "This finding no longer reproduces.".into(),
+            Exit::Holds,
+        ),
     };
-    output.result(&json!({"schema": 1, "verdict": verdict, "findings": finding.as_slice()}), text)?;
+    output.result(
+        &json!({"schema": 1, "verdict": verdict, "findings": finding.as_slice()}),
+        text,
+    )?;
     Ok(exit)
 }

@@ -62,28 +62,50 @@ pub(super) struct Requirement {
 
 pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
-        Command::Merge { files, baseline, destination } => {
-            run_merge(&files, baseline.as_deref(), &destination, output)
-        }
+        Command::Merge {
+            files,
+            baseline,
+            destination,
+        } => run_merge(&files, baseline.as_deref(), &destination, output),
         Command::Current { file } => {
             let markdown = fs::read_to_string(&file).with_context(|| cannot_read(&file))?;
             let holds = format!("{} lists the checks that the gate has.", file.display());
-            answer(Verdict::Fail, differences_from_the_gate(&markdown)?, &holds, output)
+            answer(
+                Verdict::Fail,
+                differences_from_the_gate(&markdown)?,
+                &holds,
+                output,
+            )
         }
         Command::Require(it) => {
-            let holds = format!("{} is a pass of the whole gate on commit {}.", it.file.display(), it.commit);
+            let holds = format!(
+                "{} is a pass of the whole gate on commit {}.",
+                it.file.display(),
+                it.commit
+            );
             answer(Verdict::Fail, it.shortfalls()?, &holds, output)
         }
     }
 }
 
 /// Prints `holds`, or else the objections, which give the verdict `otherwise`.
-fn answer(otherwise: Verdict, objections: Vec<String>, holds: &str, output: Output) -> anyhow::Result<Exit> {
+fn answer(
+    otherwise: Verdict,
+    objections: Vec<String>,
+    holds: &str,
+    output: Output,
+) -> anyhow::Result<Exit> {
     let (verdict, text) = match objections.is_empty() {
         true => (Verdict::Pass, holds.into()),
-        false => (otherwise, format!("{otherwise}:\n  {}", objections.join("\n  "))),
+        false => (
+            otherwise,
+            format!("{otherwise}:\n  {}", objections.join("\n  ")),
+        ),
     };
-    output.result(&json!({"schema": 1, "verdict": verdict, "reasons": objections}), text)?;
+    output.result(
+        &json!({"schema": 1, "verdict": verdict, "reasons": objections}),
+        text,
+    )?;
     Ok(verdict.into())
 }
 
@@ -93,14 +115,21 @@ fn cannot_read(file: &Path) -> String {
 
 fn read_part(file: &Path) -> anyhow::Result<Part> {
     let bytes = fs::read(file).with_context(|| cannot_read(file))?;
-    Part::parse(&bytes)
-        .with_context(|| format!("{} is not a report of the gate, or evidence", file.display()))
+    Part::parse(&bytes).with_context(|| {
+        format!(
+            "{} is not a report of the gate, or evidence",
+            file.display()
+        )
+    })
 }
 
 fn read_whole_report(file: &Path) -> anyhow::Result<Report> {
     match read_part(file)? {
         Part::Gate(report) if report.shard.is_none() => Ok(*report),
-        _ => bail!("{} is not the report of a whole run; `crashgate report merge` makes one", file.display()),
+        _ => bail!(
+            "{} is not the report of a whole run; `crashgate report merge` makes one",
+            file.display()
+        ),
     }
 }
 
@@ -111,7 +140,9 @@ fn run_merge(
     output: Output,
 ) -> anyhow::Result<Exit> {
     let baseline = baseline.map(read_whole_report).transpose()?;
-    let parts = files.iter().map(|file| Ok((file.display().to_string(), with_findings_beside(file)?)));
+    let parts = files
+        .iter()
+        .map(|file| Ok((file.display().to_string(), with_findings_beside(file)?)));
     let mut report = match merge(parts.collect::<anyhow::Result<_>>()?) {
         Ok(report) => report,
         Err(why) => {
@@ -131,8 +162,16 @@ fn with_findings_beside(file: &Path) -> anyhow::Result<Part> {
     let mut part = read_part(file)?;
     if let Part::Gate(report) = &mut part {
         for finding in &mut report.findings {
-            let number = finding.folder.as_ref().and_then(|folder| Path::new(folder).file_name());
-            finding.folder = number.map(|it| file.with_file_name("findings").join(it).display().to_string());
+            let number = finding
+                .folder
+                .as_ref()
+                .and_then(|folder| Path::new(folder).file_name());
+            finding.folder = number.map(|it| {
+                file.with_file_name("findings")
+                    .join(it)
+                    .display()
+                    .to_string()
+            });
         }
     }
     Ok(part)
@@ -141,7 +180,10 @@ fn with_findings_beside(file: &Path) -> anyhow::Result<Part> {
 fn gather_findings(report: &mut Report, destination: &Destination) -> anyhow::Result<()> {
     // They are read first, since they may lie in the folder that is about to be cleared.
     let saved = report.findings.iter_mut().filter_map(|finding| {
-        Some((fs::read(Path::new(&finding.folder.take()?).join(FINDING_FILE)).ok()?, finding))
+        Some((
+            fs::read(Path::new(&finding.folder.take()?).join(FINDING_FILE)).ok()?,
+            finding,
+        ))
     });
     let saved: Vec<_> = saved.collect();
     let dir = destination.prepare()?;
@@ -171,10 +213,18 @@ fn everything(profile: Profile, seed: u64) -> Selection {
 /// Every profile has the same checks, with other bounds.
 fn differences_from_the_gate(markdown: &str) -> anyhow::Result<Vec<String>> {
     let listed = checks_listed_in(markdown);
-    let planned =
-        checks_listed_in(&Gate::plan(everything(Profile::Quick, 1), None)?.blank_report().page().markdown());
-    let lacking = planned.difference(&listed).map(|check| format!("the report lacks the check {check}"));
-    let gone = listed.difference(&planned).map(|check| format!("the gate no longer has the check {check}"));
+    let planned = checks_listed_in(
+        &Gate::plan(everything(Profile::Quick, 1), None)?
+            .blank_report()
+            .page()
+            .markdown(),
+    );
+    let lacking = planned
+        .difference(&listed)
+        .map(|check| format!("the report lacks the check {check}"));
+    let gone = listed
+        .difference(&planned)
+        .map(|check| format!("the gate no longer has the check {check}"));
     Ok(lacking.chain(gone).collect())
 }
 
@@ -184,16 +234,32 @@ impl Requirement {
         let stated = report.verdict;
         report.judge();
         let (selection, mut shortfalls) = (&report.selection, report.reasons.clone());
-        let mut require = |holds: bool, otherwise: String| shortfalls.extend((!holds).then_some(otherwise));
+        let mut require =
+            |holds: bool, otherwise: String| shortfalls.extend((!holds).then_some(otherwise));
         require(stated == Verdict::Pass, format!("its verdict is {stated}"));
-        require(report.commit == self.commit, format!("it is of commit {}", report.commit));
-        require(selection.profile >= self.profile, format!("its profile is {}", selection.profile));
+        require(
+            report.commit == self.commit,
+            format!("it is of commit {}", report.commit),
+        );
+        require(
+            selection.profile >= self.profile,
+            format!("its profile is {}", selection.profile),
+        );
         let is_whole = *selection == everything(selection.profile, selection.seed);
-        require(is_whole, format!("it is of `{}`, which is not the whole gate", selection.command(None)));
+        require(
+            is_whole,
+            format!(
+                "it is of `{}`, which is not the whole gate",
+                selection.command(None)
+            ),
+        );
         for job in &self.evidence {
             let evidence = report.evidence.iter().find(|it| it.job == *job);
             require(evidence.is_some(), format!("the {job} evidence is absent"));
-            require(!evidence.is_some_and(|it| report.is_stale(it)), format!("the {job} evidence is stale"));
+            require(
+                !evidence.is_some_and(|it| report.is_stale(it)),
+                format!("the {job} evidence is stale"),
+            );
         }
         if is_whole {
             shortfalls.extend(differences_from_the_gate(&report.page().markdown())?);

@@ -33,7 +33,9 @@ pub(super) enum Command {
         root: PathBuf,
     },
     /// Print all the current rows of a work as one JSON object
-    #[command(after_help = "Example:\n  crashgate rows show store 11111111-2222-4333-8444-555555555555")]
+    #[command(
+        after_help = "Example:\n  crashgate rows show store 11111111-2222-4333-8444-555555555555"
+    )]
     Show {
         /// The store's folder
         root: PathBuf,
@@ -86,7 +88,9 @@ pub(super) struct Writable {
 
 impl Writable {
     fn open(&self) -> Store {
-        Store::at(&self.root).waiting(self.waiting.wait).dry_run(self.dry_run)
+        Store::at(&self.root)
+            .waiting(self.waiting.wait)
+            .dry_run(self.dry_run)
     }
 
     fn tense<'a>(&self, done: &'a str, planned: &'a str) -> &'a str {
@@ -94,19 +98,40 @@ impl Writable {
     }
 
     fn describe(&self, changes: &Changes) -> String {
-        let Changes { rows_written, bytes_reclaimed, rebuilt, .. } = changes;
-        if (*rows_written, *bytes_reclaimed) == (0, 0) && !rebuilt.iter().any(|work| work.rewritten) {
+        let Changes {
+            rows_written,
+            bytes_reclaimed,
+            rebuilt,
+            ..
+        } = changes;
+        if (*rows_written, *bytes_reclaimed) == (0, 0) && !rebuilt.iter().any(|work| work.rewritten)
+        {
             return "No row changed.".into();
         }
-        let (rows, verb) = (counted(*rows_written, "row"), self.tense("Wrote", "Would write"));
-        let mut text = format!("{verb} {rows}; {} reclaimed.", counted(*bytes_reclaimed, "byte"));
-        for Rebuilt { work, damage, corrected_rows, reordered_rows, .. } in
-            rebuilt.iter().filter(|it| it.rewritten)
+        let (rows, verb) = (
+            counted(*rows_written, "row"),
+            self.tense("Wrote", "Would write"),
+        );
+        let mut text = format!(
+            "{verb} {rows}; {} reclaimed.",
+            counted(*bytes_reclaimed, "byte")
+        );
+        for Rebuilt {
+            work,
+            damage,
+            corrected_rows,
+            reordered_rows,
+            ..
+        } in rebuilt.iter().filter(|it| it.rewritten)
         {
             let reasons = [
                 damage.clone(),
-                (*corrected_rows > 0)
-                    .then(|| format!("{} differed from the journals", counted(*corrected_rows, "row"))),
+                (*corrected_rows > 0).then(|| {
+                    format!(
+                        "{} differed from the journals",
+                        counted(*corrected_rows, "row")
+                    )
+                }),
                 (*reordered_rows > 0).then(|| {
                     format!(
                         "{} written from several journals took the replay order",
@@ -115,15 +140,23 @@ impl Writable {
                 }),
             ];
             text += &format!("\n{} {work}", self.tense("Rebuilt", "Would rebuild"));
-            text.extend(reasons.into_iter().flatten().map(|reason| format!("\n  {reason}")));
+            text.extend(
+                reasons
+                    .into_iter()
+                    .flatten()
+                    .map(|reason| format!("\n  {reason}")),
+            );
         }
         text
     }
 
     fn warn(&self, changes: &Changes, pruned: bool, output: Output) {
         warn_if_missing(&self.root, output);
-        for Rebuilt { work, unjournalled_rows, .. } in
-            changes.rebuilt.iter().filter(|it| it.unjournalled_rows > 0)
+        for Rebuilt {
+            work,
+            unjournalled_rows,
+            ..
+        } in changes.rebuilt.iter().filter(|it| it.unjournalled_rows > 0)
         {
             let fate = match pruned {
                 true => self.tense("deleted", "would be deleted"),
@@ -135,7 +168,11 @@ impl Writable {
             ));
         }
         if changes.damaged_lines > 0 {
-            let examples: String = changes.damage.iter().map(|example| format!("\n  {example}")).collect();
+            let examples: String = changes
+                .damage
+                .iter()
+                .map(|example| format!("\n  {example}"))
+                .collect();
             output.warn(format_args!(
                 "{} passed over{examples}",
                 counted(changes.damaged_lines, "damaged journal line")
@@ -146,7 +183,10 @@ impl Writable {
 
 fn warn_if_missing(root: &Path, output: Output) {
     if !root.exists() {
-        output.warn(format_args!("{} does not exist, so the store is empty", root.display()));
+        output.warn(format_args!(
+            "{} does not exist, so the store is empty",
+            root.display()
+        ));
     }
 }
 
@@ -154,10 +194,20 @@ const MEND: &str = "`crashgate rows recover` rebuilds it from the journals";
 
 pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     match command {
-        Command::Apply { store, input, batch } => {
-            let done = store.open().committing_every(batch.get()).apply(&input.batch()?)?;
-            let mut text =
-                format!("{} {}. ", store.tense("Applied", "Would apply"), counted(done.applied, "record"));
+        Command::Apply {
+            store,
+            input,
+            batch,
+        } => {
+            let done = store
+                .open()
+                .committing_every(batch.get())
+                .apply(&input.batch()?)?;
+            let mut text = format!(
+                "{} {}. ",
+                store.tense("Applied", "Would apply"),
+                counted(done.applied, "record")
+            );
             if done.skipped > 0 {
                 text += &format!("Skipped {}. ", counted(done.skipped, "invalid line"));
             }
@@ -167,8 +217,15 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::List { root } => {
             warn_if_missing(&root, output);
             let works = Store::at(root).list()?;
-            output.rows(|out| Ok(works.iter().try_for_each(|work| writeln!(out, "{}", work.json))?))?;
-            works.iter().filter_map(|work| work.problem.as_ref()).for_each(|problem| output.warn(problem));
+            output.rows(|out| {
+                Ok(works
+                    .iter()
+                    .try_for_each(|work| writeln!(out, "{}", work.json))?)
+            })?;
+            works
+                .iter()
+                .filter_map(|work| work.problem.as_ref())
+                .for_each(|problem| output.warn(problem));
         }
         Command::Show { root, work } => {
             let summary = Store::at(&root).show(&work).map_err(|error| match error {
@@ -176,7 +233,10 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
                 other => other.into(),
             })?;
             let Some(summary) = summary else {
-                bail!("{} has no manifest for the work {work}; if it had one, {MEND}", root.display());
+                bail!(
+                    "{} has no manifest for the work {work}; if it had one, {MEND}",
+                    root.display()
+                );
             };
             if summary.version() == 1 {
                 output.warn(format_args!("{work} is still version 1; {MEND}"));
@@ -189,21 +249,37 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             output.result(&changes, store.describe(&changes))?;
         }
         Command::Settle { store, prune } => {
-            let changes = if prune { store.open().settle_and_prune() } else { store.open().settle() }?;
+            let changes = if prune {
+                store.open().settle_and_prune()
+            } else {
+                store.open().settle()
+            }?;
             store.warn(&changes, prune, output);
             output.result(&changes, store.describe(&changes))?;
         }
-        Command::Costs { store, work, totals: Some(totals), report: Some(report) } => {
+        Command::Costs {
+            store,
+            work,
+            totals: Some(totals),
+            report: Some(report),
+        } => {
             let read = |path: &Path| {
                 fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
             };
-            let published = store.open().publish_costs(&work, &read(&totals)?, &read(&report)?)?;
+            let published = store
+                .open()
+                .publish_costs(&work, &read(&totals)?, &read(&report)?)?;
             let verb = store.tense("Published", "Would publish");
-            output.result(&published, format_args!("{verb} the totals and the report."))?;
+            output.result(
+                &published,
+                format_args!("{verb} the totals and the report."),
+            )?;
         }
         Command::Costs { store, work, .. } => {
             let totals = store.open().cost_totals(&work)?.unwrap_or_else(|| {
-                output.warn(format_args!("{work} has no readable totals, so its cost is unknown"));
+                output.warn(format_args!(
+                    "{work} has no readable totals, so its cost is unknown"
+                ));
                 "null".into()
             });
             output.rows(|out| Ok(writeln!(out, "{totals}")?))?;

@@ -35,12 +35,25 @@ pub(super) struct Args {
     out: PathBuf,
 }
 
-pub(super) fn run(Args { kills, layout, seed, plant, out }: Args, output: Output) -> anyhow::Result<Exit> {
+pub(super) fn run(
+    Args {
+        kills,
+        layout,
+        seed,
+        plant,
+        out,
+    }: Args,
+    output: Output,
+) -> anyhow::Result<Exit> {
     let cannot_write = || format!("cannot write to {}", out.display());
     prepare_folder(&out)?;
     let soak = Soak {
         binary: std::env::current_exe().context("cannot find this program's file")?,
-        layouts: if layout.is_empty() { layout_names().map(String::from).collect() } else { layout },
+        layouts: if layout.is_empty() {
+            layout_names().map(String::from).collect()
+        } else {
+            layout
+        },
         kills,
         seed,
         plant,
@@ -51,6 +64,9 @@ pub(super) fn run(Args { kills, layout, seed, plant, out }: Args, output: Output
     let evidence = soak.run(&|| progress.add(1));
     drop(progress);
     let file = evidence.write(&out).with_context(cannot_write)?;
-    output.result(&evidence, format_args!("{evidence}Evidence: {}", file.display()))?;
+    output.result(
+        &evidence,
+        format_args!("{evidence}Evidence: {}", file.display()),
+    )?;
     Ok(evidence.verdict.into())
 }

@@ -38,7 +38,12 @@ pub(super) struct Args {
     #[arg(long, value_name = "LAYOUT=PATH", value_parser = parse_source)]
     from: Vec<Source>,
     /// The key of the queue that --from names
-    #[arg(long, value_name = "MEMBER,…", value_delimiter = ',', requires = "from")]
+    #[arg(
+        long,
+        value_name = "MEMBER,…",
+        value_delimiter = ',',
+        requires = "from"
+    )]
     key: Vec<String>,
     /// Switch one bug on, so that the run must fail; --list names them
     #[arg(long, value_name = "BUG")]
@@ -72,7 +77,9 @@ pub(super) struct Destination {
     pub report: Option<PathBuf>,
 }
 
-pub(super) fn one_of<T>(names: impl IntoIterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
+pub(super) fn one_of<T>(
+    names: impl IntoIterator<Item = &'static str>,
+) -> impl TypedValueParser<Value = T>
 where
     T: std::str::FromStr<Err: std::error::Error + Send + Sync> + Clone + Send + Sync + 'static,
 {
@@ -85,9 +92,10 @@ pub(super) fn layout_names() -> impl Iterator<Item = &'static str> {
 
 fn parse_source(text: &str) -> Result<Source, String> {
     match text.split_once('=') {
-        Some((layout, path)) if layout_named(layout).is_some() => {
-            Ok(Source { layout: layout.into(), path: path.into() })
-        }
+        Some((layout, path)) if layout_named(layout).is_some() => Ok(Source {
+            layout: layout.into(),
+            path: path.into(),
+        }),
         _ => Err(format!(
             "expected LAYOUT=PATH, where LAYOUT is one of {}",
             layout_names().collect::<Vec<_>>().join(", ")
@@ -97,19 +105,41 @@ fn parse_source(text: &str) -> Result<Source, String> {
 
 impl Args {
     fn selection(&self) -> Selection {
-        let today = || jiff::Timestamp::now().strftime("%Y%m%d").to_string().parse().unwrap_or(1);
-        let chosen = |name: &&str| self.layout.is_empty() || self.layout.iter().any(|layout| layout == name);
-        let given =
-            |name: &&str| self.from.is_empty() || self.from.iter().any(|source| source.layout == *name);
+        let today = || {
+            jiff::Timestamp::now()
+                .strftime("%Y%m%d")
+                .to_string()
+                .parse()
+                .unwrap_or(1)
+        };
+        let chosen =
+            |name: &&str| self.layout.is_empty() || self.layout.iter().any(|layout| layout == name);
+        let given = |name: &&str| {
+            self.from.is_empty() || self.from.iter().any(|source| source.layout == *name)
+        };
         Selection {
             profile: self.profile,
-            seed: self.seed.unwrap_or_else(|| if self.profile == Profile::Nightly { today() } else { 1 }),
+            seed: self.seed.unwrap_or_else(|| {
+                if self.profile == Profile::Nightly {
+                    today()
+                } else {
+                    1
+                }
+            }),
             suites: Suite::ALL
                 .into_iter()
                 .filter(|suite| self.suite.is_empty() || self.suite.contains(suite))
                 .collect(),
-            layouts: layout_names().filter(chosen).filter(given).map(String::from).collect(),
-            fs: if self.fs.is_empty() { ModelSet::ALL } else { self.fs.iter().copied().collect() },
+            layouts: layout_names()
+                .filter(chosen)
+                .filter(given)
+                .map(String::from)
+                .collect(),
+            fs: if self.fs.is_empty() {
+                ModelSet::ALL
+            } else {
+                self.fs.iter().copied().collect()
+            },
             from: self.from.clone(),
             key: self.key.clone(),
             plant: self.plant.clone(),
@@ -120,7 +150,10 @@ impl Args {
 pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let selection = args.selection();
     if let Some(name) = &selection.plant
-        && !LAYOUTS.iter().flat_map(|layout| layout.plants(&selection)).any(|plant| plant.name == *name)
+        && !LAYOUTS
+            .iter()
+            .flat_map(|layout| layout.plants(&selection))
+            .any(|plant| plant.name == *name)
     {
         bail!("no planted bug is named {name}; `crashgate verify --list` names them");
     }
@@ -133,7 +166,9 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let interrupted = super::interruption()?;
     let progress = Progress::new("starting", 0, output);
     let show = |stage, done: usize, total: usize| progress.set(stage, done as u64, total as u64);
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(args.jobs.map_or(0, Into::into)).build()?;
+    let threads = rayon::ThreadPoolBuilder::new()
+        .num_threads(args.jobs.map_or(0, Into::into))
+        .build()?;
     let (mut report, findings) =
         threads.install(|| gate.run(std::env::current_exe().ok(), interrupted, show));
     drop(progress);
@@ -146,7 +181,9 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
 /// Fails now, and not after an hour, if the folder cannot be written.
 pub(super) fn prepare_folder(out: &Path) -> anyhow::Result<()> {
     let probe = fs::create_dir_all(out).and_then(|()| tempfile::tempfile_in(out));
-    probe.map(drop).with_context(|| format!("cannot write to {}", out.display()))
+    probe
+        .map(drop)
+        .with_context(|| format!("cannot write to {}", out.display()))
 }
 
 impl Destination {
@@ -157,19 +194,25 @@ impl Destination {
         prepare_folder(&findings)?;
         let earlier = (1..).map(|number| findings.join(format!("{number}")));
         for folder in earlier.take_while(|folder| folder.join(FINDING_FILE).is_file()) {
-            fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+            fs::remove_dir_all(&folder)
+                .with_context(|| format!("cannot remove {}", folder.display()))?;
         }
         Ok(findings)
     }
 
     pub(super) fn publish(&self, report: &mut Report, output: Output) -> anyhow::Result<Exit> {
-        report.write(&self.out).with_context(|| format!("cannot write to {}", self.out.display()))?;
+        report
+            .write(&self.out)
+            .with_context(|| format!("cannot write to {}", self.out.display()))?;
         if let Some(file) = &self.report {
             fs::write(file, report.page().markdown())
                 .with_context(|| format!("cannot write {}", file.display()))?;
         }
         report.forget_digests();
-        output.result(report, format_args!("{report}Report: {}", self.out.join("REPORT.md").display()))?;
+        output.result(
+            report,
+            format_args!("{report}Report: {}", self.out.join("REPORT.md").display()),
+        )?;
         Ok(report.verdict.into())
     }
 }
@@ -179,16 +222,30 @@ fn list(gate: &Gate, selection: &Selection, output: Output) -> anyhow::Result<Ex
     let mut report = gate.blank_report();
     report.conclude();
     for check in &report.checks {
-        writeln!(text, "  {:<8}{:<8}{}", check.layout, check.suite.to_string(), check.scenario)?;
-        checks.push(json!({"suite": check.suite, "layout": check.layout, "scenario": check.scenario}));
+        writeln!(
+            text,
+            "  {:<8}{:<8}{}",
+            check.layout,
+            check.suite.to_string(),
+            check.scenario
+        )?;
+        checks.push(
+            json!({"suite": check.suite, "layout": check.layout, "scenario": check.scenario}),
+        );
     }
     text += "\nBugs for --plant\n";
     for layout in &selection.layouts {
-        for plant in layout_named(layout).into_iter().flat_map(|layout| layout.plants(selection)) {
+        for plant in layout_named(layout)
+            .into_iter()
+            .flat_map(|layout| layout.plants(selection))
+        {
             writeln!(text, "  {layout:<8}{:<36}{}", plant.name, plant.about)?;
             plants.push(json!({"name": plant.name, "layout": layout, "about": plant.about}));
         }
     }
-    output.result(&json!({"schema": 1, "checks": checks, "plants": plants}), text)?;
+    output.result(
+        &json!({"schema": 1, "checks": checks, "plants": plants}),
+        text,
+    )?;
     Ok(Exit::Holds)
 }

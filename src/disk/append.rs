@@ -56,15 +56,24 @@ impl Disk {
         self.sync_dir(parent(&target), sites.append)
     }
 
-    fn extend(&self, file: &File, len: u64, bytes: &[u8], lock: &Lock, sites: &AppendSites) -> Result<()> {
+    fn extend(
+        &self,
+        file: &File,
+        len: u64,
+        bytes: &[u8],
+        lock: &Lock,
+        sites: &AppendSites,
+    ) -> Result<()> {
         lock.confirm()?;
-        self.write(file, bytes).and_then(|()| self.sync_file(file, sites.append)).inspect_err(|_| {
-            // After a failed sync these bytes read back but may never reach the disk, and a later
-            // row would stand on that hole. If they cannot be taken back, they are a torn tail.
-            if lock.confirm().is_ok() {
-                _ = self.truncate(file, len);
-            }
-        })
+        self.write(file, bytes)
+            .and_then(|()| self.sync_file(file, sites.append))
+            .inspect_err(|_| {
+                // After a failed sync these bytes read back but may never reach the disk, and a later
+                // row would stand on that hole. If they cannot be taken back, they are a torn tail.
+                if lock.confirm().is_ok() {
+                    _ = self.truncate(file, len);
+                }
+            })
     }
 
     /// What follows the last LF. Refuses a file that is not JSON Lines.
@@ -78,10 +87,14 @@ impl Disk {
             }
             match memchr::memrchr(b'\n', &bytes) {
                 Some(last) => return Ok(bytes.split_off(last + 1)),
-                None if window >= len => return Ok(bytes.strip_prefix(BOM).unwrap_or(&bytes).to_vec()),
+                None if window >= len => {
+                    return Ok(bytes.strip_prefix(BOM).unwrap_or(&bytes).to_vec());
+                }
                 None if window >= LINE_BYTES_MAX as u64 => {
-                    let cause =
-                        format!("the last line is longer than the limit of {} MiB", LINE_BYTES_MAX >> 20);
+                    let cause = format!(
+                        "the last line is longer than the limit of {} MiB",
+                        LINE_BYTES_MAX >> 20
+                    );
                     return Err(Error::refused(&file.path, cause));
                 }
                 None => window *= 4,

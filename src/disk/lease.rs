@@ -30,7 +30,11 @@ pub(super) enum Holder {
 
 impl LeaseKind {
     pub(super) fn renew_after_ms(self) -> i64 {
-        if self == LeaseKind::Rows { 2 * SECOND_MS } else { 30 * SECOND_MS }
+        if self == LeaseKind::Rows {
+            2 * SECOND_MS
+        } else {
+            30 * SECOND_MS
+        }
     }
 
     /// The mode and content of our lease file. `None` if the lease is a directory.
@@ -57,30 +61,50 @@ impl LeaseKind {
         let now = vfs.now_ms();
         let untouched_ms = now.saturating_sub(stat.modified_ms());
         if self == LeaseKind::Rows {
-            return if untouched_ms > 5 * SECOND_MS { Holder::Gone } else { Holder::Live { pid: None } };
+            return if untouched_ms > 5 * SECOND_MS {
+                Holder::Gone
+            } else {
+                Holder::Live { pid: None }
+            };
         }
-        let Some(lease) = as_text(content).ok().and_then(|text| Object::parse(text).ok()) else {
+        let Some(lease) = as_text(content)
+            .ok()
+            .and_then(|text| Object::parse(text).ok())
+        else {
             return Holder::Unreadable;
         };
         let pid = lease.get("pid").and_then(Json::as_integer);
         let this_host = lease.get("host").and_then(Json::as_text) == Some(&Text::new(&vfs.host()));
-        let created =
-            lease.get("created_at").and_then(Json::as_str).and_then(|at| at.parse::<Timestamp>().ok());
+        let created = lease
+            .get("created_at")
+            .and_then(Json::as_str)
+            .and_then(|at| at.parse::<Timestamp>().ok());
         let stale = match (self, pid, created) {
             _ if this_host && lease.get("crashgate") == Some(&Json::Bool(true)) => true,
             (LeaseKind::Ledger, Some(pid), Some(created)) => {
                 // The original names no host. Ours does, and a pid from another host means nothing here.
                 let pid_is_local = this_host || lease.get("host").is_none();
-                now - created.as_millisecond() > 10 * MINUTE_MS || (pid_is_local && !vfs.is_alive(pid))
+                now - created.as_millisecond() > 10 * MINUTE_MS
+                    || (pid_is_local && !vfs.is_alive(pid))
             }
             (LeaseKind::Ledger, ..) => untouched_ms > 10 * MINUTE_MS,
-            _ => untouched_ms > 30 * MINUTE_MS || (this_host && pid.is_some_and(|pid| !vfs.is_alive(pid))),
+            _ => {
+                untouched_ms > 30 * MINUTE_MS
+                    || (this_host && pid.is_some_and(|pid| !vfs.is_alive(pid)))
+            }
         };
-        if stale { Holder::Gone } else { Holder::Live { pid } }
+        if stale {
+            Holder::Gone
+        } else {
+            Holder::Live { pid }
+        }
     }
 }
 
 /// A time as JavaScript's `toISOString` prints it.
 pub(crate) fn iso_time(epoch_ms: i64) -> String {
-    format!("{:.3}", Timestamp::from_millisecond(epoch_ms).unwrap_or_default())
+    format!(
+        "{:.3}",
+        Timestamp::from_millisecond(epoch_ms).unwrap_or_default()
+    )
 }

@@ -35,7 +35,10 @@ pub(crate) struct Lock {
 impl Disk {
     /// Takes only the kernel lock on `dir`.
     pub(crate) fn lock_dir(&self, dir: &Path, sharing: Sharing) -> Result<KernelLock> {
-        let lock = self.vfs.lock(dir, sharing, self.patience).map_err(Error::io("lock", dir))?;
+        let lock = self
+            .vfs
+            .lock(dir, sharing, self.patience)
+            .map_err(Error::io("lock", dir))?;
         lock.ok_or_else(|| self.gave_up(dir, None))
     }
 
@@ -79,17 +82,28 @@ impl Disk {
 
     fn gave_up(&self, path: &Path, pid: Option<i64>) -> Error {
         let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
-        Error::Busy { path: path.into(), cause: format!("{holder} still holds it after {:?}", self.patience) }
+        Error::Busy {
+            path: path.into(),
+            cause: format!("{holder} still holds it after {:?}", self.patience),
+        }
     }
 
     fn create_lease(&self, path: &Path, kind: LeaseKind) -> Result<(Option<File>, Stat)> {
         let Some((mode, content)) = kind.file(&*self.vfs) else {
-            self.vfs.create_dir(path, 0o700).map_err(Error::io("create", path))?;
-            return Ok((None, self.vfs.stat(path).map_err(Error::io("inspect", path))?));
+            self.vfs
+                .create_dir(path, 0o700)
+                .map_err(Error::io("create", path))?;
+            return Ok((
+                None,
+                self.vfs.stat(path).map_err(Error::io("inspect", path))?,
+            ));
         };
         let file = self.create(path, mode)?;
-        let stat = self.write(&file, content.as_bytes()).and_then(|()| self.stat_file(&file));
-        stat.map(|stat| (Some(file), stat)).inspect_err(|_| _ = self.vfs.remove_file(path))
+        let stat = self
+            .write(&file, content.as_bytes())
+            .and_then(|()| self.stat_file(&file));
+        stat.map(|stat| (Some(file), stat))
+            .inspect_err(|_| _ = self.vfs.remove_file(path))
     }
 
     /// `None` if the lease was released meanwhile.
@@ -100,10 +114,14 @@ impl Disk {
         unchanged_since: &mut Option<(Stat, i64)>,
     ) -> Result<Option<(Holder, Stat)>> {
         let (stat, content) = if kind == LeaseKind::Rows {
-            let Some(stat) = self.stat(path)? else { return Ok(None) };
+            let Some(stat) = self.stat(path)? else {
+                return Ok(None);
+            };
             (stat, Vec::new())
         } else {
-            let Some((file, stat)) = self.open(path, Open::Read)? else { return Ok(None) };
+            let Some((file, stat)) = self.open(path, Open::Read)? else {
+                return Ok(None);
+            };
             match self.read_range(&file, 0..stat.len.min(LEASE_BYTES_MAX)) {
                 Err(error) if error.is_io(ErrorKind::UnexpectedEof) => return Ok(None),
                 content => (stat, content?),
@@ -116,7 +134,9 @@ impl Disk {
             .map_or(now.min(stat.modified_ms()), |seen| seen.1);
         *unchanged_since = Some((stat, since));
         Ok(Some(match kind.holder(&*self.vfs, &stat, &content) {
-            Holder::Unreadable if now.saturating_sub(since) >= UNREADABLE_MS_MAX => (Holder::Gone, stat),
+            Holder::Unreadable if now.saturating_sub(since) >= UNREADABLE_MS_MAX => {
+                (Holder::Gone, stat)
+            }
             holder => (holder, stat),
         }))
     }
@@ -131,22 +151,34 @@ impl Disk {
             return remove().map(|()| true);
         }
         let takeover = with_suffix(path, ".takeover");
-        let leave = || unless_missing(self.vfs.remove_dir(&takeover)).map_err(Error::io("remove", &takeover));
+        let leave = || {
+            unless_missing(self.vfs.remove_dir(&takeover)).map_err(Error::io("remove", &takeover))
+        };
         match self.vfs.create_dir(&takeover, 0o777) {
             Ok(()) => remove().and(leave()).map(|_| true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                let age_ms =
-                    self.stat(&takeover)?.map_or(0, |stat| self.now_ms().abs_diff(stat.modified_ms()));
-                if age_ms > TAKEOVER_MS_MAX { leave().map(|_| true) } else { Ok(false) }
+                let age_ms = self
+                    .stat(&takeover)?
+                    .map_or(0, |stat| self.now_ms().abs_diff(stat.modified_ms()));
+                if age_ms > TAKEOVER_MS_MAX {
+                    leave().map(|_| true)
+                } else {
+                    Ok(false)
+                }
             }
             Err(error) => Err(Error::io("create", &takeover)(error)),
         }
     }
 
     fn remove_lease(&self, path: &Path, kind: LeaseKind) -> Result<()> {
-        let removed =
-            if kind == LeaseKind::Rows { self.vfs.remove_dir(path) } else { self.vfs.remove_file(path) };
-        unless_missing(removed).map(drop).map_err(Error::io("remove", path))
+        let removed = if kind == LeaseKind::Rows {
+            self.vfs.remove_dir(path)
+        } else {
+            self.vfs.remove_file(path)
+        };
+        unless_missing(removed)
+            .map(drop)
+            .map_err(Error::io("remove", path))
     }
 }
 
@@ -154,7 +186,9 @@ impl Lock {
     fn still_ours(&self) -> Result<()> {
         let (ours, _) = self.ours.get();
         match self.disk.stat(&self.path)? {
-            Some(stat) if stat.inode == ours.inode && (self.file.is_some() || stat == ours) => Ok(()),
+            Some(stat) if stat.inode == ours.inode && (self.file.is_some() || stat == ours) => {
+                Ok(())
+            }
             _ => Err(Error::Busy {
                 path: self.path.clone(),
                 cause: "another process took the lease over".into(),
@@ -180,9 +214,17 @@ impl Lock {
                 disk.truncate(file, 0)?;
                 disk.write(file, content.as_bytes())?;
             }
-            _ => disk.vfs.touch(&self.path).map_err(Error::io("renew", &self.path))?,
+            _ => disk
+                .vfs
+                .touch(&self.path)
+                .map_err(Error::io("renew", &self.path))?,
         }
-        self.ours.set((disk.vfs.stat(&self.path).map_err(Error::io("inspect", &self.path))?, now));
+        self.ours.set((
+            disk.vfs
+                .stat(&self.path)
+                .map_err(Error::io("inspect", &self.path))?,
+            now,
+        ));
         Ok(())
     }
 }
@@ -190,6 +232,8 @@ impl Lock {
 impl Drop for Lock {
     fn drop(&mut self) {
         // A lease that stays behind only makes the next writer break it.
-        _ = self.still_ours().and_then(|()| self.disk.remove_lease(&self.path, self.kind));
+        _ = self
+            .still_ours()
+            .and_then(|()| self.disk.remove_lease(&self.path, self.kind));
     }
 }

@@ -49,7 +49,10 @@ impl Disk {
     }
 
     pub(crate) fn over(vfs: Arc<dyn Vfs>) -> Disk {
-        Disk { vfs, patience: Duration::from_secs(60) }
+        Disk {
+            vfs,
+            patience: Duration::from_secs(60),
+        }
     }
 
     pub(crate) fn now_ms(&self) -> i64 {
@@ -58,20 +61,25 @@ impl Disk {
 
     /// Announces that the protocol at `site` begins, so that the gate can count it or fail there.
     pub(crate) fn begin(&self, site: &'static str, path: &Path) -> Result<()> {
-        self.step(site, Action::Begin).map_err(Error::io("update", path))
+        self.step(site, Action::Begin)
+            .map_err(Error::io("update", path))
     }
 
     fn step(&self, site: &'static str, action: Action) -> io::Result<()> {
         let step = Step { site, action };
         if self.vfs.step(step) {
-            fail::fail_point!(&step.to_string(), |_| Err(io::Error::other(format!("failpoint {step}"))));
+            fail::fail_point!(&step.to_string(), |_| Err(io::Error::other(format!(
+                "failpoint {step}"
+            ))));
         }
         Ok(())
     }
 
     /// `None` if there is no such file.
     pub(crate) fn open(&self, path: &Path, how: Open) -> Result<Option<(File, Stat)>> {
-        let Some(file) = unless_missing(self.vfs.open(path, how)).map_err(Error::io("open", path))? else {
+        let Some(file) =
+            unless_missing(self.vfs.open(path, how)).map_err(Error::io("open", path))?
+        else {
             return Ok(None);
         };
         let stat = self.stat_file(&file)?;
@@ -83,7 +91,9 @@ impl Disk {
 
     /// Creates a file that must not exist yet.
     pub(crate) fn create(&self, path: &Path, mode: u32) -> Result<File> {
-        self.vfs.open(path, Open::Create { mode }).map_err(Error::io("create", path))
+        self.vfs
+            .open(path, Open::Create { mode })
+            .map_err(Error::io("create", path))
     }
 
     /// Adds all of `bytes` to the end of `file`, without syncing.
@@ -100,22 +110,29 @@ impl Disk {
     }
 
     pub(crate) fn truncate(&self, file: &File, len: u64) -> Result<()> {
-        self.vfs.truncate(file, len).map_err(Error::io("truncate", &file.path))
+        self.vfs
+            .truncate(file, len)
+            .map_err(Error::io("truncate", &file.path))
     }
 
     pub(crate) fn sync_file(&self, file: &File, site: &'static str) -> Result<()> {
-        let synced = self.step(site, Action::SyncFile).and_then(|()| self.vfs.sync_file(file));
+        let synced = self
+            .step(site, Action::SyncFile)
+            .and_then(|()| self.vfs.sync_file(file));
         synced.map_err(Error::io("sync", &file.path))
     }
 
     pub(crate) fn sync_dir(&self, dir: &Path, site: &'static str) -> Result<()> {
-        self.step(site, Action::SyncDir).and_then(|()| self.vfs.sync_dir(dir)).map_err(Error::io("sync", dir))
+        self.step(site, Action::SyncDir)
+            .and_then(|()| self.vfs.sync_dir(dir))
+            .map_err(Error::io("sync", dir))
     }
 
     /// Removes a file if it is there, without syncing.
     pub(crate) fn remove(&self, path: &Path, site: &'static str) -> Result<()> {
-        let removed =
-            self.step(site, Action::Remove).and_then(|()| unless_missing(self.vfs.remove_file(path)));
+        let removed = self
+            .step(site, Action::Remove)
+            .and_then(|()| unless_missing(self.vfs.remove_file(path)));
         removed.map(drop).map_err(Error::io("remove", path))
     }
 
@@ -125,13 +142,16 @@ impl Disk {
     }
 
     pub(crate) fn stat_file(&self, file: &File) -> Result<Stat> {
-        self.vfs.stat_file(file).map_err(Error::io("inspect", &file.path))
+        self.vfs
+            .stat_file(file)
+            .map_err(Error::io("inspect", &file.path))
     }
 
     /// The names in `dir`, sorted bytewise. None if it is missing.
     pub(crate) fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let mut names =
-            unless_missing(self.vfs.list(dir)).map_err(Error::io("list", dir))?.unwrap_or_default();
+        let mut names = unless_missing(self.vfs.list(dir))
+            .map_err(Error::io("list", dir))?
+            .unwrap_or_default();
         names.sort_unstable();
         Ok(names)
     }
@@ -140,7 +160,11 @@ impl Disk {
     pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let mut resolved = path.to_owned();
         for _ in 0..SYMLINKS_MAX {
-            match self.vfs.read_link(&resolved).map_err(Error::io("inspect", &resolved))? {
+            match self
+                .vfs
+                .read_link(&resolved)
+                .map_err(Error::io("inspect", &resolved))?
+            {
                 Some(target) => resolved = parent(&resolved).join(target),
                 None => return Ok(resolved),
             }
@@ -165,18 +189,25 @@ impl Disk {
             self.make_dir(parent(dir), mode)?;
         }
         match self.vfs.create_dir(dir, mode) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Error::io("create", dir)(error)),
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                Err(Error::io("create", dir)(error))
+            }
             _ => self.sync_dir(parent(dir), site),
         }
     }
 }
 
-const NOT_OURS: [ErrorKind; 3] =
-    [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::InvalidInput];
+const NOT_OURS: [ErrorKind; 3] = [
+    ErrorKind::PermissionDenied,
+    ErrorKind::ReadOnlyFilesystem,
+    ErrorKind::InvalidInput,
+];
 
 /// The directory that holds `path`.
 pub(crate) fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

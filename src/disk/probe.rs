@@ -36,7 +36,10 @@ impl Probe {
     }
 
     pub(crate) fn disk(&self) -> Disk {
-        Disk { patience: Duration::ZERO, ..Disk::over(self.clone().over(Arc::new(RealVfs))) }
+        Disk {
+            patience: Duration::ZERO,
+            ..Disk::over(self.clone().over(Arc::new(RealVfs)))
+        }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -56,7 +59,10 @@ impl Probe {
 
     pub(crate) fn set_modified(&self, name: &str, epoch_ms: i64) {
         let time = UNIX_EPOCH + Duration::from_millis(epoch_ms as u64);
-        fs::File::open(self.path(name)).unwrap().set_modified(time).unwrap();
+        fs::File::open(self.path(name))
+            .unwrap()
+            .set_modified(time)
+            .unwrap();
     }
 
     pub(crate) fn clock_ms(&self) -> i64 {
@@ -74,12 +80,13 @@ impl Probe {
         ending: &'static str,
         mut hook: impl FnMut(&Probe) -> io::Result<()> + Send + 'static,
     ) {
-        *self.0.hook.lock().unwrap() =
-            Some(Box::new(
-                move |probe, made, path| {
-                    if made == call && ends_in(path, ending) { hook(probe) } else { Ok(()) }
-                },
-            ));
+        *self.0.hook.lock().unwrap() = Some(Box::new(move |probe, made, path| {
+            if made == call && ends_in(path, ending) {
+                hook(probe)
+            } else {
+                Ok(())
+            }
+        }));
     }
 
     /// As [`on`](Probe::on), for the first such call only.
@@ -90,7 +97,9 @@ impl Probe {
         hook: impl FnOnce(&Probe) -> io::Result<()> + Send + 'static,
     ) {
         let mut hook = Some(hook);
-        self.on(call, ending, move |probe| hook.take().map_or(Ok(()), |hook| hook(probe)));
+        self.on(call, ending, move |probe| {
+            hook.take().map_or(Ok(()), |hook| hook(probe))
+        });
     }
 
     /// Starts the count of calls and steps anew.
@@ -121,7 +130,12 @@ fn ends_in(path: &Path, ending: &str) -> bool {
 impl Layer for Probe {
     fn before(&self, call: Call, path: &Path) -> io::Result<()> {
         self.0.calls.lock().unwrap().push((call, path.into()));
-        self.0.hook.lock().unwrap().as_mut().map_or(Ok(()), |hook| hook(self, call, path))
+        self.0
+            .hook
+            .lock()
+            .unwrap()
+            .as_mut()
+            .map_or(Ok(()), |hook| hook(self, call, path))
     }
 
     fn now_ms(&self, _: &dyn Vfs) -> i64 {

@@ -14,7 +14,9 @@ use super::{File, KernelLock, Kind, Open, Sharing, Stat, Vfs};
 pub(crate) struct RealVfs;
 
 fn descriptor(file: &File) -> &fs::File {
-    file.handle.downcast_ref().expect("a file is used with the Vfs that opened it")
+    file.handle
+        .downcast_ref()
+        .expect("a file is used with the Vfs that opened it")
 }
 
 fn stat_of(metadata: fs::Metadata) -> Stat {
@@ -29,7 +31,8 @@ fn stat_of(metadata: fs::Metadata) -> Stat {
         len: metadata.len(),
         mode: metadata.mode() & 0o7777,
         owner: (metadata.uid(), metadata.gid()),
-        modified_ns: i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec()),
+        modified_ns: i128::from(metadata.mtime()) * 1_000_000_000
+            + i128::from(metadata.mtime_nsec()),
     }
 }
 
@@ -37,13 +40,18 @@ impl Vfs for RealVfs {
     fn open(&self, path: &Path, how: Open) -> io::Result<File> {
         let mut options = fs::OpenOptions::new();
         // Without this, opening a named pipe would wait for ever. Regular files ignore it.
-        options.custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).read(true);
+        options
+            .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32)
+            .read(true);
         match how {
             Open::Read => &mut options,
             Open::Append => options.append(true),
             Open::Create { mode } => options.append(true).create_new(true).mode(mode),
         };
-        Ok(File { path: path.to_owned(), handle: Box::new(options.open(path)?) })
+        Ok(File {
+            path: path.to_owned(),
+            handle: Box::new(options.open(path)?),
+        })
     }
 
     fn read_at(&self, file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -80,14 +88,18 @@ impl Vfs for RealVfs {
 
     fn read_link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
         match fs::read_link(path) {
-            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => Ok(None),
+            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => {
+                Ok(None)
+            }
             result => result.map(Some),
         }
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().into_string().ok();
-        fs::read_dir(dir)?.filter_map(|entry| entry.map(name).transpose()).collect()
+        fs::read_dir(dir)?
+            .filter_map(|entry| entry.map(name).transpose())
+            .collect()
     }
 
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()> {
@@ -114,7 +126,12 @@ impl Vfs for RealVfs {
         fs::File::open(dir)?.sync_all()
     }
 
-    fn lock(&self, dir: &Path, sharing: Sharing, patience: Duration) -> io::Result<Option<KernelLock>> {
+    fn lock(
+        &self,
+        dir: &Path,
+        sharing: Sharing,
+        patience: Duration,
+    ) -> io::Result<Option<KernelLock>> {
         let (dir, started) = (self.open(dir, Open::Read)?, Instant::now());
         // flock has no timeout of its own.
         loop {
@@ -144,11 +161,22 @@ impl Vfs for RealVfs {
     }
 
     fn host(&self) -> String {
-        rustix::system::uname().nodename().to_string_lossy().into_owned()
+        rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned()
     }
 
     fn is_alive(&self, pid: i64) -> bool {
-        let pid = i32::try_from(pid).ok().filter(|&pid| pid > 0).and_then(Pid::from_raw);
-        pid.is_some_and(|pid| matches!(test_kill_process(pid), Ok(()) | Err(rustix::io::Errno::PERM)))
+        let pid = i32::try_from(pid)
+            .ok()
+            .filter(|&pid| pid > 0)
+            .and_then(Pid::from_raw);
+        pid.is_some_and(|pid| {
+            matches!(
+                test_kill_process(pid),
+                Ok(()) | Err(rustix::io::Errno::PERM)
+            )
+        })
     }
 }

@@ -35,7 +35,10 @@ impl Disk {
     ) -> Result<Replacement<'_>> {
         let target = self.resolve(path)?;
         let old = self.stat(&target)?;
-        let (name, mode) = (with_suffix(&target, TEMPORARY_SUFFIX), old.map_or(mode, |old| old.mode));
+        let (name, mode) = (
+            with_suffix(&target, TEMPORARY_SUFFIX),
+            old.map_or(mode, |old| old.mode),
+        );
         let temporary = match self.create(&name, mode) {
             Err(error) if error.is_io(ErrorKind::AlreadyExists) => {
                 self.sweep_temporary(&target)?;
@@ -61,7 +64,9 @@ impl Disk {
                     .map_err(Error::io("keep the owner of", path))?;
             }
             if made.mode != old.mode {
-                self.vfs.set_mode(&new.temporary, old.mode).map_err(Error::io("keep the mode of", path))?;
+                self.vfs
+                    .set_mode(&new.temporary, old.mode)
+                    .map_err(Error::io("keep the mode of", path))?;
             }
         }
         Ok(new)
@@ -120,13 +125,20 @@ impl Replacement<'_> {
 
     /// Puts the synced file in place, for a caller whose only lock is the kernel's.
     pub(crate) fn rename(mut self) -> Result<()> {
-        assert!(self.unwritten.is_empty(), "a replacement is synced before it is committed");
+        assert!(
+            self.unwritten.is_empty(),
+            "a replacement is synced before it is committed"
+        );
         let disk = self.disk;
         disk.step(self.site, Action::Rename)
             .and_then(|()| disk.vfs.rename(&self.temporary.path, &self.target))
             .map_err(Error::io("replace", &self.target))?;
         self.committed = true;
-        if self.elsewhere { disk.sync_dir(parent(&self.target), self.site) } else { Ok(()) }
+        if self.elsewhere {
+            disk.sync_dir(parent(&self.target), self.site)
+        } else {
+            Ok(())
+        }
     }
 }
 

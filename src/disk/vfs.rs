@@ -114,7 +114,12 @@ pub(crate) trait Vfs: Send + Sync {
     fn touch(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     /// `None` if another holder outlasted `patience`.
-    fn lock(&self, dir: &Path, sharing: Sharing, patience: Duration) -> io::Result<Option<KernelLock>>;
+    fn lock(
+        &self,
+        dir: &Path,
+        sharing: Sharing,
+        patience: Duration,
+    ) -> io::Result<Option<KernelLock>>;
 
     fn now_ms(&self) -> i64;
     fn sleep(&self, duration: Duration);

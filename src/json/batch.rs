@@ -27,7 +27,11 @@ impl Batch {
             bytes.extend_from_slice(line.as_ref().as_bytes());
             bytes.push(b'\n');
         }
-        Batch { name: "batch".into(), bytes, skip_invalid: false }
+        Batch {
+            name: "batch".into(),
+            bytes,
+            skip_invalid: false,
+        }
     }
 
     /// Reads a batch to its end. Errors call it `name`.
@@ -40,13 +44,23 @@ impl Batch {
         loop {
             let start = bytes.len();
             let mut line = source.by_ref().take(LINE_BYTES_MAX as u64 + 1);
-            if line.read_until(b'\n', &mut bytes).map_err(Error::io("read", Path::new(name)))? == 0 {
-                return Ok(Batch { name: name.into(), bytes, skip_invalid: false });
+            if line
+                .read_until(b'\n', &mut bytes)
+                .map_err(Error::io("read", Path::new(name)))?
+                == 0
+            {
+                return Ok(Batch {
+                    name: name.into(),
+                    bytes,
+                    skip_invalid: false,
+                });
             }
             lines.split(&bytes[start..], |_| Ok(()))?;
             if bytes.len() as u64 > bytes_max {
-                let cause =
-                    format!("larger than the limit of {} GiB; send it in parts", BATCH_BYTES_MAX >> 30);
+                let cause = format!(
+                    "larger than the limit of {} GiB; send it in parts",
+                    BATCH_BYTES_MAX >> 30
+                );
                 return Err(Error::refused(Path::new(name), cause));
             }
         }
@@ -54,7 +68,10 @@ impl Batch {
 
     /// Whether to store the valid records and count the others, instead of refusing the batch.
     pub fn skip_invalid(self, skip_invalid: bool) -> Batch {
-        Batch { skip_invalid, ..self }
+        Batch {
+            skip_invalid,
+            ..self
+        }
     }
 
     /// Passes each line through `parse`. Returns what it made, and how many lines were skipped.
@@ -84,7 +101,15 @@ impl Batch {
 
     /// Refuses the batch for one line, unless invalid lines are to be skipped.
     pub(crate) fn reject(&self, line: u64, cause: String) -> Result<()> {
-        if self.skip_invalid { Ok(()) } else { Err(Error::Line { file: self.name.clone(), line, cause }) }
+        if self.skip_invalid {
+            Ok(())
+        } else {
+            Err(Error::Line {
+                file: self.name.clone(),
+                line,
+                cause,
+            })
+        }
     }
 }
 
@@ -98,14 +123,24 @@ mod tests {
         assert_eq!(read(6).unwrap().bytes, b"{}\n{}\n");
         for bytes_max in [4, 5] {
             let error = read(bytes_max).unwrap_err().to_string();
-            assert_eq!(error, "input: larger than the limit of 2 GiB; send it in parts");
+            assert_eq!(
+                error,
+                "input: larger than the limit of 2 GiB; send it in parts"
+            );
         }
     }
 
     #[test]
     fn a_line_may_reach_its_limit_and_not_pass_it() {
-        let read = |bytes: usize| Batch::read("input", &[&vec![b'{'; bytes][..], b"\n{}"].concat()[..]);
-        assert_eq!(read(LINE_BYTES_MAX).unwrap().validate(Ok).unwrap().0.len(), 2);
-        assert!(matches!(read(LINE_BYTES_MAX + 1), Err(Error::Line { line: 1, .. })));
+        let read =
+            |bytes: usize| Batch::read("input", &[&vec![b'{'; bytes][..], b"\n{}"].concat()[..]);
+        assert_eq!(
+            read(LINE_BYTES_MAX).unwrap().validate(Ok).unwrap().0.len(),
+            2
+        );
+        assert!(matches!(
+            read(LINE_BYTES_MAX + 1),
+            Err(Error::Line { line: 1, .. })
+        ));
     }
 }

@@ -36,12 +36,20 @@ pub(crate) struct Lines<N> {
 
 impl<N: Display> Lines<N> {
     pub(crate) fn of(file: N) -> Self {
-        Lines { file, number: 0, offset: 0 }
+        Lines {
+            file,
+            number: 0,
+            offset: 0,
+        }
     }
 
     /// Goes on in a file whose first `offset` bytes hold `number` lines.
     pub(crate) fn resuming(file: N, offset: u64, number: u64) -> Self {
-        Lines { file, number, offset }
+        Lines {
+            file,
+            number,
+            offset,
+        }
     }
 
     /// Visits the lines of the next piece. Each piece but the last must end in LF.
@@ -50,14 +58,22 @@ impl<N: Display> Lines<N> {
         piece: &'a [u8],
         mut visit: impl FnMut(Line<'a>) -> Result<()>,
     ) -> Result<()> {
-        let mut start = if self.offset == 0 && piece.starts_with(BOM) { BOM.len() } else { 0 };
+        let mut start = if self.offset == 0 && piece.starts_with(BOM) {
+            BOM.len()
+        } else {
+            0
+        };
         while start < piece.len() {
             let rest = &piece[start..];
             let stored = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
             self.expect_at_most(stored.len())?;
             self.number += 1;
             if !is_blank(stored) {
-                visit(Line { number: self.number, offset: self.offset + start as u64, stored })?;
+                visit(Line {
+                    number: self.number,
+                    offset: self.offset + start as u64,
+                    stored,
+                })?;
             }
             start += stored.len() + 1;
         }
@@ -76,7 +92,11 @@ impl<N: Display> Lines<N> {
             return Ok(());
         }
         let cause = format!("longer than the limit of {} MiB", LINE_BYTES_MAX >> 20);
-        Err(Error::Line { file: self.file.to_string(), line: self.number + 1, cause })
+        Err(Error::Line {
+            file: self.file.to_string(),
+            line: self.number + 1,
+            cause,
+        })
     }
 }
 
@@ -96,11 +116,18 @@ pub(crate) fn is_blank(line: &[u8]) -> bool {
 ///
 /// No torn write can start like this: a torn `{` is followed by another row, not by a member.
 pub(crate) fn refuse_other_formats(file: impl Display, head: &[u8]) -> Result<()> {
-    let mut lines =
-        head.strip_prefix(BOM).unwrap_or(head).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = head
+        .strip_prefix(BOM)
+        .unwrap_or(head)
+        .split(|&byte| byte == b'\n')
+        .map(<[u8]>::trim_ascii);
     let mut next_line = || lines.find(|line| !line.is_empty()).unwrap_or_default();
     let found = match next_line() {
-        _ if matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, b'"', 0, ..]) => {
+        _ if matches!(
+            head,
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, b'"', 0, ..]
+        ) =>
+        {
             "UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`"
         }
         [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'{', ..]) => {
@@ -109,7 +136,10 @@ pub(crate) fn refuse_other_formats(file: impl Display, head: &[u8]) -> Result<()
         b"{" if next_line().starts_with(b"\"") => "pretty-printed JSON; convert it with `jq -c .`",
         _ => return Ok(()),
     };
-    Err(Error::NotJsonLines { file: file.to_string(), found })
+    Err(Error::NotJsonLines {
+        file: file.to_string(),
+        found,
+    })
 }
 
 #[cfg(test)]
@@ -126,14 +156,29 @@ mod tests {
             };
             lines.split(piece.as_bytes(), visit).unwrap();
         }
-        assert_eq!(seen, [(1, 3, &b"a"[..]), (3, 7, "\u{feff}b".as_bytes()), (4, 12, b"c")]);
+        assert_eq!(
+            seen,
+            [
+                (1, 3, &b"a"[..]),
+                (3, 7, "\u{feff}b".as_bytes()),
+                (4, 12, b"c")
+            ]
+        );
         assert_eq!(lines.count(), 4);
     }
 
     #[test]
     fn white_space_is_javascript_s() {
-        assert!(["", " \t\r", "\u{feff}\u{a0}\u{2028}"].iter().all(|line| is_blank(line.as_bytes())));
-        assert!(![&b" x"[..], b"{", b"\0", b"\xff", "\u{85}".as_bytes()].into_iter().any(is_blank));
+        assert!(
+            ["", " \t\r", "\u{feff}\u{a0}\u{2028}"]
+                .iter()
+                .all(|line| is_blank(line.as_bytes()))
+        );
+        assert!(
+            ![&b" x"[..], b"{", b"\0", b"\xff", "\u{85}".as_bytes()]
+                .into_iter()
+                .any(is_blank)
+        );
     }
 
     #[test]
@@ -144,10 +189,23 @@ mod tests {
     #[test]
     fn damage_is_not_taken_for_another_format() {
         let is_refused = |head: &[u8]| refuse_other_formats("file", head).is_err();
-        for other in [&b"\xfe\xff\0{"[..], b"{\0\"\0", b"\n [ {", b"[\n", b"\xef\xbb\xbf{\r\n\r\n \"a\""] {
+        for other in [
+            &b"\xfe\xff\0{"[..],
+            b"{\0\"\0",
+            b"\n [ {",
+            b"[\n",
+            b"\xef\xbb\xbf{\r\n\r\n \"a\"",
+        ] {
             assert!(is_refused(other), "{other:?}");
         }
-        for damage in [&b""[..], b"[1]\n", b"{\n{}\n", b"{", b"{\0\0\0", b"x\n\"a\""] {
+        for damage in [
+            &b""[..],
+            b"[1]\n",
+            b"{\n{}\n",
+            b"{",
+            b"{\0\0\0",
+            b"x\n\"a\"",
+        ] {
             assert!(!is_refused(damage), "{damage:?}");
         }
     }

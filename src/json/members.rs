@@ -16,7 +16,10 @@ impl<'a> Members<'a> {
 
     /// `name` is a [`Text::spelling`].
     pub(crate) fn get(&self, name: &str) -> Option<Raw<'a>> {
-        self.0.iter().rfind(|(found, _)| found.spelling() == name).map(|&(_, value)| value)
+        self.0
+            .iter()
+            .rfind(|(found, _)| found.spelling() == name)
+            .map(|&(_, value)| value)
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<Text<'a>> {
@@ -64,8 +67,7 @@ mod tests {
     #[test]
     fn indenting_leaves_empty_containers_and_strings_alone() {
         let value = Json::parse(r#"{"a":[],"b":[1,{}],"c":{"d":"[,:"}}"#).unwrap();
-        let expected =
-            "{\n  \"a\": [],\n  \"b\": [\n    1,\n    {}\n  ],\n  \"c\": {\n    \"d\": \"[,:\"\n  }\n}";
+        let expected = "{\n  \"a\": [],\n  \"b\": [\n    1,\n    {}\n  ],\n  \"c\": {\n    \"d\": \"[,:\"\n  }\n}";
         assert_eq!(indented(&value), expected);
     }
 }

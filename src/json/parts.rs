@@ -35,7 +35,11 @@ pub(crate) fn read_parts<T: Send>(
             lines_before += lines;
             take(part)
         }
-        Err(Error::Line { file, line, cause }) => Err(Error::Line { file, line: lines_before + line, cause }),
+        Err(Error::Line { file, line, cause }) => Err(Error::Line {
+            file,
+            line: lines_before + line,
+            cause,
+        }),
         Err(error) => Err(error),
     };
     parallel::in_order(parts, |range| read(range.clone()), number)
@@ -47,8 +51,11 @@ mod tests {
 
     #[test]
     fn parts_end_at_the_first_line_past_their_size_and_none_is_empty() {
-        let parts =
-            |len| line_parts(len, 15, |offset| Ok(Some((offset / 10 + 1) * 10).filter(|&end| end <= len)));
+        let parts = |len| {
+            line_parts(len, 15, |offset| {
+                Ok(Some((offset / 10 + 1) * 10).filter(|&end| end <= len))
+            })
+        };
         assert_eq!(parts(50).unwrap(), [0..20, 20..40, 40..50]);
         assert_eq!(line_parts(15, 15, |_| Ok(Some(15))).unwrap().len(), 1);
     }

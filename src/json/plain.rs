@@ -9,7 +9,9 @@ pub(super) const EXACT_DIGITS_MAX: usize = 15;
 /// space or escape, a name that cannot be an index, and a string, a small whole number or null.
 #[inline(always)]
 pub(super) fn plain_member(bytes: &[u8], start: usize) -> Option<(usize, usize)> {
-    let [b'"', ..b'0' | b':'.., ..] = bytes.get(start..)? else { return None };
+    let [b'"', ..b'0' | b':'.., ..] = bytes.get(start..)? else {
+        return None;
+    };
     let name_end = ordinary_end(bytes, start + 1);
     let value = name_end + 2;
     let end = match bytes.get(name_end..)? {
@@ -32,7 +34,9 @@ pub(super) fn plain_member(bytes: &[u8], start: usize) -> Option<(usize, usize)>
 pub(super) fn ordinary_end(bytes: &[u8], start: usize) -> usize {
     let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
     // Flipping one bit moves the quote next to the control characters.
-    first_stop(bytes, start, |word| below(word ^ (ONES * 2), 0x21) | below(word ^ (ONES * 0x5c), 1))
+    first_stop(bytes, start, |word| {
+        below(word ^ (ONES * 2), 0x21) | below(word ^ (ONES * 0x5c), 1)
+    })
 }
 
 /// The first byte that is not a digit from `start` on, or else the end.
@@ -51,7 +55,9 @@ fn first_stop(bytes: &[u8], mut at: usize, stops: impl Fn(u64) -> u64) -> usize 
         let rest = &bytes[at..];
         let word = match rest.first_chunk() {
             Some(word) => u64::from_le_bytes(*word),
-            None => rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+            None => rest
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
         match stops(word) & TOPS {
             0 => at += 8,
@@ -66,24 +72,39 @@ mod tests {
 
     #[test]
     fn each_byte_at_each_place_stops_as_a_plain_loop_would() {
-        for (byte, place) in (0..=u8::MAX).flat_map(|byte| (0..19).map(move |place| (byte, place))) {
+        for (byte, place) in (0..=u8::MAX).flat_map(|byte| (0..19).map(move |place| (byte, place)))
+        {
             let mut bytes = [b'7'; 19];
             bytes[place] = byte;
             let end = |stops| if stops { place } else { bytes.len() };
-            assert_eq!(ordinary_end(&bytes, 0), end(matches!(byte, ..0x20 | b'"' | b'\\')));
+            assert_eq!(
+                ordinary_end(&bytes, 0),
+                end(matches!(byte, ..0x20 | b'"' | b'\\'))
+            );
             assert_eq!(digits_end(&bytes, 0), end(!byte.is_ascii_digit()));
         }
     }
 
     #[test]
     fn only_simple_members_are_plain() {
-        for plain in [r#""a":"b","#, r#""é":null}"#, r#""":0,"#, r#""a":999999999999999}"#] {
+        for plain in [
+            r#""a":"b","#,
+            r#""é":null}"#,
+            r#""":0,"#,
+            r#""a":999999999999999}"#,
+        ] {
             assert_eq!(
                 plain_member(plain.as_bytes(), 0),
                 plain.find(':').map(|at| (at + 1, plain.len() - 1))
             );
         }
-        for other in [r#""1":0,"#, r#""a":01,"#, r#""a":1.5,"#, r#""a":"\n","#, r#""a":1000000000000000,"#] {
+        for other in [
+            r#""1":0,"#,
+            r#""a":01,"#,
+            r#""a":1.5,"#,
+            r#""a":"\n","#,
+            r#""a":1000000000000000,"#,
+        ] {
             assert_eq!(plain_member(other.as_bytes(), 0), None, "{other}");
         }
     }

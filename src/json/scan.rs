@@ -38,13 +38,17 @@ impl<'a> Raw<'a> {
 
     #[inline]
     pub(crate) fn as_text(self) -> Option<Text<'a>> {
-        Some(Text::from_literal(self.0.strip_prefix('"')?.strip_suffix('"')?))
+        Some(Text::from_literal(
+            self.0.strip_prefix('"')?.strip_suffix('"')?,
+        ))
     }
 
     /// Whether it is a whole number that is at least 0 and finite as a double.
     pub(crate) fn is_count(self) -> bool {
         (self.0.len() <= EXACT_DIGITS_MAX && digits_end(self.0.as_bytes(), 0) == self.0.len())
-            || self.as_number().is_some_and(|number| number >= 0.0 && number.fract() == 0.0)
+            || self
+                .as_number()
+                .is_some_and(|number| number >= 0.0 && number.fract() == 0.0)
     }
 
     pub(crate) fn as_number(self) -> Option<f64> {
@@ -65,7 +69,11 @@ impl<'a> Raw<'a> {
     pub(crate) fn elements(self) -> Option<Vec<Raw<'a>>> {
         let mut elements = Vec::new();
         let mut scanner = self.0.starts_with('[').then(|| Scanner::new(self.0))?;
-        scanner.list(b']', |scanner| scanner.value(0).map(|element| elements.push(element))).ok()?;
+        scanner
+            .list(b']', |scanner| {
+                scanner.value(0).map(|element| elements.push(element))
+            })
+            .ok()?;
         Some(elements)
     }
 
@@ -88,7 +96,10 @@ impl<'a> Raw<'a> {
 ///
 /// Returns true when the line is surely spelled as JavaScript would print it, provided that no
 /// name repeats. False says nothing.
-pub(crate) fn scan_object<'a>(line: &'a str, member: impl FnMut(Text<'a>, Raw<'a>)) -> Result<bool, Syntax> {
+pub(crate) fn scan_object<'a>(
+    line: &'a str,
+    member: impl FnMut(Text<'a>, Raw<'a>),
+) -> Result<bool, Syntax> {
     let mut scanner = Scanner::new(line);
     if scanner.peek()? != b'{' {
         scan_value(line)?;
@@ -148,7 +159,11 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     fn new(text: &'a str) -> Self {
-        Scanner { text, at: 0, canonical: true }
+        Scanner {
+            text,
+            at: 0,
+            canonical: true,
+        }
     }
 
     #[inline]
@@ -158,7 +173,11 @@ impl<'a> Scanner<'a> {
 
     #[cold]
     fn error(&self) -> Syntax {
-        if self.at < self.text.len() { Syntax::Unexpected(self.at + 1) } else { Syntax::Unfinished }
+        if self.at < self.text.len() {
+            Syntax::Unexpected(self.at + 1)
+        } else {
+            Syntax::Unfinished
+        }
     }
 
     /// Skips white space and returns the next byte.
@@ -187,11 +206,19 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn expect_mark(&mut self, mark: u8) -> Result<(), Syntax> {
-        if self.eat_mark(mark)? { Ok(()) } else { Err(self.error()) }
+        if self.eat_mark(mark)? {
+            Ok(())
+        } else {
+            Err(self.error())
+        }
     }
 
     fn finish(&mut self) -> Result<(), Syntax> {
-        if self.peek().is_ok() { Err(self.error()) } else { Ok(()) }
+        if self.peek().is_ok() {
+            Err(self.error())
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]
@@ -236,7 +263,11 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn object(&mut self, depth: usize, mut member: impl FnMut(Text<'a>, Raw<'a>)) -> Result<(), Syntax> {
+    fn object(
+        &mut self,
+        depth: usize,
+        mut member: impl FnMut(Text<'a>, Raw<'a>),
+    ) -> Result<(), Syntax> {
         self.at += 1;
         if self.eat_mark(b'}')? {
             return Ok(());
@@ -244,9 +275,11 @@ impl<'a> Scanner<'a> {
         let (text, mut at) = (self.text, self.at);
         loop {
             let (name, value, end) = match plain_member(text.as_bytes(), at) {
-                Some((value, end)) => {
-                    (Text::unescaped(&text[at + 1..value - 2]), Raw(&text[value..end]), end)
-                }
+                Some((value, end)) => (
+                    Text::unescaped(&text[at + 1..value - 2]),
+                    Raw(&text[value..end]),
+                    end,
+                ),
                 None => self.member(at, depth)?,
             };
             member(name, value);
@@ -267,7 +300,11 @@ impl<'a> Scanner<'a> {
         self.canonical &= !matches!(self.byte(), Some(b'0'..=b'9'));
         let escaped = self.string_rest()?;
         let inside = &self.text[start..self.at - 1];
-        let name = if escaped { Text::from_literal(inside) } else { Text::unescaped(inside) };
+        let name = if escaped {
+            Text::from_literal(inside)
+        } else {
+            Text::unescaped(inside)
+        };
         self.expect_mark(b':')?;
         let value = self.value(depth)?;
         self.peek().map(|_| (name, value, self.at))
@@ -288,14 +325,22 @@ impl<'a> Scanner<'a> {
     }
 
     fn word(&mut self, word: &str) -> Result<(), Syntax> {
-        if word.bytes().all(|byte| self.eat(byte)) { Ok(()) } else { Err(self.error()) }
+        if word.bytes().all(|byte| self.eat(byte)) {
+            Ok(())
+        } else {
+            Err(self.error())
+        }
     }
 
     #[inline]
     fn digits(&mut self) -> Result<(), Syntax> {
         let start = self.at;
         self.at = digits_end(self.text.as_bytes(), start);
-        if self.at > start { Ok(()) } else { Err(self.error()) }
+        if self.at > start {
+            Ok(())
+        } else {
+            Err(self.error())
+        }
     }
 
     #[inline]
@@ -313,7 +358,8 @@ impl<'a> Scanner<'a> {
             _ = self.eat(b'+') || self.eat(b'-');
             self.digits()?;
         }
-        self.canonical &= !negative && self.at == whole_end && whole_end - start <= EXACT_DIGITS_MAX;
+        self.canonical &=
+            !negative && self.at == whole_end && whole_end - start <= EXACT_DIGITS_MAX;
         Ok(())
     }
 
@@ -342,9 +388,16 @@ impl<'a> Scanner<'a> {
         if self.eat(b'/') {
             return Ok(());
         }
-        let hex_digit =
-            |scanner: &mut Self| scanner.byte().is_some_and(|b| b.is_ascii_hexdigit() && scanner.eat(b));
-        if self.eat(b'u') && (0..4).all(|_| hex_digit(self)) { Ok(()) } else { Err(self.error()) }
+        let hex_digit = |scanner: &mut Self| {
+            scanner
+                .byte()
+                .is_some_and(|b| b.is_ascii_hexdigit() && scanner.eat(b))
+        };
+        if self.eat(b'u') && (0..4).all(|_| hex_digit(self)) {
+            Ok(())
+        } else {
+            Err(self.error())
+        }
     }
 }
 
@@ -357,50 +410,103 @@ mod tests {
         let error = |line| scan_object(line, |_, _| {}).unwrap_err();
         assert_eq!(error(r#"{"a":01}"#), Syntax::Unexpected(7));
         assert_eq!(error(r#"{"a":1}{"#), Syntax::Unexpected(8));
-        assert_eq!(error("{\"a long enough name\t\":1}"), Syntax::Unexpected(21));
+        assert_eq!(
+            error("{\"a long enough name\t\":1}"),
+            Syntax::Unexpected(21)
+        );
         assert_eq!(error(r#"{"a":"\u12"#), Syntax::Unfinished);
         assert_eq!(error("null"), Syntax::NotAnObject);
     }
 
     #[test]
     fn nesting_stops_at_the_limit() {
-        let nested =
-            |levels: usize| format!("{{\"a\":{}{}}}", "[".repeat(levels - 1), "]".repeat(levels - 1));
+        let nested = |levels: usize| {
+            format!(
+                "{{\"a\":{}{}}}",
+                "[".repeat(levels - 1),
+                "]".repeat(levels - 1)
+            )
+        };
         assert_eq!(scan_object(&nested(NESTING_MAX), |_, _| {}), Ok(true));
-        assert_eq!(scan_object(&nested(NESTING_MAX + 1), |_, _| {}), Err(Syntax::TooDeep));
+        assert_eq!(
+            scan_object(&nested(NESTING_MAX + 1), |_, _| {}),
+            Err(Syntax::TooDeep)
+        );
     }
 
     #[test]
     fn a_line_counts_as_canonical_only_when_that_is_sure() {
         let is_canonical = |member: &str| scan_object(&format!("{{{member}}}"), |_, _| {}).unwrap();
-        for value in ["true", "[0,999999999999999,[],false,null]", r#""\"\\\b\f\n\r\t""#] {
-            assert!(is_canonical(&format!(r#""a long name":{value}"#)), "{value}");
+        for value in [
+            "true",
+            "[0,999999999999999,[],false,null]",
+            r#""\"\\\b\f\n\r\t""#,
+        ] {
+            assert!(
+                is_canonical(&format!(r#""a long name":{value}"#)),
+                "{value}"
+            );
         }
-        for value in [" 1", "-0", "1.0", "1e2", "1E-2", "1000000000000000", r#""\/""#, r#""\u0061""#, "{}"] {
-            assert!(!is_canonical(&format!(r#""a":{value},"b":true,"c":[1]"#)), "{value}");
+        for value in [
+            " 1",
+            "-0",
+            "1.0",
+            "1e2",
+            "1E-2",
+            "1000000000000000",
+            r#""\/""#,
+            r#""\u0061""#,
+            "{}",
+        ] {
+            assert!(
+                !is_canonical(&format!(r#""a":{value},"b":true,"c":[1]"#)),
+                "{value}"
+            );
         }
         assert!(is_canonical("") && !is_canonical(r#""a":1,"7":1"#));
     }
 
     #[test]
     fn a_count_is_whole_finite_and_not_negative() {
-        assert!(["0", "-0", "12", "1.0", "1e3", "10000000000000000"].iter().all(|it| Raw(it).is_count()));
+        assert!(
+            ["0", "-0", "12", "1.0", "1e3", "10000000000000000"]
+                .iter()
+                .all(|it| Raw(it).is_count())
+        );
         let endless = "9".repeat(400);
-        assert!(!["-1", "1.5", "1e999", "true", "\"1\"", &endless].iter().any(|it| Raw(it).is_count()));
+        assert!(
+            !["-1", "1.5", "1e999", "true", "\"1\"", &endless]
+                .iter()
+                .any(|it| Raw(it).is_count())
+        );
     }
 
     #[test]
     fn objects_count_towards_the_nesting_limit_too() {
         let nested = |levels: usize| r#"{"a":"#.repeat(levels) + "1" + &"}".repeat(levels);
         assert!(scan_value(&nested(NESTING_MAX)).is_ok());
-        assert_eq!(scan_value(&nested(NESTING_MAX + 1)).unwrap_err(), Syntax::TooDeep);
+        assert_eq!(
+            scan_value(&nested(NESTING_MAX + 1)).unwrap_err(),
+            Syntax::TooDeep
+        );
     }
 
     #[test]
     fn broken_words_numbers_and_escapes_are_refused() {
-        for text in
-            ["tru", "nul1", "-", "1.", "1e", "1e+-2", ".5", r#""\x""#, r#""\u12g4""#, "[1,]", "[1 2]", "1 1"]
-        {
+        for text in [
+            "tru",
+            "nul1",
+            "-",
+            "1.",
+            "1e",
+            "1e+-2",
+            ".5",
+            r#""\x""#,
+            r#""\u12g4""#,
+            "[1,]",
+            "[1 2]",
+            "1 1",
+        ] {
             assert!(scan_value(text).is_err(), "{text}");
         }
         assert_eq!(Frame::of(" x").finish(), Err(Syntax::Unexpected(2)));

@@ -13,7 +13,11 @@ impl<'a> Text<'a> {
     /// From the inside of a string literal that the scanner has accepted.
     #[inline]
     pub(super) fn from_literal(inside: &'a str) -> Self {
-        if has_escape(inside) { Text(spell(units(inside)).into()) } else { Text(inside.into()) }
+        if has_escape(inside) {
+            Text(spell(units(inside)).into())
+        } else {
+            Text(inside.into())
+        }
     }
 
     /// For a literal known to hold no escape.
@@ -42,7 +46,11 @@ impl<'a> Text<'a> {
 
     /// As JavaScript's `includes`, for which half of a surrogate pair is a part too.
     pub(crate) fn contains(&self, part: &Text<'_>) -> bool {
-        let in_hex = |text: &Text<'_>| units(&text.0).map(|unit| format!("{unit:x},")).collect::<String>();
+        let in_hex = |text: &Text<'_>| {
+            units(&text.0)
+                .map(|unit| format!("{unit:x},"))
+                .collect::<String>()
+        };
         match (self.decode(), part.decode()) {
             (Some(whole), Some(part)) => whole.contains(&part),
             _ => format!(",{}", in_hex(self)).contains(&format!(",{}", in_hex(part))),
@@ -74,7 +82,9 @@ pub(super) fn decode(inside: &str) -> Option<String> {
     if !has_escape(inside) {
         return Some(inside.into());
     }
-    char::decode_utf16(units(inside)).collect::<Result<_, _>>().ok()
+    char::decode_utf16(units(inside))
+        .collect::<Result<_, _>>()
+        .ok()
 }
 
 /// The UTF-16 code units of a valid literal's inside.
@@ -140,13 +150,17 @@ mod tests {
     #[test]
     fn parts_are_found_by_code_unit_and_not_by_spelling() {
         let contains = |whole, part| Text::from_literal(whole).contains(&Text::from_literal(part));
-        assert!(contains(r"a\nb", r"\nb") && contains("a🙂", r"a\ud83d") && contains(r"\ud800", ""));
+        assert!(
+            contains(r"a\nb", r"\nb") && contains("a🙂", r"a\ud83d") && contains(r"\ud800", "")
+        );
         assert!(!contains(r"a\nb", "nb") && !contains("a🙂", r"a\ude42"));
     }
 
     #[test]
     fn sort_keys_follow_utf16_order() {
-        let ascending = ["", "\n", "\"", "a", "a\u{7f}", "a\u{80}", "é", "\u{100}", "🙂", "\u{ff5e}"];
+        let ascending = [
+            "", "\n", "\"", "a", "a\u{7f}", "a\u{80}", "é", "\u{100}", "🙂", "\u{ff5e}",
+        ];
         assert!(ascending.map(sort_key).is_sorted_by(|a, b| a < b));
     }
 

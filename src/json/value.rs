@@ -25,15 +25,27 @@ impl Json {
     }
 
     pub(crate) fn as_text(&self) -> Option<&Text<'static>> {
-        if let Json::String(text) = self { Some(text) } else { None }
+        if let Json::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn as_object(&self) -> Option<&Object> {
-        if let Json::Object(object) = self { Some(object) } else { None }
+        if let Json::Object(object) = self {
+            Some(object)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn as_array(&self) -> Option<&[Json]> {
-        if let Json::Array(elements) = self { Some(elements) } else { None }
+        if let Json::Array(elements) = self {
+            Some(elements)
+        } else {
+            None
+        }
     }
 
     /// A string's [`Text::spelling`].
@@ -45,7 +57,9 @@ impl Json {
     pub(crate) fn as_integer(&self) -> Option<i64> {
         const SAFE_MAX: f64 = 9_007_199_254_740_991.0;
         match *self {
-            Json::Number(number) if number.fract() == 0.0 && number.abs() <= SAFE_MAX => Some(number as i64),
+            Json::Number(number) if number.fract() == 0.0 && number.abs() <= SAFE_MAX => {
+                Some(number as i64)
+            }
             _ => None,
         }
     }
@@ -53,7 +67,9 @@ impl Json {
 
 impl Raw<'_> {
     pub(crate) fn to_json(self) -> Json {
-        let mut tokens = self.tokens().filter(|token| !matches!(token.source(), "," | ":"));
+        let mut tokens = self
+            .tokens()
+            .filter(|token| !matches!(token.source(), "," | ":"));
         next_value(&mut tokens).expect("a valid value has a first token")
     }
 }
@@ -85,7 +101,11 @@ pub(crate) struct Object(IndexMap<Text<'static>, Json, foldhash::fast::RandomSta
 
 impl Object {
     pub(crate) fn parse(text: &str) -> Result<Object, Syntax> {
-        if let Json::Object(object) = Json::parse(text)? { Ok(object) } else { Err(Syntax::NotAnObject) }
+        if let Json::Object(object) = Json::parse(text)? {
+            Ok(object)
+        } else {
+            Err(Syntax::NotAnObject)
+        }
     }
 
     /// `name` is a [`Text::spelling`].
@@ -119,14 +139,25 @@ impl Object {
     /// Those of `names` that are members, in that order.
     pub(crate) fn pick(&self, names: &[&'static str]) -> Object {
         Object(
-            names.iter().filter_map(|&name| Some((Text::unescaped(name), self.get(name)?.clone()))).collect(),
+            names
+                .iter()
+                .filter_map(|&name| Some((Text::unescaped(name), self.get(name)?.clone())))
+                .collect(),
         )
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Text<'static>, &Json)> {
-        let mut indices: Vec<_> = self.0.iter().filter(|(name, _)| array_index(name).is_some()).collect();
+        let mut indices: Vec<_> = self
+            .0
+            .iter()
+            .filter(|(name, _)| array_index(name).is_some())
+            .collect();
         indices.sort_unstable_by_key(|(name, _)| array_index(name));
-        indices.into_iter().chain(self.0.iter().filter(|(name, _)| array_index(name).is_none()))
+        indices.into_iter().chain(
+            self.0
+                .iter()
+                .filter(|(name, _)| array_index(name).is_none()),
+        )
     }
 }
 
@@ -142,7 +173,11 @@ impl indexmap::Equivalent<Text<'static>> for Spelling<'_> {
 
 fn array_index(name: &Text<'_>) -> Option<u32> {
     match name.spelling().as_bytes() {
-        [b'0'] | [b'1'..=b'9', ..] => name.spelling().parse().ok().filter(|&index| index < u32::MAX),
+        [b'0'] | [b'1'..=b'9', ..] => name
+            .spelling()
+            .parse()
+            .ok()
+            .filter(|&index| index < u32::MAX),
         _ => None,
     }
 }
@@ -151,9 +186,13 @@ impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Json::Bool(flag) => flag.fmt(f),
-            Json::Number(number) if number.is_finite() => f.write_str(ryu_js::Buffer::new().format(*number)),
+            Json::Number(number) if number.is_finite() => {
+                f.write_str(ryu_js::Buffer::new().format(*number))
+            }
             Json::Null | Json::Number(_) => f.write_str("null"),
-            Json::String(text) => ["\"", text.spelling(), "\""].iter().try_for_each(|part| f.write_str(part)),
+            Json::String(text) => ["\"", text.spelling(), "\""]
+                .iter()
+                .try_for_each(|part| f.write_str(part)),
             Json::Array(elements) => {
                 f.write_str("[")?;
                 for (position, element) in elements.iter().enumerate() {
@@ -172,7 +211,9 @@ impl fmt::Display for Object {
         f.write_str("{")?;
         for (position, (name, value)) in self.iter().enumerate() {
             let opening = if position == 0 { "\"" } else { ",\"" };
-            [opening, name.spelling(), "\":"].iter().try_for_each(|part| f.write_str(part))?;
+            [opening, name.spelling(), "\":"]
+                .iter()
+                .try_for_each(|part| f.write_str(part))?;
             value.fmt(f)?;
         }
         f.write_str("}")
@@ -198,7 +239,9 @@ mod tests {
     #[test]
     fn indices_come_first_and_a_repeated_name_keeps_its_place() {
         assert_eq!(
-            reprinted(r#"{"b":1,"10":{},"a":[],"4294967295":0,"02":0,"9":true,"\u0062":false,"0":null}"#),
+            reprinted(
+                r#"{"b":1,"10":{},"a":[],"4294967295":0,"02":0,"9":true,"\u0062":false,"0":null}"#
+            ),
             r#"{"0":null,"9":true,"10":{},"b":false,"a":[],"4294967295":0,"02":0}"#
         );
     }
@@ -207,12 +250,17 @@ mod tests {
     fn an_integer_is_whole_and_exact() {
         let integer = |text| Json::parse(text).unwrap().as_integer();
         assert_eq!(integer("-9007199254740991"), Some(1 - (1 << 53)));
-        assert_eq!(["9007199254740992", "-9007199254740992", "1.5", "\"1\""].map(integer), [None; 4]);
+        assert_eq!(
+            ["9007199254740992", "-9007199254740992", "1.5", "\"1\""].map(integer),
+            [None; 4]
+        );
     }
 
     #[test]
     fn a_member_is_found_only_by_its_own_name() {
         use indexmap::Equivalent;
-        assert!(Spelling("a").equivalent(&Text::new("a")) && !Spelling("a").equivalent(&Text::new("b")));
+        assert!(
+            Spelling("a").equivalent(&Text::new("a")) && !Spelling("a").equivalent(&Text::new("b"))
+        );
     }
 }

@@ -25,23 +25,52 @@ impl Report {
                 continue;
             };
             if old.exhaustive != new.exhaustive {
-                let list = if new.coverage == Coverage::Sampled { &mut shrunk } else { &mut changed };
-                list.push(format!("{} was {} and is {}", old.name(), old.coverage, new.coverage));
+                let list = if new.coverage == Coverage::Sampled {
+                    &mut shrunk
+                } else {
+                    &mut changed
+                };
+                list.push(format!(
+                    "{} was {} and is {}",
+                    old.name(),
+                    old.coverage,
+                    new.coverage
+                ));
             }
             // A check that did not finish spoils the verdict already, and its count means nothing.
             if new.coverage < Coverage::CutShort && new.cases != old.cases {
-                let list =
-                    if new.cases < fewest_cases(old, is_reseeded) { &mut shrunk } else { &mut changed };
-                let (unit, [old_cases, new_cases]) = (old.suite.unit(), [old.cases, new.cases].map(grouped));
-                list.push(format!("{} went from {old_cases} to {new_cases} {unit}", old.name()));
+                let list = if new.cases < fewest_cases(old, is_reseeded) {
+                    &mut shrunk
+                } else {
+                    &mut changed
+                };
+                let (unit, [old_cases, new_cases]) =
+                    (old.suite.unit(), [old.cases, new.cases].map(grouped));
+                list.push(format!(
+                    "{} went from {old_cases} to {new_cases} {unit}",
+                    old.name()
+                ));
             }
         }
-        let added =
-            self.checks.iter().filter(|new| !baseline.checks.iter().any(|old| old.is_same_check(new)));
+        let added = self
+            .checks
+            .iter()
+            .filter(|new| !baseline.checks.iter().any(|old| old.is_same_check(new)));
         changed.extend(added.map(|check| format!("{} is new", check.name())));
-        shrunk.extend(baseline.extras_beside(self).map(|what| format!("{what} is gone")));
-        changed.extend(self.extras_beside(baseline).map(|what| format!("{what} is new")));
-        self.baseline = Some(Comparison { commit: baseline.commit.clone(), shrunk, changed });
+        shrunk.extend(
+            baseline
+                .extras_beside(self)
+                .map(|what| format!("{what} is gone")),
+        );
+        changed.extend(
+            self.extras_beside(baseline)
+                .map(|what| format!("{what} is new")),
+        );
+        self.baseline = Some(Comparison {
+            commit: baseline.commit.clone(),
+            shrunk,
+            changed,
+        });
         self.judge();
     }
 
@@ -49,7 +78,11 @@ impl Report {
     fn extras_beside(&self, other: &Report) -> impl Iterator<Item = String> {
         let bugs = self.planted.bugs.iter();
         let bugs = bugs.filter(|bug| !other.planted.bugs.iter().any(|it| it.is_same_bug(bug)));
-        let models = self.selection.fs.iter().filter(|model| !other.selection.fs.contains(*model));
+        let models = self
+            .selection
+            .fs
+            .iter()
+            .filter(|model| !other.selection.fs.contains(*model));
         bugs.map(|bug| format!("the planted bug {} in {}", bug.name, bug.layout))
             .chain(models.map(|model| format!("the file system model {model}")))
     }

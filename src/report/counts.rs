@@ -54,11 +54,17 @@ struct Digests(Vec<u64>);
 
 impl Distinct {
     pub(crate) fn new(cases: Vec<u64>, tears: Vec<u64>, sequences: Vec<u64>) -> Distinct {
-        Distinct { cases: Digests(cases), tears: Digests(tears), sequences: Digests(sequences) }
+        Distinct {
+            cases: Digests(cases),
+            tears: Digests(tears),
+            sequences: Digests(sequences),
+        }
     }
 
     fn is_empty(&self) -> bool {
-        [&self.cases, &self.tears, &self.sequences].iter().all(|list| list.0.is_empty())
+        [&self.cases, &self.tears, &self.sequences]
+            .iter()
+            .all(|list| list.0.is_empty())
     }
 
     fn lists(&mut self) -> [&mut Vec<u64>; 3] {
@@ -89,16 +95,31 @@ impl Check {
     }
 
     pub(super) fn name(&self) -> String {
-        format!("the {} check “{}” of {}", self.suite, self.scenario, self.layout)
+        format!(
+            "the {} check “{}” of {}",
+            self.suite, self.scenario, self.layout
+        )
     }
 
     pub(super) fn coverage_in_words(&self) -> String {
-        format!("{}{}", self.coverage, self.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default())
+        format!(
+            "{}{}",
+            self.coverage,
+            self.note
+                .as_ref()
+                .map(|note| format!(": {note}"))
+                .unwrap_or_default()
+        )
     }
 
     pub(super) fn has_its_digests(&self) -> bool {
-        let Distinct { cases, tears, sequences } = &self.distinct;
-        [cases, tears, sequences].map(|list| list.0.len() as u64) == [self.cases, self.tears, self.sequences]
+        let Distinct {
+            cases,
+            tears,
+            sequences,
+        } = &self.distinct;
+        [cases, tears, sequences].map(|list| list.0.len() as u64)
+            == [self.cases, self.tears, self.sequences]
     }
 
     pub(super) fn forget_digests(&mut self) {
@@ -113,7 +134,8 @@ impl Check {
         }
         let [cases, tears, sequences] = self.distinct.lists();
         tears.retain(|tear| cases.binary_search(tear).is_err());
-        [self.cases, self.tears, self.sequences] = [cases, tears, sequences].map(|list| list.len() as u64);
+        [self.cases, self.tears, self.sequences] =
+            [cases, tears, sequences].map(|list| list.len() as u64);
         self.exhaustive = self.coverage == Coverage::Exhaustive;
     }
 }
@@ -145,15 +167,28 @@ impl fmt::Display for Coverage {
 
 impl Serialize for Digests {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bytes: Vec<u8> = self.0.iter().flat_map(|digest| digest.to_le_bytes()).collect();
+        let bytes: Vec<u8> = self
+            .0
+            .iter()
+            .flat_map(|digest| digest.to_le_bytes())
+            .collect();
         serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
     }
 }
 
 impl<'de> Deserialize<'de> for Digests {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes =
-            BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
-        Ok(Digests(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()))
+        let bytes = BASE64_STANDARD
+            .decode(String::deserialize(deserializer)?)
+            .map_err(serde::de::Error::custom)?;
+        Ok(Digests(
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u64::from_le_bytes)
+                .collect(),
+        ))
     }
 }

@@ -70,7 +70,11 @@ impl Table {
         rows: impl IntoIterator<Item = [Value; N]>,
     ) -> Table {
         let rows = rows.into_iter().map(Vec::from).collect();
-        Table { about: about.into(), columns: columns.map(String::from).into(), rows }
+        Table {
+            about: about.into(),
+            columns: columns.map(String::from).into(),
+            rows,
+        }
     }
 }
 
@@ -102,7 +106,13 @@ impl Evidence {
 
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}: {} ({:.0} s)", self.verdict, self.summary, self.seconds)?;
-        self.reasons.iter().try_for_each(|reason| writeln!(f, "  {reason}"))
+        writeln!(
+            f,
+            "{}: {} ({:.0} s)",
+            self.verdict, self.summary, self.seconds
+        )?;
+        self.reasons
+            .iter()
+            .try_for_each(|reason| writeln!(f, "  {reason}"))
     }
 }

@@ -104,7 +104,11 @@ impl From<crash_replay::Fate> for Fate {
 impl From<&Step> for TracedOperation {
     fn from(step: &Step) -> TracedOperation {
         let fate = step.fate.map_or(Fate::NotReached, Fate::from);
-        TracedOperation { text: step.label(), fate, note: step.note.clone() }
+        TracedOperation {
+            text: step.label(),
+            fate,
+            note: step.note.clone(),
+        }
     }
 }
 
@@ -116,11 +120,17 @@ impl fmt::Display for Property {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}, {} suite, {}", self.layout, self.suite, self.scenario)?;
-        self.account.iter().try_for_each(|step| writeln!(f, "     {step}"))?;
-        writeln!(f, "   {}: {}", self.property, self.summary)?;
-        self.folder
+        writeln!(
+            f,
+            "{}, {} suite, {}",
+            self.layout, self.suite, self.scenario
+        )?;
+        self.account
             .iter()
-            .try_for_each(|folder| writeln!(f, "   crashgate replay {}", super::text::shell_word(folder)))
+            .try_for_each(|step| writeln!(f, "     {step}"))?;
+        writeln!(f, "   {}: {}", self.property, self.summary)?;
+        self.folder.iter().try_for_each(|folder| {
+            writeln!(f, "   crashgate replay {}", super::text::shell_word(folder))
+        })
     }
 }

@@ -18,20 +18,29 @@ pub(super) struct Test {
 pub(super) fn xml(name: &str, seconds: f64, tests: impl IntoIterator<Item = Test>) -> String {
     let mut suites = indexmap::IndexMap::new();
     for test in tests {
-        let [group, name, details] = [test.group, test.name, test.details].map(|text| visible(&text));
+        let [group, name, details] =
+            [test.group, test.name, test.details].map(|text| visible(&text));
         let mut status = match test.verdict {
             Verdict::Pass => TestCaseStatus::success(),
             Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
             Verdict::Incomplete => TestCaseStatus::non_success(NonSuccessKind::Error),
         };
-        status.set_message(details.lines().next().unwrap_or_default()).set_description(details.as_str());
+        status
+            .set_message(details.lines().next().unwrap_or_default())
+            .set_description(details.as_str());
         let mut case = TestCase::new(name, status);
         case.set_classname(group.as_str()).set_system_out(details);
-        suites.entry(group.clone()).or_insert_with(|| TestSuite::new(group)).add_test_case(case);
+        suites
+            .entry(group.clone())
+            .or_insert_with(|| TestSuite::new(group))
+            .add_test_case(case);
     }
     let mut report = quick_junit::Report::new(name);
     report.set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
-    report.add_test_suites(suites.into_values()).to_string().expect("a string takes any report")
+    report
+        .add_test_suites(suites.into_values())
+        .to_string()
+        .expect("a string takes any report")
 }
 
 impl Report {
@@ -42,15 +51,30 @@ impl Report {
             verdict: self.verdict,
             details: self.reasons.join("\n"),
         };
-        let checks = self.checks.iter().filter_map(|check| self.check_test(check));
+        let checks = self
+            .checks
+            .iter()
+            .filter_map(|check| self.check_test(check));
         let bugs = self.planted.bugs.iter().map(bug_test);
         let evidence = self.evidence.iter().map(|it| Test {
             group: "evidence".into(),
-            name: format!("{}{}", it.job, if self.is_stale(it) { " (stale)" } else { "" }),
+            name: format!(
+                "{}{}",
+                it.job,
+                if self.is_stale(it) { " (stale)" } else { "" }
+            ),
             verdict: it.verdict,
             details: it.to_string(),
         });
-        xml("crashgate verify", self.seconds, [whole].into_iter().chain(checks).chain(bugs).chain(evidence))
+        xml(
+            "crashgate verify",
+            self.seconds,
+            [whole]
+                .into_iter()
+                .chain(checks)
+                .chain(bugs)
+                .chain(evidence),
+        )
     }
 
     fn check_test(&self, check: &Check) -> Option<Test> {
@@ -60,9 +84,18 @@ impl Report {
             Coverage::CutShort | Coverage::Skipped => Verdict::Incomplete,
             Coverage::Exhaustive | Coverage::Sampled => Verdict::Pass,
         };
-        let finding = self.findings.iter().find(|it| it.suite == check.suite && it.layout == check.layout);
-        let finding = finding.filter(|_| verdict == Verdict::Fail).map(|it| format!("\n{it}"));
-        let (cases, unit, coverage) = (grouped(check.cases), check.suite.unit(), check.coverage_in_words());
+        let finding = self
+            .findings
+            .iter()
+            .find(|it| it.suite == check.suite && it.layout == check.layout);
+        let finding = finding
+            .filter(|_| verdict == Verdict::Fail)
+            .map(|it| format!("\n{it}"));
+        let (cases, unit, coverage) = (
+            grouped(check.cases),
+            check.suite.unit(),
+            check.coverage_in_words(),
+        );
         Some(Test {
             group: format!("{}.{}", check.layout, check.suite),
             name: check.scenario.clone(),
@@ -79,5 +112,10 @@ fn bug_test(bug: &PlantedBug) -> Test {
         (None, None) => Verdict::Fail,
     };
     let group = format!("{}.planted", bug.layout);
-    Test { group, name: format!("{} is caught", bug.name), verdict, details: bug.fate() }
+    Test {
+        group,
+        name: format!("{} is caught", bug.name),
+        verdict,
+        details: bug.fate(),
+    }
 }

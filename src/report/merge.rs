@@ -25,12 +25,22 @@ impl Part {
         use serde::de::Error;
         let bytes = bytes.strip_prefix(crate::json::BOM).unwrap_or(bytes);
         match serde_json::from_slice(bytes)? {
-            Header { schema: SCHEMA, job: Some(_), .. } => serde_json::from_slice(bytes).map(Part::Evidence),
-            Header { schema: SCHEMA, source: None, .. } => serde_json::from_slice(bytes).map(Part::Gate),
-            Header { schema: SCHEMA, .. } => Err(Error::custom("it is a finding, or the result of `check`")),
-            Header { schema, .. } => {
-                Err(Error::custom(format!("its schema is {schema}, and ours is {SCHEMA}")))
+            Header {
+                schema: SCHEMA,
+                job: Some(_),
+                ..
+            } => serde_json::from_slice(bytes).map(Part::Evidence),
+            Header {
+                schema: SCHEMA,
+                source: None,
+                ..
+            } => serde_json::from_slice(bytes).map(Part::Gate),
+            Header { schema: SCHEMA, .. } => {
+                Err(Error::custom("it is a finding, or the result of `check`"))
             }
+            Header { schema, .. } => Err(Error::custom(format!(
+                "its schema is {schema}, and ours is {SCHEMA}"
+            ))),
         }
     }
 }
@@ -43,7 +53,10 @@ pub(crate) fn merge(parts: Vec<(String, Part)>) -> Result<Report, String> {
             Part::Gate(report) => runs.push((file, *report)),
             Part::Evidence(it) => {
                 if let Some((other, it)) = evidence.insert(it.job, (file.clone(), *it)) {
-                    return Err(format!("the {} evidence is repeated, in {other} and {file}", it.job));
+                    return Err(format!(
+                        "the {} evidence is repeated, in {other} and {file}",
+                        it.job
+                    ));
                 }
             }
         }
@@ -57,8 +70,12 @@ pub(crate) fn merge(parts: Vec<(String, Part)>) -> Result<Report, String> {
         whole.merged_shards = Some(shard.count);
         whole.conclude();
     }
-    whole.evidence.retain(|earlier| !evidence.contains_key(&earlier.job));
-    whole.evidence.extend(evidence.into_values().map(|(_, it)| it));
+    whole
+        .evidence
+        .retain(|earlier| !evidence.contains_key(&earlier.job));
+    whole
+        .evidence
+        .extend(evidence.into_values().map(|(_, it)| it));
     whole.evidence.sort_by_key(|it| it.job);
     whole.judge();
     Ok(whole)
@@ -66,23 +83,43 @@ pub(crate) fn merge(parts: Vec<(String, Part)>) -> Result<Report, String> {
 
 /// `runs` is sorted by shard.
 fn require_one_run(runs: &[(String, Report)]) -> Result<(), String> {
-    let (first_file, first) = runs.first().ok_or("none of the files is a report of `crashgate verify`")?;
+    let (first_file, first) = runs
+        .first()
+        .ok_or("none of the files is a report of `crashgate verify`")?;
     for ((earlier_file, earlier), (file, report)) in runs.iter().zip(&runs[1..]) {
         if let Some(difference) = first.difference_from(report) {
-            return Err(format!("{first_file} and {file} are not of one run: {difference}"));
+            return Err(format!(
+                "{first_file} and {file} are not of one run: {difference}"
+            ));
         } else if earlier.shard == report.shard {
-            let what = report.shard.map_or("the whole run".into(), |shard| format!("shard {shard}"));
+            let what = report
+                .shard
+                .map_or("the whole run".into(), |shard| format!("shard {shard}"));
             return Err(format!("{what} is repeated, in {earlier_file} and {file}"));
         }
     }
-    let Some(Shard { count, .. }) = first.shard else { return Ok(()) };
+    let Some(Shard { count, .. }) = first.shard else {
+        return Ok(());
+    };
     let is_given = |shard: &Shard| runs.iter().any(|(_, report)| report.shard == Some(*shard));
-    if let Some(missing) = (1..=count).map(|index| Shard { index, count }).find(|shard| !is_given(shard)) {
-        return Err(format!("shard {missing} is missing; there are {} of {count}", runs.len()));
+    if let Some(missing) = (1..=count)
+        .map(|index| Shard { index, count })
+        .find(|shard| !is_given(shard))
+    {
+        return Err(format!(
+            "shard {missing} is missing; there are {} of {count}",
+            runs.len()
+        ));
     } else if runs.len() != count {
-        return Err(format!("there are {} reports for {count} shards", runs.len()));
+        return Err(format!(
+            "there are {} reports for {count} shards",
+            runs.len()
+        ));
     }
-    match runs.iter().find(|(_, report)| !report.checks.iter().all(Check::has_its_digests)) {
+    match runs
+        .iter()
+        .find(|(_, report)| !report.checks.iter().all(Check::has_its_digests))
+    {
         Some((file, _)) => Err(format!(
             "{file} lacks the digests behind its counts; merge the shard's report.json, not what --json prints"
         )),
@@ -97,29 +134,50 @@ impl Report {
                 format!("commit {}", report.commit),
                 format!("version {}", report.version),
                 format!("`{}`", report.selection.command(None)),
-                report.shard.map_or("a whole run".into(), |shard| format!("one of {} shards", shard.count)),
+                report.shard.map_or("a whole run".into(), |shard| {
+                    format!("one of {} shards", shard.count)
+                }),
             ]
         };
-        let differing = traits(self).into_iter().zip(traits(other)).find(|(ours, theirs)| ours != theirs);
+        let differing = traits(self)
+            .into_iter()
+            .zip(traits(other))
+            .find(|(ours, theirs)| ours != theirs);
         let same_checks = self.checks.len() == other.checks.len()
-            && self.checks.iter().zip(&other.checks).all(|(a, b)| a.is_same_check(b) && a.bounds == b.bounds);
+            && self
+                .checks
+                .iter()
+                .zip(&other.checks)
+                .all(|(a, b)| a.is_same_check(b) && a.bounds == b.bounds);
         let differing = differing.map(|(ours, theirs)| format!("{ours} against {theirs}"));
         differing.or((!same_checks).then(|| "they list different checks".into()))
     }
 
     fn absorb(&mut self, shard: Report) {
         self.seconds += shard.seconds;
-        shard.checks.into_iter().for_each(|check| self.add_check(check));
+        shard
+            .checks
+            .into_iter()
+            .for_each(|check| self.add_check(check));
         self.add_reached(shard.reached);
         for bug in shard.planted.bugs {
             // Every shard lists the bug that `--plant` names.
-            match self.planted.bugs.iter_mut().find(|known| known.is_same_bug(&bug)) {
+            match self
+                .planted
+                .bugs
+                .iter_mut()
+                .find(|known| known.is_same_bug(&bug))
+            {
                 Some(known) => known.caught_by = known.caught_by.take().or(bug.caught_by),
                 None => self.planted.bugs.push(bug),
             }
         }
         for finding in shard.findings {
-            if !self.findings.iter().any(|it| it.suite == finding.suite && it.layout == finding.layout) {
+            if !self
+                .findings
+                .iter()
+                .any(|it| it.suite == finding.suite && it.layout == finding.layout)
+            {
                 self.findings.push(finding);
             }
         }

@@ -109,7 +109,11 @@ pub(crate) struct RedundantSync {
 
 impl RedundantSync {
     pub(crate) fn new(layout: &str, step: &str, reason: &str) -> Self {
-        RedundantSync { layout: layout.into(), step: step.into(), reason: reason.into() }
+        RedundantSync {
+            layout: layout.into(),
+            step: step.into(),
+            reason: reason.into(),
+        }
     }
 }
 
@@ -150,16 +154,28 @@ impl Report {
 
     /// Works out the sums and the verdict from all that was added.
     pub(crate) fn conclude(&mut self) {
-        let place = |name: &String| self.selection.layouts.iter().position(|layout| layout == name);
-        self.checks.sort_by_key(|check| (place(&check.layout), check.suite));
+        let place = |name: &String| {
+            self.selection
+                .layouts
+                .iter()
+                .position(|layout| layout == name)
+        };
+        self.checks
+            .sort_by_key(|check| (place(&check.layout), check.suite));
         // The order must not depend on which shard hunted which bug.
-        self.planted.bugs.sort_by_key(|bug| (place(&bug.layout), bug.name.clone()));
+        self.planted
+            .bugs
+            .sort_by_key(|bug| (place(&bug.layout), bug.name.clone()));
         self.matrix.clear();
         for check in &mut self.checks {
             check.count();
             counts::add(
                 &mut self.matrix,
-                Check { scenario: "all".into(), bounds: String::new(), ..check.clone() },
+                Check {
+                    scenario: "all".into(),
+                    bounds: String::new(),
+                    ..check.clone()
+                },
             );
         }
         self.matrix.iter_mut().for_each(Check::count);
@@ -168,7 +184,12 @@ impl Report {
             self.forget_digests();
         }
         self.planted.total = self.planted.bugs.len();
-        self.planted.caught = self.planted.bugs.iter().filter(|bug| bug.caught_by.is_some()).count();
+        self.planted.caught = self
+            .planted
+            .bugs
+            .iter()
+            .filter(|bug| bug.caught_by.is_some())
+            .count();
         self.judge();
     }
 
@@ -196,24 +217,41 @@ impl Report {
                 it.reasons.first().unwrap_or(&it.summary)
             )
         };
-        self.evidence.iter().filter(move |it| it.verdict == verdict).map(reason)
+        self.evidence
+            .iter()
+            .filter(move |it| it.verdict == verdict)
+            .map(reason)
     }
 
     fn survivors(&self) -> impl Iterator<Item = &PlantedBug> {
-        self.planted.bugs.iter().filter(|bug| bug.caught_by.is_none())
+        self.planted
+            .bugs
+            .iter()
+            .filter(|bug| bug.caught_by.is_none())
     }
 
     fn failures(&self) -> Vec<String> {
         let violated = self.matrix.iter().filter(|cell| cell.violations > 0);
-        let violated =
-            violated.map(|cell| format!("the {} suite found a violation in {}", cell.suite, cell.layout));
-        let survived =
-            self.survivors().filter(|bug| bug.unfinished.is_none() && self.selection.plant.is_none());
+        let violated = violated.map(|cell| {
+            format!(
+                "the {} suite found a violation in {}",
+                cell.suite, cell.layout
+            )
+        });
+        let survived = self
+            .survivors()
+            .filter(|bug| bug.unfinished.is_none() && self.selection.plant.is_none());
         violated
-            .chain(survived.map(|bug| format!("the planted bug {} survived in {}", bug.name, bug.layout)))
+            .chain(
+                survived
+                    .map(|bug| format!("the planted bug {} survived in {}", bug.name, bug.layout)),
+            )
             .chain(self.evidence_that_is(Verdict::Fail))
             .chain(
-                self.baseline.iter().flat_map(|it| &it.shrunk).map(|loss| format!("coverage shrank: {loss}")),
+                self.baseline
+                    .iter()
+                    .flat_map(|it| &it.shrunk)
+                    .map(|loss| format!("coverage shrank: {loss}")),
             )
             .collect()
     }
@@ -234,15 +272,31 @@ impl Report {
             } else {
                 "empty".into()
             };
-            let why = check.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-            gaps.push(format!("a {} check of {} was {what}{why}", check.suite, check.layout));
+            let why = check
+                .note
+                .as_ref()
+                .map(|note| format!(": {note}"))
+                .unwrap_or_default();
+            gaps.push(format!(
+                "a {} check of {} was {what}{why}",
+                check.suite, check.layout
+            ));
         }
         gaps.dedup();
         for bug in self.survivors() {
-            let why = bug.unfinished.as_deref().unwrap_or("no selected check can see it");
-            gaps.push(format!("the planted bug {} was not caught in {}: {why}", bug.name, bug.layout));
+            let why = bug
+                .unfinished
+                .as_deref()
+                .unwrap_or("no selected check can see it");
+            gaps.push(format!(
+                "the planted bug {} was not caught in {}: {why}",
+                bug.name, bug.layout
+            ));
         }
-        let missed = self.reached.iter().filter(|(_, count)| whole && **count == 0);
+        let missed = self
+            .reached
+            .iter()
+            .filter(|(_, count)| whole && **count == 0);
         gaps.extend(missed.map(|(place, _)| format!("{place} was never reached")));
         gaps.extend(self.evidence_that_is(Verdict::Incomplete));
         gaps
@@ -250,7 +304,11 @@ impl Report {
 
     /// The sum of one figure over a suite's column of the matrix.
     pub(crate) fn total(&self, suite: Suite, figure: impl Fn(&Check) -> u64) -> u64 {
-        self.matrix.iter().filter(|cell| cell.suite == suite).map(figure).sum()
+        self.matrix
+            .iter()
+            .filter(|cell| cell.suite == suite)
+            .map(figure)
+            .sum()
     }
 
     /// Writes every rendering into `dir`.
@@ -259,9 +317,17 @@ impl Report {
     }
 }
 
-fn write_renderings(dir: &Path, data: &impl Serialize, page: &page::Page, junit: &str) -> io::Result<()> {
+fn write_renderings(
+    dir: &Path,
+    data: &impl Serialize,
+    page: &page::Page,
+    junit: &str,
+) -> io::Result<()> {
     fs::create_dir_all(dir)?;
-    fs::write(dir.join("report.json"), serde_json::to_string_pretty(data)? + "\n")?;
+    fs::write(
+        dir.join("report.json"),
+        serde_json::to_string_pretty(data)? + "\n",
+    )?;
     fs::write(dir.join("REPORT.md"), page.markdown())?;
     fs::write(dir.join("report.html"), page.html())?;
     fs::write(dir.join("junit.xml"), junit)

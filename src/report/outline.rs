@@ -20,23 +20,45 @@ impl Report {
     pub(crate) fn page(&self) -> Page {
         let sections = [
             self.verdict_blocks(),
-            section("Findings", (1..).zip(&self.findings).flat_map(finding_blocks).collect()),
+            section(
+                "Findings",
+                (1..).zip(&self.findings).flat_map(finding_blocks).collect(),
+            ),
             section("Not checked", vec![Block::bullets(&self.not_checked)]),
             section("Since the baseline", self.baseline_blocks()),
             section("Real defects caught", self.defect_blocks()),
-            section("Evidence", self.evidence.iter().flat_map(|it| self.evidence_blocks(it)).collect()),
+            section(
+                "Evidence",
+                self.evidence
+                    .iter()
+                    .flat_map(|it| self.evidence_blocks(it))
+                    .collect(),
+            ),
             section("Planted bugs", self.planted_blocks()),
             section("Places reached", vec![self.reached_table()]),
-            section(CHECKS, vec![self.checks_table(), Block::Paragraph(PROPERTIES.into())]),
+            section(
+                CHECKS,
+                vec![self.checks_table(), Block::Paragraph(PROPERTIES.into())],
+            ),
         ];
         let title = format!("crashgate verify: {}", self.headline());
-        Page { title, verdict: self.verdict, blocks: sections.into_iter().flatten().collect() }
+        Page {
+            title,
+            verdict: self.verdict,
+            blocks: sections.into_iter().flatten().collect(),
+        }
     }
 
     fn verdict_blocks(&self) -> Vec<Block> {
-        let Report { selection, planted, .. } = self;
+        let Report {
+            selection, planted, ..
+        } = self;
         let crash = |figure: fn(&Check) -> u64| grouped(self.total(Suite::Crash, figure));
-        let violations = self.checks.iter().map(|check| check.violations).sum::<u64>();
+        let violations = self
+            .checks
+            .iter()
+            .map(|check| check.violations)
+            .sum::<u64>();
         let states = format!(
             "{}, in {} distinct crash states from {} operation sequences, {} byte-tear \
              variants that are counted apart, and {} distinct lock schedules.",
@@ -46,18 +68,32 @@ impl Report {
             crash(|cell| cell.tears),
             grouped(self.total(Suite::Locks, |cell| cell.cases)),
         );
-        let caught = format!("{} of {} planted bugs were caught.", planted.caught, planted.total);
+        let caught = format!(
+            "{} of {} planted bugs were caught.",
+            planted.caught, planted.total
+        );
         let facts = [
             Phrase::alarm_if(violations > 0, states),
             Phrase::alarm_if(planted.caught < planted.total, caught),
         ];
-        let jobs = Job::ALL.into_iter().filter(|_| self.is_of_the_store()).map(|job| self.evidence_line(job));
-        let shards = self.merged_shards.map(|count| format!(" over {count} shards")).unwrap_or_default();
+        let jobs = Job::ALL
+            .into_iter()
+            .filter(|_| self.is_of_the_store())
+            .map(|job| self.evidence_line(job));
+        let shards = self
+            .merged_shards
+            .map(|count| format!(" over {count} shards"))
+            .unwrap_or_default();
         vec![
             Block::alarms(&self.reasons),
             Block::Paragraph(format!(
                 "Commit {}, version {}, profile {}, seed {}, {:.0} s{shards}. File system models: {}.",
-                self.commit, self.version, selection.profile, selection.seed, self.seconds, selection.fs
+                self.commit,
+                self.version,
+                selection.profile,
+                selection.seed,
+                self.seconds,
+                selection.fs
             )),
             self.matrix_table(),
             Block::Bullets(facts.into_iter().chain(jobs).collect()),
@@ -75,12 +111,18 @@ impl Report {
 
     fn matrix_table(&self) -> Block {
         let suites = &self.selection.suites;
-        let columns = suites.iter().map(|suite| format!("{suite} ({})", suite.unit()));
+        let columns = suites
+            .iter()
+            .map(|suite| format!("{suite} ({})", suite.unit()));
         let row = |layout: &str| {
             let cell = |&suite| {
-                self.cell(layout, suite).map_or(Phrase::plain("not selected"), |cell| self.matrix_cell(cell))
+                self.cell(layout, suite)
+                    .map_or(Phrase::plain("not selected"), |cell| self.matrix_cell(cell))
             };
-            [Phrase::plain(layout)].into_iter().chain(suites.iter().map(cell)).collect()
+            [Phrase::plain(layout)]
+                .into_iter()
+                .chain(suites.iter().map(cell))
+                .collect()
         };
         let columns: Vec<String> = ["Layout".into()].into_iter().chain(columns).collect();
         Block::table(&columns, self.layouts().into_iter().map(row))
@@ -88,22 +130,34 @@ impl Report {
 
     /// The count, and how many of the checks behind it had each kind of coverage.
     fn matrix_cell(&self, cell: &Check) -> Phrase {
-        let checks =
-            self.checks.iter().filter(|check| check.layout == cell.layout && check.suite == cell.suite);
+        let checks = self
+            .checks
+            .iter()
+            .filter(|check| check.layout == cell.layout && check.suite == cell.suite);
         let mut coverages = BTreeMap::<_, usize>::new();
         for check in checks.clone() {
             *coverages.entry(check.coverage).or_default() += 1;
         }
-        let coverages: Vec<_> =
-            coverages.iter().map(|(coverage, count)| format!("{count} {coverage}")).collect();
+        let coverages: Vec<_> = coverages
+            .iter()
+            .map(|(coverage, count)| format!("{count} {coverage}"))
+            .collect();
         let bounds: BTreeSet<&str> = checks.map(|check| check.bounds.as_str()).collect();
         let bounds = match (cell.suite, bounds.first()) {
             (Suite::Locks, Some(only)) if bounds.len() == 1 => format!("; {only}"),
             (Suite::Locks, Some(least)) => format!("; at the least, {least}"),
             _ => String::new(),
         };
-        let failed = if cell.violations > 0 { "FAILED after " } else { "" };
-        let text = format!("{failed}{} ({}{bounds})", grouped(cell.cases), coverages.join(", "));
+        let failed = if cell.violations > 0 {
+            "FAILED after "
+        } else {
+            ""
+        };
+        let text = format!(
+            "{failed}{} ({}{bounds})",
+            grouped(cell.cases),
+            coverages.join(", ")
+        );
         Phrase::alarm_if(cell.coverage >= Coverage::CutShort, text)
     }
 
@@ -111,8 +165,11 @@ impl Report {
         let Some(it) = self.evidence.iter().find(|it| it.job == job) else {
             return Phrase::plain(format!("{}: absent.", job.title()));
         };
-        let stale =
-            if self.is_stale(it) { format!("stale, from commit {}. ", it.commit) } else { String::new() };
+        let stale = if self.is_stale(it) {
+            format!("stale, from commit {}. ", it.commit)
+        } else {
+            String::new()
+        };
         let line = format!("{}: {stale}{}. {}", job.title(), it.verdict, it.summary);
         Phrase::alarm_if(self.is_stale(it) || it.verdict != Verdict::Pass, line)
     }
@@ -122,52 +179,92 @@ impl Report {
         let opening = [
             Block::Subsection(format!("{}: {}{stale}", it.job.title(), it.verdict)),
             Block::alarms(&it.reasons),
-            Block::Paragraph(format!("{} Commit {}, {:.0} s.", it.summary, it.commit, it.seconds)),
+            Block::Paragraph(format!(
+                "{} Commit {}, {:.0} s.",
+                it.summary, it.commit, it.seconds
+            )),
             Block::Code(it.command.clone()),
         ];
-        let tables = it.tables.iter().filter(|table| !table.rows.is_empty()).flat_map(table_blocks);
+        let tables = it
+            .tables
+            .iter()
+            .filter(|table| !table.rows.is_empty())
+            .flat_map(table_blocks);
         opening.into_iter().chain(tables).collect()
     }
 
     fn baseline_blocks(&self) -> Vec<Block> {
-        let Some(it) = &self.baseline else { return Vec::new() };
-        let outcome = if it.shrunk.is_empty() { "did not shrink" } else { "shrank" };
+        let Some(it) = &self.baseline else {
+            return Vec::new();
+        };
+        let outcome = if it.shrunk.is_empty() {
+            "did not shrink"
+        } else {
+            "shrank"
+        };
         vec![
-            Block::Paragraph(format!("Against the report of commit {}, coverage {outcome}.", it.commit)),
+            Block::Paragraph(format!(
+                "Against the report of commit {}, coverage {outcome}.",
+                it.commit
+            )),
             Block::alarms(&it.shrunk),
             Block::bullets(&it.changed),
         ]
     }
 
     fn defect_blocks(&self) -> Vec<Block> {
-        let rows = self.defects.iter().filter(|_| self.is_of_the_store()).map(|it| {
-            let words = [&it.place, &it.summary, &it.caught_by].map(Phrase::plain);
-            words.into_iter().chain([&it.test, &it.file].map(|name| Phrase::Name(name.clone()))).collect()
-        });
-        vec![Block::table(&["Where", "Defect", "Caught by", "Regression test", "In"], rows)]
+        let rows = self
+            .defects
+            .iter()
+            .filter(|_| self.is_of_the_store())
+            .map(|it| {
+                let words = [&it.place, &it.summary, &it.caught_by].map(Phrase::plain);
+                words
+                    .into_iter()
+                    .chain([&it.test, &it.file].map(|name| Phrase::Name(name.clone())))
+                    .collect()
+            });
+        vec![Block::table(
+            &["Where", "Defect", "Caught by", "Regression test", "In"],
+            rows,
+        )]
     }
 
     fn planted_blocks(&self) -> Vec<Block> {
         let row = |bug: &PlantedBug| {
-            let (name, fate) = (bug.name.clone(), Phrase::alarm_if(bug.caught_by.is_none(), bug.fate()));
-            vec![Phrase::plain(&bug.layout), Phrase::Name(name), Phrase::plain(&bug.about), fate]
+            let (name, fate) = (
+                bug.name.clone(),
+                Phrase::alarm_if(bug.caught_by.is_none(), bug.fate()),
+            );
+            vec![
+                Phrase::plain(&bug.layout),
+                Phrase::Name(name),
+                Phrase::plain(&bug.about),
+                fate,
+            ]
         };
         let columns = ["Layout", "Bug", "What it does", "Caught by"];
         let mut blocks = vec![Block::table(&columns, self.planted.bugs.iter().map(row))];
         let redundant = &self.planted.redundant;
         if !redundant.is_empty() {
             let about = "These syncs stay in the store, but are not dropped as bugs, since no scenario could show their loss.";
-            let rows =
-                redundant.iter().map(|it| [&it.layout, &it.step, &it.reason].map(Phrase::plain).into());
+            let rows = redundant
+                .iter()
+                .map(|it| [&it.layout, &it.step, &it.reason].map(Phrase::plain).into());
             blocks.push(Block::Paragraph(about.into()));
-            blocks.push(Block::table(&["Layout", "Sync", "Why it is redundant"], rows));
+            blocks.push(Block::table(
+                &["Layout", "Sync", "Why it is redundant"],
+                rows,
+            ));
         }
         blocks
     }
 
     fn reached_table(&self) -> Block {
-        let rows =
-            self.reached.iter().map(|(place, count)| vec![Phrase::plain(place), Phrase::Count(*count)]);
+        let rows = self
+            .reached
+            .iter()
+            .map(|(place, count)| vec![Phrase::plain(place), Phrase::Count(*count)]);
         Block::table(&["Place", "Times"], rows)
     }
 
@@ -180,7 +277,10 @@ impl Report {
                 Phrase::Count(check.cases),
                 Phrase::Count(check.tears),
                 Phrase::Count(check.sequences),
-                Phrase::alarm_if(check.coverage >= Coverage::CutShort, check.coverage_in_words()),
+                Phrase::alarm_if(
+                    check.coverage >= Coverage::CutShort,
+                    check.coverage_in_words(),
+                ),
                 Phrase::plain(&check.bounds),
                 Phrase::Count(check.violations),
             ]
@@ -202,17 +302,26 @@ impl Report {
 
 /// The checks that a REPORT.md lists.
 pub(crate) fn checks_listed_in(markdown: &str) -> BTreeSet<String> {
-    page::table_rows(markdown, CHECKS).iter().filter_map(|cells| Some(cells.get(..3)?.join(" / "))).collect()
+    page::table_rows(markdown, CHECKS)
+        .iter()
+        .filter_map(|cells| Some(cells.get(..3)?.join(" / ")))
+        .collect()
 }
 
 fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
     let mut blocks = vec![
-        Block::Subsection(format!("{number}. {}, {} suite, {}", it.layout, it.suite, it.scenario)),
+        Block::Subsection(format!(
+            "{number}. {}, {} suite, {}",
+            it.layout, it.suite, it.scenario
+        )),
         Block::alarms([format!("{}: {}", it.property, it.summary)]),
         Block::Code(it.account.join("\n")),
     ];
     if let Some(crash) = &it.crash {
-        blocks.push(Block::Paragraph(format!("What reached the disk, as on {}:", crash.fs)));
+        blocks.push(Block::Paragraph(format!(
+            "What reached the disk, as on {}:",
+            crash.fs
+        )));
         blocks.push(Block::Timeline(crash.operations.clone()));
         blocks.extend(crash.file.clone().map(Block::File));
     }
@@ -224,8 +333,13 @@ fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
 fn table_blocks(table: &Table) -> [Block; 2] {
     let cell = |value: &Value| match value {
         Value::String(text) => Phrase::plain(text),
-        _ => value.as_u64().map_or_else(|| Phrase::plain(value), Phrase::Count),
+        _ => value
+            .as_u64()
+            .map_or_else(|| Phrase::plain(value), Phrase::Count),
     };
     let rows = table.rows.iter().map(|row| row.iter().map(cell).collect());
-    [Block::Paragraph(table.about.clone()), Block::table(&table.columns, rows)]
+    [
+        Block::Paragraph(table.about.clone()),
+        Block::table(&table.columns, rows),
+    ]
 }

@@ -55,7 +55,13 @@ pub(crate) struct Shard {
 }
 
 impl Suite {
-    pub(crate) const ALL: [Suite; 5] = [Suite::Model, Suite::Fuzz, Suite::Faults, Suite::Crash, Suite::Locks];
+    pub(crate) const ALL: [Suite; 5] = [
+        Suite::Model,
+        Suite::Fuzz,
+        Suite::Faults,
+        Suite::Crash,
+        Suite::Locks,
+    ];
 
     /// What its cases are.
     pub(crate) fn unit(self) -> &'static str {
@@ -72,22 +78,40 @@ impl Shard {
 impl Selection {
     /// The command that makes this run again.
     pub(crate) fn command(&self, shard: Option<Shard>) -> String {
-        let mut words = vec![format!("crashgate verify --profile {} --seed {}", self.profile, self.seed)];
+        let mut words = vec![format!(
+            "crashgate verify --profile {} --seed {}",
+            self.profile, self.seed
+        )];
         if self.suites != Suite::ALL {
             words.push(format!(
                 "--suite {}",
-                self.suites.iter().map(Suite::to_string).collect::<Vec<_>>().join(",")
+                self.suites
+                    .iter()
+                    .map(Suite::to_string)
+                    .collect::<Vec<_>>()
+                    .join(",")
             ));
         }
         words.push(format!("--layout {}", self.layouts.join(",")));
         words.extend(
-            (self.fs != ModelSet::ALL).then(|| format!("--fs {}", self.fs.to_string().replace(' ', ""))),
+            (self.fs != ModelSet::ALL)
+                .then(|| format!("--fs {}", self.fs.to_string().replace(' ', ""))),
         );
-        let source =
-            |it: &Source| format!("--from {}", shell_word(&format!("{}={}", it.layout, it.path.display())));
+        let source = |it: &Source| {
+            format!(
+                "--from {}",
+                shell_word(&format!("{}={}", it.layout, it.path.display()))
+            )
+        };
         words.extend(self.from.iter().map(source));
-        words.extend((!self.key.is_empty()).then(|| format!("--key {}", shell_word(&self.key.join(",")))));
-        words.extend(self.plant.iter().map(|plant| format!("--plant {}", shell_word(plant))));
+        words.extend(
+            (!self.key.is_empty()).then(|| format!("--key {}", shell_word(&self.key.join(",")))),
+        );
+        words.extend(
+            self.plant
+                .iter()
+                .map(|plant| format!("--plant {}", shell_word(plant))),
+        );
         words.extend(shard.map(|shard| format!("--shard {shard}")));
         words.join(" ")
     }
@@ -127,10 +151,15 @@ impl FromStr for Shard {
 
     fn from_str(text: &str) -> Result<Shard, &'static str> {
         let parse = |(index, count): (&str, &str)| {
-            Some(Shard { index: index.parse().ok()?, count: count.parse().ok()? })
+            Some(Shard {
+                index: index.parse().ok()?,
+                count: count.parse().ok()?,
+            })
         };
-        let shard =
-            text.split_once('/').and_then(parse).filter(|shard| (1..=shard.count).contains(&shard.index));
+        let shard = text
+            .split_once('/')
+            .and_then(parse)
+            .filter(|shard| (1..=shard.count).contains(&shard.index));
         shard.ok_or("expected K/N, with K from 1 to N")
     }
 }

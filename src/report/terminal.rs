@@ -11,28 +11,47 @@ const REASONS_SHOWN: usize = 6;
 impl Report {
     /// The layouts that have a row in the matrix.
     pub(super) fn layouts(&self) -> Vec<&str> {
-        let mut layouts: Vec<&str> = self.matrix.iter().map(|cell| cell.layout.as_str()).collect();
+        let mut layouts: Vec<&str> = self
+            .matrix
+            .iter()
+            .map(|cell| cell.layout.as_str())
+            .collect();
         layouts.dedup();
         layouts
     }
 
     pub(super) fn cell(&self, layout: &str, suite: Suite) -> Option<&Check> {
-        self.matrix.iter().find(|cell| cell.layout == layout && cell.suite == suite)
+        self.matrix
+            .iter()
+            .find(|cell| cell.layout == layout && cell.suite == suite)
     }
 
     /// The verdict, with what it is a verdict on if that is not the whole gate.
     pub(super) fn headline(&self) -> String {
         let shard = self.shard.map(|shard| format!(" for shard {shard} alone"));
-        let plant = self.selection.plant.as_ref().map(|plant| format!(" with the planted bug {plant}"));
-        format!("{}{}{}", self.verdict, shard.unwrap_or_default(), plant.unwrap_or_default())
+        let plant = self
+            .selection
+            .plant
+            .as_ref()
+            .map(|plant| format!(" with the planted bug {plant}"));
+        format!(
+            "{}{}{}",
+            self.verdict,
+            shard.unwrap_or_default(),
+            plant.unwrap_or_default()
+        )
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut row = |name: &str, cell: &dyn Fn(Suite) -> String| {
-            let cells: String =
-                self.selection.suites.iter().map(|&suite| format!("{:>13}", cell(suite))).collect();
+            let cells: String = self
+                .selection
+                .suites
+                .iter()
+                .map(|&suite| format!("{:>13}", cell(suite)))
+                .collect();
             writeln!(f, "{name:<8}{cells}")
         };
         row("", &|suite| suite.to_string())?;
@@ -51,9 +70,18 @@ impl fmt::Display for Report {
             write!(f, "\n{number}. {finding}")?;
         }
         if self.findings.len() > FINDINGS_SHOWN {
-            writeln!(f, "\nThe report has {} more.", self.findings.len() - FINDINGS_SHOWN)?;
+            writeln!(
+                f,
+                "\nThe report has {} more.",
+                self.findings.len() - FINDINGS_SHOWN
+            )?;
         }
-        let with = |coverage| self.checks.iter().filter(|check| check.coverage == coverage).count();
+        let with = |coverage| {
+            self.checks
+                .iter()
+                .filter(|check| check.coverage == coverage)
+                .count()
+        };
         write!(
             f,
             "\n{}: {} checks exhaustive, {} sampled",
@@ -62,12 +90,22 @@ impl fmt::Display for Report {
             with(Coverage::Sampled)
         )?;
         if self.planted.total > 0 {
-            write!(f, "; {} of {} planted bugs caught", self.planted.caught, self.planted.total)?;
+            write!(
+                f,
+                "; {} of {} planted bugs caught",
+                self.planted.caught, self.planted.total
+            )?;
         }
         writeln!(f, "; seed {}, {:.1} s.", self.selection.seed, self.seconds)?;
         for it in &self.evidence {
             let stale = if self.is_stale(it) { " (stale)" } else { "" };
-            writeln!(f, "{}{stale}: {}. {}", it.job.title(), it.verdict, it.summary)?;
+            writeln!(
+                f,
+                "{}{stale}: {}. {}",
+                it.job.title(),
+                it.verdict,
+                it.summary
+            )?;
         }
         if let Some(it) = &self.baseline {
             writeln!(
@@ -77,7 +115,10 @@ impl fmt::Display for Report {
                 it.changed.len()
             )?;
         }
-        self.reasons.iter().take(REASONS_SHOWN).try_for_each(|reason| writeln!(f, "  {reason}"))?;
+        self.reasons
+            .iter()
+            .take(REASONS_SHOWN)
+            .try_for_each(|reason| writeln!(f, "  {reason}"))?;
         match self.reasons.len().saturating_sub(REASONS_SHOWN) {
             0 => Ok(()),
             more => writeln!(f, "  and {more} more"),

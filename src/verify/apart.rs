@@ -37,12 +37,20 @@ pub(super) fn passes<S: Subject>(
     context: &Context,
     tally: &mut Tally,
 ) -> bool {
-    let request = Request { trial: trial.clone(), case: serde_json::json!(case) };
-    let Some(passed) = ask::<S>(request, context) else { return false };
+    let request = Request {
+        trial: trial.clone(),
+        case: serde_json::json!(case),
+    };
+    let Some(passed) = ask::<S>(request, context) else {
+        return false;
+    };
     tally.cases.extend(passed.tally.cases);
     tally.tears.extend(passed.tally.tears);
     tally.sampled |= passed.tally.sampled;
-    passed.reached.iter().for_each(|(place, times)| context.reached.add(place, *times));
+    passed
+        .reached
+        .iter()
+        .for_each(|(place, times)| context.reached.add(place, *times));
     true
 }
 
@@ -52,7 +60,10 @@ fn ask<S: Subject>(request: Request, context: &Context) -> Option<Passed> {
     }
     let (mut command, _home) = Work::Trial(request).command::<S>(context).ok()?;
     let mut answer = tempfile::tempfile().ok()?;
-    command.stdin(Stdio::piped()).stdout(answer.try_clone().ok()?).stderr(Stdio::null());
+    command
+        .stdin(Stdio::piped())
+        .stdout(answer.try_clone().ok()?)
+        .stderr(Stdio::null());
     let mut child = command.spawn().ok()?;
     let lifeline = child.stdin.take();
     while context.go_on().is_ok() && matches!(child.try_wait(), Ok(None)) {
@@ -72,10 +83,17 @@ impl Request {
             std::process::exit(2)
         });
         let (context, mut tally) = (Context::default(), Tally::default());
-        if self.trial.run::<S>(&serde_json::from_value(self.case)?, &context, &mut tally).is_err() {
+        if self
+            .trial
+            .run::<S>(&serde_json::from_value(self.case)?, &context, &mut tally)
+            .is_err()
+        {
             return Ok(false);
         }
-        let passed = Passed { tally, reached: context.reached.counts() };
+        let passed = Passed {
+            tally,
+            reached: context.reached.counts(),
+        };
         io::stdout().write_all(&serde_json::to_vec(&passed)?)?;
         io::stdout().flush().map(|()| true)
     }

@@ -48,7 +48,11 @@ pub(crate) enum Edit {
 
 impl<Op> Move<Op> {
     pub(crate) fn damage(path_has: &str, edit: Edit) -> Self {
-        Move::Damage(Damage { path_has: path_has.into(), pick: 0, edit })
+        Move::Damage(Damage {
+            path_has: path_has.into(),
+            pick: 0,
+            edit,
+        })
     }
 }
 
@@ -58,7 +62,11 @@ impl Edit {
         match *self {
             Edit::Append(ref more) => bytes.extend_from_slice(more),
             Edit::CutTail(count) => bytes.truncate(bytes.len().saturating_sub(count)),
-            Edit::Zero(offset) => _ = offset.checked_rem(bytes.len()).map(|offset| bytes[offset] = 0),
+            Edit::Zero(offset) => {
+                _ = offset
+                    .checked_rem(bytes.len())
+                    .map(|offset| bytes[offset] = 0)
+            }
             Edit::Remove => return None,
         }
         Some(bytes)
@@ -67,8 +75,16 @@ impl Edit {
 
 impl<S: Subject> Case<S> {
     pub(crate) fn new(subject: S, files: Files, ops: Vec<S::Op>) -> Self {
-        let files = files.into_iter().map(|(path, bytes)| (path, bytes.into())).collect();
-        Case { subject, files, setup: Vec::new(), ops }
+        let files = files
+            .into_iter()
+            .map(|(path, bytes)| (path, bytes.into()))
+            .collect();
+        Case {
+            subject,
+            files,
+            setup: Vec::new(),
+            ops,
+        }
     }
 
     pub(crate) fn after(self, setup: Vec<Move<S::Op>>) -> Self {
@@ -76,7 +92,11 @@ impl<S: Subject> Case<S> {
     }
 
     pub(super) fn image(&self) -> Image {
-        Image::from_files(self.files.iter().map(|(path, bytes)| (format!("{STORE}/{path}"), &bytes[..])))
+        Image::from_files(
+            self.files
+                .iter()
+                .map(|(path, bytes)| (format!("{STORE}/{path}"), &bytes[..])),
+        )
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -103,7 +123,12 @@ impl<S: Subject> Case<S> {
 
     /// The numbers that a restarted process runs, to go on with `numbers`.
     pub(super) fn after_restart(&self, numbers: impl IntoIterator<Item = usize>) -> Vec<usize> {
-        self.subject.recover().map(|_| self.ops.len() + 2).into_iter().chain(numbers).collect()
+        self.subject
+            .recover()
+            .map(|_| self.ops.len() + 2)
+            .into_iter()
+            .chain(numbers)
+            .collect()
     }
 
     pub(super) fn op(&self, number: usize) -> S::Op {
@@ -111,7 +136,10 @@ impl<S: Subject> Case<S> {
             None => self.ops[number].clone(),
             Some(0) => self.subject.settle(),
             Some(1) => self.subject.probe(),
-            Some(_) => self.subject.recover().expect("only a subject that recovers has this number"),
+            Some(_) => self
+                .subject
+                .recover()
+                .expect("only a subject that recovers has this number"),
         }
     }
 }
@@ -122,7 +150,9 @@ impl<Op: fmt::Display> fmt::Display for Move<Op> {
             Move::Do(op) => op.fmt(f),
             Move::Restart => f.write_str("restart"),
             Move::Damage(Damage { edit, .. }) => match edit {
-                Edit::Append(bytes) => write!(f, "damage: a file gains \"{}\"", bytes.escape_ascii()),
+                Edit::Append(bytes) => {
+                    write!(f, "damage: a file gains \"{}\"", bytes.escape_ascii())
+                }
                 Edit::CutTail(count) => write!(f, "damage: a file loses its last {count} bytes"),
                 Edit::Zero(_) => f.write_str("damage: a byte of a file is zeroed"),
                 Edit::Remove => f.write_str("damage: a file is deleted"),
@@ -133,5 +163,8 @@ impl<Op: fmt::Display> fmt::Display for Move<Op> {
 
 /// Starting files, from paths and texts.
 pub(crate) fn files<const N: usize>(files: [(&str, &str); N]) -> Files {
-    files.into_iter().map(|(path, text)| (path.into(), text.into())).collect()
+    files
+        .into_iter()
+        .map(|(path, text)| (path.into(), text.into()))
+        .collect()
 }

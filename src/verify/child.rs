@@ -22,10 +22,16 @@ pub(crate) enum Work {
 
 impl Work {
     /// The command that does this work, with a home of its own that lasts as long as the folder does.
-    pub(super) fn command<S: Subject>(&self, context: &Context) -> Result<(Command, TempDir), Stop> {
+    pub(super) fn command<S: Subject>(
+        &self,
+        context: &Context,
+    ) -> Result<(Command, TempDir), Stop> {
         let mut command = Command::new(context.binary()?);
         let home = private_home()?;
-        let (file, order) = (home.path().join("work.json"), serde_json::json!([S::LAYOUT, self]));
+        let (file, order) = (
+            home.path().join("work.json"),
+            serde_json::json!([S::LAYOUT, self]),
+        );
         fs::write(&file, order.to_string()).map_err(Stop::unable)?;
         command.arg("child").arg(file).env("HOME", home.path());
         Ok((command, home))
@@ -46,5 +52,7 @@ pub(super) fn private_home() -> Result<TempDir, Stop> {
 /// The child's side. False if the work failed.
 pub(crate) fn serve(file: &Path) -> io::Result<bool> {
     let (layout, work): (String, Work) = serde_json::from_slice(&fs::read(file)?)?;
-    layout_named(&layout).ok_or_else(|| io::Error::other(format!("no layout is named {layout}")))?.serve(work)
+    layout_named(&layout)
+        .ok_or_else(|| io::Error::other(format!("no layout is named {layout}")))?
+        .serve(work)
 }

@@ -22,9 +22,13 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn planted<S: Subject>(name: Option<&str>) -> Result<Context, String> {
-        let find =
-            |name| Plant::named::<S>(name).ok_or(format!("{} has no planted bug named {name}", S::LAYOUT));
-        Ok(Context { plant: name.map(find).transpose()?, ..Context::default() })
+        let find = |name| {
+            Plant::named::<S>(name).ok_or(format!("{} has no planted bug named {name}", S::LAYOUT))
+        };
+        Ok(Context {
+            plant: name.map(find).transpose()?,
+            ..Context::default()
+        })
     }
 
     pub(crate) fn binary(&self) -> Result<&Path, Stop> {
@@ -34,7 +38,11 @@ impl Context {
     }
 
     pub(crate) fn go_on(&self) -> Result<(), Stop> {
-        if self.interrupted.load(Ordering::Relaxed) { Err(Stop::Interrupted) } else { Ok(()) }
+        if self.interrupted.load(Ordering::Relaxed) {
+            Err(Stop::Interrupted)
+        } else {
+            Ok(())
+        }
     }
 }
 

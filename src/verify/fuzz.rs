@@ -6,22 +6,34 @@ use crate::json::{Json, scan_object};
 
 /// Puts raw bytes before every reader of a layout.
 pub fn bytes(layout: &str, input: &[u8]) {
-    report(layout_named(layout).expect("the target names a layout").fuzz_bytes(input));
+    report(
+        layout_named(layout)
+            .expect("the target names a layout")
+            .fuzz_bytes(input),
+    );
 }
 
 /// Reads the bytes as a sequence of operations, and crashes it.
 pub fn sequence(layout: &str, input: &[u8]) {
-    report(layout_named(layout).expect("the target names a layout").fuzz_sequence(input));
+    report(
+        layout_named(layout)
+            .expect("the target names a layout")
+            .fuzz_sequence(input),
+    );
 }
 
 /// Inputs to start the raw-bytes target of a layout from.
 pub fn seeds(layout: &str) -> Vec<Vec<u8>> {
-    layout_named(layout).map(|layout| layout.seeds()).unwrap_or_default()
+    layout_named(layout)
+        .map(|layout| layout.seeds())
+        .unwrap_or_default()
 }
 
 /// Compares the store's JSON scanner and printer with `serde_json`.
 pub fn json(input: &[u8]) {
-    let Ok(text) = str::from_utf8(input) else { return };
+    let Ok(text) = str::from_utf8(input) else {
+        return;
+    };
     let ours = Json::parse(text);
     // `serde_json` checks only the syntax of what it ignores, so it takes lone surrogates and 1e999 as we do.
     let too_deep = text.bytes().filter(|byte| b"[{".contains(byte)).count() > 256;
@@ -33,9 +45,17 @@ pub fn json(input: &[u8]) {
     let Ok(ours) = ours else { return };
 
     let printed = ours.to_string();
-    assert_eq!(Json::parse(&printed).map(|again| again.to_string()).as_ref(), Ok(&printed));
+    assert_eq!(
+        Json::parse(&printed)
+            .map(|again| again.to_string())
+            .as_ref(),
+        Ok(&printed)
+    );
     if let Ok(value) = serde_json::from_str::<serde_json::Value>(text) {
-        assert!(same_value(&ours, &value), "we read {ours}, serde_json {value}");
+        assert!(
+            same_value(&ours, &value),
+            "we read {ours}, serde_json {value}"
+        );
     }
     let mut members = 0;
     if let (Ok(true), Json::Object(object)) = (scan_object(text, |_, _| members += 1), &ours) {
@@ -52,16 +72,18 @@ fn same_value(ours: &Json, theirs: &serde_json::Value) -> bool {
         (Json::Null, Value::Null) => true,
         (Json::Bool(a), Value::Bool(b)) => a == b,
         // By default `serde_json` rounds a little less exactly than we do.
-        (Json::Number(a), Value::Number(b)) => {
-            b.as_f64().is_some_and(|b| a.is_infinite() || (a - b).abs() <= a.abs() * 1e-14 + 1e-300)
-        }
+        (Json::Number(a), Value::Number(b)) => b
+            .as_f64()
+            .is_some_and(|b| a.is_infinite() || (a - b).abs() <= a.abs() * 1e-14 + 1e-300),
         (Json::String(a), Value::String(b)) => a.decode().as_ref() == Some(b),
         (Json::Array(a), Value::Array(b)) => {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_value(a, b))
         }
         (Json::Object(a), Value::Object(b)) => {
             let same_member = |(name, a): (&crate::json::Text, _)| {
-                name.decode().and_then(|name| b.get(&name)).is_some_and(|b| same_value(a, b))
+                name.decode()
+                    .and_then(|name| b.get(&name))
+                    .is_some_and(|b| same_value(a, b))
             };
             a.iter().count() == b.len() && a.iter().all(same_member)
         }
@@ -73,7 +95,9 @@ fn report(result: Result<(), Stop>) {
     match result {
         Ok(()) | Err(Stop::Interrupted) => {}
         Err(Stop::Unable(why)) => panic!("the input could not be tried: {why}"),
-        Err(Stop::Violation(it)) => panic!("{}: {}\n{}", it.property, it.message, it.account.join("\n")),
+        Err(Stop::Violation(it)) => {
+            panic!("{}: {}\n{}", it.property, it.message, it.account.join("\n"))
+        }
     }
 }
 

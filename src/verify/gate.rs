@@ -40,31 +40,49 @@ pub(crate) struct Gate {
 impl Gate {
     pub(crate) fn plan(selection: Selection, shard: Option<Shard>) -> crate::Result<Gate> {
         let (mut layouts, mut jobs) = (Vec::new(), Vec::new());
-        for layout in LAYOUTS
-            .iter()
-            .copied()
-            .filter(|layout| selection.layouts.iter().any(|name| name == layout.about().name))
-        {
+        for layout in LAYOUTS.iter().copied().filter(|layout| {
+            selection
+                .layouts
+                .iter()
+                .any(|name| name == layout.about().name)
+        }) {
             let plant = match &selection.plant {
-                Some(name) => match layout.plants(&selection).into_iter().find(|plant| plant.name == *name) {
+                Some(name) => match layout
+                    .plants(&selection)
+                    .into_iter()
+                    .find(|plant| plant.name == *name)
+                {
                     None => continue,
                     plant => plant,
                 },
                 None => None,
             };
             let mut own = Vec::new();
-            for source in selection.from.iter().filter(|source| source.layout == layout.about().name) {
+            for source in selection
+                .from
+                .iter()
+                .filter(|source| source.layout == layout.about().name)
+            {
                 own.extend(layout.rehearsal(&selection, &source.path)?);
             }
             if selection.from.is_empty() {
                 own.extend(layout.checks(&selection));
-                own.extend(if plant.is_none() { layout.catches(&selection) } else { Vec::new() });
+                own.extend(if plant.is_none() {
+                    layout.catches(&selection)
+                } else {
+                    Vec::new()
+                });
             }
             own.retain(|job| selection.suites.contains(&job.goal.suite()));
             layouts.extend((!own.is_empty()).then_some(layout));
             jobs.extend(own.into_iter().map(|job| (job, plant.clone())));
         }
-        Ok(Gate { selection, shard, layouts, jobs })
+        Ok(Gate {
+            selection,
+            shard,
+            layouts,
+            jobs,
+        })
     }
 
     /// The jobs of this shard, with their places in the whole run.
@@ -87,12 +105,20 @@ impl Gate {
         report.not_checked.extend(NOT_CHECKED.map(String::from));
         // Only the crash suite's scenarios promise to get everywhere.
         let whole = self.selection.from.is_empty()
-            && Suite::ALL.iter().all(|suite| self.selection.suites.contains(suite));
+            && Suite::ALL
+                .iter()
+                .all(|suite| self.selection.suites.contains(suite));
         for about in self.layouts.iter().map(|layout| layout.about()) {
+            report.reached.extend(
+                about
+                    .must_reach
+                    .iter()
+                    .filter(|_| whole)
+                    .map(|place| (place.to_string(), 0)),
+            );
             report
-                .reached
-                .extend(about.must_reach.iter().filter(|_| whole).map(|place| (place.to_string(), 0)));
-            report.not_checked.extend(about.not_checked.iter().map(|gap| gap.to_string()));
+                .not_checked
+                .extend(about.not_checked.iter().map(|gap| gap.to_string()));
             let redundant = about
                 .redundant_syncs
                 .iter()
@@ -109,7 +135,14 @@ impl Gate {
         interrupted: Arc<AtomicBool>,
         progress: impl Fn(&'static str, usize, usize) + Sync,
     ) -> (Report, Vec<SavedFinding>) {
-        let (started, shared) = (Instant::now(), Context { binary, interrupted, ..Context::default() });
+        let (started, shared) = (
+            Instant::now(),
+            Context {
+                binary,
+                interrupted,
+                ..Context::default()
+            },
+        );
         // In mixed order, the share of a stage's jobs that are done is a fair estimate of its time spent.
         let mut share = self.share();
         share.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
@@ -125,10 +158,15 @@ impl Gate {
         advance(0);
         let run = |(place, (job, plant)): (usize, &(Job, Option<Plant>))| {
             let context = match &job.goal {
-                Goal::Check(_) => Context { plant: plant.clone(), ..shared.clone() },
-                Goal::Catch { plant, .. } => {
-                    Context { plant: Some(plant.clone()), reached: Default::default(), ..shared.clone() }
-                }
+                Goal::Check(_) => Context {
+                    plant: plant.clone(),
+                    ..shared.clone()
+                },
+                Goal::Catch { plant, .. } => Context {
+                    plant: Some(plant.clone()),
+                    reached: Default::default(),
+                    ..shared.clone()
+                },
             };
             let outcome = job.run(&context);
             advance(1);
@@ -139,17 +177,32 @@ impl Gate {
 
         let (mut report, mut findings) = (self.blank_report(), Vec::<SavedFinding>::new());
         for (place, outcome) in outcomes {
-            let Some(saved) = record(&mut report, &self.jobs[place].0.goal, outcome) else { continue };
+            let Some(saved) = record(&mut report, &self.jobs[place].0.goal, outcome) else {
+                continue;
+            };
             let (suite, layout) = (saved.finding.suite, &saved.finding.layout);
-            if !findings.iter().any(|known| known.finding.suite == suite && known.finding.layout == *layout) {
+            if !findings
+                .iter()
+                .any(|known| known.finding.suite == suite && known.finding.layout == *layout)
+            {
                 findings.push(saved);
             }
         }
         findings.truncate(FINDINGS_MAX);
         if let Some(plant) = self.jobs.iter().find_map(|(_, plant)| plant.as_ref()) {
-            let first = findings.iter().find(|saved| saved.finding.suite == plant.suite).or(findings.first());
-            let layouts: Vec<_> = self.layouts.iter().map(|layout| layout.about().name).collect();
-            report.planted.bugs.push(planted_bug(&layouts.join(", "), plant, first, None));
+            let first = findings
+                .iter()
+                .find(|saved| saved.finding.suite == plant.suite)
+                .or(findings.first());
+            let layouts: Vec<_> = self
+                .layouts
+                .iter()
+                .map(|layout| layout.about().name)
+                .collect();
+            report
+                .planted
+                .bugs
+                .push(planted_bug(&layouts.join(", "), plant, first, None));
             findings.sort_by_key(|saved| saved.finding.suite != plant.suite);
         }
         report.add_reached(shared.reached.counts());
@@ -176,19 +229,29 @@ fn stage(finished: usize, races: usize, all: usize) -> (&'static str, usize, usi
 fn record(
     report: &mut Report,
     goal: &Goal,
-    Outcome { tally, coverage, note, finding }: Outcome,
+    Outcome {
+        tally,
+        coverage,
+        note,
+        finding,
+    }: Outcome,
 ) -> Option<SavedFinding> {
     match goal {
         Goal::Check(check) => {
             let mut check = check.clone();
-            check.distinct = crate::report::Distinct::new(tally.cases, tally.tears, tally.sequences);
-            (check.coverage, check.note, check.violations) = (coverage, note, u64::from(finding.is_some()));
+            check.distinct =
+                crate::report::Distinct::new(tally.cases, tally.tears, tally.sequences);
+            (check.coverage, check.note, check.violations) =
+                (coverage, note, u64::from(finding.is_some()));
             report.add_check(check);
             finding
         }
         Goal::Catch { layout, plant } => {
             let unfinished = note.filter(|_| finding.is_none() && coverage >= Coverage::CutShort);
-            report.planted.bugs.push(planted_bug(layout, plant, finding.as_ref(), unfinished));
+            report
+                .planted
+                .bugs
+                .push(planted_bug(layout, plant, finding.as_ref(), unfinished));
             None
         }
     }
@@ -200,7 +263,8 @@ fn planted_bug(
     caught: Option<&SavedFinding>,
     unfinished: Option<String>,
 ) -> PlantedBug {
-    let caught_by = caught.map(|saved| format!("{}: {}", saved.finding.suite, saved.finding.scenario));
+    let caught_by =
+        caught.map(|saved| format!("{}: {}", saved.finding.suite, saved.finding.scenario));
     PlantedBug {
         name: plant.name.clone(),
         layout: layout.into(),

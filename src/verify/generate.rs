@@ -31,13 +31,20 @@ pub(super) type Stopped<S> = (Case<S>, Stop);
 
 impl<S: Subject> Case<S> {
     fn arbitrary_start(family: &Family, u: &mut Unstructured<'_>) -> arbitrary::Result<Self> {
-        S::arbitrary_start(family.name, u).map(|(subject, files)| Case::new(subject, files, Vec::new()))
+        S::arbitrary_start(family.name, u)
+            .map(|(subject, files)| Case::new(subject, files, Vec::new()))
     }
 
     fn arbitrary_op(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<S::Op> {
-        let set_up =
-            self.setup.iter().filter_map(|step| if let Move::Do(op) = step { Some(op) } else { None });
-        self.subject.arbitrary_op(&set_up.chain(&self.ops).collect::<Vec<_>>(), u)
+        let set_up = self.setup.iter().filter_map(|step| {
+            if let Move::Do(op) = step {
+                Some(op)
+            } else {
+                None
+            }
+        });
+        self.subject
+            .arbitrary_op(&set_up.chain(&self.ops).collect::<Vec<_>>(), u)
     }
 
     fn add_move(&mut self, u: &mut Unstructured<'_>) -> arbitrary::Result<()> {
@@ -50,9 +57,13 @@ impl<S: Subject> Case<S> {
             _ => Some(Edit::Remove),
         };
         let pick = u.int_in_range(0..=255)?;
-        self.setup.push(
-            edit.map_or(Move::Restart, |edit| Move::Damage(Damage { path_has: String::new(), pick, edit })),
-        );
+        self.setup.push(edit.map_or(Move::Restart, |edit| {
+            Move::Damage(Damage {
+                path_has: String::new(),
+                pick,
+                edit,
+            })
+        }));
         Ok(())
     }
 
@@ -70,10 +81,18 @@ impl<S: Subject> Case<S> {
     }
 
     /// Each part has a seed of its own, so that dropping one leaves the others much as they were.
-    fn from_seeds(family: &Family, start: u64, setup: &[u64], ops: &[u64]) -> arbitrary::Result<Self> {
+    fn from_seeds(
+        family: &Family,
+        start: u64,
+        setup: &[u64],
+        ops: &[u64],
+    ) -> arbitrary::Result<Self> {
         let mut case = Case::arbitrary_start(family, &mut Unstructured::new(&noise(start)))?;
-        setup.iter().try_for_each(|&seed| case.add_move(&mut Unstructured::new(&noise(seed))))?;
-        ops.iter().try_for_each(|&seed| case.add_op(&mut Unstructured::new(&noise(seed))))?;
+        setup
+            .iter()
+            .try_for_each(|&seed| case.add_move(&mut Unstructured::new(&noise(seed))))?;
+        ops.iter()
+            .try_for_each(|&seed| case.add_op(&mut Unstructured::new(&noise(seed))))?;
         Ok(case)
     }
 }
@@ -93,7 +112,11 @@ pub(super) fn try_random_cases<S: Subject>(
     trial: impl Fn(&Case<S>, &mut Tally) -> Result<(), Stop>,
 ) -> Result<(), Box<Stopped<S>>> {
     let part = || any::<u64>().no_shrink();
-    let strategy = (part(), vec(part(), family.setup.clone()), vec(part(), family.ops.clone()));
+    let strategy = (
+        part(),
+        vec(part(), family.setup.clone()),
+        vec(part(), family.ops.clone()),
+    );
     let config = Config {
         cases: count as u32,
         rng_seed: RngSeed::Fixed(seed),
@@ -119,5 +142,7 @@ pub(super) fn try_random_cases<S: Subject>(
             _ => Ok(()),
         }
     });
-    stopped.into_inner().map_or(Ok(()), |stopped| Err(Box::new(stopped)))
+    stopped
+        .into_inner()
+        .map_or(Ok(()), |stopped| Err(Box::new(stopped)))
 }

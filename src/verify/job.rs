@@ -25,15 +25,9 @@ pub(crate) enum Cases<S: Subject> {
         count: usize,
     },
     /// The subject's seeds, and mutations of them.
-    Mutated {
-        seed: u64,
-        count: usize,
-    },
+    Mutated { seed: u64, count: usize },
     /// Cases spelled by random bytes.
-    Spelled {
-        seed: u64,
-        count: usize,
-    },
+    Spelled { seed: u64, count: usize },
 }
 
 #[derive(Clone)]
@@ -97,7 +91,8 @@ impl Job {
                     (_, Stop::Unable(why)) => (Coverage::Skipped, Some(why)),
                     (_, Stop::Interrupted) => (Coverage::CutShort, Some("interrupted".into())),
                     (case, Stop::Violation(violation)) => {
-                        outcome.finding = Some(SavedFinding::new(suite, task, &case, *violation, context));
+                        outcome.finding =
+                            Some(SavedFinding::new(suite, task, &case, *violation, context));
                         (Coverage::CutShort, Some("stopped at a violation".into()))
                     }
                 };
@@ -105,7 +100,10 @@ impl Job {
             }
             outcome
         };
-        Job { goal, work: Box::new(work) }
+        Job {
+            goal,
+            work: Box::new(work),
+        }
     }
 
     pub(super) fn run(&self, context: &Context) -> Outcome {
@@ -116,25 +114,37 @@ impl Job {
 impl<S: Subject> Task<S> {
     fn run(&self, context: &Context, tally: &mut Tally) -> Result<(), Box<Stopped<S>>> {
         let mut try_one = |case: &Case<S>| {
-            self.trial.run(case, context, tally).map_err(|stop| Box::new((case.clone(), stop)))
+            self.trial
+                .run(case, context, tally)
+                .map_err(|stop| Box::new((case.clone(), stop)))
         };
-        let numbered =
-            |seed: u64, count: usize| (0..count as u64).map(move |number| seed.wrapping_add(number));
+        let numbered = |seed: u64, count: usize| {
+            (0..count as u64).map(move |number| seed.wrapping_add(number))
+        };
         match self.cases {
             Cases::One(ref case) | Cases::Given(ref case) => try_one(case),
-            Cases::Random { family, seed, count } => {
-                try_random_cases(family, seed, count, tally, |case, tally| {
-                    self.trial.run(case, context, tally)
-                })
-            }
+            Cases::Random {
+                family,
+                seed,
+                count,
+            } => try_random_cases(family, seed, count, tally, |case, tally| {
+                self.trial.run(case, context, tally)
+            }),
             Cases::Mutated { seed, count } => {
                 let seeds = S::seeds();
                 let mutations = numbered(seed, count).map(|seed| mutation(&seeds, seed));
-                seeds.iter().cloned().chain(mutations).try_for_each(|bytes| try_one(&S::raw_case(&bytes)))
+                seeds
+                    .iter()
+                    .cloned()
+                    .chain(mutations)
+                    .try_for_each(|bytes| try_one(&S::raw_case(&bytes)))
             }
             Cases::Spelled { seed, count } => {
-                let spell = |seed: u64| Case::from_bytes(&[noise(seed), noise(!seed)].concat()).ok();
-                numbered(seed, count).filter_map(spell).try_for_each(|case| try_one(&case))
+                let spell =
+                    |seed: u64| Case::from_bytes(&[noise(seed), noise(!seed)].concat()).ok();
+                numbered(seed, count)
+                    .filter_map(spell)
+                    .try_for_each(|case| try_one(&case))
             }
         }
     }

@@ -32,7 +32,10 @@ impl<S: Subject> Phase<S> {
 
 impl<S: Subject> Clone for Phase<S> {
     fn clone(&self) -> Self {
-        Phase { model: self.model.clone(), ..*self }
+        Phase {
+            model: self.model.clone(),
+            ..*self
+        }
     }
 }
 
@@ -68,7 +71,12 @@ impl<'a, S: Subject> Judge<'a, S> {
     pub(crate) fn new(case: &'a Case<S>, context: &'a Context) -> Result<Self, Stop> {
         let session = Session::set_up(case, S::Stage::mount(case.image())?, context)?;
         let (mount, model) = session.close();
-        let first_phase = Phase { history: 0, model: Arc::new(model), in_flight: None, settled: false };
+        let first_phase = Phase {
+            history: 0,
+            model: Arc::new(model),
+            in_flight: None,
+            settled: false,
+        };
         let start = mount.image().map_err(Stop::unable)?;
         Ok(Judge {
             case,
@@ -102,10 +110,16 @@ impl<'a, S: Subject> Judge<'a, S> {
 
     /// Follows the marks of a trace that begins in `phase`. An operation that begins while another
     /// is in flight follows a crash or a failure, and the model takes up what had landed by then.
-    pub(crate) fn timeline(&mut self, trace: &Trace, mut phase: Phase<S>) -> Result<Timeline<S>, Stop> {
+    pub(crate) fn timeline(
+        &mut self,
+        trace: &Trace,
+        mut phase: Phase<S>,
+    ) -> Result<Timeline<S>, Stop> {
         let mut phases = vec![(0, phase.clone())];
         for (index, op) in trace.ops.iter().enumerate() {
-            let OpKind::Mark(mark) = &op.kind else { continue };
+            let OpKind::Mark(mark) = &op.kind else {
+                continue;
+            };
             if matches!(mark, Mark::Began(_)) && phase.in_flight.is_some() {
                 phase = self.land(&phase, trace.image_at(index).map_err(Stop::unable)?)?;
             }
@@ -131,8 +145,14 @@ impl<'a, S: Subject> Judge<'a, S> {
                     self.case.subject.step(&mut model, &self.case.op(number));
                     Arc::new(model)
                 });
-                let settled = self.case.op(number).to_string() == self.case.subject.settle().to_string();
-                Phase { history, model: model.clone(), in_flight: None, settled }
+                let settled =
+                    self.case.op(number).to_string() == self.case.subject.settle().to_string();
+                Phase {
+                    history,
+                    model: model.clone(),
+                    in_flight: None,
+                    settled,
+                }
             }
             _ => phase,
         }
@@ -142,20 +162,32 @@ impl<'a, S: Subject> Judge<'a, S> {
         let history = extend(phase.history, data_digest::<S>(&image).0);
         if !self.models.contains_key(&history) {
             let op = phase.in_flight.map(|number| self.case.op(number));
-            let landed =
-                self.case.subject.landed(&phase.model, op.as_ref(), &S::Stage::mount(image.clone())?);
+            let landed = self.case.subject.landed(
+                &phase.model,
+                op.as_ref(),
+                &S::Stage::mount(image.clone())?,
+            );
             self.models.insert(
                 history,
                 Arc::new(landed.map_err(|why| Property::Kept.broken(why).in_state(Some(image)))?),
             );
         }
-        Ok(Phase { history, model: self.models[&history].clone(), in_flight: None, settled: false })
+        Ok(Phase {
+            history,
+            model: self.models[&history].clone(),
+            in_flight: None,
+            settled: false,
+        })
     }
 
     /// Asserts all four properties of a state that a crash in `phase` left.
     pub(crate) fn state(&mut self, phase: &Phase<S>, image: &Image) -> Result<(), Stop> {
         self.context.go_on()?;
-        let digest = if self.case.bytes() > LARGE_BYTES { data_digest::<S>(image) } else { image.digest() };
+        let digest = if self.case.bytes() > LARGE_BYTES {
+            data_digest::<S>(image)
+        } else {
+            image.digest()
+        };
         if self.accepted.contains(&(phase.history, digest)) {
             return Ok(());
         }
@@ -165,13 +197,21 @@ impl<'a, S: Subject> Judge<'a, S> {
                 Some(parent) => Mount::folder(image, parent).map_err(Stop::unable)?,
                 None => S::Stage::mount(image.clone())?,
             };
-            let mut session =
-                Session::after_crash(&self.case.subject, &phase.model, op.as_ref(), mount, self.context)?;
+            let mut session = Session::after_crash(
+                &self.case.subject,
+                &phase.model,
+                op.as_ref(),
+                mount,
+                self.context,
+            )?;
             if phase.settled {
                 session.check_canonical("though the settle was acknowledged")?;
             }
             session.check_convergent(op.as_ref())?;
-            let settled = session.mount.simulated_digest().filter(|_| self.shares_stable);
+            let settled = session
+                .mount
+                .simulated_digest()
+                .filter(|_| self.shares_stable);
             if !settled.is_some_and(|files| self.stable.contains(&files)) {
                 session.check_stable()?;
                 self.stable.extend(settled);

@@ -45,10 +45,16 @@ pub(super) fn workloads<S: Subject>(context: &Context) -> Result<Vec<Workload>, 
             let timeline = judge.timeline(&played, judge.first_phase.clone())?;
             cuts.iter().try_for_each(|cut| {
                 let place = format!("cut after #{}", cut.point);
-                judge.state(timeline.at(cut.point), &cut.image).map_err(|stop| stop.after([place]))
+                judge
+                    .state(timeline.at(cut.point), &cut.image)
+                    .map_err(|stop| stop.after([place]))
             })
         };
-        Ok(Workload { name: format!("{} {}", S::LAYOUT, scenario.name), trace, judge: Box::new(judge) })
+        Ok(Workload {
+            name: format!("{} {}", S::LAYOUT, scenario.name),
+            trace,
+            judge: Box::new(judge),
+        })
     });
     recorded.collect()
 }
@@ -63,7 +69,12 @@ struct Played<'a> {
 
 impl Played<'_> {
     fn new(name: impl ToString, trace: Trace) -> Self {
-        Played { name: name.to_string(), trace, cuts: Vec::new(), judge: None }
+        Played {
+            name: name.to_string(),
+            trace,
+            cuts: Vec::new(),
+            judge: None,
+        }
     }
 }
 
@@ -96,7 +107,8 @@ impl Results {
     fn stopped(&mut self, what: &str, stop: Stop) {
         match stop {
             Stop::Violation(it) => {
-                self.failures.push(format!("{what}: {}: {}", it.account.join("; "), it.message));
+                self.failures
+                    .push(format!("{what}: {}: {}", it.account.join("; "), it.message));
             }
             Stop::Unable(cause) => self.gaps.push(format!("{what}: {cause}")),
             Stop::Interrupted => {}
@@ -106,8 +118,17 @@ impl Results {
     fn judge(&mut self, model: Model, groups: &Groups) -> Result<(), KernelError> {
         for (group, all) in GROUPS.iter().zip(groups) {
             let mut tally = Tally::default();
-            let played: Vec<&Played> = all.iter().filter(|played| !played.cuts.is_empty()).collect();
-            for Played { name, trace, cuts, judge } in &played {
+            let played: Vec<&Played> = all
+                .iter()
+                .filter(|played| !played.cuts.is_empty())
+                .collect();
+            for Played {
+                name,
+                trace,
+                cuts,
+                judge,
+            } in &played
+            {
                 tally.add(model, name, trace, cuts)?;
                 if let Some(Err(stop)) = judge.map(|judge| judge(cuts)) {
                     self.stopped(&format!("{name} on {model}"), stop);
@@ -120,7 +141,15 @@ impl Results {
             let workloads = json!(format!("{} of {}", played.len(), all.len()));
             let [cuts, seen, outside] =
                 [tally.cuts, tally.states_seen, tally.outside.len()].map(|it| json!(it));
-            self.rows.push([json!(model), json!(group), workloads, cuts, seen, in_model, outside]);
+            self.rows.push([
+                json!(model),
+                json!(group),
+                workloads,
+                cuts,
+                seen,
+                in_model,
+                outside,
+            ]);
             self.cuts += tally.cuts;
             for outside in tally.outside {
                 let Outside { workload, cut, .. } = &outside;
@@ -132,19 +161,24 @@ impl Results {
             }
         }
         let shown = litmus().into_iter().filter(|case| {
-            let cuts =
-                groups[0].iter().filter(|played| played.name == case.name).flat_map(|played| &played.cuts);
+            let cuts = groups[0]
+                .iter()
+                .filter(|played| played.name == case.name)
+                .flat_map(|played| &played.cuts);
             cuts.into_iter().any(|cut| (case.outcome)(&cut.image))
         });
-        self.litmus_rows
-            .push([json!(model), json!(shown.map(|case| case.name).collect::<Vec<_>>().join(", "))]);
+        self.litmus_rows.push([
+            json!(model),
+            json!(shown.map(|case| case.name).collect::<Vec<_>>().join(", ")),
+        ]);
         Ok(())
     }
 }
 
 impl KernelRun {
     fn runs_per_group(&self) -> usize {
-        self.cuts.div_ceil(self.file_systems.len() * GROUPS.len() * CUTS_PER_RUN)
+        self.cuts
+            .div_ceil(self.file_systems.len() * GROUPS.len() * CUTS_PER_RUN)
     }
 
     /// The number of cuts that will be made.
@@ -172,19 +206,26 @@ impl KernelRun {
         let played: Vec<_> = std::thread::scope(|scope| {
             let (store, progress) = (&store, &progress);
             let start = |&model| {
-                scope.spawn(move || RealDisk::with(model, |disk| self.play(disk, model, store, progress)))
+                scope.spawn(move || {
+                    RealDisk::with(model, |disk| self.play(disk, model, store, progress))
+                })
             };
             let threads: Vec<_> = self.file_systems.iter().map(start).collect();
             threads
                 .into_iter()
-                .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .map(|it| {
+                    it.join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
                 .collect()
         });
         let mut judged = BTreeSet::new();
         for (&model, groups) in self.file_systems.iter().zip(played) {
             match groups.and_then(|groups| results.judge(model, &groups)) {
                 Ok(()) => _ = judged.insert(model),
-                Err(KernelError::Skipped(why)) => results.gaps.push(format!("{model} skipped: {why}")),
+                Err(KernelError::Skipped(why)) => {
+                    results.gaps.push(format!("{model} skipped: {why}"))
+                }
                 Err(cause) => results.gaps.push(format!("{model} cut short: {cause}")),
             }
         }
@@ -245,16 +286,31 @@ impl KernelRun {
     ) -> Result<Groups<'a>, KernelError> {
         let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
         rng.set_stream(model as u64);
-        let random =
-            |seed| Played::new(format!("random sequence {seed}"), random_trace(seed, RANDOM_TRACE_OPS));
-        let recorded =
-            |it: &'a Workload| Played { judge: Some(&it.judge), ..Played::new(&it.name, it.trace.clone()) };
+        let random = |seed| {
+            Played::new(
+                format!("random sequence {seed}"),
+                random_trace(seed, RANDOM_TRACE_OPS),
+            )
+        };
+        let recorded = |it: &'a Workload| Played {
+            judge: Some(&it.judge),
+            ..Played::new(&it.name, it.trace.clone())
+        };
         let mut groups: Groups = [
-            litmus().into_iter().map(|case| Played::new(case.name, case.trace)).collect(),
-            (0..self.runs_per_group()).map(|_| random(rng.random())).collect(),
+            litmus()
+                .into_iter()
+                .map(|case| Played::new(case.name, case.trace))
+                .collect(),
+            (0..self.runs_per_group())
+                .map(|_| random(rng.random()))
+                .collect(),
             store.iter().map(recorded).collect(),
         ];
-        for (group, all) in GROUPS.iter().zip(&mut groups).filter(|(_, all)| !all.is_empty()) {
+        for (group, all) in GROUPS
+            .iter()
+            .zip(&mut groups)
+            .filter(|(_, all)| !all.is_empty())
+        {
             all.shuffle(&mut rng);
             for turn in (0..all.len())
                 .cycle()
@@ -266,7 +322,9 @@ impl KernelRun {
                 if *group != "litmus" {
                     points[1..].fill_with(|| rng.random_range(1..=played.trace.ops.len()));
                 }
-                played.cuts.extend(disk.cut(&played.trace, &points, rng.random())?);
+                played
+                    .cuts
+                    .extend(disk.cut(&played.trace, &points, rng.random())?);
                 progress(CUTS_PER_RUN);
             }
         }
@@ -284,16 +342,39 @@ mod tests {
     #[test]
     #[ignore = "needs root and loop devices"]
     fn a_store_that_never_syncs_fails_a_real_cut() {
-        let workload = layout_named("queue").unwrap().workloads(&Context::default()).ok().unwrap().remove(0);
+        let workload = layout_named("queue")
+            .unwrap()
+            .workloads(&Context::default())
+            .ok()
+            .unwrap()
+            .remove(0);
         let mut trace = workload.trace;
-        for op in trace.ops.iter_mut().filter(|op| matches!(op.kind, OpKind::Sync { .. })) {
-            op.kind = OpKind::Touch { ino: Ino::ROOT, mtime_ms: 0 };
+        for op in trace
+            .ops
+            .iter_mut()
+            .filter(|op| matches!(op.kind, OpKind::Sync { .. }))
+        {
+            op.kind = OpKind::Touch {
+                ino: Ino::ROOT,
+                mtime_ms: 0,
+            };
         }
-        let cut = |disk: &RealDisk| (0..6).map(|seed| disk.cut(&trace, &[usize::MAX], seed)).collect();
+        let cut = |disk: &RealDisk| {
+            (0..6)
+                .map(|seed| disk.cut(&trace, &[usize::MAX], seed))
+                .collect()
+        };
         let runs: Vec<Vec<Cut>> = RealDisk::with(Model::Ext4, cut).unwrap();
-        let played = Played { name: workload.name, trace, cuts: runs.concat(), judge: Some(&workload.judge) };
+        let played = Played {
+            name: workload.name,
+            trace,
+            cuts: runs.concat(),
+            judge: Some(&workload.judge),
+        };
         let mut results = Results::default();
-        results.judge(Model::Ext4, &[Vec::new(), Vec::new(), vec![played]]).unwrap();
+        results
+            .judge(Model::Ext4, &[Vec::new(), Vec::new(), vec![played]])
+            .unwrap();
         assert_eq!((results.failures.len(), results.outside.len()), (1, 0));
     }
 }

@@ -32,7 +32,11 @@ pub(crate) trait Layout: Sync {
     fn catches(&self, selection: &Selection) -> Vec<Job>;
     fn rehearsal(&self, selection: &Selection, path: &Path) -> crate::Result<Vec<Job>>;
     fn plants(&self, selection: &Selection) -> Vec<Plant>;
-    fn replay(&self, saved: &SavedFinding, binary: Option<&Path>) -> Result<Option<Finding>, String>;
+    fn replay(
+        &self,
+        saved: &SavedFinding,
+        binary: Option<&Path>,
+    ) -> Result<Option<Finding>, String>;
     fn serve(&self, work: Work) -> io::Result<bool>;
     fn workloads(&self, context: &Context) -> Result<Vec<Workload>, Stop>;
     fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop>;
@@ -69,7 +73,11 @@ impl<S: Subject> Layout for LayoutOf<S> {
         Planner::<S>::new(selection).plants()
     }
 
-    fn replay(&self, saved: &SavedFinding, binary: Option<&Path>) -> Result<Option<Finding>, String> {
+    fn replay(
+        &self,
+        saved: &SavedFinding,
+        binary: Option<&Path>,
+    ) -> Result<Option<Finding>, String> {
         saved.run_again::<S>(binary)
     }
 
@@ -90,11 +98,17 @@ impl<S: Subject> Layout for LayoutOf<S> {
     }
 
     fn fuzz_bytes(&self, bytes: &[u8]) -> Result<(), Stop> {
-        Trial::RawBytes.run(&S::raw_case(bytes), &Context::default(), &mut Tally::default())
+        Trial::RawBytes.run(
+            &S::raw_case(bytes),
+            &Context::default(),
+            &mut Tally::default(),
+        )
     }
 
     fn fuzz_sequence(&self, bytes: &[u8]) -> Result<(), Stop> {
-        let Ok(case) = Case::<S>::from_bytes(bytes) else { return Ok(()) };
+        let Ok(case) = Case::<S>::from_bytes(bytes) else {
+            return Ok(());
+        };
         Trial::FuzzedSequence.run(&case, &Context::default(), &mut Tally::default())
     }
 }

@@ -49,12 +49,21 @@ pub(crate) fn linearize<S: Subject>(
     last: &Image,
     context: &Context,
 ) -> Result<(), Stop> {
-    let mut search = Search { case, last, context, best: None };
+    let mut search = Search {
+        case,
+        last,
+        context,
+        best: None,
+    };
     if search.extend(model, &events.iter().collect::<Vec<_>>())? {
         return Ok(());
     }
     let (_, stop) = search.best.expect("an order that fails says why");
-    Err(stop.amend(|violation| violation.message.insert_str(0, "no order of the operations explains this: ")))
+    Err(stop.amend(|violation| {
+        violation
+            .message
+            .insert_str(0, "no order of the operations explains this: ")
+    }))
 }
 
 struct Search<'a, S: Subject> {
@@ -85,9 +94,10 @@ impl<S: Subject> Search<'_, S> {
                 continue;
             }
             let found = match self.take(model.clone(), &event.deed) {
-                Ok(model) => {
-                    self.extend(&model, &[&remaining[..position], &remaining[position + 1..]].concat())?
-                }
+                Ok(model) => self.extend(
+                    &model,
+                    &[&remaining[..position], &remaining[position + 1..]].concat(),
+                )?,
                 Err(stop) => self.reject(remaining.len(), stop)?,
             };
             if found {
@@ -100,9 +110,9 @@ impl<S: Subject> Search<'_, S> {
     fn take(&self, mut model: S::Model, deed: &Deed<S>) -> Result<S::Model, Stop> {
         let subject = &self.case.subject;
         match deed {
-            Deed::Read(Ok(view)) => {
-                subject.accepts(&model, view).map_err(|why| Property::Readable.broken(why))?
-            }
+            Deed::Read(Ok(view)) => subject
+                .accepts(&model, view)
+                .map_err(|why| Property::Readable.broken(why))?,
             Deed::Read(Err(error)) => {
                 return Err(Property::Readable.broken(format!("reading fails: {error}")));
             }
@@ -123,7 +133,11 @@ impl<S: Subject> Search<'_, S> {
         if !matches!(stop, Stop::Violation(_)) {
             return Err(stop);
         }
-        if self.best.as_ref().is_none_or(|(fewest, _)| remaining < *fewest) {
+        if self
+            .best
+            .as_ref()
+            .is_none_or(|(fewest, _)| remaining < *fewest)
+        {
             self.best = Some((remaining, stop));
         }
         Ok(false)

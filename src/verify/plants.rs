@@ -27,7 +27,12 @@ pub(crate) struct Plant {
 impl Plant {
     /// A bug that the subject switches on when it finds this name in [`Site::plant`](super::stage::Site).
     pub(crate) fn in_subject(name: &str, suite: Suite, about: &str) -> Plant {
-        Plant { name: name.into(), about: about.into(), suite, wrap: None }
+        Plant {
+            name: name.into(),
+            about: about.into(),
+            suite,
+            wrap: None,
+        }
     }
 
     /// A bug in a layer under the store. Each process gets a layer of its own.
@@ -37,7 +42,10 @@ impl Plant {
         about: &str,
         make: impl Fn() -> L + Send + Sync + 'static,
     ) -> Plant {
-        Plant { wrap: Some(Arc::new(move |vfs| make().over(vfs))), ..Plant::in_subject(name, suite, about) }
+        Plant {
+            wrap: Some(Arc::new(move |vfs| make().over(vfs))),
+            ..Plant::in_subject(name, suite, about)
+        }
     }
 
     /// A bug that skips the syncs of the steps that `dropped` accepts.
@@ -54,7 +62,9 @@ impl Plant {
 
     pub(super) fn dropping_step(step: &str) -> Plant {
         let (name, step) = (format!("{DROP_PREFIX}{step}"), step.to_owned());
-        Plant::dropping_syncs(&name, "This one sync is skipped.", move |taken| taken.to_string() == step)
+        Plant::dropping_syncs(&name, "This one sync is skipped.", move |taken| {
+            taken.to_string() == step
+        })
     }
 
     /// The step whose sync this bug drops, if that is all it does.
@@ -74,7 +84,10 @@ impl Plant {
     /// The bugs that any store on `Disk` can have.
     pub(crate) fn of_the_disk() -> Vec<Plant> {
         let unlocked = |name, about, kernel, lease| {
-            Plant::in_layer(name, Suite::Locks, about, move || Unlocked { kernel, lease })
+            Plant::in_layer(name, Suite::Locks, about, move || Unlocked {
+                kernel,
+                lease,
+            })
         };
         vec![
             Plant::dropping_syncs("no-file-sync", "No file is ever synced.", |step| {
@@ -83,7 +96,12 @@ impl Plant {
             Plant::dropping_syncs("no-dir-sync", "No directory is ever synced.", |step| {
                 step.action == Action::SyncDir
             }),
-            unlocked("no-lock", "Both the kernel lock and the lease are skipped.", true, true),
+            unlocked(
+                "no-lock",
+                "Both the kernel lock and the lease are skipped.",
+                true,
+                true,
+            ),
             unlocked("no-kernel-lock", "The kernel lock is skipped.", true, false),
             unlocked("no-lease", "The lease is skipped.", false, true),
             Plant::in_layer(
@@ -102,7 +120,12 @@ impl Plant {
     }
 
     pub(crate) fn losing_a_row() -> Plant {
-        Plant::in_layer("lose-row", Suite::Model, "A rewrite leaves out its first line.", || LoseRow)
+        Plant::in_layer(
+            "lose-row",
+            Suite::Model,
+            "A rewrite leaves out its first line.",
+            || LoseRow,
+        )
     }
 }
 
@@ -132,11 +155,19 @@ impl<F: Fn(Step) -> bool + Send + Sync + 'static> Layer for DropSyncs<F> {
     }
 
     fn sync_file(&self, below: &dyn Vfs, file: &File) -> io::Result<()> {
-        if self.last.is(&self.dropped) { Ok(()) } else { below.sync_file(file) }
+        if self.last.is(&self.dropped) {
+            Ok(())
+        } else {
+            below.sync_file(file)
+        }
     }
 
     fn sync_dir(&self, below: &dyn Vfs, dir: &Path) -> io::Result<()> {
-        if self.last.is(&self.dropped) { Ok(()) } else { below.sync_dir(dir) }
+        if self.last.is(&self.dropped) {
+            Ok(())
+        } else {
+            below.sync_dir(dir)
+        }
     }
 }
 
@@ -151,7 +182,10 @@ pub(super) const PRIVATE_LEASE_SUFFIX: &str = ".private";
 
 impl Unlocked {
     fn moved(&self, below: &dyn Vfs, path: &Path) -> PathBuf {
-        match path.to_str().filter(|name| self.lease && name.ends_with(".lock")) {
+        match path
+            .to_str()
+            .filter(|name| self.lease && name.ends_with(".lock"))
+        {
             Some(name) => format!("{name}.{}{PRIVATE_LEASE_SUFFIX}", below.pid()).into(),
             None => path.into(),
         }
@@ -166,7 +200,11 @@ impl Layer for Unlocked {
         sharing: Sharing,
         patience: Duration,
     ) -> io::Result<Option<KernelLock>> {
-        if self.kernel { Ok(Some(Box::new(()))) } else { below.lock(dir, sharing, patience) }
+        if self.kernel {
+            Ok(Some(Box::new(())))
+        } else {
+            below.lock(dir, sharing, patience)
+        }
     }
 
     fn open(&self, below: &dyn Vfs, path: &Path, how: Open) -> io::Result<File> {
@@ -218,7 +256,9 @@ struct RewriteInPlace;
 
 impl Layer for RewriteInPlace {
     fn rename(&self, below: &dyn Vfs, from: &Path, to: &Path) -> io::Result<()> {
-        let Ok(target) = below.open(to, Open::Append) else { return below.rename(from, to) };
+        let Ok(target) = below.open(to, Open::Append) else {
+            return below.rename(from, to);
+        };
         let mut bytes = vec![0; below.stat(from)?.len as usize];
         below.read_at(&below.open(from, Open::Read)?, &mut bytes, 0)?;
         below.truncate(&target, 0)?;

@@ -37,7 +37,13 @@ impl SavedFinding {
         violation: Violation,
         context: &Context,
     ) -> Self {
-        let Violation { property, message, account, state, crash } = violation;
+        let Violation {
+            property,
+            message,
+            account,
+            state,
+            crash,
+        } = violation;
         let finding = Finding {
             suite,
             layout: S::LAYOUT.into(),
@@ -66,13 +72,23 @@ impl SavedFinding {
 
     /// Writes the store's files as they were when the violation showed. False if there are none.
     pub(crate) fn write_state(&self, dir: &Path) -> io::Result<bool> {
-        let files = self.state.as_ref().map(|state| store_files(state, |_| true));
-        files.map(|files| Image::from_files(files).write_to(dir)).transpose().map(|written| written.is_some())
+        let files = self
+            .state
+            .as_ref()
+            .map(|state| store_files(state, |_| true));
+        files
+            .map(|files| Image::from_files(files).write_to(dir))
+            .transpose()
+            .map(|written| written.is_some())
     }
 
     /// Runs the trial again on today's code. `None` if it no longer fails.
-    pub(super) fn run_again<S: Subject>(&self, binary: Option<&Path>) -> Result<Option<Finding>, String> {
-        let case: Case<S> = serde_json::from_value(self.case.clone()).map_err(|error| error.to_string())?;
+    pub(super) fn run_again<S: Subject>(
+        &self,
+        binary: Option<&Path>,
+    ) -> Result<Option<Finding>, String> {
+        let case: Case<S> =
+            serde_json::from_value(self.case.clone()).map_err(|error| error.to_string())?;
         let context = Context {
             binary: binary.map(Path::to_owned),
             ..Context::planted::<S>(self.finding.plant.as_deref())?
@@ -80,8 +96,20 @@ impl SavedFinding {
         match self.trial.run(&case, &context, &mut Tally::default()) {
             Ok(()) => Ok(None),
             Err(Stop::Violation(violation)) => {
-                let Violation { property, message: summary, account, crash, .. } = *violation;
-                Ok(Some(Finding { property, summary, account, crash, ..self.finding.clone() }))
+                let Violation {
+                    property,
+                    message: summary,
+                    account,
+                    crash,
+                    ..
+                } = *violation;
+                Ok(Some(Finding {
+                    property,
+                    summary,
+                    account,
+                    crash,
+                    ..self.finding.clone()
+                }))
             }
             Err(Stop::Unable(why)) => Err(why),
             Err(Stop::Interrupted) => Err("interrupted".into()),

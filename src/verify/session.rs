@@ -18,8 +18,19 @@ pub(super) struct Session<'a, S: Subject> {
 
 impl<'a, S: Subject> Session<'a, S> {
     /// A new process on a `mount` that is known to hold `model`.
-    pub(super) fn resume(subject: &'a S, model: S::Model, mount: Mount, context: &'a Context) -> Self {
-        Session { subject, context, store: subject.open(&mount.site(context)), mount, model }
+    pub(super) fn resume(
+        subject: &'a S,
+        model: S::Model,
+        mount: Mount,
+        context: &'a Context,
+    ) -> Self {
+        Session {
+            subject,
+            context,
+            store: subject.open(&mount.site(context)),
+            mount,
+            model,
+        }
     }
 
     /// Takes whatever is on `mount` as acknowledged.
@@ -31,7 +42,11 @@ impl<'a, S: Subject> Session<'a, S> {
     }
 
     /// Runs the case's setup on `mount`, which holds its files.
-    pub(super) fn set_up(case: &'a Case<S>, mount: Mount, context: &'a Context) -> Result<Self, Stop> {
+    pub(super) fn set_up(
+        case: &'a Case<S>,
+        mount: Mount,
+        context: &'a Context,
+    ) -> Result<Self, Stop> {
         let mut session = Session::start(&case.subject, mount, context)?;
         session.play(&case.setup)?;
         Ok(session)
@@ -45,7 +60,9 @@ impl<'a, S: Subject> Session<'a, S> {
         mount: Mount,
         context: &'a Context,
     ) -> Result<Self, Stop> {
-        let model = subject.landed(before, in_flight, &mount).map_err(|why| Kept.broken(why))?;
+        let model = subject
+            .landed(before, in_flight, &mount)
+            .map_err(|why| Kept.broken(why))?;
         let mut session = Session::resume(subject, model, mount, context);
         session.check_view(Readable)?;
         Ok(session)
@@ -88,9 +105,13 @@ impl<'a, S: Subject> Session<'a, S> {
     /// Settles a second time, and makes a further write.
     pub(super) fn check_stable(&mut self) -> Result<(), Stop> {
         let (subject, settle) = (self.subject, self.subject.settle());
-        let settled = subject.fingerprint(&self.mount).map_err(|why| Stable.broken(why))?;
+        let settled = subject
+            .fingerprint(&self.mount)
+            .map_err(|why| Stable.broken(why))?;
         self.advance(&settle, Stable)?;
-        let again = subject.fingerprint(&self.mount).and_then(|again| same_files(&settled, &again));
+        let again = subject
+            .fingerprint(&self.mount)
+            .and_then(|again| same_files(&settled, &again));
         again.map_err(|why| Stable.broken(format!("after a second settle, {why}")))?;
         self.advance(&subject.probe(), Stable)?;
         self.check(Stable, Stable)
@@ -108,7 +129,9 @@ impl<'a, S: Subject> Session<'a, S> {
             Move::Damage(damage) => self.suffer(damage),
             Move::Restart => {
                 self.reopen();
-                self.subject.recover().map_or(Ok(()), |recover| self.advance(&recover, Convergent))
+                self.subject
+                    .recover()
+                    .map_or(Ok(()), |recover| self.advance(&recover, Convergent))
             }
         }
     }
@@ -118,12 +141,16 @@ impl<'a, S: Subject> Session<'a, S> {
             .mount
             .files(|path| S::may_damage(path) && path.contains(&damage.path_has))
             .map_err(Stop::Unable)?;
-        let Some((path, bytes)) =
-            damage.pick.checked_rem(targets.len()).and_then(|pick| targets.into_iter().nth(pick))
+        let Some((path, bytes)) = damage
+            .pick
+            .checked_rem(targets.len())
+            .and_then(|pick| targets.into_iter().nth(pick))
         else {
             return Ok(());
         };
-        self.mount.tamper(&path, damage.edit.applied_to(bytes)).map_err(Stop::unable)?;
+        self.mount
+            .tamper(&path, damage.edit.applied_to(bytes))
+            .map_err(Stop::unable)?;
         self.model = self.subject.load(&self.mount).map_err(Stop::Unable)?;
         if S::may_overlook_damage(&self.store) {
             self.reopen();
@@ -136,18 +163,26 @@ impl<'a, S: Subject> Session<'a, S> {
     }
 
     fn advance(&mut self, op: &S::Op, property: Property) -> Result<(), Stop> {
-        let answer = self.subject.apply(&mut self.store, op).map_err(|error| error.to_string());
+        let answer = self
+            .subject
+            .apply(&mut self.store, op)
+            .map_err(|error| error.to_string());
         step_beside(self.subject, &mut self.model, op, answer, property)
     }
 
     /// Makes `op` through another process's handle.
     pub(super) fn advance_on(&mut self, store: &mut S::Store, op: &S::Op) -> Result<(), Stop> {
-        let answer = self.subject.apply(store, op).map_err(|error| error.to_string());
+        let answer = self
+            .subject
+            .apply(store, op)
+            .map_err(|error| error.to_string());
         step_beside(self.subject, &mut self.model, op, answer, Readable)
     }
 
     pub(super) fn check(&mut self, kept: Property, readable: Property) -> Result<(), Stop> {
-        self.subject.landed(&self.model, None, &self.mount).map_err(|why| kept.broken(why))?;
+        self.subject
+            .landed(&self.model, None, &self.mount)
+            .map_err(|why| kept.broken(why))?;
         self.check_view(readable)
     }
 
@@ -156,7 +191,9 @@ impl<'a, S: Subject> Session<'a, S> {
             .subject
             .observe(&mut self.store)
             .map_err(|error| property.broken(format!("reading fails: {error}")))?;
-        self.subject.accepts(&self.model, &view).map_err(|why| property.broken(why))
+        self.subject
+            .accepts(&self.model, &view)
+            .map_err(|why| property.broken(why))
     }
 }
 
@@ -170,10 +207,10 @@ pub(super) fn step_beside<S: Subject>(
 ) -> Result<(), Stop> {
     let answer = answer.map_err(|error| property.broken(format!("{op} fails: {error}")))?;
     match subject.step(model, op) {
-        Some(expected) if answer.as_ref() != Some(&expected) => {
-            Err(property
-                .broken(format!("{op} answers {}, and the model {expected}", answer.unwrap_or_default())))
-        }
+        Some(expected) if answer.as_ref() != Some(&expected) => Err(property.broken(format!(
+            "{op} answers {}, and the model {expected}",
+            answer.unwrap_or_default()
+        ))),
         _ => Ok(()),
     }
 }

@@ -21,8 +21,13 @@ pub fn time_replay(
     folder: Option<&Path>,
 ) -> Result<(Duration, usize), String> {
     let layout = layout_named(layout).ok_or("no such layout")?;
-    let (started, context) =
-        (Instant::now(), Context { states_in: folder.map(Into::into), ..Context::default() });
+    let (started, context) = (
+        Instant::now(),
+        Context {
+            states_in: folder.map(Into::into),
+            ..Context::default()
+        },
+    );
     match layout.count_states(sequences, &context) {
         Ok(states) => Ok((started.elapsed(), states)),
         Err(Stop::Violation(violation)) => Err(violation.message),
@@ -32,8 +37,12 @@ pub fn time_replay(
 }
 
 pub(super) fn count_states<S: Subject>(sequences: usize, context: &Context) -> Result<usize, Stop> {
-    let (trial, mut tally) =
-        (Trial::Crash { depth: Depth::sampled(ModelSet::ALL, 1, 1000) }, Tally::default());
+    let (trial, mut tally) = (
+        Trial::Crash {
+            depth: Depth::sampled(ModelSet::ALL, 1, 1000),
+        },
+        Tally::default(),
+    );
     try_random_cases::<S>(&S::FAMILIES[0], 1, sequences, &mut tally, |case, tally| {
         trial.run(case, context, tally)
     })

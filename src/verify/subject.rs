@@ -103,7 +103,11 @@ pub(crate) trait Subject:
     fn plants() -> Vec<Plant>;
     /// Settings and starting files for a random case of the named family.
     fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)>;
-    fn arbitrary_op(&self, earlier: &[&Self::Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Self::Op>;
+    fn arbitrary_op(
+        &self,
+        earlier: &[&Self::Op],
+        u: &mut Unstructured<'_>,
+    ) -> arbitrary::Result<Self::Op>;
     /// Whether random damage may strike this file.
     fn may_damage(path: &str) -> bool {
         Self::is_data(path)
@@ -147,7 +151,12 @@ pub(crate) struct Scenario<S: Subject> {
 
 impl<S: Subject> Scenario<S> {
     pub(crate) fn new(name: &'static str, case: Case<S>) -> Self {
-        Scenario { name, case, adopts_unsynced_work: false, command: None }
+        Scenario {
+            name,
+            case,
+            adopts_unsynced_work: false,
+            command: None,
+        }
     }
 
     /// See [`CommandLine`].
@@ -163,7 +172,10 @@ impl<S: Subject> Scenario<S> {
     }
 
     pub(crate) fn adopting_unsynced_work(self) -> Self {
-        Scenario { adopts_unsynced_work: true, ..self }
+        Scenario {
+            adopts_unsynced_work: true,
+            ..self
+        }
     }
 }
 

@@ -84,24 +84,34 @@ impl Trial {
                 model::sequence(case, *real_disk, context).map(|()| tally.cases.push(digest))
             }
             Trial::RawBytes => fuzz::raw_bytes(case, context).map(|()| tally.cases.push(digest)),
-            Trial::FuzzedSequence => fuzz::sequence(case, context).map(|()| tally.cases.push(digest)),
+            Trial::FuzzedSequence => {
+                fuzz::sequence(case, context).map(|()| tally.cases.push(digest))
+            }
             Trial::FailedCalls { faults_max, depth } => {
                 faults::at_calls(case, *faults_max, depth, context, tally)
             }
             Trial::FailedSteps { depth } => faults::at_steps(case, depth, context, tally),
             Trial::AbortedSteps => faults::abort_at_steps(case, context, tally),
             Trial::Crash { depth } => crash::once(case, depth, context, tally),
-            Trial::SecondCrash { first_crashes, depth } => {
-                crash::twice(case, *first_crashes, depth, context, tally)
-            }
+            Trial::SecondCrash {
+                first_crashes,
+                depth,
+            } => crash::twice(case, *first_crashes, depth, context, tally),
             Trial::KillAndRetry { kills_max, depth } => {
                 crash::kill_and_retry(case, *kills_max, depth, context, tally)
             }
-            Trial::UnsyncedWork { depth } => crash::after_unsynced_work(case, depth, context, tally),
-            Trial::Command { command, depth } => binary::through_check(case, command, depth, context, tally),
+            Trial::UnsyncedWork { depth } => {
+                crash::after_unsynced_work(case, depth, context, tally)
+            }
+            Trial::Command { command, depth } => {
+                binary::through_check(case, command, depth, context, tally)
+            }
             Trial::SameTrace => binary::same_trace(case, context, tally),
             Trial::Turns { actors } => turns::every_order(case, actors, context, tally),
-            Trial::Race { actors, preemptions } => match apart::passes(self, case, context, tally) {
+            Trial::Race {
+                actors,
+                preemptions,
+            } => match apart::passes(self, case, context, tally) {
                 true => Ok(()),
                 false => locks::race(case, actors, *preemptions, context, tally),
             },
@@ -112,6 +122,9 @@ impl Trial {
 }
 
 pub(super) fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
     format!("panic: {}", text.unwrap_or("no message"))
 }

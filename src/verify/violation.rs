@@ -67,15 +67,24 @@ pub(crate) fn same_lines(
     expected: &[impl AsRef<[u8]>],
     found: &[impl AsRef<[u8]>],
 ) -> Result<(), String> {
-    let same = expected.iter().zip(found).take_while(|(a, b)| a.as_ref() == b.as_ref()).count();
-    match (expected.get(same).map(AsRef::as_ref), found.get(same).map(AsRef::as_ref)) {
+    let same = expected
+        .iter()
+        .zip(found)
+        .take_while(|(a, b)| a.as_ref() == b.as_ref())
+        .count();
+    match (
+        expected.get(same).map(AsRef::as_ref),
+        found.get(same).map(AsRef::as_ref),
+    ) {
         (None, None) => Ok(()),
         (Some(line), _) if !found.iter().any(|it| it.as_ref() == line) => {
             Err(format!("{what} lacks {}", excerpt(line)))
         }
-        (Some(line), Some(other)) => {
-            Err(format!("{what} has {} where {} belongs", excerpt(other), excerpt(line)))
-        }
+        (Some(line), Some(other)) => Err(format!(
+            "{what} has {} where {} belongs",
+            excerpt(other),
+            excerpt(line)
+        )),
         (Some(line), None) => Err(format!("{what} ends before {}", excerpt(line))),
         (None, Some(line)) => Err(format!("{what} has the extra line {}", excerpt(line))),
     }
@@ -86,7 +95,10 @@ pub(crate) fn same_files(expected: &Files, found: &Files) -> Result<(), String> 
     if let Some(extra) = found.keys().find(|path| !expected.contains_key(*path)) {
         return Err(format!("{extra} should not exist"));
     }
-    for (path, bytes) in expected.iter().filter(|(path, bytes)| found.get(*path) != Some(bytes)) {
+    for (path, bytes) in expected
+        .iter()
+        .filter(|(path, bytes)| found.get(*path) != Some(bytes))
+    {
         let found = found.get(path).ok_or(format!("{path} is missing"))?;
         let [expected, found] =
             [bytes, found].map(|bytes| bytes.split_inclusive(|&b| b == b'\n').collect::<Vec<_>>());
@@ -99,7 +111,20 @@ pub(crate) fn same_files(expected: &Files, found: &Files) -> Result<(), String> 
 pub(crate) fn excerpt(line: &[u8]) -> String {
     const CHARACTERS_MAX: usize = 120;
     let text = String::from_utf8_lossy(line);
-    let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    let visible = |c: char| {
+        if c.is_control() {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
     let start: String = text.chars().take(CHARACTERS_MAX).map(visible).collect();
-    format!("`{start}{}`", if text.chars().nth(CHARACTERS_MAX).is_some() { "…" } else { "" })
+    format!(
+        "`{start}{}`",
+        if text.chars().nth(CHARACTERS_MAX).is_some() {
+            "…"
+        } else {
+            ""
+        }
+    )
 }

@@ -52,7 +52,9 @@ impl Sandbox {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.path("")).env("HOME", self.0.path().join("home"));
+        command
+            .current_dir(self.path(""))
+            .env("HOME", self.0.path().join("home"));
         command
     }
 
@@ -64,7 +66,11 @@ impl Sandbox {
     pub fn run_with(&self, arguments: &str, stdin: impl AsRef<[u8]>) -> Ran {
         let input = tempfile::NamedTempFile::new_in(self.0.path()).unwrap();
         fs::write(&input, stdin).unwrap();
-        Ran::of(self.command(BINARY).args(arguments.split_whitespace()).stdin(input.reopen().unwrap()))
+        Ran::of(
+            self.command(BINARY)
+                .args(arguments.split_whitespace())
+                .stdin(input.reopen().unwrap()),
+        )
     }
 }
 
@@ -81,7 +87,11 @@ impl Ran {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Ran {
-        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code, code,
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout, self.stderr
+        );
         self
     }
 
@@ -124,14 +134,25 @@ pub fn files_under(dir: &Path) -> BTreeMap<String, Vec<u8>> {
 
 /// The outside test data, which `$CRASHGATE_SHARED` names.
 pub fn shared() -> PathBuf {
-    std::env::var_os("CRASHGATE_SHARED").expect("CRASHGATE_SHARED names the outside test data").into()
+    std::env::var_os("CRASHGATE_SHARED")
+        .expect("CRASHGATE_SHARED names the outside test data")
+        .into()
 }
 
 /// The golden cases whose names start with `prefix`. There is at least one.
 pub fn golden_cases(prefix: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(shared().join("golden")).unwrap().map(|entry| entry.unwrap().path());
-    let mut cases: Vec<_> =
-        entries.filter(|case| case.file_name().unwrap().to_str().unwrap().starts_with(prefix)).collect();
+    let entries = fs::read_dir(shared().join("golden"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut cases: Vec<_> = entries
+        .filter(|case| {
+            case.file_name()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .starts_with(prefix)
+        })
+        .collect();
     cases.sort();
     assert!(!cases.is_empty(), "no golden case starts with {prefix}");
     cases

@@ -47,7 +47,13 @@ struct Figures {
 impl Figures {
     fn from_log(log: &str) -> Figures {
         let last_after = |label: &str| log.rsplit_once(label).map(|(_, rest)| rest.trim_start());
-        let number = |label| last_after(label)?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+        let number = |label| {
+            last_after(label)?
+                .split(|c: char| !c.is_ascii_digit())
+                .next()?
+                .parse()
+                .ok()
+        };
         Figures {
             executions: number("stat::number_of_executed_units:").unwrap_or(0),
             edges: number(" cov:").unwrap_or(0),
@@ -61,10 +67,16 @@ impl Figures {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Evidence> {
-    let listed = stdout_of(cargo(root()).args(["fuzz", "list"])).context("is cargo-fuzz installed?")?;
+    let listed =
+        stdout_of(cargo(root()).args(["fuzz", "list"])).context("is cargo-fuzz installed?")?;
     stdout_of(&mut args.cargo_fuzz("build"))?;
-    let corpus = args.corpus.as_ref().map_or(Ok(root().join("fuzz/corpus")), std::path::absolute)?;
-    let jobs = args.jobs.map_or_else(std::thread::available_parallelism, Ok)?;
+    let corpus = args
+        .corpus
+        .as_ref()
+        .map_or(Ok(root().join("fuzz/corpus")), std::path::absolute)?;
+    let jobs = args
+        .jobs
+        .map_or_else(std::thread::available_parallelism, Ok)?;
     let (waiting, results) = (Mutex::new(listed.lines()), Mutex::new(Vec::new()));
     let next = || waiting.lock().unwrap().next();
     std::thread::scope(|scope| {
@@ -72,13 +84,19 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
             scope.spawn(|| {
                 while let Some(target) = next() {
                     let result = args.run_target(target, &corpus.join(target));
-                    results.lock().unwrap().push(result.map(|figures| (target, figures)));
+                    results
+                        .lock()
+                        .unwrap()
+                        .push(result.map(|figures| (target, figures)));
                 }
             });
         }
     });
-    let mut results =
-        results.into_inner().expect("no thread panicked").into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let mut results = results
+        .into_inner()
+        .expect("no thread panicked")
+        .into_iter()
+        .collect::<anyhow::Result<Vec<_>>>()?;
     results.sort_by_key(|(target, _)| *target);
     let mut evidence = evidence(args.seconds.get(), &results);
     if !args.options.is_empty() {
@@ -90,28 +108,42 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
 impl Args {
     fn cargo_fuzz(&self, verb: &str) -> Command {
         let mut command = cargo(root());
-        command.args(["fuzz", verb, "--sanitizer", "none"]).args(&self.options);
+        command
+            .args(["fuzz", verb, "--sanitizer", "none"])
+            .args(&self.options);
         // The default, a commit stamp, would rebuild every target whenever HEAD moves.
         command.env("CRASHGATE_COMMIT", "unknown");
         command
     }
 
     fn run_target(&self, target: &str, corpus: &Path) -> anyhow::Result<Figures> {
-        fs::create_dir_all(corpus).with_context(|| format!("cannot create {}", corpus.display()))?;
+        fs::create_dir_all(corpus)
+            .with_context(|| format!("cannot create {}", corpus.display()))?;
         for (number, seed) in seeds(target).iter().enumerate() {
             fs::write(corpus.join(format!("seed-{number}")), seed)?;
         }
-        let limits = [format!("-max_total_time={}", self.seconds), format!("-timeout={INPUT_SECONDS_MAX}")];
+        let limits = [
+            format!("-max_total_time={}", self.seconds),
+            format!("-timeout={INPUT_SECONDS_MAX}"),
+        ];
         let mut command = self.cargo_fuzz("run");
-        let output =
-            command.arg(target).arg(corpus).args(["--", "-print_final_stats=1"]).args(limits).output()?;
+        let output = command
+            .arg(target)
+            .arg(corpus)
+            .args(["--", "-print_final_stats=1"])
+            .args(limits)
+            .output()?;
         let log = String::from_utf8_lossy(&output.stderr);
         let mut figures = Figures::from_log(&log);
         if !output.status.success() {
             figures.seconds = None;
             eprintln!("{log}");
         }
-        eprintln!("{target}: {} executions, {} edges", grouped(figures.executions), grouped(figures.edges));
+        eprintln!(
+            "{target}: {} executions, {} edges",
+            grouped(figures.executions),
+            grouped(figures.edges)
+        );
         Ok(figures)
     }
 }
@@ -120,9 +152,11 @@ impl Args {
 fn seeds(target: &str) -> Vec<Vec<u8>> {
     match target.strip_suffix("_bytes") {
         Some(layout) => crashgate::fuzz::seeds(layout),
-        None if target == "json" => {
-            crashgate::fuzz::seeds("queue").concat().split(|&byte| byte == b'\n').map(Vec::from).collect()
-        }
+        None if target == "json" => crashgate::fuzz::seeds("queue")
+            .concat()
+            .split(|&byte| byte == b'\n')
+            .map(Vec::from)
+            .collect(),
         None => Vec::new(),
     }
 }
@@ -130,13 +164,20 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
 fn evidence(seconds: u32, results: &[(&str, Figures)]) -> Evidence {
     let failure = |(target, it): &(&str, Figures)| {
         let input = Path::new(it.failing_input.as_ref()?);
-        Some(format!("{target} fails on {}", input.strip_prefix(root()).unwrap_or(input).display()))
+        Some(format!(
+            "{target} fails on {}",
+            input.strip_prefix(root()).unwrap_or(input).display()
+        ))
     };
     let failures: Vec<_> = results.iter().filter_map(failure).collect();
-    let unfinished = results.iter().filter(|(_, it)| it.seconds.is_none() || it.edges == 0);
-    let gaps =
-        unfinished.map(|(target, _)| format!("{target} did not run for all of its time, with coverage"));
-    let gaps = gaps.chain(results.is_empty().then(|| "there is no target".into())).collect();
+    let unfinished = results
+        .iter()
+        .filter(|(_, it)| it.seconds.is_none() || it.edges == 0);
+    let gaps = unfinished
+        .map(|(target, _)| format!("{target} did not run for all of its time, with coverage"));
+    let gaps = gaps
+        .chain(results.is_empty().then(|| "there is no target".into()))
+        .collect();
     let summary = format!(
         "{} executions of {} targets, given {seconds} s each; {} failed.",
         grouped(results.iter().map(|(_, it)| it.executions).sum()),
@@ -144,12 +185,25 @@ fn evidence(seconds: u32, results: &[(&str, Figures)]) -> Evidence {
         failures.len()
     );
     let rows = results.iter().map(|(target, it)| {
-        let seconds = it.seconds.map_or(json!("cut short"), |seconds| json!(seconds));
-        [json!(target), seconds, json!(it.executions), json!(it.edges), json!(it.corpus)]
+        let seconds = it
+            .seconds
+            .map_or(json!("cut short"), |seconds| json!(seconds));
+        [
+            json!(target),
+            seconds,
+            json!(it.executions),
+            json!(it.edges),
+            json!(it.corpus),
+        ]
     });
     let mut evidence = Evidence::new(Job::Fuzz, failures, gaps);
-    (evidence.summary, evidence.command) = (summary, format!("cargo xtask fuzz --seconds {seconds}"));
-    evidence.tables.push(Table::new(ABOUT, ["Target", "Seconds", "Executions", "Edges", "Corpus"], rows));
+    (evidence.summary, evidence.command) =
+        (summary, format!("cargo xtask fuzz --seconds {seconds}"));
+    evidence.tables.push(Table::new(
+        ABOUT,
+        ["Target", "Seconds", "Executions", "Edges", "Corpus"],
+        rows,
+    ));
     evidence
 }
 
@@ -164,14 +218,30 @@ mod tests {
 
     #[test]
     fn only_a_run_that_ends_by_the_clock_passes() {
-        let verdict =
-            |end: &str| evidence(5, &[("json", Figures::from_log(&format!("{PROGRESS}{end}")))]).verdict;
+        let verdict = |end: &str| {
+            evidence(
+                5,
+                &[("json", Figures::from_log(&format!("{PROGRESS}{end}")))],
+            )
+            .verdict
+        };
         let done = "Done 95 runs in 6 second(s)\nstat::number_of_executed_units: 95\n";
-        let figures =
-            Figures { executions: 95, edges: 412, corpus: 31, seconds: Some(6), failing_input: None };
+        let figures = Figures {
+            executions: 95,
+            edges: 412,
+            corpus: 31,
+            seconds: Some(6),
+            failing_input: None,
+        };
         assert_eq!(Figures::from_log(&format!("{PROGRESS}{done}")), figures);
         assert_eq!(verdict(done), Verdict::Pass);
-        assert_eq!(verdict("artifact_prefix='a/'; Test unit written to a/crash-1\n"), Verdict::Fail);
-        assert_eq!(verdict("==1== libFuzzer: run interrupted; exiting\n"), Verdict::Incomplete);
+        assert_eq!(
+            verdict("artifact_prefix='a/'; Test unit written to a/crash-1\n"),
+            Verdict::Fail
+        );
+        assert_eq!(
+            verdict("==1== libFuzzer: run interrupted; exiting\n"),
+            Verdict::Incomplete
+        );
     }
 }

@@ -20,7 +20,12 @@ struct Cli {
     #[command(subcommand)]
     job: Job,
     /// The folder for the job's JSON
-    #[arg(long, global = true, value_name = "DIR", default_value = "crashgate-out")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        default_value = "crashgate-out"
+    )]
     out: PathBuf,
 }
 
@@ -45,8 +50,11 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { job, out }: Cli) -> anyhow::Result<Verdict> {
-    let commit = checkout::commit(root()).context("cannot ask git which commit this checkout holds")?;
-    let (started, cannot_write) = (Instant::now(), || format!("cannot write to {}", out.display()));
+    let commit =
+        checkout::commit(root()).context("cannot ask git which commit this checkout holds")?;
+    let (started, cannot_write) = (Instant::now(), || {
+        format!("cannot write to {}", out.display())
+    });
     std::fs::create_dir_all(&out).with_context(cannot_write)?;
     let mut evidence = match job {
         Job::Fuzz(args) => fuzz::run(&args)?,
@@ -60,7 +68,9 @@ fn run(Cli { job, out }: Cli) -> anyhow::Result<Verdict> {
 }
 
 fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask lies in the workspace")
 }
 
 fn cargo(dir: &Path) -> Command {
@@ -71,8 +81,10 @@ fn cargo(dir: &Path) -> Command {
 
 /// What a command prints. It must succeed.
 fn stdout_of(command: &mut Command) -> anyhow::Result<String> {
-    let output =
-        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{command:?} failed");
     Ok(String::from_utf8(output.stdout)?)
 }

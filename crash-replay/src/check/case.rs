@@ -44,7 +44,10 @@ impl Case {
     pub fn save_all<'a>(cases: impl IntoIterator<Item = (&'a Self, PathBuf)>) -> io::Result<()> {
         let mut written = Default::default();
         for (case, dir) in cases {
-            for (image, folder) in [&case.before, &case.after, &case.crashed].into_iter().zip(FOLDERS) {
+            for (image, folder) in [&case.before, &case.after, &case.crashed]
+                .into_iter()
+                .zip(FOLDERS)
+            {
                 image.write_sharing(&dir.join(folder), &mut written)?;
             }
         }
@@ -62,22 +65,39 @@ impl Case {
             }
         };
         let [before, after, crashed] = FOLDERS.map(load);
-        Ok(Self { before: before?, after: after?, crashed: crashed?, trial })
+        Ok(Self {
+            before: before?,
+            after: after?,
+            crashed: crashed?,
+            trial,
+        })
     }
 
     /// Runs the oracles again, on copies. `None` if they now accept the state.
     pub fn judge(&self) -> Result<Option<Failure>, NoVerdict> {
-        let Trial { oracles, promise, dir, namespace } = &self.trial;
+        let Trial {
+            oracles,
+            promise,
+            dir,
+            namespace,
+        } = &self.trial;
         let original = dir.as_deref().map(Path::new).filter(|dir| dir.is_dir());
         let sandboxes = Sandboxes::new(original, &self.after, 1, *namespace)?;
         let cancel = Arc::default();
-        Judge::new(oracles, &sandboxes, &cancel, [self.before.clone(), self.after.clone()])?
-            .judge_afresh(promise, &self.crashed)
+        Judge::new(
+            oracles,
+            &sandboxes,
+            &cancel,
+            [self.before.clone(), self.after.clone()],
+        )?
+        .judge_afresh(promise, &self.crashed)
     }
 }
 
 impl fmt::Debug for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Case").field("trial", &self.trial).finish_non_exhaustive()
+        f.debug_struct("Case")
+            .field("trial", &self.trial)
+            .finish_non_exhaustive()
     }
 }

@@ -33,7 +33,11 @@ pub(super) struct Survey {
 
 impl Survey {
     pub fn coverage(&self) -> Coverage {
-        self.models.iter().map(|model| model.coverage).max().unwrap_or(Coverage::Exhaustive)
+        self.models
+            .iter()
+            .map(|model| model.coverage)
+            .max()
+            .unwrap_or(Coverage::Exhaustive)
     }
 }
 
@@ -43,7 +47,10 @@ impl From<InvalidTrace> for NoVerdict {
     }
 }
 
-pub(super) fn all_states(trace: &Trace, options: &Options) -> Result<(Vec<State>, Summary), NoVerdict> {
+pub(super) fn all_states(
+    trace: &Trace,
+    options: &Options,
+) -> Result<(Vec<State>, Summary), NoVerdict> {
     let mut states = Vec::new();
     let summary = search(trace, options, |state| {
         states.push(state);
@@ -57,9 +64,10 @@ impl Examiner<'_> {
     fn verdict(&self, state: &State) -> Result<Option<Option<Failure>>, NoVerdict> {
         let promise = Promise::at(state.trace(), state.point());
         match self.judge.recall(state.data_digest(), &promise) {
-            None if !self.judge.has_given_up() => {
-                self.judge.judge(state.data_digest(), &promise, &state.image()).map(Some)
-            }
+            None if !self.judge.has_given_up() => self
+                .judge
+                .judge(state.data_digest(), &promise, &state.image())
+                .map(Some),
             known => Ok(known),
         }
     }
@@ -69,10 +77,16 @@ impl Examiner<'_> {
         let verdicts = self.in_parallel(stage, &states, |state| self.verdict(state), |_| false)?;
         let mut models = Vec::new();
         for searched in summary.models {
-            let own =
-                || states.iter().zip(&verdicts).filter(|(state, _)| state.models().contains(searched.model));
+            let own = || {
+                states
+                    .iter()
+                    .zip(&verdicts)
+                    .filter(|(state, _)| state.models().contains(searched.model))
+            };
             let count = |kind| {
-                own().filter(|(_, it)| matches!(it, Some(Some(failure)) if failure.kind == kind)).count()
+                own()
+                    .filter(|(_, it)| matches!(it, Some(Some(failure)) if failure.kind == kind))
+                    .count()
             };
             let judged = || own().filter(|(_, verdict)| verdict.is_some());
             let coverage = match searched.coverage {
@@ -90,7 +104,11 @@ impl Examiner<'_> {
                 undone: count(Harm::Undone),
             });
         }
-        let mut survey = Survey { passing: Vec::new(), failing: Vec::new(), models };
+        let mut survey = Survey {
+            passing: Vec::new(),
+            failing: Vec::new(),
+            models,
+        };
         for (state, verdict) in states.into_iter().zip(verdicts) {
             match verdict {
                 Some(Some(failure)) => survey.failing.push(Failing { state, failure }),
@@ -110,11 +128,22 @@ impl Examiner<'_> {
     ) -> Result<Vec<Failing>, NoVerdict> {
         let (states, _) = all_states(trace, &self.options)?;
         let keep = |state: &State, verdict: Option<Option<Failure>>| {
-            verdict.flatten().map(|failure| Failing { state: state.clone(), failure }).filter(wanted)
+            verdict
+                .flatten()
+                .map(|failure| Failing {
+                    state: state.clone(),
+                    failure,
+                })
+                .filter(wanted)
         };
-        let recall =
-            |state: &State| self.judge.recall(state.data_digest(), &Promise::at(trace, state.point()));
-        let known: Vec<_> = states.iter().filter_map(|state| keep(state, recall(state))).collect();
+        let recall = |state: &State| {
+            self.judge
+                .recall(state.data_digest(), &Promise::at(trace, state.point()))
+        };
+        let known: Vec<_> = states
+            .iter()
+            .filter_map(|state| keep(state, recall(state)))
+            .collect();
         if !known.is_empty() {
             return Ok(known);
         }
@@ -135,9 +164,15 @@ impl Examiner<'_> {
     ) -> Result<Failing, NoVerdict> {
         let mut error = None;
         let mut fails = |state: &State| {
-            let failure = self.verdict(state).map_err(|cause| error = Some(cause)).ok()???;
-            Some(Failing { state: state.clone(), failure })
-                .filter(|it| it.failure.kind == failing.failure.kind && wanted(it))
+            let failure = self
+                .verdict(state)
+                .map_err(|cause| error = Some(cause))
+                .ok()???;
+            Some(Failing {
+                state: state.clone(),
+                failure,
+            })
+            .filter(|it| it.failure.kind == failing.failure.kind && wanted(it))
         };
         let simplest = shrink(&failing.state, |state| fails(state).is_some());
         let simplest = fails(&simplest).unwrap_or_else(|| failing.clone());
@@ -158,19 +193,32 @@ impl Examiner<'_> {
             while !stop.load(Ordering::Relaxed) {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let Some(item) = items.get(index) else { break };
-                (self.progress)(Progress { stage, done: index, total: items.len() });
-                let result =
-                    if self.cancel.load(Ordering::Relaxed) { Err(NoVerdict::Cancelled) } else { work(item) };
+                (self.progress)(Progress {
+                    stage,
+                    done: index,
+                    total: items.len(),
+                });
+                let result = if self.cancel.load(Ordering::Relaxed) {
+                    Err(NoVerdict::Cancelled)
+                } else {
+                    work(item)
+                };
                 stop.fetch_or(result.as_ref().map_or(true, &is_last), Ordering::Relaxed);
                 results.push((index, result));
             }
             results
         };
         let mut results = std::thread::scope(|scope| {
-            let others: Vec<_> = (1..self.jobs.min(items.len())).map(|_| scope.spawn(worker)).collect();
+            let others: Vec<_> = (1..self.jobs.min(items.len()))
+                .map(|_| scope.spawn(worker))
+                .collect();
             let mut results = worker();
             for other in others {
-                results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+                results.extend(
+                    other
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                );
             }
             results
         });

@@ -14,8 +14,8 @@ use super::session::Exhibit;
 use super::story::Story;
 use crate::sandbox::Sandboxes;
 use crate::{
-    Exit, Fate, Fault, FaultKind, Image, Model, ModelSet, NoVerdict, OpKind, Options, Program, Recording,
-    Tears, Trace,
+    Exit, Fate, Fault, FaultKind, Image, Model, ModelSet, NoVerdict, OpKind, Options, Program,
+    Recording, Tears, Trace,
 };
 
 /// Each dropped page is tried alone and all together; past this many states their mixtures are sampled.
@@ -49,8 +49,11 @@ pub(super) fn inject(
     let record = |fault| sandboxes.with(&judge.before, |sandbox| sandbox.record(program, fault));
     let again = record(None)?;
     let (end, promise) = (again.trace.end()?, Promise::at(&again.trace, usize::MAX));
-    let objection = judge.judge(judge.digest(&end), &promise, &end)?.map(|failure| failure.symptom);
-    if let Some(why) = objection.or((!promise.exited).then(|| format!("it {}", again.output.exit))) {
+    let objection = judge
+        .judge(judge.digest(&end), &promise, &end)?
+        .map(|failure| failure.symptom);
+    if let Some(why) = objection.or((!promise.exited).then(|| format!("it {}", again.output.exit)))
+    {
         return Err(NoVerdict::Unjudgeable(format!(
             "--faults needs a program that gives the same result each time, but after a second run {why}; \
              leave out what varies with --read and --ignore, or use --assert"
@@ -60,7 +63,11 @@ pub(super) fn inject(
     let mut plan = Vec::new();
     for lasting in [false, true] {
         for (call, fallible) in clean.calls.iter().enumerate() {
-            plan.extend(fallible.faults.iter().map(|&kind| Fault { kind, call, lasting }));
+            plan.extend(fallible.faults.iter().map(|&kind| Fault {
+                kind,
+                call,
+                lasting,
+            }));
         }
     }
     let planned = plan.len();
@@ -72,15 +79,27 @@ pub(super) fn inject(
     }
     let story = Story::new(&clean.trace);
     let run = |fault: &Fault| match record(Some(*fault)) {
-        Err(NoVerdict::TooLarge(_)) if fault.lasting => Ok(Run::Unjudged("went on retrying past the limits")),
-        Ok(recording) if !recording.injected => {
-            Ok(Run::Unjudged("took another path, so the fault did not strike"))
+        Err(NoVerdict::TooLarge(_)) if fault.lasting => {
+            Ok(Run::Unjudged("went on retrying past the limits"))
         }
-        recording => judge_run(examiner, *fault, story.operation(clean.calls[fault.call].point), &recording?),
+        Ok(recording) if !recording.injected => Ok(Run::Unjudged(
+            "took another path, so the fault did not strike",
+        )),
+        recording => judge_run(
+            examiner,
+            *fault,
+            story.operation(clean.calls[fault.call].point),
+            &recording?,
+        ),
     };
     let runs = examiner.in_parallel("injecting faults", &plan, run, |_| false)?;
 
-    let mut summary = FaultRuns { calls: clean.calls.len(), runs: 0, exhaustive: false, failing: 0 };
+    let mut summary = FaultRuns {
+        calls: clean.calls.len(),
+        runs: 0,
+        exhaustive: false,
+        failing: 0,
+    };
     let (mut exhibits, mut unjudged) = (Vec::<Exhibit>::new(), BTreeMap::<_, usize>::new());
     let mut failed = BTreeSet::new();
     for (fault, run) in plan.iter().zip(runs) {
@@ -108,7 +127,12 @@ pub(super) fn inject(
     });
     let is_cut_short =
         plan.len() < planned.min(examiner.options.budget) || (summary.runs == 0 && planned > 0);
-    Ok(Injected { summary, exhibits, warnings: warnings.collect(), is_cut_short })
+    Ok(Injected {
+        summary,
+        exhibits,
+        warnings: warnings.collect(),
+        is_cut_short,
+    })
 }
 
 /// A state that a run left, and that fails.
@@ -120,18 +144,44 @@ struct Damage {
 }
 
 /// `call` is the faulted call in words.
-fn judge_run(examiner: &Examiner, fault: Fault, call: &str, recording: &Recording) -> Result<Run, NoVerdict> {
+fn judge_run(
+    examiner: &Examiner,
+    fault: Fault,
+    call: &str,
+    recording: &Recording,
+) -> Result<Run, NoVerdict> {
     let (judge, trace) = (examiner.judge, &recording.trace);
     let (files, promise) = (trace.end()?, Promise::at(trace, usize::MAX));
     let damage = match judge.judge(judge.digest(&files), &promise, &files)? {
-        Some(failure) => Some(Damage { failure, files, fates: Vec::new(), fs: examiner.options.models }),
+        Some(failure) => Some(Damage {
+            failure,
+            files,
+            fates: Vec::new(),
+            fs: examiner.options.models,
+        }),
         None if fault.kind == FaultKind::FailedSync => dropped_pages(examiner, trace, &promise)?,
         None => None,
     };
-    let Some(Damage { failure, files, fates, fs }) = damage else { return Ok(Run::Passed) };
+    let Some(Damage {
+        failure,
+        files,
+        fates,
+        fs,
+    }) = damage
+    else {
+        return Ok(Run::Passed);
+    };
 
-    let cause = format!("{}{} at `{call}`", fault.kind, if fault.lasting { ", lasting," } else { "" });
-    let result = if failure.kind == Harm::Undone { "the update is lost" } else { "the data is damaged" };
+    let cause = format!(
+        "{}{} at `{call}`",
+        fault.kind,
+        if fault.lasting { ", lasting," } else { "" }
+    );
+    let result = if failure.kind == Harm::Undone {
+        "the update is lost"
+    } else {
+        "the data is damaged"
+    };
     let summary = match recording.output.exit {
         Exit::Code(0) => format!("{cause} goes unreported: the program exits 0, and {result}"),
         exit => format!("after {cause} the program {exit}, but {result}"),
@@ -145,7 +195,9 @@ fn judge_run(examiner: &Examiner, fault: Fault, call: &str, recording: &Recordin
             "treat a failed fsync as final: a retry succeeds without writing the lost pages, so write them \
              again or exit with an error"
         }
-        FaultKind::ShortWrite => "check the count that each write returns, and write the rest or fail",
+        FaultKind::ShortWrite => {
+            "check the count that each write returns, and write the rest or fail"
+        }
         _ => {
             "check the result of every call; on an error, stop before any rename or unlink, and exit with an error"
         }
@@ -156,21 +208,44 @@ fn judge_run(examiner: &Examiner, fault: Fault, call: &str, recording: &Recordin
         kind => format!("goes ahead after the {kind}"),
     };
     let notes = [(recording.calls[fault.call].point, note)];
-    let steps = Story::new(trace).steps(&Account { point: trace.ops.len(), fates }, &notes);
+    let steps = Story::new(trace).steps(
+        &Account {
+            point: trace.ops.len(),
+            fates,
+        },
+        &notes,
+    );
     let (fix, fault) = (vec![fix.into()], Some(fault));
-    let exhibit =
-        Exhibit { failure, crashed: files, promise, fs, narrow_on_ext4: false, summary, fix, fault, steps };
+    let exhibit = Exhibit {
+        failure,
+        crashed: files,
+        promise,
+        fs,
+        narrow_on_ext4: false,
+        summary,
+        fix,
+        fault,
+        steps,
+    };
     Ok(Run::Failed(Box::new(exhibit)))
 }
 
 /// Lets everything else reach the disk, so that only what a failed sync dropped can be missing.
-fn dropped_pages(examiner: &Examiner, trace: &Trace, promise: &Promise) -> Result<Option<Damage>, NoVerdict> {
+fn dropped_pages(
+    examiner: &Examiner,
+    trace: &Trace,
+    promise: &Promise,
+) -> Result<Option<Damage>, NoVerdict> {
     let mut trace = trace.clone();
     trace.insert(trace.ops.len(), OpKind::SyncAll);
     // The cache forgets those pages with or without a power cut, so asking only about kills is no way out.
     let only_kill = examiner.options.models == Model::Kill.into();
     let options = Options {
-        models: if only_kill { Model::Ext4.into() } else { examiner.options.models },
+        models: if only_kill {
+            Model::Ext4.into()
+        } else {
+            examiner.options.models
+        },
         points: usize::MAX..=usize::MAX,
         tears: Tears::None,
         budget: DROPPED_STATES_SAMPLED,
@@ -180,7 +255,12 @@ fn dropped_pages(examiner: &Examiner, trace: &Trace, promise: &Promise) -> Resul
     for state in all_states(&trace, &options)?.0 {
         let files = state.image();
         if let Some(failure) = examiner.judge.judge(state.data_digest(), promise, &files)? {
-            let first = Damage { failure, files, fates: state.fates(), fs: ModelSet::EMPTY };
+            let first = Damage {
+                failure,
+                files,
+                fates: state.fates(),
+                fs: ModelSet::EMPTY,
+            };
             damage.get_or_insert(first).fs |= state.models();
         }
     }

@@ -19,10 +19,15 @@ pub(super) fn judge(
     state: &Image,
     is_ignored: impl Fn(&Path) -> bool,
 ) -> Showing {
-    let mut paths: BTreeSet<_> = state.changes_from(before).into_iter().map(|change| change.path).collect();
+    let mut paths: BTreeSet<_> = state
+        .changes_from(before)
+        .into_iter()
+        .map(|change| change.path)
+        .collect();
     paths.extend(changed.iter().cloned());
     // The first path of each sort.
-    let (mut gone, mut rewritten, mut partial, mut unmade, mut stale) = (None, None, None, None, None);
+    let (mut gone, mut rewritten, mut partial, mut unmade, mut stale) =
+        (None, None, None, None, None);
     for path in paths.iter().filter(|path| !is_ignored(path)) {
         let [old, new, found] = [before, after, state].map(|image| body_at(image, path));
         let first = match (old, new) {
@@ -42,16 +47,20 @@ pub(super) fn judge(
         first.get_or_insert(path);
     }
     match (gone, rewritten, partial.or(unmade)) {
-        (Some(gone), _, Some(short)) => {
-            Showing::Neither(format!("{} while {}", describe(state, gone), describe(state, short)))
-        }
+        (Some(gone), _, Some(short)) => Showing::Neither(format!(
+            "{} while {}",
+            describe(state, gone),
+            describe(state, short)
+        )),
         (_, Some(rewritten), Some(short)) if partial.is_some() => Showing::Neither(format!(
             "{} has changed while {}",
             shown_path(rewritten),
             describe(state, short)
         )),
         (.., Some(short)) => Showing::Old(describe(state, short)),
-        _ => stale.map_or(Showing::New, |path| Showing::Old(format!("{} is as before", shown_path(path)))),
+        _ => stale.map_or(Showing::New, |path| {
+            Showing::Old(format!("{} is as before", shown_path(path)))
+        }),
     }
 }
 

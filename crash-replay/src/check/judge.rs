@@ -54,8 +54,14 @@ impl Oracles {
 
     /// Gives a program the time limit and the variables that all commands share.
     pub fn prepare(&self, program: Program, cancel: &Arc<AtomicBool>) -> Program {
-        let program = Program { cancel: cancel.clone(), timeout: self.timeout, ..program };
-        self.environment.iter().fold(program, |program, (name, value)| program.env(name, value))
+        let program = Program {
+            cancel: cancel.clone(),
+            timeout: self.timeout,
+            ..program
+        };
+        self.environment
+            .iter()
+            .fold(program, |program, (name, value)| program.env(name, value))
     }
 }
 
@@ -87,7 +93,10 @@ impl Promise {
                 _ => {}
             }
         }
-        Self { stdout: stdout.into(), exited }
+        Self {
+            stdout: stdout.into(),
+            exited,
+        }
     }
 }
 
@@ -134,7 +143,11 @@ impl<'a> Judge<'a> {
         cancel: &'a Arc<AtomicBool>,
         [before, after]: [Image; 2],
     ) -> Result<Self, NoVerdict> {
-        let changed = after.changes_from(&before).into_iter().map(|change| change.path).collect();
+        let changed = after
+            .changes_from(&before)
+            .into_iter()
+            .map(|change| change.path)
+            .collect();
         let (ignored, mask) = (oracles.ignored_paths()?, Mask::new(&oracles.ignore)?);
         let (showings, objections, hangs) = Default::default();
         let mut judge = Self {
@@ -161,7 +174,9 @@ impl<'a> Judge<'a> {
     }
 
     fn learn(&mut self) -> Result<(), NoVerdict> {
-        let Some(read) = &self.oracles.read else { return Ok(()) };
+        let Some(read) = &self.oracles.read else {
+            return Ok(());
+        };
         let refuse = |why| Err(NoVerdict::Unjudgeable(why));
         let (new, then_failure) = self.observe(read, &self.after)?;
         if !new.first.exit.success() {
@@ -170,7 +185,9 @@ impl<'a> Judge<'a> {
                 new.first.failure()
             ));
         } else if let Some(failure) = then_failure {
-            return refuse(format!("--then fails after a whole run, with no crash: {failure}"));
+            return refuse(format!(
+                "--then fails after a whole run, with no crash: {failure}"
+            ));
         }
         let (old, _) = self.observe(read, &self.before)?;
         if matches!(old.first.exit, Exit::TimedOut | Exit::Flooded) {
@@ -182,18 +199,27 @@ impl<'a> Judge<'a> {
 
     /// Reads the old and the new state again. A clock in the output may take a second to show.
     pub fn confirm_repeatable(&self) -> Result<(), NoVerdict> {
-        let (Some(read), Some(expected)) = (&self.oracles.read, &self.expected) else { return Ok(()) };
+        let (Some(read), Some(expected)) = (&self.oracles.read, &self.expected) else {
+            return Ok(());
+        };
         for (image, first) in [(&self.after, &expected[1]), (&self.before, &expected[0])] {
             let why = match (first, self.observe(read, image)?.0) {
                 (first, again) if *first == again => continue,
-                (Observation { then: Some((_, first)), .. }, Observation { then: Some((_, again)), .. })
-                    if *first != again =>
-                {
-                    first.unrepeatable(&again)
-                }
+                (
+                    Observation {
+                        then: Some((_, first)),
+                        ..
+                    },
+                    Observation {
+                        then: Some((_, again)),
+                        ..
+                    },
+                ) if *first != again => first.unrepeatable(&again),
                 (first, again) => first.first.unrepeatable(&again.first),
             };
-            return Err(NoVerdict::Unjudgeable(format!("--read is not repeatable on the same files; {why}")));
+            return Err(NoVerdict::Unjudgeable(format!(
+                "--read is not repeatable on the same files; {why}"
+            )));
         }
         Ok(())
     }
@@ -216,9 +242,9 @@ impl<'a> Judge<'a> {
 
     pub fn warnings(&self) -> Vec<String> {
         let blind = match &self.expected {
-            Some([old, new]) if old == new => {
-                Some("--read shows the same before and after the program, so a lost update would pass")
-            }
+            Some([old, new]) if old == new => Some(
+                "--read shows the same before and after the program, so a lost update would pass",
+            ),
             None if self.oracles.assert.is_none()
                 && matches!(self.compare_files(&self.before), Showing::New) =>
             {
@@ -226,10 +252,9 @@ impl<'a> Judge<'a> {
             }
             _ => None,
         };
-        let widened = self
-            .mask
-            .whole_lines
-            .then_some("leaving out what --ignore matches was not enough, so those whole lines are left out");
+        let widened = self.mask.whole_lines.then_some(
+            "leaving out what --ignore matches was not enough, so those whole lines are left out",
+        );
         blind.into_iter().chain(widened).map(Into::into).collect()
     }
 
@@ -244,10 +269,16 @@ impl<'a> Judge<'a> {
 
     /// The verdict on a state, if no command has to run for it.
     pub fn recall(&self, digest: Digest, promise: &Promise) -> Option<Option<Failure>> {
-        let showing = if self.is_all_or_nothing() { self.showings.get(&digest)? } else { Showing::New };
-        let needs_assert = self.oracles.assert.is_some() && matches!(showing, Showing::Old(_) | Showing::New);
+        let showing = if self.is_all_or_nothing() {
+            self.showings.get(&digest)?
+        } else {
+            Showing::New
+        };
+        let needs_assert =
+            self.oracles.assert.is_some() && matches!(showing, Showing::Old(_) | Showing::New);
         let objection = if needs_assert {
-            self.objections.get(&(digest, promise.stdout.digest(), promise.exited))?
+            self.objections
+                .get(&(digest, promise.stdout.digest(), promise.exited))?
         } else {
             None
         };
@@ -265,14 +296,24 @@ impl<'a> Judge<'a> {
         let key = (digest, promise.stdout.digest(), promise.exited);
         let objection = match showing {
             Showing::Other(_) | Showing::Neither(_) => None,
-            _ => self.objections.get_or(key, || self.object(image, promise))?,
+            _ => self
+                .objections
+                .get_or(key, || self.object(image, promise))?,
         };
         Ok(verdict(showing, objection, promise))
     }
 
     /// As [`judge`](Self::judge), trusting no earlier verdict.
-    pub fn judge_afresh(&self, promise: &Promise, image: &Image) -> Result<Option<Failure>, NoVerdict> {
-        Ok(verdict(self.show(image)?, self.object(image, promise)?, promise))
+    pub fn judge_afresh(
+        &self,
+        promise: &Promise,
+        image: &Image,
+    ) -> Result<Option<Failure>, NoVerdict> {
+        Ok(verdict(
+            self.show(image)?,
+            self.object(image, promise)?,
+            promise,
+        ))
     }
 
     fn is_all_or_nothing(&self) -> bool {
@@ -287,58 +328,102 @@ impl<'a> Judge<'a> {
 
     fn show(&self, image: &Image) -> Result<Showing, NoVerdict> {
         let (Some(read), Some([old, new])) = (&self.oracles.read, &self.expected) else {
-            return Ok(if self.is_all_or_nothing() { self.compare_files(image) } else { Showing::New });
+            return Ok(if self.is_all_or_nothing() {
+                self.compare_files(image)
+            } else {
+                Showing::New
+            });
         };
         let (seen, then_failure) = self.observe(read, image)?;
-        let expected = [new, old].into_iter().find(|expected| expected.first == seen.first);
-        Ok(match (expected.and_then(|it| it.then.as_ref()), &seen.then) {
-            _ if seen == *new => Showing::New,
-            _ if seen == *old => Showing::Old("read shows the old data".into()),
-            (Some((_, expected)), Some((_, second))) => Showing::Neither(match then_failure {
-                Some(failure) => format!("read looks right, but after --then: {failure}"),
-                None => format!("read looks right, but after --then it {}", second.contrast(expected)),
-            }),
-            _ if seen.first.exit.success() => {
-                Showing::Other(format!("read {}", seen.first.contrast(&new.first)))
-            }
-            _ => Showing::Neither(format!("read {}", seen.first.failure())),
-        })
+        let expected = [new, old]
+            .into_iter()
+            .find(|expected| expected.first == seen.first);
+        Ok(
+            match (expected.and_then(|it| it.then.as_ref()), &seen.then) {
+                _ if seen == *new => Showing::New,
+                _ if seen == *old => Showing::Old("read shows the old data".into()),
+                (Some((_, expected)), Some((_, second))) => Showing::Neither(match then_failure {
+                    Some(failure) => format!("read looks right, but after --then: {failure}"),
+                    None => format!(
+                        "read looks right, but after --then it {}",
+                        second.contrast(expected)
+                    ),
+                }),
+                _ if seen.first.exit.success() => {
+                    Showing::Other(format!("read {}", seen.first.contrast(&new.first)))
+                }
+                _ => Showing::Neither(format!("read {}", seen.first.failure())),
+            },
+        )
     }
 
     fn run(&self, sandbox: &Sandbox, command: Program) -> Result<crate::Output, NoVerdict> {
-        let command = Program { copied: self.changed.clone(), ..self.oracles.prepare(command, self.cancel) };
+        let command = Program {
+            copied: self.changed.clone(),
+            ..self.oracles.prepare(command, self.cancel)
+        };
         let output = sandbox.run(&command)?;
-        self.hangs.fetch_add(usize::from(output.exit == Exit::TimedOut), Ordering::Relaxed);
+        self.hangs.fetch_add(
+            usize::from(output.exit == Exit::TimedOut),
+            Ordering::Relaxed,
+        );
         Ok(output)
     }
 
     /// Also says how `--then` or the read after it failed, if one did.
-    fn observe(&self, read: &str, image: &Image) -> Result<(Observation, Option<String>), NoVerdict> {
+    fn observe(
+        &self,
+        read: &str,
+        image: &Image,
+    ) -> Result<(Observation, Option<String>), NoVerdict> {
         self.sandboxes.with(image, |sandbox| {
             let run = |command| {
-                self.run(sandbox, Program::shell(command)).map(|output| Reading::new(output, &self.mask))
+                self.run(sandbox, Program::shell(command))
+                    .map(|output| Reading::new(output, &self.mask))
             };
             let first = run(read)?;
-            let Some(then) = self.oracles.then.as_deref().filter(|_| first.exit != Exit::TimedOut) else {
+            let Some(then) = self
+                .oracles
+                .then
+                .as_deref()
+                .filter(|_| first.exit != Exit::TimedOut)
+            else {
                 return Ok((Observation { first, then: None }, None));
             };
             let (then, second) = (run(then)?, run(read)?);
-            let failed =
-                [("it", &then), ("the next read", &second)].into_iter().find(|(_, it)| !it.exit.success());
+            let failed = [("it", &then), ("the next read", &second)]
+                .into_iter()
+                .find(|(_, it)| !it.exit.success());
             let failure = failed.map(|(name, it)| format!("{name} {}", it.failure()));
-            Ok((Observation { first, then: Some((then.exit, second)) }, failure))
+            Ok((
+                Observation {
+                    first,
+                    then: Some((then.exit, second)),
+                },
+                failure,
+            ))
         })
     }
 
     fn object(&self, image: &Image, promise: &Promise) -> Result<Option<String>, NoVerdict> {
-        let Some(assert) = &self.oracles.assert else { return Ok(None) };
+        let Some(assert) = &self.oracles.assert else {
+            return Ok(None);
+        };
         let output = self.sandboxes.with(image, |sandbox| {
             let command = Program::shell(assert)
-                .env("CRASHGATE_STDOUT", sandbox.write_aside("stdout", &promise.stdout)?)
+                .env(
+                    "CRASHGATE_STDOUT",
+                    sandbox.write_aside("stdout", &promise.stdout)?,
+                )
                 .env("CRASHGATE_EXITED", if promise.exited { "1" } else { "0" });
             self.run(sandbox, command)
         })?;
-        let describe = || format!("assert {}", reading::failure(output.exit, &output.stdout, &output.stderr));
+        let describe = || {
+            format!(
+                "assert {}",
+                reading::failure(output.exit, &output.stdout, &output.stderr)
+            )
+        };
         Ok((!output.exit.success()).then(describe))
     }
 }
@@ -352,7 +437,11 @@ fn verdict(showing: Showing, objection: Option<String>, promise: &Promise) -> Op
         (Showing::Old(symptom), None) if promise.exited => (Harm::Undone, symptom),
         _ => return None,
     };
-    Some(Failure { kind, symptom, is_readable })
+    Some(Failure {
+        kind,
+        symptom,
+        is_readable,
+    })
 }
 
 /// Results that threads share. Two threads may work out the same one.
@@ -366,7 +455,11 @@ impl<K, V> Default for Memo<K, V> {
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
     fn get(&self, key: &K) -> Option<V> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(key)
+            .cloned()
     }
 
     fn get_or(&self, key: K, work: impl FnOnce() -> Result<V, NoVerdict>) -> Result<V, NoVerdict> {
@@ -374,6 +467,12 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
             return Ok(known);
         }
         let value = work()?;
-        Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert(value).clone())
+        Ok(self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(key)
+            .or_insert(value)
+            .clone())
     }
 }

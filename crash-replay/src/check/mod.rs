@@ -35,7 +35,9 @@ use std::time::Duration;
 
 use crate::{ModelSet, NoVerdict, Program};
 use judge::Oracles;
-pub use outcome::{Excerpt, FaultRuns, FileView, Finding, Harm, ModelOutcome, Outcome, Proof, Step, Verdict};
+pub use outcome::{
+    Excerpt, FaultRuns, FileView, Finding, Harm, ModelOutcome, Outcome, Proof, Step, Verdict,
+};
 #[doc(hidden)]
 pub use {
     case::{Case, Trial},
@@ -115,19 +117,28 @@ impl Check {
 
     /// Starts from a copy of this directory, which commands see at the same path. It is never changed.
     pub fn dir(self, dir: impl Into<PathBuf>) -> Self {
-        Self { dir: Some(dir.into()), ..self }
+        Self {
+            dir: Some(dir.into()),
+            ..self
+        }
     }
 
     /// The folder of the project, which commands know as `$CRASHGATE_ROOT`. A relative path to the program that
     /// the data directory lacks is looked up here. The default is the current directory, and no variable.
     pub fn root(self, root: impl Into<PathBuf>) -> Self {
         let root = root.into();
-        Self { root: Some(root.clone()), ..self.env("CRASHGATE_ROOT", root.to_string_lossy()) }
+        Self {
+            root: Some(root.clone()),
+            ..self.env("CRASHGATE_ROOT", root.to_string_lossy())
+        }
     }
 
     /// Runs this command first. The files that it leaves are the start, and count as durable.
     pub fn setup(self, command: impl Into<String>) -> Self {
-        Self { setup: Some(command.into()), ..self }
+        Self {
+            setup: Some(command.into()),
+            ..self
+        }
     }
 
     /// Demands all or nothing: this command must exit and print as before the program, or as after it.
@@ -176,7 +187,10 @@ impl Check {
 
     /// The models to search. The default is all.
     pub fn models(self, models: impl Into<ModelSet>) -> Self {
-        Self { models: models.into(), ..self }
+        Self {
+            models: models.into(),
+            ..self
+        }
     }
 
     /// Also runs the program again with each I/O fault at each call.
@@ -186,7 +200,10 @@ impl Check {
 
     /// Accepts that a crash brings back the old state after the program has exited 0.
     pub fn allow_undone(self, allow_undone: bool) -> Self {
-        Self { allow_undone, ..self }
+        Self {
+            allow_undone,
+            ..self
+        }
     }
 
     /// Samples a model that has more states than this, and as many runs with a fault. The default is 1,000.
@@ -206,7 +223,10 @@ impl Check {
 
     /// How many states are judged at once. The default is one for each core.
     pub fn jobs(self, jobs: usize) -> Self {
-        Self { jobs: jobs.max(1), ..self }
+        Self {
+            jobs: jobs.max(1),
+            ..self
+        }
     }
 
     /// With `false`, works as on a host that forbids namespaces: the copy is at another path, one command runs
@@ -223,7 +243,10 @@ impl Check {
 
     /// Calls `progress` as the work goes on, from several threads.
     pub fn on_progress(self, progress: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { progress: Box::new(progress), ..self }
+        Self {
+            progress: Box::new(progress),
+            ..self
+        }
     }
 
     /// Records the program, judges its crash states, and explains those that fail.

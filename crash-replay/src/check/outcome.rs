@@ -38,8 +38,16 @@ impl Outcome {
     /// With the findings in words, unless the verdict is [`Verdict::Pass`].
     #[track_caller]
     pub fn assert_pass(&self) {
-        let findings: String = self.findings.iter().map(|finding| format!("\n{finding}")).collect();
-        assert!(self.verdict == Verdict::Pass, "crash check: {}{findings}", self.verdict);
+        let findings: String = self
+            .findings
+            .iter()
+            .map(|finding| format!("\n{finding}"))
+            .collect();
+        assert!(
+            self.verdict == Verdict::Pass,
+            "crash check: {}{findings}",
+            self.verdict
+        );
     }
 }
 
@@ -150,8 +158,15 @@ pub struct Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.kind, self.summary)?;
-        let involved = self.steps.iter().filter_map(|step| Some((step.label(), step.note.as_ref()?)));
-        let width = involved.clone().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
+        let involved = self
+            .steps
+            .iter()
+            .filter_map(|step| Some((step.label(), step.note.as_ref()?)));
+        let width = involved
+            .clone()
+            .map(|(label, _)| label.chars().count())
+            .max()
+            .unwrap_or(0);
         for (label, note) in involved {
             write!(f, "\n     {label:width$}   {note}")?;
         }
@@ -159,7 +174,9 @@ impl fmt::Display for Finding {
         if self.narrow_on_ext4 {
             f.write_str(" (narrow window on ext4)")?;
         }
-        self.fix.iter().try_for_each(|fix| write!(f, "\n   fix: {fix}"))
+        self.fix
+            .iter()
+            .try_for_each(|fix| write!(f, "\n   fix: {fix}"))
     }
 }
 

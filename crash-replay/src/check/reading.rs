@@ -22,7 +22,10 @@ impl Mask {
             Regex::new(pattern)
                 .map_err(|cause| NoVerdict::Unjudgeable(format!("bad --ignore pattern: {cause}")))
         };
-        Ok(Self { patterns: patterns.iter().map(compile).collect::<Result<_, _>>()?, whole_lines: false })
+        Ok(Self {
+            patterns: patterns.iter().map(compile).collect::<Result<_, _>>()?,
+            whole_lines: false,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,7 +39,8 @@ impl Mask {
         let mut kept = Vec::new();
         for line in text.split_inclusive(|&byte| byte == b'\n') {
             let (body, ending) = line.split_at(line.len() - usize::from(line.ends_with(b"\n")));
-            let strip = |rest: Vec<u8>, pattern: &Regex| pattern.replace_all(&rest, &b""[..]).into_owned();
+            let strip =
+                |rest: Vec<u8>, pattern: &Regex| pattern.replace_all(&rest, &b""[..]).into_owned();
             let rest = self.patterns.iter().fold(body.to_vec(), strip);
             if rest.len() == body.len() || !(rest.is_empty() || self.whole_lines) {
                 kept.extend(rest);
@@ -57,8 +61,16 @@ pub(super) struct Reading {
 
 impl Reading {
     pub fn new(output: Output, mask: &Mask) -> Self {
-        let stderr = if output.exit.success() { Vec::new() } else { mask.apply(output.stderr) };
-        Self { exit: output.exit, stdout: mask.apply(output.stdout), stderr }
+        let stderr = if output.exit.success() {
+            Vec::new()
+        } else {
+            mask.apply(output.stderr)
+        };
+        Self {
+            exit: output.exit,
+            stdout: mask.apply(output.stdout),
+            stderr,
+        }
     }
 
     /// `exits 1: Unexpected end of JSON input`.
@@ -70,9 +82,15 @@ impl Reading {
     fn first_difference<'a>(&'a self, other: &'a Self) -> Option<[Option<&'a [u8]>; 2]> {
         let lines = |it: &'a Self| {
             let streams = [&it.stdout, &it.stderr].into_iter();
-            streams.flat_map(|text| text.split_inclusive(|&byte| byte == b'\n')).map(Some).chain([None])
+            streams
+                .flat_map(|text| text.split_inclusive(|&byte| byte == b'\n'))
+                .map(Some)
+                .chain([None])
         };
-        lines(self).zip(lines(other)).find(|(ours, theirs)| ours != theirs).map(Into::into)
+        lines(self)
+            .zip(lines(other))
+            .find(|(ours, theirs)| ours != theirs)
+            .map(Into::into)
     }
 
     /// How this reading, which succeeded, differs from what was expected: `prints "a" in place of "b"`.
@@ -91,14 +109,24 @@ impl Reading {
 
     /// Why two readings of the same files differ, and a pattern that would hide it.
     pub fn unrepeatable(&self, again: &Self) -> String {
-        let Some(lines) = self.first_difference(again).filter(|_| self.exit == again.exit) else {
-            return format!("once it {}, and once it {}", self.failure(), again.failure());
+        let Some(lines) = self
+            .first_difference(again)
+            .filter(|_| self.exit == again.exit)
+        else {
+            return format!(
+                "once it {}, and once it {}",
+                self.failure(),
+                again.failure()
+            );
         };
         let [first, second] = lines.map(Option::unwrap_or_default);
         let shared = &first[..shared_length(first, second)];
         let label = String::from_utf8_lossy(shared);
         let label = label.trim_end_matches(|it: char| it.is_ascii_hexdigit() || it == '.');
-        let label = &label[label.char_indices().nth_back(24).map_or(0, |(start, _)| start)..];
+        let label = &label[label
+            .char_indices()
+            .nth_back(24)
+            .map_or(0, |(start, _)| start)..];
         let pattern = if label.trim().is_empty() {
             "^[0-9a-f.-]+".into()
         } else {
@@ -114,7 +142,11 @@ impl Reading {
 
 /// How a command ended, with the line of its output that most likely says why.
 pub(super) fn failure(exit: Exit, stdout: &[u8], stderr: &[u8]) -> String {
-    let text = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() { stdout } else { stderr });
+    let text = String::from_utf8_lossy(if stderr.trim_ascii().is_empty() {
+        stdout
+    } else {
+        stderr
+    });
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     // Interpreters surround the message with source lines and stack frames, which they indent.
     let names_an_error = |line: &&str| {
@@ -123,7 +155,10 @@ pub(super) fn failure(exit: Exit, stdout: &[u8], stderr: &[u8]) -> String {
     };
     match lines.clone().rfind(names_an_error).or(lines.next_back()) {
         Some(line) if exit == Exit::Code(127) => {
-            format!("{exit}: {} (it runs in the data directory; $CRASHGATE_ROOT is yours)", printable(line))
+            format!(
+                "{exit}: {} (it runs in the data directory; $CRASHGATE_ROOT is yours)",
+                printable(line)
+            )
         }
         Some(line) if matches!(exit, Exit::Code(1..) | Exit::Signal(_)) => {
             format!("{exit}: {}", printable(line.trim()))
@@ -133,7 +168,11 @@ pub(super) fn failure(exit: Exit, stdout: &[u8], stderr: &[u8]) -> String {
 }
 
 fn shared_length(first: &[u8], second: &[u8]) -> usize {
-    first.iter().zip(second).take_while(|(ours, theirs)| ours == theirs).count()
+    first
+        .iter()
+        .zip(second)
+        .take_while(|(ours, theirs)| ours == theirs)
+        .count()
 }
 
 /// Quotes two lines, from shortly before the place where they part.
@@ -144,12 +183,26 @@ fn quote_from_difference(first: &[u8], second: &[u8]) -> [String; 2] {
     if quoted[0] != quoted[1] {
         return quoted;
     }
-    let ending = |line: &[u8]| if line.ends_with(b"\n") { "with its newline" } else { "with no newline" };
-    [format!("{} {}", quoted[0], ending(first)), format!("{} {}", quoted[1], ending(second))]
+    let ending = |line: &[u8]| {
+        if line.ends_with(b"\n") {
+            "with its newline"
+        } else {
+            "with no newline"
+        }
+    };
+    [
+        format!("{} {}", quoted[0], ending(first)),
+        format!("{} {}", quoted[1], ending(second)),
+    ]
 }
 
 fn quote(line: &[u8]) -> String {
-    format!("`{}`", printable(&String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line))))
+    format!(
+        "`{}`",
+        printable(&String::from_utf8_lossy(
+            line.strip_suffix(b"\n").unwrap_or(line)
+        ))
+    )
 }
 
 /// One short line, with no character that a terminal would act on.
@@ -169,5 +222,9 @@ pub(super) fn printable(text: &str) -> String {
 
 /// A path relative to the data directory, in words.
 pub(super) fn shown_path(path: &Path) -> String {
-    if path.as_os_str().is_empty() { ".".into() } else { printable(&path.to_string_lossy()) }
+    if path.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        printable(&path.to_string_lossy())
+    }
 }

@@ -17,7 +17,10 @@ pub(super) struct AddedSync {
 #[derive(Clone, Debug)]
 pub(super) enum Rework {
     /// Make these changes to a temporary file, sync it, rename it into place, and sync the directory.
-    Replace { ino: Ino, ops: RangeInclusive<usize> },
+    Replace {
+        ino: Ino,
+        ops: RangeInclusive<usize>,
+    },
     /// Make the first operation, a removal, after the others are durable.
     RemoveLast { ops: RangeInclusive<usize> },
 }
@@ -43,7 +46,12 @@ pub(super) fn sync_targets(op: &OpKind) -> Vec<Ino> {
 /// Syncs that make each of these operations durable before the next begins.
 pub(super) fn sync_each(trace: &Trace, ops: impl IntoIterator<Item = usize>) -> Vec<AddedSync> {
     let after = |index: usize| {
-        sync_targets(&trace.ops[index].kind).into_iter().map(move |ino| AddedSync { before: index + 1, ino })
+        sync_targets(&trace.ops[index].kind)
+            .into_iter()
+            .map(move |ino| AddedSync {
+                before: index + 1,
+                ino,
+            })
     };
     ops.into_iter().flat_map(after).collect()
 }
@@ -65,11 +73,17 @@ pub(super) struct Account {
 
 impl Account {
     pub fn of_recorded(state: &State) -> Self {
-        Self { point: state.point(), fates: state.fates() }
+        Self {
+            point: state.point(),
+            fates: state.fates(),
+        }
     }
 
     pub fn lost(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
-        self.fates.iter().filter(|(_, fate)| matches!(fate, Fate::Lost | Fate::Partly)).map(|(op, _)| *op)
+        self.fates
+            .iter()
+            .filter(|(_, fate)| matches!(fate, Fate::Lost | Fate::Partly))
+            .map(|(op, _)| *op)
     }
 }
 
@@ -96,9 +110,18 @@ impl Edited {
 
     /// For a state of this trace.
     pub fn account(&self, state: &State) -> Account {
-        let point = self.origins[..state.point()].iter().rev().find_map(|origin| Some((*origin)? + 1));
-        let fates = state.fates().into_iter().filter_map(|(op, fate)| Some((self.origins[op]?, fate)));
-        Account { point: point.unwrap_or(0), fates: fates.collect() }
+        let point = self.origins[..state.point()]
+            .iter()
+            .rev()
+            .find_map(|origin| Some((*origin)? + 1));
+        let fates = state
+            .fates()
+            .into_iter()
+            .filter_map(|(op, fate)| Some((self.origins[op]?, fate)));
+        Account {
+            point: point.unwrap_or(0),
+            fates: fates.collect(),
+        }
     }
 }
 
@@ -126,7 +149,10 @@ impl<'a> Editor<'a> {
     fn new(recorded: &'a Trace) -> Self {
         Self {
             recorded,
-            edited: Edited { trace: Trace::new(recorded.start.clone()), origins: Vec::new() },
+            edited: Edited {
+                trace: Trace::new(recorded.start.clone()),
+                origins: Vec::new(),
+            },
             live: recorded.start.clone(),
             time_ms: 0,
             successors: HashMap::default(),
@@ -147,7 +173,10 @@ impl<'a> Editor<'a> {
         {
             *ino = self.current(*ino);
         }
-        let op = Op { time_ms: self.time_ms, kind };
+        let op = Op {
+            time_ms: self.time_ms,
+            kind,
+        };
         // An edit that makes the trace impossible is reported by the search.
         let _ = self.live.apply(&op);
         self.edited.trace.ops.push(op);
@@ -163,11 +192,23 @@ impl<'a> Editor<'a> {
     }
 
     fn replace(&mut self, ino: Ino, ops: &RangeInclusive<usize>, index: usize) {
-        let temporary = |name: &Entry| Entry::new(name.dir, [&*name.name, "tmp".as_ref()].join(".".as_ref()));
+        let temporary =
+            |name: &Entry| Entry::new(name.dir, [&*name.name, "tmp".as_ref()].join(".".as_ref()));
         match self.recorded.ops[index].kind.clone() {
             _ if index != *ops.start() => self.keep(index),
-            OpKind::Create { at: Some(name), mode, .. } => {
-                self.push(OpKind::Create { ino, at: Some(temporary(&name)), mode }, Some(index));
+            OpKind::Create {
+                at: Some(name),
+                mode,
+                ..
+            } => {
+                self.push(
+                    OpKind::Create {
+                        ino,
+                        at: Some(temporary(&name)),
+                        mode,
+                    },
+                    Some(index),
+                );
                 self.destination = Some(name);
             }
             first => {
@@ -175,11 +216,22 @@ impl<'a> Editor<'a> {
                 self.destination = old.names().first().cloned();
                 self.successors.insert(ino, Ino(self.unused_ino));
                 let at = self.destination.as_ref().map(temporary);
-                self.push(OpKind::Create { ino: Ino(self.unused_ino), at, mode: old.mode }, None);
+                self.push(
+                    OpKind::Create {
+                        ino: Ino(self.unused_ino),
+                        at,
+                        mode: old.mode,
+                    },
+                    None,
+                );
                 self.unused_ino += 1;
                 if !matches!(first, OpKind::Truncate { len: 0, .. }) {
                     self.push(
-                        OpKind::Write { ino, offset: 0, data: old.content().cloned().unwrap_or_default() },
+                        OpKind::Write {
+                            ino,
+                            offset: 0,
+                            data: old.content().cloned().unwrap_or_default(),
+                        },
                         None,
                     );
                     self.keep(index);
@@ -188,8 +240,14 @@ impl<'a> Editor<'a> {
         }
         if let Some(to) = self.destination.take_if(|_| index == *ops.end()) {
             let dir = to.dir;
-            for kind in [OpKind::fsync(ino), OpKind::Rename { from: temporary(&to), to }, OpKind::fsync(dir)]
-            {
+            for kind in [
+                OpKind::fsync(ino),
+                OpKind::Rename {
+                    from: temporary(&to),
+                    to,
+                },
+                OpKind::fsync(dir),
+            ] {
                 self.push(kind, None);
             }
         }
@@ -201,11 +259,15 @@ impl<'a> Editor<'a> {
         }
         if index == *ops.end() {
             let sync = |editor: &mut Self, ops| {
-                let mut targets: Vec<_> =
-                    sync_each(editor.recorded, ops).into_iter().map(|sync| sync.ino).collect();
+                let mut targets: Vec<_> = sync_each(editor.recorded, ops)
+                    .into_iter()
+                    .map(|sync| sync.ino)
+                    .collect();
                 targets.sort_unstable();
                 targets.dedup();
-                targets.into_iter().for_each(|ino| editor.push(OpKind::fsync(ino), None));
+                targets
+                    .into_iter()
+                    .for_each(|ino| editor.push(OpKind::fsync(ino), None));
             };
             sync(self, ops.clone());
             self.keep(*ops.start());

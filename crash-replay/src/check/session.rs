@@ -12,8 +12,8 @@ use super::{Case, Check, Progress, START_BYTES_MAX, Trial, faults};
 use crate::image::real::failed;
 use crate::sandbox::Sandboxes;
 use crate::{
-    Coverage, Exit, Fault, Image, Mark, Model, ModelSet, NoVerdict, OpKind, Options, Program, Recording,
-    SideFiles, SideMode, Trace,
+    Coverage, Exit, Fault, Image, Mark, Model, ModelSet, NoVerdict, OpKind, Options, Program,
+    Recording, SideFiles, SideMode, Trace,
 };
 
 /// A failing state with its explanation, from a crash or from a fault.
@@ -32,25 +32,44 @@ pub(super) struct Exhibit {
 pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
     check.oracles.validate()?;
     if check.models.is_empty() {
-        return Err(NoVerdict::Unjudgeable("no file system model is selected".into()));
+        return Err(NoVerdict::Unjudgeable(
+            "no file system model is selected".into(),
+        ));
     }
-    let original =
-        check.dir.as_deref().map(|dir| dir.canonicalize().map_err(failed("read", dir))).transpose()?;
-    let copy = original.as_deref().map(load_start).transpose()?.unwrap_or_default();
+    let original = check
+        .dir
+        .as_deref()
+        .map(|dir| dir.canonicalize().map_err(failed("read", dir)))
+        .transpose()?;
+    let copy = original
+        .as_deref()
+        .map(load_start)
+        .transpose()?
+        .unwrap_or_default();
     let sandboxes = Sandboxes::new(original.as_deref(), &copy, check.jobs, check.namespace)?;
     let start = set_up(check, &sandboxes, copy)?;
 
-    (check.progress)(Progress { stage: "recording", done: 0, total: 1 });
+    (check.progress)(Progress {
+        stage: "recording",
+        done: 0,
+        total: 1,
+    });
     let program = check.oracles.prepare(locate(check, &start), &check.cancel);
     let recording = sandboxes.with(&start, |sandbox| sandbox.record(&program, None))?;
-    let mut warnings = accept(&recording).map_err(|refusal| with_path_hint(refusal, check, &start))?;
+    let mut warnings =
+        accept(&recording).map_err(|refusal| with_path_hint(refusal, check, &start))?;
     // Only `--assert` looks at what was printed, and each print multiplies the states.
     let trace = if check.oracles.assert.is_some() {
         recording.trace.clone()
     } else {
         without_output(&recording.trace)
     };
-    let judge = Judge::new(&check.oracles, &sandboxes, &check.cancel, [start, trace.end()?])?;
+    let judge = Judge::new(
+        &check.oracles,
+        &sandboxes,
+        &check.cancel,
+        [start, trace.end()?],
+    )?;
     judge.confirm_assert(&Promise::at(&trace, usize::MAX))?;
     warnings.extend(judge.warnings());
 
@@ -60,7 +79,9 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         seed: check.seed,
         budget: check.sample,
         states_max: check.max_states,
-        side_files: Some(SideFiles::new(SideMode::OneVariant, move |path| ignored.contains(path))),
+        side_files: Some(SideFiles::new(SideMode::OneVariant, move |path| {
+            ignored.contains(path)
+        })),
         ..Options::default()
     };
     let examiner = Examiner {
@@ -75,9 +96,17 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         warnings.push("commands kept hanging, so the search was cut short".into());
     }
 
-    let harms: &[Harm] = if check.allow_undone { &[Harm::Corrupt] } else { &[Harm::Corrupt, Harm::Undone] };
+    let harms: &[Harm] = if check.allow_undone {
+        &[Harm::Corrupt]
+    } else {
+        &[Harm::Corrupt, Harm::Undone]
+    };
     let (mut exhibits, mut proof) = (Vec::new(), None);
-    if survey.failing.iter().any(|failing| harms.contains(&failing.failure.kind)) {
+    if survey
+        .failing
+        .iter()
+        .any(|failing| harms.contains(&failing.failure.kind))
+    {
         judge.confirm_repeatable()?;
         let story = Story::new(&trace);
         let causes;
@@ -95,13 +124,20 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         judge.confirm_repeatable()?;
     }
     let compares_bytes = check.oracles.read.is_none() && check.oracles.assert.is_none();
-    if compares_bytes && exhibits.iter().any(|exhibit| exhibit.failure.kind == Harm::Corrupt) {
+    if compares_bytes
+        && exhibits
+            .iter()
+            .any(|exhibit| exhibit.failure.kind == Harm::Corrupt)
+    {
         warnings.push(
             "bytes were compared, since there is no --read; give one if the program can repair such files"
                 .into(),
         );
     }
-    let mapped = recording.mapped.iter().filter(|path| !judge.ignored.contains(path));
+    let mapped = recording
+        .mapped
+        .iter()
+        .filter(|path| !judge.ignored.contains(path));
     if mapped.clone().next().is_some() {
         let names = listed(mapped.map(|path| super::reading::shown_path(path)));
         warnings.push(format!(
@@ -109,7 +145,9 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         ));
     }
 
-    let findings = exhibits.into_iter().map(|exhibit| confirm(check, &judge, original.as_deref(), exhibit));
+    let findings = exhibits
+        .into_iter()
+        .map(|exhibit| confirm(check, &judge, original.as_deref(), exhibit));
     let findings = findings.collect::<Result<Vec<_>, _>>()?;
     let verdict = match survey.coverage() {
         _ if !findings.is_empty() => Verdict::Fail,
@@ -119,7 +157,11 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
     };
     Ok(Outcome {
         verdict,
-        operations: trace.ops.iter().filter(|op| !matches!(op.kind, OpKind::Mark(_))).count(),
+        operations: trace
+            .ops
+            .iter()
+            .filter(|op| !matches!(op.kind, OpKind::Mark(_)))
+            .count(),
         states: survey.passing.len() + survey.failing.len(),
         coverage: survey.coverage(),
         models: survey.models,
@@ -139,8 +181,11 @@ fn load_start(dir: &Path) -> Result<Image, NoVerdict> {
             bytes += metadata.len();
             unread.extend(metadata.is_dir().then_some(path));
             if bytes > START_BYTES_MAX {
-                let excess =
-                    format!("{} holds more than the limit of {} GiB", dir.display(), START_BYTES_MAX >> 30);
+                let excess = format!(
+                    "{} holds more than the limit of {} GiB",
+                    dir.display(),
+                    START_BYTES_MAX >> 30
+                );
                 return Err(NoVerdict::TooLarge(excess));
             }
         }
@@ -149,7 +194,9 @@ fn load_start(dir: &Path) -> Result<Image, NoVerdict> {
 }
 
 fn set_up(check: &Check, sandboxes: &Sandboxes, copy: Image) -> Result<Image, NoVerdict> {
-    let Some(setup) = &check.setup else { return Ok(copy) };
+    let Some(setup) = &check.setup else {
+        return Ok(copy);
+    };
     sandboxes.with(&copy, |sandbox| {
         let output = sandbox.run(&check.oracles.prepare(Program::shell(setup), &check.cancel))?;
         if !output.exit.success() {
@@ -166,7 +213,8 @@ fn set_up(check: &Check, sandboxes: &Sandboxes, copy: Image) -> Result<Image, No
 fn locate(check: &Check, start: &Image) -> Program {
     let mut program = check.program.clone();
     let path = PathBuf::from(&program.arguments[0]);
-    if let Some(whole) = only_in_root(check, start, &path).filter(|_| path.components().count() > 1) {
+    if let Some(whole) = only_in_root(check, start, &path).filter(|_| path.components().count() > 1)
+    {
         program.arguments[0] = whole.into();
     }
     program
@@ -174,7 +222,10 @@ fn locate(check: &Check, start: &Image) -> Program {
 
 /// Arguments are not ours to rewrite, but one that names a file outside the copy is a likely cause.
 fn with_path_hint(refusal: NoVerdict, check: &Check, start: &Image) -> NoVerdict {
-    match check.program.arguments[1..].iter().find_map(|word| only_in_root(check, start, word.as_ref())) {
+    match check.program.arguments[1..]
+        .iter()
+        .find_map(|word| only_in_root(check, start, word.as_ref()))
+    {
         Some(path) => NoVerdict::Unjudgeable(format!(
             "{refusal}\n  note: the program runs in the data directory; to name {}, give that whole path",
             path.display()
@@ -193,7 +244,12 @@ fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
 fn accept(recording: &Recording) -> Result<Vec<String>, NoVerdict> {
     let mut warnings = recording.notes.clone();
     if !recording.outside.is_empty() {
-        let paths = listed(recording.outside.iter().map(|path| printable(&path.to_string_lossy())));
+        let paths = listed(
+            recording
+                .outside
+                .iter()
+                .map(|path| printable(&path.to_string_lossy())),
+        );
         warnings.push(format!(
             "the program also changed {paths}, outside the data directory; that is real, and not checked"
         ));
@@ -210,17 +266,30 @@ fn accept(recording: &Recording) -> Result<Vec<String>, NoVerdict> {
         }
         _ => return Ok(warnings),
     };
-    Err(NoVerdict::Unjudgeable([vec![refusal], warnings].concat().join("\n  note: ")))
+    Err(NoVerdict::Unjudgeable(
+        [vec![refusal], warnings].concat().join("\n  note: "),
+    ))
 }
 
 fn without_output(trace: &Trace) -> Trace {
     let mut trace = trace.clone();
-    trace.ops.retain(|op| !matches!(op.kind, OpKind::Mark(Mark::Output(_))));
+    trace
+        .ops
+        .retain(|op| !matches!(op.kind, OpKind::Mark(Mark::Output(_))));
     trace
 }
 
 fn exhibit(story: &Story, cause: Cause) -> Exhibit {
-    let Cause { failing, account, fs, summary, notes, mut fix, may_be_a_step, .. } = cause;
+    let Cause {
+        failing,
+        account,
+        fs,
+        summary,
+        notes,
+        mut fix,
+        may_be_a_step,
+        ..
+    } = cause;
     if failing.failure.kind == Harm::Undone {
         fix.push("or accept it with --allow undone".into());
     }
@@ -249,7 +318,17 @@ fn confirm(
     original: Option<&Path>,
     exhibit: Exhibit,
 ) -> Result<Finding, NoVerdict> {
-    let Exhibit { failure, crashed, promise, fs, narrow_on_ext4, summary, fix, fault, steps } = exhibit;
+    let Exhibit {
+        failure,
+        crashed,
+        promise,
+        fs,
+        narrow_on_ext4,
+        summary,
+        fix,
+        fault,
+        steps,
+    } = exhibit;
     if !judge.has_given_up() && judge.judge_afresh(&promise, &crashed)?.is_none() {
         return Err(NoVerdict::Unjudgeable(format!(
             "the oracle is not repeatable: a state that it rejected ({}) passed when judged again",
@@ -257,9 +336,19 @@ fn confirm(
         )));
     }
     let dir = original.map(|dir| dir.to_string_lossy().into_owned());
-    let trial = Trial { oracles: check.oracles.clone(), promise, dir, namespace: check.namespace };
+    let trial = Trial {
+        oracles: check.oracles.clone(),
+        promise,
+        dir,
+        namespace: check.namespace,
+    };
     let file = file_view(judge, &crashed);
-    let case = Some(Case { before: judge.before.clone(), after: judge.after.clone(), crashed, trial });
+    let case = Some(Case {
+        before: judge.before.clone(),
+        after: judge.after.clone(),
+        crashed,
+        trial,
+    });
     Ok(Finding {
         kind: failure.kind,
         fs,

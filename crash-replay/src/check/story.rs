@@ -52,8 +52,13 @@ impl<'a> Story<'a> {
             // The recorder has replayed it already.
             let _ = image.apply(op);
         }
-        let unnumbered = |line: &String| printable(line.split_once(' ').map_or("", |(_, words)| words));
-        Self { trace, operations: trace.describe().iter().map(unnumbered).collect(), subjects }
+        let unnumbered =
+            |line: &String| printable(line.split_once(' ').map_or("", |(_, words)| words));
+        Self {
+            trace,
+            operations: trace.describe().iter().map(unnumbered).collect(),
+            subjects,
+        }
     }
 
     pub fn op(&self, index: usize) -> &'a OpKind {
@@ -75,12 +80,17 @@ impl<'a> Story<'a> {
 
     /// The path that an operation concerns, in words.
     pub fn name(&self, index: usize) -> String {
-        self.path(index).map_or_else(|| format!("the file of #{}", index + 1), shown_path)
+        self.path(index)
+            .map_or_else(|| format!("the file of #{}", index + 1), shown_path)
     }
 
     /// The path of a file or directory just before an operation, in words.
     pub fn name_at(&self, ino: Ino, index: usize) -> String {
-        let path = self.trace.image_at(index).ok().and_then(|image| image.paths(ino).pop());
+        let path = self
+            .trace
+            .image_at(index)
+            .ok()
+            .and_then(|image| image.paths(ino).pop());
         path.map_or_else(|| "the unnamed file".into(), |path| shown_path(&path))
     }
 
@@ -88,17 +98,30 @@ impl<'a> Story<'a> {
     pub fn steps(&self, account: &Account, notes: &[(usize, String)]) -> Vec<Step> {
         let is_listed = |index: &usize| {
             self.operations.len() <= STEPS_WHOLE_MAX
-                || notes.iter().any(|(noted, _)| noted.abs_diff(*index) <= STEPS_AROUND)
+                || notes
+                    .iter()
+                    .any(|(noted, _)| noted.abs_diff(*index) <= STEPS_AROUND)
         };
-        let fate =
-            |index| account.fates.iter().find(|(op, _)| *op == index).map_or(Fate::Kept, |(_, fate)| *fate);
+        let fate = |index| {
+            account
+                .fates
+                .iter()
+                .find(|(op, _)| *op == index)
+                .map_or(Fate::Kept, |(_, fate)| *fate)
+        };
         let step = |index: usize| Step {
             number: index + 1,
             operation: self.operations[index].clone(),
             fate: (index < account.point).then(|| fate(index)),
-            note: notes.iter().find(|(noted, _)| *noted == index).map(|(_, note)| note.clone()),
+            note: notes
+                .iter()
+                .find(|(noted, _)| *noted == index)
+                .map(|(_, note)| note.clone()),
         };
-        (0..self.operations.len()).filter(is_listed).map(step).collect()
+        (0..self.operations.len())
+            .filter(is_listed)
+            .map(step)
+            .collect()
     }
 }
 
@@ -135,7 +158,10 @@ pub(super) fn file_view(judge: &Judge, crashed: &Image) -> Option<FileView> {
         [None, None, _] => Some(2),
         [before, _, crashed] => Some(u8::from(before == crashed)),
     };
-    let paths = crashed.changes_from(&judge.after).into_iter().map(|change| change.path);
+    let paths = crashed
+        .changes_from(&judge.after)
+        .into_iter()
+        .map(|change| change.path);
     let (_, path) = paths
         .filter(|path| !judge.ignored.contains(path))
         .filter_map(|path| Some((rank(&path)?, path)))
@@ -146,7 +172,10 @@ pub(super) fn file_view(judge: &Judge, crashed: &Image) -> Option<FileView> {
 impl FileView {
     /// Excerpts of a file's bytes before the program, after it, and in a failing state.
     pub fn new(path: String, [before, after, crashed]: [Option<&[u8]>; 3]) -> Self {
-        let pairs = after.unwrap_or_default().iter().zip(crashed.unwrap_or_default());
+        let pairs = after
+            .unwrap_or_default()
+            .iter()
+            .zip(crashed.unwrap_or_default());
         let agreeing = pairs.take_while(|(a, b)| a == b).count();
         let excerpt = |bytes: &[u8]| {
             let offset = agreeing
@@ -158,6 +187,11 @@ impl FileView {
                 bytes: bytes[offset..bytes.len().min(offset + EXCERPT_BYTES_MAX)].into(),
             }
         };
-        Self { path, before: before.map(excerpt), after: after.map(excerpt), crashed: crashed.map(excerpt) }
+        Self {
+            path,
+            before: before.map(excerpt),
+            after: after.map(excerpt),
+            crashed: crashed.map(excerpt),
+        }
     }
 }

@@ -24,17 +24,28 @@ pub(super) fn find(story: &Story, synced: &Edited, survey: &Survey) -> Vec<Windo
         let last = synced.account(&failing.state).point.saturating_sub(1);
         failing_during.entry(last).or_default().push(failing);
     }
-    let whole = survey.passing.iter().filter(|state| !state.is_tear()).map(|state| synced.account(state));
-    let mut right_after: Vec<_> =
-        whole.filter(|it| it.lost().next().is_none()).filter_map(|it| it.point.checked_sub(1)).collect();
+    let whole = survey
+        .passing
+        .iter()
+        .filter(|state| !state.is_tear())
+        .map(|state| synced.account(state));
+    let mut right_after: Vec<_> = whole
+        .filter(|it| it.lost().next().is_none())
+        .filter_map(|it| it.point.checked_sub(1))
+        .collect();
     right_after.sort_unstable();
 
     let mut windows = Vec::new();
     while let Some((&first, _)) = failing_during.first_key_value() {
-        let last = right_after.get(right_after.partition_point(|op| *op < first)).copied();
+        let last = right_after
+            .get(right_after.partition_point(|op| *op < first))
+            .copied();
         let last = last.unwrap_or(story.trace.ops.len() - 1);
         let later = failing_during.split_off(&(last + 1));
-        let inside: Vec<_> = std::mem::replace(&mut failing_during, later).into_values().flatten().collect();
+        let inside: Vec<_> = std::mem::replace(&mut failing_during, later)
+            .into_values()
+            .flatten()
+            .collect();
         // The state that the most file systems share makes the best example.
         let rank = |index: &usize| {
             let failing = inside[*index];
@@ -44,19 +55,29 @@ pub(super) fn find(story: &Story, synced: &Edited, survey: &Survey) -> Vec<Windo
                 failing.state.is_tear(),
             )
         };
-        let example =
-            inside[(0..inside.len()).min_by_key(rank).expect("a window starts with a failing state")];
+        let example = inside[(0..inside.len())
+            .min_by_key(rank)
+            .expect("a window starts with a failing state")];
         let mut cause = Cause::new(example.clone(), synced.account(&example.state));
-        cause.fs = inside.iter().fold(ModelSet::EMPTY, |all, failing| all | failing.state.models());
+        cause.fs = inside
+            .iter()
+            .fold(ModelSet::EMPTY, |all, failing| all | failing.state.models());
         let rework = explain(story, first..=last, &mut cause);
-        windows.push(Window { ops: first..=last, rework, cause });
+        windows.push(Window {
+            ops: first..=last,
+            rework,
+            cause,
+        });
     }
     windows
 }
 
 fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Option<Rework> {
     let (first, last) = (*ops.start(), *ops.end());
-    let changes = || ops.clone().filter(|index| !sync_targets(story.op(*index)).is_empty());
+    let changes = || {
+        ops.clone()
+            .filter(|index| !sync_targets(story.op(*index)).is_empty())
+    };
     let (name, last_name) = (story.name(first), story.name(last));
     let [first_number, last_number] = [first + 1, last + 1];
     let edits_one_file = changes().all(|index| {
@@ -64,24 +85,43 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
         is_edit || (index == first && matches!(story.op(index), OpKind::Create { .. }))
     });
     let is_whole = cause.account.lost().next().is_none();
-    let commits_inside = is_whole && ops.clone().any(|index| matches!(story.op(index), OpKind::Sync { .. }));
+    let commits_inside = is_whole
+        && ops
+            .clone()
+            .any(|index| matches!(story.op(index), OpKind::Sync { .. }));
     let via_temporary =
         format!("write a temporary file, fsync it, rename it to {name}, then fsync the directory");
-    let replace = story.ino(first).map(|ino| Rework::Replace { ino, ops: ops.clone() });
+    let replace = story.ino(first).map(|ino| Rework::Replace {
+        ino,
+        ops: ops.clone(),
+    });
     let before = story.trace.image_at(first).unwrap_or_default();
-    let len =
-        |ino| before.node(ino).and_then(|node| node.content()).map_or(0, |content| content.len() as u64);
+    let len = |ino| {
+        before
+            .node(ino)
+            .and_then(|node| node.content())
+            .map_or(0, |content| content.len() as u64)
+    };
     let vacated = match story.op(first) {
         OpKind::Unlink { at } | OpKind::Rename { from: at, .. } => before.entry_path(at),
         _ => None,
     };
     let vacated = vacated.filter(|path| story.trace.start.exactly(path).is_some());
-    let refilled = vacated.filter(|path| changes().skip(1).any(|index| story.path(index) == Some(path)));
+    let refilled = vacated.filter(|path| {
+        changes()
+            .skip(1)
+            .any(|index| story.path(index) == Some(path))
+    });
 
     let end = story.trace.end().unwrap_or_default();
-    let is_transient = story.path(first).is_some_and(|path| end.exactly(path).is_none());
-    let destroys =
-        refilled.is_some() || matches!(story.op(first), OpKind::Truncate { .. } | OpKind::Create { .. });
+    let is_transient = story
+        .path(first)
+        .is_some_and(|path| end.exactly(path).is_none());
+    let destroys = refilled.is_some()
+        || matches!(
+            story.op(first),
+            OpKind::Truncate { .. } | OpKind::Create { .. }
+        );
     cause.may_be_a_step = is_whole && !destroys && cause.failing.failure.is_readable;
 
     let (summary, first_note, fix, rework) = match (story.op(first), refilled) {
@@ -149,7 +189,9 @@ fn explain(story: &Story, ops: RangeInclusive<usize>, cause: &mut Cause) -> Opti
     cause.fix = fix;
     cause.notes = vec![(first, first_note.into())];
     if first < last {
-        cause.notes.push((last, "the data is wrong until this is done".into()));
+        cause
+            .notes
+            .push((last, "the data is wrong until this is done".into()));
     }
     rework
 }

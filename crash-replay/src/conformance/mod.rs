@@ -4,8 +4,14 @@
 //! file is copied at chosen points, which is what a power cut would leave. A [`Tally`] then asks whether the
 //! model allows each state that was found. A cut can prove a model too strict, never too loose.
 
-#[cfg_attr(all(target_os = "linux", target_arch = "x86_64"), path = "linux/mod.rs")]
-#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "unsupported.rs")]
+#[cfg_attr(
+    all(target_os = "linux", target_arch = "x86_64"),
+    path = "linux/mod.rs"
+)]
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    path = "unsupported.rs"
+)]
 mod platform;
 mod tally;
 mod workloads;
@@ -69,7 +75,10 @@ impl RealDisk {
     /// system would keep nothing. A failed sync is left out, and a sync of a range covers the whole file.
     pub fn cut(&self, trace: &Trace, points: &[usize], seed: u64) -> Result<Vec<Cut>, KernelError> {
         trace.end()?;
-        let mut points: Vec<usize> = points.iter().map(|point| trace.ops.len().min(*point)).collect();
+        let mut points: Vec<usize> = points
+            .iter()
+            .map(|point| trace.ops.len().min(*point))
+            .collect();
         points.sort_unstable();
         Ok(self.0.cut(trace, &points, seed)?)
     }
@@ -77,5 +86,8 @@ impl RealDisk {
 
 /// The release of the running kernel, as `uname -r` prints it.
 pub fn kernel_release() -> String {
-    rustix::system::uname().release().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
 }

@@ -55,7 +55,11 @@ impl Tally {
             if allows(&trace, model, cut.point, &cut.image)? {
                 seen.insert(cut.image.digest());
             } else {
-                self.outside.push(Outside { workload: workload.into(), trace, cut: cut.clone() });
+                self.outside.push(Outside {
+                    workload: workload.into(),
+                    trace,
+                    cut: cut.clone(),
+                });
             }
         }
         self.cuts += cuts.len();

@@ -8,8 +8,13 @@ use crate::{Model, Trace};
 pub enum Rig {}
 
 impl Rig {
-    pub fn with<T>(_: Model, _: impl FnOnce(Self) -> Result<T, KernelError>) -> Result<T, KernelError> {
-        Err(KernelError::Skipped("real power cuts need Linux on x86-64".into()))
+    pub fn with<T>(
+        _: Model,
+        _: impl FnOnce(Self) -> Result<T, KernelError>,
+    ) -> Result<T, KernelError> {
+        Err(KernelError::Skipped(
+            "real power cuts need Linux on x86-64".into(),
+        ))
     }
 
     pub fn cut(&self, _: &Trace, _: &[usize], _: u64) -> io::Result<Vec<Cut>> {

@@ -58,20 +58,33 @@ fn overwrite_synced(disk: &mut SimDisk, path: &str) -> io::Result<()> {
 
 fn cut_and_append(disk: &mut SimDisk) -> io::Result<()> {
     let ino = disk.open("f")?;
-    disk.set_len(ino, 100).and_then(|()| disk.append(ino, &[NEW[0]; PAGE]))
+    disk.set_len(ino, 100)
+        .and_then(|()| disk.append(ino, &[NEW[0]; PAGE]))
 }
 
 /// The litmus tests.
 pub fn litmus() -> Vec<Litmus> {
     let case = |name, files: &[&str], len, calls: fn(&mut SimDisk) -> io::Result<()>, outcome| {
-        let mut disk = SimDisk::new(Image::from_files(files.iter().map(|path| (path, vec![OLD[0]; len]))));
+        let mut disk = SimDisk::new(Image::from_files(
+            files.iter().map(|path| (path, vec![OLD[0]; len])),
+        ));
         calls(&mut disk).expect("litmus calls succeed");
-        Litmus { name, trace: disk.take_trace().expect("it records"), acknowledged: false, outcome }
+        Litmus {
+            name,
+            trace: disk.take_trace().expect("it records"),
+            acknowledged: false,
+            outcome,
+        }
     };
-    let acknowledged = |litmus| Litmus { acknowledged: true, ..litmus };
+    let acknowledged = |litmus| Litmus {
+        acknowledged: true,
+        ..litmus
+    };
     let append = |disk: &mut SimDisk| disk.append(disk.open("f")?, &NEW);
     vec![
-        acknowledged(case("lost-write", &["f"], 100, append, |it| holds(it, "f", &OLD))),
+        acknowledged(case("lost-write", &["f"], 100, append, |it| {
+            holds(it, "f", &OLD)
+        })),
         case(
             "replace-rename",
             &["f"],
@@ -79,28 +92,49 @@ pub fn litmus() -> Vec<Litmus> {
             |it| replace(it, false),
             |it| !holds(it, "f", &OLD) && !holds(it, "f", &NEW),
         ),
-        case("create-rename", &[], 0, |it| replace(it, false), |it| exists(it, "f") && !holds(it, "f", &NEW)),
+        case(
+            "create-rename",
+            &[],
+            0,
+            |it| replace(it, false),
+            |it| exists(it, "f") && !holds(it, "f", &NEW),
+        ),
         case(
             "replace-trunc",
             &["f"],
             100,
-            |it| it.set_len(it.open("f")?, 0).and_then(|()| overwrite(it, "f", 0).map(drop)),
+            |it| {
+                it.set_len(it.open("f")?, 0)
+                    .and_then(|()| overwrite(it, "f", 0).map(drop))
+            },
             |it| holds(it, "f", b""),
         ),
-        case("zero-tail", &["f"], 100, append, |it| holds(it, "f", [OLD, [0; 100]].as_flattened())),
+        case("zero-tail", &["f"], 100, append, |it| {
+            holds(it, "f", [OLD, [0; 100]].as_flattened())
+        }),
         case(
             "append-hole",
             &["f"],
             0,
             |it| it.append(it.open("f")?, &[NEW[0]; 3 * PAGE]),
-            |it| it.file("f").is_some_and(|f| f.first() == Some(&0) && f.get(3 * PAGE - 1) == NEW.first()),
+            |it| {
+                it.file("f")
+                    .is_some_and(|f| f.first() == Some(&0) && f.get(3 * PAGE - 1) == NEW.first())
+            },
         ),
         case(
             "page-order",
             &["f"],
             40 * PAGE,
-            |it| overwrite(it, "f", 0).and(overwrite(it, "f", 32 * PAGE)).map(drop),
-            |it| it.file("f").is_some_and(|f| f.starts_with(&OLD) && f[32 * PAGE..].starts_with(&NEW)),
+            |it| {
+                overwrite(it, "f", 0)
+                    .and(overwrite(it, "f", 32 * PAGE))
+                    .map(drop)
+            },
+            |it| {
+                it.file("f")
+                    .is_some_and(|f| f.starts_with(&OLD) && f[32 * PAGE..].starts_with(&NEW))
+            },
         ),
         case(
             "file-order",
@@ -113,7 +147,11 @@ pub fn litmus() -> Vec<Litmus> {
             "dir-order",
             &["x/a", "y/b"],
             100,
-            |it| it.unlink("x/a").and(it.rename("y/b", "y/c")).and(it.sync_dir("y")),
+            |it| {
+                it.unlink("x/a")
+                    .and(it.rename("y/b", "y/c"))
+                    .and(it.sync_dir("y"))
+            },
             |it| exists(it, "y/c") && exists(it, "x/a"),
         ),
         acknowledged(case(
@@ -134,10 +172,20 @@ pub fn litmus() -> Vec<Litmus> {
             "fsync-new",
             &[],
             0,
-            |it| it.mkdir("d").and(write_new(it, "d/f")).and_then(|f| it.sync(f)),
+            |it| {
+                it.mkdir("d")
+                    .and(write_new(it, "d/f"))
+                    .and_then(|f| it.sync(f))
+            },
             |it| !exists(it, "d/f"),
         )),
-        acknowledged(case("rename-undone", &["f"], 100, |it| replace(it, true), |it| holds(it, "f", &OLD))),
+        acknowledged(case(
+            "rename-undone",
+            &["f"],
+            100,
+            |it| replace(it, true),
+            |it| holds(it, "f", &OLD),
+        )),
         acknowledged(case(
             "safe-replace",
             &["f"],
@@ -150,17 +198,27 @@ pub fn litmus() -> Vec<Litmus> {
             &["f"],
             100,
             |it| it.append(it.open("f")?, &[NEW[0]; PAGE]),
-            |it| it.file("f").is_some_and(|f| f.len() == PAGE + 100 && f.ends_with(&[0; 100])),
+            |it| {
+                it.file("f")
+                    .is_some_and(|f| f.len() == PAGE + 100 && f.ends_with(&[0; 100]))
+            },
         ),
         case("cut-returns", &["f"], 200, cut_and_append, |it| {
-            it.file("f").is_some_and(|f| f.len() > PAGE && f[100..200] == OLD)
+            it.file("f")
+                .is_some_and(|f| f.len() > PAGE && f[100..200] == OLD)
         }),
-        case("write-passes-cut", &["f"], 200, cut_and_append, |it| holds(it, "f", [OLD, NEW].as_flattened())),
+        case("write-passes-cut", &["f"], 200, cut_and_append, |it| {
+            holds(it, "f", [OLD, NEW].as_flattened())
+        }),
         acknowledged(case(
             "both-names",
             &["a", "d/b"],
             100,
-            |it| it.link("a", "d/c").and(it.rename("d/b", "b")).and(it.sync(it.open("a")?)),
+            |it| {
+                it.link("a", "d/c")
+                    .and(it.rename("d/b", "b"))
+                    .and(it.sync(it.open("a")?))
+            },
             |it| exists(it, "b") && exists(it, "d/b"),
         )),
     ]
@@ -173,7 +231,11 @@ const LENS: [u64; 6] = [0, 50, 100, 700, PAGE_BYTES, PAGE_BYTES + 900];
 /// A seeded sequence of `len` calls of every kind that a real disk can be made to repeat, on a few shared names.
 pub fn random_trace(seed: u64, len: usize) -> Trace {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let start = [("a", vec![b'a'; 100]), ("b", vec![b'b'; PAGE + 100]), ("d/a", vec![b'd'; 700])];
+    let start = [
+        ("a", vec![b'a'; 100]),
+        ("b", vec![b'b'; PAGE + 100]),
+        ("d/a", vec![b'd'; 700]),
+    ];
     let mut disk = SimDisk::new(Image::from_files(start));
     let mut made = 0;
     while made < len {
@@ -205,7 +267,10 @@ fn random_call(disk: &mut SimDisk, rng: &mut ChaCha8Rng, byte: u8) -> io::Result
         34 => disk.rmdir(dir),
         35 => disk.rename(dir, other_dir),
         36 => disk.chmod(disk.open(file)?, 0o600 | u32::from(byte & 7)),
-        37 => disk.apply(OpKind::Exchange { a: disk.entry(file)?, b: disk.entry(other)? }),
+        37 => disk.apply(OpKind::Exchange {
+            a: disk.entry(file)?,
+            b: disk.entry(other)?,
+        }),
         38 => disk.apply(OpKind::Fallocate {
             ino: disk.open(file)?,
             offset,

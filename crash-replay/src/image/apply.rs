@@ -17,20 +17,42 @@ impl Image {
         let now = op.time_ms;
         match &op.kind {
             OpKind::Create { ino, at, mode } => {
-                self.add(*ino, at.as_ref(), Node::new(Body::File(Content::default()), *mode, now))?;
+                self.add(
+                    *ino,
+                    at.as_ref(),
+                    Node::new(Body::File(Content::default()), *mode, now),
+                )?;
             }
-            OpKind::Mkdir { ino, at, mode } => self.add(*ino, Some(at), Node::new(Body::Dir, *mode, now))?,
+            OpKind::Mkdir { ino, at, mode } => {
+                self.add(*ino, Some(at), Node::new(Body::Dir, *mode, now))?
+            }
             OpKind::Symlink { ino, at, target } => {
-                self.add(*ino, Some(at), Node::new(Body::Symlink(target.clone()), SYMLINK_MODE, now))?;
+                self.add(
+                    *ino,
+                    Some(at),
+                    Node::new(Body::Symlink(target.clone()), SYMLINK_MODE, now),
+                )?;
             }
             OpKind::Link { ino, at } => self.link(*ino, at, now)?,
             OpKind::Unlink { at } => self.remove(at, false, now)?,
             OpKind::Rmdir { at } => self.remove(at, true, now)?,
             OpKind::Rename { from, to } => self.rename(from, to, now)?,
             OpKind::Exchange { a, b } => self.exchange(a, b, now)?,
-            OpKind::Truncate { ino, len } => self.file_mut(*ino, *len, now)?.edit().resize(*len as usize, 0),
-            OpKind::Fallocate { ino, offset, len, keep_size } => {
-                let end = if *keep_size { 0 } else { offset.saturating_add(*len) };
+            OpKind::Truncate { ino, len } => self
+                .file_mut(*ino, *len, now)?
+                .edit()
+                .resize(*len as usize, 0),
+            OpKind::Fallocate {
+                ino,
+                offset,
+                len,
+                keep_size,
+            } => {
+                let end = if *keep_size {
+                    0
+                } else {
+                    offset.saturating_add(*len)
+                };
                 let bytes = self.file_mut(*ino, end, now)?.edit();
                 bytes.resize(bytes.len().max(end as usize), 0);
             }
@@ -45,11 +67,19 @@ impl Image {
         Ok(())
     }
 
-    pub(crate) fn write(&mut self, ino: Ino, offset: u64, data: &[u8], now: i64) -> Result<(), Errno> {
+    pub(crate) fn write(
+        &mut self,
+        ino: Ino,
+        offset: u64,
+        data: &[u8],
+        now: i64,
+    ) -> Result<(), Errno> {
         if data.is_empty() {
             return self.content(ino).map(drop);
         }
-        let bytes = self.file_mut(ino, offset.saturating_add(data.len() as u64), now)?.edit();
+        let bytes = self
+            .file_mut(ino, offset.saturating_add(data.len() as u64), now)?
+            .edit();
         let offset = offset as usize;
         bytes.resize(bytes.len().max(offset), 0);
         let (over, past) = data.split_at(data.len().min(bytes.len() - offset));
@@ -71,7 +101,12 @@ impl Image {
         if len_needed > FILE_BYTES_MAX {
             return Err(Errno::FBIG);
         }
-        let Node { body: Body::File(content), mtime_ms, .. } = self.node_mut(ino)? else {
+        let Node {
+            body: Body::File(content),
+            mtime_ms,
+            ..
+        } = self.node_mut(ino)?
+        else {
             unreachable!("checked above");
         };
         *mtime_ms = now;
@@ -160,7 +195,10 @@ impl Image {
     }
 
     fn exchange(&mut self, a: &Entry, b: &Entry, now: i64) -> Result<(), Errno> {
-        let (at_a, at_b) = self.occupant(a)?.zip(self.occupant(b)?).ok_or(Errno::NOENT)?;
+        let (at_a, at_b) = self
+            .occupant(a)?
+            .zip(self.occupant(b)?)
+            .ok_or(Errno::NOENT)?;
         if self.is_within(b.dir, at_a) || self.is_within(a.dir, at_b) {
             return Err(Errno::INVAL);
         }

@@ -15,7 +15,10 @@ pub(super) struct Layered<K, V> {
 
 impl<K, V> Default for Layered<K, V> {
     fn default() -> Self {
-        Self { base: Arc::default(), edits: Vec::new() }
+        Self {
+            base: Arc::default(),
+            edits: Vec::new(),
+        }
     }
 }
 
@@ -24,7 +27,8 @@ impl<K: Ord + Clone, V: Clone> Layered<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.edits.binary_search_by(|(edited, _)| edited.borrow().cmp(key))
+        self.edits
+            .binary_search_by(|(edited, _)| edited.borrow().cmp(key))
     }
 
     pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
@@ -44,7 +48,8 @@ impl<K: Ord + Clone, V: Clone> Layered<K, V> {
                 return Arc::make_mut(&mut self.base).get_mut(key);
             }
             Err(position) => {
-                self.edits.insert(position, (key.clone(), Some(self.base.get(key)?.clone())));
+                self.edits
+                    .insert(position, (key.clone(), Some(self.base.get(key)?.clone())));
                 position
             }
         };
@@ -88,7 +93,12 @@ impl<K: Ord + Clone, V: Clone> Layered<K, V> {
 
     /// Every key whose value may differ between the two maps, in order.
     pub fn keys_that_may_differ<'a>(&'a self, other: &'a Self) -> Vec<&'a K> {
-        let mut keys: Vec<&K> = self.edits.iter().chain(&other.edits).map(|(key, _)| key).collect();
+        let mut keys: Vec<&K> = self
+            .edits
+            .iter()
+            .chain(&other.edits)
+            .map(|(key, _)| key)
+            .collect();
         if !Arc::ptr_eq(&self.base, &other.base) {
             keys.extend(self.base.keys().chain(other.base.keys()));
         }

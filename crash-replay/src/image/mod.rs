@@ -46,7 +46,10 @@ pub struct Entry {
 impl Entry {
     /// The entry `name` in `dir`.
     pub fn new(dir: Ino, name: impl AsRef<OsStr>) -> Self {
-        Self { dir, name: Name::new(name) }
+        Self {
+            dir,
+            name: Name::new(name),
+        }
     }
 }
 
@@ -90,7 +93,13 @@ pub struct Node {
 
 impl Node {
     pub(crate) fn new(body: Body, mode: u32, mtime_ms: i64) -> Self {
-        Self { mode, mtime_ms, body, names: SmallVec::new(), children: None }
+        Self {
+            mode,
+            mtime_ms,
+            body,
+            names: SmallVec::new(),
+            children: None,
+        }
     }
 
     /// Its type.
@@ -148,7 +157,10 @@ pub struct Image {
 
 impl Default for Image {
     fn default() -> Self {
-        let mut image = Self { nodes: Layered::default(), next_ino: Ino::ROOT };
+        let mut image = Self {
+            nodes: Layered::default(),
+            next_ino: Ino::ROOT,
+        };
         image.put(Ino::ROOT, Node::new(Body::Dir, DIR_MODE, 0));
         image
     }
@@ -159,7 +171,9 @@ impl Image {
     ///
     /// # Panics
     /// If a path is given twice, or as both a file and a directory.
-    pub fn from_files<P: AsRef<Path>, B: AsRef<[u8]>>(files: impl IntoIterator<Item = (P, B)>) -> Self {
+    pub fn from_files<P: AsRef<Path>, B: AsRef<[u8]>>(
+        files: impl IntoIterator<Item = (P, B)>,
+    ) -> Self {
         let mut disk = crate::SimDisk::unrecorded(Self::default());
         for (path, bytes) in files {
             let path = path.as_ref();
@@ -194,7 +208,10 @@ impl Image {
     #[doc(hidden)]
     pub fn entries(&self, dir: Ino) -> impl Iterator<Item = (&Name, Ino)> {
         let children = self.node(dir).and_then(|node| node.children.as_ref());
-        children.into_iter().flat_map(Layered::iter).map(|(name, ino)| (name, *ino))
+        children
+            .into_iter()
+            .flat_map(Layered::iter)
+            .map(|(name, ino)| (name, *ino))
     }
 
     /// The inode at `path`. A symbolic link in the last place is not followed.
@@ -205,7 +222,8 @@ impl Image {
 
     /// The inode at a relative path, following no symbolic link at all.
     pub(crate) fn exactly(&self, path: &Path) -> Option<Ino> {
-        path.iter().try_fold(Ino::ROOT, |dir, name| self.child(dir, name))
+        path.iter()
+            .try_fold(Ino::ROOT, |dir, name| self.child(dir, name))
     }
 
     /// The inode at `path`, following every symbolic link.
@@ -214,10 +232,23 @@ impl Image {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), true, &mut 0)?)
     }
 
-    fn resolve(&self, from: Ino, path: &OsStr, follow_last: bool, followed: &mut u32) -> Result<Ino, Errno> {
+    fn resolve(
+        &self,
+        from: Ino,
+        path: &OsStr,
+        follow_last: bool,
+        followed: &mut u32,
+    ) -> Result<Ino, Errno> {
         let path = path.as_bytes();
-        let mut at = if path.starts_with(b"/") { Ino::ROOT } else { from };
-        let mut parts = path.split(|byte| *byte == b'/').filter(|part| !part.is_empty()).peekable();
+        let mut at = if path.starts_with(b"/") {
+            Ino::ROOT
+        } else {
+            from
+        };
+        let mut parts = path
+            .split(|byte| *byte == b'/')
+            .filter(|part| !part.is_empty())
+            .peekable();
         while let Some(part) = parts.next() {
             let dir = self.directory(at)?;
             let next = match part {
@@ -245,7 +276,11 @@ impl Image {
 
     pub(crate) fn directory(&self, ino: Ino) -> Result<&Node, Errno> {
         let node = self.node(ino).ok_or(Errno::NOENT)?;
-        if node.kind() == Kind::Dir { Ok(node) } else { Err(Errno::NOTDIR) }
+        if node.kind() == Kind::Dir {
+            Ok(node)
+        } else {
+            Err(Errno::NOTDIR)
+        }
     }
 
     /// The bytes of the regular file at `path`.
@@ -255,7 +290,10 @@ impl Image {
 
     /// Every regular file, sorted by path.
     pub fn files(&self) -> Vec<(PathBuf, &Content)> {
-        self.walk().into_iter().filter_map(|(path, ino)| Some((path, self[ino].content()?))).collect()
+        self.walk()
+            .into_iter()
+            .filter_map(|(path, ino)| Some((path, self[ino].content()?)))
+            .collect()
     }
 
     /// Every file, directory and symbolic link below the root, sorted by path.
@@ -282,7 +320,10 @@ impl Image {
             return vec![PathBuf::new()];
         }
         let names = self.node(ino).map_or(&[][..], Node::names);
-        names.iter().filter_map(|entry| self.entry_path(entry)).collect()
+        names
+            .iter()
+            .filter_map(|entry| self.entry_path(entry))
+            .collect()
     }
 
     /// The path of an entry, present or not, if its directory can be reached.
@@ -322,14 +363,22 @@ impl Image {
             for (side, image) in [before, self].into_iter().enumerate() {
                 for path in paths[side].iter().filter(|_| ino != Ino::ROOT) {
                     let moved = !paths[1 - side].contains(path);
-                    let below = if moved { image.walk_below(ino, path) } else { Vec::new() };
+                    let below = if moved {
+                        image.walk_below(ino, path)
+                    } else {
+                        Vec::new()
+                    };
                     for (path, ino) in below.into_iter().chain([(path.clone(), ino)]) {
                         sides.entry(path).or_default()[side] = Some(ino);
                     }
                 }
             }
         }
-        let changes = sides.into_iter().map(|(path, [before, after])| Change { path, before, after });
+        let changes = sides.into_iter().map(|(path, [before, after])| Change {
+            path,
+            before,
+            after,
+        });
         changes
             .filter(|it| it.before != it.after || it.after.is_some_and(|ino| edited.contains(&ino)))
             .collect()
@@ -352,13 +401,21 @@ impl Image {
             return;
         }
         if let Some(previous) = previous {
-            self.node_mut(previous).expect("entries name inodes").names.retain(|name| name != entry);
+            self.node_mut(previous)
+                .expect("entries name inodes")
+                .names
+                .retain(|name| name != entry);
         }
         if let Some(target) = target {
-            self.node_mut(target).expect("the target exists").names.push(entry.clone());
+            self.node_mut(target)
+                .expect("the target exists")
+                .names
+                .push(entry.clone());
         }
         let dir = self.node_mut(entry.dir).expect("the directory exists");
-        dir.children.get_or_insert_default().set(entry.name.clone(), target);
+        dir.children
+            .get_or_insert_default()
+            .set(entry.name.clone(), target);
     }
 }
 
@@ -375,6 +432,12 @@ impl std::ops::Index<Ino> for Image {
 
 impl fmt::Debug for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.walk().into_iter().map(|(path, ino)| (path, &self[ino].body))).finish()
+        f.debug_map()
+            .entries(
+                self.walk()
+                    .into_iter()
+                    .map(|(path, ino)| (path, &self[ino].body)),
+            )
+            .finish()
     }
 }

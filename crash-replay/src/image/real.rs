@@ -24,7 +24,12 @@ impl Image {
         Ok(image)
     }
 
-    fn load_entries(&mut self, dir: Ino, real: &Path, seen: &mut HashMap<(u64, u64), Ino>) -> io::Result<()> {
+    fn load_entries(
+        &mut self,
+        dir: Ino,
+        real: &Path,
+        seen: &mut HashMap<(u64, u64), Ino>,
+    ) -> io::Result<()> {
         let listing = fs::read_dir(real).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let mut listing = listing.map_err(failed("list", real))?;
         // Sorted, so that the same tree always gets the same inode numbers.
@@ -71,13 +76,20 @@ impl Image {
         for (path, ino) in paths {
             let real = dir.join(path);
             let node = &self[*ino];
-            match written.entry((*ino, node.mode, node.body_digest())).or_insert_with(|| real.clone()) {
+            match written
+                .entry((*ino, node.mode, node.body_digest()))
+                .or_insert_with(|| real.clone())
+            {
                 first if *first == real || node.kind() == Kind::Dir => node.write_to(&real)?,
                 first => fs::hard_link(first, &real).map_err(failed("link", &real))?,
             }
         }
         // Last, since filling a directory changes its time and may need permissions that it will not keep.
-        for (path, ino) in paths.iter().rev().filter(|(_, ino)| self[*ino].kind() == Kind::Dir) {
+        for (path, ino) in paths
+            .iter()
+            .rev()
+            .filter(|(_, ino)| self[*ino].kind() == Kind::Dir)
+        {
             let real = dir.join(path);
             File::open(&real)
                 .and_then(|it| self[*ino].set_attributes(&it))
@@ -91,8 +103,10 @@ impl Node {
     /// Creates this inode at a real path that does not exist yet. A directory is left empty and writable.
     pub fn write_to(&self, path: &Path) -> io::Result<()> {
         match &self.body {
-            Body::File(content) => File::create_new(path)
-                .and_then(|mut file| file.write_all(content).and_then(|()| self.set_attributes(&file))),
+            Body::File(content) => File::create_new(path).and_then(|mut file| {
+                file.write_all(content)
+                    .and_then(|()| self.set_attributes(&file))
+            }),
             Body::Dir => fs::create_dir(path),
             Body::Symlink(target) => symlink(&**target, path),
         }
@@ -100,7 +114,9 @@ impl Node {
     }
 
     pub(crate) fn set_attributes(&self, file: &File) -> io::Result<()> {
-        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(self.mtime_ms.max(0) as u64))?;
+        file.set_modified(
+            SystemTime::UNIX_EPOCH + Duration::from_millis(self.mtime_ms.max(0) as u64),
+        )?;
         file.set_permissions(Permissions::from_mode(self.mode))
     }
 }
@@ -125,9 +141,17 @@ fn real_node(body: Body, metadata: &Metadata) -> Node {
 }
 
 pub(crate) fn mtime_ms(metadata: &Metadata) -> i64 {
-    metadata.mtime().saturating_mul(1000).saturating_add(metadata.mtime_nsec() / 1_000_000)
+    metadata
+        .mtime()
+        .saturating_mul(1000)
+        .saturating_add(metadata.mtime_nsec() / 1_000_000)
 }
 
 pub(crate) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error + 'a {
-    move |cause| io::Error::new(cause.kind(), format!("cannot {action} {}: {cause}", path.display()))
+    move |cause| {
+        io::Error::new(
+            cause.kind(),
+            format!("cannot {action} {}: {cause}", path.display()),
+        )
+    }
 }

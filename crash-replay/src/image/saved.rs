@@ -9,7 +9,13 @@ pub(super) struct Saved(Vec<(Ino, Node)>);
 
 impl From<Image> for Saved {
     fn from(image: Image) -> Self {
-        Self(image.nodes.iter().map(|(ino, node)| (*ino, node.clone())).collect())
+        Self(
+            image
+                .nodes
+                .iter()
+                .map(|(ino, node)| (*ino, node.clone()))
+                .collect(),
+        )
     }
 }
 
@@ -21,12 +27,20 @@ impl TryFrom<Saved> for Image {
         for (ino, node) in &nodes {
             image.put(*ino, Node::new(node.body.clone(), node.mode, node.mtime_ms));
         }
-        image.directory(Ino::ROOT).map_err(|_| "the root is not a directory")?;
+        image
+            .directory(Ino::ROOT)
+            .map_err(|_| "the root is not a directory")?;
         for (ino, node) in &nodes {
             for entry in &node.names {
-                let refusal =
-                    |cause: &str| format!("inode {} cannot be named {:?}: {cause}", ino.0, &*entry.name);
-                image.check_vacant(entry).map_err(|cause| refusal(&cause.to_string()))?;
+                let refusal = |cause: &str| {
+                    format!(
+                        "inode {} cannot be named {:?}: {cause}",
+                        ino.0, &*entry.name
+                    )
+                };
+                image
+                    .check_vacant(entry)
+                    .map_err(|cause| refusal(&cause.to_string()))?;
                 let named = *ino == Ino::ROOT || !image[*ino].names.is_empty();
                 if image[*ino].kind() == Kind::Dir && (named || image.is_within(entry.dir, *ino)) {
                     return Err(refusal("a directory has one name, outside itself"));

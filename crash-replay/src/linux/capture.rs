@@ -29,7 +29,13 @@ impl Capture {
             io::Result::Ok(((pipe, Vec::with_capacity(OUTPUT_BYTES_MAX)), end))
         };
         let ((stdout, stdout_end), (stderr, stderr_end)) = (stream()?, stream()?);
-        Ok((Self { streams: [stdout, stderr], started: Instant::now() }, [stdout_end, stderr_end]))
+        Ok((
+            Self {
+                streams: [stdout, stderr],
+                started: Instant::now(),
+            },
+            [stdout_end, stderr_end],
+        ))
     }
 
     /// Collects until `done` is readable (`None`), or until the command has to be stopped.
@@ -40,12 +46,21 @@ impl Capture {
         abandoned: impl Fn() -> bool,
     ) -> Option<Exit> {
         loop {
-            let mut ready = [done, self.streams[0].0.as_fd(), self.streams[1].0.as_fd()]
-                .map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+            let mut ready =
+                [done, self.streams[0].0.as_fd(), self.streams[1].0.as_fd()].map(|fd| {
+                    libc::pollfd {
+                        fd: fd.as_raw_fd(),
+                        events: libc::POLLIN,
+                        revents: 0,
+                    }
+                });
             // SAFETY: the pointer and the count describe the array above. A failure leaves it as it was.
             unsafe { libc::poll(ready.as_mut_ptr(), ready.len() as _, POLL_MS) };
-            for ((pipe, bytes), _) in
-                self.streams.iter_mut().zip(&ready[1..]).filter(|(_, it)| it.revents != 0)
+            for ((pipe, bytes), _) in self
+                .streams
+                .iter_mut()
+                .zip(&ready[1..])
+                .filter(|(_, it)| it.revents != 0)
             {
                 drain(pipe, bytes);
             }
@@ -53,22 +68,33 @@ impl Capture {
                 return None;
             } else if self.is_full() {
                 return Some(Exit::Flooded);
-            } else if self.started.elapsed() >= program.timeout || program.is_cancelled() || abandoned() {
+            } else if self.started.elapsed() >= program.timeout
+                || program.is_cancelled()
+                || abandoned()
+            {
                 return Some(Exit::TimedOut);
             }
         }
     }
 
     fn is_full(&self) -> bool {
-        self.streams.iter().any(|(_, bytes)| bytes.len() >= OUTPUT_BYTES_MAX)
+        self.streams
+            .iter()
+            .any(|(_, bytes)| bytes.len() >= OUTPUT_BYTES_MAX)
     }
 
     /// To be called when every writer is gone.
     pub fn finish(mut self, exit: Exit) -> Output {
-        self.streams.iter_mut().for_each(|(pipe, bytes)| drain(pipe, bytes));
+        self.streams
+            .iter_mut()
+            .for_each(|(pipe, bytes)| drain(pipe, bytes));
         let exit = if self.is_full() { Exit::Flooded } else { exit };
         let [stdout, stderr] = self.streams.map(|(_, bytes)| bytes.as_slice().to_vec());
-        Output { exit, stdout, stderr }
+        Output {
+            exit,
+            stdout,
+            stderr,
+        }
     }
 }
 

@@ -62,7 +62,9 @@ impl Effect {
             (Call::Open { flags, .. }, Some(_)) if flags & O_TMPFILE == O_TMPFILE => {
                 Some(Self::Create { at: None })
             }
-            (Call::Open { flags, .. }, Some(ino)) if flags & O_TRUNC != 0 && journal.len_of(ino) > 0 => {
+            (Call::Open { flags, .. }, Some(ino))
+                if flags & O_TRUNC != 0 && journal.len_of(ino) > 0 =>
+            {
                 one(OpKind::Truncate { ino, len: 0 })
             }
             (Call::Open { file, flags }, None) if flags & O_CREAT != 0 && is_new(&file) => {
@@ -71,9 +73,9 @@ impl Effect {
             (Call::Make { name }, None) if is_new(&name) => {
                 journal.entry(&name).map(|at| Self::Make { name, at })
             }
-            (Call::Link { name, .. }, Some(ino)) => {
-                journal.entry(&name).and_then(|at| one(OpKind::Link { ino, at }))
-            }
+            (Call::Link { name, .. }, Some(ino)) => journal
+                .entry(&name)
+                .and_then(|at| one(OpKind::Link { ino, at })),
             (Call::Remove { name }, Some(ino)) => journal.entry(&name).and_then(|at| {
                 one(if journal.image[ino].kind() == Kind::Dir {
                     OpKind::Rmdir { at }
@@ -81,34 +83,67 @@ impl Effect {
                     OpKind::Unlink { at }
                 })
             }),
-            (Call::Rename { from, to, exchange }, Some(_)) => {
-                journal.entry(&from).zip(journal.entry(&to)).and_then(|(from, to)| {
+            (Call::Rename { from, to, exchange }, Some(_)) => journal
+                .entry(&from)
+                .zip(journal.entry(&to))
+                .and_then(|(from, to)| {
                     one(if exchange {
                         OpKind::Exchange { a: from, b: to }
                     } else {
                         OpKind::Rename { from, to }
                     })
-                })
-            }
+                }),
             (
-                Call::Write { file: file @ Target::Descriptor(fd), buffers, offset, flags, may_block },
+                Call::Write {
+                    file: file @ Target::Descriptor(fd),
+                    buffers,
+                    offset,
+                    flags,
+                    may_block,
+                },
                 Some(ino),
             ) if is_file(ino) => {
                 let cursor = tracee.cursor(fd)?;
                 let appends = (cursor.flags & O_APPEND != 0 && flags & libc::RWF_NOAPPEND == 0)
                     || flags & libc::RWF_APPEND != 0;
-                let offset = if appends { journal.len_of(ino) } else { offset.unwrap_or(cursor.offset) };
+                let offset = if appends {
+                    journal.len_of(ino)
+                } else {
+                    offset.unwrap_or(cursor.offset)
+                };
                 let full = cursor.flags & O_SYNC == O_SYNC || flags & libc::RWF_SYNC != 0;
-                let sync =
-                    (full || cursor.flags & O_DSYNC != 0 || flags & libc::RWF_DSYNC != 0).then_some(!full);
-                Some(Self::Write(Write { file, ino, offset, buffers, sync, may_block }))
+                let sync = (full || cursor.flags & O_DSYNC != 0 || flags & libc::RWF_DSYNC != 0)
+                    .then_some(!full);
+                Some(Self::Write(Write {
+                    file,
+                    ino,
+                    offset,
+                    buffers,
+                    sync,
+                    may_block,
+                }))
             }
-            (Call::Allocate { file, mode, offset, len }, Some(ino)) if is_file(ino) => {
-                journal.make_room(offset.saturating_add(len).saturating_sub(journal.len_of(ino)))?;
+            (
+                Call::Allocate {
+                    file,
+                    mode,
+                    offset,
+                    len,
+                },
+                Some(ino),
+            ) if is_file(ino) => {
+                journal.make_room(
+                    offset
+                        .saturating_add(len)
+                        .saturating_sub(journal.len_of(ino)),
+                )?;
                 match mode {
-                    0 | libc::FALLOC_FL_KEEP_SIZE => {
-                        one(OpKind::Fallocate { ino, offset, len, keep_size: mode != 0 })
-                    }
+                    0 | libc::FALLOC_FL_KEEP_SIZE => one(OpKind::Fallocate {
+                        ino,
+                        offset,
+                        len,
+                        keep_size: mode != 0,
+                    }),
                     _ => Some(Self::Rewrite { file, ino }),
                 }
             }
@@ -116,16 +151,39 @@ impl Effect {
             (Call::Truncate { len, .. }, Some(ino)) if len != journal.len_of(ino) => {
                 one(OpKind::Truncate { ino, len })
             }
-            (Call::SetAttribute { file }, Some(ino)) => Some(Self::SetAttribute { file, ino, time: false }),
-            (Call::SetTime { file }, Some(ino)) => Some(Self::SetAttribute { file, ino, time: true }),
-            (Call::Sync { data_only, .. }, Some(ino)) => one(OpKind::Sync { ino, data_only, range: None }),
-            (Call::SyncAll { file: None }, _) | (Call::SyncAll { .. }, Some(_)) => one(OpKind::SyncAll),
+            (Call::SetAttribute { file }, Some(ino)) => Some(Self::SetAttribute {
+                file,
+                ino,
+                time: false,
+            }),
+            (Call::SetTime { file }, Some(ino)) => Some(Self::SetAttribute {
+                file,
+                ino,
+                time: true,
+            }),
+            (Call::Sync { data_only, .. }, Some(ino)) => one(OpKind::Sync {
+                ino,
+                data_only,
+                range: None,
+            }),
+            (Call::SyncAll { file: None }, _) | (Call::SyncAll { .. }, Some(_)) => {
+                one(OpKind::SyncAll)
+            }
             (Call::SyncMapped { addresses }, _) => {
-                let syncs = tracee.shared_mappings(&addresses)?.into_iter().filter_map(|mapping| {
-                    let ino = journal.by_number(mapping.device, mapping.inode)?;
-                    Some(OpKind::Sync { ino, data_only: true, range: Some(mapping.bytes) })
-                });
-                Some(syncs.collect::<Vec<_>>()).filter(|syncs| !syncs.is_empty()).map(Self::Ops)
+                let syncs = tracee
+                    .shared_mappings(&addresses)?
+                    .into_iter()
+                    .filter_map(|mapping| {
+                        let ino = journal.by_number(mapping.device, mapping.inode)?;
+                        Some(OpKind::Sync {
+                            ino,
+                            data_only: true,
+                            range: Some(mapping.bytes),
+                        })
+                    });
+                Some(syncs.collect::<Vec<_>>())
+                    .filter(|syncs| !syncs.is_empty())
+                    .map(Self::Ops)
             }
             _ => None,
         })
@@ -134,7 +192,14 @@ impl Effect {
     /// The ways in which the call can fail.
     pub fn faults(&self) -> &'static [FaultKind] {
         match self {
-            Self::Write(write) if write.buffers.iter().map(|buffer| buffer.len.min(2)).sum::<usize>() > 1 => {
+            Self::Write(write)
+                if write
+                    .buffers
+                    .iter()
+                    .map(|buffer| buffer.len.min(2))
+                    .sum::<usize>()
+                    > 1 =>
+            {
                 &[NoSpace, Io, ShortWrite]
             }
             Self::Write(_) | Self::Create { .. } | Self::Make { .. } => &[NoSpace, Io],
@@ -158,24 +223,45 @@ impl Effect {
     }
 
     /// Records the call, which has returned `result`.
-    pub fn record(self, tracee: Tracee, result: u64, journal: &mut Journal) -> Result<(), NoVerdict> {
+    pub fn record(
+        self,
+        tracee: Tracee,
+        result: u64,
+        journal: &mut Journal,
+    ) -> Result<(), NoVerdict> {
         match self {
             Self::Ops(ops) => ops.into_iter().try_for_each(|op| journal.push(op)),
             Self::Create { at } => {
                 let real = tracee.metadata(&Target::Descriptor(result as i32))?;
                 let ino = journal.adopt(&real);
-                journal.push(OpKind::Create { ino, at, mode: real.mode() & 0o7777 })
+                journal.push(OpKind::Create {
+                    ino,
+                    at,
+                    mode: real.mode() & 0o7777,
+                })
             }
             Self::Make { name, at } => {
                 let real = tracee.metadata(&name)?;
                 let mode = real.mode() & 0o7777;
                 let op = if real.is_dir() {
-                    OpKind::Mkdir { ino: journal.adopt(&real), at, mode }
+                    OpKind::Mkdir {
+                        ino: journal.adopt(&real),
+                        at,
+                        mode,
+                    }
                 } else if real.is_symlink() {
                     let target = Name::new(fs::read_link(tracee.reach(&name))?);
-                    OpKind::Symlink { ino: journal.adopt(&real), at, target }
+                    OpKind::Symlink {
+                        ino: journal.adopt(&real),
+                        at,
+                        target,
+                    }
                 } else if real.is_file() {
-                    OpKind::Create { ino: journal.adopt(&real), at: Some(at), mode }
+                    OpKind::Create {
+                        ino: journal.adopt(&real),
+                        at: Some(at),
+                        mode,
+                    }
                 } else {
                     return Ok(());
                 };
@@ -188,7 +274,10 @@ impl Effect {
                 let real = tracee.metadata(&file)?;
                 let mode = real.mode() & 0o7777;
                 if time {
-                    journal.push(OpKind::Touch { ino, mtime_ms: crate::image::real::mtime_ms(&real) })
+                    journal.push(OpKind::Touch {
+                        ino,
+                        mtime_ms: crate::image::real::mtime_ms(&real),
+                    })
                 } else if mode != journal.image[ino].mode {
                     journal.push(OpKind::Chmod { ino, mode })
                 } else {
@@ -203,9 +292,19 @@ impl Write {
     fn record(self, tracee: Tracee, length: u64, journal: &mut Journal) -> Result<(), NoVerdict> {
         journal.make_room(length)?;
         let Self { ino, offset, .. } = self;
-        journal.push(OpKind::Write { ino, offset, data: self.bytes(tracee, length as usize)?.into() })?;
+        journal.push(OpKind::Write {
+            ino,
+            offset,
+            data: self.bytes(tracee, length as usize)?.into(),
+        })?;
         let range = Some(offset..offset + length);
-        self.sync.map_or(Ok(()), |data_only| journal.push(OpKind::Sync { ino, data_only, range }))
+        self.sync.map_or(Ok(()), |data_only| {
+            journal.push(OpKind::Sync {
+                ino,
+                data_only,
+                range,
+            })
+        })
     }
 
     fn bytes(&self, tracee: Tracee, length: usize) -> io::Result<Vec<u8>> {

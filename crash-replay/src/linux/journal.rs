@@ -12,7 +12,8 @@ use foldhash::HashMap;
 use super::tracee::{Target, Tracee};
 use crate::recording::Site;
 use crate::{
-    Entry, Image, Ino, Mark, NoVerdict, Op, OpKind, PAGE_BYTES, RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Trace,
+    Entry, Image, Ino, Mark, NoVerdict, Op, OpKind, PAGE_BYTES, RECORDED_BYTES_MAX,
+    RECORDED_OPS_MAX, Trace,
 };
 
 /// How much of a mapped file is compared at a time.
@@ -40,7 +41,15 @@ impl<'a> Journal<'a> {
             inodes.insert((real.dev(), real.ino()), ino);
         }
         let (trace, mapped, printed) = (Trace::new(start.clone()), BTreeMap::new(), Vec::new());
-        Ok(Self { site, trace, image: start, inodes, mapped, printed, bytes: 0 })
+        Ok(Self {
+            site,
+            trace,
+            image: start,
+            inodes,
+            mapped,
+            printed,
+            bytes: 0,
+        })
     }
 
     pub fn point(&self) -> usize {
@@ -48,7 +57,9 @@ impl<'a> Journal<'a> {
     }
 
     pub fn len_of(&self, ino: Ino) -> u64 {
-        self.image[ino].content().map_or(0, |content| content.len() as u64)
+        self.image[ino]
+            .content()
+            .map_or(0, |content| content.len() as u64)
     }
 
     pub fn by_number(&self, device: u64, inode: u64) -> Option<Ino> {
@@ -61,15 +72,23 @@ impl<'a> Journal<'a> {
         // The number of a deleted file may have passed to one elsewhere, or to a pipe.
         let is_ours = ino == Ino::ROOT
             || !self.image[ino].names().is_empty()
-            || (real.is_file() && tracee.path_of(file).is_ok_and(|path| path.starts_with(self.site.seen)));
+            || (real.is_file()
+                && tracee
+                    .path_of(file)
+                    .is_ok_and(|path| path.starts_with(self.site.seen)));
         is_ours.then_some(ino)
     }
 
     /// The entry, present or not, that a path inside the directory names.
     pub fn entry(&self, name: &Target) -> Option<Entry> {
-        let Target::Path(path) = name else { return None };
+        let Target::Path(path) = name else {
+            return None;
+        };
         let path = path.strip_prefix(self.site.seen).ok()?;
-        Some(Entry::new(self.image.lookup(path.parent()?).ok()?, path.file_name()?))
+        Some(Entry::new(
+            self.image.lookup(path.parent()?).ok()?,
+            path.file_name()?,
+        ))
     }
 
     /// A number for a file that the program has just made.
@@ -92,19 +111,24 @@ impl<'a> Journal<'a> {
 
     pub fn push(&mut self, kind: OpKind) -> Result<(), NoVerdict> {
         if self.point() >= RECORDED_OPS_MAX {
-            let excess = format!("the program makes more than the limit of {RECORDED_OPS_MAX} operations");
+            let excess =
+                format!("the program makes more than the limit of {RECORDED_OPS_MAX} operations");
             return Err(NoVerdict::TooLarge(excess));
         }
         let growth = |ino, end: u64| end.saturating_sub(self.len_of(ino));
         let bytes = match &kind {
             OpKind::Write { ino, offset, data } => growth(*ino, *offset) + data.len() as u64,
             OpKind::Truncate { ino, len } => growth(*ino, *len),
-            OpKind::Fallocate { ino, offset, len, .. } => growth(*ino, offset.saturating_add(*len)),
+            OpKind::Fallocate {
+                ino, offset, len, ..
+            } => growth(*ino, offset.saturating_add(*len)),
             _ => 0,
         };
         self.make_room(bytes)?;
         self.bytes += bytes;
-        let time_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
+        let time_ms = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .map_or(0, |since| since.as_millis() as i64);
         let op = Op { time_ms, kind };
         self.image.apply(&op).map_err(|cause| {
             NoVerdict::MissedWrite(format!(
@@ -133,13 +157,18 @@ impl<'a> Journal<'a> {
     }
 
     pub fn mapped_paths(&self) -> Vec<PathBuf> {
-        self.mapped.keys().flat_map(|ino| self.image.paths(*ino)).collect()
+        self.mapped
+            .keys()
+            .flat_map(|ino| self.image.paths(*ino))
+            .collect()
     }
 
     /// Records the stores made through shared mappings since the last look.
     pub fn collect_stores(&mut self) -> Result<(), NoVerdict> {
         let mapped = std::mem::take(&mut self.mapped);
-        mapped.iter().try_for_each(|(ino, file)| self.catch_up(*ino, file))?;
+        mapped
+            .iter()
+            .try_for_each(|(ino, file)| self.catch_up(*ino, file))?;
         self.mapped = mapped;
         Ok(())
     }
@@ -157,8 +186,9 @@ impl<'a> Journal<'a> {
         for start in (0..len).step_by(CHUNK_BYTES as usize) {
             let chunk = &mut chunk[..(len - start).min(CHUNK_BYTES) as usize];
             file.read_exact_at(chunk, start)?;
-            for (page, at) in
-                chunk.chunks(PAGE_BYTES as usize).zip((start as usize..).step_by(PAGE_BYTES as usize))
+            for (page, at) in chunk
+                .chunks(PAGE_BYTES as usize)
+                .zip((start as usize..).step_by(PAGE_BYTES as usize))
             {
                 match runs.last_mut() {
                     _ if known.get(at..at + page.len()) == Some(page) => {}
@@ -169,8 +199,15 @@ impl<'a> Journal<'a> {
         }
         let trim = |(from, run): (usize, Vec<u8>)| {
             let differs = |index: &usize| known.get(from + index) != Some(&run[*index]);
-            let (first, last) = ((0..run.len()).find(differs)?, (0..run.len()).rfind(differs)?);
-            Some(OpKind::Write { ino, offset: (from + first) as u64, data: run[first..=last].into() })
+            let (first, last) = (
+                (0..run.len()).find(differs)?,
+                (0..run.len()).rfind(differs)?,
+            );
+            Some(OpKind::Write {
+                ino,
+                offset: (from + first) as u64,
+                data: run[first..=last].into(),
+            })
         };
         let writes: Vec<_> = runs.into_iter().filter_map(trim).collect();
         writes.into_iter().try_for_each(|write| self.push(write))
@@ -184,7 +221,9 @@ impl<'a> Journal<'a> {
             self.push_output(stdout.len() - marked)?;
         }
         for &(position, length) in &self.printed {
-            let text = stdout.split_off(..length.min(stdout.len())).unwrap_or_default();
+            let text = stdout
+                .split_off(..length.min(stdout.len()))
+                .unwrap_or_default();
             self.trace.ops[position].kind = OpKind::Mark(Mark::Output(text.into()));
         }
         match first_difference(&self.image, &Image::load(self.site.real)?) {
@@ -200,8 +239,15 @@ impl<'a> Journal<'a> {
 fn first_difference(replayed: &Image, real: &Image) -> Option<PathBuf> {
     // A write may clear the set-id bits without a call of its own.
     fn look<'a>(image: &'a Image, path: &Path) -> Option<(u32, &'a crate::Body)> {
-        image.lookup(path).ok().map(|ino| (image[ino].mode & 0o777, &image[ino].body))
+        image
+            .lookup(path)
+            .ok()
+            .map(|ino| (image[ino].mode & 0o777, &image[ino].body))
     }
-    let mut paths = replayed.walk().into_iter().chain(real.walk()).map(|(path, _)| path);
+    let mut paths = replayed
+        .walk()
+        .into_iter()
+        .chain(real.walk())
+        .map(|(path, _)| path);
     paths.find(|path| look(replayed, path) != look(real, path))
 }

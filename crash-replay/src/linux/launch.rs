@@ -41,7 +41,8 @@ pub fn vfork(stack: &mut [u8], flags: CloneFlags, mut body: impl FnMut()) -> nix
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     // SAFETY: the child has a stack of its own, and CLONE_VFORK keeps this thread, whose
     // thread-local storage the child borrows, from running until the child is done with both.
-    let child = Errno::result(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut body).cast()) });
+    let child =
+        Errno::result(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut body).cast()) });
     mask.thread_set_mask()?;
     child.map(Pid::from_raw)
 }
@@ -50,7 +51,9 @@ pub fn vfork(stack: &mut [u8], flags: CloneFlags, mut body: impl FnMut()) -> nix
 pub fn reap(child: Pid) -> i32 {
     let mut status = 0;
     // SAFETY: the pointer is to a live integer. nix's wrapper loses the status of a real-time signal.
-    while Errno::result(unsafe { libc::waitpid(child.as_raw(), &mut status, 0) }) == Err(Errno::EINTR) {}
+    while Errno::result(unsafe { libc::waitpid(child.as_raw(), &mut status, 0) })
+        == Err(Errno::EINTR)
+    {}
     status
 }
 
@@ -85,7 +88,9 @@ impl<'a> Launch<'a> {
         let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
         variables.extend(program.environment.iter().cloned());
         variables.extend(["PWD", "CRASHGATE_DIR"].map(|name| (name.into(), site.seen.into())));
-        let assignments = variables.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
+        let assignments = variables
+            .iter()
+            .map(|(name, value)| [&**name, value].join(OsStr::new("=")));
         let input = match &program.input {
             Input::Empty => File::open("/dev/null")?.into(),
             Input::Inherited => io::stdin().as_fd().try_clone_to_owned()?,
@@ -107,7 +112,11 @@ impl<'a> Launch<'a> {
 
     /// Starts the program as the leader of a new session. `last_step` runs in the child just before
     /// the exec, under the rules of [`vfork`].
-    pub fn start(&self, stack: &mut [u8], last_step: impl Fn() -> nix::Result<()>) -> nix::Result<Pid> {
+    pub fn start(
+        &self,
+        stack: &mut [u8],
+        last_step: impl Fn() -> nix::Result<()>,
+    ) -> nix::Result<Pid> {
         let mut failure = None;
         let child = vfork(stack, CloneFlags::empty(), || {
             let Err(errno) = self.exec(&last_step);
@@ -151,9 +160,18 @@ struct CStrings {
 
 impl CStrings {
     fn new(items: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Self> {
-        let strings: Vec<_> =
-            items.into_iter().map(|item| CString::new(item.as_ref().as_bytes())).collect::<Result<_, _>>()?;
-        let pointers = strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect();
-        Ok(Self { pointers, _strings: strings })
+        let strings: Vec<_> = items
+            .into_iter()
+            .map(|item| CString::new(item.as_ref().as_bytes()))
+            .collect::<Result<_, _>>()?;
+        let pointers = strings
+            .iter()
+            .map(|string| string.as_ptr())
+            .chain([std::ptr::null()])
+            .collect();
+        Ok(Self {
+            pointers,
+            _strings: strings,
+        })
     }
 }

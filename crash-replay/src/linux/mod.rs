@@ -42,10 +42,18 @@ pub fn record(
 /// Runs a command, and ends whatever it leaves running.
 pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
     let output = match site.exposed_original() {
-        Some(_) => tracer::trace(site, program, &mut Observer::guarding(site, &program.copied))?,
+        Some(_) => tracer::trace(
+            site,
+            program,
+            &mut Observer::guarding(site, &program.copied),
+        )?,
         None => supervise::run(site, program)?,
     };
-    if program.is_cancelled() { Err(NoVerdict::Cancelled) } else { Ok(output) }
+    if program.is_cancelled() {
+        Err(NoVerdict::Cancelled)
+    } else {
+        Ok(output)
+    }
 }
 
 /// A tmpfs that has the room and lets programs run from it.

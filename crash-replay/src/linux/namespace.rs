@@ -40,13 +40,32 @@ impl Namespace {
             }
             let none = None::<&CStr>;
             // Without this, the mount below would show in the host's namespace too.
-            mount(none, c"/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
-            mount(Some(copy.as_c_str()), at.as_c_str(), none, MsFlags::MS_BIND, none)?;
-            Ok(Self { user, mount: open_namespace(c"/proc/self/ns/mnt")? })
+            mount(
+                none,
+                c"/",
+                none,
+                MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+                none,
+            )?;
+            mount(
+                Some(copy.as_c_str()),
+                at.as_c_str(),
+                none,
+                MsFlags::MS_BIND,
+                none,
+            )?;
+            Ok(Self {
+                user,
+                mount: open_namespace(c"/proc/self/ns/mnt")?,
+            })
         };
         // Only a process with one thread may make a user namespace. It shares our descriptor table,
         // so what it opens is ours, and keeps the namespace alive after it exits.
-        reap(vfork(&mut vec![0; STACK_BYTES], CloneFlags::CLONE_FILES, || made = make())?);
+        reap(vfork(
+            &mut vec![0; STACK_BYTES],
+            CloneFlags::CLONE_FILES,
+            || made = make(),
+        )?);
         Ok(made?)
     }
 

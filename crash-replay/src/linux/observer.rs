@@ -16,7 +16,9 @@ use super::journal::Journal;
 use super::outside::Outside;
 use super::tracee::{Target, Tracee};
 use crate::recording::Site;
-use crate::{Exit, FallibleCall, Fault, FaultKind, Image, Ino, Mark, NoVerdict, OpKind, Output, Recording};
+use crate::{
+    Exit, FallibleCall, Fault, FaultKind, Image, Ino, Mark, NoVerdict, OpKind, Output, Recording,
+};
 
 pub enum Decision {
     Ignore,
@@ -89,7 +91,11 @@ impl<'a> Observer<'a> {
     }
 
     pub fn recording(site: &'a Site, start: Image, fault: Option<Fault>) -> io::Result<Self> {
-        Ok(Self { journal: Some(Journal::new(site, start)?), fault, ..Self::guarding(site, &[]) })
+        Ok(Self {
+            journal: Some(Journal::new(site, start)?),
+            fault,
+            ..Self::guarding(site, &[])
+        })
     }
 
     pub fn is_recording(&self) -> bool {
@@ -125,17 +131,25 @@ impl<'a> Observer<'a> {
             }
             _ => {}
         }
-        let Some(journal) = &mut self.journal else { return Ok(Decision::Ignore) };
+        let Some(journal) = &mut self.journal else {
+            return Ok(Decision::Ignore);
+        };
         let real = match call.subject().map(|file| tracee.metadata(file)) {
-            Some(Err(cause)) if cause.kind() == io::ErrorKind::PermissionDenied && tracee.is_opaque() => {
+            Some(Err(cause))
+                if cause.kind() == io::ErrorKind::PermissionDenied && tracee.is_opaque() =>
+            {
                 return Err(opaque());
             }
             found => found.and_then(Result::ok),
         };
-        let ino =
-            call.subject().zip(real.as_ref()).and_then(|(file, real)| journal.inode(tracee, file, real));
+        let ino = call
+            .subject()
+            .zip(real.as_ref())
+            .and_then(|(file, real)| journal.inode(tracee, file, real));
         if matches!(call, Call::Write { .. })
-            && real.as_ref().is_some_and(|it| (it.dev(), it.ino()) == self.stdout)
+            && real
+                .as_ref()
+                .is_some_and(|it| (it.dev(), it.ino()) == self.stdout)
         {
             journal.collect_stores()?;
             return Ok(Decision::Watch(Pending::MarkOutput));
@@ -155,19 +169,29 @@ impl<'a> Observer<'a> {
 
     /// Stops a call that would change the original directory, or move it.
     fn guard(&self, tracee: Tracee, call: &Call) -> Result<(), NoVerdict> {
-        let Some(original) = self.site.original else { return Ok(()) };
+        let Some(original) = self.site.original else {
+            return Ok(());
+        };
         let is_exposed = self.site.exposed_original().is_some();
-        if let Call::Open { file: Target::Path(path), .. } = call
+        if let Call::Open {
+            file: Target::Path(path),
+            ..
+        } = call
             && call.changes().is_empty()
-            && path.strip_prefix(original).is_ok_and(|inner| self.copied.iter().any(|it| it == inner))
+            && path
+                .strip_prefix(original)
+                .is_ok_and(|inner| self.copied.iter().any(|it| it == inner))
         {
             return Err(NoVerdict::ReadsOriginal(path.clone()));
         }
         for file in call.changes() {
             // A descriptor that can write was checked when it was opened.
             let is_vetted = matches!(call, Call::Write { .. });
-            let Some(path) = (!is_vetted).then(|| tracee.path_of(file).ok()).flatten() else { continue };
-            let is_inside = is_exposed && path.starts_with(original) && !path.starts_with(self.site.seen);
+            let Some(path) = (!is_vetted).then(|| tracee.path_of(file).ok()).flatten() else {
+                continue;
+            };
+            let is_inside =
+                is_exposed && path.starts_with(original) && !path.starts_with(self.site.seen);
             if is_inside || (matches!(call, Call::Rename { .. }) && original.starts_with(&path)) {
                 return Err(NoVerdict::TouchesOriginal(path));
             }
@@ -177,11 +201,26 @@ impl<'a> Observer<'a> {
 
     /// A file that moved in from outside would bring a history that we have not seen. A mount refuses such
     /// moves by itself; without one, we do the same.
-    fn refuse_crossing(&mut self, tracee: Tracee, call: &Call, ino: Option<Ino>) -> Option<Decision> {
-        let (Call::Link { file, name } | Call::Rename { from: file, to: name, .. }) = call else {
+    fn refuse_crossing(
+        &mut self,
+        tracee: Tracee,
+        call: &Call,
+        ino: Option<Ino>,
+    ) -> Option<Decision> {
+        let (Call::Link { file, name }
+        | Call::Rename {
+            from: file,
+            to: name,
+            ..
+        }) = call
+        else {
             return None;
         };
-        let is_inside = |target| tracee.path_of(target).is_ok_and(|path| path.starts_with(self.site.seen));
+        let is_inside = |target| {
+            tracee
+                .path_of(target)
+                .is_ok_and(|path| path.starts_with(self.site.seen))
+        };
         if (ino.is_some() || is_inside(file)) == is_inside(name) {
             return None;
         }
@@ -192,12 +231,23 @@ impl<'a> Observer<'a> {
         Some(Decision::Refuse(Errno::EXDEV))
     }
 
-    fn watch_mappings(&mut self, tracee: Tracee, call: &Call, ino: Option<Ino>) -> Result<(), NoVerdict> {
-        let Some(journal) = &mut self.journal else { return Ok(()) };
+    fn watch_mappings(
+        &mut self,
+        tracee: Tracee,
+        call: &Call,
+        ino: Option<Ino>,
+    ) -> Result<(), NoVerdict> {
+        let Some(journal) = &mut self.journal else {
+            return Ok(());
+        };
         match (call, ino) {
-            (Call::Map { file: file @ Target::Descriptor(fd), writable }, Some(ino))
-                if tracee.cursor(*fd)?.flags & libc::O_ACCMODE == libc::O_RDWR =>
-            {
+            (
+                Call::Map {
+                    file: file @ Target::Descriptor(fd),
+                    writable,
+                },
+                Some(ino),
+            ) if tracee.cursor(*fd)?.flags & libc::O_ACCMODE == libc::O_RDWR => {
                 let file = File::open(tracee.reach(file))?;
                 if *writable {
                     journal.watch_mapped(ino, file);
@@ -225,32 +275,51 @@ impl<'a> Observer<'a> {
         ino: Option<Ino>,
         real: Option<&Metadata>,
     ) -> Vec<(PathBuf, bool)> {
-        let holds_no_data = real.is_some_and(|real| !real.is_file() && !real.is_dir() && !real.is_symlink());
-        let only_opens =
-            matches!(call, Call::Open { flags, .. } if real.is_some() && flags & libc::O_TRUNC == 0);
+        let holds_no_data =
+            real.is_some_and(|real| !real.is_file() && !real.is_dir() && !real.is_symlink());
+        let only_opens = matches!(call, Call::Open { flags, .. } if real.is_some() && flags & libc::O_TRUNC == 0);
         if ino.is_some() || holds_no_data || only_opens {
             return Vec::new();
         }
-        let paths = call.changes().into_iter().filter_map(|file| tracee.path_of(file).ok());
-        let is_news = |path: &Path| !path.starts_with(self.site.seen) && self.outside.would_list(path);
+        let paths = call
+            .changes()
+            .into_iter()
+            .filter_map(|file| tracee.path_of(file).ok());
+        let is_news =
+            |path: &Path| !path.starts_with(self.site.seen) && self.outside.would_list(path);
         let with_presence = |path: PathBuf| {
             let exists = tracee.reach_path(&path).symlink_metadata().is_ok();
             (path, exists)
         };
-        paths.filter(|path| is_news(path)).map(with_presence).collect()
+        paths
+            .filter(|path| is_news(path))
+            .map(with_presence)
+            .collect()
     }
 
-    fn decide(&mut self, tracee: Tracee, call: Call, ino: Option<Ino>) -> Result<Decision, NoVerdict> {
-        let Some(journal) = &mut self.journal else { return Ok(Decision::Ignore) };
-        let Some(effect) = Effect::of(call, ino, tracee, journal)? else { return Ok(Decision::Ignore) };
+    fn decide(
+        &mut self,
+        tracee: Tracee,
+        call: Call,
+        ino: Option<Ino>,
+    ) -> Result<Decision, NoVerdict> {
+        let Some(journal) = &mut self.journal else {
+            return Ok(Decision::Ignore);
+        };
+        let Some(effect) = Effect::of(call, ino, tracee, journal)? else {
+            return Ok(Decision::Ignore);
+        };
         journal.collect_stores()?;
         let faults = effect.faults();
         let mut strikes = None;
         if !faults.is_empty() {
-            strikes = self
-                .fault
-                .and_then(|fault| fault.at(self.calls.len(), faults, matches!(effect, Effect::Write(_))));
-            self.calls.push(FallibleCall { point: journal.point(), faults });
+            strikes = self.fault.and_then(|fault| {
+                fault.at(self.calls.len(), faults, matches!(effect, Effect::Write(_)))
+            });
+            self.calls.push(FallibleCall {
+                point: journal.point(),
+                faults,
+            });
         }
         self.injected |= strikes.is_some();
         Ok(match strikes {
@@ -258,25 +327,38 @@ impl<'a> Observer<'a> {
             Some(FaultKind::ShortWrite) => Decision::Shorten(Pending::Record(effect)),
             Some(kind) => {
                 effect.record_failure(journal)?;
-                Decision::Refuse(if kind == FaultKind::NoSpace { Errno::ENOSPC } else { Errno::EIO })
+                Decision::Refuse(if kind == FaultKind::NoSpace {
+                    Errno::ENOSPC
+                } else {
+                    Errno::EIO
+                })
             }
         })
     }
 
-    pub fn succeeded(&mut self, tracee: Tracee, pending: Pending, result: u64) -> Result<(), NoVerdict> {
+    pub fn succeeded(
+        &mut self,
+        tracee: Tracee,
+        pending: Pending,
+        result: u64,
+    ) -> Result<(), NoVerdict> {
         match (pending, &mut self.journal) {
             (Pending::Record(effect), Some(journal)) => effect.record(tracee, result, journal)?,
-            (Pending::MarkOutput, Some(journal)) if result > 0 => journal.push_output(result as usize)?,
-            (Pending::ListOutside(paths), _) => {
-                paths.into_iter().for_each(|(path, existed)| self.outside.add(path, existed))
+            (Pending::MarkOutput, Some(journal)) if result > 0 => {
+                journal.push_output(result as usize)?
             }
+            (Pending::ListOutside(paths), _) => paths
+                .into_iter()
+                .for_each(|(path, existed)| self.outside.add(path, existed)),
             _ => {}
         }
         Ok(())
     }
 
     pub fn exited(&mut self, exit: Exit) -> Result<(), NoVerdict> {
-        let Some(journal) = &mut self.journal else { return Ok(()) };
+        let Some(journal) = &mut self.journal else {
+            return Ok(());
+        };
         journal.collect_stores()?;
         journal.push(OpKind::Mark(Mark::Exit(match exit {
             Exit::Code(code) => code,
@@ -301,5 +383,7 @@ impl<'a> Observer<'a> {
 }
 
 pub fn opaque() -> NoVerdict {
-    NoVerdict::MissedWrite("a process made itself undumpable, so only root can see its calls".into())
+    NoVerdict::MissedWrite(
+        "a process made itself undumpable, so only root can see its calls".into(),
+    )
 }

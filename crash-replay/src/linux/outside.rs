@@ -22,8 +22,10 @@ impl Outside {
 
     /// The paths, without those that came and went.
     pub fn into_paths(self) -> Vec<PathBuf> {
-        let lasting =
-            self.0.into_iter().filter(|(path, existed)| *existed || path.symlink_metadata().is_ok());
+        let lasting = self
+            .0
+            .into_iter()
+            .filter(|(path, existed)| *existed || path.symlink_metadata().is_ok());
         lasting.map(|(path, _)| path).collect()
     }
 }

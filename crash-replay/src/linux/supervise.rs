@@ -39,8 +39,13 @@ pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
     };
     // With a descriptor table of its own, the supervisor would hold open every pipe and lock of
     // our other threads for as long as the command runs.
-    let supervisor = vfork(supervisor_stack, CloneFlags::CLONE_FILES, || exit = supervise());
-    let exit = supervisor.map(reap).and(exit).map_err(cannot_start(program))?;
+    let supervisor = vfork(supervisor_stack, CloneFlags::CLONE_FILES, || {
+        exit = supervise()
+    });
+    let exit = supervisor
+        .map(reap)
+        .and(exit)
+        .map_err(cannot_start(program))?;
     Ok(capture.finish(exit))
 }
 
@@ -60,11 +65,19 @@ fn end_all(command: Pid) -> Exit {
 }
 
 fn kill_children() -> nix::Result<usize> {
-    let list = open(c"/proc/thread-self/children", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+    let list = open(
+        c"/proc/thread-self/children",
+        OFlag::O_RDONLY | OFlag::O_CLOEXEC,
+        Mode::empty(),
+    )?;
     let mut buffer = [0; 4096];
     let length = nix::unistd::read(list, &mut buffer)?;
     // Each id ends in a space. One without it was cut by the buffer, and waits for the next round.
-    let ids = buffer[..length].split_inclusive(|&byte| byte == b' ').filter_map(|id| id.strip_suffix(b" "));
+    let ids = buffer[..length]
+        .split_inclusive(|&byte| byte == b' ')
+        .filter_map(|id| id.strip_suffix(b" "));
     ids.filter_map(|id| str::from_utf8(id).ok()?.parse().ok())
-        .try_fold(0, |count, id| kill(Pid::from_raw(id), Signal::SIGKILL).map(|()| count + 1))
+        .try_fold(0, |count, id| {
+            kill(Pid::from_raw(id), Signal::SIGKILL).map(|()| count + 1)
+        })
 }

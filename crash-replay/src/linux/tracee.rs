@@ -55,7 +55,8 @@ impl Tracee {
     }
 
     pub fn reach_path(self, path: &Path) -> PathBuf {
-        self.proc("root").join(path.strip_prefix("/").unwrap_or(path))
+        self.proc("root")
+            .join(path.strip_prefix("/").unwrap_or(path))
     }
 
     pub fn metadata(self, target: &Target) -> io::Result<Metadata> {
@@ -75,14 +76,19 @@ impl Tracee {
 
     /// Whether the thread has shut out everyone but root.
     pub fn is_opaque(self) -> bool {
-        fs::read_link(self.proc("root")).is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+        fs::read_link(self.proc("root"))
+            .is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
     }
 
     pub fn cursor(self, fd: i32) -> io::Result<Cursor> {
         let mut buffer = [0; 128];
         let length = File::open(self.proc(format_args!("fdinfo/{fd}")))?.read(&mut buffer)?;
         let text = String::from_utf8_lossy(&buffer[..length]);
-        let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let field = |name| {
+            text.lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::trim)
+        };
         let offset = field("pos:").and_then(|offset| offset.parse().ok());
         let flags = field("flags:").and_then(|flags| i32::from_str_radix(flags, 8).ok());
         offset
@@ -97,11 +103,15 @@ impl Tracee {
             let mut fields = line.split_ascii_whitespace();
             let (start, end) = fields.next()?.split_once('-')?;
             let (start, end) = (hex(start)?, hex(end)?);
-            fields.next().filter(|permissions| permissions.ends_with('s'))?;
+            fields
+                .next()
+                .filter(|permissions| permissions.ends_with('s'))?;
             let offset = hex(fields.next()?)?;
             let (major, minor) = fields.next()?.split_once(':')?;
-            let (from, to) =
-                (addresses.start.max(start), addresses.end.next_multiple_of(PAGE_BYTES).min(end));
+            let (from, to) = (
+                addresses.start.max(start),
+                addresses.end.next_multiple_of(PAGE_BYTES).min(end),
+            );
             (from < to).then_some(())?;
             Some(Mapping {
                 device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
@@ -109,7 +119,10 @@ impl Tracee {
                 bytes: offset + (from - start)..offset + (to - start),
             })
         };
-        Ok(String::from_utf8_lossy(&fs::read(self.proc("maps"))?).lines().filter_map(parse).collect())
+        Ok(String::from_utf8_lossy(&fs::read(self.proc("maps"))?)
+            .lines()
+            .filter_map(parse)
+            .collect())
     }
 
     /// The first `length` bytes that lie in `buffers`.
@@ -122,11 +135,24 @@ impl Tracee {
     }
 
     fn bytes(self, address: u64, length: usize) -> io::Result<Vec<u8>> {
-        self.gather(&[RemoteIoVec { base: address as usize, len: length }], length)
+        self.gather(
+            &[RemoteIoVec {
+                base: address as usize,
+                len: length,
+            }],
+            length,
+        )
     }
 
     pub fn words(self, address: u64, count: usize) -> io::Result<Vec<u64>> {
-        Ok(self.bytes(address, count * 8)?.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect())
+        Ok(self
+            .bytes(address, count * 8)?
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u64::from_ne_bytes)
+            .collect())
     }
 
     fn string(self, mut address: u64) -> io::Result<PathBuf> {
@@ -146,7 +172,11 @@ impl Tracee {
 
     /// What the path at `address` names, relative to `dir` as in the `*at` calls.
     pub fn resolve(self, dir: i32, address: u64, follow_last: bool) -> io::Result<Target> {
-        let path = if address == 0 { PathBuf::new() } else { self.string(address)? };
+        let path = if address == 0 {
+            PathBuf::new()
+        } else {
+            self.string(address)?
+        };
         let start = match dir {
             _ if path.is_absolute() => "/".into(),
             libc::AT_FDCWD => fs::read_link(self.proc("cwd"))?,
@@ -165,7 +195,9 @@ impl Tracee {
             match name.as_bytes() {
                 b"." => continue,
                 b".." => drop(reached.pop()),
-                b"self" | b"thread-self" if reached == Path::new("/proc") => reached.push(self.0.to_string()),
+                b"self" | b"thread-self" if reached == Path::new("/proc") => {
+                    reached.push(self.0.to_string())
+                }
                 _ => {
                     if ahead.is_empty() && !follow_last {
                         return Ok(Target::Path(reached.join(name)));

@@ -33,13 +33,15 @@ pub fn trace(site: &Site, program: &Program, observer: &mut Observer) -> Result<
     let (exit, cut_short) = std::thread::scope(|scope| {
         // A thread of its own has no other children, so it can wait for "any child" of that thread.
         let tracing = scope.spawn(|| {
-            let exit =
-                start(site, program, &ends).and_then(|main| Tracer::new(main, &family, observer).run());
+            let exit = start(site, program, &ends)
+                .and_then(|main| Tracer::new(main, &family, observer).run());
             tell_done.write_all(b".").map_err(NoVerdict::from).and(exit)
         });
         let cut_short = capture.until(done.as_fd(), program, || tracing.is_finished());
         let main_ran = lock(&family).end();
-        let exit = tracing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let exit = tracing
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         (exit, cut_short.map(|reason| (reason, main_ran)))
     });
     if program.is_cancelled() {
@@ -48,7 +50,8 @@ pub fn trace(site: &Site, program: &Program, observer: &mut Observer) -> Result<
     Ok(capture.finish(match (exit?, cut_short) {
         (_, Some((reason, true))) => reason,
         (exit, Some(_)) => {
-            observer.note("a background process was still running at the timeout, and was ended there");
+            observer
+                .note("a background process was still running at the timeout, and was ended there");
             exit
         }
         (exit, None) => exit,
@@ -58,16 +61,22 @@ pub fn trace(site: &Site, program: &Program, observer: &mut Observer) -> Result<
 fn start(site: &Site, program: &Program, ends: &[OwnedFd; 2]) -> Result<Pid, NoVerdict> {
     let filter = Filter::new(site.exposed_original().is_some());
     let refused = std::cell::Cell::new(false);
-    let be_traced = || ptrace::traceme().and_then(|()| filter.install()).inspect_err(|_| refused.set(true));
-    Launch::new(site, program, ends)?.start(&mut vec![0; STACK_BYTES], be_traced).map_err(|errno| {
-        if !refused.get() {
-            return cannot_start(program)(errno);
-        }
-        io::Error::other(format!(
+    let be_traced = || {
+        ptrace::traceme()
+            .and_then(|()| filter.install())
+            .inspect_err(|_| refused.set(true))
+    };
+    Launch::new(site, program, ends)?
+        .start(&mut vec![0; STACK_BYTES], be_traced)
+        .map_err(|errno| {
+            if !refused.get() {
+                return cannot_start(program)(errno);
+            }
+            io::Error::other(format!(
             "cannot trace a program here ({errno}): ptrace is forbidden, or we are traced ourselves"
         ))
         .into()
-    })
+        })
 }
 
 /// The threads that we trace, shared with the thread that keeps the time limit.
@@ -122,7 +131,15 @@ struct Tracer<'a, 'site> {
 impl<'a, 'site> Tracer<'a, 'site> {
     fn new(main: Pid, family: &'a Mutex<Family>, observer: &'a mut Observer<'site>) -> Self {
         let (in_flight, waiting) = Default::default();
-        Self { main, family, observer, in_flight, holder: None, waiting, failure: None }
+        Self {
+            main,
+            family,
+            observer,
+            in_flight,
+            holder: None,
+            waiting,
+            failure: None,
+        }
     }
 
     fn run(mut self) -> Result<Exit, NoVerdict> {
@@ -182,14 +199,17 @@ impl<'a, 'site> Tracer<'a, 'site> {
         const CALL_RETURNED: i32 = libc::SIGTRAP | 0x80;
         if status >> 16 == libc::PTRACE_EVENT_EXEC {
             // A thread that execs takes the id of its leader, and neither is heard of again.
-            self.forget(Pid::from_raw(ptrace::getevent(thread).map_err(io::Error::from)? as i32));
+            self.forget(Pid::from_raw(
+                ptrace::getevent(thread).map_err(io::Error::from)? as i32,
+            ));
             self.forget(thread);
             lock(self.family).admit(thread);
         } else if lock(self.family).admit(thread) {
             // Its first stop is ours: a SIGTRAP after the program's exec, or a SIGSTOP in a new thread.
             if thread == self.main {
-                let follow =
-                    Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK | Options::PTRACE_O_TRACECLONE;
+                let follow = Options::PTRACE_O_TRACEFORK
+                    | Options::PTRACE_O_TRACEVFORK
+                    | Options::PTRACE_O_TRACECLONE;
                 let stops = Options::PTRACE_O_TRACESECCOMP
                     | Options::PTRACE_O_TRACESYSGOOD
                     | Options::PTRACE_O_TRACEEXEC;
@@ -215,7 +235,9 @@ impl<'a, 'site> Tracer<'a, 'site> {
         }
         let original = ptrace::getregs(thread).map_err(io::Error::from)?;
         if ptrace::getevent(thread) == Ok(FOREIGN_ARCHITECTURE.into()) {
-            return Err(NoVerdict::MissedWrite("32-bit programs cannot be traced".into()));
+            return Err(NoVerdict::MissedWrite(
+                "32-bit programs cannot be traced".into(),
+            ));
         }
         let call = match Call::decode(Tracee(thread), &original) {
             Ok(call) => call,
@@ -243,8 +265,13 @@ impl<'a, 'site> Tracer<'a, 'site> {
         };
         ptrace::syscall(thread, None).map_err(io::Error::from)?;
         self.holder = pending.is_exclusive().then_some(thread);
-        self.in_flight
-            .insert(thread, InFlight { pending, original: (registers != original).then_some(original) });
+        self.in_flight.insert(
+            thread,
+            InFlight {
+                pending,
+                original: (registers != original).then_some(original),
+            },
+        );
         Ok(())
     }
 
@@ -253,8 +280,14 @@ impl<'a, 'site> Tracer<'a, 'site> {
         if let Some(InFlight { pending, original }) = self.in_flight.remove(&thread) {
             let result = ptrace::getregs(thread).map_err(io::Error::from)?.rax;
             if let Some(original) = original {
-                ptrace::setregs(thread, user_regs_struct { rax: result, ..original })
-                    .map_err(io::Error::from)?;
+                ptrace::setregs(
+                    thread,
+                    user_regs_struct {
+                        rax: result,
+                        ..original
+                    },
+                )
+                .map_err(io::Error::from)?;
             }
             if result as i64 >= 0 {
                 self.observer.succeeded(Tracee(thread), pending, result)?;
@@ -270,7 +303,11 @@ fn wait_for_any() -> Option<(Pid, i32)> {
     const POLLING: Duration = Duration::from_micros(150);
     let (mut status, started) = (0, Instant::now());
     loop {
-        let polling = if started.elapsed() < POLLING { libc::WNOHANG } else { 0 };
+        let polling = if started.elapsed() < POLLING {
+            libc::WNOHANG
+        } else {
+            0
+        };
         let options = libc::__WALL | libc::__WNOTHREAD | polling;
         // SAFETY: the pointer is to a live integer. nix's wrapper cannot report real-time signals.
         match Errno::result(unsafe { libc::waitpid(-1, &mut status, options) }) {
@@ -283,6 +320,7 @@ fn wait_for_any() -> Option<(Pid, i32)> {
 
 fn resume(thread: Pid, signal: i32) -> Result<(), NoVerdict> {
     // SAFETY: PTRACE_CONT reads no memory. nix's wrapper cannot pass on real-time signals.
-    let result = unsafe { libc::ptrace(libc::PTRACE_CONT, thread.as_raw(), 0_usize, signal as usize) };
+    let result =
+        unsafe { libc::ptrace(libc::PTRACE_CONT, thread.as_raw(), 0_usize, signal as usize) };
     Ok(Errno::result(result).map(drop).map_err(io::Error::from)?)
 }

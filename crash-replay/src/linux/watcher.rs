@@ -37,7 +37,11 @@ impl Watcher {
 
     /// Watches the entries of `dir`, which is relative to `root`.
     pub fn watch(&mut self, root: &Path, dir: &Path) {
-        match self.inotify.as_ref().map(|inotify| inotify::add_watch(inotify, root.join(dir), CHANGES)) {
+        match self
+            .inotify
+            .as_ref()
+            .map(|inotify| inotify::add_watch(inotify, root.join(dir), CHANGES))
+        {
             Some(Ok(watch)) => drop(self.dirs.insert(watch, dir.into())),
             _ => self.inotify = None,
         }
@@ -53,11 +57,17 @@ impl Watcher {
                 Ok(event) => event,
                 Err(errno) => return (errno == Errno::AGAIN && is_known).then_some(changed),
             };
-            let is_gone = event.events().intersects(ReadFlags::DELETE_SELF | ReadFlags::MOVE_SELF);
+            let is_gone = event
+                .events()
+                .intersects(ReadFlags::DELETE_SELF | ReadFlags::MOVE_SELF);
             match (self.dirs.get(&event.wd()), event.file_name()) {
                 _ if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => is_known = false,
-                _ if event.events().contains(ReadFlags::IGNORED) => drop(self.dirs.remove(&event.wd())),
-                (Some(dir), Some(name)) => drop(changed.insert(dir.join(OsStr::from_bytes(name.to_bytes())))),
+                _ if event.events().contains(ReadFlags::IGNORED) => {
+                    drop(self.dirs.remove(&event.wd()))
+                }
+                (Some(dir), Some(name)) => {
+                    drop(changed.insert(dir.join(OsStr::from_bytes(name.to_bytes()))))
+                }
                 (Some(dir), None) if is_gone && dir.as_os_str().is_empty() => is_known = false,
                 _ => {}
             }

@@ -8,7 +8,9 @@ use foldhash::{HashMap, HashMapExt};
 use super::SideFiles;
 use super::history::{Cell, CellId, Committed, Effect, History, Inode, Place, Value, Version};
 use super::syncs::Syncs;
-use crate::{Digest, Entry, Image, Ino, InvalidTrace, Kind, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
+use crate::{
+    Digest, Entry, Image, Ino, InvalidTrace, Kind, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
+};
 
 impl History {
     pub fn new(trace: &Trace, side_files: Option<SideFiles>) -> Result<Self, InvalidTrace> {
@@ -27,7 +29,8 @@ impl History {
         let mut syncs = Syncs::default();
         history.inode(Ino::ROOT);
         for (index, op) in trace.ops.iter().enumerate() {
-            live.apply(op).map_err(|cause| InvalidTrace { index, cause })?;
+            live.apply(op)
+                .map_err(|cause| InvalidTrace { index, cause })?;
             history.effects.push(Vec::new());
             history.add_effects(&op.kind, &live);
             history.add_times(&op.kind, &live);
@@ -45,7 +48,11 @@ impl History {
     }
 
     fn add_cell(&mut self, owner: Ino, place: Place, value: Value) -> CellId {
-        self.cells.push(Cell { owner, place, versions: vec![Version::new(0, value)] });
+        self.cells.push(Cell {
+            owner,
+            place,
+            versions: vec![Version::new(0, value)],
+        });
         self.cells.len() - 1
     }
 
@@ -88,7 +95,10 @@ impl History {
             return *cell;
         }
         let occupant = self.trace.start.child(entry.dir, &entry.name);
-        let place = Place::Name { entry: entry.clone(), side: self.side_files.is_some() };
+        let place = Place::Name {
+            entry: entry.clone(),
+            side: self.side_files.is_some(),
+        };
         let cell = self.add_cell(entry.dir, place, Value::Name(occupant));
         self.name_cells.insert(entry.clone(), cell);
         self.inode(entry.dir).names.push(cell);
@@ -103,7 +113,10 @@ impl History {
         if let Some(cell) = inode.pages.get(&index) {
             return *cell;
         }
-        let start = inode.first.content().map_or(&[][..], |content| content.page(index));
+        let start = inode
+            .first
+            .content()
+            .map_or(&[][..], |content| content.page(index));
         let allocated = !start.is_empty();
         inode.untouched = inode.untouched.minus(Digest::of_page(start, index));
         let cell = self.add_cell(ino, Place::Page(index), Value::StartPage { allocated });
@@ -112,14 +125,23 @@ impl History {
     }
 
     fn latest(&self, cell: CellId) -> &Version {
-        self.cells[cell].versions.last().expect("every cell has a start")
+        self.cells[cell]
+            .versions
+            .last()
+            .expect("every cell has a start")
     }
 
     fn push(&mut self, cell: CellId, value: Value) -> Effect {
         let version = Version::new(self.now(), value);
-        let effect = Effect { cell, version: self.cells[cell].versions.len() };
+        let effect = Effect {
+            cell,
+            version: self.cells[cell].versions.len(),
+        };
         self.cells[cell].versions.push(version);
-        self.effects.last_mut().expect("an operation is being added").push(effect);
+        self.effects
+            .last_mut()
+            .expect("an operation is being added")
+            .push(effect);
         effect
     }
 
@@ -144,7 +166,12 @@ impl History {
     /// As [`rebind`](Self::rebind), where what the entry named is not moving elsewhere.
     fn overwrite(&mut self, entry: &Entry, target: Option<Ino>) -> Effect {
         let cell = self.name_cell(entry);
-        if let Version { implied_by: Some(departure), implies: None, .. } = *self.latest(cell) {
+        if let Version {
+            implied_by: Some(departure),
+            implies: None,
+            ..
+        } = *self.latest(cell)
+        {
             self.version_mut(departure).implies_until = self.now();
         }
         self.rebind(entry, target)
@@ -163,8 +190,14 @@ impl History {
     /// A rename or an exchange. The file that leaves `from` is never without a name.
     fn relocate(&mut self, from: &Entry, to: &Entry, exchange: bool) {
         let (moved, displaced) = (self.occupant(from), self.occupant(to));
-        let Some(ino) = moved.filter(|_| moved != displaced) else { return };
-        let arrival = if exchange { self.rebind(to, moved) } else { self.overwrite(to, moved) };
+        let Some(ino) = moved.filter(|_| moved != displaced) else {
+            return;
+        };
+        let arrival = if exchange {
+            self.rebind(to, moved)
+        } else {
+            self.overwrite(to, moved)
+        };
         let departure = self.rebind(from, displaced.filter(|_| exchange));
         self.imply(departure, arrival);
         let inode = self.inode(ino);
@@ -189,21 +222,35 @@ impl History {
             self.regrow(ino, before);
         } else if len < before {
             for index in len / PAGE_BYTES..before.div_ceil(PAGE_BYTES) {
-                self.push_page(ino, index, Value::Cut { from: len.saturating_sub(index * PAGE_BYTES) });
+                self.push_page(
+                    ino,
+                    index,
+                    Value::Cut {
+                        from: len.saturating_sub(index * PAGE_BYTES),
+                    },
+                );
             }
         }
     }
 
     fn regrow(&mut self, ino: Ino, len_before: u64) {
         let index = len_before / PAGE_BYTES;
-        if self.inodes[&ino].pages.get(&index).is_some_and(|cell| self.latest(*cell).is_cut_inside()) {
+        if self.inodes[&ino]
+            .pages
+            .get(&index)
+            .is_some_and(|cell| self.latest(*cell).is_cut_inside())
+        {
             self.push_page(ino, index, Value::Regrown);
         }
     }
 
     fn push_page(&mut self, ino: Ino, index: u64, value: Value) {
         let cell = self.page_cell(ino, index);
-        let Version { value: previous, needs, .. } = *self.latest(cell);
+        let Version {
+            value: previous,
+            needs,
+            ..
+        } = *self.latest(cell);
         let freed = Value::Cut { from: 0 };
         let allocated = previous != freed && previous != Value::StartPage { allocated: false };
         if allocated || matches!(value, Value::Written { .. }) {
@@ -250,7 +297,12 @@ impl History {
             OpKind::Truncate { ino, len } => self.set_len(*ino, *len),
             OpKind::Fallocate { ino, .. } => {
                 self.inode(*ino).preallocated = true;
-                self.set_len(*ino, live[*ino].content().map_or(0, |content| content.len() as u64));
+                self.set_len(
+                    *ino,
+                    live[*ino]
+                        .content()
+                        .map_or(0, |content| content.len() as u64),
+                );
             }
             OpKind::Chmod { ino, mode } => {
                 let cell = self.inode(*ino).mode;
@@ -269,10 +321,21 @@ impl History {
 
     fn add_times(&mut self, kind: &OpKind, live: &Image) {
         let now = self.now();
-        let touched = if let OpKind::Touch { ino, .. } = kind { Some(*ino) } else { None };
-        for ino in self.effects[now - 1].iter().map(|effect| self.cells[effect.cell].owner).chain(touched) {
+        let touched = if let OpKind::Touch { ino, .. } = kind {
+            Some(*ino)
+        } else {
+            None
+        };
+        for ino in self.effects[now - 1]
+            .iter()
+            .map(|effect| self.cells[effect.cell].owner)
+            .chain(touched)
+        {
             let times = &mut self.inodes.get_mut(&ino).expect("owners are known").times;
-            if times.last().is_some_and(|(_, last)| *last != live[ino].mtime_ms) {
+            if times
+                .last()
+                .is_some_and(|(_, last)| *last != live[ino].mtime_ms)
+            {
                 times.push((now, live[ino].mtime_ms));
             }
         }
@@ -285,13 +348,22 @@ impl History {
         above.push(dir);
         for cell in self.inodes[&dir].names.clone() {
             let path = path.join(&*self.cells[cell].entry().name);
-            let mut dirs: Vec<Ino> = self.cells[cell].versions.iter().filter_map(Version::ino).collect();
+            let mut dirs: Vec<Ino> = self.cells[cell]
+                .versions
+                .iter()
+                .filter_map(Version::ino)
+                .collect();
             dirs.retain(|ino| self.inodes[ino].first.kind() == Kind::Dir && !above.contains(ino));
             let mut is_data = !self.is_side(&path);
             for ino in dirs {
                 is_data |= self.find_data_names(ino, &path, above);
-                is_data =
-                    is_data || self.trace.start.walk_below(ino, &path).iter().any(|it| !self.is_side(&it.0));
+                is_data = is_data
+                    || self
+                        .trace
+                        .start
+                        .walk_below(ino, &path)
+                        .iter()
+                        .any(|it| !self.is_side(&it.0));
             }
             if let Place::Name { side, .. } = &mut self.cells[cell].place {
                 *side &= !is_data;

@@ -50,7 +50,10 @@ impl<'h> Explorer<'h> {
             options,
             walker: Walker::new(history),
             stretches: history.stretches(options.points.clone()),
-            data_only: options.side_files.as_ref().is_some_and(|side| side.mode == SideMode::OneVariant),
+            data_only: options
+                .side_files
+                .as_ref()
+                .is_some_and(|side| side.mode == SideMode::OneVariant),
             rng: ChaCha8Rng::seed_from_u64(options.seed),
             found: Vec::new(),
             positions: HashMap::new(),
@@ -72,7 +75,10 @@ impl<'h> Explorer<'h> {
                 _ => (model, self.add_model(model)),
             })
             .collect();
-        for (model, _) in coverage.iter().filter(|(_, coverage)| *coverage == Coverage::Sampled) {
+        for (model, _) in coverage
+            .iter()
+            .filter(|(_, coverage)| *coverage == Coverage::Sampled)
+        {
             self.claim_states_of_others(*model);
         }
         coverage
@@ -83,7 +89,14 @@ impl<'h> Explorer<'h> {
     }
 
     fn key(&self, walked: &Walked) -> (usize, Digest) {
-        (walked.phase, if self.data_only { walked.digests.data } else { walked.digests.all })
+        (
+            walked.phase,
+            if self.data_only {
+                walked.digests.data
+            } else {
+                walked.digests.all
+            },
+        )
     }
 
     fn insert(&mut self, walked: Walked, models: ModelSet) {
@@ -104,13 +117,17 @@ impl<'h> Explorer<'h> {
                     match self.positions.get(&self.key(&walked)) {
                         None if self.found.len() > self.options.states_max => return Break(()),
                         None => {
-                            self.tear_bases
-                                .extend(self.wants_tears().then(|| (walked.phase, walked.choice.clone())));
+                            self.tear_bases.extend(
+                                self.wants_tears()
+                                    .then(|| (walked.phase, walked.choice.clone())),
+                            );
                             sightings.push(1);
                             self.insert(walked, self.options.models);
                         }
                         // Each moment at which the data looked like this has an equal chance to lend its side files.
-                        Some(&position) if self.found[position].walked.digests.all != walked.digests.all => {
+                        Some(&position)
+                            if self.found[position].walked.digests.all != walked.digests.all =>
+                        {
                             sightings[position] += 1;
                             if self.rng.random_ratio(1, sightings[position]) {
                                 self.found[position].walked = walked;
@@ -133,17 +150,26 @@ impl<'h> Explorer<'h> {
         }
         // What the enumeration reached is all alike, so it makes a poor sample.
         self.found.truncate(found_before);
-        self.positions.retain(|_, position| *position < found_before);
+        self.positions
+            .retain(|_, position| *position < found_before);
         self.tear_bases.truncate(bases_before);
         for found in &mut self.found[self.prefixes..] {
-            found.models = found.models.iter().filter(|other| *other != model).collect();
+            found.models = found
+                .models
+                .iter()
+                .filter(|other| *other != model)
+                .collect();
         }
         self.count = 0;
         if self.add_simple_states(model).is_break() {
             return Coverage::CutShort;
         }
         self.add_random_states(model, budget);
-        if budget < self.options.budget { Coverage::CutShort } else { Coverage::Sampled }
+        if budget < self.options.budget {
+            Coverage::CutShort
+        } else {
+            Coverage::Sampled
+        }
     }
 
     /// Walks once, and breaks if that takes the model past `limit` states.
@@ -151,24 +177,37 @@ impl<'h> Explorer<'h> {
         let digest = if self.data_only {
             self.walker.walk_data(window, strategy)
         } else {
-            self.walker.walk(window, strategy).map(|digests| digests.all)
+            self.walker
+                .walk(window, strategy)
+                .map(|digests| digests.all)
         };
-        let Some(digest) = digest else { return Continue(()) };
+        let Some(digest) = digest else {
+            return Continue(());
+        };
         let known = self.positions.get(&(window.stretch.phase, digest)).copied();
         if known.is_some_and(|position| self.found[position].models.contains(window.model)) {
             return Continue(());
         }
-        let is_base = window.model.tears() && self.wants_tears() && !self.walker.tearable().is_empty();
+        let is_base =
+            window.model.tears() && self.wants_tears() && !self.walker.tearable().is_empty();
         if self.data_only && (known.is_none() || is_base) {
-            self.walker.walk_side(&mut Strategy::Random { rng: &mut self.rng, keep: 0.0 });
+            self.walker.walk_side(&mut Strategy::Random {
+                rng: &mut self.rng,
+                keep: 0.0,
+            });
         }
-        self.tear_bases.extend(is_base.then(|| (window.stretch.phase, self.walker.outcome().choice)));
+        self.tear_bases
+            .extend(is_base.then(|| (window.stretch.phase, self.walker.outcome().choice)));
         match known {
             Some(position) => self.found[position].models |= window.model.into(),
             None => self.insert(self.walker.outcome(), window.model.into()),
         }
         self.count += 1;
-        if self.prefixes + self.count > limit { Break(()) } else { Continue(()) }
+        if self.prefixes + self.count > limit {
+            Break(())
+        } else {
+            Continue(())
+        }
     }
 
     fn enumerate(&mut self, model: Model, limit: usize) -> ControlFlow<()> {
@@ -195,15 +234,24 @@ impl<'h> Explorer<'h> {
             self.add(window(stretch.last), &mut Strategy::Oldest, limit)?;
             for (op, effects) in history.effects[..stretch.last].iter().enumerate() {
                 let mut unsynced = effects.clone();
-                unsynced.retain(|it| history.version(*it).stamped_at[Stamp::Synced as usize] > stretch.last);
+                unsynced.retain(|it| {
+                    history.version(*it).stamped_at[Stamp::Synced as usize] > stretch.last
+                });
                 unsynced.dedup_by_key(|effect| effect.cell);
-                let journalled =
-                    model.is_sequential() || unsynced.iter().any(|it| history.version(*it).is_metadata());
+                let journalled = model.is_sequential()
+                    || unsynced.iter().any(|it| history.version(*it).is_metadata());
                 let whole = (unsynced.len() > 1).then_some(None);
-                for cell in whole.into_iter().chain(unsynced.iter().map(|effect| Some(effect.cell))) {
+                for cell in whole
+                    .into_iter()
+                    .chain(unsynced.iter().map(|effect| Some(effect.cell)))
+                {
                     let without = if journalled { op } else { stretch.last };
                     for (prefix, kept) in [(without, false), (0, true), (op + 1, true)] {
-                        self.add(window(prefix), &mut Strategy::Single { op, cell, kept }, limit)?;
+                        self.add(
+                            window(prefix),
+                            &mut Strategy::Single { op, cell, kept },
+                            limit,
+                        )?;
                     }
                 }
             }
@@ -222,14 +270,28 @@ impl<'h> Explorer<'h> {
             let window = windows[rng.random_range(0..windows.len())];
             // Varied from walk to walk, so that states with few losses are as likely as those with many.
             let keep = rng.random();
-            _ = self.add(window, &mut Strategy::Random { rng: &mut rng, keep }, budget);
+            _ = self.add(
+                window,
+                &mut Strategy::Random {
+                    rng: &mut rng,
+                    keep,
+                },
+                budget,
+            );
         }
     }
 
     /// A sample misses states that the other models found, and they must still name every model that allows them.
     fn claim_states_of_others(&mut self, model: Model) {
-        for found in self.found.iter_mut().filter(|found| !found.models.contains(model)) {
-            if self.walker.reproduces(model, &found.walked, &self.stretches) {
+        for found in self
+            .found
+            .iter_mut()
+            .filter(|found| !found.models.contains(model))
+        {
+            if self
+                .walker
+                .reproduces(model, &found.walked, &self.stretches)
+            {
                 found.models |= model.into();
             }
         }
@@ -237,15 +299,24 @@ impl<'h> Explorer<'h> {
 
     /// Adds the byte-tear variants, and returns whether that was all of them.
     pub fn add_tears(&mut self) -> bool {
-        let Some(model) = self.options.models.iter().find(|model| model.tears()) else { return true };
+        let Some(model) = self.options.models.iter().find(|model| model.tears()) else {
+            return true;
+        };
         let mut complete = self.wants_tears();
-        let limit = self.found.len().saturating_add(self.options.budget.min(self.options.states_max));
+        let limit = self
+            .found
+            .len()
+            .saturating_add(self.options.budget.min(self.options.states_max));
         let mut bases = std::mem::take(&mut self.tear_bases);
         let (prefixes, others) = bases.split_at_mut(self.prefix_tear_bases);
         prefixes.shuffle(&mut self.rng);
         others.shuffle(&mut self.rng);
         for (phase, mut choice) in bases {
-            let stretch = Stretch { phase, first: choice.point, last: choice.point };
+            let stretch = Stretch {
+                phase,
+                first: choice.point,
+                last: choice.point,
+            };
             let window = self.history.window(model, stretch, choice.point);
             self.walker.walk_data(window, &mut Strategy::Like(&choice));
             for effect in self.walker.tearable().to_vec() {

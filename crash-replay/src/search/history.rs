@@ -95,11 +95,17 @@ impl Version {
     }
 
     pub fn ino(&self) -> Option<Ino> {
-        if let Value::Name(ino) = self.value { ino } else { None }
+        if let Value::Name(ino) = self.value {
+            ino
+        } else {
+            None
+        }
     }
 
     pub fn mode(&self) -> u32 {
-        let Value::Mode(mode) = self.value else { unreachable!("not a mode cell") };
+        let Value::Mode(mode) = self.value else {
+            unreachable!("not a mode cell")
+        };
         mode
     }
 
@@ -115,7 +121,10 @@ impl Version {
     }
 
     pub fn is_metadata(&self) -> bool {
-        matches!(self.value, Value::Name(_) | Value::Mode(_) | Value::SetSize(_))
+        matches!(
+            self.value,
+            Value::Name(_) | Value::Mode(_) | Value::SetSize(_)
+        )
     }
 }
 
@@ -142,26 +151,37 @@ pub(super) struct Cell {
 impl Cell {
     /// The version that a running program sees at `point`.
     pub fn at(&self, point: usize) -> usize {
-        self.versions.partition_point(|version| version.since <= point) - 1
+        self.versions
+            .partition_point(|version| version.since <= point)
+            - 1
     }
 
     /// The newest version that bears `stamp` at `point`.
     pub fn floor(&self, stamp: Stamp, point: usize) -> usize {
-        self.versions.partition_point(|version| version.stamped_at[stamp as usize] <= point) - 1
+        self.versions
+            .partition_point(|version| version.stamped_at[stamp as usize] <= point)
+            - 1
     }
 
     /// Whether a failed sync has dropped a version that no later sync made good.
     pub fn is_doubtful(&self, point: usize) -> bool {
-        self.versions.get(self.floor(Stamp::Synced, point) + 1).is_some_and(|next| next.failed_at <= point)
+        self.versions
+            .get(self.floor(Stamp::Synced, point) + 1)
+            .is_some_and(|next| next.failed_at <= point)
     }
 
     /// The newest version of a page, up to `version`, that is more than a cut inside it.
     pub fn last_written(&self, version: usize) -> usize {
-        self.versions[..=version].iter().rposition(|version| !version.is_cut_inside()).unwrap_or(0)
+        self.versions[..=version]
+            .iter()
+            .rposition(|version| !version.is_cut_inside())
+            .unwrap_or(0)
     }
 
     pub fn entry(&self) -> &Entry {
-        let Place::Name { entry, .. } = &self.place else { unreachable!("not a name cell") };
+        let Place::Name { entry, .. } = &self.place else {
+            unreachable!("not a name cell")
+        };
         entry
     }
 
@@ -242,7 +262,9 @@ impl History {
     }
 
     pub fn is_side(&self, path: &Path) -> bool {
-        self.side_files.as_ref().is_some_and(|side| (side.matches)(path))
+        self.side_files
+            .as_ref()
+            .is_some_and(|side| (side.matches)(path))
     }
 
     /// The offset and bytes of the write that made a version.
@@ -256,15 +278,24 @@ impl History {
     /// Fills `out`, which arrives zeroed and no longer than a page.
     pub fn render_page(&self, view: PageView, out: &mut [u8]) {
         let cell = &self.cells[view.cell];
-        let Place::Page(index) = cell.place else { unreachable!("not a page cell") };
+        let Place::Page(index) = cell.place else {
+            unreachable!("not a page cell")
+        };
         let (page_start, len) = (index * PAGE_BYTES, out.len());
         let within = |offset: u64| (offset.saturating_sub(page_start) as usize).min(len);
-        let start = self.inodes[&cell.owner].first.content().map_or(&[][..], |content| content.page(index));
+        let start = self.inodes[&cell.owner]
+            .first
+            .content()
+            .map_or(&[][..], |content| content.page(index));
         out[..start.len().min(len)].copy_from_slice(&start[..start.len().min(len)]);
         let last_written = cell.last_written(view.version);
-        for (number, version) in cell.versions[..=view.version.max(view.reach)].iter().enumerate() {
+        for (number, version) in cell.versions[..=view.version.max(view.reach)]
+            .iter()
+            .enumerate()
+        {
             match version.value {
-                Value::Cut { .. } if version.is_cut_inside() && view.stale && number > last_written => {}
+                Value::Cut { .. }
+                    if version.is_cut_inside() && view.stale && number > last_written => {}
                 Value::Cut { from } => out[within(page_start + from)..].fill(0),
                 Value::Written { len_before } => {
                     let (offset, data) = self.write_of(version);
@@ -275,11 +306,16 @@ impl History {
                         }
                         continue;
                     }
-                    let lost = if number == view.version { view.sectors_lost } else { 0 };
-                    for sector in
-                        (from / SECTOR_BYTES..to.div_ceil(SECTOR_BYTES)).filter(|at| lost >> at & 1 == 0)
+                    let lost = if number == view.version {
+                        view.sectors_lost
+                    } else {
+                        0
+                    };
+                    for sector in (from / SECTOR_BYTES..to.div_ceil(SECTOR_BYTES))
+                        .filter(|at| lost >> at & 1 == 0)
                     {
-                        let part = from.max(sector * SECTOR_BYTES)..to.min((sector + 1) * SECTOR_BYTES);
+                        let part =
+                            from.max(sector * SECTOR_BYTES)..to.min((sector + 1) * SECTOR_BYTES);
                         if !part.is_empty() {
                             let source = (page_start + part.start as u64 - offset) as usize;
                             out[part.clone()].copy_from_slice(&data[source..][..part.len()]);

@@ -92,13 +92,18 @@ pub struct SideFiles {
 impl SideFiles {
     /// `matches` is asked about each path, relative to the root. Accepting a directory says nothing of its contents.
     pub fn new(mode: SideMode, matches: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
-        Self { matches: Arc::new(matches), mode }
+        Self {
+            matches: Arc::new(matches),
+            mode,
+        }
     }
 }
 
 impl fmt::Debug for SideFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SideFiles").field("mode", &self.mode).finish_non_exhaustive()
+        f.debug_struct("SideFiles")
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
     }
 }
 
@@ -154,14 +159,30 @@ pub struct Summary {
 impl Summary {
     /// The worst coverage of any model.
     pub fn coverage(&self) -> Coverage {
-        self.models.iter().map(|model| model.coverage).max().unwrap_or(Coverage::Exhaustive)
+        self.models
+            .iter()
+            .map(|model| model.coverage)
+            .max()
+            .unwrap_or(Coverage::Exhaustive)
     }
 
     fn count(&mut self, found: &Found, visited: bool) {
         let is_tear = found.walked.choice.tear.is_some();
-        *(if is_tear { &mut self.tears } else { &mut self.states }) += usize::from(visited);
-        for summary in self.models.iter_mut().filter(|summary| found.models.contains(summary.model)) {
-            *(if is_tear { &mut summary.tears } else { &mut summary.states }) += usize::from(visited);
+        *(if is_tear {
+            &mut self.tears
+        } else {
+            &mut self.states
+        }) += usize::from(visited);
+        for summary in self
+            .models
+            .iter_mut()
+            .filter(|summary| found.models.contains(summary.model))
+        {
+            *(if is_tear {
+                &mut summary.tears
+            } else {
+                &mut summary.states
+            }) += usize::from(visited);
             if !visited {
                 summary.coverage = Coverage::CutShort;
             }
@@ -209,8 +230,10 @@ pub fn search(
     options: &Options,
     mut visit: impl FnMut(State) -> ControlFlow<()>,
 ) -> Result<Summary, InvalidTrace> {
-    let history =
-        Arc::new(History { models: options.models, ..History::new(trace, options.side_files.clone())? });
+    let history = Arc::new(History {
+        models: options.models,
+        ..History::new(trace, options.side_files.clone())?
+    });
     let mut summary = Summary::default();
     if options.models.is_empty() {
         return Ok(summary);
@@ -220,7 +243,13 @@ pub fn search(
     let all_tears = explorer.add_tears();
     for (model, coverage) in coverage {
         let all_tears = !model.tears() || all_tears && coverage == Coverage::Exhaustive;
-        summary.models.push(ModelSummary { model, states: 0, tears: 0, coverage, all_tears });
+        summary.models.push(ModelSummary {
+            model,
+            states: 0,
+            tears: 0,
+            coverage,
+            all_tears,
+        });
     }
     let mut found = explorer.found;
     for dropped in found.drain(options.states_max.min(found.len())..) {
@@ -236,8 +265,13 @@ pub fn search(
             let Found { walked, models } = found;
             let first = stretches[stretches.partition_point(|it| it.phase < walked.phase)].first;
             let last = stretches[stretches.partition_point(|it| it.phase <= walked.phase) - 1].last;
-            going = visit(State { history: history.clone(), walked, models, points: (first, last) })
-                .is_continue();
+            going = visit(State {
+                history: history.clone(),
+                walked,
+                models,
+                points: (first, last),
+            })
+            .is_continue();
         }
     }
     Ok(summary)
@@ -245,7 +279,12 @@ pub fn search(
 
 /// Whether a crash at `point` can leave exactly `image` under `model`, byte tears aside. The answer is exact
 /// however many states the model has.
-pub fn allows(trace: &Trace, model: Model, point: usize, image: &Image) -> Result<bool, InvalidTrace> {
+pub fn allows(
+    trace: &Trace,
+    model: Model,
+    point: usize,
+    image: &Image,
+) -> Result<bool, InvalidTrace> {
     let history = History::new(trace, None)?;
     let digest = image.digest();
     let mut walker = Walker::new(&history);

@@ -28,19 +28,30 @@ pub(super) struct Digests {
 
 impl Digests {
     pub fn add(&mut self, other: Self) {
-        *self = Self { all: self.all.plus(other.all), data: self.data.plus(other.data) };
+        *self = Self {
+            all: self.all.plus(other.all),
+            data: self.data.plus(other.data),
+        };
     }
 }
 
 impl KnownPath {
     fn new(history: &History, path: PathBuf, cell: CellId) -> Self {
-        Self { side: history.is_side(&path), digest: path_digest(&path), path, cell }
+        Self {
+            side: history.is_side(&path),
+            digest: path_digest(&path),
+            path,
+            cell,
+        }
     }
 
     /// What an inode at this path adds to the digests of a state.
     pub fn holding(&self, body: Digest, mode: u32) -> Digests {
         let all = self.digest.joined(body, mode.into());
-        Digests { all, data: if self.side { Digest(0) } else { all } }
+        Digests {
+            all,
+            data: if self.side { Digest(0) } else { all },
+        }
     }
 }
 
@@ -52,13 +63,24 @@ pub(super) struct Paths {
 
 impl Paths {
     pub fn new() -> Self {
-        let root = KnownPath { path: PathBuf::new(), cell: 0, side: false, digest: Digest(0) };
-        Self { known: vec![root], ids: HashMap::new(), untouched: HashMap::new() }
+        let root = KnownPath {
+            path: PathBuf::new(),
+            cell: 0,
+            side: false,
+            digest: Digest(0),
+        };
+        Self {
+            known: vec![root],
+            ids: HashMap::new(),
+            untouched: HashMap::new(),
+        }
     }
 
     pub fn child(&mut self, history: &History, parent: PathId, cell: CellId) -> PathId {
         *self.ids.entry((parent, cell)).or_insert_with(|| {
-            let path = self.known[parent].path.join(&*history.cells[cell].entry().name);
+            let path = self.known[parent]
+                .path
+                .join(&*history.cells[cell].entry().name);
             self.known.push(KnownPath::new(history, path, cell));
             self.known.len() - 1
         })
@@ -70,9 +92,16 @@ impl Paths {
             let start = &history.trace.start;
             let mut sum = Digests::default();
             for (name, ino) in start.entries(dir) {
-                if !history.name_cells.contains_key(&Entry { dir, name: name.clone() }) {
+                if !history.name_cells.contains_key(&Entry {
+                    dir,
+                    name: name.clone(),
+                }) {
                     let path = self.known[at].path.join(&**name);
-                    for (path, ino) in start.walk_below(ino, &path).into_iter().chain([(path, ino)]) {
+                    for (path, ino) in start
+                        .walk_below(ino, &path)
+                        .into_iter()
+                        .chain([(path, ino)])
+                    {
                         sum.add(
                             KnownPath::new(history, path, 0)
                                 .holding(start[ino].body_digest(), start[ino].mode),

@@ -17,7 +17,11 @@ pub(super) struct Stretch {
 
 impl Stretch {
     pub fn narrowed_to(self, point: usize) -> Self {
-        Self { first: point, last: point, ..self }
+        Self {
+            first: point,
+            last: point,
+            ..self
+        }
     }
 }
 
@@ -53,7 +57,10 @@ impl Window {
         let point = self.stretch.last;
         let committed = self.committed(cell);
         let floor = |stamp| cell.floor(stamp, point);
-        let in_place = || cell.at(point).min(cell.versions.partition_point(|it| it.needs <= self.prefix) - 1);
+        let in_place = || {
+            cell.at(point)
+                .min(cell.versions.partition_point(|it| it.needs <= self.prefix) - 1)
+        };
         match (self.model, &cell.place) {
             (Model::Ext4Journal, Place::Page(_)) if cell.is_doubtful(point) => {
                 (floor(Stamp::Synced).min(committed), committed)
@@ -63,14 +70,25 @@ impl Window {
             (_, Place::Size) => {
                 let synced = floor(Stamp::Synced);
                 let set = (synced..=committed).rfind(|at| cell.versions[*at].is_metadata());
-                let logged = if self.model == Model::Btrfs { floor(Stamp::Loggable) } else { synced };
+                let logged = if self.model == Model::Btrfs {
+                    floor(Stamp::Loggable)
+                } else {
+                    synced
+                };
                 (set.unwrap_or(synced), committed.max(logged))
             }
             (Model::Btrfs, Place::Page(_)) => {
-                let newest = if history.inodes[&cell.owner].preallocated { in_place() } else { committed };
+                let newest = if history.inodes[&cell.owner].preallocated {
+                    in_place()
+                } else {
+                    committed
+                };
                 (floor(Stamp::Synced), newest.max(floor(Stamp::Synced)))
             }
-            (Model::Btrfs, _) => (committed.max(floor(Stamp::Logged)), committed.max(floor(Stamp::Loggable))),
+            (Model::Btrfs, _) => (
+                committed.max(floor(Stamp::Logged)),
+                committed.max(floor(Stamp::Loggable)),
+            ),
             (Model::Ext4 | Model::Xfs, Place::Page(_)) => (floor(Stamp::Synced), in_place()),
             (Model::Ext4 | Model::Xfs, _) => (committed, committed),
         }
@@ -97,7 +115,11 @@ impl History {
         let last = self.trace.ops.len().min(*points.end());
         let first = self.trace.ops.len().min(*points.start());
         let mut stretches = Vec::new();
-        let mut open = Stretch { phase: self.phase_start(first), first, last: first };
+        let mut open = Stretch {
+            phase: self.phase_start(first),
+            first,
+            last: first,
+        };
         for point in first + 1..=last {
             let phase = match self.trace.ops[point - 1].kind {
                 OpKind::Mark(_) => point,
@@ -107,7 +129,14 @@ impl History {
                     continue;
                 }
             };
-            stretches.push(std::mem::replace(&mut open, Stretch { phase, first: point, last: point }));
+            stretches.push(std::mem::replace(
+                &mut open,
+                Stretch {
+                    phase,
+                    first: point,
+                    last: point,
+                },
+            ));
         }
         stretches.extend((first <= last).then_some(open));
         stretches
@@ -126,10 +155,21 @@ impl History {
         if model == Model::Btrfs {
             // As in `windows`, a journal ends only before metadata. Ending it at a write would let a logged
             // size pass that write's pages.
-            let is_metadata = |op: &usize| self.effects[*op].iter().any(|it| self.version(*it).is_metadata());
-            prefix = (prefix..stretch.last).find(is_metadata).unwrap_or(stretch.last);
+            let is_metadata = |op: &usize| {
+                self.effects[*op]
+                    .iter()
+                    .any(|it| self.version(*it).is_metadata())
+            };
+            prefix = (prefix..stretch.last)
+                .find(is_metadata)
+                .unwrap_or(stretch.last);
         }
-        Window { model, stretch, prefix, stop: None }
+        Window {
+            model,
+            stretch,
+            prefix,
+            stop: None,
+        }
     }
 
     /// Every window of a stretch, the longest journal first. With `data_only`, those are left out that
@@ -139,14 +179,20 @@ impl History {
         let mut windows = vec![longest];
         for op in (self.window(model, stretch, 0).prefix..stretch.last).rev() {
             if model.is_sequential() {
-                windows.extend(self.stopped_writes(Window { prefix: op + 1, ..longest }));
+                windows.extend(self.stopped_writes(Window {
+                    prefix: op + 1,
+                    ..longest
+                }));
             }
             let ends_journal = self.effects[op].iter().any(|effect| {
                 (model.is_sequential() || self.version(*effect).is_metadata())
                     && !(data_only && self.cells[effect.cell].is_side_name())
             });
             if ends_journal {
-                windows.push(Window { prefix: op, ..longest });
+                windows.push(Window {
+                    prefix: op,
+                    ..longest
+                });
             }
         }
         windows
@@ -154,6 +200,11 @@ impl History {
 
     /// The ways in which the last operation of a journal can have stopped partway.
     pub fn stopped_writes(&self, whole: Window) -> impl Iterator<Item = Window> + use<> {
-        self.stops[whole.prefix - 1].clone().map(move |stop| Window { stop: Some(stop), ..whole })
+        self.stops[whole.prefix - 1]
+            .clone()
+            .map(move |stop| Window {
+                stop: Some(stop),
+                ..whole
+            })
     }
 }

@@ -25,19 +25,30 @@ pub fn shrink(state: &State, mut fails: impl FnMut(&State) -> bool) -> State {
     loop {
         let cost = best.cost();
         let simpler = best.simpler_choices().into_iter().find_map(|choice| {
-            let stretch = Stretch { phase: state.walked.phase, first: choice.point, last: choice.point };
+            let stretch = Stretch {
+                phase: state.walked.phase,
+                first: choice.point,
+                last: choice.point,
+            };
             let walked = walker.nearest(state.walked.model, stretch, &choice);
-            let mut candidate = State { walked, ..state.clone() };
+            let mut candidate = State {
+                walked,
+                ..state.clone()
+            };
             if candidate.cost() >= cost {
                 return None;
             }
             if candidate.digest() != state.digest() {
-                let allows = |model: &Model| walker.reproduces(*model, &candidate.walked, &stretches);
-                candidate.models =
-                    history.models.iter().filter(allows).collect::<ModelSet>() | state.walked.model.into();
+                let allows =
+                    |model: &Model| walker.reproduces(*model, &candidate.walked, &stretches);
+                candidate.models = history.models.iter().filter(allows).collect::<ModelSet>()
+                    | state.walked.model.into();
                 candidate.models = candidate.models & history.models;
             }
-            verdicts.entry(candidate.digest()).or_insert_with(|| fails(&candidate)).then_some(candidate)
+            verdicts
+                .entry(candidate.digest())
+                .or_insert_with(|| fails(&candidate))
+                .then_some(candidate)
         });
         match simpler {
             Some(simpler) => best = simpler,
@@ -52,25 +63,45 @@ impl State {
     }
 
     fn lost_ops(&self) -> Vec<usize> {
-        let lost = self.fates().into_iter().filter(|(_, fate)| matches!(fate, Fate::Lost | Fate::Partly));
+        let lost = self
+            .fates()
+            .into_iter()
+            .filter(|(_, fate)| matches!(fate, Fate::Lost | Fate::Partly));
         lost.map(|(op, _)| op).collect()
     }
 
     fn cost(&self) -> impl Ord + use<> {
         let choice = &self.walked.choice;
-        (self.is_tear(), self.lost_ops().len(), choice.point, choice.behind.len(), choice.exposed.len())
+        (
+            self.is_tear(),
+            self.lost_ops().len(),
+            choice.point,
+            choice.behind.len(),
+            choice.exposed.len(),
+        )
     }
 
     /// The boldest first.
     fn simpler_choices(&self) -> Vec<Choice> {
         let (history, choice) = (&*self.history, &self.walked.choice);
-        let mut choices = vec![Choice { tear: None, ..choice.clone() }];
-        choices.extend((self.points.0..choice.point).map(|point| Choice { point, ..choice.clone() }));
-        choices.push(Choice { behind: Vec::new(), ..choice.clone() });
+        let mut choices = vec![Choice {
+            tear: None,
+            ..choice.clone()
+        }];
+        choices.extend((self.points.0..choice.point).map(|point| Choice {
+            point,
+            ..choice.clone()
+        }));
+        choices.push(Choice {
+            behind: Vec::new(),
+            ..choice.clone()
+        });
         for op in self.lost_ops() {
             let mut kept = choice.clone();
-            for behind in
-                kept.behind.iter_mut().filter(|it| history.effects[op].iter().any(|own| own.cell == it.cell))
+            for behind in kept
+                .behind
+                .iter_mut()
+                .filter(|it| history.effects[op].iter().any(|own| own.cell == it.cell))
             {
                 behind.version = behind.version.max(history.cells[behind.cell].at(op + 1));
             }
@@ -81,7 +112,10 @@ impl State {
             kept.behind.remove(position);
             choices.push(kept);
         }
-        choices.push(Choice { exposed: Vec::new(), ..choice.clone() });
+        choices.push(Choice {
+            exposed: Vec::new(),
+            ..choice.clone()
+        });
         choices
     }
 }
@@ -93,25 +127,40 @@ impl Walker<'_> {
         // The longest journal that leaves out what the choice lost puts the fewest limits on the rest.
         let first_lost = |effect: &Effect| {
             let lost = &history.cells[effect.cell].versions[effect.version + 1..];
-            lost.iter().find(|it| model.is_sequential() || it.is_metadata()).map(|it| it.since - 1)
+            lost.iter()
+                .find(|it| model.is_sequential() || it.is_metadata())
+                .map(|it| it.since - 1)
         };
-        let prefix = choice.behind.iter().filter_map(first_lost).fold(choice.point, usize::min);
-        self.walk(history.window(model, stretch, prefix), &mut Strategy::Like(choice));
+        let prefix = choice
+            .behind
+            .iter()
+            .filter_map(first_lost)
+            .fold(choice.point, usize::min);
+        self.walk(
+            history.window(model, stretch, prefix),
+            &mut Strategy::Like(choice),
+        );
         self.outcome()
     }
 
     /// Whether `model` allows the same choice, at its crash point or later in its phase.
-    pub(super) fn reproduces(&mut self, model: Model, walked: &Walked, stretches: &[Stretch]) -> bool {
+    pub(super) fn reproduces(
+        &mut self,
+        model: Model,
+        walked: &Walked,
+        stretches: &[Stretch],
+    ) -> bool {
         let point = walked.choice.point;
-        stretches.iter().filter(|stretch| stretch.phase == walked.phase && stretch.last >= point).any(
-            |stretch| {
+        stretches
+            .iter()
+            .filter(|stretch| stretch.phase == walked.phase && stretch.last >= point)
+            .any(|stretch| {
                 let stretch = if model == Model::Kill {
                     stretch.narrowed_to(point.max(stretch.first))
                 } else {
                     *stretch
                 };
                 self.nearest(model, stretch, &walked.choice).digests.all == walked.digests.all
-            },
-        )
+            })
     }
 }

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::Walked;
 use super::history::{CellId, Effect, History, Inode, PageView, Place, Stamp};
 use super::tears::Tear;
-use crate::{Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
+use crate::{
+    Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
+};
 
 /// A version for every cell, told as the difference from what a running program saw at the crash point.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,14 +27,20 @@ pub(super) struct Choice {
 
 impl Choice {
     pub fn version(&self, history: &History, cell: CellId) -> usize {
-        match self.behind.binary_search_by_key(&cell, |effect| effect.cell) {
+        match self
+            .behind
+            .binary_search_by_key(&cell, |effect| effect.cell)
+        {
             Ok(position) => self.behind[position].version,
             Err(_) => history.cells[cell].at(self.point),
         }
     }
 
     fn effect(&self, history: &History, cell: CellId) -> Effect {
-        Effect { cell, version: self.version(history, cell) }
+        Effect {
+            cell,
+            version: self.version(history, cell),
+        }
     }
 
     fn tear_at(&self, effect: Effect) -> Option<Tear> {
@@ -121,14 +129,21 @@ impl State {
             }
             let node = image.node_mut(*ino).expect("just put");
             node.mode = history.version(choice.effect(history, inode.mode)).mode();
-            node.mtime_ms =
-                inode.times[inode.times.partition_point(|(since, _)| *since <= choice.point) - 1].1;
+            node.mtime_ms = inode.times[inode
+                .times
+                .partition_point(|(since, _)| *since <= choice.point)
+                - 1]
+            .1;
             if let Body::File(content) = &mut node.body {
                 self.rewrite(inode, content);
             }
         }
         // A directory that is gone must let go of what was moved out of it.
-        for cell in history.cells.iter().filter(|cell| matches!(cell.place, Place::Name { .. })) {
+        for cell in history
+            .cells
+            .iter()
+            .filter(|cell| matches!(cell.place, Place::Name { .. }))
+        {
             if cell.versions[0].ino().is_some() && !present.contains(&cell.owner) {
                 image.bind(cell.entry(), None);
             }
@@ -147,9 +162,11 @@ impl State {
         while let Some(ino) = pending.pop() {
             if present.insert(ino) {
                 let names = history.inodes[&ino].names.iter();
-                pending.extend(
-                    names.filter_map(|cell| history.version(self.walked.choice.effect(history, *cell)).ino()),
-                );
+                pending.extend(names.filter_map(|cell| {
+                    history
+                        .version(self.walked.choice.effect(history, *cell))
+                        .ino()
+                }));
             }
         }
         present
@@ -157,7 +174,11 @@ impl State {
 
     fn len(&self, inode: &Inode) -> u64 {
         let size = self.walked.choice.effect(&self.history, inode.size);
-        self.walked.choice.tear_at(size).and_then(Tear::len).unwrap_or(self.history.version(size).size())
+        self.walked
+            .choice
+            .tear_at(size)
+            .and_then(Tear::len)
+            .unwrap_or(self.history.version(size).size())
     }
 
     /// Turns a file's first content into its content here.
@@ -191,14 +212,24 @@ impl State {
     pub fn fates(&self) -> Vec<(usize, Fate)> {
         let history = &*self.history;
         let present = self.present();
-        let is_synced =
-            |effect: &Effect| history.version(*effect).stamped_at[Stamp::Synced as usize] <= self.point();
-        let unsynced =
-            history.effects[..self.point()].iter().enumerate().filter(|(_, all)| !all.iter().all(is_synced));
+        let is_synced = |effect: &Effect| {
+            history.version(*effect).stamped_at[Stamp::Synced as usize] <= self.point()
+        };
+        let unsynced = history.effects[..self.point()]
+            .iter()
+            .enumerate()
+            .filter(|(_, all)| !all.iter().all(is_synced));
         let fates = unsynced.map(|(op, effects)| {
-            let visible = effects.iter().filter(|effect| present.contains(&history.cells[effect.cell].owner));
+            let visible = effects
+                .iter()
+                .filter(|effect| present.contains(&history.cells[effect.cell].owner));
             let fates = visible.filter_map(|effect| self.fate(op, *effect));
-            (op, fates.reduce(|a, b| if a == b { a } else { Fate::Partly }).unwrap_or(Fate::Moot))
+            (
+                op,
+                fates
+                    .reduce(|a, b| if a == b { a } else { Fate::Partly })
+                    .unwrap_or(Fate::Moot),
+            )
         });
         fates.collect()
     }
@@ -236,23 +267,31 @@ impl State {
     pub fn is_narrow_on_ext4(&self) -> bool {
         let history = &*self.history;
         let ops = &history.trace.ops[..self.point()];
-        let exited = self.trace().marks(self.point()).any(|mark| matches!(mark, Mark::Exit(_)));
+        let exited = self
+            .trace()
+            .marks(self.point())
+            .any(|mark| matches!(mark, Mark::Exit(_)));
         let is_flushed = |write: usize, ino: Ino| {
             let inode = &history.inodes[&ino];
             let replaces = |effect: &Effect| {
-                let (versions, since) =
-                    (&history.cells[effect.cell].versions, history.version(*effect).since);
+                let (versions, since) = (
+                    &history.cells[effect.cell].versions,
+                    history.version(*effect).since,
+                );
                 (write + 1..=ops.len()).contains(&since)
                     && matches!(ops[since - 1].kind, OpKind::Rename { .. })
                     && versions[effect.version].ino() == Some(ino)
                     && versions[effect.version - 1].ino().is_some()
             };
-            let emptied = ops[..write].iter().any(|op| op.kind == OpKind::Truncate { ino, len: 0 });
+            let emptied = ops[..write]
+                .iter()
+                .any(|op| op.kind == OpKind::Truncate { ino, len: 0 });
             !inode.preallocated && (inode.naming.iter().any(replaces) || emptied && exited)
         };
         let mut verdicts = HashSet::new();
         for (index, fate) in self.fates() {
-            if let (OpKind::Write { ino, .. }, Fate::Lost | Fate::Partly) = (&ops[index].kind, fate) {
+            if let (OpKind::Write { ino, .. }, Fate::Lost | Fate::Partly) = (&ops[index].kind, fate)
+            {
                 verdicts.insert(is_flushed(index, *ino));
             }
         }

@@ -29,7 +29,12 @@ pub(super) enum Strategy<'a> {
 }
 
 impl Strategy<'_> {
-    pub fn pick(&mut self, history: &History, cell: CellId, (oldest, newest): (usize, usize)) -> usize {
+    pub fn pick(
+        &mut self,
+        history: &History,
+        cell: CellId,
+        (oldest, newest): (usize, usize),
+    ) -> usize {
         if oldest >= newest {
             return newest;
         }
@@ -44,9 +49,17 @@ impl Strategy<'_> {
             }
             Self::Oldest => oldest,
             Self::Newest => newest,
-            Self::Single { op, cell: only, kept } => {
-                let (before, after) = (history.cells[cell].at(*op), history.cells[cell].at(*op + 1));
-                match (before < after && only.is_none_or(|only| only == cell), *kept) {
+            Self::Single {
+                op,
+                cell: only,
+                kept,
+            } => {
+                let (before, after) =
+                    (history.cells[cell].at(*op), history.cells[cell].at(*op + 1));
+                match (
+                    before < after && only.is_none_or(|only| only == cell),
+                    *kept,
+                ) {
                     (true, true) => after,
                     (true, false) => before,
                     (false, true) => oldest,
@@ -76,7 +89,11 @@ impl Strategy<'_> {
             Self::Single { kept, .. } => !*kept,
             Self::Oldest | Self::Newest | Self::Like(_) => return None,
         };
-        Some(if newest { Strategy::Newest } else { Strategy::Oldest })
+        Some(if newest {
+            Strategy::Newest
+        } else {
+            Strategy::Oldest
+        })
     }
 }
 
@@ -113,7 +130,11 @@ impl Odometer {
     /// Sets up the next walk. After the last it returns false, and is ready for another window.
     pub fn advance(&mut self) -> bool {
         self.asked = 0;
-        while self.wheels.pop_if(|(answer, answers)| *answer + 1 == *answers).is_some() {}
+        while self
+            .wheels
+            .pop_if(|(answer, answers)| *answer + 1 == *answers)
+            .is_some()
+        {}
         self.checked = self.wheels.len().saturating_sub(1);
         match self.wheels.last_mut() {
             Some((answer, _)) => *answer += 1,

@@ -18,8 +18,17 @@ impl Syncs {
     /// Accounts for the operation that was just added to `history`.
     pub fn apply(&mut self, history: &mut History, kind: &OpKind, live: &Image) {
         match kind {
-            OpKind::Sync { ino, data_only, range } => {
-                self.sync_contents(history, *ino, range.clone().unwrap_or(0..u64::MAX), *data_only);
+            OpKind::Sync {
+                ino,
+                data_only,
+                range,
+            } => {
+                self.sync_contents(
+                    history,
+                    *ino,
+                    range.clone().unwrap_or(0..u64::MAX),
+                    *data_only,
+                );
                 self.sync_own_names(history, *ino, *data_only, !live[*ino].names().is_empty());
                 self.log_bystanders(history, *ino);
             }
@@ -27,7 +36,11 @@ impl Syncs {
                 for ino in history.inodes.keys().copied().collect::<Vec<_>>() {
                     self.sync_contents(history, ino, 0..u64::MAX, false);
                 }
-                let Committed { with_data, metadata, by_sync_all } = &mut self.committed;
+                let Committed {
+                    with_data,
+                    metadata,
+                    by_sync_all,
+                } = &mut self.committed;
                 for prefix in [with_data, metadata, by_sync_all] {
                     *prefix = history.now() - 1;
                 }
@@ -48,7 +61,13 @@ impl Syncs {
     }
 
     /// The part that POSIX promises: a file's bytes and size, or a directory's entries.
-    fn sync_contents(&mut self, history: &mut History, ino: Ino, bytes: Range<u64>, data_only: bool) {
+    fn sync_contents(
+        &mut self,
+        history: &mut History,
+        ino: Ino,
+        bytes: Range<u64>,
+        data_only: bool,
+    ) {
         let inode = &history.inodes[&ino];
         let newest = |cell: &CellId| history.newest(*cell);
         let pages = bytes.start / PAGE_BYTES..bytes.end.max(bytes.start).div_ceil(PAGE_BYTES);
@@ -63,10 +82,12 @@ impl Syncs {
         let sizes = &history.cells[size.cell].versions;
         let ends_unwritten = |len: u64| {
             let last_page = inode.pages.get(&((len - 1) / PAGE_BYTES));
-            len <= bytes.start || last_page.is_some_and(|cell| failed.iter().any(|it| it.cell == *cell))
+            len <= bytes.start
+                || last_page.is_some_and(|cell| failed.iter().any(|it| it.cell == *cell))
         };
         while !sizes[size.version].is_metadata()
-            && (sizes[size.version - 1].size() >= bytes.end || ends_unwritten(sizes[size.version].size()))
+            && (sizes[size.version - 1].size() >= bytes.end
+                || ends_unwritten(sizes[size.version].size()))
         {
             size.version -= 1;
         }
@@ -83,7 +104,11 @@ impl Syncs {
     /// Real file systems also persist the way to an inode. `fdatasync` stops at its creation.
     fn sync_own_names(&mut self, history: &mut History, ino: Ino, data_only: bool, named: bool) {
         let inode = &history.inodes[&ino];
-        let effects = if data_only { Vec::from_iter(inode.created) } else { inode.naming.clone() };
+        let effects = if data_only {
+            Vec::from_iter(inode.created)
+        } else {
+            inode.naming.clone()
+        };
         for effect in effects {
             self.commit(history, effect);
             if named {
@@ -97,18 +122,44 @@ impl Syncs {
     fn log_bystanders(&mut self, history: &mut History, ino: Ino) {
         let inode = &history.inodes[&ino];
         let mut whole = vec![ino];
-        if inode.naming.iter().any(|effect| Some(*effect) != inode.created) {
-            whole.extend(inode.naming.iter().map(|effect| history.cells[effect.cell].owner));
+        if inode
+            .naming
+            .iter()
+            .any(|effect| Some(*effect) != inode.created)
+        {
+            whole.extend(
+                inode
+                    .naming
+                    .iter()
+                    .map(|effect| history.cells[effect.cell].owner),
+            );
         }
         let newest = |cell: &CellId| history.newest(*cell);
-        let mut effects: Vec<Effect> =
-            whole.iter().flat_map(|dir| &history.inodes[dir].names).map(newest).collect();
-        whole.extend(effects.iter().filter_map(|effect| history.version(*effect).ino()));
+        let mut effects: Vec<Effect> = whole
+            .iter()
+            .flat_map(|dir| &history.inodes[dir].names)
+            .map(newest)
+            .collect();
+        whole.extend(
+            effects
+                .iter()
+                .filter_map(|effect| history.version(*effect).ino()),
+        );
         effects.extend(&inode.naming);
         for logged in whole {
             let Inode { mode, size, .. } = &history.inodes[&logged];
-            let set = history.cells[*size].versions.iter().rposition(Version::is_metadata).unwrap_or(0);
-            effects.extend([newest(mode), Effect { cell: *size, version: set }]);
+            let set = history.cells[*size]
+                .versions
+                .iter()
+                .rposition(Version::is_metadata)
+                .unwrap_or(0);
+            effects.extend([
+                newest(mode),
+                Effect {
+                    cell: *size,
+                    version: set,
+                },
+            ]);
             self.logged.insert(logged);
         }
         for effect in effects {
@@ -122,8 +173,13 @@ impl Syncs {
         let mut involved = Vec::new();
         for effect in &history.effects[history.now() - 1] {
             let cell = &history.cells[effect.cell];
-            let [before, after] = [effect.version - 1, effect.version].map(|at| cell.versions[at].ino());
-            involved.extend([before, after, before.map(|_| cell.owner)].into_iter().flatten());
+            let [before, after] =
+                [effect.version - 1, effect.version].map(|at| cell.versions[at].ino());
+            involved.extend(
+                [before, after, before.map(|_| cell.owner)]
+                    .into_iter()
+                    .flatten(),
+            );
         }
         involved.retain(|ino| self.logged.contains(ino));
         for ino in involved {
@@ -140,7 +196,10 @@ impl Syncs {
 
 impl History {
     fn newest(&self, cell: CellId) -> Effect {
-        Effect { cell, version: self.cells[cell].versions.len() - 1 }
+        Effect {
+            cell,
+            version: self.cells[cell].versions.len() - 1,
+        }
     }
 
     /// Logs a change of name and, while it still stands, the creation of the directories that it lies in.
@@ -165,7 +224,9 @@ impl History {
         while let Some(Effect { cell, version }) = pending.pop() {
             let cell = &mut self.cells[cell];
             let newest_first = cell.versions[..=version].iter_mut().rev();
-            for version in newest_first.take_while(|version| version.stamped_at[stamp as usize] == NEVER) {
+            for version in
+                newest_first.take_while(|version| version.stamped_at[stamp as usize] == NEVER)
+            {
                 version.stamped_at[stamp as usize] = now;
                 pending.extend(version.implies.filter(|_| now < version.implies_until));
                 if version.ino().is_some() && matches!(stamp, Stamp::Loggable) {

@@ -22,11 +22,19 @@ enum Cut {
 
 impl Tear {
     pub fn len(self) -> Option<u64> {
-        if let Cut::Len(len) = self.cut { Some(len) } else { None }
+        if let Cut::Len(len) = self.cut {
+            Some(len)
+        } else {
+            None
+        }
     }
 
     pub fn sectors_lost(self) -> u8 {
-        if let Cut::SectorsLost(mask) = self.cut { mask } else { 0 }
+        if let Cut::SectorsLost(mask) = self.cut {
+            mask
+        } else {
+            0
+        }
     }
 }
 
@@ -38,19 +46,34 @@ impl History {
         let cuts: Vec<Cut> = match (&cell.place, version.value) {
             (_, Value::GrownSize(len)) => {
                 let (offset, data) = self.write_of(version);
-                let from = cell.versions[effect.version - 1].size().clamp(offset.min(len), len);
-                let added =
-                    data.get(from.saturating_sub(offset) as usize..len.saturating_sub(offset) as usize);
-                let counts = byte_counts(added.unwrap_or_default(), data.len() <= SMALL_WRITE_BYTES_MAX);
-                counts.into_iter().map(|count| Cut::Len(from + count as u64)).collect()
+                let from = cell.versions[effect.version - 1]
+                    .size()
+                    .clamp(offset.min(len), len);
+                let added = data
+                    .get(from.saturating_sub(offset) as usize..len.saturating_sub(offset) as usize);
+                let counts = byte_counts(
+                    added.unwrap_or_default(),
+                    data.len() <= SMALL_WRITE_BYTES_MAX,
+                );
+                counts
+                    .into_iter()
+                    .map(|count| Cut::Len(from + count as u64))
+                    .collect()
             }
             (Place::Page(index), Value::Written { len_before }) => {
                 let (offset, data) = self.write_of(version);
-                let within = |at: u64| at.saturating_sub(index * PAGE_BYTES).min(PAGE_BYTES) as usize;
+                let within =
+                    |at: u64| at.saturating_sub(index * PAGE_BYTES).min(PAGE_BYTES) as usize;
                 let (from, to) = (within(offset), within(offset + data.len() as u64));
                 let overwrites = from < within(len_before);
-                let masks =
-                    sector_masks(from / SECTOR_BYTES, if overwrites { to.div_ceil(SECTOR_BYTES) } else { 0 });
+                let masks = sector_masks(
+                    from / SECTOR_BYTES,
+                    if overwrites {
+                        to.div_ceil(SECTOR_BYTES)
+                    } else {
+                        0
+                    },
+                );
                 masks.into_iter().map(Cut::SectorsLost).collect()
             }
             _ => Vec::new(),
@@ -65,11 +88,17 @@ fn byte_counts(added: &[u8], every: bool) -> Vec<usize> {
     if every {
         return inside.collect();
     }
-    let newlines =
-        [added.iter().position(|byte| *byte == b'\n'), added.iter().rposition(|byte| *byte == b'\n')];
+    let newlines = [
+        added.iter().position(|byte| *byte == b'\n'),
+        added.iter().rposition(|byte| *byte == b'\n'),
+    ];
     let mut counts = vec![1, added.len().saturating_sub(1)];
     counts.extend(newlines.into_iter().flatten().flat_map(|at| [at, at + 1]));
-    counts.extend(inside.clone().find(|at| added[*at] & 0b1100_0000 == 0b1000_0000));
+    counts.extend(
+        inside
+            .clone()
+            .find(|at| added[*at] & 0b1100_0000 == 0b1000_0000),
+    );
     counts.retain(|count| inside.contains(count));
     counts.sort_unstable();
     counts.dedup();
@@ -79,8 +108,9 @@ fn byte_counts(added: &[u8], every: bool) -> Vec<usize> {
 /// Of the sectors `first..end`: each head, each tail, and each single one.
 fn sector_masks(first: usize, end: usize) -> Vec<u8> {
     let span = |from: usize, to: usize| ((1u16 << to) - (1u16 << from)) as u8;
-    let mut masks: Vec<u8> =
-        (first + 1..end).flat_map(|at| [span(first, at), span(at, end), span(at, at + 1)]).collect();
+    let mut masks: Vec<u8> = (first + 1..end)
+        .flat_map(|at| [span(first, at), span(at, end), span(at, at + 1)])
+        .collect();
     masks.sort_unstable();
     masks.dedup();
     masks

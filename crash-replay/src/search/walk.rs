@@ -56,7 +56,15 @@ struct Narrowed {
 
 impl<'h> Walker<'h> {
     pub fn new(history: &'h History) -> Self {
-        let window = history.window(Model::Kill, Stretch { phase: 0, first: 0, last: 0 }, 0);
+        let window = history.window(
+            Model::Kill,
+            Stretch {
+                phase: 0,
+                first: 0,
+                last: 0,
+            },
+            0,
+        );
         Self {
             history,
             target: None,
@@ -84,13 +92,18 @@ impl<'h> Walker<'h> {
         run.chosen.clear();
         run.exposed.clear();
         run.tearable.clear();
-        run.tear = if let Strategy::Like(choice) = strategy { choice.tear } else { None };
+        run.tear = if let Strategy::Like(choice) = strategy {
+            choice.tear
+        } else {
+            None
+        };
         if let Strategy::Single { op, cell: only, .. } = *strategy {
             // Pinned now, since a name met earlier in the walk could otherwise force it the other way.
             for effect in &self.history.effects[op] {
                 let is_name = matches!(self.history.version(*effect).value, Value::Name(_));
                 if is_name && only.is_none_or(|only| only == effect.cell) {
-                    let version = strategy.pick(self.history, effect.cell, self.name_bounds(effect.cell));
+                    let version =
+                        strategy.pick(self.history, effect.cell, self.name_bounds(effect.cell));
                     self.narrow(effect.cell, (version, version));
                 }
             }
@@ -113,14 +126,28 @@ impl<'h> Walker<'h> {
     /// The state just walked, placed at the first crash point that can leave it.
     pub fn outcome(&self) -> Walked {
         let (history, run) = (self.history, &self.run);
-        let newest = run.chosen.iter().map(|effect| history.version(*effect).since).max().unwrap_or(0);
+        let newest = run
+            .chosen
+            .iter()
+            .map(|effect| history.version(*effect).since)
+            .max()
+            .unwrap_or(0);
         let point = newest.max(run.not_before).max(self.window.stretch.first);
         let mut behind = run.chosen.clone();
         behind.retain(|effect| effect.version < history.cells[effect.cell].at(point));
         behind.sort_unstable();
-        let choice =
-            Choice { point, behind, exposed: run.exposed.clone(), tear: run.tear.filter(|_| run.torn) };
-        Walked { choice, digests: run.digests, model: self.window.model, phase: self.window.stretch.phase }
+        let choice = Choice {
+            point,
+            behind,
+            exposed: run.exposed.clone(),
+            tear: run.tear.filter(|_| run.torn),
+        };
+        Walked {
+            choice,
+            digests: run.digests,
+            model: self.window.model,
+            phase: self.window.stretch.phase,
+        }
     }
 
     /// The unsynced writes that are newest in the data files of the state just walked.
@@ -133,7 +160,10 @@ impl<'h> Walker<'h> {
     }
 
     fn name_bounds(&self, cell: CellId) -> (usize, usize) {
-        self.run.narrowed.get(&cell).map_or_else(|| self.bounds(cell), |narrowed| narrowed.bounds)
+        self.run
+            .narrowed
+            .get(&cell)
+            .map_or_else(|| self.bounds(cell), |narrowed| narrowed.bounds)
     }
 
     /// Tightens a name's bounds, and those of the names that renames tie to it. Ties never point forward in
@@ -149,7 +179,9 @@ impl<'h> Walker<'h> {
                 let (history, run) = (self.history, &mut self.run);
                 let mut holds = |cause: &Version| {
                     let lapsed = cause.implies_until <= self.window.stretch.last;
-                    run.not_before = run.not_before.max(if lapsed { cause.implies_until } else { 0 });
+                    run.not_before =
+                        run.not_before
+                            .max(if lapsed { cause.implies_until } else { 0 });
                     !lapsed
                 };
                 for version in &versions[oldest + 1..bounds.0 + 1] {
@@ -157,17 +189,28 @@ impl<'h> Walker<'h> {
                     pending.extend(kept.map(|other| (other.cell, (other.version, usize::MAX))));
                 }
                 for version in &versions[bounds.1 + 1..newest + 1] {
-                    let lost = version.implied_by.filter(|cause| holds(history.version(*cause)));
+                    let lost = version
+                        .implied_by
+                        .filter(|cause| holds(history.version(*cause)));
                     pending.extend(lost.map(|other| (other.cell, (0, other.version - 1))));
                 }
-                self.run.narrowed.insert(cell, Narrowed { bounds, decided: false });
+                self.run.narrowed.insert(
+                    cell,
+                    Narrowed {
+                        bounds,
+                        decided: false,
+                    },
+                );
             }
             next = pending.pop();
         }
     }
 
     fn pick(&mut self, cell: CellId, bounds: (usize, usize), strategy: &mut Strategy) -> Effect {
-        let effect = Effect { cell, version: strategy.pick(self.history, cell, bounds) };
+        let effect = Effect {
+            cell,
+            version: strategy.pick(self.history, cell, bounds),
+        };
         if self.history.cells[cell].versions.len() > 1 {
             self.run.chosen.push(effect);
         }
@@ -200,7 +243,8 @@ impl<'h> Walker<'h> {
         }
         let ino = self.history.version(effect).ino();
         self.on_target(path, |target, found| {
-            found.map(|ino| target[ino].kind()) == ino.map(|ino| self.history.inodes[&ino].first.kind())
+            found.map(|ino| target[ino].kind())
+                == ino.map(|ino| self.history.inodes[&ino].first.kind())
         })?;
         match ino {
             Some(ino) => self.inode(ino, path, strategy),
@@ -218,20 +262,25 @@ impl<'h> Walker<'h> {
         let (body, mode) = match self.run.aliased.iter().find(|known| known.0 == ino) {
             Some(known) => (known.1, known.2),
             None => {
-                let mut coarse =
-                    (self.run.in_side_stage && kind == Kind::File).then(|| strategy.coarse()).flatten();
+                let mut coarse = (self.run.in_side_stage && kind == Kind::File)
+                    .then(|| strategy.coarse())
+                    .flatten();
                 let (body, mode) = match &mut coarse {
                     Some(coarse) => self.body_and_mode(inode, path, coarse),
                     None => self.body_and_mode(inode, path, strategy),
                 }?;
-                self.run.aliased.extend(inode.aliased.then_some((ino, body, mode)));
+                self.run
+                    .aliased
+                    .extend(inode.aliased.then_some((ino, body, mode)));
                 (body, mode)
             }
         };
         self.on_target(path, |target, found| {
             found.is_some_and(|ino| (target[ino].body_digest(), target[ino].mode) == (body, mode))
         })?;
-        self.run.digests.add(self.paths.known[path].holding(body, mode));
+        self.run
+            .digests
+            .add(self.paths.known[path].holding(body, mode));
         if kind == Kind::Dir {
             self.directory(ino, path, strategy)?;
         }
@@ -299,7 +348,9 @@ impl<'h> Walker<'h> {
                 sectors_lost: 0,
             };
             let zeroed_up_to = match model {
-                Model::Btrfs | Model::Posix if page.version < reach => cell.last_written(page.version),
+                Model::Btrfs | Model::Posix if page.version < reach => {
+                    cell.last_written(page.version)
+                }
                 Model::Xfs => page.version,
                 _ => reach,
             };
@@ -308,7 +359,8 @@ impl<'h> Walker<'h> {
             }
             if model.tears() {
                 if page.version < reach {
-                    view.garbage = *garbage.get_or_insert_with(|| self.exposes(inode.size, strategy));
+                    view.garbage =
+                        *garbage.get_or_insert_with(|| self.exposes(inode.size, strategy));
                 }
                 if at_grown_end && size.version > size_bounds.0 && page.version >= reach {
                     len = self.tear_at(size).and_then(Tear::len).unwrap_or(len);
@@ -317,13 +369,21 @@ impl<'h> Walker<'h> {
                     view.sectors_lost = self.tear_at(page).map_or(0, Tear::sectors_lost);
                 }
             }
-            let digest = self.page_digest(view, index, (len - index * PAGE_BYTES).min(PAGE_BYTES) as usize);
+            let digest = self.page_digest(
+                view,
+                index,
+                (len - index * PAGE_BYTES).min(PAGE_BYTES) as usize,
+            );
             self.on_target(path, |target, found| {
                 let content = found.and_then(|ino| target[ino].content());
                 content.is_some_and(|content| Digest::of_page(content.page(index), index) == digest)
             })?;
             sum = sum.plus(digest);
-            self.proceed(strategy, (path, Some((page.cell, size.version, garbage, any_written))), sum)?;
+            self.proceed(
+                strategy,
+                (path, Some((page.cell, size.version, garbage, any_written))),
+                sum,
+            )?;
         }
         Some(sum.plus(Digest::of_len(len)))
     }
@@ -353,7 +413,11 @@ impl<'h> Walker<'h> {
         })
     }
 
-    fn on_target(&self, path: PathId, matches: impl FnOnce(&Image, Option<Ino>) -> bool) -> Option<()> {
+    fn on_target(
+        &self,
+        path: PathId,
+        matches: impl FnOnce(&Image, Option<Ino>) -> bool,
+    ) -> Option<()> {
         self.target
             .is_none_or(|target| matches(target, target.lookup(&self.paths.known[path].path).ok()))
             .then_some(())
@@ -366,16 +430,28 @@ impl<'h> Walker<'h> {
         position: (PathId, Option<PagePosition>),
         file: Digest,
     ) -> Option<()> {
-        let Strategy::Every(odometer) = strategy else { return Some(()) };
+        let Strategy::Every(odometer) = strategy else {
+            return Some(());
+        };
         let place = || {
             let (run, hasher) = (&self.run, FixedState::default());
-            let with_side =
-                self.history.side_files.as_ref().is_some_and(|it| it.mode == SideMode::EveryVariant);
+            let with_side = self
+                .history
+                .side_files
+                .as_ref()
+                .is_some_and(|it| it.mode == SideMode::EveryVariant);
             let open = (run.narrowed.iter())
-                .filter(|(cell, it)| !it.decided && (with_side || !self.history.cells[**cell].is_side_name()))
-                .fold(0u64, |sum, (cell, it)| sum.wrapping_add(hasher.hash_one((cell, it.bounds))));
+                .filter(|(cell, it)| {
+                    !it.decided && (with_side || !self.history.cells[**cell].is_side_name())
+                })
+                .fold(0u64, |sum, (cell, it)| {
+                    sum.wrapping_add(hasher.hash_one((cell, it.bounds)))
+                });
             let deferred = with_side.then_some((run.in_side_stage, &run.deferred));
-            (hasher.hash_one((position, open, deferred, &run.aliased)), run.digests.all.plus(file))
+            (
+                hasher.hash_one((position, open, deferred, &run.aliased)),
+                run.digests.all.plus(file),
+            )
         };
         odometer.is_new_place(place).then_some(())
     }

@@ -11,14 +11,22 @@ use crate::{at, marked_trace, seeds, states, whole};
 type Visits = BTreeMap<(Option<usize>, Tree), ModelSet>;
 
 fn models_known_to_naive(trace: &Trace) -> ModelSet {
-    let logs = trace.ops.iter().any(|op| matches!(op.kind, OpKind::Sync { .. }));
-    Model::ALL.into_iter().filter(|model| *model != Model::Btrfs || !logs).collect()
+    let logs = trace
+        .ops
+        .iter()
+        .any(|op| matches!(op.kind, OpKind::Sync { .. }));
+    Model::ALL
+        .into_iter()
+        .filter(|model| *model != Model::Btrfs || !logs)
+        .collect()
 }
 
 fn expected(trace: &Trace, naive: &Naive, models: ModelSet, view: impl Fn(Tree) -> Tree) -> Visits {
     let mut visits = Visits::new();
     for point in 0..=trace.ops.len() {
-        let phase = trace.ops[..point].iter().rposition(|op| matches!(op.kind, OpKind::Mark(_)));
+        let phase = trace.ops[..point]
+            .iter()
+            .rposition(|op| matches!(op.kind, OpKind::Mark(_)));
         for model in models.iter() {
             for state in naive.states(model, point, true) {
                 *visits.entry((phase, view(state))).or_default() |= model.into();
@@ -32,9 +40,16 @@ fn found(trace: &Trace, options: &Options, view: impl Fn(Tree) -> Tree) -> Visit
     let mut visits = Visits::new();
     for state in states(trace, options) {
         let image = state.image();
-        assert_eq!(image.digest(), state.digest(), "{state:?} of {:#?}", trace.describe());
+        assert_eq!(
+            image.digest(),
+            state.digest(),
+            "{state:?} of {:#?}",
+            trace.describe()
+        );
         assert!(
-            visits.insert((state.phase(), view(tree(&image))), state.models()).is_none(),
+            visits
+                .insert((state.phase(), view(tree(&image))), state.models())
+                .is_none(),
             "twice: {state:?}"
         );
     }
@@ -43,7 +58,12 @@ fn found(trace: &Trace, options: &Options, view: impl Fn(Tree) -> Tree) -> Visit
 
 fn assert_same(seed: u64, trace: &Trace, found: &Visits, expected: &Visits) {
     for key in found.keys().chain(expected.keys()) {
-        assert_eq!(found.get(key), expected.get(key), "seed {seed}: {key:?} of {:#?}", trace.describe());
+        assert_eq!(
+            found.get(key),
+            expected.get(key),
+            "seed {seed}: {key:?} of {:#?}",
+            trace.describe()
+        );
     }
 }
 
@@ -62,7 +82,12 @@ fn every_phase_has_the_same_states_under_the_same_models() {
         let trace = marked_trace(seed, 3 + seed as usize % 5);
         let models = models_known_to_naive(&trace);
         let expected = expected(&trace, &Naive::new(&trace), models, |it| it);
-        assert_same(seed, &trace, &found(&trace, &whole(models), |it| it), &expected);
+        assert_same(
+            seed,
+            &trace,
+            &found(&trace, &whole(models), |it| it),
+            &expected,
+        );
     }
 }
 
@@ -74,12 +99,19 @@ fn one_variant_visits_each_state_of_the_data_once() {
         let naive = Naive::new(&trace);
         let mut options = whole(models);
         options.side_files = Some(SideFiles::new(SideMode::OneVariant, is_side));
-        assert_same(seed, &trace, &found(&trace, &options, data), &expected(&trace, &naive, models, data));
+        assert_same(
+            seed,
+            &trace,
+            &found(&trace, &options, data),
+            &expected(&trace, &naive, models, data),
+        );
         for state in states(&trace, &options) {
             assert_eq!(state.data_digest(), state.image().digest_without(is_side));
             let strictest = state.models().iter().next().unwrap();
             assert!(
-                naive.states(strictest, state.point(), true).contains(&tree(&state.image())),
+                naive
+                    .states(strictest, state.point(), true)
+                    .contains(&tree(&state.image())),
                 "{seed}: {state:?}"
             );
         }
@@ -95,8 +127,16 @@ fn every_variant_has_side_files_absent_oldest_or_newest() {
         naive.is_side = is_side;
         let mut options = at(end, whole(Model::Posix));
         options.side_files = Some(SideFiles::new(SideMode::EveryVariant, is_side));
-        let found: BTreeSet<Tree> = found(&trace, &options, |it| it).into_keys().map(|key| key.1).collect();
-        assert_eq!(found, naive.states(Model::Posix, end, false), "seed {seed}: {:#?}", trace.describe());
+        let found: BTreeSet<Tree> = found(&trace, &options, |it| it)
+            .into_keys()
+            .map(|key| key.1)
+            .collect();
+        assert_eq!(
+            found,
+            naive.states(Model::Posix, end, false),
+            "seed {seed}: {:#?}",
+            trace.describe()
+        );
     }
 }
 
@@ -107,13 +147,19 @@ fn membership_is_exact() {
         let trace = marked_trace(seed, 5);
         let end = trace.ops.len();
         let naive = Naive::new(&trace);
-        let candidates: Vec<_> =
-            states(&trace, &whole(ModelSet::ALL)).iter().map(|state| state.image()).collect();
+        let candidates: Vec<_> = states(&trace, &whole(ModelSet::ALL))
+            .iter()
+            .map(|state| state.image())
+            .collect();
         for model in models_known_to_naive(&trace).iter() {
             let members = naive.states(model, end, false);
             for image in candidates.iter().step_by(1 + candidates.len() / 30) {
                 let allowed = allows(&trace, model, end, image).unwrap();
-                assert_eq!(allowed, members.contains(&tree(image)), "seed {seed}, {model}: {image:?}");
+                assert_eq!(
+                    allowed,
+                    members.contains(&tree(image)),
+                    "seed {seed}, {model}: {image:?}"
+                );
                 refused += usize::from(!allowed);
             }
         }

@@ -46,8 +46,17 @@ fn a_saved_image_cannot_lead_outside_itself_or_round_in_a_circle() {
 
 #[test]
 fn digests_tell_trailing_zeros_and_names_apart() {
-    let files: [(&str, &[u8]); 5] = [("a", b""), ("a", b"\0"), ("a", b"x"), ("a", b"x\0"), ("b", b"x")];
-    assert_eq!(BTreeSet::from(files.map(|file| Image::from_files([file]).digest())).len(), files.len());
+    let files: [(&str, &[u8]); 5] = [
+        ("a", b""),
+        ("a", b"\0"),
+        ("a", b"x"),
+        ("a", b"x\0"),
+        ("b", b"x"),
+    ];
+    assert_eq!(
+        BTreeSet::from(files.map(|file| Image::from_files([file]).digest())).len(),
+        files.len()
+    );
 }
 
 #[test]
@@ -61,10 +70,17 @@ fn changes_turn_one_state_into_another() {
             for change in after.changes_from(&before) {
                 assert_eq!(
                     (change.before, change.after),
-                    (before.lookup(&change.path).ok(), after.lookup(&change.path).ok())
+                    (
+                        before.lookup(&change.path).ok(),
+                        after.lookup(&change.path).ok()
+                    )
                 );
                 patched.remove(&change.path);
-                patched.extend(change.after.map(|_| (change.path.clone(), wanted[&change.path].clone())));
+                patched.extend(
+                    change
+                        .after
+                        .map(|_| (change.path.clone(), wanted[&change.path].clone())),
+                );
             }
             assert_eq!(patched, wanted, "seed {seed}");
             assert_eq!(after.changes_from(&state.image()), []);

@@ -38,7 +38,10 @@ fn states(trace: &Trace, options: &Options) -> Vec<State> {
     run(trace, options).0
 }
 
-fn record(files: &[(&str, &str)], calls: impl FnOnce(&mut SimDisk) -> std::io::Result<()>) -> Trace {
+fn record(
+    files: &[(&str, &str)],
+    calls: impl FnOnce(&mut SimDisk) -> std::io::Result<()>,
+) -> Trace {
     let mut disk = SimDisk::new(Image::from_files(files.iter().copied()));
     calls(&mut disk).unwrap();
     disk.take_trace().unwrap()
@@ -57,7 +60,10 @@ fn marked_trace(seed: u64, len: usize) -> Trace {
         trace.insert(rng.random_range(0..=len), OpKind::SyncAll);
     }
     for number in 0..rng.random_range(0..3) {
-        trace.insert(rng.random_range(0..=len), OpKind::Mark(Mark::Acknowledged(number)));
+        trace.insert(
+            rng.random_range(0..=len),
+            OpKind::Mark(Mark::Acknowledged(number)),
+        );
     }
     trace
 }
@@ -70,7 +76,13 @@ fn troubled_trace(seed: u64, len: usize) -> Trace {
             let ino = *ino;
             match (seed as usize + index) % 4 {
                 0 => trace.insert(index, OpKind::SyncFailed { ino }),
-                1 => *range = Some(if seed.is_multiple_of(2) { 0..150 } else { 4096..5000 }),
+                1 => {
+                    *range = Some(if seed.is_multiple_of(2) {
+                        0..150
+                    } else {
+                        4096..5000
+                    })
+                }
                 _ => {}
             }
         }

@@ -11,14 +11,30 @@ use crate::{at, record, states, troubled_trace, whole};
 
 /// A or F for each model: whether it has a state with this outcome.
 fn row(trace: &Trace, acknowledged: bool, outcome: impl Fn(&Image) -> bool) -> String {
-    let options = |models| if acknowledged { at(trace.ops.len(), whole(models)) } else { whole(models) };
-    let matching = |models: ModelSet| {
-        states(trace, &options(models)).into_iter().filter(|state| outcome(&state.image()))
+    let options = |models| {
+        if acknowledged {
+            at(trace.ops.len(), whole(models))
+        } else {
+            whole(models)
+        }
     };
-    let alone: ModelSet =
-        Model::ALL.into_iter().filter(|model| matching((*model).into()).next().is_some()).collect();
-    assert_eq!(matching(ModelSet::ALL).fold(ModelSet::EMPTY, |all, state| all | state.models()), alone);
-    Model::ALL.iter().map(|model| if alone.contains(*model) { 'A' } else { 'F' }).collect()
+    let matching = |models: ModelSet| {
+        states(trace, &options(models))
+            .into_iter()
+            .filter(|state| outcome(&state.image()))
+    };
+    let alone: ModelSet = Model::ALL
+        .into_iter()
+        .filter(|model| matching((*model).into()).next().is_some())
+        .collect();
+    assert_eq!(
+        matching(ModelSet::ALL).fold(ModelSet::EMPTY, |all, state| all | state.models()),
+        alone
+    );
+    Model::ALL
+        .iter()
+        .map(|model| if alone.contains(*model) { 'A' } else { 'F' })
+        .collect()
 }
 
 #[test]
@@ -44,8 +60,10 @@ fn the_litmus_table_holds() {
         ("write-passes-cut", "FFAAFA"),
         ("both-names", "FFFFAA"),
     ];
-    let found: Vec<_> =
-        litmus().iter().map(|it| (it.name, row(&it.trace, it.acknowledged, it.outcome))).collect();
+    let found: Vec<_> = litmus()
+        .iter()
+        .map(|it| (it.name, row(&it.trace, it.acknowledged, it.outcome)))
+        .collect();
     assert_eq!(found, table.map(|(name, row)| (name, row.to_string())));
 }
 
@@ -68,7 +86,11 @@ proptest! {
 }
 
 fn lacks(path: &'static str, bytes: &'static str) -> impl Fn(&Image) -> bool {
-    move |image| image.file(path).is_none_or(|content| **content != *bytes.as_bytes())
+    move |image| {
+        image
+            .file(path)
+            .is_none_or(|content| **content != *bytes.as_bytes())
+    }
 }
 
 #[test]
@@ -86,10 +108,21 @@ fn a_retried_sync_makes_nothing_durable_until_the_pages_are_written_again() {
             disk.sync_dir("")
         };
         assert_eq!(
-            row(&record(&[("f", "old")], |it| calls(it, false)), true, lacks("f", expected)),
+            row(
+                &record(&[("f", "old")], |it| calls(it, false)),
+                true,
+                lacks("f", expected)
+            ),
             "FAAAAA"
         );
-        assert_eq!(row(&record(&[("f", "old")], |it| calls(it, true)), true, lacks("f", expected)), "FFFFFF");
+        assert_eq!(
+            row(
+                &record(&[("f", "old")], |it| calls(it, true)),
+                true,
+                lacks("f", expected)
+            ),
+            "FFFFFF"
+        );
     }
 }
 
@@ -104,7 +137,8 @@ fn on_btrfs_the_rename_of_a_synced_file_can_pass_earlier_changes() {
             disk.unlink("a").and(disk.rename("b", "c"))
         });
         assert_eq!(
-            row(&trace, true, |image| image.file("a").is_some() && image.file("c").is_some()),
+            row(&trace, true, |image| image.file("a").is_some()
+                && image.file("c").is_some()),
             expected
         );
     }
@@ -114,7 +148,9 @@ fn on_btrfs_the_rename_of_a_synced_file_can_pass_earlier_changes() {
 #[test]
 fn a_file_that_was_moved_over_another_and_removed_may_leave_that_other_behind() {
     let trace = record(&[("a", "1"), ("d/b", "2")], |disk| {
-        disk.sync(disk.open("a")?).and(disk.rename("a", "d/b")).and(disk.unlink("d/b"))
+        disk.sync(disk.open("a")?)
+            .and(disk.rename("a", "d/b"))
+            .and(disk.unlink("d/b"))
     });
     let outcome = |image: &Image| image.file("a").is_none() && !lacks("d/b", "2")(image);
     assert_eq!(row(&trace, true, outcome), "FFFFAA");
@@ -128,7 +164,11 @@ fn on_btrfs_a_directory_sync_can_persist_the_size_of_a_file_in_it() {
         disk.unlink("a").and(disk.rename("d/b", "d/c"))?;
         disk.set_len(disk.open("d/c")?, 1).and(disk.sync_dir("d"))
     });
-    assert_eq!(row(&trace, true, |image| image.file("a").is_some() && !lacks("d/c", "2")(image)), "FFFFAA");
+    assert_eq!(
+        row(&trace, true, |image| image.file("a").is_some()
+            && !lacks("d/c", "2")(image)),
+        "FFFFAA"
+    );
 }
 
 /// A real cut found this: btrfs zeroes the rest of the page only when the file grows again.
@@ -137,10 +177,18 @@ fn on_btrfs_cut_bytes_can_return_even_after_the_truncate_was_synced() {
     for (synced_again, expected) in [(false, "FFFFAA"), (true, "FFFFFF")] {
         let trace = record(&[("f", "kept, cut")], |disk| {
             let f = disk.open("f")?;
-            disk.set_len(f, 4).and(disk.sync(f)).and(disk.set_len(f, 5000))?;
+            disk.set_len(f, 4)
+                .and(disk.sync(f))
+                .and(disk.set_len(f, 5000))?;
             if synced_again { disk.sync(f) } else { Ok(()) }
         });
-        assert_eq!(row(&trace, true, |image| image.file("f").unwrap().starts_with(b"kept, cut")), expected);
+        assert_eq!(
+            row(&trace, true, |image| image
+                .file("f")
+                .unwrap()
+                .starts_with(b"kept, cut")),
+            expected
+        );
     }
 }
 
@@ -150,9 +198,16 @@ fn a_range_sync_past_the_end_covers_no_append() {
     let trace = record(&[("f", "old")], |disk| {
         let ino = disk.open("f")?;
         disk.append(ino, b"new")?;
-        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(5000..6000) })
+        disk.apply(OpKind::Sync {
+            ino,
+            data_only: true,
+            range: Some(5000..6000),
+        })
     });
-    assert_eq!(row(&trace, true, |image| !lacks("f", "old")(image)), "FAAAAA");
+    assert_eq!(
+        row(&trace, true, |image| !lacks("f", "old")(image)),
+        "FAAAAA"
+    );
 }
 
 #[test]
@@ -161,25 +216,51 @@ fn a_range_sync_covers_only_its_range() {
         let ino = disk.open("f")?;
         disk.write_at(ino, 0, b"a")?;
         disk.write_at(ino, 8500, b"b")?;
-        disk.apply(OpKind::Sync { ino, data_only: true, range: Some(8500..8501) })
+        disk.apply(OpKind::Sync {
+            ino,
+            data_only: true,
+            range: Some(8500..8501),
+        })
     });
-    assert_eq!(row(&trace, true, |image| image.file("f").unwrap()[0] == b'o'), "FFAAAA");
-    assert_eq!(row(&trace, true, |image| image.file("f").unwrap()[8500] == b'o'), "FFFFFF");
+    assert_eq!(
+        row(&trace, true, |image| image.file("f").unwrap()[0] == b'o'),
+        "FFAAAA"
+    );
+    assert_eq!(
+        row(&trace, true, |image| image.file("f").unwrap()[8500] == b'o'),
+        "FFFFFF"
+    );
 }
 
 #[test]
 fn fsync_persists_a_rename_of_the_file_and_fdatasync_does_not() {
     let renamed = |sync: fn(&mut SimDisk, _) -> _| {
-        record(&[("a", "x")], |disk| disk.rename("a", "b").and_then(|()| sync(disk, disk.open("b")?)))
+        record(&[("a", "x")], |disk| {
+            disk.rename("a", "b")
+                .and_then(|()| sync(disk, disk.open("b")?))
+        })
     };
-    assert_eq!(row(&renamed(SimDisk::sync), true, lacks("b", "x")), "FFFFFA");
-    assert_eq!(row(&renamed(SimDisk::sync_data), true, lacks("b", "x")), "FAAAAA");
+    assert_eq!(
+        row(&renamed(SimDisk::sync), true, lacks("b", "x")),
+        "FFFFFA"
+    );
+    assert_eq!(
+        row(&renamed(SimDisk::sync_data), true, lacks("b", "x")),
+        "FAAAAA"
+    );
 }
 
 #[test]
 fn a_rename_between_directories_may_leave_both_names_but_never_neither() {
-    let trace = record(&[("x/a", "1"), ("y/b", "2")], |disk| disk.rename("x/a", "y/a"));
-    let names = |image: &Image| ["x/a", "y/a"].iter().filter(|path| image.file(path).is_some()).count();
+    let trace = record(&[("x/a", "1"), ("y/b", "2")], |disk| {
+        disk.rename("x/a", "y/a")
+    });
+    let names = |image: &Image| {
+        ["x/a", "y/a"]
+            .iter()
+            .filter(|path| image.file(path).is_some())
+            .count()
+    };
     assert_eq!(row(&trace, false, |image| names(image) == 2), "FFFFFA");
     assert_eq!(row(&trace, false, |image| names(image) == 0), "FFFFFF");
 }
@@ -189,15 +270,23 @@ fn an_unnamed_file_needs_a_sync_before_it_is_linked() {
     for (synced, expected) in [(false, "FFAAAA"), (true, "FFFFFF")] {
         let trace = record(&[], |disk| {
             let ino = disk.image().next_ino();
-            disk.apply(OpKind::Create { ino, at: None, mode: 0o600 })?;
+            disk.apply(OpKind::Create {
+                ino,
+                at: None,
+                mode: 0o600,
+            })?;
             disk.append(ino, b"new")?;
             if synced {
                 disk.sync(ino)?;
             }
-            disk.apply(OpKind::Link { ino, at: disk.entry("f")? })
+            disk.apply(OpKind::Link {
+                ino,
+                at: disk.entry("f")?,
+            })
         });
         assert_eq!(
-            row(&trace, false, |image| image.file("f").is_some() && lacks("f", "new")(image)),
+            row(&trace, false, |image| image.file("f").is_some()
+                && lacks("f", "new")(image)),
             expected
         );
     }
@@ -212,7 +301,10 @@ fn work_that_a_killed_process_left_unsynced_stays_unsynced() {
     let mut retry = SimDisk::resume(killed.cut(1)).unwrap();
     assert!(!lacks("f", "oldnew")(retry.image()));
     retry.mark(Mark::Acknowledged(0));
-    assert_eq!(row(retry.trace().unwrap(), true, lacks("f", "oldnew")), "FAAAAA");
+    assert_eq!(
+        row(retry.trace().unwrap(), true, lacks("f", "oldnew")),
+        "FAAAAA"
+    );
 }
 
 #[test]
@@ -221,7 +313,10 @@ fn the_window_is_narrow_on_ext4_only_for_a_rename_over_an_existing_name() {
         let case = litmus().into_iter().find(|case| case.name == name).unwrap();
         let mut bad = states(&case.trace, &whole(Ext4));
         bad.retain(|state| (case.outcome)(&state.image()));
-        assert!(!bad.is_empty() && bad.iter().all(|state| state.is_narrow_on_ext4() == narrow), "{name}");
+        assert!(
+            !bad.is_empty() && bad.iter().all(|state| state.is_narrow_on_ext4() == narrow),
+            "{name}"
+        );
     }
 }
 
@@ -232,5 +327,8 @@ fn models_go_by_their_command_line_names() {
         assert_eq!(serde_json::to_value(model).unwrap(), model.name());
     }
     let refusal = "zfs".parse::<Model>().unwrap_err().to_string();
-    assert!(refusal.contains("\"zfs\"") && refusal.ends_with("kill, ext4-journal, ext4, xfs, btrfs, posix"));
+    assert!(
+        refusal.contains("\"zfs\"")
+            && refusal.ends_with("kill, ext4-journal, ext4, xfs, btrfs, posix")
+    );
 }

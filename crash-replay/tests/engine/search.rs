@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use crash_replay::{
-    Coverage, Fate, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State, Tears,
-    Trace, allows, search, shrink,
+    Coverage, Fate, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State,
+    Tears, Trace, allows, search, shrink,
 };
 
 use crate::{at, record, run, seeds, states, troubled_trace, whole};
@@ -16,12 +16,17 @@ fn with_tears(mut options: Options, tears: Tears) -> Options {
 }
 
 fn with_side(mut options: Options, mode: SideMode) -> Options {
-    options.side_files = Some(SideFiles::new(mode, |path| path.extension().is_none_or(|it| it != "data")));
+    options.side_files = Some(SideFiles::new(mode, |path| {
+        path.extension().is_none_or(|it| it != "data")
+    }));
     options
 }
 
 fn contents(states: &[State], path: &str) -> BTreeSet<Vec<u8>> {
-    states.iter().filter_map(|state| Some(state.image().file(path)?.to_vec())).collect()
+    states
+        .iter()
+        .filter_map(|state| Some(state.image().file(path)?.to_vec()))
+        .collect()
 }
 
 fn write_new(disk: &mut SimDisk, path: &str, bytes: &str) -> std::io::Result<crash_replay::Ino> {
@@ -33,7 +38,11 @@ fn write_new(disk: &mut SimDisk, path: &str, bytes: &str) -> std::io::Result<cra
 fn overwrites(count: usize) -> Trace {
     let names: Vec<String> = (0..count).map(|number| number.to_string()).collect();
     let files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
-    record(&files, |disk| names.iter().try_for_each(|name| disk.write_at(disk.open(name)?, 0, b"new")))
+    record(&files, |disk| {
+        names
+            .iter()
+            .try_for_each(|name| disk.write_at(disk.open(name)?, 0, b"new"))
+    })
 }
 
 fn is_new(state: &State, number: usize) -> bool {
@@ -46,8 +55,10 @@ fn a_sample_is_part_of_the_whole_and_names_no_model_wrongly() {
     for seed in seeds(200) {
         let trace = troubled_trace(seed, 8);
         let mut options = whole(ModelSet::ALL);
-        let all: HashMap<_, _> =
-            states(&trace, &options).iter().map(|it| ((it.phase(), it.digest()), it.models())).collect();
+        let all: HashMap<_, _> = states(&trace, &options)
+            .iter()
+            .map(|it| ((it.phase(), it.digest()), it.models()))
+            .collect();
         (options.budget, options.seed) = (25, seed);
         let (sample, summary) = run(&trace, &options);
         for state in &sample {
@@ -59,10 +70,16 @@ fn a_sample_is_part_of_the_whole_and_names_no_model_wrongly() {
             );
         }
         for model in &summary.models {
-            let total = all.values().filter(|models| models.contains(model.model)).count();
+            let total = all
+                .values()
+                .filter(|models| models.contains(model.model))
+                .count();
             assert_eq!(
                 model.states,
-                sample.iter().filter(|state| state.models().contains(model.model)).count()
+                sample
+                    .iter()
+                    .filter(|state| state.models().contains(model.model))
+                    .count()
             );
             assert!(model.coverage == Coverage::Sampled || model.states == total);
         }
@@ -82,15 +99,26 @@ fn a_sample_has_the_simple_states_and_follows_its_seed() {
         assert!(
             states
                 .iter()
-                .all(|state| state.models().contains(Model::Posix) && state.models().contains(Model::Xfs))
+                .all(|state| state.models().contains(Model::Posix)
+                    && state.models().contains(Model::Xfs))
         );
-        let kept =
-            |state: &State| state.fates().iter().filter(|it| it.1 == Fate::Kept).map(|it| 1u32 << it.0).sum();
+        let kept = |state: &State| {
+            state
+                .fates()
+                .iter()
+                .filter(|it| it.1 == Fate::Kept)
+                .map(|it| 1u32 << it.0)
+                .sum()
+        };
         states.iter().map(kept).collect::<Vec<u32>>()
     };
     let first = sample(1);
     for bit in (0..30).map(|number| 1 << number) {
-        assert!([bit, bit - 1, (1 << 30) - 1 - bit].iter().all(|simple| first.contains(simple)));
+        assert!(
+            [bit, bit - 1, (1 << 30) - 1 - bit]
+                .iter()
+                .all(|simple| first.contains(simple))
+        );
     }
     assert_eq!(first, sample(1));
     assert_ne!(first, sample(2));
@@ -112,23 +140,40 @@ fn a_search_that_stops_early_says_so() {
         assert_eq!(summary.coverage(), coverage);
     }
     let stopped = search(&trace, &options, |_| ControlFlow::Break(())).unwrap();
-    assert_eq!((stopped.states, stopped.coverage()), (1, Coverage::CutShort));
+    assert_eq!(
+        (stopped.states, stopped.coverage()),
+        (1, Coverage::CutShort)
+    );
 }
 
 #[test]
 fn a_small_append_tears_at_every_byte_and_tears_are_counted_apart() {
-    let trace = record(&[("f", "old ")], |disk| disk.append(disk.open("f")?, b"line\n"));
+    let trace = record(&[("f", "old ")], |disk| {
+        disk.append(disk.open("f")?, b"line\n")
+    });
     let (found, summary) = run(&trace, &Options::default());
     let (tears, others): (Vec<_>, Vec<_>) = found.into_iter().partition(State::is_tear);
-    assert_eq!(contents(&tears, "f"), (5..9).map(|len| b"old line"[..len].to_vec()).collect());
-    let whole_states: [&[u8]; 4] = [b"old ", b"old line\n", b"old \0\0\0\0\0", b"old \xff\xff\xff\xff\xff"];
+    assert_eq!(
+        contents(&tears, "f"),
+        (5..9).map(|len| b"old line"[..len].to_vec()).collect()
+    );
+    let whole_states: [&[u8]; 4] = [
+        b"old ",
+        b"old line\n",
+        b"old \0\0\0\0\0",
+        b"old \xff\xff\xff\xff\xff",
+    ];
     assert_eq!(contents(&others, "f"), whole_states.map(Vec::from).into());
     assert!(
         tears
             .iter()
-            .all(|state| state.models() == Model::Posix.into() && state.fates() == [(0, Fate::Partly)])
+            .all(|state| state.models() == Model::Posix.into()
+                && state.fates() == [(0, Fate::Partly)])
     );
-    assert_eq!((summary.states, summary.tears, summary.models[5].all_tears), (4, 4, true));
+    assert_eq!(
+        (summary.states, summary.tears, summary.models[5].all_tears),
+        (4, 4, true)
+    );
 
     let (_, seeded) = run(&trace, &with_tears(Options::default(), Tears::Seeded(2)));
     assert_eq!((seeded.tears, seeded.models[5].all_tears), (2, false));
@@ -136,8 +181,15 @@ fn a_small_append_tears_at_every_byte_and_tears_are_counted_apart() {
 
 #[test]
 fn a_large_append_tears_at_its_edges() {
-    let text = format!("{}\n{}é{}", "a".repeat(999), "b".repeat(1000), "c".repeat(3000));
-    let trace = record(&[("f", "")], |disk| disk.append(disk.open("f")?, text.as_bytes()));
+    let text = format!(
+        "{}\n{}é{}",
+        "a".repeat(999),
+        "b".repeat(1000),
+        "c".repeat(3000)
+    );
+    let trace = record(&[("f", "")], |disk| {
+        disk.append(disk.open("f")?, text.as_bytes())
+    });
     let mut torn = states(&trace, &Options::default());
     torn.retain(State::is_tear);
     let lens: BTreeSet<usize> = contents(&torn, "f").iter().map(Vec::len).collect();
@@ -148,23 +200,41 @@ fn a_large_append_tears_at_its_edges() {
 fn an_overwrite_tears_by_sector_until_it_is_synced() {
     let trace = record(&[("f", &"o".repeat(1536))], |disk| {
         let f = disk.open("f")?;
-        disk.write_at(f, 0, &[b'n'; 1536]).and_then(|()| disk.sync(f))
+        disk.write_at(f, 0, &[b'n'; 1536])
+            .and_then(|()| disk.sync(f))
     });
     let sectors = |options| {
         let all = contents(&states(&trace, &options), "f");
         all.iter()
-            .map(|bytes| bytes.iter().step_by(512).map(|byte| *byte as char).collect())
+            .map(|bytes| {
+                bytes
+                    .iter()
+                    .step_by(512)
+                    .map(|byte| *byte as char)
+                    .collect()
+            })
             .collect::<Vec<String>>()
     };
-    assert_eq!(sectors(Options::default()), ["nnn", "nno", "non", "noo", "onn", "oon", "ooo"]);
+    assert_eq!(
+        sectors(Options::default()),
+        ["nnn", "nno", "non", "noo", "onn", "oon", "ooo"]
+    );
     assert_eq!(sectors(at(2, Options::default())), ["nnn"]);
 }
 
 #[test]
 fn a_side_file_varies_only_once_it_has_a_data_name() {
-    let trace = record(&[], |disk| write_new(disk, "t", "abc").and_then(|_| disk.rename("t", "f.data")));
-    let found = states(&trace, &with_side(Options::default(), SideMode::EveryVariant));
-    assert_eq!(contents(&found, "t"), [b"".to_vec(), b"abc".to_vec()].into());
+    let trace = record(&[], |disk| {
+        write_new(disk, "t", "abc").and_then(|_| disk.rename("t", "f.data"))
+    });
+    let found = states(
+        &trace,
+        &with_side(Options::default(), SideMode::EveryVariant),
+    );
+    assert_eq!(
+        contents(&found, "t"),
+        [b"".to_vec(), b"abc".to_vec()].into()
+    );
     assert_eq!(contents(&found, "f.data").len(), 6);
 }
 
@@ -186,9 +256,15 @@ fn dead_history_does_not_multiply() {
         Ok(())
     });
     let count = |options| run(&trace, &at(trace.ops.len(), options)).1.states;
-    assert_eq!(count(with_side(whole(ModelSet::ALL), SideMode::OneVariant)), 21);
+    assert_eq!(
+        count(with_side(whole(ModelSet::ALL), SideMode::OneVariant)),
+        21
+    );
     // The data and its temporary file; the lease; the lock directory and its owner.
-    assert_eq!(count(with_side(whole(Model::Posix), SideMode::EveryVariant)), 41 * 3 * 4);
+    assert_eq!(
+        count(with_side(whole(Model::Posix), SideMode::EveryVariant)),
+        41 * 3 * 4
+    );
     assert_eq!(count(whole(Model::Posix)), 41 * 5 * 6);
 }
 
@@ -202,7 +278,12 @@ fn synced_temporary_files_give_one_state_for_each_set_of_renames() {
         }
         disk.sync_dir("")
     });
-    assert_eq!(run(&trace, &with_side(Options::default(), SideMode::OneVariant)).1.states, 256);
+    assert_eq!(
+        run(&trace, &with_side(Options::default(), SideMode::OneVariant))
+            .1
+            .states,
+        256
+    );
 }
 
 #[test]
@@ -214,27 +295,64 @@ fn a_state_tells_what_reached_the_disk_and_keeps_recorded_times() {
         disk.mark(Mark::Exit(0));
         Ok(())
     });
-    assert_eq!(trace.describe(), ["#1 create t", "#2 write t, 3 bytes", "#3 rename t → f", "#4 exit 0"]);
+    assert_eq!(
+        trace.describe(),
+        [
+            "#1 create t",
+            "#2 write t, 3 bytes",
+            "#3 rename t → f",
+            "#4 exit 0"
+        ]
+    );
     let found = states(&trace, &at(4, whole(ModelSet::ALL)));
-    let holding =
-        |bytes: &[u8]| found.iter().rfind(|state| **state.image().file("f").unwrap() == *bytes).unwrap();
-    assert_eq!(holding(b"").fates(), [(0, Fate::Kept), (1, Fate::Lost), (2, Fate::Kept)]);
+    let holding = |bytes: &[u8]| {
+        found
+            .iter()
+            .rfind(|state| **state.image().file("f").unwrap() == *bytes)
+            .unwrap()
+    };
+    assert_eq!(
+        holding(b"").fates(),
+        [(0, Fate::Kept), (1, Fate::Lost), (2, Fate::Kept)]
+    );
     assert_eq!(holding(b"\0\0\0").fates()[1], (1, Fate::Partly));
-    assert_eq!((holding(b"").phase(), holding(b"").mark()), (Some(3), Some(&Mark::Exit(0))));
-    assert_eq!(SimDisk::unrecorded(holding(b"new").image()).stat("f").unwrap().mtime_ms, 5000);
-    let untouched = found.iter().find(|state| state.digest() == trace.start.digest()).unwrap();
-    assert_eq!(untouched.fates(), [(0, Fate::Lost), (1, Fate::Moot), (2, Fate::Lost)]);
+    assert_eq!(
+        (holding(b"").phase(), holding(b"").mark()),
+        (Some(3), Some(&Mark::Exit(0)))
+    );
+    assert_eq!(
+        SimDisk::unrecorded(holding(b"new").image())
+            .stat("f")
+            .unwrap()
+            .mtime_ms,
+        5000
+    );
+    let untouched = found
+        .iter()
+        .find(|state| state.digest() == trace.start.digest())
+        .unwrap();
+    assert_eq!(
+        untouched.fates(),
+        [(0, Fate::Lost), (1, Fate::Moot), (2, Fate::Lost)]
+    );
 }
 
 #[test]
 fn shrinking_finds_the_one_loss_that_matters() {
     let trace = overwrites(8);
     let fails = |state: &State| !is_new(state, 2) && is_new(state, 4);
-    let failing: Vec<_> = states(&trace, &whole(ModelSet::ALL)).into_iter().filter(fails).collect();
+    let failing: Vec<_> = states(&trace, &whole(ModelSet::ALL))
+        .into_iter()
+        .filter(fails)
+        .collect();
     assert_eq!(failing.len(), 64);
     for state in failing {
         let small = shrink(&state, fails);
-        let lost: Vec<_> = small.fates().into_iter().filter(|it| it.1 != Fate::Kept).collect();
+        let lost: Vec<_> = small
+            .fates()
+            .into_iter()
+            .filter(|it| it.1 != Fate::Kept)
+            .collect();
         assert_eq!((small.point(), lost), (5, vec![(2, Fate::Lost)]));
         assert_eq!(small.models().to_string(), "ext4, xfs, btrfs, posix");
     }
@@ -243,9 +361,25 @@ fn shrinking_finds_the_one_loss_that_matters() {
 #[test]
 fn shrinking_drops_a_tear_only_if_the_failure_does_without() {
     let trace = record(&[("f", "")], |disk| disk.append(disk.open("f")?, b"line\n"));
-    let torn = states(&trace, &Options::default()).into_iter().find(State::is_tear).unwrap();
-    assert!(!shrink(&torn, |state| state.image().file("f").unwrap().starts_with(b"l")).is_tear());
-    assert!(shrink(&torn, |state| matches!(state.image().file("f").unwrap().len(), 1..5)).is_tear());
+    let torn = states(&trace, &Options::default())
+        .into_iter()
+        .find(State::is_tear)
+        .unwrap();
+    assert!(
+        !shrink(&torn, |state| state
+            .image()
+            .file("f")
+            .unwrap()
+            .starts_with(b"l"))
+        .is_tear()
+    );
+    assert!(
+        shrink(&torn, |state| matches!(
+            state.image().file("f").unwrap().len(),
+            1..5
+        ))
+        .is_tear()
+    );
 }
 
 #[test]
@@ -253,12 +387,20 @@ fn shrunk_states_still_fail_and_are_real() {
     for seed in seeds(60) {
         let trace = troubled_trace(seed, 7);
         let fails = |state: &State| state.digest().0.is_multiple_of(3);
-        for state in states(&trace, &whole(ModelSet::ALL)).iter().filter(|it| fails(it)).step_by(7).take(8) {
+        for state in states(&trace, &whole(ModelSet::ALL))
+            .iter()
+            .filter(|it| fails(it))
+            .step_by(7)
+            .take(8)
+        {
             let small = shrink(state, fails);
             assert!(
-                fails(&small) && small.phase() == state.phase() && small.digest() == small.image().digest()
+                fails(&small)
+                    && small.phase() == state.phase()
+                    && small.digest() == small.image().digest()
             );
-            let in_phase = |point: &usize| trace.marks(*point).count() == trace.marks(small.point()).count();
+            let in_phase =
+                |point: &usize| trace.marks(*point).count() == trace.marks(small.point()).count();
             for model in small.models().iter().filter(|model| *model != Model::Kill) {
                 let mut points = (0..=trace.ops.len()).filter(in_phase);
                 assert!(
@@ -274,10 +416,16 @@ fn shrunk_states_still_fail_and_are_real() {
 fn a_saved_trace_has_the_same_states() {
     for seed in seeds(40) {
         let trace = troubled_trace(seed, 7);
-        let reloaded: Trace = serde_json::from_str(&serde_json::to_string(&trace).unwrap()).unwrap();
+        let reloaded: Trace =
+            serde_json::from_str(&serde_json::to_string(&trace).unwrap()).unwrap();
         let mut options = with_tears(Options::default(), Tears::Seeded(1));
         options.budget = 100;
-        let digests = |trace| states(trace, &options).iter().map(State::digest).collect::<Vec<_>>();
+        let digests = |trace| {
+            states(trace, &options)
+                .iter()
+                .map(State::digest)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(digests(&reloaded), digests(&trace), "{seed}");
     }
 }
@@ -285,7 +433,16 @@ fn a_saved_trace_has_the_same_states() {
 #[test]
 fn an_impossible_trace_is_refused() {
     let mut trace = overwrites(1);
-    trace.insert(1, OpKind::Unlink { at: crash_replay::Entry::new(crash_replay::Ino::ROOT, "missing") });
+    trace.insert(
+        1,
+        OpKind::Unlink {
+            at: crash_replay::Entry::new(crash_replay::Ino::ROOT, "missing"),
+        },
+    );
     let refusal = search(&trace, &Options::default(), |_| ControlFlow::Continue(())).unwrap_err();
-    assert!(refusal.to_string().starts_with("operation #2 of the trace cannot be replayed: No such file"));
+    assert!(
+        refusal
+            .to_string()
+            .starts_with("operation #2 of the trace cannot be replayed: No such file")
+    );
 }

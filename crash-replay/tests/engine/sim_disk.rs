@@ -18,7 +18,9 @@ const PATHS: [&str; 9] = ["a", "b", "c", "a/a", "a/b", "b/a", "b/c", "a/a/a", "a
 
 /// A call's result, in a form that both disks can give.
 fn answer<T: std::fmt::Debug>(result: io::Result<T>) -> Result<String, Option<i32>> {
-    result.map(|value| format!("{value:?}")).map_err(|cause| cause.raw_os_error())
+    result
+        .map(|value| format!("{value:?}"))
+        .map_err(|cause| cause.raw_os_error())
 }
 
 fn both(disk: &mut SimDisk, root: &Path, open: &mut Vec<(Ino, File)>, rng: &mut ChaCha8Rng) {
@@ -29,9 +31,17 @@ fn both(disk: &mut SimDisk, root: &Path, open: &mut Vec<(Ino, File)>, rng: &mut 
     let call = rng.random_range(0..15);
     let (simulated, actual) = match (call, open.choose(rng)) {
         (0 | 1, _) => {
-            match (disk.create(path), File::options().read(true).write(true).create_new(true).open(&real)) {
+            match (
+                disk.create(path),
+                File::options()
+                    .read(true)
+                    .write(true)
+                    .create_new(true)
+                    .open(&real),
+            ) {
                 (Ok(ino), Ok(file)) => {
-                    file.set_permissions(PermissionsExt::from_mode(0o644)).unwrap();
+                    file.set_permissions(PermissionsExt::from_mode(0o644))
+                        .unwrap();
                     return open.push((ino, file));
                 }
                 (simulated, actual) => (answer(simulated), answer(actual)),
@@ -44,21 +54,37 @@ fn both(disk: &mut SimDisk, root: &Path, open: &mut Vec<(Ino, File)>, rng: &mut 
         }
         (4, _) => (answer(disk.rmdir(path)), answer(fs::remove_dir(real))),
         (5, _) => (answer(disk.unlink(path)), answer(fs::remove_file(real))),
-        (6 | 7, _) => (answer(disk.rename(path, other)), answer(fs::rename(real, real_other))),
-        (8, _) => (answer(disk.link(path, other)), answer(fs::hard_link(real, real_other))),
-        (9, _) => (answer(disk.symlink(other, path)), answer(symlink(other, real))),
+        (6 | 7, _) => (
+            answer(disk.rename(path, other)),
+            answer(fs::rename(real, real_other)),
+        ),
+        (8, _) => (
+            answer(disk.link(path, other)),
+            answer(fs::hard_link(real, real_other)),
+        ),
+        (9, _) => (
+            answer(disk.symlink(other, path)),
+            answer(symlink(other, real)),
+        ),
         (10, _) => {
-            let listed =
-                disk.list(path).map(|names| names.map(|(name, _)| name.to_os_string()).collect::<Vec<_>>());
-            let mut actual =
-                fs::read_dir(real).map(|names| names.map(|it| it.unwrap().file_name()).collect::<Vec<_>>());
+            let listed = disk.list(path).map(|names| {
+                names
+                    .map(|(name, _)| name.to_os_string())
+                    .collect::<Vec<_>>()
+            });
+            let mut actual = fs::read_dir(real)
+                .map(|names| names.map(|it| it.unwrap().file_name()).collect::<Vec<_>>());
             actual.iter_mut().for_each(|names| names.sort());
             (answer(listed), answer(actual))
         }
-        (11, Some((ino, file))) => {
-            (answer(disk.write_at(*ino, offset, &data)), answer(file.write_all_at(&data, offset)))
-        }
-        (12, Some((ino, file))) => (answer(disk.set_len(*ino, offset)), answer(file.set_len(offset))),
+        (11, Some((ino, file))) => (
+            answer(disk.write_at(*ino, offset, &data)),
+            answer(file.write_all_at(&data, offset)),
+        ),
+        (12, Some((ino, file))) => (
+            answer(disk.set_len(*ino, offset)),
+            answer(file.set_len(offset)),
+        ),
         (13, Some((ino, file))) => {
             let (mut ours, mut theirs) = (data.clone(), data);
             (
@@ -68,11 +94,21 @@ fn both(disk: &mut SimDisk, root: &Path, open: &mut Vec<(Ino, File)>, rng: &mut 
         }
         _ => {
             assert_eq!(answer(disk.read_link(path)), answer(fs::read_link(&real)));
-            let ours = disk.stat(path).map(|it| (it.kind == Kind::File).then_some(it.len));
-            (answer(ours), answer(fs::metadata(real).map(|it| it.is_file().then_some(it.len()))))
+            let ours = disk
+                .stat(path)
+                .map(|it| (it.kind == Kind::File).then_some(it.len));
+            (
+                answer(ours),
+                answer(fs::metadata(real).map(|it| it.is_file().then_some(it.len()))),
+            )
         }
     };
-    assert_eq!(simulated, actual, "call {call} on {path} and {other} in {:?}", disk.image());
+    assert_eq!(
+        simulated,
+        actual,
+        "call {call} on {path} and {other} in {:?}",
+        disk.image()
+    );
 }
 
 #[test]
@@ -86,7 +122,10 @@ fn random_calls_give_the_same_results_errnos_and_files() {
             both(&mut disk, root.path(), &mut open, &mut rng);
         }
         assert_eq!(tree(disk.image()), tree(&Image::load(root.path()).unwrap()));
-        assert_eq!(tree(disk.image()), tree(&disk.trace().unwrap().end().unwrap()));
+        assert_eq!(
+            tree(disk.image()),
+            tree(&disk.trace().unwrap().end().unwrap())
+        );
     }
 }
 
@@ -94,6 +133,12 @@ fn random_calls_give_the_same_results_errnos_and_files() {
 fn a_file_past_the_limit_is_refused() {
     let mut disk = SimDisk::new(Image::default());
     let ino = disk.create("f").unwrap();
-    assert_eq!(disk.set_len(ino, FILE_BYTES_MAX + 1).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
-    assert_eq!(disk.write_at(ino, u64::MAX, b"x").unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+    assert_eq!(
+        disk.set_len(ino, FILE_BYTES_MAX + 1).unwrap_err().kind(),
+        io::ErrorKind::FileTooLarge
+    );
+    assert_eq!(
+        disk.write_at(ino, u64::MAX, b"x").unwrap_err().kind(),
+        io::ErrorKind::FileTooLarge
+    );
 }

@@ -18,7 +18,10 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { rows: 500, bytes: const { NonZeroUsize::new(1 << 20).unwrap() } }
+        Self {
+            rows: 500,
+            bytes: const { NonZeroUsize::new(1 << 20).unwrap() },
+        }
     }
 }
 
@@ -63,16 +66,28 @@ impl Thread {
                 break;
             }
             advance.next_sequence = candidate.sequence;
-            match (Examination { thread: self, candidate, limits, advance: &mut advance }).sources() {
+            match (Examination {
+                thread: self,
+                candidate,
+                limits,
+                advance: &mut advance,
+            })
+            .sources()
+            {
                 Ok(sources) => {
                     advance.removed += sources.len();
-                    advance.removed_bytes +=
-                        sources.iter().map(|source| source.data.len() as i64).sum::<i64>();
+                    advance.removed_bytes += sources
+                        .iter()
+                        .map(|source| source.data.len() as i64)
+                        .sum::<i64>();
                     advance.removed_bytes -= self.fold(candidate, sources) as i64;
                 }
                 Err(reason) => {
                     let kind = candidate.item_kind.as_deref().unwrap_or("unknown");
-                    *advance.skipped.entry(format!("{kind}:{reason}")).or_default() += 1;
+                    *advance
+                        .skipped
+                        .entry(format!("{kind}:{reason}"))
+                        .or_default() += 1;
                 }
             }
         }

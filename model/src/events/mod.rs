@@ -64,11 +64,20 @@ impl Events {
     /// its lowest record; or an id or sequence that is taken, even by an event that now lives only in metadata.
     pub fn import(&mut self, rows: &[Row]) -> Result<usize, String> {
         let (mut threads, mut added) = (self.threads.clone(), 0);
-        let history = self.threads.values().flat_map(|thread| thread.timeline(i64::MAX));
+        let history = self
+            .threads
+            .values()
+            .flat_map(|thread| thread.timeline(i64::MAX));
         let mut ids: BTreeSet<String> = history.map(|event| event.id.clone()).collect();
         for row in rows {
             let refusal = |cause: &str| format!("event {}: {cause}", row.id);
-            if row.scope_kind != if row.turn_id.is_some() { "turn" } else { "thread" } {
+            if row.scope_kind
+                != if row.turn_id.is_some() {
+                    "turn"
+                } else {
+                    "thread"
+                }
+            {
                 return Err(refusal("its scope and turn id disagree"));
             }
             let events = match &row.completed_item_history {
@@ -77,7 +86,10 @@ impl Events {
                     metadata::decode(row, text).ok_or_else(|| refusal("its metadata is invalid"))?
                 }
             };
-            if threads.get(&row.thread_id).is_some_and(|thread| thread.has_all(&events)) {
+            if threads
+                .get(&row.thread_id)
+                .is_some_and(|thread| thread.has_all(&events))
+            {
                 continue;
             }
             added += 1;
@@ -95,16 +107,34 @@ impl Events {
     }
 
     /// One advance over the sequences above `after` and up to `through`. It leaves the cursor alone.
-    pub fn advance(&mut self, thread_id: &str, after: i64, through: i64, limits: Limits) -> Advance {
-        self.threads.get_mut(thread_id).unwrap_or(&mut Thread::default()).advance(after, through, limits)
+    pub fn advance(
+        &mut self,
+        thread_id: &str,
+        after: i64,
+        through: i64,
+        limits: Limits,
+    ) -> Advance {
+        self.threads
+            .get_mut(thread_id)
+            .unwrap_or(&mut Thread::default())
+            .advance(after, through, limits)
     }
 
     /// The sweep's next advance, with the id of its thread. Threads are taken in bytewise order.
     ///
     /// `None` means that no thread was left: this step only ended the cycle.
     pub fn sweep_step(&mut self, limits: Limits) -> Option<(String, Advance)> {
-        let thread_id = self.cursor.current_thread_id.clone().or_else(|| self.start_next_thread())?;
-        let advance = self.advance(&thread_id, self.cursor.sequence, self.cursor.upper_sequence, limits);
+        let thread_id = self
+            .cursor
+            .current_thread_id
+            .clone()
+            .or_else(|| self.start_next_thread())?;
+        let advance = self.advance(
+            &thread_id,
+            self.cursor.sequence,
+            self.cursor.upper_sequence,
+            limits,
+        );
         self.cursor.sequence = advance.next_sequence;
         if advance.complete || advance.next_sequence >= self.cursor.upper_sequence {
             self.cursor.last_thread_id = self.cursor.current_thread_id.take();
@@ -115,14 +145,21 @@ impl Events {
 
     /// Sweeps to the end of the cycle, and gives the number of rows removed.
     pub fn finish_cycle(&mut self, limits: Limits) -> usize {
-        std::iter::from_fn(|| self.sweep_step(limits)).map(|(_, advance)| advance.removed).sum()
+        std::iter::from_fn(|| self.sweep_step(limits))
+            .map(|(_, advance)| advance.removed)
+            .sum()
     }
 
     /// Sweeps until a whole cycle removes nothing, and gives the number of rows removed. A cycle that had already
     /// begun is finished first, and does not count as whole.
     pub fn settle(&mut self, limits: Limits) -> usize {
-        let has_begun = self.cursor.last_thread_id.is_some() || self.cursor.current_thread_id.is_some();
-        let mut removed = if has_begun { self.finish_cycle(limits) } else { 0 };
+        let has_begun =
+            self.cursor.last_thread_id.is_some() || self.cursor.current_thread_id.is_some();
+        let mut removed = if has_begun {
+            self.finish_cycle(limits)
+        } else {
+            0
+        };
         loop {
             match self.finish_cycle(limits) {
                 0 => return removed,
@@ -148,9 +185,12 @@ impl Events {
         new_thread_id: &str,
         environment_id: Option<&str>,
     ) -> Result<usize, String> {
-        let events = (self.threads.get(thread_id).filter(|_| thread_id != new_thread_id))
-            .and_then(|thread| fork::copied_events(thread, turn_id))
-            .ok_or_else(|| format!("thread {thread_id} has no such completed turn"))?;
+        let events = (self
+            .threads
+            .get(thread_id)
+            .filter(|_| thread_id != new_thread_id))
+        .and_then(|thread| fork::copied_events(thread, turn_id))
+        .ok_or_else(|| format!("thread {thread_id} has no such completed turn"))?;
         let copy = |(sequence, event): (i64, &Row)| Row {
             id: format!("{new_thread_id}:{sequence}"),
             thread_id: new_thread_id.to_owned(),
@@ -160,8 +200,12 @@ impl Events {
             ..event.clone()
         };
         let rows: Vec<Row> = (1..).zip(events).map(copy).collect();
-        let present: Vec<&Row> =
-            self.threads.get(new_thread_id).iter().flat_map(|it| it.timeline(i64::MAX)).collect();
+        let present: Vec<&Row> = self
+            .threads
+            .get(new_thread_id)
+            .iter()
+            .flat_map(|it| it.timeline(i64::MAX))
+            .collect();
         if !present.is_empty() && !present.into_iter().eq(&rows) {
             return Err(format!("thread {new_thread_id} has other events"));
         }
@@ -173,7 +217,9 @@ impl Events {
     /// # Errors
     /// The cutoff is above an owner and at or below its completion.
     pub fn rewind(&mut self, thread_id: &str, cutoff: i64) -> Result<usize, String> {
-        self.threads.get_mut(thread_id).map_or(Ok(0), |thread| thread.rewind(cutoff))
+        self.threads
+            .get_mut(thread_id)
+            .map_or(Ok(0), |thread| thread.rewind(cutoff))
     }
 
     fn start_next_thread(&mut self) -> Option<String> {

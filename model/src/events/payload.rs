@@ -1,8 +1,8 @@
 //! The shapes that payloads must have before their lifecycle is compacted.
 
 use super::row::{
-    AGENT_MESSAGE, COMMAND, COMMAND_DELTA, FILE_CHANGE, ITEM_COMPLETED, ITEM_STARTED, KINDS, REASONING, Row,
-    TURN_COMPLETED,
+    AGENT_MESSAGE, COMMAND, COMMAND_DELTA, FILE_CHANGE, ITEM_COMPLETED, ITEM_STARTED, KINDS,
+    REASONING, Row, TURN_COMPLETED,
 };
 use crate::json::{Object, Value};
 
@@ -25,7 +25,8 @@ pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
             .is_none_or(|value| Some(value) == column.as_ref())
     };
     let is_foldable_kind = |kind: &String| KINDS.iter().any(|(name, _)| name == kind);
-    let fits_metadata = row.is(TURN_COMPLETED) || row.item_kind.as_ref().is_none_or(is_foldable_kind);
+    let fits_metadata =
+        row.is(TURN_COMPLETED) || row.item_kind.as_ref().is_none_or(is_foldable_kind);
     let is_well_formed = has_provider
         && fits_metadata
         && has_shape
@@ -44,39 +45,52 @@ fn strings(object: &Object, names: &[&str]) -> bool {
 }
 
 fn optional(object: &Object, names: &[&str], is_valid: impl Fn(&Value) -> bool) -> bool {
-    names.iter().filter_map(|name| object.get(name)).all(is_valid)
+    names
+        .iter()
+        .filter_map(|name| object.get(name))
+        .all(is_valid)
 }
 
 fn array_of(object: &Object, name: &str, is_valid: impl Fn(&Value) -> bool) -> bool {
-    object.array(name).is_some_and(|elements| elements.iter().all(is_valid))
+    object
+        .array(name)
+        .is_some_and(|elements| elements.iter().all(is_valid))
 }
 
 fn is_delta(payload: &Object, row: &Row) -> bool {
     strings(payload, &["itemId", "delta"])
         && optional(payload, &["parentToolCallId"], is_string)
-        && (!row.is(COMMAND_DELTA) || optional(payload, &["reset"], |reset| matches!(reset, Value::Bool(_))))
+        && (!row.is(COMMAND_DELTA)
+            || optional(payload, &["reset"], |reset| matches!(reset, Value::Bool(_))))
 }
 
 fn is_turn_completion(payload: &Object) -> bool {
     payload.has_one_of("status", &["completed", "failed", "interrupted"])
         && optional(payload, &["error"], |error| {
-            error.as_object().is_some_and(|error| strings(error, &["message"]))
+            error
+                .as_object()
+                .is_some_and(|error| strings(error, &["message"]))
         })
         && optional(payload, &["providerCheckpointId"], is_string)
 }
 
 fn is_item(item: &Object) -> bool {
-    let has_statuses = item.has_one_of("status", &["pending", "completed", "failed", "interrupted"])
+    let has_statuses = item
+        .has_one_of("status", &["pending", "completed", "failed", "interrupted"])
         && (item.get("approvalStatus") == Some(&Value::Null)
             || item.has_one_of("approvalStatus", &["waiting_for_approval", "denied"]));
     let has_fields = match item.text("type").and_then(|kind| kind.to_utf8()).as_deref() {
         Some(AGENT_MESSAGE) => strings(item, &["text"]),
-        Some(REASONING) => array_of(item, "summary", is_string) && array_of(item, "content", is_string),
+        Some(REASONING) => {
+            array_of(item, "summary", is_string) && array_of(item, "content", is_string)
+        }
         Some(COMMAND) => {
             has_statuses
                 && strings(item, &["command", "cwd"])
                 && optional(item, &["aggregatedOutput"], is_string)
-                && optional(item, &["exitCode", "durationMs"], |value| value.as_number().is_some())
+                && optional(item, &["exitCode", "durationMs"], |value| {
+                    value.as_number().is_some()
+                })
         }
         Some(FILE_CHANGE) => has_statuses && array_of(item, "changes", is_change),
         _ => false,

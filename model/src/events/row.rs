@@ -21,7 +21,13 @@ pub(super) const FILE_CHANGE: &str = "fileChange";
 /// The kinds of item that can be compacted, each with its delta types.
 pub(super) const KINDS: [(&str, &[&str]); 4] = [
     (AGENT_MESSAGE, &["item/agentMessage/delta"]),
-    (REASONING, &["item/reasoning/textDelta", "item/reasoning/summaryTextDelta"]),
+    (
+        REASONING,
+        &[
+            "item/reasoning/textDelta",
+            "item/reasoning/summaryTextDelta",
+        ],
+    ),
     (COMMAND, &[COMMAND_DELTA]),
     (FILE_CHANGE, &[FILE_DELTA]),
 ];
@@ -67,7 +73,12 @@ impl Row {
         let parsed = |row: &Self| Value::parse(&row.data, DEPTH_MAX);
         let same_data =
             self.data == other.data || parsed(self).is_some_and(|data| Some(data) == parsed(other));
-        same_data && *self == Self { data: self.data.clone(), ..other.clone() }
+        same_data
+            && *self
+                == Self {
+                    data: self.data.clone(),
+                    ..other.clone()
+                }
     }
 
     pub(super) fn is(&self, event_type: &str) -> bool {

@@ -59,7 +59,9 @@ impl Thread {
             }
         };
         self.physical().rev().find_map(|row| {
-            text(row).filter(|text| !text.is_empty()).map(|text| (row, String::from_utf16_lossy(&text.0)))
+            text(row)
+                .filter(|text| !text.is_empty())
+                .map(|text| (row, String::from_utf16_lossy(&text.0)))
         })
     }
 
@@ -67,16 +69,22 @@ impl Thread {
     /// `through`, or `None` if all fit. An owner costs all its events, even those above `through`.
     pub fn budget_floor(&self, budget: usize, through: i64) -> Option<i64> {
         let mut events = 0;
-        self.stored.range(..=through).rev().find_map(|(sequence, stored)| {
-            events += stored.covers.len();
-            (events > budget).then_some(*sequence)
-        })
+        self.stored
+            .range(..=through)
+            .rev()
+            .find_map(|(sequence, stored)| {
+                events += stored.covers.len();
+                (events > budget).then_some(*sequence)
+            })
     }
 
     /// Whether the events of one row are all in the history. Folding may have respelled or emptied either copy.
     pub(super) fn has_all(&self, events: &[Row]) -> bool {
-        let is_plain =
-            |row: &Row| self.stored.get(&row.sequence).is_some_and(|stored| stored.covers.len() == 1);
+        let is_plain = |row: &Row| {
+            self.stored
+                .get(&row.sequence)
+                .is_some_and(|stored| stored.covers.len() == 1)
+        };
         events.iter().all(|event| {
             self.history.get(&event.sequence).is_some_and(|known| {
                 let either_is_folded = events.len() > 1 || !is_plain(known);
@@ -92,7 +100,10 @@ impl Thread {
         self.stored.insert(row.sequence, Stored { row, covers });
         for event in events {
             if let Some(earlier) = self.history.insert(event.sequence, event) {
-                return Err(format!("sequence {} is taken by {}", earlier.sequence, earlier.id));
+                return Err(format!(
+                    "sequence {} is taken by {}",
+                    earlier.sequence, earlier.id
+                ));
             }
         }
         Ok(())
@@ -100,26 +111,44 @@ impl Thread {
 
     /// Folds `sources`, if there are any, into `completion`, and gives the bytes of metadata written.
     pub(super) fn fold(&mut self, completion: &Row, mut sources: Vec<Row>) -> usize {
-        let Some(first) = sources.first().map(|source| source.sequence) else { return 0 };
+        let Some(first) = sources.first().map(|source| source.sequence) else {
+            return 0;
+        };
         for source in &mut sources {
             *source = as_folded(source);
             self.history.insert(source.sequence, source.clone());
         }
-        let covers: Vec<i64> = sources.iter().chain([completion]).map(|row| row.sequence).collect();
+        let covers: Vec<i64> = sources
+            .iter()
+            .chain([completion])
+            .map(|row| row.sequence)
+            .collect();
         for sequence in &covers {
             self.stored.remove(sequence);
         }
         let metadata = metadata::encode(completion, &sources);
         let bytes = metadata.len();
-        let row = Row { sequence: first, completed_item_history: Some(metadata), ..completion.clone() };
+        let row = Row {
+            sequence: first,
+            completed_item_history: Some(metadata),
+            ..completion.clone()
+        };
         self.stored.insert(first, Stored { row, covers });
         bytes
     }
 
     pub(super) fn rewind(&mut self, cutoff: i64) -> Result<usize, String> {
         let is_cut = |stored: &&Stored| stored.covers.iter().any(|sequence| *sequence >= cutoff);
-        if let Some(owner) = self.stored.range(..cutoff).map(|(_, stored)| stored).find(is_cut) {
-            return Err(format!("sequence {cutoff} is inside the compacted lifecycle of {}", owner.row.id));
+        if let Some(owner) = self
+            .stored
+            .range(..cutoff)
+            .map(|(_, stored)| stored)
+            .find(is_cut)
+        {
+            return Err(format!(
+                "sequence {cutoff} is inside the compacted lifecycle of {}",
+                owner.row.id
+            ));
         }
         self.history.split_off(&cutoff);
         let deleted = self.stored.split_off(&cutoff).len();
@@ -130,7 +159,12 @@ impl Thread {
 
 /// The row, with its text emptied if it is a command delta.
 fn as_folded(row: &Row) -> Row {
-    let Some(mut payload) = row.payload().filter(|_| row.is(COMMAND_DELTA)) else { return row.clone() };
+    let Some(mut payload) = row.payload().filter(|_| row.is(COMMAND_DELTA)) else {
+        return row.clone();
+    };
     payload.set("delta", "");
-    Row { data: payload.to_string(), ..row.clone() }
+    Row {
+        data: payload.to_string(),
+        ..row.clone()
+    }
 }

@@ -28,7 +28,10 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn eat(&mut self, token: &str) -> bool {
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(token)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn expect(&mut self, token: &str) -> Option<()> {
@@ -137,7 +140,9 @@ impl Parser<'_> {
 
     fn digits(&mut self) -> Option<()> {
         let before = self.rest.len();
-        self.rest = self.rest.trim_start_matches(|next: char| next.is_ascii_digit());
+        self.rest = self
+            .rest
+            .trim_start_matches(|next: char| next.is_ascii_digit());
         (self.rest.len() < before).then_some(())
     }
 }

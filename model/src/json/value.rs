@@ -21,20 +21,33 @@ impl Value {
     }
 
     pub fn as_text(&self) -> Option<&Text> {
-        if let Self::String(text) = self { Some(text) } else { None }
+        if let Self::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn as_array(&self) -> Option<&[Value]> {
-        if let Self::Array(elements) = self { Some(elements) } else { None }
+        if let Self::Array(elements) = self {
+            Some(elements)
+        } else {
+            None
+        }
     }
 
     pub fn as_object(&self) -> Option<&Object> {
-        if let Self::Object(object) = self { Some(object) } else { None }
+        if let Self::Object(object) = self {
+            Some(object)
+        } else {
+            None
+        }
     }
 
     /// The number, if it is whole and below 2^53 in size.
     pub fn as_safe_integer(&self) -> Option<i64> {
-        let is_safe = |number: &f64| number.fract() == 0.0 && number.abs() < 9_007_199_254_740_992.0;
+        let is_safe =
+            |number: &f64| number.fract() == 0.0 && number.abs() < 9_007_199_254_740_992.0;
         self.as_number().filter(is_safe).map(|number| number as i64)
     }
 
@@ -49,7 +62,11 @@ impl Value {
     }
 
     pub fn as_number(&self) -> Option<f64> {
-        if let Self::Number(number) = self { Some(*number) } else { None }
+        if let Self::Number(number) = self {
+            Some(*number)
+        } else {
+            None
+        }
     }
 }
 
@@ -76,7 +93,9 @@ impl From<Syntax> for Value {
         match syntax {
             Syntax::Null => Self::Null,
             Syntax::Bool(flag) => Self::Bool(flag),
-            Syntax::Number(text) => Self::Number(text.parse().expect("every JSON number is a Rust float")),
+            Syntax::Number(text) => {
+                Self::Number(text.parse().expect("every JSON number is a Rust float"))
+            }
             Syntax::String(text) => Self::String(text),
             Syntax::Array(elements) => Self::Array(elements.into_iter().map(Self::from).collect()),
             Syntax::Object(members) => Self::Object(members.into_iter().collect()),
@@ -112,12 +131,18 @@ pub(crate) struct Object(Vec<(Text, Value)>);
 
 impl Object {
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.iter().find(|(held, _)| held.is(name)).map(|(_, value)| value)
+        self.0
+            .iter()
+            .find(|(held, _)| held.is(name))
+            .map(|(_, value)| value)
     }
 
     /// As [`Self::get`], for a name that was read from JSON.
     pub fn member(&self, name: &Text) -> Option<&Value> {
-        self.0.iter().find(|(held, _)| held == name).map(|(_, value)| value)
+        self.0
+            .iter()
+            .find(|(held, _)| held == name)
+            .map(|(_, value)| value)
     }
 
     pub fn text(&self, name: &str) -> Option<&Text> {
@@ -142,7 +167,10 @@ impl Object {
 
     /// The named members that exist, in the order of `names`.
     pub fn pick(&self, names: &[&str]) -> Self {
-        names.iter().filter_map(|name| Some((*name, self.get(name)?.clone()))).collect()
+        names
+            .iter()
+            .filter_map(|name| Some((*name, self.get(name)?.clone())))
+            .collect()
     }
 
     /// `{...self, ...top}`.
@@ -167,7 +195,9 @@ impl Object {
             return;
         }
         let place = array_index(&name).and_then(|index| {
-            self.0.iter().position(|(held, _)| array_index(held).is_none_or(|other| other > index))
+            self.0
+                .iter()
+                .position(|(held, _)| array_index(held).is_none_or(|other| other > index))
         });
         self.0.insert(place.unwrap_or(self.0.len()), (name, value));
     }
@@ -176,7 +206,9 @@ impl Object {
 /// The value of a name that is a canonical integer from 0 to 4294967294.
 fn array_index(name: &Text) -> Option<u32> {
     let name = name.to_utf8()?;
-    name.parse().ok().filter(|index: &u32| *index != u32::MAX && index.to_string() == name)
+    name.parse()
+        .ok()
+        .filter(|index: &u32| *index != u32::MAX && index.to_string() == name)
 }
 
 impl<N: Into<Text>, V: Into<Value>> FromIterator<(N, V)> for Object {
@@ -191,7 +223,11 @@ impl<N: Into<Text>, V: Into<Value>> FromIterator<(N, V)> for Object {
 
 impl PartialEq for Object {
     fn eq(&self, other: &Self) -> bool {
-        self.0.len() == other.0.len() && self.0.iter().all(|(name, value)| other.member(name) == Some(value))
+        self.0.len() == other.0.len()
+            && self
+                .0
+                .iter()
+                .all(|(name, value)| other.member(name) == Some(value))
     }
 }
 

@@ -31,7 +31,10 @@ pub(super) enum Refusal {
 impl Call {
     pub fn parse(line: &[u8]) -> Result<Self, Refusal> {
         let record = lines::object(line).ok_or(Refusal::Invalid)?;
-        let time = record.text("at").and_then(Time::parse).ok_or(Refusal::Undated)?;
+        let time = record
+            .text("at")
+            .and_then(Time::parse)
+            .ok_or(Refusal::Undated)?;
         let utc_date = time.utc_date().ok_or(Refusal::Undated)?;
         if !has_valid_members(&record) {
             return Err(Refusal::Invalid);
@@ -42,7 +45,10 @@ impl Call {
             epoch_ms: time.epoch_ms,
             utc_date,
             canonical: record.to_string(),
-            total: SUMMED_COUNTS.iter().map(|name| record.number(name).unwrap_or(0.0)).sum(),
+            total: SUMMED_COUNTS
+                .iter()
+                .map(|name| record.number(name).unwrap_or(0.0))
+                .sum(),
             session_id: text("session_id")?,
         })
     }
@@ -50,7 +56,12 @@ impl Call {
     /// Whether this call replaces `held`, which has the same identity.
     pub fn beats(&self, held: &Self) -> bool {
         let rank = |call: &Self| {
-            (Reverse(call.total), call.epoch_ms, call.session_id.clone(), Text::from(call.canonical.as_str()))
+            (
+                Reverse(call.total),
+                call.epoch_ms,
+                call.session_id.clone(),
+                Text::from(call.canonical.as_str()),
+            )
         };
         rank(self) < rank(held)
     }
@@ -63,7 +74,11 @@ fn has_valid_members(record: &Object) -> bool {
     };
     record.has_one_of("tool", &["claude-code", "codex"])
         && record.has_one_of("agent", &["main", "subagent", "advisor"])
-        && NAMES.iter().all(|name| record.text(name).is_some_and(|text| !text.is_empty()))
-        && LABELS.iter().all(|name| matches!(record.get(name), Some(Value::Null | Value::String(_))))
+        && NAMES
+            .iter()
+            .all(|name| record.text(name).is_some_and(|text| !text.is_empty()))
+        && LABELS
+            .iter()
+            .all(|name| matches!(record.get(name), Some(Value::Null | Value::String(_))))
         && SUMMED_COUNTS.iter().chain(&OTHER_COUNTS).all(is_count)
 }

@@ -18,7 +18,8 @@ pub const DAMAGED_LOG: &str = "damaged.log";
 pub fn is_data_file(path: &str) -> bool {
     path == DAMAGED_LOG
         || path.strip_suffix(".jsonl").is_some_and(|stem| {
-            time::fields(stem, '-', [4, 2, 2]).is_some() || time::fields(stem, '-', [4, 2]).is_some()
+            time::fields(stem, '-', [4, 2, 2]).is_some()
+                || time::fields(stem, '-', [4, 2]).is_some()
         })
 }
 
@@ -49,9 +50,11 @@ impl Ledger {
         let mut ledger = Self::default();
         for (path, bytes) in files {
             if path == DAMAGED_LOG {
-                ledger
-                    .damaged
-                    .extend(lines::split(bytes).filter(|line| !line.is_empty()).map(<[u8]>::to_vec));
+                ledger.damaged.extend(
+                    lines::split(bytes)
+                        .filter(|line| !line.is_empty())
+                        .map(<[u8]>::to_vec),
+                );
             } else if is_data_file(path) {
                 for (_, line) in lines::numbered(bytes) {
                     if let Ok(call) = Call::parse(line) {
@@ -68,7 +71,10 @@ impl Ledger {
     /// The ledger of both ledgers' files together.
     #[must_use]
     pub fn joined(mut self, other: &Self) -> Self {
-        other.winners.values().for_each(|call| self.fold(call.clone()));
+        other
+            .winners
+            .values()
+            .for_each(|call| self.fold(call.clone()));
         self.damaged.extend(other.damaged.iter().cloned());
         self
     }
@@ -95,7 +101,9 @@ impl Ledger {
         for (identity, held) in held_before {
             match held {
                 None => ingested.added += 1,
-                Some(held) => ingested.updated += usize::from(self.winners.get(&identity) != Some(&held)),
+                Some(held) => {
+                    ingested.updated += usize::from(self.winners.get(&identity) != Some(&held))
+                }
             }
         }
         ingested
@@ -103,7 +111,10 @@ impl Ledger {
 
     /// The canonical line of each winner, without its LF, in identity order.
     pub fn read(&self) -> Vec<String> {
-        self.winners.values().map(|call| call.canonical.clone()).collect()
+        self.winners
+            .values()
+            .map(|call| call.canonical.clone())
+            .collect()
     }
 
     /// The distinct damaged lines: those of [`DAMAGED_LOG`] as they are, the others less one trailing CR.
@@ -136,32 +147,54 @@ impl Ledger {
     /// # Errors
     /// The reason why not.
     pub fn explain(&self, in_flight: &[impl AsRef<[u8]>], found: &Self) -> Result<(), String> {
-        let in_flight: Vec<Call> =
-            in_flight.iter().filter_map(|line| Call::parse(line.as_ref()).ok()).collect();
-        if let Some(lost) = self.winners.values().find(|old| !found.winners.contains_key(&old.identity)) {
+        let in_flight: Vec<Call> = in_flight
+            .iter()
+            .filter_map(|line| Call::parse(line.as_ref()).ok())
+            .collect();
+        if let Some(lost) = self
+            .winners
+            .values()
+            .find(|old| !found.winners.contains_key(&old.identity))
+        {
             return Err(format!("a call was lost: {}", lost.canonical));
         }
         for (identity, call) in &found.winners {
             match self.winners.get(identity) {
                 Some(old) if old == call => {}
                 Some(old) if !call.beats(old) => {
-                    return Err(format!("a call went back from {} to {}", old.canonical, call.canonical));
+                    return Err(format!(
+                        "a call went back from {} to {}",
+                        old.canonical, call.canonical
+                    ));
                 }
                 _ if in_flight.contains(call) => {}
-                _ => return Err(format!("a call appeared that was not in flight: {}", call.canonical)),
+                _ => {
+                    return Err(format!(
+                        "a call appeared that was not in flight: {}",
+                        call.canonical
+                    ));
+                }
             }
         }
         match self.damaged.symmetric_difference(&found.damaged).next() {
             None => Ok(()),
             Some(line) => {
-                let change = if self.damaged.contains(line) { "was lost" } else { "appeared" };
+                let change = if self.damaged.contains(line) {
+                    "was lost"
+                } else {
+                    "appeared"
+                };
                 Err(format!("a damaged line {change}: {}", line.escape_ascii()))
             }
         }
     }
 
     fn fold(&mut self, call: Call) {
-        if self.winners.get(&call.identity).is_none_or(|held| call.beats(held)) {
+        if self
+            .winners
+            .get(&call.identity)
+            .is_none_or(|held| call.beats(held))
+        {
             self.winners.insert(call.identity.clone(), call);
         }
     }

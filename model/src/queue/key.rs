@@ -7,7 +7,10 @@ const EXPONENT_DIGITS_MAX: usize = 15;
 /// One text per key part, equal exactly when the parts are. `None` if the row lacks a part.
 pub(super) fn key_of(members: &[(Text, Syntax)], names: &[String]) -> Option<Vec<String>> {
     let last_named = |name: &String| members.iter().rfind(|(held, _)| held.is(name));
-    names.iter().map(|name| last_named(name).map(|(_, value)| tokens(value))).collect()
+    names
+        .iter()
+        .map(|name| last_named(name).map(|(_, value)| tokens(value)))
+        .collect()
 }
 
 /// The value's tokens, each in its one normal spelling.
@@ -17,10 +20,15 @@ fn tokens(value: &Syntax) -> String {
         Syntax::Bool(flag) => flag.to_string(),
         Syntax::Number(text) => exact_decimal(text),
         Syntax::String(text) => text.to_string(),
-        Syntax::Array(elements) => format!("[{}]", elements.iter().map(tokens).collect::<Vec<_>>().join(",")),
+        Syntax::Array(elements) => format!(
+            "[{}]",
+            elements.iter().map(tokens).collect::<Vec<_>>().join(",")
+        ),
         Syntax::Object(members) => {
-            let members: Vec<_> =
-                members.iter().map(|(name, value)| format!("{name}:{}", tokens(value))).collect();
+            let members: Vec<_> = members
+                .iter()
+                .map(|(name, value)| format!("{name}:{}", tokens(value)))
+                .collect();
             format!("{{{}}}", members.join(","))
         }
     }
@@ -34,7 +42,9 @@ fn exact_decimal(text: &str) -> String {
         // Marked, so that it cannot equal the normal spelling of another number.
         _ => return format!("#{text}"),
     };
-    let (sign, mantissa) = mantissa.strip_prefix('-').map_or(("", mantissa), |rest| ("-", rest));
+    let (sign, mantissa) = mantissa
+        .strip_prefix('-')
+        .map_or(("", mantissa), |rest| ("-", rest));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = format!("{whole}{fraction}");
     let trimmed = digits.trim_end_matches('0');

@@ -67,7 +67,10 @@ enum Fate {
 impl Queue {
     /// A queue with these bytes, or with no file.
     pub fn new(file: Option<Vec<u8>>, key: &[impl AsRef<str>]) -> Self {
-        Self { file, key: key.iter().map(|name| name.as_ref().to_owned()).collect() }
+        Self {
+            file,
+            key: key.iter().map(|name| name.as_ref().to_owned()).collect(),
+        }
     }
 
     /// The file's bytes, if there is a file.
@@ -118,8 +121,10 @@ impl Queue {
     ///
     /// A file in which nothing is superseded is left untouched.
     pub fn compact(&mut self) -> bool {
-        let (superseded, kept): (Vec<_>, Vec<_>) =
-            self.fates().into_iter().partition(|(_, fate)| *fate == Fate::Superseded);
+        let (superseded, kept): (Vec<_>, Vec<_>) = self
+            .fates()
+            .into_iter()
+            .partition(|(_, fate)| *fate == Fate::Superseded);
         if superseded.is_empty() {
             return false;
         }
@@ -139,7 +144,11 @@ impl Queue {
     ///
     /// # Errors
     /// The reason why not.
-    pub fn explain_append(&self, rows: &[impl AsRef<[u8]>], found: Option<&[u8]>) -> Result<(), String> {
+    pub fn explain_append(
+        &self,
+        rows: &[impl AsRef<[u8]>],
+        found: Option<&[u8]>,
+    ) -> Result<(), String> {
         append::explain(self.file(), rows, found, is_row)
     }
 

@@ -16,7 +16,11 @@ pub fn journal_path(session_id: &str) -> String {
             format!("%{byte:02X}")
         }
     };
-    format!("{}{}.jsonl", FOLDERS[0], session_id.bytes().map(encode).collect::<String>())
+    format!(
+        "{}{}.jsonl",
+        FOLDERS[0],
+        session_id.bytes().map(encode).collect::<String>()
+    )
 }
 
 /// The journals among `files` with their paths, in replay order: the top level, then `transitions/`, each bytewise.
@@ -25,7 +29,9 @@ pub fn journals(files: &Files) -> Vec<(&str, Journal)> {
     FOLDERS
         .iter()
         .flat_map(|folder| {
-            files.iter().filter(move |(path, _)| path.strip_prefix(folder).is_some_and(is_journal))
+            files
+                .iter()
+                .filter(move |(path, _)| path.strip_prefix(folder).is_some_and(is_journal))
         })
         .map(|(path, bytes)| (path.as_str(), Journal::new(Some(bytes.clone()))))
         .collect()
@@ -61,7 +67,11 @@ impl Record {
             && object.text("sessionId").is_some()
             // Without a usable continuation, a `work` record still registers its session.
             && (log == Log::Continuations || log.accepts(&object));
-        is_valid.then_some(Self { object, log, work_id })
+        is_valid.then_some(Self {
+            object,
+            log,
+            work_id,
+        })
     }
 
     /// The id of its work, as written. Ids that differ in letter case are different works.
@@ -83,12 +93,15 @@ impl Record {
 pub(super) fn is_work_id(id: &str) -> bool {
     const SHAPE: &str = "xxxxxxxx-xxxx-Vxxx-Nxxx-xxxxxxxxxxxx";
     id.len() == SHAPE.len()
-        && SHAPE.chars().zip(id.chars()).all(|(wanted, found)| match wanted {
-            'x' => found.is_ascii_hexdigit(),
-            'V' => ('1'..='8').contains(&found),
-            'N' => "89abAB".contains(found),
-            _ => found == wanted,
-        })
+        && SHAPE
+            .chars()
+            .zip(id.chars())
+            .all(|(wanted, found)| match wanted {
+                'x' => found.is_ascii_hexdigit(),
+                'V' => ('1'..='8').contains(&found),
+                'N' => "89abAB".contains(found),
+                _ => found == wanted,
+            })
 }
 
 /// One journal file.
@@ -110,7 +123,9 @@ impl Journal {
 
     /// The valid records, in file order.
     pub fn records(&self) -> Vec<Record> {
-        lines::numbered(self.file().unwrap_or_default()).filter_map(|(_, line)| Record::parse(line)).collect()
+        lines::numbered(self.file().unwrap_or_default())
+            .filter_map(|(_, line)| Record::parse(line))
+            .collect()
     }
 
     /// Every other line that is not blank, objects of an unknown type included.
@@ -120,7 +135,10 @@ impl Journal {
 
     /// Adds the record's JSON and an LF, after an LF if the file's last line lacks one.
     pub fn append(&mut self, record: &Record) {
-        self.file = Some(append::appended(self.file().unwrap_or_default(), &[record.to_json()]));
+        self.file = Some(append::appended(
+            self.file().unwrap_or_default(),
+            &[record.to_json()],
+        ));
     }
 
     /// Whether a crash while appending `records` to this journal can have left `found` (`None`: no file).

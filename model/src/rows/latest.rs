@@ -12,29 +12,46 @@ const RECORDED: [(&str, Log, &str); 4] = [
 ];
 
 /// The times that count as activity, in processing order.
-const ACTIVITY: [(Log, &str); 3] =
-    [(Log::Requests, "startedAt"), (Log::Plans, "recordedAt"), (Log::FileTransitions, "recordedAt")];
+const ACTIVITY: [(Log, &str); 3] = [
+    (Log::Requests, "startedAt"),
+    (Log::Plans, "recordedAt"),
+    (Log::FileTransitions, "recordedAt"),
+];
 
 pub(super) fn latest(summary: &Summary) -> Object {
     let mut latest = Object::default();
     let activity = ACTIVITY.iter().flat_map(|(log, time)| {
-        summary.objects(*log).filter_map(|row| Some((epoch_ms(row, time)?, row.get(time)?)))
+        summary
+            .objects(*log)
+            .filter_map(|row| Some((epoch_ms(row, time)?, row.get(time)?)))
     });
     // Of equal elements, `min_by_key` gives the first and `max_by_key` the last.
     if let Some((_, text)) = activity.min_by_key(|(ms, _)| -ms) {
         latest.set("activityAt", text.clone());
     }
     if let Some(row) = newest(summary.objects(Log::Requests), "startedAt") {
-        let repository = row.object("scope").and_then(|scope| scope.get("repository"));
-        let fields =
-            [("startedAt", row.get("startedAt")), ("repository", repository), ("cwd", row.get("cwd"))];
+        let repository = row
+            .object("scope")
+            .and_then(|scope| scope.get("repository"));
+        let fields = [
+            ("startedAt", row.get("startedAt")),
+            ("repository", repository),
+            ("cwd", row.get("cwd")),
+        ];
         latest.set("request", strings_only(&fields));
     }
     for (member, log, field) in RECORDED {
-        if let Some(row) = newest(summary.objects(log).filter(|row| row.text(field).is_some()), "recordedAt")
-        {
-            latest
-                .set(member, strings_only(&[("recordedAt", row.get("recordedAt")), (field, row.get(field))]));
+        if let Some(row) = newest(
+            summary.objects(log).filter(|row| row.text(field).is_some()),
+            "recordedAt",
+        ) {
+            latest.set(
+                member,
+                strings_only(&[
+                    ("recordedAt", row.get("recordedAt")),
+                    (field, row.get(field)),
+                ]),
+            );
         }
     }
     latest

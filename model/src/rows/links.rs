@@ -11,20 +11,31 @@ pub(super) fn merge(links: &[&Value]) -> Vec<Object> {
     let mut entries = Ordered::<Object>::default();
     let mut identity_by_url = BTreeMap::<&Text, String>::new();
     for link in links.iter().filter_map(|link| link.as_object()) {
-        let (Some(url), Some(_)) = (link.text("url"), link.text("checkedAt")) else { continue };
+        let (Some(url), Some(_)) = (link.text("url"), link.text("checkedAt")) else {
+            continue;
+        };
         let lacks_id = |side: &Object| side.text("id").is_none();
         let own = identity(link);
         let by_url = identity_by_url
             .get(url)
             .filter(|_| entries.get(&own).is_none())
-            .filter(|other| entries.get(other).is_some_and(|entry| lacks_id(entry) || lacks_id(link)));
+            .filter(|other| {
+                entries
+                    .get(other)
+                    .is_some_and(|entry| lacks_id(entry) || lacks_id(link))
+            });
         let joined = by_url.cloned().unwrap_or(own);
 
-        let united = entries.get(&joined).map_or_else(|| link.clone(), |entry| unite(entry, link));
+        let united = entries
+            .get(&joined)
+            .map_or_else(|| link.clone(), |entry| unite(entry, link));
         let slot = identity(&united);
         if slot != joined {
             entries.remove(&joined);
-            for associated in identity_by_url.values_mut().filter(|associated| **associated == joined) {
+            for associated in identity_by_url
+                .values_mut()
+                .filter(|associated| **associated == joined)
+            {
                 associated.clone_from(&slot);
             }
         }
@@ -37,8 +48,17 @@ pub(super) fn merge(links: &[&Value]) -> Vec<Object> {
 fn identity(link: &Object) -> String {
     let member = |name| link.get(name).cloned().unwrap_or(Value::Null);
     let provider = Some(member("provider")).filter(|provider| *provider != Value::Null);
-    let id = if link.text("id").is_some() && link.text("host").is_some() { "id" } else { "url" };
-    Value::Array(vec![provider.unwrap_or("github".into()), member("host"), member(id)]).to_string()
+    let id = if link.text("id").is_some() && link.text("host").is_some() {
+        "id"
+    } else {
+        "url"
+    };
+    Value::Array(vec![
+        provider.unwrap_or("github".into()),
+        member("host"),
+        member(id),
+    ])
+    .to_string()
 }
 
 fn unite(entry: &Object, link: &Object) -> Object {

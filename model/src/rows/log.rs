@@ -72,8 +72,13 @@ impl Log {
             Self::Continuations => &["sessionId", "source", "evidence"],
             Self::Sessions => &["sessionId"],
         };
-        Value::Array(names.iter().map(|name| row.get(name).cloned().unwrap_or(Value::Null)).collect())
-            .to_string()
+        Value::Array(
+            names
+                .iter()
+                .map(|name| row.get(name).cloned().unwrap_or(Value::Null))
+                .collect(),
+        )
+        .to_string()
     }
 
     /// Whether `row` has the members that a writer requires.
@@ -84,12 +89,21 @@ impl Log {
             Self::Requests => strings(&["requestId"]),
             Self::Plans => strings(&["path"]),
             Self::Commits => strings(&["sha", "repository", "worktree"]),
-            Self::FileTransitions => {
-                strings(&["transitionId", "toolCallId", "repository", "worktree", "path"])
-            }
+            Self::FileTransitions => strings(&[
+                "transitionId",
+                "toolCallId",
+                "repository",
+                "worktree",
+                "path",
+            ]),
             Self::FileObservations => {
-                strings(&["observationId", "toolCallId", "repository", "worktree", "source"])
-                    && row.array("files").is_some()
+                strings(&[
+                    "observationId",
+                    "toolCallId",
+                    "repository",
+                    "worktree",
+                    "source",
+                ]) && row.array("files").is_some()
             }
             Self::Continuations => strings(&["source"]) && row.object("evidence").is_some(),
             Self::Sessions => true,

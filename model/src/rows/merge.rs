@@ -12,7 +12,8 @@ pub(super) fn cost(row: Option<&Object>, item: &Object) -> Object {
     let old = row.cloned().unwrap_or_default();
     let mut merged = old.overlaid(item);
     let took_incoming = keep_newer("billingLookup", &old, item, &mut merged);
-    let neither_has_lookup = old.object("billingLookup").is_none() && item.get("billingLookup").is_none();
+    let neither_has_lookup =
+        old.object("billingLookup").is_none() && item.get("billingLookup").is_none();
     if let (Some(known), Some(incoming)) = (old.array("billingRows"), item.array("billingRows")) {
         let mut united = Ordered::default();
         for entry in known {
@@ -40,10 +41,16 @@ pub(super) fn commit(row: Option<&Object>, item: &Object) -> Object {
     let old = row.cloned().unwrap_or_default();
     let mut merged = old.overlaid(item);
     if merged.get("fileMatches").is_some() {
-        merged.set("fileMatches", file_matches(&elements("fileMatches", [&old, item])));
+        merged.set(
+            "fileMatches",
+            file_matches(&elements("fileMatches", [&old, item])),
+        );
     }
     if merged.get("pullRequests").is_some() {
-        merged.set("pullRequests", links::merge(&elements("pullRequests", [&old, item])));
+        merged.set(
+            "pullRequests",
+            links::merge(&elements("pullRequests", [&old, item])),
+        );
     }
     keep_newer("prLookup", &old, item, &mut merged);
     for name in ["paths", "transitionIds"] {
@@ -58,7 +65,8 @@ pub(super) fn commit(row: Option<&Object>, item: &Object) -> Object {
 /// Gives `merged` the newer of the two lookups, or none, and says whether it is the incoming one.
 fn keep_newer(name: &str, old: &Object, item: &Object, merged: &mut Object) -> bool {
     let checked_ms = |side: &Object| epoch_ms(side.object(name)?, "checkedAt");
-    let takes_incoming = checked_ms(item).is_some_and(|new| checked_ms(old).is_none_or(|old| old <= new));
+    let takes_incoming =
+        checked_ms(item).is_some_and(|new| checked_ms(old).is_none_or(|old| old <= new));
     match if takes_incoming { item } else { old }.object(name) {
         Some(lookup) => merged.set(name, lookup.clone()),
         None => merged.remove(name),
@@ -67,8 +75,15 @@ fn keep_newer(name: &str, old: &Object, item: &Object, merged: &mut Object) -> b
 }
 
 /// The elements of each side's member in turn. A member that is not an array has none.
-pub(super) fn elements<'a>(name: &str, sides: impl IntoIterator<Item = &'a Object>) -> Vec<&'a Value> {
-    sides.into_iter().filter_map(|side| side.array(name)).flatten().collect()
+pub(super) fn elements<'a>(
+    name: &str,
+    sides: impl IntoIterator<Item = &'a Object>,
+) -> Vec<&'a Value> {
+    sides
+        .into_iter()
+        .filter_map(|side| side.array(name))
+        .flatten()
+        .collect()
 }
 
 fn distinct_strings(values: &[&Value]) -> Vec<Value> {
@@ -80,8 +95,11 @@ fn distinct_strings(values: &[&Value]) -> Vec<Value> {
 }
 
 fn file_matches(entries: &[&Value]) -> Vec<Object> {
-    let strength =
-        |entry: &Object| MATCH_METHODS.iter().position(|method| entry.has_one_of("method", &[method]));
+    let strength = |entry: &Object| {
+        MATCH_METHODS
+            .iter()
+            .position(|method| entry.has_one_of("method", &[method]))
+    };
     let mut best = Ordered::<Object>::default();
     for entry in entries.iter().filter_map(|entry| entry.as_object()) {
         let (Some(path), Some(worktree), Some(_)) =
@@ -96,7 +114,10 @@ fn file_matches(entries: &[&Value]) -> Vec<Object> {
             _ => vec![entry],
         };
         let mut kept = entry.pick(&["path", "worktree", "method"]);
-        kept.set("transitionIds", distinct_strings(&elements("transitionIds", sources)));
+        kept.set(
+            "transitionIds",
+            distinct_strings(&elements("transitionIds", sources)),
+        );
         best.set(key, kept);
     }
     best.into_values()

@@ -56,8 +56,14 @@ impl Works {
 
     /// Folds one record, which was written to the journal at `journal_path`, into its work.
     pub fn apply(&mut self, journal_path: &str, record: &Record) {
-        let new_work = || Work { summary: Summary::new(record.work_id()), writers: BTreeMap::new() };
-        self.by_id.entry(record.work_id().to_owned()).or_insert_with(new_work).apply(journal_path, record);
+        let new_work = || Work {
+            summary: Summary::new(record.work_id()),
+            writers: BTreeMap::new(),
+        };
+        self.by_id
+            .entry(record.work_id().to_owned())
+            .or_insert_with(new_work)
+            .apply(journal_path, record);
     }
 
     /// The works that have a record, by id.
@@ -83,12 +89,19 @@ impl Work {
     ///
     /// A record counts even if it changed nothing, so a session with records in two journals is listed.
     pub fn contested_keys(&self) -> BTreeSet<(Log, String)> {
-        self.writers.iter().filter(|(_, journals)| journals.len() > 1).map(|(key, _)| key.clone()).collect()
+        self.writers
+            .iter()
+            .filter(|(_, journals)| journals.len() > 1)
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     fn apply(&mut self, journal_path: &str, record: &Record) {
         for key in self.summary.merge(record) {
-            self.writers.entry(key).or_default().insert(journal_path.to_owned());
+            self.writers
+                .entry(key)
+                .or_default()
+                .insert(journal_path.to_owned());
         }
     }
 }
@@ -98,7 +111,10 @@ impl Summary {
     fn merge(&mut self, record: &Record) -> Vec<(Log, String)> {
         let session = (Log::Sessions, record.object.pick(&["sessionId"]));
         let mut keys = Vec::new();
-        for (log, item) in [session].into_iter().chain(item(record).map(|item| (record.log, item))) {
+        for (log, item) in [session]
+            .into_iter()
+            .chain(item(record).map(|item| (record.log, item)))
+        {
             let key = log.key_of(&item);
             let row = match (log, self.get(log, &key)) {
                 (Log::Continuations, Some(first)) => first.clone(),
@@ -119,15 +135,30 @@ impl Summary {
 /// What a record brings to its log.
 fn item(record: &Record) -> Option<Object> {
     if record.log == Log::Continuations {
-        let continuation = record.object.object("continuation")?.pick(&["source", "evidence"]);
-        let row = record.object.pick(&["sessionId", "cwd", "recordedAt"]).overlaid(&continuation);
+        let continuation = record
+            .object
+            .object("continuation")?
+            .pick(&["source", "evidence"]);
+        let row = record
+            .object
+            .pick(&["sessionId", "cwd", "recordedAt"])
+            .overlaid(&continuation);
         return Log::Continuations.accepts(&row).then_some(row);
     }
     let envelope = ["type", "version", "workId"];
-    Some(record.object.members().filter(|(name, _)| !name.is_one_of(&envelope)).cloned().collect())
+    Some(
+        record
+            .object
+            .members()
+            .filter(|(name, _)| !name.is_one_of(&envelope))
+            .cloned()
+            .collect(),
+    )
 }
 
 /// The member's instant, if it is a valid time.
 fn epoch_ms(object: &Object, name: &str) -> Option<i64> {
-    Time::parse(object.text(name)?).filter(|time| time.is_strict).map(|time| time.epoch_ms)
+    Time::parse(object.text(name)?)
+        .filter(|time| time.is_strict)
+        .map(|time| time.epoch_ms)
 }

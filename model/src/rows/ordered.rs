@@ -12,13 +12,18 @@ pub(super) struct Ordered<V> {
 
 impl<V> Default for Ordered<V> {
     fn default() -> Self {
-        Self { places: BTreeMap::new(), entries: Vec::new() }
+        Self {
+            places: BTreeMap::new(),
+            entries: Vec::new(),
+        }
     }
 }
 
 impl<V> Ordered<V> {
     pub fn get(&self, key: &str) -> Option<&V> {
-        self.entries[*self.places.get(key)?].as_ref().map(|(_, value)| value)
+        self.entries[*self.places.get(key)?]
+            .as_ref()
+            .map(|(_, value)| value)
     }
 
     pub fn set(&mut self, key: String, value: V) {
@@ -40,6 +45,10 @@ impl<V> Ordered<V> {
     }
 
     pub fn into_values(self) -> Vec<V> {
-        self.entries.into_iter().flatten().map(|(_, value)| value).collect()
+        self.entries
+            .into_iter()
+            .flatten()
+            .map(|(_, value)| value)
+            .collect()
     }
 }

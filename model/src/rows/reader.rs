@@ -18,7 +18,10 @@ pub fn read_summary(files: &Files, work_id: &str) -> Result<Summary, String> {
     let manifest = Manifest::read(files, work_id)?;
     let mut summary = Summary::new(work_id);
     for session in manifest.sessions.iter().flatten() {
-        summary.put(Log::Sessions, Object::from_iter([("sessionId", session.clone())]));
+        summary.put(
+            Log::Sessions,
+            Object::from_iter([("sessionId", session.clone())]),
+        );
     }
     for (log, entry) in &manifest.logs {
         if *log == Log::Sessions && manifest.sessions.is_some() {
@@ -26,14 +29,22 @@ pub fn read_summary(files: &Files, work_id: &str) -> Result<Summary, String> {
         }
         let path = &entry.path;
         let contents = file(files, path)?;
-        let committed = usize::try_from(entry.bytes).ok().and_then(|bytes| contents.get(..bytes));
-        let committed = committed.ok_or_else(|| format!("{path} is shorter than {} bytes", entry.bytes))?;
+        let committed = usize::try_from(entry.bytes)
+            .ok()
+            .and_then(|bytes| contents.get(..bytes));
+        let committed =
+            committed.ok_or_else(|| format!("{path} is shorter than {} bytes", entry.bytes))?;
         if !committed.ends_with(b"\n") {
-            return Err(format!("the committed part of {path} does not end in a newline"));
+            return Err(format!(
+                "the committed part of {path} does not end in a newline"
+            ));
         }
         for (number, line) in lines::numbered(committed) {
             let row = lines::object(line).filter(|row| row.text("sessionId").is_some());
-            summary.put(*log, row.ok_or_else(|| format!("line {number} of {path} is not a row"))?);
+            summary.put(
+                *log,
+                row.ok_or_else(|| format!("line {number} of {path} is not a row"))?,
+            );
         }
     }
     Ok(summary)
@@ -47,13 +58,27 @@ pub fn read_derived(files: &Files, work_id: &str) -> Result<Derived, String> {
     let manifest = Manifest::read(files, work_id)?;
     let mut logs = BTreeMap::new();
     for (log, Entry { path, bytes, rows }) in manifest.logs {
-        logs.insert(log, LogFile { contents: file(files, &path)?.to_vec(), bytes, rows });
+        logs.insert(
+            log,
+            LogFile {
+                contents: file(files, &path)?.to_vec(),
+                bytes,
+                rows,
+            },
+        );
     }
-    Ok(Derived { logs, latest: manifest.latest, pull_requests: manifest.pull_requests })
+    Ok(Derived {
+        logs,
+        latest: manifest.latest,
+        pull_requests: manifest.pull_requests,
+    })
 }
 
 fn file<'a>(files: &'a Files, path: &str) -> Result<&'a [u8], String> {
-    files.get(path).map(Vec::as_slice).ok_or_else(|| format!("{path} is missing"))
+    files
+        .get(path)
+        .map(Vec::as_slice)
+        .ok_or_else(|| format!("{path} is missing"))
 }
 
 pub(super) struct Manifest {
@@ -85,8 +110,10 @@ impl Manifest {
         let mut logs = BTreeMap::new();
         for (name, entry) in manifest.object("logs")?.members() {
             let log = Log::ALL.into_iter().find(|log| name.is(log.name()))?;
-            let figure = |name| u64::try_from(entry.as_object()?.get(name)?.as_safe_integer()?).ok();
-            let (generation, bytes, rows) = (figure("generation")?, figure("bytes")?, figure("rows")?);
+            let figure =
+                |name| u64::try_from(entry.as_object()?.get(name)?.as_safe_integer()?).ok();
+            let (generation, bytes, rows) =
+                (figure("generation")?, figure("bytes")?, figure("rows")?);
             if generation < 1 || rows < 1 || bytes <= rows {
                 return None;
             }
@@ -95,7 +122,9 @@ impl Manifest {
         }
         let sessions = match manifest.get("sessions") {
             None => None,
-            Some(Value::Array(ids)) if ids.iter().all(|id| id.as_text().is_some()) => Some(ids.clone()),
+            Some(Value::Array(ids)) if ids.iter().all(|id| id.as_text().is_some()) => {
+                Some(ids.clone())
+            }
             Some(_) => return None,
         };
         Some(Self {

@@ -37,7 +37,9 @@ pub struct Store {
 
 fn is_journal(path: &str) -> bool {
     let is_name = |name: &str| name.ends_with(".jsonl") && !name.contains('/');
-    FOLDERS.iter().any(|folder| path.strip_prefix(folder).is_some_and(is_name))
+    FOLDERS
+        .iter()
+        .any(|folder| path.strip_prefix(folder).is_some_and(is_name))
 }
 
 /// The work whose manifest or row log this is.
@@ -56,17 +58,31 @@ pub fn is_data_file(path: &str) -> bool {
 impl Store {
     /// The store that `files` hold. Unless a recovery has left its stamp, no record is known to be merged.
     pub fn load(files: &Files, is_stamped: bool) -> Self {
-        let journals = files.iter().filter(|(path, bytes)| is_journal(path) && !bytes.is_empty());
+        let journals = files
+            .iter()
+            .filter(|(path, bytes)| is_journal(path) && !bytes.is_empty());
         let ids: BTreeSet<_> = files.keys().filter_map(|path| work_of(path)).collect();
         let mut store = Self {
-            journals: journals.map(|(path, bytes)| (path.clone(), bytes.clone())).collect(),
-            works: ids.into_iter().map(|id| (id.to_owned(), vec![Stored::read(files, id)])).collect(),
+            journals: journals
+                .map(|(path, bytes)| (path.clone(), bytes.clone()))
+                .collect(),
+            works: ids
+                .into_iter()
+                .map(|id| (id.to_owned(), vec![Stored::read(files, id)]))
+                .collect(),
             unmerged: Vec::new(),
             stale_links: BTreeSet::new(),
         };
         for (id, states) in &store.works {
-            let listed = || Manifest::read(files, id).ok().map(|manifest| manifest.pull_requests);
-            if states[0].shown().is_some_and(|rows| Some(rows.pull_requests()) != listed()) {
+            let listed = || {
+                Manifest::read(files, id)
+                    .ok()
+                    .map(|manifest| manifest.pull_requests)
+            };
+            if states[0]
+                .shown()
+                .is_some_and(|rows| Some(rows.pull_requests()) != listed())
+            {
                 store.stale_links.insert(id.clone());
             }
         }
@@ -82,8 +98,11 @@ impl Store {
             return commits.iter().for_each(|batch| self.commit(batch));
         }
         let records = self.records();
-        let ids: BTreeSet<String> =
-            records.iter().map(|it| it.work_id().to_owned()).chain(self.works.keys().cloned()).collect();
+        let ids: BTreeSet<String> = records
+            .iter()
+            .map(|it| it.work_id().to_owned())
+            .chain(self.works.keys().cloned())
+            .collect();
         for id in ids {
             let own = of_work(&records, &id);
             let mut next = Vec::new();
@@ -114,13 +133,16 @@ impl Store {
     pub fn explain(&self, in_flight: Option<&Operation>, files: &Files) -> Result<Self, String> {
         let mut found = Self::load(files, true);
         if let Some(id) = found.stale_links.difference(&self.stale_links).next() {
-            return Err(format!("the manifest of {id} lists other pull requests than its commits do"));
+            return Err(format!(
+                "the manifest of {id} lists other pull requests than its commits do"
+            ));
         }
         let (mut before, mut why_not) = (self.clone(), String::new());
         let stages = match in_flight {
-            Some(Operation::Apply(commits)) if !commits.is_empty() => {
-                commits.iter().map(|batch| Some(Operation::Apply(vec![batch.clone()]))).collect()
-            }
+            Some(Operation::Apply(commits)) if !commits.is_empty() => commits
+                .iter()
+                .map(|batch| Some(Operation::Apply(vec![batch.clone()])))
+                .collect(),
             whole => vec![whole.cloned()],
         };
         for stage in stages {
@@ -138,20 +160,42 @@ impl Store {
     }
 
     /// For one commit or one pass over the works. Returns the records that are then unmerged.
-    fn explain_stage(&self, stage: Option<&Operation>, found: &Self) -> Result<Vec<Record>, String> {
-        let batch = if let Some(Operation::Apply(commits)) = stage { commits.concat() } else { Vec::new() };
+    fn explain_stage(
+        &self,
+        stage: Option<&Operation>,
+        found: &Self,
+    ) -> Result<Vec<Record>, String> {
+        let batch = if let Some(Operation::Apply(commits)) = stage {
+            commits.concat()
+        } else {
+            Vec::new()
+        };
         let mut unmerged = self.unmerged.clone();
-        for path in self.journals.keys().chain(found.journals.keys()).collect::<BTreeSet<_>>() {
+        for path in self
+            .journals
+            .keys()
+            .chain(found.journals.keys())
+            .collect::<BTreeSet<_>>()
+        {
             let (old, new) = (self.journal(path), found.journal(path));
             if old != new {
-                let own: Vec<_> =
-                    batch.iter().filter(|it| it.journal_path().as_ref() == Some(path)).cloned().collect();
-                old.explain_append(&own, new.file()).map_err(|why| format!("{path}: {why}"))?;
+                let own: Vec<_> = batch
+                    .iter()
+                    .filter(|it| it.journal_path().as_ref() == Some(path))
+                    .cloned()
+                    .collect();
+                old.explain_append(&own, new.file())
+                    .map_err(|why| format!("{path}: {why}"))?;
                 unmerged.extend(new.records().into_iter().skip(old.records().len()));
             }
         }
         let mut after = None;
-        for id in self.works.keys().chain(found.works.keys()).collect::<BTreeSet<_>>() {
+        for id in self
+            .works
+            .keys()
+            .chain(found.works.keys())
+            .collect::<BTreeSet<_>>()
+        {
             let state = &found.states(id)[0];
             if self.states(id).iter().any(|old| old.admits(state)) {
                 continue;
@@ -165,7 +209,9 @@ impl Store {
                 return Err(difference(id, after.states(id)[0].shown(), state.shown()));
             }
             if after.journals != found.journals {
-                return Err(format!("{id} has rows whose records are not whole in the journals"));
+                return Err(format!(
+                    "{id} has rows whose records are not whole in the journals"
+                ));
             }
             unmerged.retain(|record| record.work_id() != id);
             unmerged.extend(of_work(&after.unmerged, id));
@@ -184,7 +230,11 @@ impl Store {
     /// For each work that has a manifest, the files that it may have just after a settle.
     pub fn settled(&self) -> BTreeMap<String, Vec<Derived>> {
         let derived = |states: &[Stored]| {
-            states.iter().filter_map(Stored::shown).map(Summary::rebuilt).collect::<Vec<_>>()
+            states
+                .iter()
+                .filter_map(Stored::shown)
+                .map(Summary::rebuilt)
+                .collect::<Vec<_>>()
         };
         self.works
             .iter()
@@ -197,13 +247,19 @@ impl Store {
     ///
     /// # Errors
     /// The first difference.
-    pub fn check_settled(settled: &BTreeMap<String, Vec<Derived>>, files: &Files) -> Result<(), String> {
+    pub fn check_settled(
+        settled: &BTreeMap<String, Vec<Derived>>,
+        files: &Files,
+    ) -> Result<(), String> {
         let mut expected_files = 0;
         for (id, allowed) in settled {
             let found = read_derived(files, id)?;
             if !allowed.contains(&found) {
                 let text = |derived: &Derived| {
-                    let logs = derived.logs.values().map(|log| String::from_utf8_lossy(&log.contents));
+                    let logs = derived
+                        .logs
+                        .values()
+                        .map(|log| String::from_utf8_lossy(&log.contents));
                     format!(
                         "{:?} with {} and {}",
                         logs.collect::<String>(),
@@ -211,11 +267,18 @@ impl Store {
                         derived.pull_requests
                     )
                 };
-                return Err(format!("{id} holds {} instead of {}", text(&found), text(&allowed[0])));
+                return Err(format!(
+                    "{id} holds {} instead of {}",
+                    text(&found),
+                    text(&allowed[0])
+                ));
             }
             expected_files += 1 + found.logs.len();
         }
-        let derived: Vec<_> = files.keys().filter(|path| work_of(path).is_some()).collect();
+        let derived: Vec<_> = files
+            .keys()
+            .filter(|path| work_of(path).is_some())
+            .collect();
         if derived.len() == expected_files {
             Ok(())
         } else {
@@ -224,15 +287,27 @@ impl Store {
     }
 
     fn commit(&mut self, batch: &[Record]) {
-        let Some(id) = batch.first().map(Record::work_id) else { return };
+        let Some(id) = batch.first().map(Record::work_id) else {
+            return;
+        };
         let states = self.states(id);
         let is_sound = states.iter().all(|state| matches!(state, Stored::Sound(_)));
-        let journalled = |store: &Self| if is_sound { Vec::new() } else { of_work(&store.records(), id) };
+        let journalled = |store: &Self| {
+            if is_sound {
+                Vec::new()
+            } else {
+                of_work(&store.records(), id)
+            }
+        };
         let history = journalled(self);
-        for (record, path) in batch.iter().filter_map(|record| Some((record, record.journal_path()?))) {
+        for (record, path) in batch
+            .iter()
+            .filter_map(|record| Some((record, record.journal_path()?)))
+        {
             let mut journal = self.journal(&path);
             journal.append(record);
-            self.journals.insert(path, journal.file().unwrap_or_default().to_vec());
+            self.journals
+                .insert(path, journal.file().unwrap_or_default().to_vec());
         }
         let replayed = [&journalled(self), batch].concat();
         let next = states.iter().map(|state| match state {
@@ -246,7 +321,10 @@ impl Store {
     fn may_skip(&self, id: &str, rows: &Summary, recovered: &Summary) -> bool {
         let is_contested = |log, key: &str| {
             let works = Works::replay(&self.journals);
-            works.by_id().get(id).is_some_and(|work| work.contested_keys().contains(&(log, key.to_owned())))
+            works
+                .by_id()
+                .get(id)
+                .is_some_and(|work| work.contested_keys().contains(&(log, key.to_owned())))
         };
         let text = |rows: &Summary, log, key| rows.get(log, key).map(ToString::to_string);
         let touched = merged(&Summary::new(id), &of_work(&self.unmerged, id));
@@ -261,11 +339,17 @@ impl Store {
     }
 
     fn records(&self) -> Vec<Record> {
-        journals(&self.journals).iter().flat_map(|(_, journal)| journal.records()).collect()
+        journals(&self.journals)
+            .iter()
+            .flat_map(|(_, journal)| journal.records())
+            .collect()
     }
 
     fn states(&self, id: &str) -> Vec<Stored> {
-        self.works.get(id).cloned().unwrap_or_else(|| vec![Stored::absent(id)])
+        self.works
+            .get(id)
+            .cloned()
+            .unwrap_or_else(|| vec![Stored::absent(id)])
     }
 
     fn set_states(&mut self, id: &str, states: Vec<Stored>) {
@@ -280,19 +364,31 @@ impl Store {
 }
 
 fn of_work(records: &[Record], id: &str) -> Vec<Record> {
-    records.iter().filter(|record| record.work_id() == id).cloned().collect()
+    records
+        .iter()
+        .filter(|record| record.work_id() == id)
+        .cloned()
+        .collect()
 }
 
 fn difference(id: &str, expected: Option<&Summary>, found: Option<&Summary>) -> String {
     let (Some(expected), Some(found)) = (expected, found) else {
         return format!(
             "{id} {}",
-            if found.is_some() { "has rows that nobody committed" } else { "cannot be read" }
+            if found.is_some() {
+                "has rows that nobody committed"
+            } else {
+                "cannot be read"
+            }
         );
     };
     for log in super::Log::ALL {
-        let [expected, found] =
-            [expected, found].map(|rows| rows.rows(log).into_iter().map(|row| row.json).collect::<Vec<_>>());
+        let [expected, found] = [expected, found].map(|rows| {
+            rows.rows(log)
+                .into_iter()
+                .map(|row| row.json)
+                .collect::<Vec<_>>()
+        });
         if expected != found {
             return format!(
                 "the {} of {id} are [{}] instead of [{}]",

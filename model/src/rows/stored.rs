@@ -30,35 +30,58 @@ pub(super) enum Condition {
 pub(super) fn log_file(name: &str) -> Option<(Log, u64)> {
     let (log, digits) = name.strip_suffix(".jsonl")?.split_once('.')?;
     let is_plain = digits == "0" || digits.starts_with(|first| ('1'..='9').contains(&first));
-    Log::ALL.into_iter().find(|known| known.name() == log).zip(digits.parse().ok().filter(|_| is_plain))
+    Log::ALL
+        .into_iter()
+        .find(|known| known.name() == log)
+        .zip(digits.parse().ok().filter(|_| is_plain))
 }
 
 impl Stored {
     pub(super) fn absent(work_id: &str) -> Self {
-        Self::Unsound { shown: None, remains: Summary::new(work_id), manifest: Condition::Missing }
+        Self::Unsound {
+            shown: None,
+            remains: Summary::new(work_id),
+            manifest: Condition::Missing,
+        }
     }
 
     pub(super) fn read(files: &Files, work_id: &str) -> Self {
         let mut remains = Summary::new(work_id);
         let Ok(manifest) = Manifest::read(files, work_id) else {
             let manifest = read_without_manifest(files, work_id, &mut remains);
-            return Self::Unsound { shown: None, remains, manifest };
+            return Self::Unsound {
+                shown: None,
+                remains,
+                manifest,
+            };
         };
         let mut is_sound = true;
-        for (&log, entry) in
-            manifest.logs.iter().filter(|(log, _)| **log != Log::Sessions || manifest.sessions.is_none())
+        for (&log, entry) in manifest
+            .logs
+            .iter()
+            .filter(|(log, _)| **log != Log::Sessions || manifest.sessions.is_none())
         {
             let contents = files.get(&entry.path).map_or(&[][..], Vec::as_slice);
-            let committed = usize::try_from(entry.bytes).ok().and_then(|bytes| contents.get(..bytes));
+            let committed = usize::try_from(entry.bytes)
+                .ok()
+                .and_then(|bytes| contents.get(..bytes));
             is_sound &= put_lines(&mut remains, log, committed.unwrap_or(contents));
             is_sound &= committed.is_some_and(|committed| committed.ends_with(b"\n"));
             is_sound &= remains.objects(log).count() as u64 == entry.rows;
         }
-        manifest.sessions.iter().flatten().for_each(|session| put_session(&mut remains, session));
+        manifest
+            .sessions
+            .iter()
+            .flatten()
+            .for_each(|session| put_session(&mut remains, session));
         if is_sound {
             return Self::Sound(remains);
         }
-        Self::Unsound { shown: read_summary(files, work_id).ok(), remains, manifest: Condition::Valid }
+        Self::Unsound {
+            shown: read_summary(files, work_id).ok(),
+            remains,
+            manifest: Condition::Valid,
+        }
     }
 
     pub(super) fn shown(&self) -> Option<&Summary> {
@@ -71,11 +94,16 @@ impl Stored {
     /// Whether `found` is this state. An unfinished rebuild may have added files that no manifest names.
     pub(super) fn admits(&self, found: &Self) -> bool {
         match (self, found) {
-            (Self::Unsound { remains: old, manifest: was, .. }, Self::Unsound { remains, manifest, .. })
-                if *was != Condition::Valid =>
-            {
-                was == manifest && holds_all_keys(remains, old)
-            }
+            (
+                Self::Unsound {
+                    remains: old,
+                    manifest: was,
+                    ..
+                },
+                Self::Unsound {
+                    remains, manifest, ..
+                },
+            ) if *was != Condition::Valid => was == manifest && holds_all_keys(remains, old),
             _ => self == found,
         }
     }
@@ -84,15 +112,30 @@ impl Stored {
     ///
     /// If rows remain that the records do not give, the records are merged over all that remain. Without a
     /// valid manifest the remains count only when there is no history, or they name a session that has none.
-    pub(super) fn rebuilt(&self, work_id: &str, history: &[Record], records: &[Record], prune: bool) -> Self {
+    pub(super) fn rebuilt(
+        &self,
+        work_id: &str,
+        history: &[Record],
+        records: &[Record],
+        prune: bool,
+    ) -> Self {
         let nothing = Summary::new(work_id);
         let has_history = |session: &Object| {
-            history.iter().any(|it| it.object.get("sessionId") == session.get("sessionId"))
+            history
+                .iter()
+                .any(|it| it.object.get("sessionId") == session.get("sessionId"))
         };
         let remains = match self {
-            Self::Sound(remains) | Self::Unsound { remains, manifest: Condition::Valid, .. } => remains,
+            Self::Sound(remains)
+            | Self::Unsound {
+                remains,
+                manifest: Condition::Valid,
+                ..
+            } => remains,
             Self::Unsound { remains, .. } if history.is_empty() => remains,
-            Self::Unsound { remains, .. } if !remains.objects(Log::Sessions).all(has_history) => remains,
+            Self::Unsound { remains, .. } if !remains.objects(Log::Sessions).all(has_history) => {
+                remains
+            }
             Self::Unsound { .. } => &nothing,
         };
         if records.is_empty() && *self == Self::absent(work_id) {
@@ -125,20 +168,27 @@ fn put_row(rows: &mut Summary, log: Log, row: Option<Object>) -> bool {
 }
 
 fn put_session(rows: &mut Summary, session: &Value) {
-    put_row(rows, Log::Sessions, Some(Object::from_iter([("sessionId", session.clone())])));
+    put_row(
+        rows,
+        Log::Sessions,
+        Some(Object::from_iter([("sessionId", session.clone())])),
+    );
 }
 
 /// False if some line is damage.
 fn put_lines(rows: &mut Summary, log: Log, bytes: &[u8]) -> bool {
-    lines::numbered(bytes).filter(|(_, line)| !put_row(rows, log, lines::object(line))).count() == 0
+    lines::numbered(bytes)
+        .filter(|(_, line)| !put_row(rows, log, lines::object(line)))
+        .count()
+        == 0
 }
 
 /// Takes the rows of a version 1 summary, or else of every generation, oldest first.
 fn read_without_manifest(files: &Files, work_id: &str, remains: &mut Summary) -> Condition {
     let file = files.get(&format!("work/{work_id}/work.json"));
     let summary = file.and_then(|bytes| lines::object(lines::without_bom(bytes)));
-    if let Some(summary) =
-        summary.filter(|it| it.number("version") == Some(1.0) && it.has_one_of("workId", &[work_id]))
+    if let Some(summary) = summary
+        .filter(|it| it.number("version") == Some(1.0) && it.has_one_of("workId", &[work_id]))
     {
         for log in Log::ALL {
             for row in summary.array(log.name()).unwrap_or_default() {
@@ -156,6 +206,11 @@ fn read_without_manifest(files: &Files, work_id: &str, remains: &mut Summary) ->
         .filter_map(|(path, bytes)| Some((log_file(path.strip_prefix(&folder)?)?, bytes)))
         .collect();
     logs.sort();
-    logs.into_iter().for_each(|((log, _), bytes)| _ = put_lines(remains, log, bytes));
-    if file.is_some() { Condition::Invalid } else { Condition::Missing }
+    logs.into_iter()
+        .for_each(|((log, _), bytes)| _ = put_lines(remains, log, bytes));
+    if file.is_some() {
+        Condition::Invalid
+    } else {
+        Condition::Missing
+    }
 }

@@ -50,18 +50,28 @@ pub struct LogFile {
 
 impl Summary {
     pub(super) fn new(work_id: &str) -> Self {
-        Self { work_id: work_id.to_owned(), logs: BTreeMap::new() }
+        Self {
+            work_id: work_id.to_owned(),
+            logs: BTreeMap::new(),
+        }
     }
 
     /// The rows of a log, in the order in which their keys were first seen.
     pub fn rows(&self, log: Log) -> Vec<Row> {
-        self.entries(log).map(|(key, row)| Row { key: key.clone(), json: row.to_string() }).collect()
+        self.entries(log)
+            .map(|(key, row)| Row {
+                key: key.clone(),
+                json: row.to_string(),
+            })
+            .collect()
     }
 
     /// Compact JSON: `version` (1), `workId`, `sessions` as strings, then the other logs in processing order.
     pub fn to_json(&self) -> String {
-        let sessions: Vec<Value> =
-            self.objects(Log::Sessions).filter_map(|row| row.get("sessionId").cloned()).collect();
+        let sessions: Vec<Value> = self
+            .objects(Log::Sessions)
+            .filter_map(|row| row.get("sessionId").cloned())
+            .collect();
         let mut summary = Object::default();
         summary.set("version", Value::Number(1.0));
         summary.set("workId", self.work_id.as_str());
@@ -79,7 +89,11 @@ impl Summary {
         let log_file = |log| {
             let rows = self.rows(log);
             let contents = lines::join(rows.iter().map(|row| &row.json));
-            LogFile { bytes: contents.len() as u64, rows: rows.len() as u64, contents }
+            LogFile {
+                bytes: contents.len() as u64,
+                rows: rows.len() as u64,
+                contents,
+            }
         };
 
         Derived {
@@ -90,11 +104,17 @@ impl Summary {
     }
 
     pub(super) fn pull_requests(&self) -> String {
-        Value::from(links::merge(&merge::elements("pullRequests", self.objects(Log::Commits)))).to_string()
+        Value::from(links::merge(&merge::elements(
+            "pullRequests",
+            self.objects(Log::Commits),
+        )))
+        .to_string()
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = (Log, &str)> {
-        Log::ALL.into_iter().flat_map(|log| self.entries(log).map(move |(key, _)| (log, key.as_str())))
+        Log::ALL
+            .into_iter()
+            .flat_map(|log| self.entries(log).map(move |(key, _)| (log, key.as_str())))
     }
 
     pub(super) fn get(&self, log: Log, key: &str) -> Option<&Object> {
@@ -127,6 +147,11 @@ pub(super) fn sorted(object: &Object) -> Object {
     let by_name: BTreeMap<_, _> = object.members().cloned().collect();
     by_name
         .into_iter()
-        .map(|(name, value)| (name, value.as_object().map(sorted).map_or(value, Value::from)))
+        .map(|(name, value)| {
+            (
+                name,
+                value.as_object().map(sorted).map_or(value, Value::from),
+            )
+        })
         .collect()
 }

@@ -40,17 +40,36 @@ fn advances_physical_rows_and_timelines_match() {
                 "nextSequence": advance.next_sequence, "complete": advance.complete,
             }));
         }
-        assert_eq!(json!(advances), json(&files["expected-advances.json"]), "{name}");
+        assert_eq!(
+            json!(advances),
+            json(&files["expected-advances.json"]),
+            "{name}"
+        );
         let physical = rows(&files["expected-physical.jsonl"]);
-        assert_eq!(swept.threads()["thr_1"].physical().cloned().collect::<Vec<_>>(), physical, "{name}");
+        assert_eq!(
+            swept.threads()["thr_1"]
+                .physical()
+                .cloned()
+                .collect::<Vec<_>>(),
+            physical,
+            "{name}"
+        );
 
         let mut decoded = Events::default();
         decoded.import(&physical).unwrap();
-        for (file, through) in [("expected-logical.jsonl", i64::MAX), ("expected-logical-through-5.jsonl", 5)]
-        {
-            let Some(expected) = files.get(file).map(|file| rows(file)) else { continue };
-            let timeline =
-                |events: &Events| events.threads()["thr_1"].timeline(through).cloned().collect::<Vec<_>>();
+        for (file, through) in [
+            ("expected-logical.jsonl", i64::MAX),
+            ("expected-logical-through-5.jsonl", 5),
+        ] {
+            let Some(expected) = files.get(file).map(|file| rows(file)) else {
+                continue;
+            };
+            let timeline = |events: &Events| {
+                events.threads()["thr_1"]
+                    .timeline(through)
+                    .cloned()
+                    .collect::<Vec<_>>()
+            };
             assert_eq!(timeline(&decoded), expected, "{name} {file}");
             assert_eq!(timeline(&swept).len(), expected.len(), "{name} {file}");
             for (found, expected) in timeline(&swept).iter().zip(&expected) {

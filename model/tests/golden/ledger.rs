@@ -8,7 +8,11 @@ fn reads_counts_and_settled_files_match() {
     for (name, files) in cases("ledger") {
         let results = json(&files["expected/results.json"]);
         let mut ledger = Ledger::load(&under(&files, "input/ledger/"));
-        assert_eq!(ledger.read(), lines(&files["expected/read-before.jsonl"]), "{name}");
+        assert_eq!(
+            ledger.read(),
+            lines(&files["expected/read-before.jsonl"]),
+            "{name}"
+        );
 
         for (number, counts) in (1..).zip(results["ingests"].as_array().unwrap()) {
             let ingested = ledger.ingest(&lines(&files[&format!("input/ingest-{number}.jsonl")]));
@@ -21,14 +25,21 @@ fn reads_counts_and_settled_files_match() {
 
         let mut settled = ledger.settled_files();
         assert_eq!(Ledger::load(&settled), ledger, "{name}");
-        assert_eq!(settled.remove(DAMAGED_LOG).is_some(), name == "ledger-damage");
+        assert_eq!(
+            settled.remove(DAMAGED_LOG).is_some(),
+            name == "ledger-damage"
+        );
         let mut expected = under(&files, "expected/after-settle/");
         expected.retain(|path, _| is_data_file(path));
         let read_after = lines(&files["expected/read-after.jsonl"]);
         if name == "ledger-misfiled" {
             // The original loses the two misfiled calls.
             assert_eq!(ledger.read().len(), read_after.len() + 2);
-            assert!(read_after.iter().all(|line| ledger.read().contains(&line.to_string())));
+            assert!(
+                read_after
+                    .iter()
+                    .all(|line| ledger.read().contains(&line.to_string()))
+            );
             continue;
         }
         if name == "ledger-reserialise" {

@@ -31,7 +31,9 @@ fn read_tree(folder: &Path) -> Files {
         let name = entry.file_name().into_string().unwrap();
         if entry.path().is_dir() {
             files.extend(
-                read_tree(&entry.path()).into_iter().map(|(path, bytes)| (format!("{name}/{path}"), bytes)),
+                read_tree(&entry.path())
+                    .into_iter()
+                    .map(|(path, bytes)| (format!("{name}/{path}"), bytes)),
             );
         } else {
             files.insert(name, fs::read(entry.path()).unwrap());

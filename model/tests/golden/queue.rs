@@ -13,7 +13,14 @@ fn compaction_and_figures_match() {
         assert_eq!(queue.read(), shown, "{name}");
         if name == "queue-null-line" {
             // The original throws. For us the line is damage, and is kept.
-            assert_eq!(queue.damaged().iter().map(|line| &line.bytes).collect::<Vec<_>>(), [b"null"]);
+            assert_eq!(
+                queue
+                    .damaged()
+                    .iter()
+                    .map(|line| &line.bytes)
+                    .collect::<Vec<_>>(),
+                [b"null"]
+            );
             continue;
         }
         let mut results = json(&files["expected/results.json"]);
@@ -25,6 +32,10 @@ fn compaction_and_figures_match() {
         });
         assert_eq!(analysis, results["analyze"], "{name}");
         assert_eq!(changed, results["compact"]["changed"], "{name}");
-        assert_eq!(queue.file().unwrap(), files["expected/queue.jsonl"], "{name}");
+        assert_eq!(
+            queue.file().unwrap(),
+            files["expected/queue.jsonl"],
+            "{name}"
+        );
     }
 }

@@ -10,7 +10,8 @@ fn summaries_and_derived_files_match() {
     for (name, files) in cases("rows") {
         let (before, after) = (under(&files, "before/"), under(&files, "after/"));
         if let Some(expected) = files.get("expected-read-before.json") {
-            let read = read_summary(&before, WORK).map_or("null".to_owned(), |summary| summary.to_json());
+            let read =
+                read_summary(&before, WORK).map_or("null".to_owned(), |summary| summary.to_json());
             assert_eq!(read, json(expected).to_string(), "{name}");
         }
 
@@ -20,7 +21,11 @@ fn summaries_and_derived_files_match() {
             works.apply(&record.journal_path().unwrap(), &record);
         }
         let summary = works.by_id()[WORK].summary();
-        assert_eq!(summary.to_json(), json(&files["expected-summary.json"]).to_string(), "{name}");
+        assert_eq!(
+            summary.to_json(),
+            json(&files["expected-summary.json"]).to_string(),
+            "{name}"
+        );
         assert_eq!(&read_summary(&after, WORK).unwrap(), summary, "{name}");
 
         let (rebuilt, on_disk) = (summary.rebuilt(), read_derived(&after, WORK).unwrap());

@@ -10,14 +10,23 @@ use crate::disk::{AppendSites, Disk, File, LeaseKind, Lock, Open, RealVfs, Vfs, 
 use crate::verify::{Call, Layer};
 
 const PIECE: usize = 256 << 10;
-const SITES: AppendSites = AppendSites { append: "append", torn_tail: "torn", newline: "newline" };
+const SITES: AppendSites = AppendSites {
+    append: "append",
+    torn_tail: "torn",
+    newline: "newline",
+};
 
 fn lock(probe: &Probe) -> Lock {
-    probe.disk().lock(&probe.path(""), &probe.path("lease"), LeaseKind::Queue).unwrap()
+    probe
+        .disk()
+        .lock(&probe.path(""), &probe.path("lease"), LeaseKind::Queue)
+        .unwrap()
 }
 
 fn append(probe: &Probe) -> crate::Result<()> {
-    probe.disk().append_lines(&probe.path("log"), b"{}\n", 0o600, &lock(probe), &SITES)
+    probe
+        .disk()
+        .append_lines(&probe.path("log"), b"{}\n", 0o600, &lock(probe), &SITES)
 }
 
 #[test]
@@ -54,9 +63,17 @@ fn an_append_reads_only_the_two_ends_of_a_log() {
 fn an_endless_last_line_is_refused_after_a_few_reads() {
     let probe = Probe::new();
     probe.put("log", "{}\n");
-    RealVfs.truncate(&RealVfs.open(&probe.path("log"), Open::Append).unwrap(), 65 << 20).unwrap();
+    RealVfs
+        .truncate(
+            &RealVfs.open(&probe.path("log"), Open::Append).unwrap(),
+            65 << 20,
+        )
+        .unwrap();
     let error = append(&probe).unwrap_err().to_string();
-    assert!(error.ends_with("the last line is longer than the limit of 64 MiB"), "{error}");
+    assert!(
+        error.ends_with("the last line is longer than the limit of 64 MiB"),
+        "{error}"
+    );
     assert_eq!(probe.count(Call::Read, "log"), 9);
 }
 
@@ -68,7 +85,10 @@ fn an_interrupted_call_is_repeated_and_no_other() {
             probe.put("log", "{}\n");
             probe.once(call, "log", move |_| Err(kind.into()));
             assert_eq!(append(&probe).is_ok(), succeeds);
-            assert_eq!(probe.text("log"), if succeeds { "{}\n{}\n" } else { "{}\n" });
+            assert_eq!(
+                probe.text("log"),
+                if succeeds { "{}\n{}\n" } else { "{}\n" }
+            );
         }
     }
 }
@@ -77,33 +97,69 @@ fn an_interrupted_call_is_repeated_and_no_other() {
 fn a_short_read_goes_on_where_it_stopped() {
     struct ByteByByte;
     impl Layer for ByteByByte {
-        fn read_at(&self, below: &dyn Vfs, file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        fn read_at(
+            &self,
+            below: &dyn Vfs,
+            file: &File,
+            buffer: &mut [u8],
+            offset: u64,
+        ) -> io::Result<usize> {
             below.read_at(file, &mut buffer[..1], offset)
         }
     }
     let (probe, disk) = (Probe::new(), Disk::over(ByteByByte.over(Arc::new(RealVfs))));
     probe.put("file", "abcdef");
-    let (file, mut bytes) = (disk.open(&probe.path("file"), Open::Read).unwrap().unwrap().0, b"xy".to_vec());
+    let (file, mut bytes) = (
+        disk.open(&probe.path("file"), Open::Read)
+            .unwrap()
+            .unwrap()
+            .0,
+        b"xy".to_vec(),
+    );
     disk.read_more(&file, 2..6, &mut bytes).unwrap();
     assert_eq!(bytes, b"xycdef");
-    assert!(disk.read_range(&file, 2..7).unwrap_err().is_io(ErrorKind::UnexpectedEof));
+    assert!(
+        disk.read_range(&file, 2..7)
+            .unwrap_err()
+            .is_io(ErrorKind::UnexpectedEof)
+    );
 }
 
 #[test]
 fn parts_end_just_after_a_newline_however_far_that_is() {
     let probe = Probe::new();
-    probe.put("file", format!("{}\n", "x".repeat(9999)).repeat(3) + &"x".repeat(50));
-    let (file, stat) = probe.disk().open(&probe.path("file"), Open::Read).unwrap().unwrap();
+    probe.put(
+        "file",
+        format!("{}\n", "x".repeat(9999)).repeat(3) + &"x".repeat(50),
+    );
+    let (file, stat) = probe
+        .disk()
+        .open(&probe.path("file"), Open::Read)
+        .unwrap()
+        .unwrap();
     let parts = probe.disk().line_parts(&file, stat.len, 10).unwrap();
-    assert_eq!(parts, [0..10_000, 10_000..20_000, 20_000..30_000, 30_000..30_050]);
+    assert_eq!(
+        parts,
+        [0..10_000, 10_000..20_000, 20_000..30_000, 30_000..30_050]
+    );
 }
 
 #[test]
 fn only_the_start_of_a_file_can_show_another_format() {
     let probe = Probe::new();
     probe.put("file", "\n".repeat(PIECE - 3) + "{}\n[\n");
-    let (file, stat) = probe.disk().open(&probe.path("file"), Open::Read).unwrap().unwrap();
-    assert_eq!(probe.disk().for_each_line_in(&file, 0..stat.len, 0, |_| Ok(())).unwrap(), PIECE as u64 - 1);
+    let (file, stat) = probe
+        .disk()
+        .open(&probe.path("file"), Open::Read)
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        probe
+            .disk()
+            .for_each_line_in(&file, 0..stat.len, 0, |_| Ok(()))
+            .unwrap(),
+        PIECE as u64 - 1
+    );
     assert_eq!(probe.count(Call::Read, "file"), 2);
 }
 
@@ -118,10 +174,24 @@ fn a_replacement_gathers_small_writes_into_pieces() {
         (&[1, PIECE + 1], 2),
     ] {
         let probe = Probe::new();
-        let (disk, pieces) = (probe.disk(), sizes.iter().zip(["a", "b"]).map(|(&size, it)| it.repeat(size)));
-        let mut new = disk.begin_replacement(&probe.path("file"), 0o600, "test").unwrap();
-        pieces.clone().for_each(|piece| new.write(piece.as_bytes()).unwrap());
-        assert_eq!(probe.count(Call::Write, ".tmp"), before_the_sync, "{sizes:?}");
+        let (disk, pieces) = (
+            probe.disk(),
+            sizes
+                .iter()
+                .zip(["a", "b"])
+                .map(|(&size, it)| it.repeat(size)),
+        );
+        let mut new = disk
+            .begin_replacement(&probe.path("file"), 0o600, "test")
+            .unwrap();
+        pieces
+            .clone()
+            .for_each(|piece| new.write(piece.as_bytes()).unwrap());
+        assert_eq!(
+            probe.count(Call::Write, ".tmp"),
+            before_the_sync,
+            "{sizes:?}"
+        );
         new.sync().unwrap();
         new.rename().unwrap();
         assert!(probe.text("file") == pieces.collect::<String>());
@@ -134,9 +204,18 @@ fn a_replacement_syncs_the_folder_that_a_link_leads_to() {
         let probe = Probe::new();
         probe.put("real/file", "old");
         symlink("real/file", probe.path("link")).unwrap();
-        probe.disk().replace(&probe.path(name), b"new", 0o600, &lock(&probe), "test").unwrap();
-        assert_eq!((probe.text("real/file"), probe.count(Call::Sync, "real")), ("new".into(), syncs));
-        assert_eq!([Call::Remove, Call::SetAttributes].map(|call| probe.count(call, ".tmp")), [0, 0]);
+        probe
+            .disk()
+            .replace(&probe.path(name), b"new", 0o600, &lock(&probe), "test")
+            .unwrap();
+        assert_eq!(
+            (probe.text("real/file"), probe.count(Call::Sync, "real")),
+            ("new".into(), syncs)
+        );
+        assert_eq!(
+            [Call::Remove, Call::SetAttributes].map(|call| probe.count(call, ".tmp")),
+            [0, 0]
+        );
     }
 }
 
@@ -144,7 +223,10 @@ fn a_replacement_syncs_the_folder_that_a_link_leads_to() {
 fn a_temporary_file_that_cannot_be_made_fails_the_replacement() {
     let probe = Probe::new();
     probe.once(Call::Create, ".tmp", |_| Err(ErrorKind::StorageFull.into()));
-    let error = probe.disk().replace(&probe.path("file"), b"new", 0o600, &lock(&probe), "test").unwrap_err();
+    let error = probe
+        .disk()
+        .replace(&probe.path("file"), b"new", 0o600, &lock(&probe), "test")
+        .unwrap_err();
     assert!(error.is_io(ErrorKind::StorageFull));
 }
 
@@ -152,9 +234,26 @@ fn a_temporary_file_that_cannot_be_made_fails_the_replacement() {
 fn a_loop_of_links_and_a_folder_are_refused() {
     let probe = Probe::new();
     symlink("loop", probe.path("loop")).unwrap();
-    assert!(probe.disk().resolve(&probe.path("loop")).unwrap_err().to_string().contains("too many levels"));
-    assert!(probe.disk().read(&probe.path("")).unwrap_err().to_string().ends_with("not a regular file"));
-    assert_eq!(["a", "a/b"].map(|path| parent(Path::new(path))), [".", "a"].map(Path::new));
+    assert!(
+        probe
+            .disk()
+            .resolve(&probe.path("loop"))
+            .unwrap_err()
+            .to_string()
+            .contains("too many levels")
+    );
+    assert!(
+        probe
+            .disk()
+            .read(&probe.path(""))
+            .unwrap_err()
+            .to_string()
+            .ends_with("not a regular file")
+    );
+    assert_eq!(
+        ["a", "a/b"].map(|path| parent(Path::new(path))),
+        [".", "a"].map(Path::new)
+    );
 }
 
 #[test]
@@ -167,6 +266,10 @@ fn a_new_folder_forgives_only_a_rival_and_a_parent_that_is_not_ours() {
     ] {
         let probe = Probe::new();
         probe.once(call, ending, move |_| Err(kind.into()));
-        assert_eq!(probe.disk().make_dir(&probe.path("a/b"), 0o700).is_ok(), succeeds, "{kind}");
+        assert_eq!(
+            probe.disk().make_dir(&probe.path("a/b"), 0o700).is_ok(),
+            succeeds,
+            "{kind}"
+        );
     }
 }

@@ -19,11 +19,16 @@ struct World(Arc<Machine>);
 
 impl World {
     fn new() -> World {
-        World(Machine::new(SimDisk::unrecorded(Image::from_files([("s/data", "old")]))))
+        World(Machine::new(SimDisk::unrecorded(Image::from_files([(
+            "s/data", "old",
+        )]))))
     }
 
     fn disk(&self) -> Disk {
-        Disk { patience: Duration::ZERO, ..Disk::over(self.0.new_process()) }
+        Disk {
+            patience: Duration::ZERO,
+            ..Disk::over(self.0.new_process())
+        }
     }
 
     fn now_ms(&self) -> i64 {
@@ -41,7 +46,11 @@ impl World {
 
     fn put_lease(&self, content: &str) {
         let disk = self.disk();
-        disk.write(&disk.create(Path::new(LEASE), 0o600).unwrap(), content.as_bytes()).unwrap();
+        disk.write(
+            &disk.create(Path::new(LEASE), 0o600).unwrap(),
+            content.as_bytes(),
+        )
+        .unwrap();
     }
 
     fn lease(&self) -> serde_json::Value {
@@ -54,7 +63,11 @@ impl World {
 }
 
 /// Whether a lease of this content and age is broken at once.
-fn is_broken(kind: LeaseKind, content: impl FnOnce(&str) -> serde_json::Value, age_ms: i64) -> bool {
+fn is_broken(
+    kind: LeaseKind,
+    content: impl FnOnce(&str) -> serde_json::Value,
+    age_ms: i64,
+) -> bool {
     let world = World::new();
     world.put_lease(&content(&iso_time(world.now_ms())).to_string());
     world.wait(age_ms);
@@ -81,14 +94,24 @@ fn a_queue_lease_is_stale_when_old_or_when_its_local_holder_is_dead() {
 #[test]
 fn a_ledger_lease_is_stale_after_ten_minutes_or_when_its_holder_is_dead() {
     let broken = |pid: u32, age_ms| {
-        is_broken(LeaseKind::Ledger, |now| serde_json::json!({"pid": pid, "created_at": now}), age_ms)
+        is_broken(
+            LeaseKind::Ledger,
+            |now| serde_json::json!({"pid": pid, "created_at": now}),
+            age_ms,
+        )
     };
     assert!(
         !broken(FOREIGN_PID, 10 * MINUTE_MS - 2)
             && broken(FOREIGN_PID, 10 * MINUTE_MS - 1)
             && broken(DEAD_PID, 0)
     );
-    let timeless = |age_ms| is_broken(LeaseKind::Ledger, |_| serde_json::json!({"pid": DEAD_PID}), age_ms);
+    let timeless = |age_ms| {
+        is_broken(
+            LeaseKind::Ledger,
+            |_| serde_json::json!({"pid": DEAD_PID}),
+            age_ms,
+        )
+    };
     assert!(!timeless(10 * MINUTE_MS) && timeless(10 * MINUTE_MS + 1));
     assert!(!is_broken(
         LeaseKind::Ledger,
@@ -109,7 +132,11 @@ fn a_rows_lease_is_stale_after_five_seconds() {
 
 #[test]
 fn an_unreadable_lease_is_broken_once_it_is_two_seconds_old() {
-    for (age_ms, waits) in [(2 * SECOND_MS - 1, true), (2 * SECOND_MS, false), (-60 * MINUTE_MS, true)] {
+    for (age_ms, waits) in [
+        (2 * SECOND_MS - 1, true),
+        (2 * SECOND_MS, false),
+        (-60 * MINUTE_MS, true),
+    ] {
         let world = World::new();
         world.put_lease("{\"pid\":");
         world.wait(age_ms);
@@ -139,7 +166,14 @@ fn a_long_holder_renews_its_lease_as_the_original_expects() {
     ] {
         let world = World::new();
         let lock = world.lock(kind).unwrap();
-        let modified = || world.disk().stat(Path::new(LEASE)).unwrap().unwrap().modified_ms();
+        let modified = || {
+            world
+                .disk()
+                .stat(Path::new(LEASE))
+                .unwrap()
+                .unwrap()
+                .modified_ms()
+        };
         let taken = modified();
         world.wait(due_ms - 1);
         lock.confirm().unwrap();
@@ -160,11 +194,20 @@ fn a_stolen_lease_stops_the_commit_and_is_left_to_its_new_holder() {
     assert_eq!(world.lease()["crashgate"], true);
     world.0.disk().unlink(LEASE).unwrap();
     world.put_lease("{}");
-    let error = world.disk().replace(Path::new("/s/data"), b"new", 0o600, &lock, "test").unwrap_err();
-    assert_eq!(error.to_string(), "cannot use /s/lease: another process took the lease over");
+    let error = world
+        .disk()
+        .replace(Path::new("/s/data"), b"new", 0o600, &lock, "test")
+        .unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "cannot use /s/lease: another process took the lease over"
+    );
     drop(lock);
     assert_eq!(world.names(), ["data", "lease"]);
-    assert_eq!(world.disk().read(Path::new("/s/data")).unwrap().unwrap(), b"old");
+    assert_eq!(
+        world.disk().read(Path::new("/s/data")).unwrap().unwrap(),
+        b"old"
+    );
 }
 
 #[test]
@@ -184,10 +227,17 @@ fn a_failed_rename_leaves_the_original_and_names_path_and_cause() {
         }
     }
     let world = World::new();
-    let (disk, lock) =
-        (Disk::over(NoRename.over(world.0.new_process())), world.lock(LeaseKind::Queue).unwrap());
-    let error = disk.replace(Path::new("/s/data"), b"new", 0o600, &lock, "test").unwrap_err();
-    assert_eq!(error.to_string(), "cannot replace /s/data: no storage space");
+    let (disk, lock) = (
+        Disk::over(NoRename.over(world.0.new_process())),
+        world.lock(LeaseKind::Queue).unwrap(),
+    );
+    let error = disk
+        .replace(Path::new("/s/data"), b"new", 0o600, &lock, "test")
+        .unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "cannot replace /s/data: no storage space"
+    );
     assert_eq!(world.names(), ["data", "lease"]);
     assert_eq!(disk.read(Path::new("/s/data")).unwrap().unwrap(), b"old");
 }

@@ -11,7 +11,10 @@ use crate::{Error, Result};
 const LIVE: &str = r#"{"pid":7,"host":"elsewhere"}"#;
 
 fn lock(probe: &Probe, patience_ms: u64) -> Result<Lock> {
-    let disk = Disk { patience: Duration::from_millis(patience_ms), ..probe.disk() };
+    let disk = Disk {
+        patience: Duration::from_millis(patience_ms),
+        ..probe.disk()
+    };
     disk.lock(&probe.path(""), &probe.path("lease"), LeaseKind::Queue)
 }
 
@@ -44,7 +47,9 @@ fn a_takeover_is_abandoned_after_a_minute() {
     for (age_ms, waited_ms) in [(60_000, 25), (60_001, 0)] {
         let probe = with_stale_lease();
         let started_ms = probe.clock_ms();
-        RealVfs.create_dir(&probe.path("lease.takeover"), 0o700).unwrap();
+        RealVfs
+            .create_dir(&probe.path("lease.takeover"), 0o700)
+            .unwrap();
         probe.set_modified("lease.takeover", started_ms - age_ms);
         lock(&probe, 0).unwrap();
         assert_eq!(probe.clock_ms() - started_ms, waited_ms);
@@ -55,7 +60,9 @@ fn a_takeover_is_abandoned_after_a_minute() {
 fn an_endless_takeover_ends_the_wait_two_minutes_after_patience() {
     let probe = with_stale_lease();
     let started_ms = probe.clock_ms();
-    RealVfs.create_dir(&probe.path("lease.takeover"), 0o700).unwrap();
+    RealVfs
+        .create_dir(&probe.path("lease.takeover"), 0o700)
+        .unwrap();
     probe.on(Call::Inspect, "takeover", |probe| {
         probe.set_modified("lease.takeover", probe.clock_ms());
         Ok(())
@@ -108,5 +115,11 @@ fn a_touched_lease_file_is_still_ours_and_is_renewed_without_a_write() {
     probe.set_modified("lease", 0);
     probe.wait(30_000);
     lock.confirm().unwrap();
-    assert_eq!((probe.text("lease"), probe.count(Call::SetAttributes, "lease")), (content, 1));
+    assert_eq!(
+        (
+            probe.text("lease"),
+            probe.count(Call::SetAttributes, "lease")
+        ),
+        (content, 1)
+    );
 }

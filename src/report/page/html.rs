@@ -56,7 +56,10 @@ fn phrase(phrase: &Phrase) -> Markup {
 }
 
 fn table(columns: &[String], rows: &[Vec<Phrase>]) -> Markup {
-    let is_count = |column| rows.iter().all(|row| matches!(row.get(column), Some(Phrase::Count(_))));
+    let is_count = |column| {
+        rows.iter()
+            .all(|row| matches!(row.get(column), Some(Phrase::Count(_))))
+    };
     let counts: Vec<bool> = (0..columns.len()).map(is_count).collect();
     html! {
         div.scroll tabindex="0" {
@@ -73,7 +76,10 @@ fn table(columns: &[String], rows: &[Vec<Phrase>]) -> Markup {
 }
 
 fn timeline(operations: &[TracedOperation]) -> Markup {
-    let crash = operations.iter().take_while(|it| it.fate != Fate::NotReached).count();
+    let crash = operations
+        .iter()
+        .take_while(|it| it.fate != Fate::NotReached)
+        .count();
     let (begun, not_begun) = operations.split_at(crash);
     let item = |it: &TracedOperation| {
         html! {
@@ -116,12 +122,18 @@ fn file_versions(file: &FileView) -> Markup {
 /// How much of the start of an excerpt is as in `other`, in whole characters.
 fn agreeing_bytes(excerpt: &Excerpt, other: Option<&Excerpt>) -> usize {
     let Some(other) = other else { return 0 };
-    let agrees = |&(index, byte): &(usize, &u8)| match (excerpt.offset + index).checked_sub(other.offset) {
-        Some(index) => other.bytes.get(index) == Some(byte),
-        // The excerpts start no later than the first difference.
-        None => true,
-    };
+    let agrees =
+        |&(index, byte): &(usize, &u8)| match (excerpt.offset + index).checked_sub(other.offset) {
+            Some(index) => other.bytes.get(index) == Some(byte),
+            // The excerpts start no later than the first difference.
+            None => true,
+        };
     let same = excerpt.bytes.iter().enumerate().take_while(agrees).count();
-    let starts_a_character = |index: &usize| excerpt.bytes.get(*index).is_none_or(|byte| byte & 0xC0 != 0x80);
+    let starts_a_character = |index: &usize| {
+        excerpt
+            .bytes
+            .get(*index)
+            .is_none_or(|byte| byte & 0xC0 != 0x80)
+    };
     (0..=same).rfind(starts_a_character).unwrap_or(0)
 }

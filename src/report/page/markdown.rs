@@ -6,7 +6,11 @@ use crate::report::text::{grouped, visible};
 impl Page {
     pub(crate) fn markdown(&self) -> String {
         let title = format!("# {}\n", escaped(&self.title));
-        [title].into_iter().chain(self.blocks().map(block)).collect::<Vec<_>>().join("\n")
+        [title]
+            .into_iter()
+            .chain(self.blocks().map(block))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -15,7 +19,10 @@ fn block(block: &Block) -> String {
         Block::Section(title) => format!("## {}\n", escaped(title)),
         Block::Subsection(title) => format!("### {}\n", escaped(title)),
         Block::Paragraph(text) => escaped(text) + "\n",
-        Block::Bullets(items) => items.iter().map(|item| format!("- {}\n", phrase(item))).collect(),
+        Block::Bullets(items) => items
+            .iter()
+            .map(|item| format!("- {}\n", phrase(item)))
+            .collect(),
         Block::Table { columns, rows } => table(columns, rows.iter().cloned()),
         Block::Code(text) => fenced(text),
         Block::Timeline(operations) => {
@@ -32,7 +39,11 @@ fn block(block: &Block) -> String {
         Block::File(file) => {
             let version = |(caption, excerpt): (String, Option<&super::Excerpt>)| match excerpt {
                 Some(it) => {
-                    format!("{}\n\n{}", escaped(&caption), fenced(&String::from_utf8_lossy(&it.bytes)))
+                    format!(
+                        "{}\n\n{}",
+                        escaped(&caption),
+                        fenced(&String::from_utf8_lossy(&it.bytes))
+                    )
                 }
                 None => escaped(&caption) + "\n",
             };
@@ -43,7 +54,11 @@ fn block(block: &Block) -> String {
 
 fn phrase(phrase: &Phrase) -> String {
     match phrase {
-        Phrase::Name(name) if name.chars().all(|c| c.is_ascii_graphic() && !"`|\\".contains(c)) => {
+        Phrase::Name(name)
+            if name
+                .chars()
+                .all(|c| c.is_ascii_graphic() && !"`|\\".contains(c)) =>
+        {
             format!("`{name}`")
         }
         Phrase::Plain(text) | Phrase::Name(text) => escaped(text),
@@ -55,7 +70,9 @@ fn phrase(phrase: &Phrase) -> String {
 /// Text that stays text in a paragraph or table cell.
 fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' | '#' => format!("\\{c}"),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' | '#' => {
+            format!("\\{c}")
+        }
         '\n' => " ".into(),
         _ => c.into(),
     };
@@ -70,16 +87,27 @@ fn fenced(text: &str) -> String {
 }
 
 fn table(columns: &[impl AsRef<str>], rows: impl Iterator<Item = Vec<Phrase>>) -> String {
-    let heading = columns.iter().map(|column| escaped(column.as_ref())).collect();
+    let heading = columns
+        .iter()
+        .map(|column| escaped(column.as_ref()))
+        .collect();
     let rows = rows.map(|row| row.iter().map(phrase).collect());
-    let lines = [heading, vec!["---".to_owned(); columns.len()]].into_iter().chain(rows);
-    lines.map(|cells| format!("| {} |\n", cells.join(" | "))).collect()
+    let lines = [heading, vec!["---".to_owned(); columns.len()]]
+        .into_iter()
+        .chain(rows);
+    lines
+        .map(|cells| format!("| {} |\n", cells.join(" | ")))
+        .collect()
 }
 
 /// The cells, still escaped, of the table that opens a section.
 pub(in crate::report) fn table_rows<'a>(markdown: &'a str, section: &str) -> Vec<Vec<&'a str>> {
     let title = format!("## {section}");
-    let lines = markdown.lines().skip_while(|line| *line != title).skip(1).skip_while(|line| line.is_empty());
+    let lines = markdown
+        .lines()
+        .skip_while(|line| *line != title)
+        .skip(1)
+        .skip_while(|line| line.is_empty());
     let rows = lines.map_while(|line| line.strip_prefix("| ")?.strip_suffix(" |"));
     rows.skip(2).map(|row| row.split(" | ").collect()).collect()
 }

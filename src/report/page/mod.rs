@@ -43,9 +43,18 @@ pub(super) enum Phrase {
 }
 
 impl Block {
-    pub(super) fn table(columns: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Phrase>>) -> Block {
-        let columns = columns.iter().map(|column| column.as_ref().into()).collect();
-        Block::Table { columns, rows: rows.into_iter().collect() }
+    pub(super) fn table(
+        columns: &[impl AsRef<str>],
+        rows: impl IntoIterator<Item = Vec<Phrase>>,
+    ) -> Block {
+        let columns = columns
+            .iter()
+            .map(|column| column.as_ref().into())
+            .collect();
+        Block::Table {
+            columns,
+            rows: rows.into_iter().collect(),
+        }
     }
 
     pub(super) fn bullets(items: impl IntoIterator<Item = impl ToString>) -> Block {
@@ -53,7 +62,12 @@ impl Block {
     }
 
     pub(super) fn alarms(items: impl IntoIterator<Item = impl ToString>) -> Block {
-        Block::Bullets(items.into_iter().map(|item| Phrase::alarm_if(true, item)).collect())
+        Block::Bullets(
+            items
+                .into_iter()
+                .map(|item| Phrase::alarm_if(true, item))
+                .collect(),
+        )
     }
 
     fn is_empty(&self) -> bool {
@@ -72,7 +86,11 @@ impl Phrase {
     }
 
     pub(super) fn alarm_if(is_alarming: bool, text: impl ToString) -> Phrase {
-        if is_alarming { Phrase::Alarm(text.to_string()) } else { Phrase::plain(text) }
+        if is_alarming {
+            Phrase::Alarm(text.to_string())
+        } else {
+            Phrase::plain(text)
+        }
     }
 }
 
@@ -90,13 +108,22 @@ pub(super) fn section(title: &str, body: Vec<Block>) -> Vec<Block> {
 
 /// A file's three versions, each with a caption.
 fn versions(file: &FileView) -> [(String, Option<&Excerpt>); 3] {
-    let sides =
-        [("before", &file.before), ("after a whole run", &file.after), ("in this state", &file.crashed)];
+    let sides = [
+        ("before", &file.before),
+        ("after a whole run", &file.after),
+        ("in this state", &file.crashed),
+    ];
     sides.map(|(when, excerpt)| {
         let size = match excerpt {
             None => "missing".into(),
-            Some(Excerpt { len, offset, bytes, .. }) if bytes.len() < *len => {
-                format!("{} bytes, {} shown from byte {offset}", grouped(*len as u64), bytes.len())
+            Some(Excerpt {
+                len, offset, bytes, ..
+            }) if bytes.len() < *len => {
+                format!(
+                    "{} bytes, {} shown from byte {offset}",
+                    grouped(*len as u64),
+                    bytes.len()
+                )
             }
             Some(Excerpt { len: 1, .. }) => "1 byte".into(),
             Some(Excerpt { len, .. }) => format!("{} bytes", grouped(*len as u64)),

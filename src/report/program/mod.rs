@@ -54,7 +54,10 @@ pub(crate) struct Checked {
 impl ProgramReport {
     pub(crate) fn new(checks: Vec<Checked>) -> ProgramReport {
         let (mut models, mut findings) = (Vec::<ModelOutcome>::new(), Vec::new());
-        for (check, outcome) in checks.iter().filter_map(|check| Some((check, check.outcome.as_ref()?))) {
+        for (check, outcome) in checks
+            .iter()
+            .filter_map(|check| Some((check, check.outcome.as_ref()?)))
+        {
             for model in &outcome.models {
                 match models.iter_mut().find(|sum| sum.fs == model.fs) {
                     None => models.push(model.clone()),
@@ -68,20 +71,31 @@ impl ProgramReport {
                     }
                 }
             }
-            findings.extend(outcome.findings.iter().zip(&check.folders).map(|(finding, folder)| Brief {
-                check: check.name.clone(),
-                kind: finding.kind,
-                fs: finding.fs,
-                summary: finding.summary.clone(),
-                fix: finding.fix.clone(),
-                folder: folder.clone(),
-            }));
+            findings.extend(outcome.findings.iter().zip(&check.folders).map(
+                |(finding, folder)| Brief {
+                    check: check.name.clone(),
+                    kind: finding.kind,
+                    fs: finding.fs,
+                    summary: finding.summary.clone(),
+                    fix: finding.fix.clone(),
+                    folder: folder.clone(),
+                },
+            ));
         }
         models.sort_by_key(|model| model.fs);
         let any = |verdict| checks.iter().any(|check| check.verdict() == verdict);
-        let verdict =
-            [Verdict::Fail, Verdict::Incomplete].into_iter().find(|it| any(*it)).unwrap_or(Verdict::Pass);
-        ProgramReport { schema: 1, source: "check".into(), verdict, models, findings, checks }
+        let verdict = [Verdict::Fail, Verdict::Incomplete]
+            .into_iter()
+            .find(|it| any(*it))
+            .unwrap_or(Verdict::Pass);
+        ProgramReport {
+            schema: 1,
+            source: "check".into(),
+            verdict,
+            models,
+            findings,
+            checks,
+        }
     }
 
     /// Writes every rendering into `dir`.
@@ -92,13 +106,22 @@ impl ProgramReport {
 
 impl Checked {
     pub(crate) fn verdict(&self) -> Verdict {
-        self.outcome.as_ref().map_or(Verdict::Incomplete, |outcome| outcome.verdict)
+        self.outcome
+            .as_ref()
+            .map_or(Verdict::Incomplete, |outcome| outcome.verdict)
     }
 
     fn recorded_sentence(&self, outcome: &Outcome) -> String {
-        let place =
-            self.dir.as_ref().map_or("in a scratch directory".into(), |dir| format!("on a copy of {dir}"));
-        format!("Recorded {} {place}.", counted(outcome.operations, "operation"))
+        let place = self
+            .dir
+            .as_ref()
+            .map_or("in a scratch directory".into(), |dir| {
+                format!("on a copy of {dir}")
+            });
+        format!(
+            "Recorded {} {place}.",
+            counted(outcome.operations, "operation")
+        )
     }
 }
 
@@ -123,16 +146,26 @@ fn coverage_words(coverage: Coverage) -> &'static str {
 /// What follows the findings, one sentence each.
 fn conclusions(outcome: &Outcome) -> Vec<String> {
     let has_undone = outcome.models.iter().any(|model| model.undone > 0);
-    let is_allowed =
-        has_undone && !outcome.findings.iter().any(|it| it.kind == Harm::Undone && it.fault.is_none());
+    let is_allowed = has_undone
+        && !outcome
+            .findings
+            .iter()
+            .any(|it| it.kind == Harm::Undone && it.fault.is_none());
     let verdict = match (outcome.verdict, outcome.coverage) {
         (Verdict::Fail, _) => None,
-        (Verdict::Incomplete, _) => Some("No verdict: nothing failed, but the search was cut short."),
+        (Verdict::Incomplete, _) => {
+            Some("No verdict: nothing failed, but the search was cut short.")
+        }
         (Verdict::Pass, Coverage::Exhaustive) => Some("Pass: no state fails."),
-        (Verdict::Pass, _) => Some("Pass: no sampled state fails. Try more with --sample or another --seed."),
+        (Verdict::Pass, _) => {
+            Some("Pass: no sampled state fails. Try more with --sample or another --seed.")
+        }
     };
     let sentences = [
-        outcome.proof.as_ref().map(|proof| proof_sentence(proof, outcome)),
+        outcome
+            .proof
+            .as_ref()
+            .map(|proof| proof_sentence(proof, outcome)),
         outcome.faults.as_ref().map(faults_sentence),
         is_allowed.then(|| "A crash can undo the update, which --allow undone accepts.".into()),
         verdict.map(Into::into),
@@ -142,9 +175,17 @@ fn conclusions(outcome: &Outcome) -> Vec<String> {
 
 fn proof_sentence(proof: &Proof, outcome: &Outcome) -> String {
     let numbers: Vec<_> = proof.findings.iter().map(usize::to_string).collect();
-    let is_partial =
-        numbers.len() < outcome.findings.iter().filter(|finding| finding.fault.is_none()).count();
-    let cured = if is_partial { "only the other findings remain" } else { "no state fails" };
+    let is_partial = numbers.len()
+        < outcome
+            .findings
+            .iter()
+            .filter(|finding| finding.fault.is_none())
+            .count();
+    let cured = if is_partial {
+        "only the other findings remain"
+    } else {
+        "no state fails"
+    };
     let fixes = match numbers.len() {
         count if count < outcome.findings.len() => format!("the fix for {}", numbers.join(" and ")),
         1 => "this fix".into(),
@@ -161,7 +202,15 @@ fn proof_sentence(proof: &Proof, outcome: &Outcome) -> String {
 }
 
 fn faults_sentence(faults: &FaultRuns) -> String {
-    let coverage = if faults.exhaustive { Coverage::Exhaustive } else { Coverage::Sampled };
+    let coverage = if faults.exhaustive {
+        Coverage::Exhaustive
+    } else {
+        Coverage::Sampled
+    };
     let (runs, calls) = (counted(faults.runs, "run"), counted(faults.calls, "call"));
-    format!("I/O faults: {runs} over {calls}, {}; {} ended badly.", coverage_words(coverage), faults.failing)
+    format!(
+        "I/O faults: {runs} over {calls}, {}; {} ended badly.",
+        coverage_words(coverage),
+        faults.failing
+    )
 }

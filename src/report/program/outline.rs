@@ -11,23 +11,44 @@ impl ProgramReport {
     pub(crate) fn page(&self) -> Page {
         let mut blocks = Vec::new();
         for check in &self.checks {
-            blocks
-                .extend(check.name.iter().map(|name| Block::Section(format!("{name}: {}", check.verdict()))));
+            blocks.extend(
+                check
+                    .name
+                    .iter()
+                    .map(|name| Block::Section(format!("{name}: {}", check.verdict()))),
+            );
             blocks.push(Block::Code(check.command.clone()));
             if let Some(error) = &check.error {
-                blocks.extend([Block::Paragraph("No verdict:".into()), Block::Code(error.clone())]);
+                blocks.extend([
+                    Block::Paragraph("No verdict:".into()),
+                    Block::Code(error.clone()),
+                ]);
             }
-            blocks.extend(check.outcome.iter().flat_map(|outcome| outcome_blocks(check, outcome)));
+            blocks.extend(
+                check
+                    .outcome
+                    .iter()
+                    .flat_map(|outcome| outcome_blocks(check, outcome)),
+            );
         }
         let verdict = Verdict::from(self.verdict);
-        Page { title: format!("crashgate check: {verdict}"), verdict, blocks }
+        Page {
+            title: format!("crashgate check: {verdict}"),
+            verdict,
+            blocks,
+        }
     }
 
     pub(super) fn junit(&self) -> String {
         let test = |check: &Checked| {
-            let findings = check.outcome.iter().flat_map(|it| &it.findings).map(Finding::to_string);
-            let details =
-                findings.chain(check.outcome.iter().flat_map(conclusions)).chain(check.error.clone());
+            let findings = check
+                .outcome
+                .iter()
+                .flat_map(|it| &it.findings)
+                .map(Finding::to_string);
+            let details = findings
+                .chain(check.outcome.iter().flat_map(conclusions))
+                .chain(check.error.clone());
             junit::Test {
                 group: "check".into(),
                 name: check.name.as_ref().unwrap_or(&check.command).clone(),
@@ -43,8 +64,17 @@ impl ProgramReport {
 fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
     let row = |model: &ModelOutcome| {
         let verdict = Phrase::alarm_if(model.corrupt + model.undone > 0, model_verdict(model));
-        let counts = [model.states, model.corrupt, model.undone].map(|count| Phrase::Count(count as u64));
-        [[Phrase::plain(model.fs), verdict, Phrase::plain(coverage_words(model.coverage))], counts].concat()
+        let counts =
+            [model.states, model.corrupt, model.undone].map(|count| Phrase::Count(count as u64));
+        [
+            [
+                Phrase::plain(model.fs),
+                verdict,
+                Phrase::plain(coverage_words(model.coverage)),
+            ],
+            counts,
+        ]
+        .concat()
     };
     let columns = ["Model", "Verdict", "Search", "States", "Corrupt", "Undone"];
     let mut blocks = vec![
@@ -52,21 +82,42 @@ fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
         Block::table(&columns, outcome.models.iter().map(row)),
     ];
     blocks.extend(conclusions(outcome).into_iter().map(Block::Paragraph));
-    blocks.push(Block::alarms(outcome.warnings.iter().map(|warning| format!("Warning: {warning}"))));
+    blocks.push(Block::alarms(
+        outcome
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}")),
+    ));
     for (number, (finding, folder)) in (1..).zip(outcome.findings.iter().zip(&check.folders)) {
         blocks.extend(finding_blocks(number, finding));
-        blocks.push(Block::Code(format!("crashgate replay {} --into broken/", shell_word(folder))));
+        blocks.push(Block::Code(format!(
+            "crashgate replay {} --into broken/",
+            shell_word(folder)
+        )));
     }
     blocks
 }
 
 fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Block> {
-    let narrow = if finding.narrow_on_ext4 { " (narrow window on ext4)" } else { "" };
-    let facts = [format!("On: {}{narrow}", finding.fs), format!("Seen: {}", finding.symptom)];
+    let narrow = if finding.narrow_on_ext4 {
+        " (narrow window on ext4)"
+    } else {
+        ""
+    };
+    let facts = [
+        format!("On: {}{narrow}", finding.fs),
+        format!("Seen: {}", finding.symptom),
+    ];
     let blocks = [
         Block::Subsection(format!("{number}. {}: {}", finding.kind, finding.summary)),
-        Block::bullets(facts.into_iter().chain(finding.fix.iter().map(|fix| format!("Fix: {fix}")))),
+        Block::bullets(
+            facts
+                .into_iter()
+                .chain(finding.fix.iter().map(|fix| format!("Fix: {fix}"))),
+        ),
         Block::Timeline(finding.steps.iter().map(Into::into).collect()),
     ];
-    blocks.into_iter().chain(finding.file.clone().map(Block::File))
+    blocks
+        .into_iter()
+        .chain(finding.file.clone().map(Block::File))
 }

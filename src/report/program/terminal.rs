@@ -27,11 +27,19 @@ impl fmt::Display for ProgramReport {
 fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome) -> fmt::Result {
     writeln!(f, "{}\n", check.recorded_sentence(outcome))?;
     let row = |title: &str, cell: &dyn Fn(&ModelOutcome) -> String| {
-        let padded = |model: &ModelOutcome| format!("{:1$}", cell(model), model.fs.name().len().max(9) + 2);
-        format!("{title:10}{}", outcome.models.iter().map(padded).collect::<String>())
+        let padded =
+            |model: &ModelOutcome| format!("{:1$}", cell(model), model.fs.name().len().max(9) + 2);
+        format!(
+            "{title:10}{}",
+            outcome.models.iter().map(padded).collect::<String>()
+        )
     };
     writeln!(f, "{}", row("", &|model| model.fs.to_string()).trim_end())?;
-    writeln!(f, "{}", row("verdict", &|model| model_verdict(model).into()).trim_end())?;
+    writeln!(
+        f,
+        "{}",
+        row("verdict", &|model| model_verdict(model).into()).trim_end()
+    )?;
     let states = row("states", &|model| grouped(model.states as u64));
     writeln!(
         f,
@@ -40,7 +48,11 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
         coverage_words(outcome.coverage)
     )?;
     if outcome.coverage != Coverage::Exhaustive {
-        writeln!(f, "{}", row("search", &|model| coverage_words(model.coverage).into()).trim_end())?;
+        writeln!(
+            f,
+            "{}",
+            row("search", &|model| coverage_words(model.coverage).into()).trim_end()
+        )?;
     }
     writeln!(f)?;
     for (number, finding) in (1..).zip(&outcome.findings) {
@@ -49,9 +61,15 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
     if !outcome.findings.is_empty() {
         writeln!(f)?;
     }
-    conclusions(outcome).iter().try_for_each(|sentence| writeln!(f, "{sentence}"))?;
+    conclusions(outcome)
+        .iter()
+        .try_for_each(|sentence| writeln!(f, "{sentence}"))?;
     if let Some(folder) = check.folders.first() {
-        writeln!(f, "Look at one: crashgate replay {} --into broken/", shell_word(folder))?;
+        writeln!(
+            f,
+            "Look at one: crashgate replay {} --into broken/",
+            shell_word(folder)
+        )?;
     }
     Ok(())
 }

@@ -109,7 +109,12 @@ impl Lookups<'_, '_> {
         item: Option<&str>,
     ) -> Attempt<Option<Vec<Head>>> {
         let query = select_heads!("turn_id = ? AND item_id IS ?");
-        self.capped(BOUNDARY_ROWS_RESERVED, query, event_type, (self.thread, event_type, turn, item))
+        self.capped(
+            BOUNDARY_ROWS_RESERVED,
+            query,
+            event_type,
+            (self.thread, event_type, turn, item),
+        )
     }
 
     /// The thread's rows of one type strictly between two sequences. `None` if they overflow the lookup.
@@ -130,7 +135,11 @@ impl Lookups<'_, '_> {
         event_type: &'static str,
         parameters: impl Params,
     ) -> Attempt<Option<Vec<Head>>> {
-        let cap = self.options.row_limit.saturating_sub(self.work.scanned + reserved).min(LOOKUP_ROWS_MAX);
+        let cap = self
+            .options
+            .row_limit
+            .saturating_sub(self.work.scanned + reserved)
+            .min(LOOKUP_ROWS_MAX);
         if cap == 0 {
             return Ok(None);
         }
@@ -167,7 +176,8 @@ impl Lookups<'_, '_> {
 
     /// Charges the rows' payloads to the byte budget. False, and no charge, if they do not fit.
     pub(super) fn charge<'h>(&mut self, heads: impl IntoIterator<Item = &'h Head>) -> bool {
-        let total = self.work.processed_bytes + heads.into_iter().map(|head| head.data_bytes).sum::<u64>();
+        let total =
+            self.work.processed_bytes + heads.into_iter().map(|head| head.data_bytes).sum::<u64>();
         let fits = total <= self.options.byte_budget;
         if fits {
             self.work.processed_bytes = total;
@@ -177,12 +187,18 @@ impl Lookups<'_, '_> {
 
     /// A row's payload and time. `None` unless they are text and an integer.
     pub(super) fn body(&self, head: &Head) -> Attempt<Option<(String, i64)>> {
-        let mut statement = self.tx.sql.prepare_cached("SELECT data, created_at FROM events WHERE id = ?")?;
+        let mut statement = self
+            .tx
+            .sql
+            .prepare_cached("SELECT data, created_at FROM events WHERE id = ?")?;
         Ok(statement.query_row([&head.id], |row| Ok(row.try_into().ok()))?)
     }
 
     fn apply(&mut self, fold: &Fold) -> Attempt<()> {
-        let mut delete = self.tx.sql.prepare_cached("DELETE FROM events WHERE id = ?")?;
+        let mut delete = self
+            .tx
+            .sql
+            .prepare_cached("DELETE FROM events WHERE id = ?")?;
         for id in &fold.source_ids {
             self.work.removed += delete.execute([id])? as u64;
         }
@@ -201,11 +217,20 @@ impl Tx<'_> {
         through: i64,
         options: &SweepOptions,
     ) -> Attempt<(Advance, Work)> {
-        let mut lookups = Lookups { tx: self, thread, options, work: Work::default() };
+        let mut lookups = Lookups {
+            tx: self,
+            thread,
+            options,
+            work: Work::default(),
+        };
         let page_size = (options.row_limit / ROWS_PER_CANDIDATE).clamp(1, CANDIDATES_MAX);
         let query = select_heads!("sequence > ? AND sequence <= ?");
-        let candidates =
-            lookups.heads(query, ITEM_COMPLETED, (thread, ITEM_COMPLETED, after, through), page_size)?;
+        let candidates = lookups.heads(
+            query,
+            ITEM_COMPLETED,
+            (thread, ITEM_COMPLETED, after, through),
+            page_size,
+        )?;
         lookups.work.scanned = candidates.len() as u64;
         let (mut next_sequence, mut complete) = (after, lookups.work.scanned < page_size);
         for candidate in &candidates {
@@ -219,11 +244,22 @@ impl Tx<'_> {
                 Err(Halt::NothingToFold) => {}
                 Err(Halt::Skip(reason)) => {
                     let kind = candidate.item_kind.as_deref().unwrap_or("unknown");
-                    *lookups.work.skipped.entry(format!("{kind}:{}", reason.name())).or_default() += 1;
+                    *lookups
+                        .work
+                        .skipped
+                        .entry(format!("{kind}:{}", reason.name()))
+                        .or_default() += 1;
                 }
                 Err(Halt::Failure(failure)) => return Err(failure),
             }
         }
-        Ok((Advance { thread: thread.into(), next_sequence, complete }, lookups.work))
+        Ok((
+            Advance {
+                thread: thread.into(),
+                next_sequence,
+                complete,
+            },
+            lookups.work,
+        ))
     }
 }

@@ -28,7 +28,11 @@ struct Entry {
 
 impl Default for Cache {
     fn default() -> Cache {
-        Cache { by_owner_id: LruCache::new_unbounded(), records: 0, units: 0 }
+        Cache {
+            by_owner_id: LruCache::new_unbounded(),
+            records: 0,
+            units: 0,
+        }
     }
 }
 
@@ -42,15 +46,24 @@ impl Cache {
     ) -> Result<Arc<History>, String> {
         let event = &owner.event;
         if let Some(entry) = self.by_owner_id.get(&event.id) {
-            if entry.sequence == event.sequence && rules.is_cache_hit(&entry.metadata, &entry.data, owner) {
+            if entry.sequence == event.sequence
+                && rules.is_cache_hit(&entry.metadata, &entry.data, owner)
+            {
                 return Ok(entry.history.clone());
             }
             let stale = self.by_owner_id.remove(&event.id);
             self.release(stale);
         }
         let history = Arc::new(History::decode(metadata, event)?);
-        let texts = history.records.iter().map(|record| record.data.as_str()).chain([metadata, &event.data]);
-        let (records, units) = (history.records.len() + 1, texts.map(utf16_units).sum::<usize>());
+        let texts = history
+            .records
+            .iter()
+            .map(|record| record.data.as_str())
+            .chain([metadata, &event.data]);
+        let (records, units) = (
+            history.records.len() + 1,
+            texts.map(utf16_units).sum::<usize>(),
+        );
         if units <= UTF16_UNITS_MAX {
             while self.records + records > RECORDS_MAX || self.units + units > UTF16_UNITS_MAX {
                 let oldest = self.by_owner_id.remove_lru().map(|(_, entry)| entry);
@@ -58,7 +71,14 @@ impl Cache {
             }
             (self.records, self.units) = (self.records + records, self.units + units);
             let (metadata, data, sequence) = (metadata.into(), event.data.clone(), event.sequence);
-            let entry = Entry { metadata, data, sequence, history: history.clone(), records, units };
+            let entry = Entry {
+                metadata,
+                data,
+                sequence,
+                history: history.clone(),
+                records,
+                units,
+            };
             self.by_owner_id.insert(event.id.clone(), entry);
         }
         Ok(history)
@@ -71,7 +91,11 @@ impl Cache {
 }
 
 fn utf16_units(text: &str) -> usize {
-    if text.is_ascii() { text.len() } else { text.encode_utf16().count() }
+    if text.is_ascii() {
+        text.len()
+    } else {
+        text.encode_utf16().count()
+    }
 }
 
 #[cfg(test)]
@@ -95,7 +119,10 @@ mod tests {
         let mut cache = Cache::default();
         let first = look_up(&mut cache, 0, "a");
         assert!(Arc::ptr_eq(&first, &look_up(&mut cache, 0, "a")));
-        assert_eq!(look_up(&mut cache, 0, "b").records[0].data, r#"{"text":"b"}"#);
+        assert_eq!(
+            look_up(&mut cache, 0, "b").records[0].data,
+            r#"{"text":"b"}"#
+        );
         assert_eq!(cache.records, 2);
     }
 

@@ -93,25 +93,45 @@ impl Failure {
             Some(ErrorCode::DatabaseCorrupt) => ErrorKind::InvalidData,
             _ => ErrorKind::Other,
         };
-        Error::io(if access == Access::Read { "read" } else { "update" }, path)(io::Error::new(kind, error))
+        Error::io(
+            if access == Access::Read {
+                "read"
+            } else {
+                "update"
+            },
+            path,
+        )(io::Error::new(kind, error))
     }
 }
 
 impl Events {
     /// Runs `body` on one snapshot. A database with no tables yet reads as empty.
-    pub(super) fn read<T: Default>(&mut self, body: impl FnOnce(&mut Tx) -> Attempt<T>) -> Result<T> {
-        let done =
-            self.transact(Access::Read, |tx| if tx.schema.is_blank { Ok(T::default()) } else { body(tx) });
+    pub(super) fn read<T: Default>(
+        &mut self,
+        body: impl FnOnce(&mut Tx) -> Attempt<T>,
+    ) -> Result<T> {
+        let done = self.transact(Access::Read, |tx| {
+            if tx.schema.is_blank {
+                Ok(T::default())
+            } else {
+                body(tx)
+            }
+        });
         done.map_err(|failure| failure.at(&self.path, Access::Read))
     }
 
     /// Commits all that `body` does, durably, or none of it.
-    pub(super) fn write<T>(&mut self, access: Access, body: impl FnOnce(&mut Tx) -> Attempt<T>) -> Result<T> {
+    pub(super) fn write<T>(
+        &mut self,
+        access: Access,
+        body: impl FnOnce(&mut Tx) -> Attempt<T>,
+    ) -> Result<T> {
         let done = self.transact(access, |tx| {
             let changes_before = tx.sql.total_changes();
             if tx.schema.is_blank {
                 tx.sql.execute_batch(schema::CREATE_EVENTS)?;
-                tx.sql.execute_batch(&schema::create_cursors(schema::CURSORS))?;
+                tx.sql
+                    .execute_batch(&schema::create_cursors(schema::CURSORS))?;
                 tx.schema = Schema::current(tx.sql, None)?;
             }
             Ok((body(tx)?, tx.sql.total_changes() != changes_before))
@@ -123,18 +143,34 @@ impl Events {
         Ok(value)
     }
 
-    fn transact<T>(&mut self, access: Access, body: impl FnOnce(&mut Tx) -> Attempt<T>) -> Attempt<T> {
+    fn transact<T>(
+        &mut self,
+        access: Access,
+        body: impl FnOnce(&mut Tx) -> Attempt<T>,
+    ) -> Attempt<T> {
         let mut link = self.take_link(access)?;
         let run = |statement| link.sql.prepare_cached(statement)?.execute(());
         let attempt = || {
-            run(if access == Access::Read { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
+            run(if access == Access::Read {
+                "BEGIN"
+            } else {
+                "BEGIN IMMEDIATE"
+            })?;
             let schema = Schema::current(&link.sql, link.schema)?;
             if !schema.is_blank && !schema.has_events {
-                return Err(Failure::Refused("a SQLite database, but it has no table of bb events".into()));
+                return Err(Failure::Refused(
+                    "a SQLite database, but it has no table of bb events".into(),
+                ));
             }
             link.schema = Some(schema);
             let (rules, now_ms) = (&*self.rules, self.disk.now_ms());
-            let value = body(&mut Tx { sql: &link.sql, schema, rules, cache: &mut self.cache, now_ms })?;
+            let value = body(&mut Tx {
+                sql: &link.sql,
+                schema,
+                rules,
+                cache: &mut self.cache,
+                now_ms,
+            })?;
             run("COMMIT")?;
             Ok(value)
         };
@@ -152,9 +188,17 @@ impl Events {
     }
 
     fn take_link(&mut self, access: Access) -> Attempt<Link> {
-        let patience = if access == Access::WriteIfIdle { Duration::ZERO } else { self.disk.patience };
+        let patience = if access == Access::WriteIfIdle {
+            Duration::ZERO
+        } else {
+            self.disk.patience
+        };
         let patience = patience.min(PATIENCE_MAX);
-        match self.link.take().filter(|link| access == Access::Read || !link.read_only) {
+        match self
+            .link
+            .take()
+            .filter(|link| access == Access::Read || !link.read_only)
+        {
             Some(link) => {
                 link.sql.busy_timeout(patience)?;
                 Ok(link)
@@ -177,7 +221,11 @@ impl Events {
                 ));
             }
         }
-        let has = |suffix| self.disk.stat(&with_suffix(&file, suffix)).map(|stat| stat.is_some());
+        let has = |suffix| {
+            self.disk
+                .stat(&with_suffix(&file, suffix))
+                .map(|stat| stat.is_some())
+        };
         // On closing, a writable connection moves a log that it found into the database, and a
         // read-only one leaves behind the log that it made. Neither is a reader's business.
         let read_only = access == Access::Read && has("-wal")? && !has("-journal")?;
@@ -187,15 +235,19 @@ impl Events {
             _ => OpenFlags::SQLITE_OPEN_READ_WRITE,
         };
         // The leading "./" keeps names such as ":memory:" and "file:x" from meaning more than a file.
-        let sql =
-            Connection::open_with_flags(Path::new(".").join(&file), flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        let sql = Connection::open_with_flags(
+            Path::new(".").join(&file),
+            flags | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?;
         sql.busy_timeout(patience)?;
         let mut link = self.link_over(sql, read_only, Some(file))?;
         if Schema::current(&link.sql, None)?.is_blank {
             match access {
                 // A later write connects anew, and so comes to the other arm.
                 Access::Read => link.read_only = true,
-                _ => link.sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?,
+                _ => link
+                    .sql
+                    .execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?,
             }
         }
         Ok(link)
@@ -207,12 +259,20 @@ impl Events {
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
         self.rules.configure(&sql)?;
-        Ok(Link { sql, read_only, file, schema: None, has_synced_folder: false })
+        Ok(Link {
+            sql,
+            read_only,
+            file,
+            schema: None,
+            has_synced_folder: false,
+        })
     }
 
     /// A handle on a private copy, which vanishes with it. Use it to see what a change would do.
     pub fn rehearsal(&mut self) -> Result<Events> {
-        let link = self.copy_into(Path::new("")).and_then(|copy| self.link_over(copy, false, None));
+        let link = self
+            .copy_into(Path::new(""))
+            .and_then(|copy| self.link_over(copy, false, None));
         let link = link.map_err(|failure| failure.at(&self.path, Access::Read))?;
         Ok(Events {
             link: Some(link),
@@ -223,14 +283,20 @@ impl Events {
     /// Writes one consistent snapshot, a live log's commits included, to a new file.
     #[cfg(feature = "verify")]
     pub(crate) fn copy_to(&mut self, path: &Path) -> Result<()> {
-        self.copy_into(path).map(drop).map_err(|failure| failure.at(&self.path, Access::Read))
+        self.copy_into(path)
+            .map(drop)
+            .map_err(|failure| failure.at(&self.path, Access::Read))
     }
 
     fn copy_into(&mut self, path: &Path) -> Attempt<Connection> {
         let mut copy = Connection::open(path)?;
-        match self.transact(Access::Read, |tx| Ok(Backup::new(tx.sql, &mut copy)?.step(-1)?))? {
+        match self.transact(Access::Read, |tx| {
+            Ok(Backup::new(tx.sql, &mut copy)?.step(-1)?)
+        })? {
             StepResult::Done => Ok(copy),
-            _ => Err(Failure::Refused("locked by another connection, so it cannot be copied".into())),
+            _ => Err(Failure::Refused(
+                "locked by another connection, so it cannot be copied".into(),
+            )),
         }
     }
 

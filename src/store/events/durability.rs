@@ -15,7 +15,9 @@ use crate::{Error, Result};
 impl Link {
     /// Call it between a commit and its acknowledgement.
     pub(super) fn make_durable(&mut self, changed: bool, disk: &Disk) -> Result<()> {
-        let Some(file) = &self.file else { return Ok(()) };
+        let Some(file) = &self.file else {
+            return Ok(());
+        };
         // SQLite syncs nothing for a transaction that changed nothing. But what that one found may
         // be the unsynced commit of a writer that was killed.
         if !changed && let Some((log, _)) = disk.open(&with_suffix(file, "-wal"), Open::Read)? {
@@ -37,17 +39,26 @@ impl Link {
         reason = "`Disk` only appends; the gate sees this through its recorder"
     )]
     pub(super) fn retire_after_failed_sync(self) -> Attempt<()> {
-        let Some(log) = self.file.map(|file| with_suffix(&file, "-wal")) else { return Ok(()) };
+        let Some(log) = self.file.map(|file| with_suffix(&file, "-wal")) else {
+            return Ok(());
+        };
         // A checkpoint would sync again, and could fail again.
-        self.sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        self.sql
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // Only the holder of the write lock changes the log. Closing releases it.
         self.sql.execute_batch("BEGIN IMMEDIATE")?;
-        let rewritten =
-            fs::read(&log).and_then(|bytes| fs::OpenOptions::new().write(true).open(&log)?.write_all(&bytes));
+        let rewritten = fs::read(&log).and_then(|bytes| {
+            fs::OpenOptions::new()
+                .write(true)
+                .open(&log)?
+                .write_all(&bytes)
+        });
         Ok(rewritten.map_err(Error::io("rewrite", &log))?)
     }
 }
 
 pub(super) fn is_failed_sync(error: &rusqlite::Error) -> bool {
-    error.sqlite_error().is_some_and(|error| error.extended_code == ffi::SQLITE_IOERR_FSYNC)
+    error
+        .sqlite_error()
+        .is_some_and(|error| error.extended_code == ffi::SQLITE_IOERR_FSYNC)
 }

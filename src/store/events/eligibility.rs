@@ -74,31 +74,58 @@ fn skip_if(broken: bool, reason: Skip) -> Result<(), Halt> {
 }
 
 pub(super) fn plan_fold(lookups: &mut Lookups, candidate: &Head) -> Result<Fold, Halt> {
-    let kind = candidate.item_kind.as_deref().and_then(Kind::named).ok_or(Skip::UnsupportedKind)?;
-    let (turn, item) =
-        candidate.turn_id.as_deref().zip(candidate.item_id.as_deref()).ok_or(Skip::MissingScope)?;
+    let kind = candidate
+        .item_kind
+        .as_deref()
+        .and_then(Kind::named)
+        .ok_or(Skip::UnsupportedKind)?;
+    let (turn, item) = candidate
+        .turn_id
+        .as_deref()
+        .zip(candidate.item_id.as_deref())
+        .ok_or(Skip::MissingScope)?;
     if candidate.has_history {
         return Err(Halt::NothingToFold);
     }
     let (mut peers, mut turn_rows) = (Vec::new(), Vec::new());
-    for event_type in [ITEM_STARTED, ITEM_COMPLETED].iter().chain(kind.delta_types()) {
-        peers.extend(lookups.in_turn(turn, event_type, Some(item))?.ok_or(Skip::SupportBudget)?);
+    for event_type in [ITEM_STARTED, ITEM_COMPLETED]
+        .iter()
+        .chain(kind.delta_types())
+    {
+        peers.extend(
+            lookups
+                .in_turn(turn, event_type, Some(item))?
+                .ok_or(Skip::SupportBudget)?,
+        );
     }
     for event_type in [TURN_STARTED, TURN_COMPLETED] {
-        turn_rows.extend(lookups.in_turn(turn, event_type, None)?.ok_or(Skip::SupportBudget)?);
+        turn_rows.extend(
+            lookups
+                .in_turn(turn, event_type, None)?
+                .ok_or(Skip::SupportBudget)?,
+        );
     }
     check_peers(candidate, &peers)?;
     let settling = settling_row(candidate, &turn_rows).ok_or(Skip::Unsettled)?;
     let sources = sources_among(peers)?;
     let first_sequence = sources.first().ok_or(Halt::NothingToFold)?.sequence;
     check_boundaries(lookups, kind, first_sequence, candidate.sequence)?;
-    skip_if(!lookups.charge(sources.iter().chain([candidate, settling])), Skip::PayloadBudget)?;
+    skip_if(
+        !lookups.charge(sources.iter().chain([candidate, settling])),
+        Skip::PayloadBudget,
+    )?;
 
     let item_id = &Json::String(Text::new(item));
-    let expected = Expected { kind, item_id, has_provider_column: candidate.provider.is_some() };
+    let expected = Expected {
+        kind,
+        item_id,
+        has_provider_column: candidate.provider.is_some(),
+    };
     payload_of(lookups, settling, &expected)?;
     let owner = record_of(lookups, candidate, &expected)?;
-    let records = sources.iter().map(|source| record_of(lookups, source, &expected));
+    let records = sources
+        .iter()
+        .map(|source| record_of(lookups, source, &expected));
     let mut records = records.collect::<Result<Vec<_>, _>>()?;
     check_outcome(kind, &owner.data, &mut records)?;
     Ok(Fold {
@@ -111,7 +138,10 @@ pub(super) fn plan_fold(lookups: &mut Lookups, candidate: &Head) -> Result<Fold,
 }
 
 fn count_of(event_type: &str, heads: &[Head]) -> usize {
-    heads.iter().filter(|head| head.event_type == event_type).count()
+    heads
+        .iter()
+        .filter(|head| head.event_type == event_type)
+        .count()
 }
 
 fn check_peers(candidate: &Head, peers: &[Head]) -> Result<(), Halt> {
@@ -119,13 +149,26 @@ fn check_peers(candidate: &Head, peers: &[Head]) -> Result<(), Halt> {
         let names_kind = matches!(peer.event_type, ITEM_STARTED | ITEM_COMPLETED);
         peer.parent != candidate.parent || (names_kind && peer.item_kind != candidate.item_kind)
     };
-    let is_from_elsewhere =
-        |peer: &Head| peer.environment != candidate.environment || peer.provider != candidate.provider;
-    skip_if(peers.iter().any(is_another_item), Skip::IncompatibleLifecycle)?;
-    skip_if(count_of(ITEM_COMPLETED, peers) != 1, Skip::AmbiguousCompletion)?;
+    let is_from_elsewhere = |peer: &Head| {
+        peer.environment != candidate.environment || peer.provider != candidate.provider
+    };
+    skip_if(
+        peers.iter().any(is_another_item),
+        Skip::IncompatibleLifecycle,
+    )?;
+    skip_if(
+        count_of(ITEM_COMPLETED, peers) != 1,
+        Skip::AmbiguousCompletion,
+    )?;
     skip_if(count_of(ITEM_STARTED, peers) > 1, Skip::AmbiguousStart)?;
-    skip_if(peers.iter().any(|peer| peer.sequence > candidate.sequence), Skip::LateItemEvent)?;
-    skip_if(peers.iter().any(is_from_elsewhere), Skip::IncompatibleEnvelope)
+    skip_if(
+        peers.iter().any(|peer| peer.sequence > candidate.sequence),
+        Skip::LateItemEvent,
+    )?;
+    skip_if(
+        peers.iter().any(is_from_elsewhere),
+        Skip::IncompatibleEnvelope,
+    )
 }
 
 /// The first end of the candidate's turn after it, unless the turn also starts again.
@@ -150,11 +193,20 @@ fn sources_among(mut peers: Vec<Head>) -> Result<Vec<Head>, Halt> {
 }
 
 /// The completion must not move past a place where history may be cut, or past another output.
-fn check_boundaries(lookups: &mut Lookups, kind: Kind, first: i64, completion: i64) -> Result<(), Halt> {
+fn check_boundaries(
+    lookups: &mut Lookups,
+    kind: Kind,
+    first: i64,
+    completion: i64,
+) -> Result<(), Halt> {
     let mut spanned = |event_types: [&'static str; 2]| {
         let mut heads = Vec::new();
         for event_type in event_types {
-            heads.extend(lookups.between(event_type, first, completion)?.ok_or(Skip::BoundaryBudget)?);
+            heads.extend(
+                lookups
+                    .between(event_type, first, completion)?
+                    .ok_or(Skip::BoundaryBudget)?,
+            );
         }
         Ok::<_, Halt>(heads)
     };
@@ -164,31 +216,49 @@ fn check_boundaries(lookups: &mut Lookups, kind: Kind, first: i64, completion: i
             head.event_type == MANAGER_MESSAGE || head.item_kind.as_deref() == Some(kind.name())
         };
         skip_if(
-            spanned([ITEM_COMPLETED, MANAGER_MESSAGE])?.iter().any(is_output),
+            spanned([ITEM_COMPLETED, MANAGER_MESSAGE])?
+                .iter()
+                .any(is_output),
             Skip::OutputOrderBoundary,
         )?;
     }
     skip_if(!lookups.charge(&boundaries), Skip::BoundaryPayloadBudget)?;
     for boundary in &boundaries {
         let body = lookups.body(boundary)?;
-        skip_if(body.is_none_or(|(data, _)| lookups.tx.rules.is_edit_boundary(&data)), Skip::EditBoundary)?;
+        skip_if(
+            body.is_none_or(|(data, _)| lookups.tx.rules.is_edit_boundary(&data)),
+            Skip::EditBoundary,
+        )?;
     }
     Ok(())
 }
 
 fn payload_of(lookups: &Lookups, head: &Head, expected: &Expected) -> Result<(Object, i64), Halt> {
     let (data, created_at) = lookups.body(head)?.ok_or(Skip::MalformedPayload)?;
-    Ok((expected.parse(head.event_type, &data).ok_or(Skip::MalformedPayload)?, created_at))
+    Ok((
+        expected
+            .parse(head.event_type, &data)
+            .ok_or(Skip::MalformedPayload)?,
+        created_at,
+    ))
 }
 
 /// A row that metadata could not hold, or not give back, counts as malformed too.
 fn record_of(lookups: &Lookups, head: &Head, expected: &Expected) -> Result<Record<Object>, Halt> {
     let (data, created_at) = payload_of(lookups, head, expected)?;
-    let item_kind = head.item_kind.as_deref().map(|name| Kind::named(name).ok_or(Skip::MalformedPayload));
+    let item_kind = head
+        .item_kind
+        .as_deref()
+        .map(|name| Kind::named(name).ok_or(Skip::MalformedPayload));
     let is_safe = |number: i64| Json::Number(number as f64).as_integer().is_some();
-    let fits = !head.id.is_empty() && head.sequence >= 1 && is_safe(head.sequence) && is_safe(created_at);
+    let fits =
+        !head.id.is_empty() && head.sequence >= 1 && is_safe(head.sequence) && is_safe(created_at);
     skip_if(!fits || head.has_history, Skip::MalformedPayload)?;
-    let Head { sequence, event_type, .. } = *head;
+    let Head {
+        sequence,
+        event_type,
+        ..
+    } = *head;
     Ok(Record {
         id: head.id.clone(),
         sequence,
@@ -200,17 +270,33 @@ fn record_of(lookups: &Lookups, head: &Head, expected: &Expected) -> Result<Reco
 }
 
 /// Empties a command delta's text, which is the one thing that folding loses.
-fn check_outcome(kind: Kind, completion: &Object, records: &mut [Record<Object>]) -> Result<(), Halt> {
+fn check_outcome(
+    kind: Kind,
+    completion: &Object,
+    records: &mut [Record<Object>],
+) -> Result<(), Halt> {
     let text_in_item = |name| completion.get("item")?.as_object()?.get(name)?.as_text();
     let is_pending = text_in_item("status").is_some_and(|status| status.spelling() == "pending");
-    skip_if(matches!(kind, Kind::Command | Kind::FileChange) && is_pending, Skip::CompletionStatus)?;
+    skip_if(
+        matches!(kind, Kind::Command | Kind::FileChange) && is_pending,
+        Skip::CompletionStatus,
+    )?;
 
-    let has_start = records.iter().any(|record| record.event_type == ITEM_STARTED);
-    if let Some(delta) = records.iter_mut().find(|record| record.event_type == COMMAND_DELTA) {
-        let output = text_in_item("aggregatedOutput").filter(|output| !output.spelling().is_empty());
+    let has_start = records
+        .iter()
+        .any(|record| record.event_type == ITEM_STARTED);
+    if let Some(delta) = records
+        .iter_mut()
+        .find(|record| record.event_type == COMMAND_DELTA)
+    {
+        let output =
+            text_in_item("aggregatedOutput").filter(|output| !output.spelling().is_empty());
         let output = output.ok_or(Skip::EmptyOutput)?;
         let text = delta.data.get("delta").and_then(Json::as_text);
-        skip_if(!has_start && !text.is_some_and(|text| output.contains(text)), Skip::UncontainedText)?;
+        skip_if(
+            !has_start && !text.is_some_and(|text| output.contains(text)),
+            Skip::UncontainedText,
+        )?;
         empty_delta(&mut delta.data);
     }
     Ok(())

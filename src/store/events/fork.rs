@@ -51,13 +51,22 @@ impl Events {
     /// The copies have sequences from 1, and ids of the form `<into>:<sequence>`.
     pub fn fork(&mut self, thread: &str, into: &str, options: &ForkOptions) -> Result<Forked> {
         if into.is_empty() || into == thread {
-            return Err(Error::refused(&self.path, "a fork needs a thread id of its own"));
+            return Err(Error::refused(
+                &self.path,
+                "a fork needs a thread id of its own",
+            ));
         }
         self.write(Access::Write, |tx| {
-            let (turn, originals) =
-                inherited(tx.timeline(thread)?, options.turn.as_deref()).ok_or_else(|| {
-                    let which = options.turn.as_ref().map(|turn| format!(" {turn:?}")).unwrap_or_default();
-                    Failure::Refused(format!("thread {thread:?} has no completed turn{which} to fork from"))
+            let (turn, originals) = inherited(tx.timeline(thread)?, options.turn.as_deref())
+                .ok_or_else(|| {
+                    let which = options
+                        .turn
+                        .as_ref()
+                        .map(|turn| format!(" {turn:?}"))
+                        .unwrap_or_default();
+                    Failure::Refused(format!(
+                        "thread {thread:?} has no completed turn{which} to fork from"
+                    ))
                 })?;
             let copy = |(original, sequence): (&Event, i64)| Event {
                 id: format!("{into}:{sequence}"),
@@ -72,9 +81,15 @@ impl Events {
             if present.is_empty() {
                 tx.add_copies(&originals, &copies)?;
             } else if present != copies {
-                return Err(Failure::Refused(format!("thread {into:?} has other events already")));
+                return Err(Failure::Refused(format!(
+                    "thread {into:?} has other events already"
+                )));
             }
-            Ok(Forked { turn, copied: copies.len() as u64, existed: !present.is_empty() })
+            Ok(Forked {
+                turn,
+                copied: copies.len() as u64,
+                existed: !present.is_empty(),
+            })
         })
     }
 }
@@ -83,10 +98,15 @@ impl Tx<'_> {
     fn add_copies(&mut self, originals: &[Event], copies: &[Event]) -> Attempt<()> {
         let mut importer = Importer::new(self);
         for copy in copies {
-            let row = StoredEvent { event: copy.clone(), completed_item_history: None };
-            if let Outcome::Conflict(cause) =
-                importer.add(Incoming { row, has_sequence: true, has_time: true })?
-            {
+            let row = StoredEvent {
+                event: copy.clone(),
+                completed_item_history: None,
+            };
+            if let Outcome::Conflict(cause) = importer.add(Incoming {
+                row,
+                has_sequence: true,
+                has_time: true,
+            })? {
                 return Err(Failure::Refused(cause));
             }
         }
@@ -105,17 +125,31 @@ impl Tx<'_> {
 
 /// The turn at which a fork ends and the events that it inherits. `None` if no such turn completed.
 fn inherited(mut events: Vec<Event>, turn: Option<&str>) -> Option<(String, Vec<Event>)> {
-    let turn =
-        completed_turns(&events).filter(|found| turn.is_none_or(|wanted| wanted == *found)).last()?.clone();
-    events.truncate(events.iter().rposition(|event| event.turn_id.as_ref() == Some(&turn))? + 1);
+    let turn = completed_turns(&events)
+        .filter(|found| turn.is_none_or(|wanted| wanted == *found))
+        .last()?
+        .clone();
+    events.truncate(
+        events
+            .iter()
+            .rposition(|event| event.turn_id.as_ref() == Some(&turn))?
+            + 1,
+    );
 
     let completed: HashSet<_> = completed_turns(&events).cloned().collect();
     events.retain(|event| {
         INHERITED.contains(&event.event_type.as_str())
-            && event.turn_id.as_ref().is_none_or(|turn| completed.contains(turn))
+            && event
+                .turn_id
+                .as_ref()
+                .is_none_or(|turn| completed.contains(turn))
     });
-    let acceptances = events.iter().filter(|event| event.event_type == INPUT_ACCEPTED);
-    let accepted: HashSet<_> = acceptances.filter_map(|event| text_in(event, "clientRequestId")).collect();
+    let acceptances = events
+        .iter()
+        .filter(|event| event.event_type == INPUT_ACCEPTED);
+    let accepted: HashSet<_> = acceptances
+        .filter_map(|event| text_in(event, "clientRequestId"))
+        .collect();
     events.retain(|event| {
         event.event_type != TURN_REQUESTED
             || text_in(event, "requestId").is_some_and(|id| accepted.contains(&id))
@@ -131,5 +165,9 @@ fn completed_turns(events: &[Event]) -> impl Iterator<Item = &String> {
 }
 
 fn text_in(event: &Event, name: &str) -> Option<Text<'static>> {
-    Object::parse(&event.data).ok()?.get(name)?.as_text().cloned()
+    Object::parse(&event.data)
+        .ok()?
+        .get(name)?
+        .as_text()
+        .cloned()
 }

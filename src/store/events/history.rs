@@ -30,8 +30,16 @@ pub(super) struct History {
 
 /// The metadata that folds `records` into `owner`.
 pub(super) fn encode(owner: &Record<Object>, records: &[Record<Object>]) -> String {
-    let records: Vec<_> = records.iter().map(|record| encode_record(record, &owner.data)).collect();
-    format!("[1,{},{},[1,[{}]]]", owner.sequence, owner.created_at, records.join(","))
+    let records: Vec<_> = records
+        .iter()
+        .map(|record| encode_record(record, &owner.data))
+        .collect();
+    format!(
+        "[1,{},{},[1,[{}]]]",
+        owner.sequence,
+        owner.created_at,
+        records.join(",")
+    )
 }
 
 fn encode_record(record: &Record<Object>, owner: &Object) -> String {
@@ -44,10 +52,19 @@ fn encode_record(record: &Record<Object>, owner: &Object) -> String {
         (item_rest, shared_in_item) = split(item, owner_item, &NEVER_SHARED);
         rest.insert(Text::new("item"), Json::Object(item_rest));
     }
-    let Record { sequence, created_at, event_type, .. } = record;
+    let Record {
+        sequence,
+        created_at,
+        event_type,
+        ..
+    } = record;
     let id = Json::String(Text::new(&record.id));
-    let kind = record.item_kind.map_or(Json::Null, |kind| Json::String(Text::new(kind.name())));
-    format!(r#"[{id},{sequence},{created_at},"{event_type}",{kind},[{rest},{shared},{shared_in_item}]]"#)
+    let kind = record
+        .item_kind
+        .map_or(Json::Null, |kind| Json::String(Text::new(kind.name())));
+    format!(
+        r#"[{id},{sequence},{created_at},"{event_type}",{kind},[{rest},{shared},{shared_in_item}]]"#
+    )
 }
 
 /// The members that differ from the owner's, and the names of those that do not.
@@ -98,7 +115,12 @@ impl<'a> Parts<'a> {
         }
         frame.marks("]]]")?;
         frame.finish()?;
-        Ok(Parts { versions: [version, list_version], sequence, created_at, records })
+        Ok(Parts {
+            versions: [version, list_version],
+            sequence,
+            created_at,
+            records,
+        })
     }
 }
 
@@ -109,13 +131,25 @@ impl History {
     }
 
     fn decode_parts(metadata: &str, owner: &Event) -> Decoded<History> {
-        ensure(owner.event_type == ITEM_COMPLETED, "the row is not a completion")?;
-        let Parts { versions, sequence, created_at, records } = Parts::of(metadata)
+        ensure(
+            owner.event_type == ITEM_COMPLETED,
+            "the row is not a completion",
+        )?;
+        let Parts {
+            versions,
+            sequence,
+            created_at,
+            records,
+        } = Parts::of(metadata)
             .map_err(|error| format!("it does not have the shape of version 1 ({error})"))?;
-        ensure(versions.iter().all(|it| it.as_integer() == Some(1)), "its version is not 1")?;
+        ensure(
+            versions.iter().all(|it| it.as_integer() == Some(1)),
+            "its version is not 1",
+        )?;
         ensure(records.len() <= RECORDS_MAX, "it holds more than 3 records")?;
 
-        let payload = Members::of(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
+        let payload =
+            Members::of(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
         let item = payload.inner("item").unwrap_or_default();
         let shared = Shared { payload, item };
         let history = History {
@@ -127,13 +161,20 @@ impl History {
                 .collect::<Decoded<_>>()?,
         };
         for (index, record) in history.records.iter().enumerate() {
-            ensure(record.sequence < history.completion_sequence, "a record is not before the completion")?;
-            let is_new = |other: &Record| other.id != record.id && other.sequence != record.sequence;
+            ensure(
+                record.sequence < history.completion_sequence,
+                "a record is not before the completion",
+            )?;
+            let is_new =
+                |other: &Record| other.id != record.id && other.sequence != record.sequence;
             let is_distinct = record.id != owner.id && history.records[..index].iter().all(is_new);
             ensure(is_distinct, "an id or a sequence is repeated")?;
         }
         let first = history.records.iter().map(|record| record.sequence).min();
-        ensure(first == Some(owner.sequence), "the row is not at its first record's sequence")?;
+        ensure(
+            first == Some(owner.sequence),
+            "the row is not at its first record's sequence",
+        )?;
         Ok(history)
     }
 
@@ -164,14 +205,26 @@ impl History {
 
 fn decode_record((columns, payload): RecordParts, shared: &Shared) -> Decoded<Record> {
     let [id, sequence, created_at, event_type, kind] = columns;
-    let deltas = Kind::ALL.iter().flat_map(|kind| kind.delta_types()).filter(|&&it| it != FILE_CHANGE_DELTA);
+    let deltas = Kind::ALL
+        .iter()
+        .flat_map(|kind| kind.delta_types())
+        .filter(|&&it| it != FILE_CHANGE_DELTA);
     let event_type = event_type.as_text().and_then(|text| {
-        [ITEM_STARTED].into_iter().chain(deltas.copied()).find(|&known| known == text.spelling())
+        [ITEM_STARTED]
+            .into_iter()
+            .chain(deltas.copied())
+            .find(|&known| known == text.spelling())
     });
     let item_kind = kind.as_text().and_then(|name| Kind::named(name.spelling()));
-    ensure(item_kind.is_some() || kind.is_null(), "a record has an unknown kind")?;
+    ensure(
+        item_kind.is_some() || kind.is_null(),
+        "a record has an unknown kind",
+    )?;
     Ok(Record {
-        id: id.as_string().filter(|id| !id.is_empty()).ok_or("a record has no id")?,
+        id: id
+            .as_string()
+            .filter(|id| !id.is_empty())
+            .ok_or("a record has no id")?,
         sequence: as_sequence(sequence)?,
         created_at: as_time(created_at)?,
         event_type: event_type.ok_or("a record has a type that does not fold")?,
@@ -181,17 +234,30 @@ fn decode_record((columns, payload): RecordParts, shared: &Shared) -> Decoded<Re
 }
 
 /// Splices source text together, which is several times faster than building values.
-fn restore_payload<'a>([rest, names, item_names]: [Raw<'a>; 3], shared: &Shared<'a>) -> Decoded<String> {
-    let mut members = Members::of(rest.source()).map_err(|_| "a record's payload is not an object")?;
+fn restore_payload<'a>(
+    [rest, names, item_names]: [Raw<'a>; 3],
+    shared: &Shared<'a>,
+) -> Decoded<String> {
+    let mut members =
+        Members::of(rest.source()).map_err(|_| "a record's payload is not an object")?;
     share(&mut members, names, &shared.payload, &["item"])?;
 
     let item = members.inner("item");
     let has_item = item.is_some();
     let mut item = item.unwrap_or_default();
     share(&mut item, item_names, &shared.item, &NEVER_SHARED)?;
-    ensure(has_item || item.iter().next().is_none(), "a record shares members of an item that it lacks")?;
+    ensure(
+        has_item || item.iter().next().is_none(),
+        "a record shares members of an item that it lacks",
+    )?;
 
-    ensure(members.iter().chain(item.iter()).all(|&(_, value)| is_finite(value)), "a number is not finite")?;
+    ensure(
+        members
+            .iter()
+            .chain(item.iter())
+            .all(|&(_, value)| is_finite(value)),
+        "a number is not finite",
+    )?;
 
     let mut data = String::with_capacity(rest.source().len() + 128);
     print_object(&mut data, &members, |data, name, value| match name {
@@ -214,27 +280,43 @@ fn share<'a>(
     forbidden: &[&str],
 ) -> Decoded<()> {
     for name in names.elements().ok_or("shared names are not an array")? {
-        let name = name.as_text().filter(|name| !forbidden.contains(&name.spelling()));
+        let name = name
+            .as_text()
+            .filter(|name| !forbidden.contains(&name.spelling()));
         let name = name.ok_or("a shared name is not a string, or may not be shared")?;
-        let value = owner
-            .get(name.spelling())
-            .ok_or_else(|| format!("the row's data lacks the shared member \"{}\"", name.spelling()))?;
+        let value = owner.get(name.spelling()).ok_or_else(|| {
+            format!(
+                "the row's data lacks the shared member \"{}\"",
+                name.spelling()
+            )
+        })?;
         members.push(name, value);
     }
     Ok(())
 }
 
-fn print_object(text: &mut String, members: &Members, print_value: impl Fn(&mut String, &str, &str)) {
+fn print_object(
+    text: &mut String,
+    members: &Members,
+    print_value: impl Fn(&mut String, &str, &str),
+) {
     text.push('{');
     for (position, (name, value)) in members.iter().enumerate() {
-        text.extend([if position == 0 { "\"" } else { ",\"" }, name.spelling(), "\":"]);
+        text.extend([
+            if position == 0 { "\"" } else { ",\"" },
+            name.spelling(),
+            "\":",
+        ]);
         print_value(text, name.spelling(), value.source());
     }
     text.push('}');
 }
 
 fn as_sequence(value: Raw) -> Decoded<i64> {
-    Ok(value.as_integer().filter(|&it| it >= 1).ok_or("a sequence is not a safe integer of at least 1")?)
+    Ok(value
+        .as_integer()
+        .filter(|&it| it >= 1)
+        .ok_or("a sequence is not a safe integer of at least 1")?)
 }
 
 fn as_time(value: Raw) -> Decoded<i64> {
@@ -250,12 +332,15 @@ mod tests {
     use super::*;
 
     fn decode(completion: i64, records: &[(&str, i64, &str)]) -> Decoded<History> {
-        let owner =
-            r#"{"id":"o","thread_id":"t","sequence":1,"type":"item/completed","data":{"item":{"a":1}}}"#;
-        let record = |(id, sequence, rest): &(&str, i64, &str)| format!(r#"["{id}",{sequence},0,{rest}]"#);
+        let owner = r#"{"id":"o","thread_id":"t","sequence":1,"type":"item/completed","data":{"item":{"a":1}}}"#;
+        let record =
+            |(id, sequence, rest): &(&str, i64, &str)| format!(r#"["{id}",{sequence},0,{rest}]"#);
         let records: Vec<_> = records.iter().map(record).collect();
         let metadata = format!("[1,{completion},0,[1,[{}]]]", records.join(","));
-        History::decode(&metadata, &super::super::line::parse(owner).unwrap().row.event)
+        History::decode(
+            &metadata,
+            &super::super::line::parse(owner).unwrap().row.event,
+        )
     }
 
     const VALID: &str = r#""item/started","reasoning",[{"item":{"b":"1e999"}},[],["a"]]"#;
@@ -263,23 +348,47 @@ mod tests {
     #[test]
     fn up_to_three_distinct_records_come_before_their_completion() {
         let three = [("a", 1, VALID), ("b", 2, VALID), ("c", 3, VALID)];
-        assert_eq!(decode(4, &three).unwrap().records[2].data, r#"{"item":{"b":"1e999","a":1}}"#);
-        assert!(decode(3, &three).is_err() && decode(5, &[&three[..], &[("d", 4, VALID)]].concat()).is_err());
+        assert_eq!(
+            decode(4, &three).unwrap().records[2].data,
+            r#"{"item":{"b":"1e999","a":1}}"#
+        );
+        assert!(
+            decode(3, &three).is_err()
+                && decode(5, &[&three[..], &[("d", 4, VALID)]].concat()).is_err()
+        );
         for (id, sequence) in [("a", 2), ("b", 1), ("o", 2), ("", 2), ("b", 0)] {
-            assert!(decode(4, &[three[0], (id, sequence, VALID)]).is_err(), "{id} {sequence}");
+            assert!(
+                decode(4, &[three[0], (id, sequence, VALID)]).is_err(),
+                "{id} {sequence}"
+            );
         }
     }
 
     #[test]
     fn a_record_that_no_sweep_writes_is_refused() {
         for (rest, cause) in [
-            (r#""item/fileChange/outputDelta",null,[{},[],[]]"#, "does not fold"),
+            (
+                r#""item/fileChange/outputDelta",null,[{},[],[]]"#,
+                "does not fold",
+            ),
             (r#""item/started","other",[{},[],[]]"#, "unknown kind"),
-            (r#""item/started",null,[{},["item"],[]]"#, "may not be shared"),
-            (r#""item/started",null,[{},[],["a"]]"#, "an item that it lacks"),
-            (r#""item/started",null,[{"a":[1,1e999]},[],[]]"#, "not finite"),
+            (
+                r#""item/started",null,[{},["item"],[]]"#,
+                "may not be shared",
+            ),
+            (
+                r#""item/started",null,[{},[],["a"]]"#,
+                "an item that it lacks",
+            ),
+            (
+                r#""item/started",null,[{"a":[1,1e999]},[],[]]"#,
+                "not finite",
+            ),
         ] {
-            assert!(decode(2, &[("a", 1, rest)]).err().unwrap().ends_with(cause), "{rest}");
+            assert!(
+                decode(2, &[("a", 1, rest)]).err().unwrap().ends_with(cause),
+                "{rest}"
+            );
         }
     }
 }

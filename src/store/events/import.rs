@@ -41,12 +41,20 @@ impl Events {
         let (lines, skipped) =
             batch.validate_numbered(|number, text| line::parse(text).map(|_| (number, text)))?;
         self.write(Access::Create, |tx| {
-            let (mut importer, mut done) = (Importer::new(tx), Imported { skipped, ..Imported::default() });
+            let (mut importer, mut done) = (
+                Importer::new(tx),
+                Imported {
+                    skipped,
+                    ..Imported::default()
+                },
+            );
             for (number, text) in lines {
                 match importer.add(line::parse(text).map_err(Failure::Refused)?)? {
                     Outcome::Added => done.imported += 1,
                     Outcome::Duplicate => done.duplicates += 1,
-                    Outcome::Conflict(cause) => batch.reject(number, cause).map(|()| done.skipped += 1)?,
+                    Outcome::Conflict(cause) => {
+                        batch.reject(number, cause).map(|()| done.skipped += 1)?
+                    }
                 }
             }
             Ok(done)
@@ -72,7 +80,9 @@ struct Folded {
 impl Folded {
     /// `events` are those of one physical row, which is the last of them.
     fn note(&mut self, events: &[Event]) {
-        let (owner, records) = events.split_last().expect("a row stands for itself at least");
+        let (owner, records) = events
+            .split_last()
+            .expect("a row stands for itself at least");
         self.last_sequence = self.last_sequence.max(owner.sequence);
         for record in records {
             self.owner_by_id.insert(record.id.clone(), owner.id.clone());
@@ -89,7 +99,11 @@ pub(super) struct Importer<'a, 'tx> {
 
 impl<'a, 'tx> Importer<'a, 'tx> {
     pub(super) fn new(tx: &'a mut Tx<'tx>) -> Self {
-        Importer { tx, threads: HashMap::default(), known_parents: HashSet::default() }
+        Importer {
+            tx,
+            threads: HashMap::default(),
+            known_parents: HashSet::default(),
+        }
     }
 
     pub(super) fn add(&mut self, mut incoming: Incoming) -> Attempt<Outcome> {
@@ -111,11 +125,18 @@ impl<'a, 'tx> Importer<'a, 'tx> {
         if let Some(cause) = tx.obstacle(row, &events, folded)? {
             return Ok(Outcome::Conflict(cause));
         }
-        for (table, id) in [("threads", Some(&thread)), ("environments", row.event.environment_id.as_ref())] {
-            let Some(parent) = id.map(|id| (table, id.clone())) else { continue };
+        for (table, id) in [
+            ("threads", Some(&thread)),
+            ("environments", row.event.environment_id.as_ref()),
+        ] {
+            let Some(parent) = id.map(|id| (table, id.clone())) else {
+                continue;
+            };
             if !self.known_parents.contains(&parent) && !tx.ensure_parent(table, &parent.1)? {
-                let cause =
-                    format!("{:?} is not in the {table} table, which only its owner can add to", parent.1);
+                let cause = format!(
+                    "{:?} is not in the {table} table, which only its owner can add to",
+                    parent.1
+                );
                 return Ok(Outcome::Conflict(cause));
             }
             self.known_parents.insert(parent);
@@ -131,7 +152,10 @@ impl<'a, 'tx> Importer<'a, 'tx> {
 
 impl Tx<'_> {
     fn folded(&mut self, thread: &str) -> Attempt<Folded> {
-        let mut folded = Folded { last_sequence: self.last_sequence(thread)?, ..Folded::default() };
+        let mut folded = Folded {
+            last_sequence: self.last_sequence(thread)?,
+            ..Folded::default()
+        };
         for lifecycle in self.lifecycles(thread, i64::MAX, 0)? {
             folded.note(&lifecycle);
         }
@@ -139,38 +163,64 @@ impl Tx<'_> {
     }
 
     /// `None` if none of the row's ids is known.
-    fn compare_with_stored(&mut self, incoming: &Incoming, folded: &Folded) -> Attempt<Option<Outcome>> {
+    fn compare_with_stored(
+        &mut self,
+        incoming: &Incoming,
+        folded: &Folded,
+    ) -> Attempt<Option<Outcome>> {
         let events = incoming.events().map_err(Failure::Refused)?;
         let mut known = Vec::new();
         for event in &events {
             let row_id = folded.owner_by_id.get(&event.id).unwrap_or(&event.id);
-            let Some(row) = self.rows("id = ?", [row_id])?.pop() else { continue };
+            let Some(row) = self.rows("id = ?", [row_id])?.pop() else {
+                continue;
+            };
             // A raw export shows an owner at its new sequence, without its metadata.
             let mut forms = vec![row.event.clone()];
             let is_folded = row.completed_item_history.is_some() || events.len() > 1;
             self.unfold(row, &mut forms)?;
-            known.push((event, forms.into_iter().any(|stored| is_same(stored, event, incoming, is_folded))));
+            known.push((
+                event,
+                forms
+                    .into_iter()
+                    .any(|stored| is_same(stored, event, incoming, is_folded)),
+            ));
         }
         if known.len() == events.len() && known.iter().all(|&(_, is_same)| is_same) {
             return Ok(Some(Outcome::Duplicate));
         }
         let taken = known.iter().min_by_key(|&&(_, is_same)| is_same);
-        Ok(taken
-            .map(|(event, _)| Outcome::Conflict(format!("the id {:?} belongs to a different row", event.id))))
+        Ok(taken.map(|(event, _)| {
+            Outcome::Conflict(format!("the id {:?} belongs to a different row", event.id))
+        }))
     }
 
     /// Why a row with new ids cannot be stored.
-    fn obstacle(&self, row: &StoredEvent, events: &[Event], folded: &Folded) -> Attempt<Option<String>> {
+    fn obstacle(
+        &self,
+        row: &StoredEvent,
+        events: &[Event],
+        folded: &Folded,
+    ) -> Attempt<Option<String>> {
         if row.completed_item_history.is_some() && !self.schema.has_history {
             return Ok(Some(
-                "the database has no column for its metadata; see `crashgate events migrate`".into(),
+                "the database has no column for its metadata; see `crashgate events migrate`"
+                    .into(),
             ));
         }
-        let mut holder =
-            self.sql.prepare_cached("SELECT 1 FROM events WHERE thread_id = ? AND sequence = ?")?;
-        for Event { thread_id, sequence, .. } in events {
+        let mut holder = self
+            .sql
+            .prepare_cached("SELECT 1 FROM events WHERE thread_id = ? AND sequence = ?")?;
+        for Event {
+            thread_id,
+            sequence,
+            ..
+        } in events
+        {
             if Json::Number(*sequence as f64).as_integer().is_none() {
-                return Ok(Some(format!("thread {thread_id:?} has no sequence left below 2^53")));
+                return Ok(Some(format!(
+                    "thread {thread_id:?} has no sequence left below 2^53"
+                )));
             }
             if *sequence <= folded.last_sequence
                 && (folded.sequences.contains(sequence) || holder.exists((thread_id, sequence))?)
@@ -185,7 +235,11 @@ impl Tx<'_> {
 
     /// Adds the thread or environment that a row refers to. False where its table needs more than an id.
     fn ensure_parent(&self, table: &'static str, id: &str) -> Attempt<bool> {
-        let exists = || self.sql.prepare_cached(&format!("SELECT 1 FROM {table} WHERE id = ?"))?.exists([id]);
+        let exists = || {
+            self.sql
+                .prepare_cached(&format!("SELECT 1 FROM {table} WHERE id = ?"))?
+                .exists([id])
+        };
         if !has_column(self.sql, table, "id")? || exists()? {
             return Ok(true);
         }
@@ -196,7 +250,13 @@ impl Tx<'_> {
             == 1)
     }
 
-    fn insert(&self, StoredEvent { event, completed_item_history }: &StoredEvent) -> Attempt<()> {
+    fn insert(
+        &self,
+        StoredEvent {
+            event,
+            completed_item_history,
+        }: &StoredEvent,
+    ) -> Attempt<()> {
         let values: [&dyn ToSql; 13] = [
             &event.id,
             &event.thread_id,
@@ -212,11 +272,20 @@ impl Tx<'_> {
             &event.data,
             &event.created_at,
         ];
-        let metadata = completed_item_history.as_ref().map(|metadata| metadata as &dyn ToSql);
-        let (column, mark) = if metadata.is_some() { (", completed_item_history", ",?") } else { ("", "") };
-        let statement =
-            format!("INSERT INTO events ({COLUMNS}{column}) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?{mark})");
-        self.sql.prepare_cached(&statement)?.execute(params_from_iter(values.into_iter().chain(metadata)))?;
+        let metadata = completed_item_history
+            .as_ref()
+            .map(|metadata| metadata as &dyn ToSql);
+        let (column, mark) = if metadata.is_some() {
+            (", completed_item_history", ",?")
+        } else {
+            ("", "")
+        };
+        let statement = format!(
+            "INSERT INTO events ({COLUMNS}{column}) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?{mark})"
+        );
+        self.sql
+            .prepare_cached(&statement)?
+            .execute(params_from_iter(values.into_iter().chain(metadata)))?;
         Ok(())
     }
 }
@@ -232,8 +301,24 @@ fn is_same(stored: Event, event: &Event, line: &Incoming, is_folded: bool) -> bo
     };
     let has_same_data = stored.data == event.data
         || (is_folded
-            && after_folding(&stored.data).is_some_and(|it| Some(it) == after_folding(&event.data)));
-    let sequence = if line.has_sequence { stored.sequence } else { event.sequence };
-    let created_at = if line.has_time { stored.created_at } else { event.created_at };
-    has_same_data && *event == Event { sequence, created_at, data: event.data.clone(), ..stored }
+            && after_folding(&stored.data)
+                .is_some_and(|it| Some(it) == after_folding(&event.data)));
+    let sequence = if line.has_sequence {
+        stored.sequence
+    } else {
+        event.sequence
+    };
+    let created_at = if line.has_time {
+        stored.created_at
+    } else {
+        event.created_at
+    };
+    has_same_data
+        && *event
+            == Event {
+                sequence,
+                created_at,
+                data: event.data.clone(),
+                ..stored
+            }
 }

@@ -46,27 +46,35 @@ struct Columns<'a>([Option<Raw<'a>>; NAMES.len()]);
 impl<'a> Columns<'a> {
     fn of(line: &'a str) -> Result<Columns<'a>, String> {
         let (mut values, mut unknown) = ([None; NAMES.len()], None);
-        let scanned =
-            scan_object(line, |name, value| match NAMES.iter().position(|&it| it == name.spelling()) {
+        let scanned = scan_object(line, |name, value| {
+            match NAMES.iter().position(|&it| it == name.spelling()) {
                 Some(index) => values[index] = Some(value).filter(|value| !value.is_null()),
                 None => _ = unknown.get_or_insert(name),
-            });
+            }
+        });
         scanned.map_err(|error| error.to_string())?;
         match unknown {
-            Some(name) => {
-                Err(format!("\"{}\" is not a column; they are {}", name.spelling(), NAMES.join(", ")))
-            }
+            Some(name) => Err(format!(
+                "\"{}\" is not a column; they are {}",
+                name.spelling(),
+                NAMES.join(", ")
+            )),
             None => Ok(Columns(values)),
         }
     }
 
     fn get(&self, name: &str) -> Option<Raw<'a>> {
-        self.0[NAMES.iter().position(|&it| it == name).expect("a column's name")]
+        self.0[NAMES
+            .iter()
+            .position(|&it| it == name)
+            .expect("a column's name")]
     }
 
     fn text(&self, name: &str) -> Result<Option<String>, String> {
         let cause = || format!("\"{name}\" must be a string of valid Unicode");
-        self.get(name).map(|value| value.as_string().ok_or_else(cause)).transpose()
+        self.get(name)
+            .map(|value| value.as_string().ok_or_else(cause))
+            .transpose()
     }
 
     fn name(&self, name: &str) -> Result<String, String> {
@@ -77,7 +85,9 @@ impl<'a> Columns<'a> {
 
     fn integer(&self, name: &str) -> Result<Option<i64>, String> {
         let cause = || format!("\"{name}\" must be a whole number below 2^53");
-        self.get(name).map(|value| value.as_integer().ok_or_else(cause)).transpose()
+        self.get(name)
+            .map(|value| value.as_integer().ok_or_else(cause))
+            .transpose()
     }
 }
 
@@ -89,8 +99,13 @@ pub(super) fn parse(line: &str) -> Result<Incoming, String> {
     }
     let turn_id = columns.text("turn_id")?;
     let scope_kind = if turn_id.is_some() { "turn" } else { "thread" };
-    if columns.text("scope_kind")?.is_some_and(|given| given != scope_kind) {
-        return Err("\"scope_kind\" must be \"turn\" with a turn_id, or \"thread\" without one".into());
+    if columns
+        .text("scope_kind")?
+        .is_some_and(|given| given != scope_kind)
+    {
+        return Err(
+            "\"scope_kind\" must be \"turn\" with a turn_id, or \"thread\" without one".into(),
+        );
     }
     let data = match columns.get("data") {
         Some(object) if object.source().starts_with('{') => object.source().into(),
@@ -113,9 +128,23 @@ pub(super) fn parse(line: &str) -> Result<Incoming, String> {
     };
     if let Some(metadata) = columns.text("completed_item_history")? {
         History::decode(&metadata, &event)?;
-        let row = StoredEvent { event, completed_item_history: Some(metadata) };
-        return Ok(Incoming { row, has_sequence: true, has_time: created_at.is_some() });
+        let row = StoredEvent {
+            event,
+            completed_item_history: Some(metadata),
+        };
+        return Ok(Incoming {
+            row,
+            has_sequence: true,
+            has_time: created_at.is_some(),
+        });
     }
-    let row = StoredEvent { event, completed_item_history: None };
-    Ok(Incoming { row, has_sequence: sequence.is_some(), has_time: created_at.is_some() })
+    let row = StoredEvent {
+        event,
+        completed_item_history: None,
+    };
+    Ok(Incoming {
+        row,
+        has_sequence: sequence.is_some(),
+        has_time: created_at.is_some(),
+    })
 }

@@ -86,7 +86,13 @@ impl Events {
 
     /// SQLite does its own I/O, so `disk` sees only what we do beside it.
     pub(crate) fn on(disk: Disk, path: PathBuf, rules: Arc<dyn Rules>) -> Events {
-        Events { disk, path, rules, link: None, cache: Cache::default() }
+        Events {
+            disk,
+            path,
+            rules,
+            link: None,
+            cache: Cache::default(),
+        }
     }
 
     /// Sets how long to wait for another writer. The default is a minute. A sweep never waits.

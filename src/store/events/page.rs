@@ -58,7 +58,11 @@ impl FromStr for Cursor {
         let mut parts = text.splitn(3, ':');
         let mut parse = || {
             let (generation, through) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            Some(Cursor { generation, through, thread: parts.next()?.into() })
+            Some(Cursor {
+                generation,
+                through,
+                thread: parts.next()?.into(),
+            })
         };
         parse().ok_or("not a cursor from an earlier page")
     }
@@ -69,22 +73,36 @@ impl Events {
     ///
     /// A cursor from before a rewrite of the thread gives [`Error::StaleCursor`].
     pub fn page(&mut self, thread: &str, options: &PageOptions) -> Result<Page> {
-        if let Some(cursor) = options.cursor.as_ref().filter(|cursor| cursor.thread != thread) {
-            return Err(Error::refused(&self.path, format!("the cursor is for thread {:?}", cursor.thread)));
+        if let Some(cursor) = options
+            .cursor
+            .as_ref()
+            .filter(|cursor| cursor.thread != thread)
+        {
+            return Err(Error::refused(
+                &self.path,
+                format!("the cursor is for thread {:?}", cursor.thread),
+            ));
         }
         self.read(|tx| {
             let generation = tx.generation(thread)?;
             let mut through = options.through.unwrap_or(i64::MAX);
             if let Some(cursor) = &options.cursor {
                 if cursor.generation != generation {
-                    return Err(Error::StaleCursor { thread: thread.into() }.into());
+                    return Err(Error::StaleCursor {
+                        thread: thread.into(),
+                    }
+                    .into());
                 }
                 through = through.min(cursor.through);
             }
             let (events, floor) = tx.newest_events(thread, through, options)?;
             Ok(Page {
                 events,
-                next: floor.map(|through| Cursor { generation, through, thread: thread.into() }),
+                next: floor.map(|through| Cursor {
+                    generation,
+                    through,
+                    thread: thread.into(),
+                }),
             })
         })
     }
@@ -103,7 +121,8 @@ impl Tx<'_> {
         let (mut events, mut unfolded, mut bytes, mut floor) = (Vec::new(), Vec::new(), 0, None);
         let filter = "thread_id = ? AND sequence <= ? ORDER BY sequence DESC";
         self.visit_rows(filter, (thread, through), |tx, row| {
-            bytes += row.event.data.len() + row.completed_item_history.as_ref().map_or(0, String::len);
+            bytes +=
+                row.event.data.len() + row.completed_item_history.as_ref().map_or(0, String::len);
             if events.len() >= budget || (bytes > byte_budget && !events.is_empty()) {
                 floor = Some(row.event.sequence);
                 return Ok(ControlFlow::Break(()));
@@ -114,10 +133,14 @@ impl Tx<'_> {
         })?;
         if let Some(floor) = floor {
             let reaching_up = self.lifecycles(thread, floor, floor)?.into_iter().flatten();
-            events.extend(reaching_up.filter(|event| floor < event.sequence && event.sequence <= through));
+            events.extend(
+                reaching_up.filter(|event| floor < event.sequence && event.sequence <= through),
+            );
         }
         put_in_order(&mut events)?;
-        let over_budget = events.drain(..events.len().saturating_sub(budget)).next_back();
+        let over_budget = events
+            .drain(..events.len().saturating_sub(budget))
+            .next_back();
         Ok((events, over_budget.map(|event| event.sequence).or(floor)))
     }
 }

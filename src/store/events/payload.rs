@@ -15,7 +15,12 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) const ALL: [Kind; 4] = [Kind::Message, Kind::Reasoning, Kind::Command, Kind::FileChange];
+    pub(super) const ALL: [Kind; 4] = [
+        Kind::Message,
+        Kind::Reasoning,
+        Kind::Command,
+        Kind::FileChange,
+    ];
 
     pub(super) fn named(name: &str) -> Option<Kind> {
         Kind::ALL.into_iter().find(|kind| kind.name() == name)
@@ -33,7 +38,10 @@ impl Kind {
     pub(super) fn delta_types(self) -> &'static [&'static str] {
         match self {
             Kind::Message => &["item/agentMessage/delta"],
-            Kind::Reasoning => &["item/reasoning/textDelta", "item/reasoning/summaryTextDelta"],
+            Kind::Reasoning => &[
+                "item/reasoning/textDelta",
+                "item/reasoning/summaryTextDelta",
+            ],
             Kind::Command => &[COMMAND_DELTA],
             Kind::FileChange => &[FILE_CHANGE_DELTA],
         }
@@ -57,9 +65,9 @@ impl Expected<'_> {
                 is_string(id) || (event_type == TURN_COMPLETED && *id == Json::Null)
             });
         let has_shape = match event_type {
-            ITEM_STARTED | ITEM_COMPLETED => {
-                required(&payload, "item", |item| item.as_object().is_some_and(|item| self.is_item(item)))
-            }
+            ITEM_STARTED | ITEM_COMPLETED => required(&payload, "item", |item| {
+                item.as_object().is_some_and(|item| self.is_item(item))
+            }),
             TURN_COMPLETED => is_turn_completion(&payload),
             delta_type => is_delta(&payload, delta_type),
         };
@@ -74,24 +82,35 @@ impl Expected<'_> {
 
     fn is_item(&self, item: &Object) -> bool {
         let has_status = || {
-            required(item, "status", one_of(&["pending", "completed", "failed", "interrupted"]))
-                && required(item, "approvalStatus", |status| {
-                    *status == Json::Null || one_of(&["waiting_for_approval", "denied"])(status)
-                })
+            required(
+                item,
+                "status",
+                one_of(&["pending", "completed", "failed", "interrupted"]),
+            ) && required(item, "approvalStatus", |status| {
+                *status == Json::Null || one_of(&["waiting_for_approval", "denied"])(status)
+            })
         };
         let has_fields = match self.kind {
             Kind::Message => required(item, "text", is_string),
-            Kind::Reasoning => ["summary", "content"].iter().all(|name| required(item, name, all(is_string))),
+            Kind::Reasoning => ["summary", "content"]
+                .iter()
+                .all(|name| required(item, name, all(is_string))),
             Kind::Command => {
-                ["command", "cwd"].iter().all(|name| required(item, name, is_string))
+                ["command", "cwd"]
+                    .iter()
+                    .all(|name| required(item, name, is_string))
                     && optional(item, "aggregatedOutput", is_string)
-                    && ["exitCode", "durationMs"].iter().all(|name| optional(item, name, is_number))
+                    && ["exitCode", "durationMs"]
+                        .iter()
+                        .all(|name| optional(item, name, is_number))
                     && has_status()
             }
             Kind::FileChange => required(item, "changes", all(is_change)) && has_status(),
         };
         has_fields
-            && ["type", "id"].iter().all(|name| required(item, name, is_string))
+            && ["type", "id"]
+                .iter()
+                .all(|name| required(item, name, is_string))
             && optional(item, "parentToolCallId", is_string)
     }
 }
@@ -100,21 +119,32 @@ fn is_change(change: &Json) -> bool {
     change.as_object().is_some_and(|change| {
         required(change, "path", is_string)
             && required(change, "kind", one_of(&["add", "delete", "update"]))
-            && ["movePath", "diff"].iter().all(|name| optional(change, name, is_string))
+            && ["movePath", "diff"]
+                .iter()
+                .all(|name| optional(change, name, is_string))
     })
 }
 
 fn is_delta(payload: &Object, delta_type: &str) -> bool {
-    ["itemId", "delta"].iter().all(|name| required(payload, name, is_string))
+    ["itemId", "delta"]
+        .iter()
+        .all(|name| required(payload, name, is_string))
         && optional(payload, "parentToolCallId", is_string)
-        && (delta_type != COMMAND_DELTA || optional(payload, "reset", |reset| matches!(reset, Json::Bool(_))))
+        && (delta_type != COMMAND_DELTA
+            || optional(payload, "reset", |reset| matches!(reset, Json::Bool(_))))
 }
 
 fn is_turn_completion(payload: &Object) -> bool {
-    let is_error =
-        |error: &Json| error.as_object().is_some_and(|error| required(error, "message", is_string));
-    required(payload, "status", one_of(&["completed", "failed", "interrupted"]))
-        && optional(payload, "error", is_error)
+    let is_error = |error: &Json| {
+        error
+            .as_object()
+            .is_some_and(|error| required(error, "message", is_string))
+    };
+    required(
+        payload,
+        "status",
+        one_of(&["completed", "failed", "interrupted"]),
+    ) && optional(payload, "error", is_error)
         && optional(payload, "providerCheckpointId", is_string)
 }
 
@@ -148,5 +178,9 @@ fn one_of(words: &[&str]) -> impl Fn(&Json) -> bool {
 }
 
 fn all(is_valid: fn(&Json) -> bool) -> impl Fn(&Json) -> bool {
-    move |value| value.as_array().is_some_and(|elements| elements.iter().all(is_valid))
+    move |value| {
+        value
+            .as_array()
+            .is_some_and(|elements| elements.iter().all(is_valid))
+    }
 }

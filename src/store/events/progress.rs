@@ -28,7 +28,13 @@ impl Tx<'_> {
         );
         let found = self.sql.prepare_cached(&query)?.query_row((), |row| {
             let (last_thread, current_thread, sequence, upper_sequence, cycle) = row.try_into()?;
-            Ok(Progress { last_thread, current_thread, sequence, upper_sequence, cycle })
+            Ok(Progress {
+                last_thread,
+                current_thread,
+                sequence,
+                upper_sequence,
+                cycle,
+            })
         });
         Ok(found.optional()?.unwrap_or_default())
     }
@@ -41,8 +47,21 @@ impl Tx<'_> {
                  sequence = ?3, upper_sequence = ?4, cycle = ?5, updated_at = max(?6, updated_at + 1)",
             self.cursor_table()?
         );
-        let Progress { last_thread, current_thread, sequence, upper_sequence, cycle } = progress;
-        let values = (last_thread, current_thread, sequence, upper_sequence, cycle, self.now_ms);
+        let Progress {
+            last_thread,
+            current_thread,
+            sequence,
+            upper_sequence,
+            cycle,
+        } = progress;
+        let values = (
+            last_thread,
+            current_thread,
+            sequence,
+            upper_sequence,
+            cycle,
+            self.now_ms,
+        );
         self.sql.prepare_cached(&statement)?.execute(values)?;
         Ok(())
     }
@@ -52,8 +71,14 @@ impl Tx<'_> {
             return Ok(0);
         }
         let table = self.schema.cursors;
-        let query = format!("SELECT cycle FROM {table} WHERE policy = '{GENERATION_POLICY}' AND scope = ?");
-        Ok(self.sql.prepare_cached(&query)?.query_row([thread], |row| row.get(0)).optional()?.unwrap_or(0))
+        let query =
+            format!("SELECT cycle FROM {table} WHERE policy = '{GENERATION_POLICY}' AND scope = ?");
+        Ok(self
+            .sql
+            .prepare_cached(&query)?
+            .query_row([thread], |row| row.get(0))
+            .optional()?
+            .unwrap_or(0))
     }
 
     /// Makes every paging cursor of the thread stale.
@@ -70,7 +95,8 @@ impl Tx<'_> {
 
     fn cursor_table(&mut self) -> Attempt<&'static str> {
         if !self.schema.has_cursors {
-            self.sql.execute_batch(&create_cursors(self.schema.cursors))?;
+            self.sql
+                .execute_batch(&create_cursors(self.schema.cursors))?;
             self.schema.has_cursors = true;
         }
         Ok(self.schema.cursors)

@@ -40,7 +40,11 @@ impl Events {
             let mut latest = None;
             tx.visit_rows(filter, [thread], |_, row| {
                 latest = Some(row.event).filter(|event| has_text(event) == Some(true));
-                Ok(if latest.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+                Ok(if latest.is_some() {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
             })?;
             Ok(latest)
         })
@@ -49,15 +53,21 @@ impl Events {
 
 fn has_text(message: &Event) -> Option<bool> {
     let payload = Object::parse(&message.data).ok()?;
-    let holder =
-        if message.event_type == ITEM_COMPLETED { payload.get("item")?.as_object()? } else { &payload };
+    let holder = if message.event_type == ITEM_COMPLETED {
+        payload.get("item")?.as_object()?
+    } else {
+        &payload
+    };
     Some(!holder.get("text")?.as_str()?.is_empty())
 }
 
 impl Tx<'_> {
     pub(super) fn thread_after(&self, thread: &str) -> Attempt<Option<String>> {
         let query = "SELECT min(thread_id) FROM events WHERE thread_id > ?";
-        Ok(self.sql.prepare_cached(query)?.query_row([thread], |row| row.get(0))?)
+        Ok(self
+            .sql
+            .prepare_cached(query)?
+            .query_row([thread], |row| row.get(0))?)
     }
 
     fn physical_rows(&mut self, thread: &str) -> Attempt<Vec<StoredEvent>> {
@@ -79,7 +89,9 @@ impl Tx<'_> {
             None => events.push(row.event),
             Some(metadata) => {
                 let history = self.cache.history(&row, metadata, self.rules);
-                history.map_err(|cause| damaged(&row.event.id, &cause))?.unfold(row.event, events);
+                history
+                    .map_err(|cause| damaged(&row.event.id, &cause))?
+                    .unfold(row.event, events);
             }
         }
         Ok(())
@@ -114,8 +126,14 @@ impl Tx<'_> {
 /// checks that no restored event collides with another.
 pub(super) fn put_in_order(events: &mut [Event]) -> Attempt<()> {
     events.sort_by_cached_key(|event| event.sequence);
-    if let Some([one, other]) = events.windows(2).find(|pair| pair[0].sequence == pair[1].sequence) {
-        return Err(damaged(&one.id, &format!("event {:?} has its sequence, {}", other.id, one.sequence)));
+    if let Some([one, other]) = events
+        .windows(2)
+        .find(|pair| pair[0].sequence == pair[1].sequence)
+    {
+        return Err(damaged(
+            &one.id,
+            &format!("event {:?} has its sequence, {}", other.id, one.sequence),
+        ));
     }
     let mut ids = HashSet::with_capacity(events.len());
     match events.iter().find(|event| !ids.insert(&event.id)) {

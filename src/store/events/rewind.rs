@@ -8,8 +8,10 @@ use super::schema::has_column;
 use crate::Result;
 
 /// bb's tables that point into a thread, and the column of each that holds a sequence.
-const DERIVED: [(&str, &str); 2] =
-    [("thread_search_segments", "source_seq"), ("prompt_history_entries", "request_sequence")];
+const DERIVED: [(&str, &str); 2] = [
+    ("thread_search_segments", "source_seq"),
+    ("prompt_history_entries", "request_sequence"),
+];
 
 /// What a rewind deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

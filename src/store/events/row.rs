@@ -80,7 +80,10 @@ impl StoredEvent {
             data: column(row, 11)?,
             created_at: column(row, 12)?,
         };
-        Ok(StoredEvent { event, completed_item_history: column(row, 13)? })
+        Ok(StoredEvent {
+            event,
+            completed_item_history: column(row, 13)?,
+        })
     }
 }
 
@@ -88,7 +91,10 @@ impl StoredEvent {
 pub(super) fn column<T: FromSql>(row: &Row, index: usize) -> Attempt<T> {
     row.get(index).or_else(|_| {
         let name = row.as_ref().column_name(index)?;
-        Err(damaged(&row.get::<_, String>(0)?, &format!("its {name} has the wrong type or is not UTF-8")))
+        Err(damaged(
+            &row.get::<_, String>(0)?,
+            &format!("its {name} has the wrong type or is not UTF-8"),
+        ))
     })
 }
 
@@ -104,7 +110,11 @@ impl Tx<'_> {
         parameters: impl Params,
         mut visit: impl FnMut(&mut Self, StoredEvent) -> Attempt<ControlFlow<()>>,
     ) -> Attempt<()> {
-        let history = if self.schema.has_history { "completed_item_history" } else { "NULL" };
+        let history = if self.schema.has_history {
+            "completed_item_history"
+        } else {
+            "NULL"
+        };
         let query = format!("SELECT {COLUMNS}, {history} FROM events WHERE {filter}");
         let mut statement = self.sql.prepare_cached(&query)?;
         let mut rows = statement.query(parameters)?;
@@ -132,6 +142,9 @@ impl Tx<'_> {
     /// The thread's highest physical sequence, or 0.
     pub(super) fn last_sequence(&self, thread: &str) -> Attempt<i64> {
         let query = "SELECT coalesce(max(sequence), 0) FROM events WHERE thread_id = ?";
-        Ok(self.sql.prepare_cached(query)?.query_row([thread], |row| row.get(0))?)
+        Ok(self
+            .sql
+            .prepare_cached(query)?
+            .query_row([thread], |row| row.get(0))?)
     }
 }

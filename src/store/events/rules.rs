@@ -14,16 +14,21 @@ pub(crate) trait Rules: Send + Sync {
 
     /// Whether history may be cut at the request or operation with this payload.
     fn is_edit_boundary(&self, data: &str) -> bool {
-        let Ok(payload) = Object::parse(data) else { return true };
+        let Ok(payload) = Object::parse(data) else {
+            return true;
+        };
         let has = |name, value| payload.get(name).and_then(Json::as_str) == Some(value);
-        has("initiator", "user") || (has("operation", "context_clear") && has("status", "completed"))
+        has("initiator", "user")
+            || (has("operation", "context_clear") && has("status", "completed"))
     }
 
     /// Puts the completion where its sources were, in the transaction that deleted them.
     fn move_owner(&self, sql: &Connection, fold: &Fold) -> rusqlite::Result<()> {
-        sql.prepare_cached("UPDATE events SET sequence = ?, completed_item_history = ? WHERE id = ?")?
-            .execute((fold.first_sequence, &fold.metadata, &fold.owner_id))
-            .map(drop)
+        sql.prepare_cached(
+            "UPDATE events SET sequence = ?, completed_item_history = ? WHERE id = ?",
+        )?
+        .execute((fold.first_sequence, &fold.metadata, &fold.owner_id))
+        .map(drop)
     }
 
     /// Whether what was restored from `metadata` and `data` still holds for `owner`.

@@ -72,11 +72,17 @@ pub(super) struct Schema {
 impl Schema {
     /// Call it inside a transaction, since another process may migrate between two.
     pub(super) fn current(sql: &Connection, known: Option<Schema>) -> rusqlite::Result<Schema> {
-        let version = sql.prepare_cached("PRAGMA schema_version")?.query_row((), |row| row.get(0))?;
+        let version = sql
+            .prepare_cached("PRAGMA schema_version")?
+            .query_row((), |row| row.get(0))?;
         if let Some(known) = known.filter(|known| known.version == version) {
             return Ok(known);
         }
-        let cursors = if has_column(sql, CURSORS, "scope")? { CURSORS } else { OUR_CURSORS };
+        let cursors = if has_column(sql, CURSORS, "scope")? {
+            CURSORS
+        } else {
+            OUR_CURSORS
+        };
         Ok(Schema {
             version,
             is_blank: !sql.prepare("SELECT 1 FROM sqlite_schema")?.exists(())?,
@@ -89,5 +95,6 @@ impl Schema {
 }
 
 pub(super) fn has_column(sql: &Connection, table: &str, column: &str) -> rusqlite::Result<bool> {
-    sql.prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ?")?.exists((table, column))
+    sql.prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ?")?
+        .exists((table, column))
 }

@@ -85,7 +85,10 @@ impl Events {
     /// one, it visits every thread, even if an earlier sweep had stopped half way.
     pub fn sweep(&mut self, options: &SweepOptions) -> Result<Sweep> {
         if options.row_limit == 0 || options.byte_budget == 0 {
-            return Err(Error::refused(&self.path, "the row limit and the byte budget must be at least 1"));
+            return Err(Error::refused(
+                &self.path,
+                "the row limit and the byte budget must be at least 1",
+            ));
         }
         let needs_whole_cycle =
             options.until_settled || (options.max_advances, options.max_time) == (None, None);
@@ -94,11 +97,17 @@ impl Events {
         while options.max_advances != Some(sweep.advances) {
             let step_started = Instant::now();
             let step = match self.write(Access::WriteIfIdle, |tx| tx.sweep_step(options)) {
-                Err(Error::Busy { .. }) => return Ok(Sweep { end: SweepEnd::Busy, ..sweep }),
+                Err(Error::Busy { .. }) => {
+                    return Ok(Sweep {
+                        end: SweepEnd::Busy,
+                        ..sweep
+                    });
+                }
                 step => step?,
             };
-            sweep.longest_transaction_us =
-                sweep.longest_transaction_us.max(step_started.elapsed().as_micros() as u64);
+            sweep.longest_transaction_us = sweep
+                .longest_transaction_us
+                .max(step_started.elapsed().as_micros() as u64);
             sweep.freed_bytes += step.freed_bytes;
             if step.began_cycle {
                 removed_before_cycle = Some(sweep.work.removed);
@@ -113,11 +122,17 @@ impl Events {
             {
                 return Ok(sweep);
             }
-            if options.max_time.is_some_and(|limit| started.elapsed() >= limit) {
+            if options
+                .max_time
+                .is_some_and(|limit| started.elapsed() >= limit)
+            {
                 break;
             }
         }
-        Ok(Sweep { end: SweepEnd::Bounded, ..sweep })
+        Ok(Sweep {
+            end: SweepEnd::Bounded,
+            ..sweep
+        })
     }
 }
 
@@ -132,7 +147,11 @@ impl Tx<'_> {
         let began_cycle = progress.current_thread.is_none() && progress.last_thread.is_empty();
         let advanced = self.advance_from(&mut progress, options)?;
         self.save_progress(&progress)?;
-        Ok(Step { began_cycle, advanced, freed_bytes: used_before - self.used_bytes()? })
+        Ok(Step {
+            began_cycle,
+            advanced,
+            freed_bytes: used_before - self.used_bytes()?,
+        })
     }
 
     fn advance_from(
@@ -144,14 +163,18 @@ impl Tx<'_> {
             Some(thread) => thread,
             None => {
                 let Some(thread) = self.thread_after(&progress.last_thread)? else {
-                    *progress = Progress { cycle: progress.cycle.saturating_add(1), ..Progress::default() };
+                    *progress = Progress {
+                        cycle: progress.cycle.saturating_add(1),
+                        ..Progress::default()
+                    };
                     return Ok(None);
                 };
                 (progress.sequence, progress.upper_sequence) = (0, self.last_sequence(&thread)?);
                 thread
             }
         };
-        let (advance, work) = self.advance(&thread, progress.sequence, progress.upper_sequence, options)?;
+        let (advance, work) =
+            self.advance(&thread, progress.sequence, progress.upper_sequence, options)?;
         if work.removed > 0 {
             self.raise_generation(&thread)?;
         }
@@ -164,7 +187,14 @@ impl Tx<'_> {
     }
 
     fn used_bytes(&self) -> Attempt<i64> {
-        let read = |pragma| self.sql.prepare_cached(pragma)?.query_row((), |row| row.get::<_, i64>(0));
-        Ok((read("PRAGMA page_count")? - read("PRAGMA freelist_count")?) * read("PRAGMA page_size")?)
+        let read = |pragma| {
+            self.sql
+                .prepare_cached(pragma)?
+                .query_row((), |row| row.get::<_, i64>(0))
+        };
+        Ok(
+            (read("PRAGMA page_count")? - read("PRAGMA freelist_count")?)
+                * read("PRAGMA page_size")?,
+        )
     }
 }

@@ -20,7 +20,9 @@ fn open(probe: &Probe) -> Events {
 
 fn note(events: &mut Events, id: &str) -> Result<u64> {
     let line = format!(r#"{{"id":"{id}","thread_id":"t","type":"note"}}"#);
-    events.import(&Batch::from_lines([line])).map(|done| done.imported)
+    events
+        .import(&Batch::from_lines([line]))
+        .map(|done| done.imported)
 }
 
 fn sql(probe: &Probe) -> Connection {
@@ -28,7 +30,8 @@ fn sql(probe: &Probe) -> Connection {
 }
 
 fn pragma<T: rusqlite::types::FromSql>(sql: &Connection, name: &str) -> T {
-    sql.pragma_query_value(None, name, |row| row.get(0)).unwrap()
+    sql.pragma_query_value(None, name, |row| row.get(0))
+        .unwrap()
 }
 
 #[test]
@@ -38,9 +41,20 @@ fn sqlite_s_errors_keep_their_kind() {
     assert!(reported(ffi::SQLITE_FULL, Access::Write).is_io(ErrorKind::StorageFull));
     assert!(reported(ffi::SQLITE_READONLY, Access::Write).is_io(ErrorKind::PermissionDenied));
     assert!(reported(ffi::SQLITE_CORRUPT, Access::Read).is_io(ErrorKind::InvalidData));
-    assert!(reported(ffi::SQLITE_IOERR, Access::Read).to_string().starts_with("cannot read db"));
-    assert!(reported(ffi::SQLITE_IOERR, Access::Create).to_string().starts_with("cannot update db"));
-    assert!(is_failed_sync(&error(ffi::SQLITE_IOERR_FSYNC)) && !is_failed_sync(&error(ffi::SQLITE_IOERR)));
+    assert!(
+        reported(ffi::SQLITE_IOERR, Access::Read)
+            .to_string()
+            .starts_with("cannot read db")
+    );
+    assert!(
+        reported(ffi::SQLITE_IOERR, Access::Create)
+            .to_string()
+            .starts_with("cannot update db")
+    );
+    assert!(
+        is_failed_sync(&error(ffi::SQLITE_IOERR_FSYNC))
+            && !is_failed_sync(&error(ffi::SQLITE_IOERR))
+    );
 }
 
 #[test]
@@ -48,12 +62,18 @@ fn one_connection_serves_reads_writes_and_refusals_and_syncs_only_what_sqlite_do
     let probe = Probe::new();
     let mut events = open(&probe);
     note(&mut events, "a").unwrap();
-    assert_eq!(probe.steps().last().unwrap(), "events.first-commit.sync-dir");
+    assert_eq!(
+        probe.steps().last().unwrap(),
+        "events.first-commit.sync-dir"
+    );
     probe.forget();
     events.timeline("t").unwrap();
     events.fork("t", "u", &Default::default()).unwrap_err();
     note(&mut events, "b").unwrap();
-    assert_eq!((probe.count(Call::Inspect, ""), probe.steps().len()), (0, 0));
+    assert_eq!(
+        (probe.count(Call::Inspect, ""), probe.steps().len()),
+        (0, 0)
+    );
     note(&mut events, "b").unwrap();
     assert_eq!(probe.steps(), ["events.unchanged.sync-file"]);
 }
@@ -79,7 +99,11 @@ fn a_database_without_tables_reads_as_empty_and_gets_a_log_at_its_first_write() 
         assert_eq!(events.threads().unwrap(), [""; 0]);
         assert_eq!(probe.disk().read(&probe.path("db")).unwrap(), before);
         note(&mut events, "a").unwrap();
-        assert_eq!(pragma::<String>(&sql(&probe), "journal_mode"), "wal", "{set_up}");
+        assert_eq!(
+            pragma::<String>(&sql(&probe), "journal_mode"),
+            "wal",
+            "{set_up}"
+        );
     }
 }
 
@@ -88,7 +112,9 @@ fn a_database_with_tables_keeps_its_journal_mode() {
     let probe = Probe::new();
     note(&mut open(&probe), "a").unwrap();
     assert_eq!(pragma::<i64>(&sql(&probe), "auto_vacuum"), 2);
-    sql(&probe).pragma_update(None, "journal_mode", "DELETE").unwrap();
+    sql(&probe)
+        .pragma_update(None, "journal_mode", "DELETE")
+        .unwrap();
     note(&mut open(&probe), "b").unwrap();
     assert_eq!(pragma::<String>(&sql(&probe), "journal_mode"), "delete");
 }
@@ -103,7 +129,10 @@ fn an_error_of_sqlite_s_ends_the_connection_unless_it_is_a_rehearsal() {
     let mut rehearsal = events.rehearsal().unwrap();
     note(&mut rehearsal, "bad").unwrap_err();
     note(&mut rehearsal, "b").unwrap();
-    assert_eq!([&mut rehearsal, &mut events].map(|it| it.timeline("t").unwrap().len()), [2, 1]);
+    assert_eq!(
+        [&mut rehearsal, &mut events].map(|it| it.timeline("t").unwrap().len()),
+        [2, 1]
+    );
     note(&mut events, "bad").unwrap_err();
     assert!(events.link.is_none());
 }
@@ -112,7 +141,8 @@ fn an_error_of_sqlite_s_ends_the_connection_unless_it_is_a_rehearsal() {
 fn only_a_sweep_does_not_wait() {
     let probe = Probe::new();
     let mut events = open(&probe).waiting(Duration::from_millis(70));
-    let patience_ms = |events: &Events| pragma::<i64>(&events.link.as_ref().unwrap().sql, "busy_timeout");
+    let patience_ms =
+        |events: &Events| pragma::<i64>(&events.link.as_ref().unwrap().sql, "busy_timeout");
     note(&mut events, "a").unwrap();
     assert_eq!(patience_ms(&events), 70);
     events.sweep(&Default::default()).unwrap();
@@ -132,7 +162,13 @@ fn a_checkpoint_empties_the_log() {
 fn a_folder_is_no_database() {
     let probe = Probe::new();
     probe.put("db/file", "");
-    assert!(open(&probe).threads().unwrap_err().to_string().ends_with("not a regular file"));
+    assert!(
+        open(&probe)
+            .threads()
+            .unwrap_err()
+            .to_string()
+            .ends_with("not a regular file")
+    );
 }
 
 #[test]
@@ -141,6 +177,8 @@ fn a_migration_by_another_process_is_noticed() {
     let mut events = open(&probe);
     note(&mut events, "a").unwrap();
     assert!(!events.migrate().unwrap());
-    sql(&probe).execute_batch("ALTER TABLE events DROP COLUMN completed_item_history").unwrap();
+    sql(&probe)
+        .execute_batch("ALTER TABLE events DROP COLUMN completed_item_history")
+        .unwrap();
     assert!(events.migrate().unwrap());
 }

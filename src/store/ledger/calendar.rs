@@ -27,7 +27,9 @@ impl Day {
 
     /// `2026-10-01`, for a day that [has a name](Day::has_name).
     pub(super) fn name(self) -> String {
-        EPOCH.saturating_add(SignedDuration::from_hours(self.0 * 24)).to_string()
+        EPOCH
+            .saturating_add(SignedDuration::from_hours(self.0 * 24))
+            .to_string()
     }
 
     pub(super) fn file_name(self) -> String {
@@ -47,7 +49,9 @@ impl Period {
     /// Names match by their pattern of digits alone.
     pub(super) fn of(file_name: &str) -> Option<Period> {
         let stem = file_name.strip_suffix(EXTENSION)?;
-        let fits = |(byte, pattern): (u8, u8)| byte == pattern || (pattern == b'0' && byte.is_ascii_digit());
+        let fits = |(byte, pattern): (u8, u8)| {
+            byte == pattern || (pattern == b'0' && byte.is_ascii_digit())
+        };
         match stem.len() {
             _ if !stem.bytes().zip(*b"0000-00-00").all(fits) => None,
             7 => Some(Period::Month),

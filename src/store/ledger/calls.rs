@@ -79,7 +79,9 @@ fn position_of(name: &str) -> Option<usize> {
 impl Expect {
     fn accepts(self, value: Raw<'_>) -> bool {
         match self {
-            Expect::OneOf(words) => value.as_text().is_some_and(|text| words.contains(&text.spelling())),
+            Expect::OneOf(words) => value
+                .as_text()
+                .is_some_and(|text| words.contains(&text.spelling())),
             Expect::Name => value.is_string() && value.source() != "\"\"",
             Expect::StringOrNull => value.is_string() || value.is_null(),
             Expect::Count => value.is_null() || value.is_count(),
@@ -118,7 +120,10 @@ impl<'a> Call<'a> {
     }
 
     fn of(record: &'a Record<'_>) -> Call<'a> {
-        Call::scan(record.text()).unwrap_or(Call { members: [None; MEMBERS.len()], canonical: false })
+        Call::scan(record.text()).unwrap_or(Call {
+            members: [None; MEMBERS.len()],
+            canonical: false,
+        })
     }
 
     fn text(&self, position: usize) -> Option<Text<'a>> {
@@ -126,7 +131,11 @@ impl<'a> Call<'a> {
     }
 
     fn billed(&self) -> [f64; 4] {
-        BILLED.map(|position| self.members[position].and_then(Raw::as_number).unwrap_or(0.0))
+        BILLED.map(|position| {
+            self.members[position]
+                .and_then(Raw::as_number)
+                .unwrap_or(0.0)
+        })
     }
 
     fn push_sort_key(&self, position: usize, key: &mut Vec<u8>) {
@@ -137,23 +146,33 @@ impl<'a> Call<'a> {
 impl Rules for Calls {
     fn read<'a>(&self, line: &'a str) -> Result<Record<'a>, Rejection> {
         let call = Call::scan(line)?;
-        let instant_ms = call.text(AT).and_then(|at| instant_ms(at.spelling())).ok_or(Rejection::Undated)?;
+        let instant_ms = call
+            .text(AT)
+            .and_then(|at| instant_ms(at.spelling()))
+            .ok_or(Rejection::Undated)?;
         for ((name, expect), value) in MEMBERS.iter().zip(call.members) {
             match value {
                 None => return Err(Rejection::Invalid(format!("the member {name} is missing"))),
                 Some(value) if expect.accepts(value) => {}
-                Some(_) => return Err(Rejection::Invalid(format!("{name} must be {}", expect.in_words()))),
+                Some(_) => {
+                    return Err(Rejection::Invalid(format!(
+                        "{name} must be {}",
+                        expect.in_words()
+                    )));
+                }
             }
         }
-        let mut identity = Vec::with_capacity(16 + call.members[KEY].map_or(0, |key| key.source().len()));
+        let mut identity =
+            Vec::with_capacity(16 + call.members[KEY].map_or(0, |key| key.source().len()));
         call.push_sort_key(TOOL, &mut identity);
         identity.push(0);
         call.push_sort_key(KEY, &mut identity);
         let text = match call.canonical {
             true => Cow::Borrowed(line),
-            false => {
-                Json::parse(line).map_err(|syntax| Rejection::Invalid(syntax.to_string()))?.to_string().into()
-            }
+            false => Json::parse(line)
+                .map_err(|syntax| Rejection::Invalid(syntax.to_string()))?
+                .to_string()
+                .into(),
         };
         Ok(Record::new(identity, instant_ms, text))
     }
@@ -163,17 +182,31 @@ impl Rules for Calls {
         let rank = |record: &Record<'_>| {
             let (call, mut session) = (Call::of(record), Vec::new());
             call.push_sort_key(SESSION, &mut session);
-            (-call.billed().iter().sum::<f64>(), record.instant_ms(), session)
+            (
+                -call.billed().iter().sum::<f64>(),
+                record.instant_ms(),
+                session,
+            )
         };
         let (ours, theirs) = (rank(challenger), rank(holder));
-        ours < theirs || (ours == theirs && challenger.text().encode_utf16().lt(holder.text().encode_utf16()))
+        ours < theirs
+            || (ours == theirs
+                && challenger
+                    .text()
+                    .encode_utf16()
+                    .lt(holder.text().encode_utf16()))
     }
 }
 
 impl DayTotals {
     pub(super) fn add(&mut self, record: &Record<'_>) {
         self.calls += 1;
-        let columns = [&mut self.input, &mut self.output, &mut self.cache_read, &mut self.cache_write];
+        let columns = [
+            &mut self.input,
+            &mut self.output,
+            &mut self.cache_read,
+            &mut self.cache_write,
+        ];
         for (column, count) in columns.into_iter().zip(Call::of(record).billed()) {
             *column = column.saturating_add(count as u128);
             self.total = self.total.saturating_add(count as u128);
@@ -186,21 +219,28 @@ fn instant_ms(text: &str) -> Option<i64> {
     let mut rest = text;
     let mut field = |prefix: &str, digits: usize| {
         let (number, after) = rest.strip_prefix(prefix)?.split_at_checked(digits)?;
-        let number = number
-            .bytes()
-            .try_fold(0, |n: i64, b| b.is_ascii_digit().then(|| n * 10 + i64::from(b - b'0')))?;
+        let number = number.bytes().try_fold(0, |n: i64, b| {
+            b.is_ascii_digit().then(|| n * 10 + i64::from(b - b'0'))
+        })?;
         rest = after;
         Some(number)
     };
-    let date = Date::new(field("", 4)? as i16, field("-", 2)? as i8, field("-", 2)? as i8).ok()?;
+    let date = Date::new(
+        field("", 4)? as i16,
+        field("-", 2)? as i8,
+        field("-", 2)? as i8,
+    )
+    .ok()?;
     let (hour, minute, second) = (field("T", 2)?, field(":", 2)?, field(":", 2));
     let mut millisecond = 0;
     if let Some(second_tenths) = second.and_then(|_| field(".", 1)) {
-        millisecond = second_tenths * 100 + field("", 1).unwrap_or(0) * 10 + field("", 1).unwrap_or(0);
+        millisecond =
+            second_tenths * 100 + field("", 1).unwrap_or(0) * 10 + field("", 1).unwrap_or(0);
         while field("", 1).is_some() {}
     }
-    let zone =
-        [("+", 1), ("-", -1)].into_iter().find_map(|(sign, way)| Some((way, field(sign, 2)?, field(":", 2))));
+    let zone = [("+", 1), ("-", -1)]
+        .into_iter()
+        .find_map(|(sign, way)| Some((way, field(sign, 2)?, field(":", 2))));
     let offset_minutes = match (zone, rest) {
         (None, "Z") => 0,
         (Some((way, hours @ 0..=23, Some(minutes @ 0..=59))), "") => way * (hours * 60 + minutes),
@@ -209,7 +249,8 @@ fn instant_ms(text: &str) -> Option<i64> {
     let second = second.unwrap_or(0);
     let clock_ms = ((hour * 60 + minute) * 60 + second) * 1000 + millisecond;
     let instant_ms = Day::on(date).0 * DAY_MS + clock_ms - offset_minutes * 60_000;
-    (minute < 60 && second < 60 && clock_ms <= DAY_MS && Day::of(instant_ms).has_name()).then_some(instant_ms)
+    (minute < 60 && second < 60 && clock_ms <= DAY_MS && Day::of(instant_ms).has_name())
+        .then_some(instant_ms)
 }
 
 #[cfg(test)]
@@ -238,10 +279,16 @@ mod tests {
 
     #[test]
     fn every_field_of_a_time_counts() {
-        assert_eq!(instant_ms("1970-01-03T04:59:59.07+01:45"), Some(2 * DAY_MS + 11_699_070));
-        for unusable in
-            ["1970-01-01T04:60Z", "1970-01-01T04:00+24:00", "1970-01-01T04:00+00:60", "1970-01-01T0a:00Z"]
-        {
+        assert_eq!(
+            instant_ms("1970-01-03T04:59:59.07+01:45"),
+            Some(2 * DAY_MS + 11_699_070)
+        );
+        for unusable in [
+            "1970-01-01T04:60Z",
+            "1970-01-01T04:00+24:00",
+            "1970-01-01T04:00+00:60",
+            "1970-01-01T0a:00Z",
+        ] {
             assert_eq!(instant_ms(unusable), None, "{unusable}");
         }
     }

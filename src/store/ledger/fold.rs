@@ -46,7 +46,8 @@ impl<'a> Holdings<'a> {
         period: Period,
         bytes: &'a [u8],
     ) -> Result<()> {
-        let (path, sheet, damaged_before) = (dir.join(name), Some(self.sheets.len()), self.damaged_lines);
+        let (path, sheet, damaged_before) =
+            (dir.join(name), Some(self.sheets.len()), self.damaged_lines);
         refuse_other_formats(path.display(), bytes)?;
         let parts = line_parts(bytes.len() as u64, PART_BYTES, |offset| {
             Ok(memchr::memchr(b'\n', &bytes[offset as usize..]).map(|end| offset + end as u64 + 1))
@@ -55,7 +56,10 @@ impl<'a> Holdings<'a> {
             let (mut found, mut damage) = (Vec::new(), Vec::new());
             let mut lines = Lines::resuming(path.display(), start, 0);
             lines.split(&bytes[start as usize..end as usize], |line| {
-                match as_text(line.content()).ok().and_then(|text| admit(rules, text).ok()) {
+                match as_text(line.content())
+                    .ok()
+                    .and_then(|text| admit(rules, text).ok())
+                {
                     Some(record) => found.push(Found { record, sheet }),
                     None => damage.push(line.content()),
                 }
@@ -69,18 +73,26 @@ impl<'a> Holdings<'a> {
             self.damage.extend(damage);
             Ok(())
         })?;
-        self.sheets.push(Sheet { name, period, bytes, damaged: self.damaged_lines > damaged_before });
+        self.sheets.push(Sheet {
+            name,
+            period,
+            bytes,
+            damaged: self.damaged_lines > damaged_before,
+        });
         Ok(())
     }
 
     /// Whether the record was found in the file of its own day.
     pub(super) fn is_home(&self, found: &Found<'_>) -> bool {
-        found.sheet.is_some_and(|sheet| self.sheets[sheet].period == Period::Day(Some(found.record.day())))
+        found
+            .sheet
+            .is_some_and(|sheet| self.sheets[sheet].period == Period::Day(Some(found.record.day())))
     }
 
     /// For each position in `found`, the position of its identity's winner. On a tie the earlier stays.
     pub(super) fn winners(&self, rules: &impl Rules) -> Vec<usize> {
-        let mut first_of = foldhash::HashMap::with_capacity_and_hasher(self.found.len(), Default::default());
+        let mut first_of =
+            foldhash::HashMap::with_capacity_and_hasher(self.found.len(), Default::default());
         // Until the second pass, only the entry of an identity's first record names its winner.
         let mut winners: Vec<usize> = (0..self.found.len()).collect();
         let mut repeats = Vec::new();
@@ -105,7 +117,11 @@ impl<'a> Holdings<'a> {
     /// The winners, in no order.
     pub(super) fn into_winners(self, rules: &impl Rules) -> Vec<Record<'a>> {
         let winners = self.winners(rules);
-        let won = self.found.into_iter().enumerate().filter(|(position, _)| winners[*position] == *position);
+        let won = self
+            .found
+            .into_iter()
+            .enumerate()
+            .filter(|(position, _)| winners[*position] == *position);
         won.map(|(_, found)| found.record).collect()
     }
 }

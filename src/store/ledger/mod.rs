@@ -85,7 +85,11 @@ impl Ledger {
     }
 
     pub(crate) fn on(disk: Disk, dir: PathBuf) -> Ledger {
-        Ledger { disk, dir, rules: Calls }
+        Ledger {
+            disk,
+            dir,
+            rules: Calls,
+        }
     }
 
     /// The sums of each day that has a call, in date order.
@@ -95,7 +99,10 @@ impl Ledger {
             for record in holdings.into_winners(&self.rules) {
                 let day = record.day();
                 days.entry(day)
-                    .or_insert_with(|| DayTotals { day: day.name(), ..DayTotals::default() })
+                    .or_insert_with(|| DayTotals {
+                        day: day.name(),
+                        ..DayTotals::default()
+                    })
                     .add(&record);
             }
             days.into_values().collect()
@@ -106,7 +113,11 @@ impl Ledger {
 impl<R: Rules> Ledger<R> {
     /// The same folder, holding another kind of record.
     pub fn with_rules<Other: Rules>(self, rules: Other) -> Ledger<Other> {
-        Ledger { disk: self.disk, dir: self.dir, rules }
+        Ledger {
+            disk: self.disk,
+            dir: self.dir,
+            rules,
+        }
     }
 
     /// Sets how long to wait for another process. The default is a minute.
@@ -125,7 +136,9 @@ impl<R: Rules> Ledger<R> {
             if !existed {
                 self.disk.make_dir(&self.dir, DIR_MODE)?;
             }
-            let lock = self.disk.lock(&self.dir, &self.dir.join(LEASE_NAME), LeaseKind::Ledger)?;
+            let lock = self
+                .disk
+                .lock(&self.dir, &self.dir.join(LEASE_NAME), LeaseKind::Ledger)?;
             let names = self.disk.list(&self.dir)?;
             if existed && !names.iter().any(|name| Period::of(name).is_some()) {
                 self.disk.make_dir(&self.dir, DIR_MODE)?;
@@ -145,8 +158,15 @@ impl<R: Rules> Ledger<R> {
         if self.disk.stat(&self.dir)?.is_none() {
             return Ok(Changes::default());
         }
-        let lock = self.disk.lock(&self.dir, &self.dir.join(LEASE_NAME), LeaseKind::Ledger)?;
-        self.update(&self.disk.list(&self.dir)?, Vec::new(), Scope::All, Some(&lock))
+        let lock = self
+            .disk
+            .lock(&self.dir, &self.dir.join(LEASE_NAME), LeaseKind::Ledger)?;
+        self.update(
+            &self.disk.list(&self.dir)?,
+            Vec::new(),
+            Scope::All,
+            Some(&lock),
+        )
     }
 
     /// Says what [`settle`](Ledger::settle) would do, and changes nothing.
@@ -161,7 +181,10 @@ impl<R: Rules> Ledger<R> {
             let mut winners = holdings.into_winners(&self.rules);
             winners.sort_unstable_by(|a, b| a.identity.cmp(&b.identity));
             Contents {
-                records: winners.into_iter().map(|record| record.text.into_owned()).collect(),
+                records: winners
+                    .into_iter()
+                    .map(|record| record.text.into_owned())
+                    .collect(),
                 damaged,
             }
         })
@@ -178,12 +201,19 @@ impl<R: Rules> Ledger<R> {
             Err(Rejection::Invalid(cause)) => Err(cause),
         })?;
         let undated = lines.iter().filter(|record| record.is_none()).count() as u64;
-        Ok(Changes { undated, skipped, ..update(lines.into_iter().flatten().collect())? })
+        Ok(Changes {
+            undated,
+            skipped,
+            ..update(lines.into_iter().flatten().collect())?
+        })
     }
 
     fn rehearse(&self, incoming: Vec<Record<'_>>, scope: Scope) -> Result<Changes> {
-        let _lock =
-            self.disk.stat(&self.dir)?.map(|_| self.disk.lock_dir(&self.dir, Sharing::Shared)).transpose()?;
+        let _lock = self
+            .disk
+            .stat(&self.dir)?
+            .map(|_| self.disk.lock_dir(&self.dir, Sharing::Shared))
+            .transpose()?;
         self.update(&self.disk.list(&self.dir)?, incoming, scope, None)
     }
 
@@ -203,7 +233,9 @@ impl<R: Rules> Ledger<R> {
         let _lock = self.disk.lock_dir(&self.dir, Sharing::Shared)?;
         let list = || {
             let names = self.disk.list(&self.dir)?.into_iter();
-            Ok(names.filter_map(|name| Some((Period::of(&name)?, name))).collect::<Vec<_>>())
+            Ok(names
+                .filter_map(|name| Some((Period::of(&name)?, name)))
+                .collect::<Vec<_>>())
         };
         for _ in 0..READ_ATTEMPTS_MAX {
             let (listing, mut files, mut stats) = (list()?, Vec::new(), Vec::new());
@@ -211,14 +243,23 @@ impl<R: Rules> Ledger<R> {
                 let opened = self.disk.open(&self.dir.join(name), Open::Read)?;
                 stats.push(opened.as_ref().map(|(_, stat)| *stat));
                 if let Some((file, stat)) = opened {
-                    files.push((name.clone(), *period, self.disk.read_range(&file, 0..stat.len)?));
+                    files.push((
+                        name.clone(),
+                        *period,
+                        self.disk.read_range(&file, 0..stat.len)?,
+                    ));
                 }
             }
-            let stats_now = listing.iter().map(|(_, name)| self.disk.stat(&self.dir.join(name)));
+            let stats_now = listing
+                .iter()
+                .map(|(_, name)| self.disk.stat(&self.dir.join(name)));
             if stats_now.collect::<Result<Vec<_>>>()? == stats && list()? == listing {
                 return Ok(files);
             }
         }
-        Err(Error::Busy { path: self.dir.clone(), cause: "its files keep changing".into() })
+        Err(Error::Busy {
+            path: self.dir.clone(),
+            cause: "its files keep changing".into(),
+        })
     }
 }

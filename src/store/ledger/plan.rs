@@ -49,14 +49,32 @@ impl<'a> Plan<'a> {
         let winners = holdings.winners(rules);
         let mut plan = Plan::default();
         let mut days = BTreeMap::<Day, DayPlan>::new();
-        let day_of = |sheet: &Sheet| if let Period::Day(day) = sheet.period { day } else { None };
-        let months: Vec<_> = sheets.iter().filter(|sheet| sheet.period == Period::Month).collect();
+        let day_of = |sheet: &Sheet| {
+            if let Period::Day(day) = sheet.period {
+                day
+            } else {
+                None
+            }
+        };
+        let months: Vec<_> = sheets
+            .iter()
+            .filter(|sheet| sheet.period == Period::Month)
+            .collect();
         for sheet in sheets {
-            let split = months.iter().any(|month| month_of(month.name) == month_of(sheet.name));
+            let split = months
+                .iter()
+                .any(|month| month_of(month.name) == month_of(sheet.name));
             let untidy = scope == Scope::All || sheet.damaged || split;
-            days.extend(
-                day_of(sheet).map(|day| (day, DayPlan { sheet: Some(sheet), untidy, ..DayPlan::default() })),
-            );
+            days.extend(day_of(sheet).map(|day| {
+                (
+                    day,
+                    DayPlan {
+                        sheet: Some(sheet),
+                        untidy,
+                        ..DayPlan::default()
+                    },
+                )
+            }));
         }
 
         let mut displaced = BTreeSet::new();
@@ -80,26 +98,41 @@ impl<'a> Plan<'a> {
             {
                 let filed = days.entry(day).or_default();
                 filed.untidy = true;
-                filed.leaving.extend((day != winner.record.day()).then_some(&copy.record));
+                filed
+                    .leaving
+                    .extend((day != winner.record.day()).then_some(&copy.record));
             }
         }
         plan.updated = displaced.len() as u64;
         plan.added -= plan.updated;
 
-        days.into_iter().for_each(|(day, day_plan)| plan.add_day(day, day_plan));
-        let unreal_days = sheets.iter().filter(|sheet| sheet.period == Period::Day(None));
-        plan.removals.extend(unreal_days.chain(months).map(|sheet| sheet.name));
+        days.into_iter()
+            .for_each(|(day, day_plan)| plan.add_day(day, day_plan));
+        let unreal_days = sheets
+            .iter()
+            .filter(|sheet| sheet.period == Period::Day(None));
+        plan.removals
+            .extend(unreal_days.chain(months).map(|sheet| sheet.name));
         plan
     }
 
     fn add_day(
         &mut self,
         day: Day,
-        DayPlan { sheet, winners, leaving, gains, untidy, relied_on }: DayPlan<'a>,
+        DayPlan {
+            sheet,
+            winners,
+            leaving,
+            gains,
+            untidy,
+            relied_on,
+        }: DayPlan<'a>,
     ) {
         let (arrivals, stored) = (self.arrivals.len(), sheet.map(|sheet| sheet.bytes));
         if winners.is_empty() {
-            return self.removals.extend(sheet.filter(|_| untidy).map(|sheet| sheet.name));
+            return self
+                .removals
+                .extend(sheet.filter(|_| untidy).map(|sheet| sheet.name));
         }
         if gains || (untidy && leaving.is_empty()) {
             let bytes = day_bytes([&winners[..], &leaving[..]].concat());

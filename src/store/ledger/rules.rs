@@ -26,8 +26,16 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// A record that is stored as the line `text`, in the UTC day of `instant_ms` (since 1970).
     /// A day is sorted by instant, then by the bytes of `identity`.
-    pub fn new(identity: impl Into<Vec<u8>>, instant_ms: i64, text: impl Into<Cow<'a, str>>) -> Self {
-        Record { identity: identity.into(), instant_ms, text: text.into() }
+    pub fn new(
+        identity: impl Into<Vec<u8>>,
+        instant_ms: i64,
+        text: impl Into<Cow<'a, str>>,
+    ) -> Self {
+        Record {
+            identity: identity.into(),
+            instant_ms,
+            text: text.into(),
+        }
     }
 
     /// When it happened, in milliseconds since 1970.
@@ -61,7 +69,8 @@ pub(super) fn admit<'a>(rules: &impl Rules, line: &'a str) -> Result<Record<'a>,
     if !record.day().has_name() {
         return Err(Rejection::Undated);
     }
-    if record.text.len() > LINE_BYTES_MAX || memchr::memchr(b'\n', record.text.as_bytes()).is_some() {
+    if record.text.len() > LINE_BYTES_MAX || memchr::memchr(b'\n', record.text.as_bytes()).is_some()
+    {
         return Err(Rejection::Invalid(format!(
             "its stored form is not one line of at most {} MiB",
             LINE_BYTES_MAX >> 20

@@ -22,7 +22,11 @@ impl Rules for Words {
             Ok(bytes) => "x".repeat(bytes),
             Err(_) => line.replace('/', "\n"),
         };
-        Ok(Record::new(identity, day.parse::<i64>().unwrap() * DAY_MS, text))
+        Ok(Record::new(
+            identity,
+            day.parse::<i64>().unwrap() * DAY_MS,
+            text,
+        ))
     }
 
     fn beats(&self, challenger: &Record<'_>, holder: &Record<'_>) -> bool {
@@ -33,7 +37,9 @@ impl Rules for Words {
 
 fn holding(files: &[(&str, &str)]) -> (Probe, Ledger<Words>) {
     let probe = Probe::new();
-    files.iter().for_each(|(name, text)| probe.put(&format!("l/{name}.jsonl"), text));
+    files
+        .iter()
+        .for_each(|(name, text)| probe.put(&format!("l/{name}.jsonl"), text));
     let ledger = Ledger::on(probe.disk(), probe.path("l")).with_rules(Words);
     (probe, ledger)
 }
@@ -45,7 +51,12 @@ fn a_record_that_could_not_be_read_back_is_not_stored() {
     assert_eq!(plan("a 3000000 x").unwrap().undated, 1);
     assert_eq!(plan(&format!("a 1 {LINE_BYTES_MAX}")).unwrap().added, 1);
     for line in ["a 1 x/y", &format!("a 1 {}", LINE_BYTES_MAX + 1)] {
-        assert!(plan(line).unwrap_err().to_string().ends_with("not one line of at most 64 MiB"));
+        assert!(
+            plan(line)
+                .unwrap_err()
+                .to_string()
+                .ends_with("not one line of at most 64 MiB")
+        );
     }
 }
 
@@ -62,7 +73,10 @@ fn a_reader_starts_over_when_a_file_changes_or_appears_and_then_gives_up() {
     }
     let (probe, ledger) = holding(&[("1970-01-01", "a 0 x\n")]);
     probe.on(Call::Read, "01.jsonl", |probe| {
-        probe.put("l/1970-01-01.jsonl", probe.text("l/1970-01-01.jsonl") + "\n");
+        probe.put(
+            "l/1970-01-01.jsonl",
+            probe.text("l/1970-01-01.jsonl") + "\n",
+        );
         Ok(())
     });
     assert!(matches!(ledger.read(), Err(Error::Busy { .. })));
@@ -78,21 +92,42 @@ fn an_ingest_reads_its_day_and_both_neighbours_and_writes_only_what_it_must() {
         ("1970-01-05", "e 4 x\n"),
         ("1970-02", "f 40 x\n"),
     ]);
-    let changes = ledger.ingest(&Batch::from_lines(["d 2 x", "g 2 x"])).unwrap();
-    assert_eq!((changes.written, changes.removed), (vec!["1970-01-03.jsonl".to_owned()], vec![]));
+    let changes = ledger
+        .ingest(&Batch::from_lines(["d 2 x", "g 2 x"]))
+        .unwrap();
+    assert_eq!(
+        (changes.written, changes.removed),
+        (vec!["1970-01-03.jsonl".to_owned()], vec![])
+    );
     assert_eq!((changes.added, changes.updated, changes.records), (1, 0, 4));
     assert_eq!(probe.count(Call::Read, ".jsonl"), 3);
-    assert_eq!(probe.steps(), ["ledger.arrive.sync-file", "ledger.arrive.rename", "ledger.arrive.sync-dir"]);
+    assert_eq!(
+        probe.steps(),
+        [
+            "ledger.arrive.sync-file",
+            "ledger.arrive.rename",
+            "ledger.arrive.sync-dir"
+        ]
+    );
 
     probe.forget();
     ledger.ingest(&Batch::from_lines(["d 2 x"])).unwrap();
-    assert_eq!(probe.steps(), ["ledger.unchanged.sync-file", "ledger.arrive.sync-dir"]);
+    assert_eq!(
+        probe.steps(),
+        ["ledger.unchanged.sync-file", "ledger.arrive.sync-dir"]
+    );
 }
 
 #[test]
 fn a_day_that_only_loses_is_written_once() {
     let (probe, ledger) = holding(&[("1970-01-01", "c 0 x\na 0 x\nb 0 x\n")]);
-    assert_eq!(ledger.ingest(&Batch::from_lines(["a 1 x"])).unwrap().updated, 1);
+    assert_eq!(
+        ledger
+            .ingest(&Batch::from_lines(["a 1 x"]))
+            .unwrap()
+            .updated,
+        1
+    );
     assert_eq!(probe.text("l/1970-01-01.jsonl"), "b 0 x\nc 0 x\n");
     assert_eq!(probe.count(Call::Rename, "01.jsonl"), 1);
     assert!(!probe.steps().contains(&"ledger.split.begin".into()));
@@ -106,7 +141,10 @@ fn splitting_a_month_tidies_its_days_and_no_others() {
         ("1970-02-01", "e 31 x\nd 31 x\n"),
     ]);
     let changes = ledger.ingest(&Batch::from_lines(["f 30 x"])).unwrap();
-    assert_eq!(changes.written, ["1970-01-01.jsonl", "1970-01-20.jsonl", "1970-01-31.jsonl"]);
+    assert_eq!(
+        changes.written,
+        ["1970-01-01.jsonl", "1970-01-20.jsonl", "1970-01-31.jsonl"]
+    );
     assert_eq!((changes.bytes_before, changes.bytes_after), (20, 27));
     assert_eq!(probe.steps()[0], "ledger.split.begin");
 }
@@ -121,10 +159,13 @@ fn a_writer_waits_as_long_as_it_is_told_to() {
 }
 
 fn call(members: &str) -> String {
-    let nulls =
-        "input output cache_read cache_write cache_write_1h reasoning tool_version model cwd git_branch";
-    let nulls: String = nulls.split(' ').map(|name| format!(r#""{name}":null,"#)).collect();
-    let names = r#""at":"1970-01-01T00:01Z","tool":"codex","key":"k","session_id":"s","repository_id":"r""#;
+    let nulls = "input output cache_read cache_write cache_write_1h reasoning tool_version model cwd git_branch";
+    let nulls: String = nulls
+        .split(' ')
+        .map(|name| format!(r#""{name}":null,"#))
+        .collect();
+    let names =
+        r#""at":"1970-01-01T00:01Z","tool":"codex","key":"k","session_id":"s","repository_id":"r""#;
     format!(r#"{{{nulls}{names},"agent":"main"{members}}}"#)
 }
 
@@ -139,7 +180,10 @@ fn a_call_is_printed_anew_only_if_it_might_differ() {
     ] {
         let line = call(members);
         let text = Calls.read(&line).unwrap().text;
-        assert_eq!((&*text, matches!(text, Cow::Owned(_))), (&*call(printed), is_copied));
+        assert_eq!(
+            (&*text, matches!(text, Cow::Owned(_))),
+            (&*call(printed), is_copied)
+        );
     }
 }
 
@@ -157,7 +201,11 @@ fn calls_rank_by_total_then_time_then_session_then_text() {
     assert_eq!(records[0].instant_ms(), 120_000);
     for (rank, record) in records.iter().enumerate() {
         for (other_rank, other) in records.iter().enumerate() {
-            assert_eq!(Calls.beats(record, other), rank < other_rank, "{rank} and {other_rank}");
+            assert_eq!(
+                Calls.beats(record, other),
+                rank < other_rank,
+                "{rank} and {other_rank}"
+            );
         }
     }
 }

@@ -28,13 +28,27 @@ impl<R: Rules> Ledger<R> {
         scope: Scope,
         lock: Option<&Lock>,
     ) -> Result<Changes> {
-        let list = |name| Some(Listed { name, period: Period::of(name)?, bytes: OnceCell::new() });
+        let list = |name| {
+            Some(Listed {
+                name,
+                period: Period::of(name)?,
+                bytes: OnceCell::new(),
+            })
+        };
         let listing: Vec<_> = names.iter().map(String::as_str).filter_map(list).collect();
         let mut holdings = self.load(&listing, &incoming, scope, lock)?;
-        holdings.found.extend(incoming.into_iter().map(|record| Found { record, sheet: None }));
+        holdings
+            .found
+            .extend(incoming.into_iter().map(|record| Found {
+                record,
+                sheet: None,
+            }));
         let plan = Plan::new(&holdings, &self.rules, scope);
         if let Some(lock) = lock {
-            for orphan in names.iter().filter_map(|name| name.strip_suffix(TEMPORARY_SUFFIX)) {
+            for orphan in names
+                .iter()
+                .filter_map(|name| name.strip_suffix(TEMPORARY_SUFFIX))
+            {
                 self.disk.sweep_temporary(&self.dir.join(orphan))?;
             }
             self.save_damage(&holdings.damage, lock)?;
@@ -52,23 +66,35 @@ impl<R: Rules> Ledger<R> {
         scope: Scope,
         lock: Option<&Lock>,
     ) -> Result<Holdings<'a>> {
-        let mut days: BTreeSet<Day> =
-            incoming.iter().flat_map(|it| [-1, 0, 1].map(|by| Day(it.day().0 + by))).collect();
-        let window: Vec<String> =
-            days.iter().filter(|day| day.has_name()).map(|day| day.file_name()).collect();
-        let months =
-            listing.iter().filter(|file| file.period == Period::Month).map(|file| month_of(file.name));
-        let splitting: Vec<&str> =
-            months.filter(|month| window.iter().any(|day| day.starts_with(month))).collect();
+        let mut days: BTreeSet<Day> = incoming
+            .iter()
+            .flat_map(|it| [-1, 0, 1].map(|by| Day(it.day().0 + by)))
+            .collect();
+        let window: Vec<String> = days
+            .iter()
+            .filter(|day| day.has_name())
+            .map(|day| day.file_name())
+            .collect();
+        let months = listing
+            .iter()
+            .filter(|file| file.period == Period::Month)
+            .map(|file| month_of(file.name));
+        let splitting: Vec<&str> = months
+            .filter(|month| window.iter().any(|day| day.starts_with(month)))
+            .collect();
 
         let mut holdings = Holdings::default();
         loop {
             let (sheets_known, records_known) = (holdings.sheets.len(), holdings.found.len());
             for file in listing.iter().filter(|file| file.bytes.get().is_none()) {
-                let in_window = matches!(file.period, Period::Day(Some(day)) if days.contains(&day));
+                let in_window =
+                    matches!(file.period, Period::Day(Some(day)) if days.contains(&day));
                 if scope == Scope::All || in_window || splitting.contains(&month_of(file.name)) {
                     lock.map_or(Ok(()), Lock::keep_alive)?;
-                    let bytes = self.disk.read(&self.dir.join(file.name))?.unwrap_or_default();
+                    let bytes = self
+                        .disk
+                        .read(&self.dir.join(file.name))?
+                        .unwrap_or_default();
                     holdings.add_sheet(
                         &self.rules,
                         &self.dir,
@@ -81,7 +107,9 @@ impl<R: Rules> Ledger<R> {
             if holdings.sheets.len() == sheets_known {
                 return Ok(holdings);
             }
-            let strays = holdings.found[records_known..].iter().filter(|found| !holdings.is_home(found));
+            let strays = holdings.found[records_known..]
+                .iter()
+                .filter(|found| !holdings.is_home(found));
             days.extend(strays.map(|found| found.record.day()));
         }
     }
@@ -94,7 +122,10 @@ impl<R: Rules> Ledger<R> {
         let (path, site) = (self.dir.join(DAMAGED_LOG), "ledger.damage");
         self.disk.begin(site, &path)?;
         let old = self.disk.read(&path)?.unwrap_or_default();
-        let lines: BTreeSet<&[u8]> = old.split(|&byte| byte == b'\n').chain(damage.iter().copied()).collect();
+        let lines: BTreeSet<&[u8]> = old
+            .split(|&byte| byte == b'\n')
+            .chain(damage.iter().copied())
+            .collect();
         let new: Vec<u8> = lines
             .iter()
             .filter(|line| !line.is_empty())
@@ -110,7 +141,11 @@ impl<R: Rules> Ledger<R> {
 
     fn carry_out(&self, plan: &Plan<'_>, lock: &Lock) -> Result<()> {
         let (disk, dir) = (&self.disk, &self.dir);
-        if plan.removals.iter().any(|name| Period::of(name) == Some(Period::Month)) {
+        if plan
+            .removals
+            .iter()
+            .any(|name| Period::of(name) == Some(Period::Month))
+        {
             disk.begin("ledger.split", dir)?;
         }
         for (name, bytes) in &plan.arrivals {

@@ -10,8 +10,13 @@ const EXAMPLES_MAX: usize = 5;
 const BUCKET_MS: i64 = 30 * 60 * 1000;
 const REASONING: &str = "reasoning_output_tokens";
 /// In the order in which they are added, which matters for doubles.
-const COLUMNS: [&str; 5] =
-    ["input_tokens", "output_tokens", "cache_creation_input_tokens", "cached_input_tokens", REASONING];
+const COLUMNS: [&str; 5] = [
+    "input_tokens",
+    "output_tokens",
+    "cache_creation_input_tokens",
+    "cached_input_tokens",
+    REASONING,
+];
 
 /// What [`Queue::doctor`](super::Queue::doctor) found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -36,7 +41,9 @@ impl Diagnosis {
     }
 
     pub(super) fn examine(&mut self, line: Line<'_>) {
-        let row = match as_text(line.stored).and_then(|text| Object::parse(text).map_err(|e| e.to_string())) {
+        let row = match as_text(line.stored)
+            .and_then(|text| Object::parse(text).map_err(|e| e.to_string()))
+        {
             Ok(row) => row,
             Err(_) if self.damage.len() == EXAMPLES_MAX => return,
             Err(cause) => return self.damage.push(format!("line {}: {cause}", line.number)),
@@ -45,10 +52,18 @@ impl Diagnosis {
         for problem in problems(&row) {
             self.problems += 1;
             if self.examples.len() < EXAMPLES_MAX {
-                let part = |name| row.get(name).and_then(Json::as_str).filter(|part| !part.is_empty());
-                let key = super::DEFAULT_KEY.map(|name| part(name).unwrap_or("?")).join("|");
-                self.examples
-                    .push(format!("row {} ({key}) on line {}: {problem}", self.rows_seen, line.number));
+                let part = |name| {
+                    row.get(name)
+                        .and_then(Json::as_str)
+                        .filter(|part| !part.is_empty())
+                };
+                let key = super::DEFAULT_KEY
+                    .map(|name| part(name).unwrap_or("?"))
+                    .join("|");
+                self.examples.push(format!(
+                    "row {} ({key}) on line {}: {problem}",
+                    self.rows_seen, line.number
+                ));
             }
         }
     }
@@ -69,17 +84,29 @@ fn problems(row: &Object) -> Vec<String> {
             None
         }
     };
-    let source = row.get("source").and_then(Json::as_str).unwrap_or_default().to_lowercase();
+    let source = row
+        .get("source")
+        .and_then(Json::as_str)
+        .unwrap_or_default()
+        .to_lowercase();
     let reasoning_is_in_output = matches!(source.as_str(), "codex" | "every-code");
     let mut sum = 0.0;
     for name in COLUMNS {
-        sum += count(name).filter(|_| !(name == REASONING && reasoning_is_in_output)).unwrap_or(0.0);
+        sum += count(name)
+            .filter(|_| !(name == REASONING && reasoning_is_in_output))
+            .unwrap_or(0.0);
     }
     if let Some(total) = count("total_tokens").filter(|&total| total != sum) {
         let (total, sum) = (Json::Number(total), Json::Number(sum));
-        problems.push(format!("total_tokens is {total}, but the columns add up to {sum}"));
+        problems.push(format!(
+            "total_tokens is {total}, but the columns add up to {sum}"
+        ));
     }
-    match row.get("hour_start").and_then(Json::as_str).and_then(instant) {
+    match row
+        .get("hour_start")
+        .and_then(Json::as_str)
+        .and_then(instant)
+    {
         None => problems.push("hour_start is not a time".into()),
         Some(start) if start.as_millisecond() % BUCKET_MS != 0 => {
             problems.push("hour_start is not on a 30-minute UTC boundary".into());
@@ -91,5 +118,9 @@ fn problems(row: &Object) -> Vec<String> {
 
 /// A time without a zone is read as UTC, so that the answer is the same on every machine.
 fn instant(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
+    text.parse().ok().or_else(|| {
+        Offset::UTC
+            .to_timestamp(text.parse::<DateTime>().ok()?)
+            .ok()
+    })
 }

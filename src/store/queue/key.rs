@@ -21,12 +21,18 @@ pub(super) struct KeyReader {
 impl KeyReader {
     pub(super) fn new(names: &[String]) -> KeyReader {
         let names: Vec<_> = names.iter().map(|name| Text::new(name)).collect();
-        KeyReader { found: vec![None; names.len()], names, values: Vec::new() }
+        KeyReader {
+            found: vec![None; names.len()],
+            names,
+            values: Vec::new(),
+        }
     }
 
     /// Appends the line's key to `keys`, if it has one. No key is empty.
     pub(super) fn classify(&mut self, line: &[u8], keys: &mut Vec<u8>) -> Class {
-        let Ok(line) = as_text(line) else { return Class::Damaged };
+        let Ok(line) = as_text(line) else {
+            return Class::Damaged;
+        };
         self.found.fill(None);
         self.values.clear();
         let scanned = scan_object(line, |name, value| {
@@ -46,7 +52,10 @@ impl KeyReader {
             return Class::Keyless;
         }
         // The values were collected in the row's order. The key has them in the order of `names`.
-        self.found.iter().flatten().for_each(|value| keys.extend_from_slice(&self.values[value.clone()]));
+        self.found
+            .iter()
+            .flatten()
+            .for_each(|value| keys.extend_from_slice(&self.values[value.clone()]));
         Class::Keyed
     }
 }
@@ -59,17 +68,27 @@ fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
             key.extend_from_slice(text.spelling().as_bytes());
             key.push(b'"');
         }
-        None if token.source().ends_with(|c: char| c.is_ascii_digit()) => push_number(token.source(), key),
+        None if token.source().ends_with(|c: char| c.is_ascii_digit()) => {
+            push_number(token.source(), key)
+        }
         None => key.extend(token.source().as_bytes()),
     };
-    if value.is_string() { push_token(value) } else { value.tokens().for_each(push_token) }
+    if value.is_string() {
+        push_token(value)
+    } else {
+        value.tokens().for_each(push_token)
+    }
 }
 
 /// Numbers compare by their exact decimal value. Doubles would merge neighbouring 64-bit ids.
 fn push_number(source: &str, key: &mut Vec<u8>) {
     let (mantissa, exponent) = source.split_once(['e', 'E']).unwrap_or((source, "0"));
     let digits_in_exponent = exponent.trim_start_matches(['+', '-']).len();
-    let Some(exponent) = exponent.parse::<i64>().ok().filter(|_| digits_in_exponent <= 15) else {
+    let Some(exponent) = exponent
+        .parse::<i64>()
+        .ok()
+        .filter(|_| digits_in_exponent <= 15)
+    else {
         return key.extend(format!("~{source}").as_bytes());
     };
     let (sign, mantissa) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
@@ -90,7 +109,10 @@ mod tests {
     fn same_key(a: &str, b: &str) -> bool {
         let key = |value| {
             let (line, mut key) = (format!(r#"{{"k":{value}}}"#), Vec::new());
-            assert_eq!(KeyReader::new(&["k".into()]).classify(line.as_bytes(), &mut key), Class::Keyed);
+            assert_eq!(
+                KeyReader::new(&["k".into()]).classify(line.as_bytes(), &mut key),
+                Class::Keyed
+            );
             key
         };
         key(a) == key(b)
@@ -98,16 +120,24 @@ mod tests {
 
     #[test]
     fn spellings_of_one_value_are_one_key() {
-        for (a, b) in [("5", "0.50e1"), ("-0", "0e7"), ("100", "1E+2"), (r#"["a", 1.0]"#, r#"["\u0061",1]"#)]
-        {
+        for (a, b) in [
+            ("5", "0.50e1"),
+            ("-0", "0e7"),
+            ("100", "1E+2"),
+            (r#"["a", 1.0]"#, r#"["\u0061",1]"#),
+        ] {
             assert!(same_key(a, b), "{a} and {b}");
         }
     }
 
     #[test]
     fn different_values_are_different_keys() {
-        for (a, b) in [("5", r#""5""#), ("9007199254740993", "9007199254740992"), ("null", "0"), ("-1", "1")]
-        {
+        for (a, b) in [
+            ("5", r#""5""#),
+            ("9007199254740993", "9007199254740992"),
+            ("null", "0"),
+            ("-1", "1"),
+        ] {
             assert!(!same_key(a, b), "{a} and {b}");
         }
     }
@@ -121,6 +151,9 @@ mod tests {
 
     #[test]
     fn with_no_key_members_every_row_is_keyless() {
-        assert_eq!(KeyReader::new(&[]).classify(b"{}", &mut Vec::new()), Class::Keyless);
+        assert_eq!(
+            KeyReader::new(&[]).classify(b"{}", &mut Vec::new()),
+            Class::Keyless
+        );
     }
 }

@@ -34,7 +34,9 @@ impl LastOfKey {
             // Touching the entries first, with nothing that waits for them, is a portable prefetch.
             for (hash, _) in &hashed {
                 let entry = self.entries.find(*hash, |_| true);
-                std::hint::black_box(entry.map(|it| [it.key.start, it.key.end - 1].map(|at| self.keys[at])));
+                std::hint::black_box(
+                    entry.map(|it| [it.key.start, it.key.end - 1].map(|at| self.keys[at])),
+                );
             }
             for (&(hash, key), (row, _)) in hashed.iter().zip(group) {
                 self.set(hash, key, row.clone());
@@ -43,13 +45,20 @@ impl LastOfKey {
     }
 
     fn set(&mut self, hash: u64, key: &[u8], row: Range<u64>) {
-        match self.entries.find_mut(hash, |entry| self.keys[entry.key.clone()] == *key) {
+        match self
+            .entries
+            .find_mut(hash, |entry| self.keys[entry.key.clone()] == *key)
+        {
             Some(entry) => entry.row = row,
             None => {
-                let entry = Entry { key: self.keys.len()..self.keys.len() + key.len(), row };
+                let entry = Entry {
+                    key: self.keys.len()..self.keys.len() + key.len(),
+                    row,
+                };
                 self.keys.extend_from_slice(key);
-                self.entries
-                    .insert_unique(hash, entry, |entry| self.hasher.hash_one(&self.keys[entry.key.clone()]));
+                self.entries.insert_unique(hash, entry, |entry| {
+                    self.hasher.hash_one(&self.keys[entry.key.clone()])
+                });
             }
         }
     }

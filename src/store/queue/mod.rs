@@ -32,8 +32,11 @@ pub(crate) const LEASE_NAME: &str = "sync.lock";
 pub(crate) const DAMAGE_FIRST: &str = "compacting it would put a damaged line first, and make the whole file look like \
     another format; mend or remove that line, which `crashgate queue doctor` names";
 const FILE_MODE: u32 = 0o666;
-const APPEND: AppendSites =
-    AppendSites { append: "queue.append", torn_tail: "queue.torn-tail", newline: "queue.newline" };
+const APPEND: AppendSites = AppendSites {
+    append: "queue.append",
+    torn_tail: "queue.torn-tail",
+    newline: "queue.newline",
+};
 /// How many lines at the start of a file can show that it is of another format.
 const TELLING_LINES: usize = 2;
 /// How often a compaction starts over because the file grew under it.
@@ -77,12 +80,19 @@ impl Queue {
     }
 
     pub(crate) fn on(disk: Disk, path: PathBuf) -> Queue {
-        Queue { disk, path, key: DEFAULT_KEY.map(String::from).into() }
+        Queue {
+            disk,
+            path,
+            key: DEFAULT_KEY.map(String::from).into(),
+        }
     }
 
     /// Sets the top-level members whose values make a row's key.
     pub fn keyed_by(self, members: impl IntoIterator<Item = impl Into<String>>) -> Queue {
-        Queue { key: members.into_iter().map(Into::into).collect(), ..self }
+        Queue {
+            key: members.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// Sets how long to wait for another process. The default is a minute.
@@ -93,18 +103,28 @@ impl Queue {
 
     /// Adds rows, creating the file and its folders if they are missing. No rows change nothing.
     pub fn append(&self, batch: &Batch) -> Result<Appended> {
-        let (rows, skipped) =
-            batch.validate(|row| scan_object(row, |_, _| {}).map(|_| row).map_err(|e| e.to_string()))?;
+        let (rows, skipped) = batch.validate(|row| {
+            scan_object(row, |_, _| {})
+                .map(|_| row)
+                .map_err(|e| e.to_string())
+        })?;
         let lines: String = rows.iter().flat_map(|row| [row, "\n"]).collect();
         if rows.is_empty() {
-            return Ok(Appended { appended: 0, skipped });
+            return Ok(Appended {
+                appended: 0,
+                skipped,
+            });
         }
         if self.disk.stat(&self.path)?.is_none() {
             self.disk.make_dir(parent(&self.path), 0o777)?;
         }
         let (target, lock, _target_lock) = self.lock()?;
-        self.disk.append_lines(&target, lines.as_bytes(), FILE_MODE, &lock, &APPEND)?;
-        Ok(Appended { appended: rows.len() as u64, skipped })
+        self.disk
+            .append_lines(&target, lines.as_bytes(), FILE_MODE, &lock, &APPEND)?;
+        Ok(Appended {
+            appended: rows.len() as u64,
+            skipped,
+        })
     }
 
     /// The current rows, in the order of their last appearance, as they were written.
@@ -120,13 +140,18 @@ impl Queue {
     /// Writes what [`read`](Queue::read) returns to `out` as JSON Lines, without holding it all.
     pub fn read_into(&self, mut out: impl Write) -> Result<Figures> {
         self.for_each_row(|row| {
-            out.write_all(row).and_then(|()| out.write_all(b"\n")).map_err(Error::io("print", &self.path))
+            out.write_all(row)
+                .and_then(|()| out.write_all(b"\n"))
+                .map_err(Error::io("print", &self.path))
         })
     }
 
     /// Counts the rows, keys and damaged lines.
     pub fn figures(&self) -> Result<Figures> {
-        Ok(self.survey()?.map(|(_, survey)| survey.figures).unwrap_or_default())
+        Ok(self
+            .survey()?
+            .map(|(_, survey)| survey.figures)
+            .unwrap_or_default())
     }
 
     /// Checks every row, superseded ones too, against TokenTracker's rules for token counts.
@@ -144,7 +169,9 @@ impl Queue {
 
     /// Says what [`compact`](Queue::compact) would do, and changes nothing.
     pub fn plan_compaction(&self) -> Result<Compaction> {
-        let Some((file, survey)) = self.survey()? else { return Ok(Compaction::default()) };
+        let Some((file, survey)) = self.survey()? else {
+            return Ok(Compaction::default());
+        };
         self.compacted(&file, survey, |_| Ok(()))
     }
 
@@ -161,7 +188,10 @@ impl Queue {
                 return Ok(compaction);
             }
         }
-        Err(Error::Busy { path: target, cause: "a process that ignores the lock keeps writing to it".into() })
+        Err(Error::Busy {
+            path: target,
+            cause: "a process that ignores the lock keeps writing to it".into(),
+        })
     }
 
     fn try_compact(&self, target: &Path, lock: &Lock) -> Result<ControlFlow<Compaction>> {
@@ -173,14 +203,19 @@ impl Queue {
         if survey.figures.superseded == 0 {
             disk.sweep_temporary(target)?;
             disk.sync_file(&file, "queue.unchanged")?;
-            return self.compacted(&file, survey, |_| Ok(())).map(ControlFlow::Break);
+            return self
+                .compacted(&file, survey, |_| Ok(()))
+                .map(ControlFlow::Break);
         }
         disk.begin("queue.compact", target)?;
         let mut replacement = disk.begin_replacement(target, FILE_MODE, "queue.compact")?;
         let compaction = self.compacted(&file, survey, |bytes| replacement.write(bytes))?;
         replacement.sync()?;
         // No defence against a writer that ignores the lock, but it leaves that writer a far smaller window.
-        if disk.stat(target)?.is_none_or(|now| (now.inode, now.len) != (stat.inode, stat.len)) {
+        if disk
+            .stat(target)?
+            .is_none_or(|now| (now.inode, now.len) != (stat.inode, stat.len))
+        {
             return Ok(ControlFlow::Continue(()));
         }
         replacement.commit(lock)?;
@@ -200,7 +235,11 @@ impl Queue {
             let mut first_lines = Vec::new();
             survey.for_each_survivor(&self.disk, file, |line, _| {
                 // At the very start, a damaged line's U+FEFF would pass for a byte order mark.
-                let guard: &[u8] = if bytes_after == 0 && line.starts_with(BOM) { b"\n" } else { b"" };
+                let guard: &[u8] = if bytes_after == 0 && line.starts_with(BOM) {
+                    b"\n"
+                } else {
+                    b""
+                };
                 bytes_after += (guard.len() + line.len() + 1) as u64;
                 if first_lines.len() != TELLING_LINES {
                     first_lines.push([guard, line, b"\n"].concat());
@@ -210,19 +249,31 @@ impl Queue {
             refuse_other_formats("", &first_lines.concat())
                 .map_err(|_| Error::refused(&self.path, DAMAGE_FIRST))?;
         }
-        Ok(Compaction { changed, before: survey.figures, bytes_after })
+        Ok(Compaction {
+            changed,
+            before: survey.figures,
+            bytes_after,
+        })
     }
 
     fn for_each_row(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<Figures> {
-        let Some((file, survey)) = self.survey()? else { return Ok(Figures::default()) };
+        let Some((file, survey)) = self.survey()? else {
+            return Ok(Figures::default());
+        };
         survey.for_each_survivor(&self.disk, &file, |line, damaged| {
-            if damaged { Ok(()) } else { visit(line.strip_suffix(b"\r").unwrap_or(line)) }
+            if damaged {
+                Ok(())
+            } else {
+                visit(line.strip_suffix(b"\r").unwrap_or(line))
+            }
         })?;
         Ok(survey.figures)
     }
 
     fn survey(&self) -> Result<Option<(File, Survey)>> {
-        let Some((file, len)) = self.snapshot()? else { return Ok(None) };
+        let Some((file, len)) = self.snapshot()? else {
+            return Ok(None);
+        };
         let survey = Survey::of(&self.disk, &file, len, &self.key, None)?;
         Ok(Some((file, survey)))
     }
@@ -234,7 +285,10 @@ impl Queue {
             return Ok(None);
         }
         let _lock = self.disk.lock_dir(parent(&target), Sharing::Shared)?;
-        Ok(self.disk.open(&target, Open::Read)?.map(|(file, stat)| (file, stat.len)))
+        Ok(self
+            .disk
+            .open(&target, Open::Read)?
+            .map(|(file, stat)| (file, stat.len)))
     }
 
     /// The lease lies beside the name that we were given, where the original looks for it. If that
@@ -244,8 +298,9 @@ impl Queue {
         let lock = disk.lock(dir, &dir.join(LEASE_NAME), LeaseKind::Queue)?;
         let target = disk.resolve(&self.path)?;
         let elsewhere = target != self.path && disk.stat(parent(&target))? != disk.stat(dir)?;
-        let target_lock =
-            elsewhere.then(|| disk.lock_dir(parent(&target), Sharing::Exclusive)).transpose()?;
+        let target_lock = elsewhere
+            .then(|| disk.lock_dir(parent(&target), Sharing::Exclusive))
+            .transpose()?;
         Ok((target, lock, target_lock))
     }
 }

@@ -71,7 +71,10 @@ impl Part {
             let range = line.offset..line.offset + line.stored.len() as u64;
             match reader.classify(line.stored, &mut part.keys) {
                 Class::Keyed => part.keyed.push((range, part.keys.len())),
-                other => part.others.push(Run { range, damaged: other == Class::Damaged }),
+                other => part.others.push(Run {
+                    range,
+                    damaged: other == Class::Damaged,
+                }),
             }
             Ok(())
         })?;
@@ -87,7 +90,13 @@ impl Survey {
         key: &[String],
         lock: Option<&Lock>,
     ) -> Result<Survey> {
-        let mut survey = Survey { figures: Figures { bytes: len, ..Figures::default() }, runs: Vec::new() };
+        let mut survey = Survey {
+            figures: Figures {
+                bytes: len,
+                ..Figures::default()
+            },
+            runs: Vec::new(),
+        };
         let mut last_of_key = LastOfKey::default();
         let read = |range| Part::read(disk, file, range, key);
         read_parts(&disk.line_parts(file, len, PART_BYTES)?, read, |part| {
@@ -101,7 +110,10 @@ impl Survey {
         let survivors = last_of_key.into_ranges();
         figures.keys = survivors.len() as u64;
         figures.superseded = figures.rows - figures.keys - figures.keyless;
-        runs.extend(survivors.map(|range| Run { range, damaged: false }));
+        runs.extend(survivors.map(|range| Run {
+            range,
+            damaged: false,
+        }));
         runs.sort_unstable_by_key(|run| run.range.start);
         Ok(survey)
     }
@@ -132,11 +144,13 @@ impl Survey {
         while let Some(first) = rest.first() {
             let start = first.range.start;
             let near;
-            (near, rest) = rest.split_at(rest.partition_point(|run| run.range.start - start < WINDOW_BYTES));
+            (near, rest) =
+                rest.split_at(rest.partition_point(|run| run.range.start - start < WINDOW_BYTES));
             window.clear();
             disk.read_more(file, start..near[near.len() - 1].range.end, &mut window)?;
             for run in near {
-                let bytes = &window[(run.range.start - start) as usize..(run.range.end - start) as usize];
+                let bytes =
+                    &window[(run.range.start - start) as usize..(run.range.end - start) as usize];
                 let mut line_start = 0;
                 for line_end in memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]) {
                     visit(&bytes[line_start..line_end], run.damaged)?;
@@ -154,14 +168,35 @@ mod tests {
 
     #[test]
     fn neighbours_of_one_kind_share_a_run_that_starts_within_one_window() {
-        let (mut survey, far) = (Survey { figures: Figures::default(), runs: Vec::new() }, 10 + WINDOW_BYTES);
-        let lines = [(10..19, false), (20..far - 1, false), (far..far + 1, false), (far + 2..far + 3, true)];
-        for (range, damaged) in lines.into_iter().chain([(far + 5..far + 6, true), (far + 7..far + 8, true)])
+        let (mut survey, far) = (
+            Survey {
+                figures: Figures::default(),
+                runs: Vec::new(),
+            },
+            10 + WINDOW_BYTES,
+        );
+        let lines = [
+            (10..19, false),
+            (20..far - 1, false),
+            (far..far + 1, false),
+            (far + 2..far + 3, true),
+        ];
+        for (range, damaged) in lines
+            .into_iter()
+            .chain([(far + 5..far + 6, true), (far + 7..far + 8, true)])
         {
             survey.keep(Run { range, damaged });
         }
         let runs: Vec<_> = survey.runs.into_iter().map(|run| run.range).collect();
-        assert_eq!(runs, [10..far - 1, far..far + 1, far + 2..far + 3, far + 5..far + 8]);
+        assert_eq!(
+            runs,
+            [
+                10..far - 1,
+                far..far + 1,
+                far + 2..far + 3,
+                far + 5..far + 8
+            ]
+        );
     }
 
     #[test]
@@ -170,11 +205,20 @@ mod tests {
         use crate::disk::{Open, probe::Probe};
         for (gap, reads) in [(WINDOW_BYTES - 1, 1), (WINDOW_BYTES, 2)] {
             let probe = Probe::new();
-            probe.put("q", format!("\n\n{{}}{}{{}}", "\n".repeat(gap as usize - 2)));
-            let (file, stat) = probe.disk().open(&probe.path("q"), Open::Read).unwrap().unwrap();
+            probe.put(
+                "q",
+                format!("\n\n{{}}{}{{}}", "\n".repeat(gap as usize - 2)),
+            );
+            let (file, stat) = probe
+                .disk()
+                .open(&probe.path("q"), Open::Read)
+                .unwrap()
+                .unwrap();
             let survey = Survey::of(&probe.disk(), &file, stat.len, &[], None).unwrap();
             probe.forget();
-            survey.for_each_survivor(&probe.disk(), &file, |_, _| Ok(())).unwrap();
+            survey
+                .for_each_survivor(&probe.disk(), &file, |_, _| Ok(()))
+                .unwrap();
             assert_eq!(probe.count(crate::verify::Call::Read, "q"), reads);
         }
     }

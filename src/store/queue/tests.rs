@@ -50,7 +50,12 @@ fn a_writer_waits_as_long_as_it_is_told_to() {
     let (probe, queue) = holding("");
     probe.put("sync.lock", r#"{"pid":7,"host":"elsewhere"}"#);
     let started_ms = probe.clock_ms();
-    assert!(queue.waiting(Duration::from_secs(1)).append(&Batch::from_lines(["{}"])).is_err());
+    assert!(
+        queue
+            .waiting(Duration::from_secs(1))
+            .append(&Batch::from_lines(["{}"]))
+            .is_err()
+    );
     assert_eq!(probe.clock_ms() - started_ms, 1000);
 }
 
@@ -59,7 +64,9 @@ fn a_link_into_another_folder_locks_that_folder_too() {
     let probe = Probe::new();
     probe.put("real/q", "");
     std::os::unix::fs::symlink("real/q", probe.path("q")).unwrap();
-    Queue::on(probe.disk(), probe.path("q")).append(&Batch::from_lines(["{}"])).unwrap();
+    Queue::on(probe.disk(), probe.path("q"))
+        .append(&Batch::from_lines(["{}"]))
+        .unwrap();
     assert_eq!(probe.count(Call::Lock, "real"), 1);
 }
 

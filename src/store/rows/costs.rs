@@ -28,10 +28,13 @@ impl Store {
     pub fn publish_costs(&self, work: &str, totals: &str, report: &str) -> Result<Published> {
         let (disk, dir) = (&self.disk, self.work_dir(work)?);
         let checked = |name: &str, text: &str| {
-            let refuse = |cause| Error::refused(&dir.join(name), format!("the new content is {cause}"));
+            let refuse =
+                |cause| Error::refused(&dir.join(name), format!("the new content is {cause}"));
             let members = document(text.as_bytes()).map_err(refuse)?;
             match members.string("workId") {
-                Some(other) if other != work => Err(refuse(format!("for the work \"{other:.60}\""))),
+                Some(other) if other != work => {
+                    Err(refuse(format!("for the work \"{other:.60}\"")))
+                }
                 _ => Ok(Json::Object(members)),
             }
         };
@@ -41,12 +44,19 @@ impl Store {
         }
         let _work = disk.lock_dir(&dir, Sharing::Exclusive)?;
         let (now_ms, last_ms) = (disk.now_ms(), self.memory().reported_ms.get(work).copied());
-        let is_due = last_ms.is_none_or(|last_ms| !(0..REPORT_EVERY_MS).contains(&(now_ms - last_ms)))
-            || disk.stat(&dir.join(TOTALS))?.and(disk.stat(&dir.join(REPORT))?).is_none();
+        let is_due = last_ms
+            .is_none_or(|last_ms| !(0..REPORT_EVERY_MS).contains(&(now_ms - last_ms)))
+            || disk
+                .stat(&dir.join(TOTALS))?
+                .and(disk.stat(&dir.join(REPORT))?)
+                .is_none();
         if self.dry_run {
             return Ok(Published { report: is_due });
         }
-        for (name, value) in [(TOTALS, totals)].into_iter().chain(is_due.then_some((REPORT, report))) {
+        for (name, value) in [(TOTALS, totals)]
+            .into_iter()
+            .chain(is_due.then_some((REPORT, report)))
+        {
             self.replace_unleased(&dir.join(name), &(indented(&value) + "\n"), "rows.costs")?;
         }
         disk.sync_dir(&dir, "rows.costs")?;

@@ -23,7 +23,10 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(store: &'a Store) -> Draft<'a> {
-        Draft { store, logs: store.schema.logs.iter().map(|_| ByKey::default()).collect() }
+        Draft {
+            store,
+            logs: store.schema.logs.iter().map(|_| ByKey::default()).collect(),
+        }
     }
 
     /// Starts from a row that no log holds.
@@ -47,11 +50,17 @@ impl<'a> Draft<'a> {
             super::keep_alive(lock, count)?;
             let (sessions, session) = (schema.sessions(), record.session.spelling());
             if !self.logs[sessions].contains_key(session) {
-                let row = Row { text: session_row(session), stored: stored(sessions, session)? };
+                let row = Row {
+                    text: session_row(session),
+                    stored: stored(sessions, session)?,
+                };
                 self.logs[sessions].insert(session.into(), row);
             }
-            let Some((log, ref key)) = record.place else { continue };
-            let merged = |row: Option<&str>| schema.rules.merge(schema.logs[log], row, &record.text);
+            let Some((log, ref key)) = record.place else {
+                continue;
+            };
+            let merged =
+                |row: Option<&str>| schema.rules.merge(schema.logs[log], row, &record.text);
             let row = match self.logs[log].entry(key.clone()) {
                 Entry::Occupied(mut held) => {
                     held.get_mut().text = merged(Some(&held.get().text));
@@ -59,7 +68,10 @@ impl<'a> Draft<'a> {
                 }
                 Entry::Vacant(free) => {
                     let stored = stored(log, key)?;
-                    free.insert(Row { text: merged(stored.as_deref()), stored })
+                    free.insert(Row {
+                        text: merged(stored.as_deref()),
+                        stored,
+                    })
                 }
             };
             // Such a row would be damage to the next reader, and no rebuild could mend it.
@@ -70,27 +82,33 @@ impl<'a> Draft<'a> {
             } else {
                 continue;
             };
-            return Err(Error::refused(root, format!("a row of {} would {fault}", schema.logs[log])));
+            return Err(Error::refused(
+                root,
+                format!("a row of {} would {fault}", schema.logs[log]),
+            ));
         }
         Ok(())
     }
 
     /// The key and text of each row of `log` that differs from its stored line.
     pub(super) fn changes(&self, log: usize) -> impl Iterator<Item = (&str, &str)> {
-        let changed = self.logs[log].iter().filter(|(_, row)| row.stored.as_ref() != Some(&row.text));
+        let changed = self.logs[log]
+            .iter()
+            .filter(|(_, row)| row.stored.as_ref() != Some(&row.text));
         changed.map(|(key, row)| (key.as_str(), row.text.as_str()))
     }
 
     /// Whether `bytes` are exactly those rows, each on a line.
     pub(super) fn fills(&self, log: usize, bytes: &[u8]) -> bool {
-        let rest = self
-            .changes(log)
-            .try_fold(bytes, |rest, (_, row)| rest.strip_prefix(row.as_bytes())?.strip_prefix(b"\n"));
+        let rest = self.changes(log).try_fold(bytes, |rest, (_, row)| {
+            rest.strip_prefix(row.as_bytes())?.strip_prefix(b"\n")
+        });
         rest.is_some_and(<[u8]>::is_empty)
     }
 
     /// The changes of all logs, in their order.
     pub(super) fn all_changes(&self) -> impl Iterator<Item = (usize, &str, &str)> {
-        (0..self.logs.len()).flat_map(|log| self.changes(log).map(move |(key, row)| (log, key, row)))
+        (0..self.logs.len())
+            .flat_map(|log| self.changes(log).map(move |(key, row)| (log, key, row)))
     }
 }

@@ -19,8 +19,11 @@ const JOURNALS: &str = "work-attribution";
 const EXTENSION: &str = ".jsonl";
 const NAME_BYTES_MAX: usize = 255 - TEMPORARY_SUFFIX.len();
 const DAMAGE_EXAMPLES_MAX: usize = 10;
-const APPEND: AppendSites =
-    AppendSites { append: "rows.append", torn_tail: "rows.torn-journal", newline: "rows.newline" };
+const APPEND: AppendSites = AppendSites {
+    append: "rows.append",
+    torn_tail: "rows.torn-journal",
+    newline: "rows.newline",
+};
 /// What `encodeURIComponent` escapes.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -71,16 +74,26 @@ impl Store {
 
     /// Checks a line as it will be journalled, which is as JavaScript would print it.
     pub(super) fn admit(&self, line: &str) -> Result<Incoming, String> {
-        let text = Object::parse(line).map_err(|syntax| syntax.to_string())?.to_string();
+        let text = Object::parse(line)
+            .map_err(|syntax| syntax.to_string())?
+            .to_string();
         if text.len() > LINE_BYTES_MAX {
-            return Err(format!("longer than the limit of {} MiB", LINE_BYTES_MAX >> 20));
+            return Err(format!(
+                "longer than the limit of {} MiB",
+                LINE_BYTES_MAX >> 20
+            ));
         }
         let record = self.schema.record(text)?;
-        let session = record.session.decode().ok_or("sessionId holds a lone surrogate")?;
+        let session = record
+            .session
+            .decode()
+            .ok_or("sessionId holds a lone surrogate")?;
         let journal = format!("{}{EXTENSION}", utf8_percent_encode(&session, ESCAPED));
         if journal.len() > NAME_BYTES_MAX {
             let limit = NAME_BYTES_MAX - EXTENSION.len();
-            return Err(format!("sessionId is longer than the limit of {limit} bytes once percent-encoded"));
+            return Err(format!(
+                "sessionId is longer than the limit of {limit} bytes once percent-encoded"
+            ));
         }
         Ok(Incoming { record, journal })
     }
@@ -89,12 +102,16 @@ impl Store {
     pub(super) fn journal(&self, batch: &[&Incoming], lock: &Lock) -> Result<()> {
         let mut lines: IndexMap<&str, String> = IndexMap::new();
         for Incoming { record, journal } in batch {
-            lines.entry(journal).or_default().extend([&record.text, "\n"]);
+            lines
+                .entry(journal)
+                .or_default()
+                .extend([&record.text, "\n"]);
         }
         let dir = self.journals();
         let _journals = self.disk.lock_dir(&dir, Sharing::Exclusive)?;
         lines.iter().try_for_each(|(name, lines)| {
-            self.disk.append_lines(&dir.join(name), lines.as_bytes(), FILE_MODE, lock, &APPEND)
+            self.disk
+                .append_lines(&dir.join(name), lines.as_bytes(), FILE_MODE, lock, &APPEND)
         })
     }
 
@@ -110,8 +127,9 @@ impl Store {
             for name in disk.list(&dir)? {
                 if name.ends_with(EXTENSION) {
                     relied_on |= self.read_journal(dir.join(name), selection, lock, &mut replay)?;
-                } else if let Some(target) =
-                    name.strip_suffix(TEMPORARY_SUFFIX).filter(|_| !selection.dry_run)
+                } else if let Some(target) = name
+                    .strip_suffix(TEMPORARY_SUFFIX)
+                    .filter(|_| !selection.dry_run)
                 {
                     disk.sweep_temporary(&dir.join(target))?;
                 }
@@ -134,12 +152,21 @@ impl Store {
         lock: Option<&Lock>,
         replay: &mut Replay,
     ) -> Result<bool> {
-        let modified_ms =
-            self.disk.stat(&path)?.filter(|stat| stat.kind == Kind::File).map(|it| it.modified_ms());
+        let modified_ms = self
+            .disk
+            .stat(&path)?
+            .filter(|stat| stat.kind == Kind::File)
+            .map(|it| it.modified_ms());
         let wanted = modified_ms.is_some() && modified_ms >= selection.modified_since_ms;
         replay.skipped_older |= !wanted;
-        let opened = if wanted { self.disk.open(&path, Open::Read)? } else { None };
-        let Some((file, stat)) = opened else { return Ok(false) };
+        let opened = if wanted {
+            self.disk.open(&path, Open::Read)?
+        } else {
+            None
+        };
+        let Some((file, stat)) = opened else {
+            return Ok(false);
+        };
         let mut selected = false;
         self.disk.for_each_line(&file, stat.len, |line| {
             super::keep_alive(lock, line.number)?;
@@ -147,13 +174,24 @@ impl Store {
                 Ok(record) if selection.work.is_some_and(|work| work != record.work) => {}
                 Ok(record) => {
                     selected = true;
-                    replay.works.entry(record.work.clone()).or_default().push(record);
+                    replay
+                        .works
+                        .entry(record.work.clone())
+                        .or_default()
+                        .push(record);
                 }
                 Err(cause) => {
                     replay.damaged_lines += 1;
                     if replay.damage.len() < DAMAGE_EXAMPLES_MAX {
                         let file = path.display().to_string();
-                        replay.damage.push(Error::Line { file, line: line.number, cause }.to_string());
+                        replay.damage.push(
+                            Error::Line {
+                                file,
+                                line: line.number,
+                                cause,
+                            }
+                            .to_string(),
+                        );
                     }
                 }
             }

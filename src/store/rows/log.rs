@@ -38,7 +38,14 @@ pub(super) struct Index {
 
 impl Index {
     fn new(generation: u64, seen: Stat) -> Index {
-        Index { generation, positions: ByKey::default(), bytes: 0, live_bytes: 0, lines: 0, seen }
+        Index {
+            generation,
+            positions: ByKey::default(),
+            bytes: 0,
+            live_bytes: 0,
+            lines: 0,
+            seen,
+        }
     }
 
     /// Whether the file can only have been appended to since.
@@ -67,17 +74,28 @@ pub(super) struct Log<'a> {
 
 impl Store {
     pub(super) fn log_path(&self, dir: &Path, log: usize, generation: u64) -> PathBuf {
-        dir.join(format!("{LOGS_DIR}/{}.{generation}.jsonl", self.schema.logs[log]))
+        dir.join(format!(
+            "{LOGS_DIR}/{}.{generation}.jsonl",
+            self.schema.logs[log]
+        ))
     }
 
     /// The log number and generation of each file in the work at `dir`, oldest generation first.
     pub(super) fn log_files(&self, dir: &Path) -> Result<Vec<(usize, u64)>> {
         let parse = |name: &String| {
             let (log, digits) = name.strip_suffix(".jsonl")?.split_once('.')?;
-            let generation = digits.parse().ok().filter(|generation: &u64| generation.to_string() == digits);
+            let generation = digits
+                .parse()
+                .ok()
+                .filter(|generation: &u64| generation.to_string() == digits);
             self.schema.number(log).zip(generation)
         };
-        let mut files: Vec<_> = self.disk.list(&dir.join(LOGS_DIR))?.iter().filter_map(parse).collect();
+        let mut files: Vec<_> = self
+            .disk
+            .list(&dir.join(LOGS_DIR))?
+            .iter()
+            .filter_map(parse)
+            .collect();
         files.sort_unstable();
         Ok(files)
     }
@@ -91,10 +109,15 @@ impl Store {
         how: Open,
     ) -> Result<(File, Stat)> {
         let path = self.log_path(dir, log, entry.generation);
-        let (file, stat) =
-            self.disk.open(&path, how)?.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
+        let (file, stat) = self
+            .disk
+            .open(&path, how)?
+            .ok_or_else(|| Error::damaged(&path, "it is missing"))?;
         if stat.len < entry.bytes {
-            return Err(Error::damaged(&path, format!("it has {} of its {} bytes", stat.len, entry.bytes)));
+            return Err(Error::damaged(
+                &path,
+                format!("it has {} of its {} bytes", stat.len, entry.bytes),
+            ));
         }
         Ok((file, stat))
     }
@@ -109,14 +132,19 @@ impl Store {
     ) -> Result<()> {
         let damaged = |line, cause| Error::damaged(&file.path, format!("line {line}: {cause}"));
         if !range.is_empty() && self.disk.read_range(file, range.end - 1..range.end)? != b"\n" {
-            return Err(Error::damaged(&file.path, "the committed bytes do not end in a newline"));
+            return Err(Error::damaged(
+                &file.path,
+                "the committed bytes do not end in a newline",
+            ));
         }
-        let scanned = self.disk.for_each_line_in(file, range, lines_before, |line| {
-            super::keep_alive(lock, line.number)?;
-            as_text(line.content())
-                .and_then(|row| visit(line, row))
-                .map_err(|cause| damaged(line.number, cause))
-        });
+        let scanned = self
+            .disk
+            .for_each_line_in(file, range, lines_before, |line| {
+                super::keep_alive(lock, line.number)?;
+                as_text(line.content())
+                    .and_then(|row| visit(line, row))
+                    .map_err(|cause| damaged(line.number, cause))
+            });
         scanned.map(drop).map_err(|error| match error {
             Error::Line { line, cause, .. } => damaged(line, cause),
             Error::NotJsonLines { .. } => Error::damaged(&file.path, "it is not JSON Lines"),
@@ -134,36 +162,80 @@ impl<'a> Log<'a> {
         cached: Option<Index>,
         lock: Option<&Lock>,
     ) -> Result<Log<'a>> {
-        let how = if lock.is_some() { Open::Append } else { Open::Read };
+        let how = if lock.is_some() {
+            Open::Append
+        } else {
+            Open::Read
+        };
         let (file, stat) = store.open_committed(dir, number, entry, how)?;
         let cached = cached.filter(|index| index.still_describes(entry, stat));
         let mut index = cached.unwrap_or_else(|| Index::new(entry.generation, stat));
         let (schema, unread) = (&store.schema, index.bytes..entry.bytes);
         store.for_each_row(&file, unread, (index.lines, lock), |line, row| {
-            let (key, links) =
-                (schema.checked_key(number, row)?, schema.extras.links(schema.logs[number], row));
-            index.record(key, Position { offset: line.offset, len: line.stored.len() as u32, links });
+            let (key, links) = (
+                schema.checked_key(number, row)?,
+                schema.extras.links(schema.logs[number], row),
+            );
+            index.record(
+                key,
+                Position {
+                    offset: line.offset,
+                    len: line.stored.len() as u32,
+                    links,
+                },
+            );
             index.lines = line.number;
             Ok(())
         })?;
         (index.bytes, index.seen) = (entry.bytes, stat);
         if index.positions.len() as u64 != entry.rows {
-            let cause =
-                format!("it has {} rows, and its manifest says {}", index.positions.len(), entry.rows);
+            let cause = format!(
+                "it has {} rows, and its manifest says {}",
+                index.positions.len(),
+                entry.rows
+            );
             return Err(Error::damaged(&file.path, cause));
         }
-        Ok(Log { store, number, file, index, unwritten: Vec::new() })
+        Ok(Log {
+            store,
+            number,
+            file,
+            index,
+            unwritten: Vec::new(),
+        })
     }
 
-    pub(super) fn create(store: &'a Store, dir: &Path, number: usize, generation: u64) -> Result<Log<'a>> {
-        let file = store.disk.create(&store.log_path(dir, number, generation), FILE_MODE)?;
+    pub(super) fn create(
+        store: &'a Store,
+        dir: &Path,
+        number: usize,
+        generation: u64,
+    ) -> Result<Log<'a>> {
+        let file = store
+            .disk
+            .create(&store.log_path(dir, number, generation), FILE_MODE)?;
         let index = Index::new(generation, store.disk.stat_file(&file)?);
-        Ok(Log { store, number, file, index, unwritten: Vec::new() })
+        Ok(Log {
+            store,
+            number,
+            file,
+            index,
+            unwritten: Vec::new(),
+        })
     }
 
     pub(super) fn entry(&self) -> Entry {
-        let Index { generation, bytes, ref positions, .. } = self.index;
-        Entry { generation, bytes, rows: positions.len() as u64 }
+        let Index {
+            generation,
+            bytes,
+            ref positions,
+            ..
+        } = self.index;
+        Entry {
+            generation,
+            bytes,
+            rows: positions.len() as u64,
+        }
     }
 
     /// Syncs lines that another program wrote, and may not have synced.
@@ -185,12 +257,26 @@ impl<'a> Log<'a> {
 
     /// The current line of `key`. It is checked again, since the index may be older than some damage.
     pub(super) fn row(&self, key: &str) -> Result<Option<String>> {
-        let Some(&Position { offset, len, .. }) = self.index.positions.get(key) else { return Ok(None) };
-        let line =
-            String::from_utf8(self.store.disk.read_range(&self.file, offset..offset + u64::from(len))?);
-        let is_intact =
-            |row: &String| self.store.schema.checked_key(self.number, row).is_ok_and(|it| it == key);
-        let changed = || Error::damaged(&self.file.path, format!("the row at byte {offset} has changed"));
+        let Some(&Position { offset, len, .. }) = self.index.positions.get(key) else {
+            return Ok(None);
+        };
+        let line = String::from_utf8(
+            self.store
+                .disk
+                .read_range(&self.file, offset..offset + u64::from(len))?,
+        );
+        let is_intact = |row: &String| {
+            self.store
+                .schema
+                .checked_key(self.number, row)
+                .is_ok_and(|it| it == key)
+        };
+        let changed = || {
+            Error::damaged(
+                &self.file.path,
+                format!("the row at byte {offset} has changed"),
+            )
+        };
         line.ok().filter(is_intact).map(Some).ok_or_else(changed)
     }
 
@@ -213,7 +299,14 @@ impl<'a> Log<'a> {
         }
         let schema = &self.store.schema;
         let links = schema.extras.links(schema.logs[self.number], row);
-        self.index.record(key.into(), Position { offset: self.index.bytes, len: row.len() as u32, links });
+        self.index.record(
+            key.into(),
+            Position {
+                offset: self.index.bytes,
+                len: row.len() as u32,
+                links,
+            },
+        );
         self.index.bytes += row.len() as u64 + 1;
         self.index.lines += 1;
         self.unwritten.extend_from_slice(row.as_bytes());
@@ -237,7 +330,10 @@ impl<'a> Log<'a> {
         self.index.seen = self.store.disk.stat_file(&self.file)?;
         if self.index.seen.len != self.index.bytes {
             let cause = "a process that ignores the lock wrote to it".into();
-            return Err(Error::Busy { path: self.file.path.clone(), cause });
+            return Err(Error::Busy {
+                path: self.file.path.clone(),
+                cause,
+            });
         }
         Ok(())
     }

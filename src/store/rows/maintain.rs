@@ -28,35 +28,56 @@ impl Store {
     /// last recovery, unless it finds something to mend.
     pub fn recover(&self) -> Result<Changes> {
         let (started_ms, manifests) = (self.disk.now_ms(), self.manifests()?);
-        let since_ms = self.stamped_ms(started_ms, &manifests)?.map(|stamped_ms| stamped_ms - CLOCK_SLACK_MS);
-        let selection = Selection { work: None, modified_since_ms: since_ms, dry_run: self.dry_run };
+        let since_ms = self
+            .stamped_ms(started_ms, &manifests)?
+            .map(|stamped_ms| stamped_ms - CLOCK_SLACK_MS);
+        let selection = Selection {
+            work: None,
+            modified_since_ms: since_ms,
+            dry_run: self.dry_run,
+        };
         let mut recent = self.replay(selection, None)?;
         let mut older: Option<Replay> = None;
         let mut changes = Changes::default();
         each(work_ids(&manifests, &recent), |id| {
             let records = recent.take(id);
-            if records.is_empty() && since_ms.is_some_and(|since_ms| self.looks_intact(id, since_ms)) {
+            if records.is_empty()
+                && since_ms.is_some_and(|since_ms| self.looks_intact(id, since_ms))
+            {
                 return Ok(());
             }
             let work = Work::open(self, id, self.dry_run)?;
             let mut merged = unless_damaged(work.merge(&records))?;
-            if merged.as_ref().is_ok_and(|(_, draft)| draft.all_changes().next().is_none()) {
+            if merged
+                .as_ref()
+                .is_ok_and(|(_, draft)| draft.all_changes().next().is_none())
+            {
                 return work.commit(merged?, &mut changes);
             }
             // The recent journals alone could undo what an older one wrote after them in replay order.
             let mut whole = self.reread(&work, &manifests)?;
             if whole.is_none() && recent.skipped_older {
-                let all = Selection { modified_since_ms: None, ..selection };
-                let all = older.take().map_or_else(|| self.replay(all, work.lock.as_ref()), Ok)?;
+                let all = Selection {
+                    modified_since_ms: None,
+                    ..selection
+                };
+                let all = older
+                    .take()
+                    .map_or_else(|| self.replay(all, work.lock.as_ref()), Ok)?;
                 whole = Some(older.insert(all).take(id));
             }
             if let (Some(whole), Ok(_)) = (&whole, &merged) {
                 merged = unless_damaged(work.merge(whole))?;
             }
             let records = whole.unwrap_or(records);
-            if let Err(damage) = unless_damaged(merged.and_then(|merged| work.commit(merged, &mut changes)))?
+            if let Err(damage) =
+                unless_damaged(merged.and_then(|merged| work.commit(merged, &mut changes)))?
             {
-                work.rebuild(&records, Rebuild::Damaged { damage, batch: 0 }, &mut changes)?;
+                work.rebuild(
+                    &records,
+                    Rebuild::Damaged { damage, batch: 0 },
+                    &mut changes,
+                )?;
             }
             Ok(())
         })?;
@@ -82,20 +103,34 @@ impl Store {
 
     fn settle_all(&self, prune: bool) -> Result<Changes> {
         let (manifests, mut changes) = (self.manifests()?, Changes::default());
-        let mut replay = self.replay(Selection { dry_run: self.dry_run, ..Selection::default() }, None)?;
+        let mut replay = self.replay(
+            Selection {
+                dry_run: self.dry_run,
+                ..Selection::default()
+            },
+            None,
+        )?;
         each(work_ids(&manifests, &replay), |id| {
             let mut work = Work::open(self, id, self.dry_run)?;
             // Settled bytes must be durable, whatever this process remembers of the work.
             work.first_pass = true;
-            let records = self.reread(&work, &manifests)?.unwrap_or_else(|| replay.take(id));
-            work.rebuild(&records, Rebuild::Settle { prune }, &mut changes).map(drop)
+            let records = self
+                .reread(&work, &manifests)?
+                .unwrap_or_else(|| replay.take(id));
+            work.rebuild(&records, Rebuild::Settle { prune }, &mut changes)
+                .map(drop)
         })?;
         changes.note_damage(replay);
         Ok(changes)
     }
 
     fn manifests(&self) -> Result<Manifests> {
-        let with_stat = |id: String| Ok((id.clone(), self.disk.stat(&self.work_dir(&id)?.join(MANIFEST))?));
+        let with_stat = |id: String| {
+            Ok((
+                id.clone(),
+                self.disk.stat(&self.work_dir(&id)?.join(MANIFEST))?,
+            ))
+        };
         self.work_ids()?.into_iter().map(with_stat).collect()
     }
 
@@ -104,8 +139,14 @@ impl Store {
         if self.disk.stat(&work.dir.join(MANIFEST))? == before.get(work.id).copied().flatten() {
             return Ok(None);
         }
-        let selection = Selection { work: Some(work.id), modified_since_ms: None, dry_run: self.dry_run };
-        Ok(Some(self.replay(selection, work.lock.as_ref())?.take(work.id)))
+        let selection = Selection {
+            work: Some(work.id),
+            modified_since_ms: None,
+            dry_run: self.dry_run,
+        };
+        Ok(Some(
+            self.replay(selection, work.lock.as_ref())?.take(work.id),
+        ))
     }
 
     /// Whether a work's logs have their committed lengths, and are as the last recovery saw them.
@@ -119,11 +160,18 @@ impl Store {
 
     /// When the last whole recovery started, if its stamp can be trusted.
     fn stamped_ms(&self, now_ms: i64, manifests: &Manifests) -> Result<Option<i64>> {
-        let Some(Ok(stamp)) = self.read_document(&self.journals().join(STAMP))? else { return Ok(None) };
+        let Some(Ok(stamp)) = self.read_document(&self.journals().join(STAMP))? else {
+            return Ok(None);
+        };
         let integer = |name| stamp.get(name).and_then(Json::as_integer);
-        let all_there = stamp.get("summaries").and_then(Json::as_object).is_some_and(|listed| {
-            listed.iter().all(|(id, _)| manifests.get(id.spelling()).is_some_and(Option::is_some))
-        });
+        let all_there = stamp
+            .get("summaries")
+            .and_then(Json::as_object)
+            .is_some_and(|listed| {
+                listed
+                    .iter()
+                    .all(|(id, _)| manifests.get(id.spelling()).is_some_and(Option::is_some))
+            });
         Ok(integer("startedAt")
             .filter(|&at| at <= now_ms && all_there && integer("version") == Some(STAMP_VERSION)))
     }
@@ -133,15 +181,26 @@ impl Store {
         let fingerprint = |(id, stat): (String, Option<Stat>)| {
             stat.map(|stat| format!(r#""{id}":"{}:{}""#, stat.len, stat.modified_ms()))
         };
-        let summaries = self.manifests()?.into_iter().filter_map(fingerprint).collect::<Vec<_>>().join(",");
-        let stamp =
-            format!(r#"{{"version":{STAMP_VERSION},"startedAt":{started_ms},"summaries":{{{summaries}}}}}"#);
+        let summaries = self
+            .manifests()?
+            .into_iter()
+            .filter_map(fingerprint)
+            .collect::<Vec<_>>()
+            .join(",");
+        let stamp = format!(
+            r#"{{"version":{STAMP_VERSION},"startedAt":{started_ms},"summaries":{{{summaries}}}}}"#
+        );
         let _journals = self.disk.lock_dir(&self.journals(), Sharing::Exclusive)?;
         self.replace_unleased(&self.journals().join(STAMP), &stamp, "rows.stamp")
     }
 
     /// Replaces a file that no lease covers. The caller holds a kernel lock.
-    pub(super) fn replace_unleased(&self, path: &Path, text: &str, site: &'static str) -> Result<()> {
+    pub(super) fn replace_unleased(
+        &self,
+        path: &Path,
+        text: &str,
+        site: &'static str,
+    ) -> Result<()> {
         let mut replacement = self.disk.begin_replacement(path, FILE_MODE, site)?;
         replacement.write(text.as_bytes())?;
         replacement.sync()?;
@@ -150,7 +209,11 @@ impl Store {
 }
 
 fn work_ids(manifests: &Manifests, replay: &Replay) -> BTreeSet<String> {
-    manifests.keys().chain(replay.works.keys()).cloned().collect()
+    manifests
+        .keys()
+        .chain(replay.works.keys())
+        .cloned()
+        .collect()
 }
 
 /// One work that fails does not keep the others from being mended. The first error is returned.

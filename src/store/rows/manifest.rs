@@ -58,16 +58,19 @@ impl Found {
     pub(super) fn generation(&self, schema: &Schema, log: usize) -> Option<u64> {
         match self {
             Found::Current(manifest) => manifest.logs[log].map(|entry| entry.generation),
-            Found::Invalid { members, .. } => {
-                positive(members.get("logs")?.as_object()?.get(schema.logs[log])?, "generation")
-            }
+            Found::Invalid { members, .. } => positive(
+                members.get("logs")?.as_object()?.get(schema.logs[log])?,
+                "generation",
+            ),
             Found::Missing | Found::Version1(_) => None,
         }
     }
 }
 
 fn positive(entry: &Json, name: &str) -> Option<u64> {
-    u64::try_from(entry.as_object()?.get(name)?.as_integer()?).ok().filter(|&number| number > 0)
+    u64::try_from(entry.as_object()?.get(name)?.as_integer()?)
+        .ok()
+        .filter(|&number| number > 0)
 }
 
 impl Manifest {
@@ -89,7 +92,12 @@ impl Manifest {
         if members.string("workId") != Some(work) {
             return Err(wrong("workId"));
         }
-        let object = |name| members.get(name).and_then(Json::as_object).ok_or_else(|| wrong(name));
+        let object = |name| {
+            members
+                .get(name)
+                .and_then(Json::as_object)
+                .ok_or_else(|| wrong(name))
+        };
         let mut logs = vec![None; schema.logs.len()];
         for (name, entry) in object("logs")?.iter() {
             match (
@@ -97,21 +105,35 @@ impl Manifest {
                 ["generation", "bytes", "rows"].map(|it| positive(entry, it)),
             ) {
                 (Some(log), [Some(generation), Some(bytes), Some(rows)]) if bytes > rows => {
-                    logs[log] = Some(Entry { generation, bytes, rows });
+                    logs[log] = Some(Entry {
+                        generation,
+                        bytes,
+                        rows,
+                    });
                 }
                 _ => return Err(wrong(&format!("logs.{:.60}", name.spelling()))),
             }
         }
-        let strings =
-            |list: &Json| list.as_array()?.iter().map(|id| id.as_text().cloned()).collect::<Option<_>>();
-        let inline_sessions: Option<Vec<_>> =
-            members.get("sessions").map(|list| strings(list).ok_or_else(|| wrong("sessions"))).transpose()?;
+        let strings = |list: &Json| {
+            list.as_array()?
+                .iter()
+                .map(|id| id.as_text().cloned())
+                .collect::<Option<_>>()
+        };
+        let inline_sessions: Option<Vec<_>> = members
+            .get("sessions")
+            .map(|list| strings(list).ok_or_else(|| wrong("sessions")))
+            .transpose()?;
         if inline_sessions.is_some() {
             logs[schema.sessions()] = None;
         }
-        let updated_at =
-            members.get("updatedAt").and_then(Json::as_text).ok_or_else(|| wrong("updatedAt"))?;
-        let links = members.get("pullRequests").filter(|links| links.as_array().is_some());
+        let updated_at = members
+            .get("updatedAt")
+            .and_then(Json::as_text)
+            .ok_or_else(|| wrong("updatedAt"))?;
+        let links = members
+            .get("pullRequests")
+            .filter(|links| links.as_array().is_some());
         Ok(Manifest {
             updated_at: updated_at.clone(),
             logs,
@@ -122,16 +144,38 @@ impl Manifest {
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = (usize, Entry)> {
-        self.logs.iter().enumerate().filter_map(|(log, entry)| Some((log, (*entry)?)))
+        self.logs
+            .iter()
+            .enumerate()
+            .filter_map(|(log, entry)| Some((log, (*entry)?)))
     }
 
     /// The file's text. Inline sessions are never written.
     pub(super) fn encode(&self, schema: &Schema, work: &str) -> String {
-        let logs = self.entries().map(|(log, Entry { generation, bytes, rows })| {
-            format!(r#""{}":{{"generation":{generation},"bytes":{bytes},"rows":{rows}}}"#, schema.logs[log])
-        });
-        let (logs, at) = (logs.collect::<Vec<_>>().join(","), self.updated_at.spelling());
-        let Manifest { latest, pull_requests, .. } = self;
+        let logs = self.entries().map(
+            |(
+                log,
+                Entry {
+                    generation,
+                    bytes,
+                    rows,
+                },
+            )| {
+                format!(
+                    r#""{}":{{"generation":{generation},"bytes":{bytes},"rows":{rows}}}"#,
+                    schema.logs[log]
+                )
+            },
+        );
+        let (logs, at) = (
+            logs.collect::<Vec<_>>().join(","),
+            self.updated_at.spelling(),
+        );
+        let Manifest {
+            latest,
+            pull_requests,
+            ..
+        } = self;
         format!(
             "{{\"version\":2,\"workId\":\"{work}\",\"updatedAt\":\"{at}\",\"logs\":{{{logs}}},\"latest\":{latest},\"pullRequests\":{pull_requests}}}\n"
         )
@@ -140,7 +184,8 @@ impl Manifest {
 
 /// One JSON object that fills a file, or why these bytes are none.
 pub(super) fn document(bytes: &[u8]) -> Result<Object, String> {
-    Object::parse(as_text(bytes.strip_prefix(BOM).unwrap_or(bytes))?).map_err(|syntax| syntax.to_string())
+    Object::parse(as_text(bytes.strip_prefix(BOM).unwrap_or(bytes))?)
+        .map_err(|syntax| syntax.to_string())
 }
 
 impl Store {
@@ -149,7 +194,9 @@ impl Store {
     }
 
     pub(super) fn work_dir(&self, work: &str) -> Result<PathBuf> {
-        self.schema.check_work_id(work).map_err(|cause| Error::refused(&self.root, cause))?;
+        self.schema
+            .check_work_id(work)
+            .map_err(|cause| Error::refused(&self.root, cause))?;
         Ok(self.works().join(work))
     }
 
@@ -162,7 +209,9 @@ impl Store {
 
     /// `None` if the file is missing.
     pub(super) fn read_document(&self, path: &Path) -> Result<Option<Result<Object, String>>> {
-        let Some((file, stat)) = self.disk.open(path, Open::Read)? else { return Ok(None) };
+        let Some((file, stat)) = self.disk.open(path, Open::Read)? else {
+            return Ok(None);
+        };
         if stat.len > DOCUMENT_BYTES_MAX {
             let cause = format!("larger than the limit of {} GiB", DOCUMENT_BYTES_MAX >> 30);
             return Err(Error::refused(path, cause));
@@ -175,12 +224,20 @@ impl Store {
         let path = self.work_dir(work)?.join(MANIFEST);
         let members = match self.read_document(&path)? {
             None => return Ok(Found::Missing),
-            Some(Err(cause)) => return Ok(Found::Invalid { cause, members: Object::default() }),
+            Some(Err(cause)) => {
+                return Ok(Found::Invalid {
+                    cause,
+                    members: Object::default(),
+                });
+            }
             Some(Ok(members)) => members,
         };
         Ok(match members.get("version").and_then(Json::as_integer) {
             Some(version @ 3..) => {
-                return Err(Error::refused(&path, format!("version {version} is newer than this program")));
+                return Err(Error::refused(
+                    &path,
+                    format!("version {version} is newer than this program"),
+                ));
             }
             Some(1) if members.string("workId") == Some(work) => Found::Version1(members),
             _ => match Manifest::parse(&members, &self.schema, work) {

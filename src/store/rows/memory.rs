@@ -36,7 +36,8 @@ impl Memory {
         }
         (self.uses, self.rows) = (self.uses + 1, self.rows + index.positions.len());
         self.by_last_use.insert(self.uses, (work.to_owned(), log));
-        self.indexes.insert((work.to_owned(), log), (self.uses, index));
+        self.indexes
+            .insert((work.to_owned(), log), (self.uses, index));
         while self.rows > rows_max
             && let Some((_, (work, log))) = self.by_last_use.pop_first()
         {
@@ -55,14 +56,29 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::at(folder.path()).caching(4);
         // Each of these works has one row, in its sessions log, for each session.
-        for (work, sessions, expected) in
-            [(1, 2, "1"), (2, 2, "12"), (1, 2, "12"), (3, 1, "13"), (4, 1, "134"), (5, 5, "134"), (6, 4, "6")]
-        {
+        for (work, sessions, expected) in [
+            (1, 2, "1"),
+            (2, 2, "12"),
+            (1, 2, "12"),
+            (3, 1, "13"),
+            (4, 1, "134"),
+            (5, 5, "134"),
+            (6, 4, "6"),
+        ] {
             let id = format!("{work}1111111-2222-4333-8444-555555555555");
-            let record = |n| format!(r#"{{"version":1,"type":"work","workId":"{id}","sessionId":"{n}"}}"#);
-            store.clone().committing_every(9).apply(&Batch::from_lines((0..sessions).map(record))).unwrap();
-            let mut cached: Vec<_> =
-                store.memory().indexes.keys().map(|(id, _)| id[..1].to_owned()).collect();
+            let record =
+                |n| format!(r#"{{"version":1,"type":"work","workId":"{id}","sessionId":"{n}"}}"#);
+            store
+                .clone()
+                .committing_every(9)
+                .apply(&Batch::from_lines((0..sessions).map(record)))
+                .unwrap();
+            let mut cached: Vec<_> = store
+                .memory()
+                .indexes
+                .keys()
+                .map(|(id, _)| id[..1].to_owned())
+                .collect();
             cached.sort();
             assert_eq!(cached.concat(), expected);
         }

@@ -148,7 +148,11 @@ impl Store {
     ///
     /// If [`Rules::logs`] repeats a name or gives one that is not allowed.
     pub fn with_rules(self, rules: impl Rules + 'static) -> Store {
-        Store { schema: Arc::new(Schema::new(Arc::new(rules), &())), memory: Arc::default(), ..self }
+        Store {
+            schema: Arc::new(Schema::new(Arc::new(rules), &())),
+            memory: Arc::default(),
+            ..self
+        }
     }
 
     /// Sets how long to wait for another process. The default is a minute.
@@ -159,18 +163,27 @@ impl Store {
 
     /// Sets how many records of a batch share a commit. The default is 1.
     pub fn committing_every(self, records: usize) -> Store {
-        Store { records_per_commit: records.max(1), ..self }
+        Store {
+            records_per_commit: records.max(1),
+            ..self
+        }
     }
 
     /// Compacts a log once it is over `ratio` times the size of its live rows, and over
     /// `waste_bytes` larger than them. The defaults are 1.5 and 1 MiB.
     pub fn compacting_above(self, ratio: f64, waste_bytes: u64) -> Store {
-        Store { compaction: (ratio, waste_bytes), ..self }
+        Store {
+            compaction: (ratio, waste_bytes),
+            ..self
+        }
     }
 
     /// Sets how many rows' positions are remembered, over all works. The default is 200,000.
     pub fn caching(self, rows: usize) -> Store {
-        Store { cached_rows_max: rows, ..self }
+        Store {
+            cached_rows_max: rows,
+            ..self
+        }
     }
 
     /// Whether operations only say what they would do, and write nothing.
@@ -183,24 +196,41 @@ impl Store {
     /// After an error, some of the records may be stored. Applying them again is safe.
     pub fn apply(&self, batch: &Batch) -> Result<Applied> {
         let (records, skipped) = batch.validate(|line| self.admit(line))?;
-        let works: IndexSet<_> = records.iter().map(|incoming| &incoming.record.work).collect();
+        let works: IndexSet<_> = records
+            .iter()
+            .map(|incoming| &incoming.record.work)
+            .collect();
         // A work of a later version refuses the batch before any other work has changed.
-        works.iter().skip(1).try_for_each(|work| self.read_manifest(work).map(drop))?;
+        works
+            .iter()
+            .skip(1)
+            .try_for_each(|work| self.read_manifest(work).map(drop))?;
         if records.is_empty() && !self.dry_run {
             self.disk.make_dir(&self.journals(), DIR_MODE)?;
         }
         let mut changes = Changes::default();
         // With nothing written, a later group would not see the rows of an earlier one.
-        for group in records.chunks(if self.dry_run { usize::MAX } else { self.records_per_commit }) {
+        for group in records.chunks(if self.dry_run {
+            usize::MAX
+        } else {
+            self.records_per_commit
+        }) {
             let mut by_work: IndexMap<&str, Vec<_>> = IndexMap::new();
             for incoming in group {
-                by_work.entry(&incoming.record.work).or_default().push(incoming);
+                by_work
+                    .entry(&incoming.record.work)
+                    .or_default()
+                    .push(incoming);
             }
             for (id, batch) in by_work {
                 Work::open(self, id, self.dry_run)?.apply(&batch, &mut changes)?;
             }
         }
-        Ok(Applied { applied: records.len() as u64, skipped, changes })
+        Ok(Applied {
+            applied: records.len() as u64,
+            skipped,
+            changes,
+        })
     }
 
     /// Never hold this across a call to the disk.
@@ -211,5 +241,6 @@ impl Store {
 
 /// Renews the lease now and then, in a loop that has reached item `count`.
 fn keep_alive(lock: Option<&Lock>, count: u64) -> Result<()> {
-    lock.filter(|_| count.is_multiple_of(64)).map_or(Ok(()), Lock::keep_alive)
+    lock.filter(|_| count.is_multiple_of(64))
+        .map_or(Ok(()), Lock::keep_alive)
 }

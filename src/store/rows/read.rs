@@ -29,14 +29,22 @@ impl Summary {
     /// The rows of `log` as JSON, in the order in which their keys first appeared.
     /// Those of `sessions` are strings.
     pub fn rows(&self, log: &str) -> &[String] {
-        self.logs.iter().find(|(name, _)| *name == log).map_or(&[], |(_, rows)| rows)
+        self.logs
+            .iter()
+            .find(|(name, _)| *name == log)
+            .map_or(&[], |(_, rows)| rows)
     }
 }
 
 impl std::fmt::Display for Summary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, r#"{{"version":{},"workId":"{}""#, self.version, self.work)?;
-        let (sessions, others): (Vec<_>, Vec<_>) = self.logs.iter().partition(|(name, _)| *name == SESSIONS);
+        write!(
+            f,
+            r#"{{"version":{},"workId":"{}""#,
+            self.version, self.work
+        )?;
+        let (sessions, others): (Vec<_>, Vec<_>) =
+            self.logs.iter().partition(|(name, _)| *name == SESSIONS);
         sessions
             .iter()
             .chain(&others)
@@ -69,14 +77,21 @@ impl Store {
             let (version, logs) = match &found {
                 Found::Missing => return Ok(None),
                 Found::Version1(summary) => {
-                    let rows = |name| summary.get(name).and_then(Json::as_array).unwrap_or_default();
+                    let rows = |name| {
+                        summary
+                            .get(name)
+                            .and_then(Json::as_array)
+                            .unwrap_or_default()
+                    };
                     let texts = |&name| rows(name).iter().map(Json::to_string).collect();
                     (1, self.schema.logs.iter().map(texts).collect())
                 }
                 _ => {
                     let manifest = found.current(&dir)?;
                     // Damage counts only if the manifest still names the same logs afterwards.
-                    if let Some((_, damage)) = damaged.take().filter(|(logs, _)| *logs == manifest.logs) {
+                    if let Some((_, damage)) =
+                        damaged.take().filter(|(logs, _)| *logs == manifest.logs)
+                    {
                         return Err(damage);
                     }
                     match unless_damaged(self.committed_rows(work, manifest))? {
@@ -89,7 +104,11 @@ impl Store {
                 }
             };
             let logs = self.schema.logs.iter().copied().zip(logs).collect();
-            return Ok(Some(Summary { work: work.into(), version, logs }));
+            return Ok(Some(Summary {
+                work: work.into(),
+                version,
+                logs,
+            }));
         }
         Err(Error::Busy {
             path: dir,
@@ -100,7 +119,13 @@ impl Store {
     fn committed_rows(&self, work: &str, manifest: &Manifest) -> Result<Vec<Vec<String>>> {
         let (dir, sessions) = (self.work_dir(work)?, self.schema.sessions());
         // Once all are open, a compaction can delete them and do no harm.
-        let open = |(log, entry)| Ok((log, entry, self.open_committed(&dir, log, entry, Open::Read)?.0));
+        let open = |(log, entry)| {
+            Ok((
+                log,
+                entry,
+                self.open_committed(&dir, log, entry, Open::Read)?.0,
+            ))
+        };
         let files = manifest.entries().map(open).collect::<Result<Vec<_>>>()?;
         let mut logs = vec![ByKey::default(); manifest.logs.len()];
         for (log, entry, file) in files {
@@ -109,10 +134,19 @@ impl Store {
                 Ok(())
             })?;
         }
-        let inline = manifest.inline_sessions.iter().flatten().map(Text::spelling);
+        let inline = manifest
+            .inline_sessions
+            .iter()
+            .flatten()
+            .map(Text::spelling);
         logs[sessions].extend(inline.map(|session| (session.to_owned(), String::new())));
-        logs[sessions].iter_mut().for_each(|(session, row)| *row = format!("\"{session}\""));
-        Ok(logs.into_iter().map(|rows| rows.into_values().collect()).collect())
+        logs[sessions]
+            .iter_mut()
+            .for_each(|(session, row)| *row = format!("\"{session}\""));
+        Ok(logs
+            .into_iter()
+            .map(|rows| rows.into_values().collect())
+            .collect())
     }
 
     /// The works that have a manifest, sorted by id. It opens no log and no journal.
@@ -120,39 +154,70 @@ impl Store {
         let mut listed = Vec::new();
         for work in self.work_ids()? {
             let dir = self.work_dir(&work)?;
-            if self.disk.stat(&dir)?.is_none_or(|stat| stat.kind != Kind::Directory) {
+            if self
+                .disk
+                .stat(&dir)?
+                .is_none_or(|stat| stat.kind != Kind::Directory)
+            {
                 continue;
             }
             let (version, members) = match self.read_manifest(&work) {
                 Ok(Found::Missing) => continue,
                 Ok(Found::Current(manifest)) => ("2", Ok(self.describe(&manifest))),
-                Ok(Found::Version1(_)) => {
-                    ("1", Err(format!("{} is still version 1", dir.join(MANIFEST).display())))
-                }
-                Ok(invalid) => {
-                    ("null", invalid.current(&dir).map(|_| String::new()).map_err(|it| it.to_string()))
-                }
+                Ok(Found::Version1(_)) => (
+                    "1",
+                    Err(format!(
+                        "{} is still version 1",
+                        dir.join(MANIFEST).display()
+                    )),
+                ),
+                Ok(invalid) => (
+                    "null",
+                    invalid
+                        .current(&dir)
+                        .map(|_| String::new())
+                        .map_err(|it| it.to_string()),
+                ),
                 Err(refusal @ Error::Refused { .. }) => ("null", Err(refusal.to_string())),
                 Err(error) => return Err(error),
             };
             let problem = members.clone().err();
-            let members =
-                members.unwrap_or_else(|why| format!(r#""problem":{}"#, Json::String(Text::new(&why))));
+            let members = members
+                .unwrap_or_else(|why| format!(r#""problem":{}"#, Json::String(Text::new(&why))));
             let totals = self.cost_totals(&work)?.unwrap_or_else(|| "null".into());
-            let json =
-                format!(r#"{{"workId":"{work}","version":{version},{members},"costTotals":{totals}}}"#);
-            listed.push(Listed { work, problem, json });
+            let json = format!(
+                r#"{{"workId":"{work}","version":{version},{members},"costTotals":{totals}}}"#
+            );
+            listed.push(Listed {
+                work,
+                problem,
+                json,
+            });
         }
         Ok(listed)
     }
 
     fn describe(&self, manifest: &Manifest) -> String {
-        let inline = manifest.inline_sessions.as_ref().map(|ids| (self.schema.sessions(), ids.len() as u64));
-        let counts = manifest.entries().map(|(log, entry)| (log, entry.rows)).chain(inline);
-        let counts: Vec<_> =
-            counts.map(|(log, rows)| format!(r#""{}":{rows}"#, self.schema.logs[log])).collect();
-        let Manifest { updated_at, latest, pull_requests, .. } = manifest;
+        let inline = manifest
+            .inline_sessions
+            .as_ref()
+            .map(|ids| (self.schema.sessions(), ids.len() as u64));
+        let counts = manifest
+            .entries()
+            .map(|(log, entry)| (log, entry.rows))
+            .chain(inline);
+        let counts: Vec<_> = counts
+            .map(|(log, rows)| format!(r#""{}":{rows}"#, self.schema.logs[log]))
+            .collect();
+        let Manifest {
+            updated_at,
+            latest,
+            pull_requests,
+            ..
+        } = manifest;
         let (at, counts) = (updated_at.spelling(), counts.join(","));
-        format!(r#""updatedAt":"{at}","rows":{{{counts}}},"latest":{latest},"pullRequests":{pull_requests}"#)
+        format!(
+            r#""updatedAt":"{at}","rows":{{{counts}}},"latest":{latest},"pullRequests":{pull_requests}"#
+        )
     }
 }

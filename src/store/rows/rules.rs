@@ -84,9 +84,16 @@ impl Schema {
         let logs: Vec<_> = rules.logs().iter().copied().chain([SESSIONS]).collect();
         for (number, log) in logs.iter().enumerate() {
             let plain = !log.is_empty() && log.bytes().all(|byte| byte.is_ascii_alphanumeric());
-            assert!(plain && !logs[..number].contains(log), "{log:?} cannot be the name of a log");
+            assert!(
+                plain && !logs[..number].contains(log),
+                "{log:?} cannot be the name of a log"
+            );
         }
-        Schema { rules, extras, logs }
+        Schema {
+            rules,
+            extras,
+            logs,
+        }
     }
 
     pub(super) fn sessions(&self) -> usize {
@@ -100,11 +107,15 @@ impl Schema {
     /// A work id becomes a folder's name, so whatever the rules say, it holds no dot or slash.
     pub(super) fn check_work_id(&self, id: &str) -> Result<(), String> {
         self.extras.check_work_id(id)?;
-        let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        let plain = id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         if plain && (1..=WORK_ID_BYTES_MAX).contains(&id.len()) {
             return Ok(());
         }
-        Err(format!("a work id is 1 to {WORK_ID_BYTES_MAX} ASCII letters, digits, `-` and `_`"))
+        Err(format!(
+            "a work id is 1 to {WORK_ID_BYTES_MAX} ASCII letters, digits, `-` and `_`"
+        ))
     }
 
     pub(super) fn record(&self, text: String) -> Result<Record, String> {
@@ -114,9 +125,17 @@ impl Schema {
         self.check_work_id(&work)?;
         let place = self.rules.place(&text)?.map(|(log, key)| {
             let number = self.number(log).filter(|&number| number != self.sessions());
-            (number.expect("rules place a record in one of their own logs"), key)
+            (
+                number.expect("rules place a record in one of their own logs"),
+                key,
+            )
         });
-        Ok(Record { work, session, place, text })
+        Ok(Record {
+            work,
+            session,
+            place,
+            text,
+        })
     }
 
     /// A row's key, as a reader finds it.
@@ -130,12 +149,17 @@ impl Schema {
     }
 
     fn read_key(&self, log: usize, row: &str, for_writing: bool) -> Result<String, String> {
-        let (members, name) = (Members::of(row).map_err(|syntax| syntax.to_string())?, self.logs[log]);
+        let (members, name) = (
+            Members::of(row).map_err(|syntax| syntax.to_string())?,
+            self.logs[log],
+        );
         if log == self.sessions() {
             return Ok(required_text(&members, "sessionId")?.spelling().into());
         }
         self.extras.check_row(name, &members, for_writing)?;
-        self.extras.key_of_members(name, &members).map_or_else(|| self.rules.key(name, row), Ok)
+        self.extras
+            .key_of_members(name, &members)
+            .map_or_else(|| self.rules.key(name, row), Ok)
     }
 }
 
@@ -145,5 +169,7 @@ pub(super) fn session_row(session: &str) -> String {
 }
 
 pub(super) fn required_text<'a>(members: &Members<'a>, name: &str) -> Result<Text<'a>, String> {
-    members.text(name).ok_or_else(|| format!("{name} must be a string"))
+    members
+        .text(name)
+        .ok_or_else(|| format!("{name} must be a string"))
 }

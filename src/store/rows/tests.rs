@@ -25,14 +25,18 @@ fn request(id: usize, value: &str) -> String {
 }
 
 fn apply(store: &Store, id: usize, value: &str) -> Result<Changes> {
-    store.apply(&Batch::from_lines([request(id, value)])).map(|applied| applied.changes)
+    store
+        .apply(&Batch::from_lines([request(id, value)]))
+        .map(|applied| applied.changes)
 }
 
 /// A store that has just written `rows` requests.
 fn warm(rows: usize) -> (Probe, Store) {
     let probe = Probe::new();
     let store = open(&probe);
-    store.apply(&Batch::from_lines((0..rows).map(|id| request(id, "a")))).unwrap();
+    store
+        .apply(&Batch::from_lines((0..rows).map(|id| request(id, "a"))))
+        .unwrap();
     probe.forget();
     (probe, store)
 }
@@ -55,25 +59,56 @@ fn a_warm_update_reads_only_its_own_row_and_takes_no_other_step() {
     let (probe, store) = warm(3);
     apply(&store, 1, "b").unwrap();
     assert_eq!(
-        [probe.count(Call::Read, ".jsonl"), probe.count(Call::List, "")],
+        [
+            probe.count(Call::Read, ".jsonl"),
+            probe.count(Call::List, "")
+        ],
         [2, 0],
         "the journal's end, the row"
     );
-    let commit =
-        ["rows.log.sync-file", "rows.commit.sync-file", "rows.commit.rename", "rows.commit.sync-dir"];
-    assert_eq!(probe.steps(), [&["rows.append.sync-file", "rows.append.sync-dir"][..], &commit].concat());
+    let commit = [
+        "rows.log.sync-file",
+        "rows.commit.sync-file",
+        "rows.commit.rename",
+        "rows.commit.sync-dir",
+    ];
+    assert_eq!(
+        probe.steps(),
+        [
+            &["rows.append.sync-file", "rows.append.sync-dir"][..],
+            &commit
+        ]
+        .concat()
+    );
 
     probe.forget();
     apply(&store, 1, "b").unwrap();
-    assert_eq!(probe.steps(), ["rows.append.sync-file", "rows.append.sync-dir", "rows.unchanged.sync-dir"]);
+    assert_eq!(
+        probe.steps(),
+        [
+            "rows.append.sync-file",
+            "rows.append.sync-dir",
+            "rows.unchanged.sync-dir"
+        ]
+    );
 }
 
 #[test]
 fn a_warm_store_checks_only_the_lines_that_another_added_and_numbers_them_rightly() {
     let (probe, store) = warm(2);
     apply(&open(&probe), 2, "a").unwrap();
-    overwrite(&probe, LOG, &probe.text(LOG).replacen('{', "?", 1).replace("\"2\"", "\"2?"));
-    let damage = apply(&store, 3, "a").unwrap().rebuilt[0].damage.clone().unwrap();
+    overwrite(
+        &probe,
+        LOG,
+        &probe
+            .text(LOG)
+            .replacen('{', "?", 1)
+            .replace("\"2\"", "\"2?"),
+    );
+    let damage = apply(&store, 3, "a").unwrap().rebuilt[0]
+        .damage
+        .clone()
+        .unwrap();
     assert!(damage.contains("line 3: "), "{damage}");
 }
 
@@ -85,7 +120,13 @@ fn a_warm_store_notices_a_log_that_was_edited_replaced_or_cut_back() {
             apply(&open(probe), 2, "a").unwrap();
             probe.put(LOG, probe.text(LOG).replacen('{', "?", 1));
         },
-        |probe| edit_manifest(probe, "/logs/requests/bytes", json!(probe.text(LOG).len() / 2)),
+        |probe| {
+            edit_manifest(
+                probe,
+                "/logs/requests/bytes",
+                json!(probe.text(LOG).len() / 2),
+            )
+        },
     ];
     for edit in edits {
         let (probe, store) = warm(2);
@@ -99,8 +140,14 @@ fn a_row_that_changed_under_the_index_is_not_built_on() {
     let (probe, store) = warm(2);
     apply(&open(&probe), 2, "a").unwrap();
     overwrite(&probe, LOG, &probe.text(LOG).replace("\"0\"", "\"9\""));
-    let damage = apply(&store, 0, "b").unwrap().rebuilt[0].damage.clone().unwrap();
-    assert!(damage.ends_with("the row at byte 0 has changed"), "{damage}");
+    let damage = apply(&store, 0, "b").unwrap().rebuilt[0]
+        .damage
+        .clone()
+        .unwrap();
+    assert!(
+        damage.ends_with("the row at byte 0 has changed"),
+        "{damage}"
+    );
 }
 
 #[test]
@@ -121,8 +168,19 @@ fn rows_are_written_four_mib_at_a_time() {
     for (bytes, writes) in [(2000, 1), (4 << 20, 1), ((4 << 20) + 1, 2), (6 << 20, 3)] {
         let probe = Probe::new();
         let values = ["x".repeat(900), "x".repeat(bytes - 900 - 2 * line_bytes)];
-        open(&probe).apply(&Batch::from_lines([request(0, &values[0]), request(1, &values[1])])).unwrap();
-        assert_eq!((probe.text(LOG).len(), probe.count(Call::Write, "requests.1.jsonl")), (bytes, writes));
+        open(&probe)
+            .apply(&Batch::from_lines([
+                request(0, &values[0]),
+                request(1, &values[1]),
+            ]))
+            .unwrap();
+        assert_eq!(
+            (
+                probe.text(LOG).len(),
+                probe.count(Call::Write, "requests.1.jsonl")
+            ),
+            (bytes, writes)
+        );
     }
 }
 
@@ -135,7 +193,11 @@ fn a_long_scan_renews_the_lease_every_64_rows() {
             Ok(())
         });
         let store = open(&probe);
-        super::Work::open(&store, WORK, false).unwrap().load().map(drop).unwrap();
+        super::Work::open(&store, WORK, false)
+            .unwrap()
+            .load()
+            .map(drop)
+            .unwrap();
         assert_eq!(probe.count(Call::SetAttributes, ".lock"), renewals);
     }
 }
@@ -153,7 +215,9 @@ fn a_writer_waits_as_long_as_it_is_told_to() {
 fn a_reader_starts_over_when_its_logs_are_replaced_and_then_gives_up() {
     let replace_the_logs = |probe: &Probe| {
         let other = Store::at(probe.path("")).compacting_above(1.0, 0);
-        apply(&other, 0, &probe.count(Call::Open, "").to_string()).map(drop).map_err(std::io::Error::other)
+        apply(&other, 0, &probe.count(Call::Open, "").to_string())
+            .map(drop)
+            .map_err(std::io::Error::other)
     };
     let (probe, store) = warm(1);
     probe.once(Call::Open, ".jsonl", replace_the_logs);
@@ -185,7 +249,10 @@ fn each_wrong_member_of_a_manifest_is_named() {
         let (probe, store) = warm(2);
         edit_manifest(&probe, pointer, value);
         let problem = store.list().unwrap()[0].problem.clone().unwrap();
-        assert!(problem.ends_with(&format!("its member {name} is missing or wrong")), "{problem}");
+        assert!(
+            problem.ends_with(&format!("its member {name} is missing or wrong")),
+            "{problem}"
+        );
     }
 }
 
@@ -199,30 +266,46 @@ fn a_listing_passes_over_what_is_no_work() {
 
 #[test]
 fn a_rebuild_never_reuses_a_generation_that_was_reached_by_counting() {
-    for (named, is_valid, next) in
-        [(7_u64, true, 8), (7, false, 8), (1 << 52, true, (1 << 52) + 1), ((1 << 52) + 1, true, 2_u64)]
-    {
+    for (named, is_valid, next) in [
+        (7_u64, true, 8),
+        (7, false, 8),
+        (1 << 52, true, (1 << 52) + 1),
+        ((1 << 52) + 1, true, 2_u64),
+    ] {
         let (probe, _) = warm(1);
         edit_manifest(&probe, "/logs/requests/generation", json!(named));
         if !is_valid {
             edit_manifest(&probe, "/latest", Value::Null);
         }
         apply(&open(&probe), 1, "a").unwrap();
-        assert_eq!(probe.count(Call::Create, &format!("requests.{next}.jsonl")), 1, "{named}");
+        assert_eq!(
+            probe.count(Call::Create, &format!("requests.{next}.jsonl")),
+            1,
+            "{named}"
+        );
     }
     let (probe, _) = warm(1);
     edit_manifest(&probe, "/logs/requests/generation", json!(1_u64 << 52));
     probe.put(&LOG.replace(".1.", ".4503599627370497."), "");
     probe.put(&LOG.replace(".1.", ".007."), "not ours");
     apply(&open(&probe), 1, "a").unwrap();
-    assert_eq!([probe.count(Call::Create, "498.jsonl"), probe.count(Call::Remove, ".7.jsonl")], [1, 0]);
+    assert_eq!(
+        [
+            probe.count(Call::Create, "498.jsonl"),
+            probe.count(Call::Remove, ".7.jsonl")
+        ],
+        [1, 0]
+    );
 }
 
 #[test]
 fn without_a_manifest_the_rows_of_every_generation_are_kept() {
     let probe = Probe::new();
     probe.put(LOG, r#"{"sessionId":"gone","requestId":"a"}"#);
-    probe.put(&LOG.replace(".1.", ".2."), r#"{"sessionId": "gone", "requestId": "b"}"#);
+    probe.put(
+        &LOG.replace(".1.", ".2."),
+        r#"{"sessionId": "gone", "requestId": "b"}"#,
+    );
     let store = open(&probe);
     assert_eq!(store.settle().unwrap().rebuilt[0].unjournalled_rows, 2);
     assert_eq!(
@@ -242,7 +325,13 @@ fn a_recovery_opens_a_work_only_if_its_logs_may_have_changed() {
         probe.set_modified("work-attribution/s.jsonl", 0);
         probe.forget();
         store.recover().unwrap();
-        assert_eq!([probe.count(Call::Lock, WORK), probe.count(Call::Open, "s.jsonl")], [locks, 0]);
+        assert_eq!(
+            [
+                probe.count(Call::Lock, WORK),
+                probe.count(Call::Open, "s.jsonl")
+            ],
+            [locks, 0]
+        );
     }
 }
 
@@ -259,21 +348,34 @@ fn a_recovery_reads_each_journal_once_and_syncs_what_it_rests_on() {
     apply(&dry, 1, "a").unwrap();
     assert_eq!(probe.steps(), [""; 0]);
     open(&probe).settle().unwrap();
-    let replay =
-        ["disk.orphan.remove", "rows.replay.sync-file", "rows.replay.sync-dir", "rows.replay.sync-dir"];
+    let replay = [
+        "disk.orphan.remove",
+        "rows.replay.sync-file",
+        "rows.replay.sync-dir",
+        "rows.replay.sync-dir",
+    ];
     assert_eq!(probe.steps()[..4], replay);
 
     let (probe, store) = warm(1);
     probe.put("work-attribution/s.jsonl", request(1, "a"));
     assert_eq!(store.recover().unwrap().rows_written, 1);
-    assert_eq!([probe.count(Call::Open, "/s.jsonl"), probe.count(Call::Sync, "work-attribution")], [1, 1]);
+    assert_eq!(
+        [
+            probe.count(Call::Open, "/s.jsonl"),
+            probe.count(Call::Sync, "work-attribution")
+        ],
+        [1, 1]
+    );
 }
 
 #[test]
 fn an_empty_batch_creates_the_store_unless_it_is_a_dry_run() {
     for (dry_run, made) in [(true, 0), (false, 1)] {
         let probe = Probe::new();
-        open(&probe).dry_run(dry_run).apply(&Batch::from_lines([""])).unwrap();
+        open(&probe)
+            .dry_run(dry_run)
+            .apply(&Batch::from_lines([""]))
+            .unwrap();
         assert_eq!(probe.count(Call::Create, "work-attribution"), made);
     }
 }
@@ -282,11 +384,22 @@ fn an_empty_batch_creates_the_store_unless_it_is_a_dry_run() {
 fn the_cost_report_is_due_after_five_minutes_and_when_the_clock_goes_back() {
     let (probe, store) = warm(1);
     let totals = json!({"workId": WORK}).to_string();
-    for (wait_ms, is_due) in [(0, true), (299_999, false), (1, true), (0, false), (-1, true)] {
+    for (wait_ms, is_due) in [
+        (0, true),
+        (299_999, false),
+        (1, true),
+        (0, false),
+        (-1, true),
+    ] {
         probe.wait(wait_ms);
-        assert_eq!(store.publish_costs(WORK, &totals, "{}").unwrap().report, is_due);
+        assert_eq!(
+            store.publish_costs(WORK, &totals, "{}").unwrap().report,
+            is_due
+        );
     }
-    let error = store.publish_costs(WORK, r#"{"workId":"other"}"#, "{}").unwrap_err();
+    let error = store
+        .publish_costs(WORK, r#"{"workId":"other"}"#, "{}")
+        .unwrap_err();
     assert!(error.to_string().ends_with("for the work \"other\""));
 }
 
@@ -307,5 +420,10 @@ fn a_record_or_a_row_past_the_line_limit_is_refused() {
         super::draft::Draft::new(&store).merge(&records, None, |_, _| Ok(None))
     };
     merge(spare).unwrap();
-    assert!(merge(spare + 1).unwrap_err().to_string().ends_with("longer than the limit of 64 MiB"));
+    assert!(
+        merge(spare + 1)
+            .unwrap_err()
+            .to_string()
+            .ends_with("longer than the limit of 64 MiB")
+    );
 }

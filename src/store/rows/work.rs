@@ -37,7 +37,11 @@ pub(super) struct State<'a> {
 
 impl<'a> State<'a> {
     pub(super) fn new(manifest: Manifest) -> State<'a> {
-        State { logs: manifest.logs.iter().map(|_| None).collect(), manifest, created: false }
+        State {
+            logs: manifest.logs.iter().map(|_| None).collect(),
+            manifest,
+            created: false,
+        }
     }
 }
 
@@ -56,14 +60,31 @@ impl<'a> Work<'a> {
         }
         let folders = [store.journals(), dir.clone(), dir.join(LOGS_DIR)];
         let was_tidy = store.memory().tidy_works.remove(id);
-        let first_pass = !was_tidy || disk.stat(&folders[0])?.and(disk.stat(&folders[2])?).is_none();
+        let first_pass = !was_tidy
+            || disk
+                .stat(&folders[0])?
+                .and(disk.stat(&folders[2])?)
+                .is_none();
         if first_pass {
-            folders.iter().try_for_each(|folder| disk.make_dir(folder, DIR_MODE))?;
+            folders
+                .iter()
+                .try_for_each(|folder| disk.make_dir(folder, DIR_MODE))?;
         }
-        let mut lease = disk.resolve(&dir)?.components().collect::<PathBuf>().into_os_string();
+        let mut lease = disk
+            .resolve(&dir)?
+            .components()
+            .collect::<PathBuf>()
+            .into_os_string();
         lease.push(".lock");
         let lock = disk.lock(&dir, lease.as_ref(), LeaseKind::Rows)?;
-        Ok(Work { store, id, dir, lock: Some(lock), found: store.read_manifest(id)?, first_pass })
+        Ok(Work {
+            store,
+            id,
+            dir,
+            lock: Some(lock),
+            found: store.read_manifest(id)?,
+            first_pass,
+        })
     }
 
     /// Journals a batch and commits its rows, rebuilding the work if it is new or damaged.
@@ -77,18 +98,29 @@ impl<'a> Work<'a> {
         if let Some(lock) = &self.lock {
             self.store.journal(batch, lock)?;
         }
-        let Err(damage) = unless_damaged(merged.and_then(|merged| self.commit(merged, changes)))? else {
+        let Err(damage) = unless_damaged(merged.and_then(|merged| self.commit(merged, changes)))?
+        else {
             return Ok(());
         };
-        let selection =
-            Selection { work: Some(self.id), dry_run: self.lock.is_none(), ..Selection::default() };
+        let selection = Selection {
+            work: Some(self.id),
+            dry_run: self.lock.is_none(),
+            ..Selection::default()
+        };
         let mut replay = self.store.replay(selection, self.lock.as_ref())?;
         let mut journalled = replay.take(self.id);
         if self.lock.is_none() {
             journalled.extend(records().cloned());
         }
         journalled.extend(records().cloned());
-        if self.rebuild(&journalled, Rebuild::Damaged { damage, batch: batch.len() }, changes)? {
+        if self.rebuild(
+            &journalled,
+            Rebuild::Damaged {
+                damage,
+                batch: batch.len(),
+            },
+            changes,
+        )? {
             changes.note_damage(replay);
         }
         Ok(())
@@ -99,8 +131,13 @@ impl<'a> Work<'a> {
         let mut state = State::new(self.found.current(&self.dir)?.clone());
         for (log, entry) in self.found.current(&self.dir)?.entries() {
             let cached = self.store.memory().take_index(self.id, log);
-            state.logs[log] =
-                Some(Log::open(self.store, &self.dir, (log, entry), cached, self.lock.as_ref())?);
+            state.logs[log] = Some(Log::open(
+                self.store,
+                &self.dir,
+                (log, entry),
+                cached,
+                self.lock.as_ref(),
+            )?);
         }
         Ok(state)
     }
@@ -110,17 +147,30 @@ impl<'a> Work<'a> {
         &self,
         records: impl IntoIterator<Item = &'r Record>,
     ) -> Result<(State<'a>, Draft<'a>)> {
-        let (state, mut draft, sessions) =
-            (self.load()?, Draft::new(self.store), self.store.schema.sessions());
-        for session in state.manifest.inline_sessions.iter().flatten().map(Text::spelling) {
+        let (state, mut draft, sessions) = (
+            self.load()?,
+            Draft::new(self.store),
+            self.store.schema.sessions(),
+        );
+        for session in state
+            .manifest
+            .inline_sessions
+            .iter()
+            .flatten()
+            .map(Text::spelling)
+        {
             draft.insert(sessions, session.into(), session_row(session));
         }
-        draft.merge(records, self.lock.as_ref(), |log, key| match &state.logs[log] {
-            Some(open) if log == sessions => {
-                Ok(open.index.positions.contains_key(key).then(|| session_row(key)))
+        draft.merge(records, self.lock.as_ref(), |log, key| {
+            match &state.logs[log] {
+                Some(open) if log == sessions => Ok(open
+                    .index
+                    .positions
+                    .contains_key(key)
+                    .then(|| session_row(key))),
+                Some(open) => open.row(key),
+                None => Ok(None),
             }
-            Some(open) => open.row(key),
-            None => Ok(None),
         })?;
         Ok((state, draft))
     }
@@ -133,7 +183,9 @@ impl<'a> Work<'a> {
     ) -> Result<()> {
         let written = draft.all_changes().count() as u64;
         changes.rows_written += written;
-        let Some(lock) = &self.lock else { return Ok(()) };
+        let Some(lock) = &self.lock else {
+            return Ok(());
+        };
         self.prepare(&mut state, lock)?;
         if written == 0 && state.manifest.inline_sessions.is_none() {
             return self.finish(state, false, lock);
@@ -141,16 +193,25 @@ impl<'a> Work<'a> {
         let Store { schema, .. } = self.store;
         let mut links_changed = false;
         for (log, key, row) in draft.all_changes() {
-            let held = state.logs[log].as_ref().and_then(|open| open.index.positions.get(key));
-            links_changed |=
-                held.and_then(|it| it.links.as_ref()) != schema.extras.links(schema.logs[log], row).as_ref();
-            schema.extras.fold_latest(&mut state.manifest.latest, schema.logs[log], row);
+            let held = state.logs[log]
+                .as_ref()
+                .and_then(|open| open.index.positions.get(key));
+            links_changed |= held.and_then(|it| it.links.as_ref())
+                != schema.extras.links(schema.logs[log], row).as_ref();
+            schema
+                .extras
+                .fold_latest(&mut state.manifest.latest, schema.logs[log], row);
         }
         (0..schema.logs.len()).try_for_each(|log| self.write(&mut state, log, &draft, lock))?;
         if links_changed {
-            let positions = state.logs.iter().flatten().flat_map(|log| log.index.positions.values());
-            state.manifest.pull_requests =
-                schema.extras.pull_requests(&mut positions.filter_map(|it| it.links.as_deref()));
+            let positions = state
+                .logs
+                .iter()
+                .flatten()
+                .flat_map(|log| log.index.positions.values());
+            state.manifest.pull_requests = schema
+                .extras
+                .pull_requests(&mut positions.filter_map(|it| it.links.as_deref()));
         }
         state.manifest.updated_at = self.now();
         let mut superseded = self.publish(&mut state, lock)?;
@@ -163,11 +224,17 @@ impl<'a> Work<'a> {
 
     /// Makes the logs that are kept fit to build on.
     pub(super) fn prepare(&self, state: &mut State<'a>, lock: &Lock) -> Result<()> {
-        state.logs.iter_mut().flatten().try_for_each(|log| log.cut_tail(lock))?;
+        state
+            .logs
+            .iter_mut()
+            .flatten()
+            .try_for_each(|log| log.cut_tail(lock))?;
         // kimchi syncs no folder, and a tool that copied the store may have synced nothing.
         if self.first_pass {
             state.logs.iter().flatten().try_for_each(Log::adopt)?;
-            self.store.disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.adopt")?;
+            self.store
+                .disk
+                .sync_dir(&self.dir.join(LOGS_DIR), "rows.adopt")?;
         }
         Ok(())
     }
@@ -187,8 +254,12 @@ impl<'a> Work<'a> {
         if draft.changes(log).next().is_none() {
             return Ok(());
         }
-        let mut open = state.logs[log].take().map_or_else(|| self.create(state, log), Ok)?;
-        draft.changes(log).try_for_each(|(key, row)| open.push(key, row, lock))?;
+        let mut open = state.logs[log]
+            .take()
+            .map_or_else(|| self.create(state, log), Ok)?;
+        draft
+            .changes(log)
+            .try_for_each(|(key, row)| open.push(key, row, lock))?;
         state.logs[log].insert(open).sync(lock)
     }
 
@@ -197,7 +268,10 @@ impl<'a> Work<'a> {
         let files = self.store.log_files(&self.dir)?;
         let on_disk = files.iter().filter(|file| file.0 == log).map(|file| file.1);
         let named = self.found.generation(&self.store.schema, log);
-        let highest = on_disk.chain(named).filter(|&generation| generation <= GENERATION_MAX).max();
+        let highest = on_disk
+            .chain(named)
+            .filter(|&generation| generation <= GENERATION_MAX)
+            .max();
         let mut generation = highest.unwrap_or(0) + 1;
         while files.contains(&(log, generation)) {
             generation += 1;
@@ -212,10 +286,20 @@ impl<'a> Work<'a> {
         if created {
             disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.log")?;
         }
-        state.manifest.logs = state.logs.iter().map(|log| log.as_ref().map(Log::entry)).collect();
+        state.manifest.logs = state
+            .logs
+            .iter()
+            .map(|log| log.as_ref().map(Log::entry))
+            .collect();
         let manifest = state.manifest.encode(&self.store.schema, self.id);
         // The commit point: from this rename on, readers see the new rows.
-        disk.replace(&self.dir.join(MANIFEST), manifest.as_bytes(), FILE_MODE, lock, "rows.commit")?;
+        disk.replace(
+            &self.dir.join(MANIFEST),
+            manifest.as_bytes(),
+            FILE_MODE,
+            lock,
+            "rows.commit",
+        )?;
         disk.sync_dir(&self.dir, "rows.commit")?;
         Ok(created)
     }
@@ -223,10 +307,13 @@ impl<'a> Work<'a> {
     fn is_due(&self, state: &State<'_>, log: usize) -> bool {
         let (ratio, waste_bytes) = self.store.compaction;
         log != self.store.schema.sessions()
-            && state.logs[log].as_ref().map(|open| &open.index).is_some_and(|index| {
-                index.bytes as f64 > ratio * index.live_bytes as f64
-                    && index.bytes - index.live_bytes > waste_bytes
-            })
+            && state.logs[log]
+                .as_ref()
+                .map(|open| &open.index)
+                .is_some_and(|index| {
+                    index.bytes as f64 > ratio * index.live_bytes as f64
+                        && index.bytes - index.live_bytes > waste_bytes
+                })
     }
 
     /// Copies the live lines of each due log to its next generation, and commits those.
@@ -235,11 +322,19 @@ impl<'a> Work<'a> {
         disk.begin("rows.compact", &self.dir)?;
         let (mut latest, mut reclaimed) = (Object::default(), 0);
         for log in 0..schema.sessions() {
-            let mut next = self.is_due(state, log).then(|| self.create(state, log)).transpose()?;
-            let Some(open) = &mut state.logs[log] else { continue };
+            let mut next = self
+                .is_due(state, log)
+                .then(|| self.create(state, log))
+                .transpose()?;
+            let Some(open) = &mut state.logs[log] else {
+                continue;
+            };
             open.for_each_live(lock, |key, row| {
-                schema.extras.fold_latest(&mut latest, schema.logs[log], row);
-                next.as_mut().map_or(Ok(()), |next| next.push(key, row, lock))
+                schema
+                    .extras
+                    .fold_latest(&mut latest, schema.logs[log], row);
+                next.as_mut()
+                    .map_or(Ok(()), |next| next.push(key, row, lock))
             })?;
             if let Some(mut next) = next {
                 next.sync(lock)?;
@@ -272,20 +367,30 @@ impl<'a> Work<'a> {
     /// Deletes the generations that the durable manifest does not name, and caches the indexes.
     pub(super) fn tidy(&self, state: State<'a>, sweep: bool, lock: &Lock) -> Result<()> {
         let store = self.store;
-        let mut strays = if sweep || self.first_pass { store.log_files(&self.dir)? } else { Vec::new() };
+        let mut strays = if sweep || self.first_pass {
+            store.log_files(&self.dir)?
+        } else {
+            Vec::new()
+        };
         strays.retain(|&(log, generation)| {
             state.manifest.logs[log].is_none_or(|it| it.generation != generation)
         });
         for &(log, generation) in &strays {
             lock.confirm()?;
-            store.disk.remove(&store.log_path(&self.dir, log, generation), "rows.sweep")?;
+            store
+                .disk
+                .remove(&store.log_path(&self.dir, log, generation), "rows.sweep")?;
         }
         // Or space that was reported as reclaimed, and rows that were pruned, could come back.
         if !strays.is_empty() {
-            store.disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.sweep")?;
+            store
+                .disk
+                .sync_dir(&self.dir.join(LOGS_DIR), "rows.sweep")?;
         }
         let logs = state.logs.into_iter().enumerate();
-        let indexes: Vec<_> = logs.filter_map(|(log, open)| Some((log, open?.index))).collect();
+        let indexes: Vec<_> = logs
+            .filter_map(|(log, open)| Some((log, open?.index)))
+            .collect();
         let mut memory = store.memory();
         for (log, index) in indexes {
             memory.keep_index(self.id, log, index, store.cached_rows_max);

@@ -62,8 +62,10 @@ pub(crate) fn layout_names() -> impl Iterator<Item = &'static str> {
 impl Soak {
     pub(crate) fn run(&self, on_kill: &(dyn Fn() + Sync)) -> Evidence {
         let started = Instant::now();
-        let chosen: Vec<_> =
-            WORKLOADS.into_iter().filter(|it| self.layouts.iter().any(|name| name == it.layout())).collect();
+        let chosen: Vec<_> = WORKLOADS
+            .into_iter()
+            .filter(|it| self.layouts.iter().any(|name| name == it.layout()))
+            .collect();
         let kills_left = self.kills.div_ceil(chosen.len() as u64);
         let share = |workload| Share {
             soak: self,
@@ -72,7 +74,9 @@ impl Soak {
             has_stopped: false.into(),
             on_kill,
         };
-        let results = side_by_side(chosen, |workload| (workload.layout(), share(workload).run()));
+        let results = side_by_side(chosen, |workload| {
+            (workload.layout(), share(workload).run())
+        });
 
         let (mut failures, mut gaps, mut total, mut rows) =
             (Vec::new(), Vec::new(), Tally::default(), Vec::new());
@@ -83,7 +87,13 @@ impl Soak {
                 Some(Stop::Interrupted) => gaps.push("interrupted".into()),
                 None => {}
             }
-            let Tally { stores, kills: [writers, maintainers, readers], late_kills, writes, reads } = tally;
+            let Tally {
+                stores,
+                kills: [writers, maintainers, readers],
+                late_kills,
+                writes,
+                reads,
+            } = tally;
             rows.push([
                 json!(layout),
                 json!(stores),
@@ -97,9 +107,16 @@ impl Soak {
             total.add(tally);
         }
         gaps.dedup();
-        gaps.extend(self.plant.iter().map(|plant| format!("the planted bug {plant} was not caught")));
-        let outcome =
-            if failures.is_empty() { "nothing acknowledged was lost" } else { "it stopped at a violation" };
+        gaps.extend(
+            self.plant
+                .iter()
+                .map(|plant| format!("the planted bug {plant} was not caught")),
+        );
+        let outcome = if failures.is_empty() {
+            "nothing acknowledged was lost"
+        } else {
+            "it stopped at a violation"
+        };
         let mut evidence = Evidence::new(Job::Soak, failures, gaps);
         evidence.summary = format!(
             "{} kills of working processes, over {} acknowledged writes to {} stores; {outcome}.",
@@ -125,30 +142,54 @@ impl Soak {
     /// Also keeps a copy of the store, since no seed brings the same interleaving back.
     fn describe(&self, layout: &str, violation: &Violation) -> String {
         let keep = |store: &Image| {
-            let copy = TempDir::with_prefix_in(format!("soak-{layout}-"), &self.failures_dir).ok()?;
+            let copy =
+                TempDir::with_prefix_in(format!("soak-{layout}-"), &self.failures_dir).ok()?;
             store.write_to(copy.path()).ok()?;
             Some(format!("; the store is in {}", copy.keep().display()))
         };
         let copy = violation.state.as_ref().and_then(keep).unwrap_or_default();
-        format!("{layout}: {}: {}{copy}", violation.property, violation.message)
+        format!(
+            "{layout}: {}: {}{copy}",
+            violation.property, violation.message
+        )
     }
 
     fn command(&self) -> String {
-        let Soak { kills, seed, layouts, .. } = self;
-        let plant = self.plant.as_ref().map(|plant| format!(" --plant {plant}")).unwrap_or_default();
-        format!("crashgate soak --kills {kills} --seed {seed} --layout {}{plant}", layouts.join(","))
+        let Soak {
+            kills,
+            seed,
+            layouts,
+            ..
+        } = self;
+        let plant = self
+            .plant
+            .as_ref()
+            .map(|plant| format!(" --plant {plant}"))
+            .unwrap_or_default();
+        format!(
+            "crashgate soak --kills {kills} --seed {seed} --layout {}{plant}",
+            layouts.join(",")
+        )
     }
 }
 
 impl Share<'_> {
     fn run(&self) -> (Tally, Option<Stop>) {
-        let lanes = self.workload.stores_at_once().min(self.kills_left.load(Ordering::Relaxed));
+        let lanes = self
+            .workload
+            .stores_at_once()
+            .min(self.kills_left.load(Ordering::Relaxed));
         let (mut total, mut stops) = (Tally::default(), Vec::new());
         for (tally, stop) in side_by_side(0..lanes, |lane| self.run_lane(lane)) {
             total.add(tally);
             stops.extend(stop);
         }
-        (total, stops.into_iter().min_by_key(|stop| !matches!(stop, Stop::Violation(_))))
+        (
+            total,
+            stops
+                .into_iter()
+                .min_by_key(|stop| !matches!(stop, Stop::Violation(_))),
+        )
     }
 
     /// One round after another, until the kills run out.
@@ -168,7 +209,10 @@ impl Share<'_> {
     fn take_a_kill(&self) -> bool {
         let take = |left: u64| left.checked_sub(1);
         !self.has_stopped.load(Ordering::Relaxed)
-            && self.kills_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
+            && self
+                .kills_left
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
+                .is_ok()
     }
 }
 
@@ -178,7 +222,13 @@ fn side_by_side<T: Send, R: Send>(
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
     thread::scope(|scope| {
-        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads.into_iter().map(|thread| thread.join().expect("a soak thread panicked")).collect()
+        let threads: Vec<_> = items
+            .into_iter()
+            .map(|item| scope.spawn(|| work(item)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a soak thread panicked"))
+            .collect()
     })
 }

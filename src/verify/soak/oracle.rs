@@ -12,7 +12,8 @@ pub(super) type Progress = [u64; WRITERS];
 
 /// The writes up to `progress`, each writer's in order.
 pub(super) fn writes(progress: Progress) -> impl Iterator<Item = Write> {
-    (0..WRITERS).flat_map(move |writer| (1..=progress[writer]).map(move |number| Write { writer, number }))
+    (0..WRITERS)
+        .flat_map(move |writer| (1..=progress[writer]).map(move |number| Write { writer, number }))
 }
 
 /// Every row that was ever sent to one store.
@@ -24,7 +25,12 @@ pub(super) struct Oracle {
 
 impl Oracle {
     pub(super) fn learn(&mut self, workload: &dyn Workload, write: Write) {
-        self.rows.extend(workload.rows(write).into_iter().map(|row| (row.shown, (row.key, write))));
+        self.rows.extend(
+            workload
+                .rows(write)
+                .into_iter()
+                .map(|row| (row.shown, (row.key, write))),
+        );
     }
 
     /// `view` must hold all of the `acknowledged` writes, and nothing beyond those `begun`.
@@ -36,18 +42,28 @@ impl Oracle {
     ) -> Result<(), String> {
         let mut seen = BTreeMap::new();
         for row in view {
-            let written = self.rows.get(row).filter(|(_, write)| write.number <= begun[write.writer]);
-            let (key, write) = written
-                .ok_or_else(|| format!("a read has {}, which nobody wrote", excerpt(row.as_bytes())))?;
+            let written = self
+                .rows
+                .get(row)
+                .filter(|(_, write)| write.number <= begun[write.writer]);
+            let (key, write) = written.ok_or_else(|| {
+                format!("a read has {}, which nobody wrote", excerpt(row.as_bytes()))
+            })?;
             if seen.insert(key, write.number).is_some() {
                 return Err(format!("a read has the key {key} twice"));
             }
         }
-        let promised = self.rows.iter().filter(|(_, (_, write))| write.number <= acknowledged[write.writer]);
-        let lost =
-            promised.filter(|(_, (key, write))| seen.get(key).is_none_or(|number| *number < write.number));
+        let promised = self
+            .rows
+            .iter()
+            .filter(|(_, (_, write))| write.number <= acknowledged[write.writer]);
+        let lost = promised
+            .filter(|(_, (key, write))| seen.get(key).is_none_or(|number| *number < write.number));
         match lost.map(|(row, _)| row).min() {
-            Some(row) => Err(format!("a read lacks {}, which was acknowledged", excerpt(row.as_bytes()))),
+            Some(row) => Err(format!(
+                "a read lacks {}, which was acknowledged",
+                excerpt(row.as_bytes())
+            )),
             None => Ok(()),
         }
     }
@@ -62,11 +78,17 @@ mod tests {
     fn a_read_may_lack_only_what_is_in_flight() {
         let (queue, mut oracle) = (WORKLOADS[0], Oracle::default());
         writes([2, 0]).for_each(|write| oracle.learn(queue, write));
-        let rows: Vec<_> = writes([2, 0]).flat_map(|write| queue.rows(write)).map(|row| row.shown).collect();
+        let rows: Vec<_> = writes([2, 0])
+            .flat_map(|write| queue.rows(write))
+            .map(|row| row.shown)
+            .collect();
         let [first, old, second, new] = [0, 1, 2, 3];
         let judge = |view: &[usize], acknowledged, begun| {
             let view: Vec<_> = view.iter().map(|&at| rows[at].clone()).collect();
-            oracle.accepts(&view, [acknowledged, 0], [begun, 0]).err().unwrap_or_default()
+            oracle
+                .accepts(&view, [acknowledged, 0], [begun, 0])
+                .err()
+                .unwrap_or_default()
         };
         assert_eq!(judge(&[first, old], 1, 2), "");
         assert_eq!(judge(&[first, second, new], 1, 2), "");

@@ -32,9 +32,19 @@ impl Process {
             ours.set_read_timeout(Some(PATIENCE * 2))?;
             // In a group of its own, Ctrl-C reaches it only through us, and is not taken for a crash.
             let mut command = Command::new(binary);
-            command.arg("soak-worker").process_group(0).stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
+            command
+                .arg("soak-worker")
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(OwnedFd::from(theirs));
             let (child, replies) = (command.spawn()?, BufReader::new(ours));
-            Ok(Process { child, replies, pending: 0, done: Vec::new(), is_working: false })
+            Ok(Process {
+                child,
+                replies,
+                pending: 0,
+                done: Vec::new(),
+                is_working: false,
+            })
         };
         let cannot = |error: io::Error| Stop::unable(format!("cannot start a worker: {error}"));
         let mut process = start().map_err(cannot)?;
@@ -44,8 +54,14 @@ impl Process {
 
     fn send(&mut self, message: &impl Serialize) -> Result<(), Stop> {
         let line = serde_json::to_string(message).map_err(Stop::unable)? + "\n";
-        let input = self.child.stdin.as_mut().expect("it was started with a pipe");
-        input.write_all(line.as_bytes()).map_err(|_| ended_by_itself())
+        let input = self
+            .child
+            .stdin
+            .as_mut()
+            .expect("it was started with a pipe");
+        input
+            .write_all(line.as_bytes())
+            .map_err(|_| ended_by_itself())
     }
 
     pub(super) fn order(&mut self, order: Order) -> Result<(), Stop> {
@@ -56,7 +72,8 @@ impl Process {
     /// Takes in one reply. False once the process has ended.
     fn listen(&mut self) -> Result<bool, Stop> {
         let mut line = Vec::new();
-        let silent = |error| Property::Sound.broken(format!("a process stopped answering: {error}"));
+        let silent =
+            |error| Property::Sound.broken(format!("a process stopped answering: {error}"));
         self.replies.read_until(b'\n', &mut line).map_err(silent)?;
         if !line.ends_with(b"\n") {
             return Ok(false);
@@ -92,7 +109,11 @@ impl Process {
 
     /// Sends SIGKILL, and takes in all that it had said. True if it died inside an operation.
     pub(super) fn kill(&mut self) -> Result<bool, Stop> {
-        let status = self.child.kill().and_then(|()| self.child.wait()).map_err(Stop::unable)?;
+        let status = self
+            .child
+            .kill()
+            .and_then(|()| self.child.wait())
+            .map_err(Stop::unable)?;
         if status.signal() != Some(Signal::KILL.as_raw()) {
             return Err(ended_by_itself());
         }

@@ -56,7 +56,10 @@ pub(super) struct Aim {
 
 impl Aim {
     pub(super) fn new(random: ChaCha8Rng) -> Aim {
-        Aim { random, windows: [Duration::from_millis(3); READER + 1] }
+        Aim {
+            random,
+            windows: [Duration::from_millis(3); READER + 1],
+        }
     }
 
     fn delay(&mut self, victim: usize) -> Duration {
@@ -82,15 +85,32 @@ pub(super) struct Round<'a> {
 
 impl<'a> Round<'a> {
     /// The caller has taken the first kill from the share.
-    pub(super) fn run(share: &'a Share<'a>, aim: &'a mut Aim, tally: &'a mut Tally) -> Result<(), Stop> {
+    pub(super) fn run(
+        share: &'a Share<'a>,
+        aim: &'a mut Aim,
+        tally: &'a mut Tally,
+    ) -> Result<(), Stop> {
         let folder = TempDir::with_prefix("crashgate-soak-").map_err(Stop::unable)?;
         let (layout, plant) = (share.workload.layout(), share.soak.plant.clone());
-        let brief = Brief { layout: layout.into(), root: folder.path().join(STORE), plant };
+        let brief = Brief {
+            layout: layout.into(),
+            root: folder.path().join(STORE),
+            plant,
+        };
         let processes = (0..=READER).map(|_| Process::start(&share.soak.binary, &brief));
         let processes = processes.collect::<Result<_, _>>()?;
         tally.stores += 1;
         let (oracle, acknowledged) = Default::default();
-        let lived = Round { share, aim, tally, brief, processes, oracle, acknowledged }.live(folder.path());
+        let lived = Round {
+            share,
+            aim,
+            tally,
+            brief,
+            processes,
+            oracle,
+            acknowledged,
+        }
+        .live(folder.path());
         lived.map_err(|stop| {
             stop.amend(|violation| violation.state = Image::load(folder.path().join(STORE)).ok())
         })
@@ -129,8 +149,15 @@ impl<'a> Round<'a> {
 
     /// Sets everyone to work, and kills `victim`. True if that struck it inside an operation.
     fn burst(&mut self, victim: usize) -> Result<bool, Stop> {
-        for place in (0..=READER).filter(|place| *place != victim).chain([victim]) {
-            let count = if place == victim { 2 } else { self.aim.random.random_range(0..=1) };
+        for place in (0..=READER)
+            .filter(|place| *place != victim)
+            .chain([victim])
+        {
+            let count = if place == victim {
+                2
+            } else {
+                self.aim.random.random_range(0..=1)
+            };
             self.give_orders(place, count)?;
         }
         self.processes[victim].wait_until_working()?;
@@ -157,7 +184,10 @@ impl<'a> Round<'a> {
                 READER => Order::Read,
                 MAINTAINER => Order::Maintain(self.aim.random.random()),
                 writer => {
-                    let write = Write { writer, number: self.acknowledged[writer] + ahead };
+                    let write = Write {
+                        writer,
+                        number: self.acknowledged[writer] + ahead,
+                    };
                     self.oracle.learn(self.share.workload, write);
                     Order::Write(write)
                 }
@@ -192,22 +222,33 @@ impl<'a> Round<'a> {
     fn judge_reads(&mut self, acknowledged: Progress, begun: Progress) -> Result<(), Stop> {
         for view in self.processes[READER].done.drain(..) {
             self.tally.reads += 1;
-            self.oracle.accepts(&view, acknowledged, begun).map_err(|why| Property::Kept.broken(why))?;
+            self.oracle
+                .accepts(&view, acknowledged, begun)
+                .map_err(|why| Property::Kept.broken(why))?;
         }
         Ok(())
     }
 
     /// Every write that was cut off has been repeated, so the store must now hold exactly the acknowledged.
     fn settle(&self, top: &Path) -> Result<(), Stop> {
-        let files = || Image::load(top).map(|image| store_files(&image, |_| true)).map_err(Stop::unable);
+        let files = || {
+            Image::load(top)
+                .map(|image| store_files(&image, |_| true))
+                .map_err(Stop::unable)
+        };
         let failed = |error| Property::Convergent.broken(format!("settling fails: {error}"));
         let (workload, before) = (self.share.workload, files()?);
         let mut handle = workload.open(Disk::real(), &self.brief.root);
-        let view = handle.settle().and_then(|()| handle.read()).map_err(failed)?;
+        let view = handle
+            .settle()
+            .and_then(|()| handle.read())
+            .map_err(failed)?;
         self.oracle
             .accepts(&view, self.acknowledged, self.acknowledged)
             .map_err(|why| Property::Kept.broken(format!("after settling, {why}")))?;
         let writes: Vec<_> = writes(self.acknowledged).collect();
-        handle.is_canonical(&writes, &before, &files()?).map_err(|why| Property::Convergent.broken(why))
+        handle
+            .is_canonical(&writes, &before, &files()?)
+            .map_err(|why| Property::Convergent.broken(why))
     }
 }

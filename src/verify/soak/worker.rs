@@ -70,11 +70,21 @@ impl Layer for Announce {
 /// The hidden `soak-worker` command. It ends with its input, so it cannot outlive the soak.
 pub(crate) fn work() -> io::Result<()> {
     let mut lines = io::stdin().lines();
-    let Brief { layout, root, plant } = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
-    let workload =
-        WORKLOADS.into_iter().find(|it| it.layout() == layout).ok_or(io::ErrorKind::InvalidInput)?;
-    let planted = Plant::of_the_disk().into_iter().filter(|it| Some(&it.name) == plant.as_ref());
-    let vfs = planted.fold(Arc::new(RealVfs) as Arc<dyn Vfs>, |vfs, plant| plant.wrap(vfs));
+    let Brief {
+        layout,
+        root,
+        plant,
+    } = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+    let workload = WORKLOADS
+        .into_iter()
+        .find(|it| it.layout() == layout)
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let planted = Plant::of_the_disk()
+        .into_iter()
+        .filter(|it| Some(&it.name) == plant.as_ref());
+    let vfs = planted.fold(Arc::new(RealVfs) as Arc<dyn Vfs>, |vfs, plant| {
+        plant.wrap(vfs)
+    });
     let mut disk = Disk::over(Announce.over(vfs));
     disk.patience = PATIENCE;
     let mut handle = workload.open(disk, &root);
@@ -83,7 +93,12 @@ pub(crate) fn work() -> io::Result<()> {
         if !workload.takes_a_kernel_lock(order) {
             say(&Reply::Working)?;
         }
-        let result = obey(workload, &mut *handle, order, plant.as_deref() == Some(DROP_LAST_ROW));
+        let result = obey(
+            workload,
+            &mut *handle,
+            order,
+            plant.as_deref() == Some(DROP_LAST_ROW),
+        );
         say(&Reply::Returned)?;
         say(&result.map_or_else(|error| Reply::Failed(error.to_string()), Reply::Done))?;
     }
@@ -100,7 +115,9 @@ fn obey(
         Order::Write(write) => {
             let mut rows = workload.rows(write);
             rows.truncate(rows.len() - usize::from(drops_last_row));
-            handle.write(&Batch::from_lines(rows.into_iter().map(|row| row.sent))).map(|()| Vec::new())
+            handle
+                .write(&Batch::from_lines(rows.into_iter().map(|row| row.sent)))
+                .map(|()| Vec::new())
         }
         Order::Maintain(number) => handle.maintain(number).map(|()| Vec::new()),
         Order::Read => handle.read(),

@@ -40,7 +40,10 @@ pub(crate) fn drive<S: Subject>(
         match case.subject.apply(&mut store, &case.op(number)) {
             Ok(_) => mark(Mark::Acknowledged(number)),
             Err(error) => {
-                failures.push(Failure { number, message: error.to_string() });
+                failures.push(Failure {
+                    number,
+                    message: error.to_string(),
+                });
                 if !retry || failures.len() > 1 {
                     break;
                 }
@@ -88,13 +91,20 @@ impl Errand {
         let case: Case<S> = serde_json::from_value(self.case)?;
         let context = Context::planted::<S>(self.plant.as_deref()).map_err(io::Error::other)?;
         let (abort_at, seen) = (self.abort_at, AtomicUsize::new(0));
-        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+        setrlimit(
+            Resource::Core,
+            Rlimit {
+                current: Some(0),
+                maximum: Some(0),
+            },
+        )?;
         let arm = move |step: Step| {
             abort_at == Some(seen.fetch_add(1, Ordering::Relaxed))
                 && fail::cfg_callback(step.to_string(), || std::process::abort()).is_ok()
         };
         let site = Site::new(&self.top, OnStep(arm).over(Arc::new(RealVfs)), &context);
-        let print = |mark| _ = io::stdout().write_all(format!("{}\n", serde_json::json!(mark)).as_bytes());
+        let print =
+            |mark| _ = io::stdout().write_all(format!("{}\n", serde_json::json!(mark)).as_bytes());
         let failures = drive(&case, &site, &self.numbers, self.retry, print);
         for failure in &failures {
             writeln!(io::stderr(), "{}", serde_json::json!(failure))?;

@@ -37,7 +37,11 @@ impl FaultKind {
     /// The faults that can begin at `call`.
     pub(crate) fn at(call: Call) -> &'static [FaultKind] {
         match call {
-            Call::Write => &[FaultKind::DiskFull, FaultKind::IoError, FaultKind::ShortWrite],
+            Call::Write => &[
+                FaultKind::DiskFull,
+                FaultKind::IoError,
+                FaultKind::ShortWrite,
+            ],
             Call::Create | Call::Rename => &[FaultKind::DiskFull, FaultKind::IoError],
             Call::Sync => &[FaultKind::FailedSync],
             _ => &[FaultKind::IoError],
@@ -54,7 +58,12 @@ impl fmt::Display for Fault {
             FaultKind::FailedSync => "a failed sync at call",
             FaultKind::Failpoint => "an error at named step",
         };
-        write!(f, "{what} {}{}", self.at + 1, if self.lasting { ", lasting" } else { "" })
+        write!(
+            f,
+            "{what} {}{}",
+            self.at + 1,
+            if self.lasting { ", lasting" } else { "" }
+        )
     }
 }
 
@@ -76,7 +85,11 @@ pub(super) struct Injector {
 
 impl Injector {
     pub(super) fn new(fault: Fault, machine: Arc<Machine>) -> Injector {
-        Injector { fault, machine, progress: Arc::new(Mutex::new(Progress::Counting(0))) }
+        Injector {
+            fault,
+            machine,
+            progress: Arc::new(Mutex::new(Progress::Counting(0))),
+        }
     }
 
     /// A fault that has struck is repaired before the next operation.
@@ -98,7 +111,10 @@ impl Injector {
     }
 
     fn is_active(&self) -> bool {
-        matches!(*self.progress.lock().unwrap(), Progress::Striking | Progress::Lasting)
+        matches!(
+            *self.progress.lock().unwrap(),
+            Progress::Striking | Progress::Lasting
+        )
     }
 
     fn inflicts(&self, kind: FaultKind) -> bool {
@@ -115,7 +131,9 @@ impl Layer for Injector {
         match (self.fault.kind, self.advance()) {
             (_, Progress::Counting(_) | Progress::Over) => Ok(()),
             (FaultKind::IoError, _) => Err(Errno::IO.into()),
-            (FaultKind::DiskFull, _) | (FaultKind::ShortWrite, Progress::Lasting) if needs_space => {
+            (FaultKind::DiskFull, _) | (FaultKind::ShortWrite, Progress::Lasting)
+                if needs_space =>
+            {
                 Err(Errno::NOSPC.into())
             }
             _ => Ok(()),
@@ -123,7 +141,11 @@ impl Layer for Injector {
     }
 
     fn append(&self, below: &dyn Vfs, file: &File, bytes: &[u8]) -> io::Result<usize> {
-        let len = if self.inflicts(FaultKind::ShortWrite) { bytes.len().div_ceil(2) } else { bytes.len() };
+        let len = if self.inflicts(FaultKind::ShortWrite) {
+            bytes.len().div_ceil(2)
+        } else {
+            bytes.len()
+        };
         below.append(file, &bytes[..len])
     }
 
@@ -131,11 +153,17 @@ impl Layer for Injector {
         if !self.inflicts(FaultKind::FailedSync) {
             return below.sync_file(file);
         }
-        self.machine.lose_unsynced_pages(file).and(Err(Errno::IO.into()))
+        self.machine
+            .lose_unsynced_pages(file)
+            .and(Err(Errno::IO.into()))
     }
 
     fn sync_dir(&self, below: &dyn Vfs, dir: &Path) -> io::Result<()> {
-        if self.inflicts(FaultKind::FailedSync) { Err(Errno::IO.into()) } else { below.sync_dir(dir) }
+        if self.inflicts(FaultKind::FailedSync) {
+            Err(Errno::IO.into())
+        } else {
+            below.sync_dir(dir)
+        }
     }
 
     fn step(&self, _: &dyn Vfs, step: Step) -> bool {

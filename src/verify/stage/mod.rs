@@ -70,10 +70,17 @@ impl Stage for Simulated {
         context: &Context,
     ) -> Result<Recording, Stop> {
         let machine = Machine::new(SimDisk::resume(earlier).map_err(Stop::unable)?);
-        let (calls, steps) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
+        let (calls, steps) = (
+            Arc::new(Mutex::new(Vec::new())),
+            Arc::new(Mutex::new(Vec::new())),
+        );
         let (seen_calls, seen_steps) = (calls.clone(), steps.clone());
         let injector = fault.map(|fault| fault::Injector::new(fault, machine.clone()));
-        let vfs = injector.iter().fold(machine.new_process(), |vfs, injector| injector.clone().over(vfs));
+        let vfs = injector
+            .iter()
+            .fold(machine.new_process(), |vfs, injector| {
+                injector.clone().over(vfs)
+            });
         let vfs = Watch(move |call, _: &_| seen_calls.lock().unwrap().push(call)).over(vfs);
         let vfs = OnStep(move |step| {
             seen_steps.lock().unwrap().push(step);
@@ -86,7 +93,15 @@ impl Stage for Simulated {
             machine.disk().mark(mark);
         });
         let trace = machine.disk().take_trace().expect("a resumed disk records");
-        let (calls, steps) = (calls.lock().unwrap().split_off(0), steps.lock().unwrap().split_off(0));
-        Ok(Recording { trace, failures, calls, steps })
+        let (calls, steps) = (
+            calls.lock().unwrap().split_off(0),
+            steps.lock().unwrap().split_off(0),
+        );
+        Ok(Recording {
+            trace,
+            failures,
+            calls,
+            steps,
+        })
     }
 }

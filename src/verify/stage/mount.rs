@@ -41,7 +41,12 @@ impl Site {
         };
         let vfs = OnStep(count).over(context.plant.iter().fold(vfs, |vfs, plant| plant.wrap(vfs)));
         let plant = context.plant.as_ref().map(|plant| plant.name.clone());
-        Site { disk: Disk::over(vfs), root: top.join(STORE), plant, reached: context.reached.clone() }
+        Site {
+            disk: Disk::over(vfs),
+            root: top.join(STORE),
+            plant,
+            reached: context.reached.clone(),
+        }
     }
 
     /// Counts, for the report, that the store got somewhere which no `Disk` step announces.
@@ -91,24 +96,33 @@ impl Mount {
 
     /// The digest of every file, where that costs no reading.
     pub(crate) fn simulated_digest(&self) -> Option<crash_replay::Digest> {
-        if let Mount::Simulated(machine) = self { Some(machine.disk().image().digest()) } else { None }
+        if let Mount::Simulated(machine) = self {
+            Some(machine.disk().image().digest())
+        } else {
+            None
+        }
     }
 
     /// The store's files that `wanted` accepts.
     pub(crate) fn files(&self, wanted: impl Fn(&str) -> bool) -> Result<Files, String> {
         Ok(store_files(
-            &self.image().map_err(|error| format!("cannot read the store's files: {error}"))?,
+            &self
+                .image()
+                .map_err(|error| format!("cannot read the store's files: {error}"))?,
             wanted,
         ))
     }
 
     /// Changes a file in place behind the store's back, or with `None` removes it.
     pub(crate) fn tamper(&self, path: &str, bytes: Option<Vec<u8>>) -> crate::Result<()> {
-        let (disk, path) = (Disk::over(self.new_process()), self.top().join(STORE).join(path));
+        let (disk, path) = (
+            Disk::over(self.new_process()),
+            self.top().join(STORE).join(path),
+        );
         match (bytes, disk.open(&path, Open::Append)?) {
-            (Some(bytes), Some((file, _))) => {
-                disk.truncate(&file, 0).and_then(|()| disk.write(&file, &bytes))
-            }
+            (Some(bytes), Some((file, _))) => disk
+                .truncate(&file, 0)
+                .and_then(|()| disk.write(&file, &bytes)),
             _ => disk.remove(&path, "gate.damage"),
         }
     }
@@ -116,12 +130,18 @@ impl Mount {
 
 /// An image's path as the subject knows it, if it is inside the store's folder.
 pub(crate) fn in_store(path: &Path) -> Option<&str> {
-    path.to_str()?.trim_start_matches('/').strip_prefix(STORE)?.strip_prefix('/')
+    path.to_str()?
+        .trim_start_matches('/')
+        .strip_prefix(STORE)?
+        .strip_prefix('/')
 }
 
 pub(crate) fn store_files(image: &Image, wanted: impl Fn(&str) -> bool) -> Files {
     let keep = |(path, bytes): (PathBuf, &crash_replay::Content)| {
-        Some((in_store(&path).filter(|path| wanted(path))?.to_owned(), bytes.to_vec()))
+        Some((
+            in_store(&path).filter(|path| wanted(path))?.to_owned(),
+            bytes.to_vec(),
+        ))
     };
     image.files().into_iter().filter_map(keep).collect()
 }

@@ -31,14 +31,21 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn new(mut disk: SimDisk) -> Arc<Machine> {
         let image = disk.image();
-        let newest =
-            (0..image.next_ino().0).filter_map(|ino| image.node(Ino(ino))).map(|node| node.mtime_ms).max();
+        let newest = (0..image.next_ino().0)
+            .filter_map(|ino| image.node(Ino(ino)))
+            .map(|node| node.mtime_ms)
+            .max();
         disk.set_clock(newest.unwrap_or(0).max(START_MS).max(disk.now_ms()) + 1);
-        Arc::new(Machine { disk: Mutex::new(disk), next_pid: AtomicU32::new(100) })
+        Arc::new(Machine {
+            disk: Mutex::new(disk),
+            next_pid: AtomicU32::new(100),
+        })
     }
 
     pub(crate) fn disk(&self) -> MutexGuard<'_, SimDisk> {
-        self.disk.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.disk
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     /// Each change gets a time of its own, as on a disk with fine timestamps.
@@ -50,7 +57,10 @@ impl Machine {
     }
 
     pub(crate) fn new_process(self: &Arc<Self>) -> Arc<dyn Vfs> {
-        Arc::new(SimVfs { machine: self.clone(), pid: self.next_pid.fetch_add(1, Ordering::Relaxed) })
+        Arc::new(SimVfs {
+            machine: self.clone(),
+            pid: self.next_pid.fetch_add(1, Ordering::Relaxed),
+        })
     }
 
     /// Records that a sync of `file` failed, which leaves its unwritten pages looking clean.
@@ -65,13 +75,27 @@ struct SimVfs {
 }
 
 fn ino(file: &File) -> Ino {
-    *file.handle.downcast_ref().expect("a file is used with the Vfs that opened it")
+    *file
+        .handle
+        .downcast_ref()
+        .expect("a file is used with the Vfs that opened it")
 }
 
 fn stat_of(stat: crash_replay::Stat) -> Stat {
-    let kind = if stat.kind == crash_replay::Kind::Dir { Kind::Directory } else { Kind::File };
+    let kind = if stat.kind == crash_replay::Kind::Dir {
+        Kind::Directory
+    } else {
+        Kind::File
+    };
     let modified_ns = i128::from(stat.mtime_ms) * 1_000_000;
-    Stat { kind, inode: stat.ino.0.into(), len: stat.len, mode: stat.mode, owner: (0, 0), modified_ns }
+    Stat {
+        kind,
+        inode: stat.ino.0.into(),
+        len: stat.len,
+        mode: stat.mode,
+        owner: (0, 0),
+        modified_ns,
+    }
 }
 
 /// The usual umask.
@@ -82,10 +106,15 @@ fn masked(mode: u32) -> u32 {
 impl Vfs for SimVfs {
     fn open(&self, path: &Path, how: Open) -> io::Result<File> {
         let ino = match how {
-            Open::Create { mode } => self.machine.change(|disk| disk.create_with_mode(path, masked(mode)))?,
+            Open::Create { mode } => self
+                .machine
+                .change(|disk| disk.create_with_mode(path, masked(mode)))?,
             Open::Read | Open::Append => self.machine.disk().open(path)?,
         };
-        Ok(File { path: path.into(), handle: Box::new(ino) })
+        Ok(File {
+            path: path.into(),
+            handle: Box::new(ino),
+        })
     }
 
     fn read_at(&self, file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -93,7 +122,9 @@ impl Vfs for SimVfs {
     }
 
     fn append(&self, file: &File, bytes: &[u8]) -> io::Result<usize> {
-        self.machine.change(|disk| disk.append(ino(file), bytes)).map(|()| bytes.len())
+        self.machine
+            .change(|disk| disk.append(ino(file), bytes))
+            .map(|()| bytes.len())
     }
 
     fn truncate(&self, file: &File, len: u64) -> io::Result<()> {
@@ -125,7 +156,12 @@ impl Vfs for SimVfs {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        Ok(self.machine.disk().list(dir)?.filter_map(|(name, _)| name.to_str().map(String::from)).collect())
+        Ok(self
+            .machine
+            .disk()
+            .list(dir)?
+            .filter_map(|(name, _)| name.to_str().map(String::from))
+            .collect())
     }
 
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()> {
@@ -160,7 +196,10 @@ impl Vfs for SimVfs {
 
     /// Processes take turns here. The locks suite, where they do not, puts real locks on top.
     fn lock(&self, dir: &Path, _: Sharing, _: Duration) -> io::Result<Option<KernelLock>> {
-        self.machine.disk().open(dir).map(|_| Some(Box::new(()) as KernelLock))
+        self.machine
+            .disk()
+            .open(dir)
+            .map(|_| Some(Box::new(()) as KernelLock))
     }
 
     fn now_ms(&self) -> i64 {

@@ -25,7 +25,11 @@ impl Stage for Traced {
     const IN_PROCESS: bool = false;
 
     fn mount(image: Image) -> Result<Mount, Stop> {
-        let bytes: u64 = image.files().iter().map(|(_, content)| content.len() as u64).sum();
+        let bytes: u64 = image
+            .files()
+            .iter()
+            .map(|(_, content)| content.len() as u64)
+            .sum();
         let parent = crash_replay::scratch_dir(MOUNT_ROOM_BYTES_MIN + MOUNT_ROOM_FACTOR * bytes);
         Mount::folder(&image, &parent).map_err(Stop::unable)
     }
@@ -38,14 +42,29 @@ impl Stage for Traced {
         context: &Context,
     ) -> Result<Recording, Stop> {
         let first = run_child(case, earlier, numbers, fault, context)?;
-        let Some(failure) = first.failures.first().filter(|_| fault.is_some_and(|fault| fault.lasting))
+        let Some(failure) = first
+            .failures
+            .first()
+            .filter(|_| fault.is_some_and(|fault| fault.lasting))
         else {
             return Ok(first);
         };
         // The recorder's lasting faults end only with the process, so another one makes the retry.
-        let remaining = numbers.iter().copied().skip_while(|&number| number != failure.number);
-        let retry = run_child(case, first.trace, &case.after_restart(remaining), None, context)?;
-        Ok(Recording { failures: [first.failures, retry.failures].concat(), ..retry })
+        let remaining = numbers
+            .iter()
+            .copied()
+            .skip_while(|&number| number != failure.number);
+        let retry = run_child(
+            case,
+            first.trace,
+            &case.after_restart(remaining),
+            None,
+            context,
+        )?;
+        Ok(Recording {
+            failures: [first.failures, retry.failures].concat(),
+            ..retry
+        })
     }
 }
 
@@ -60,23 +79,48 @@ fn run_child<S: Subject>(
     let mut errand = Errand::new(case, &mount, numbers, context);
     errand.retry = fault.is_some_and(|fault| !fault.lasting);
     let (command, home) = Work::Errand(errand).command::<S>(context)?;
-    let program = Program::new(command.get_program()).args(command.get_args()).env("HOME", home.path());
+    let program = Program::new(command.get_program())
+        .args(command.get_args())
+        .env("HOME", home.path());
 
-    let recorded =
-        crash_replay::record(mount.top(), &program.timeout(TIMEOUT), fault.map(for_recorder).transpose()?);
+    let recorded = crash_replay::record(
+        mount.top(),
+        &program.timeout(TIMEOUT),
+        fault.map(for_recorder).transpose()?,
+    );
     context.go_on()?;
-    let crash_replay::Recording { trace, output, calls, injected, .. } = recorded.map_err(Stop::unable)?;
-    let said =
-        || format!("a child process {}: {}", output.exit, String::from_utf8_lossy(&output.stderr).trim());
+    let crash_replay::Recording {
+        trace,
+        output,
+        calls,
+        injected,
+        ..
+    } = recorded.map_err(Stop::unable)?;
+    let said = || {
+        format!(
+            "a child process {}: {}",
+            output.exit,
+            String::from_utf8_lossy(&output.stderr).trim()
+        )
+    };
     let failures = parse_lines(&output.stderr).map_err(|_| Stop::unable(said()))?;
     if !output.exit.success() && failures.is_empty() {
         return Err(Stop::unable(said()));
     }
     if let Some(fault) = fault.filter(|_| !injected) {
-        return Err(Stop::unable(format!("{fault} did not strike, since the run took another course")));
+        return Err(Stop::unable(format!(
+            "{fault} did not strike, since the run took another course"
+        )));
     }
-    let trace = earlier.followed_by(with_our_marks(trace)?).map_err(Stop::unable)?;
-    Ok(Recording { trace, failures, calls: calls.iter().map(call_of).collect(), steps: Vec::new() })
+    let trace = earlier
+        .followed_by(with_our_marks(trace)?)
+        .map_err(Stop::unable)?;
+    Ok(Recording {
+        trace,
+        failures,
+        calls: calls.iter().map(call_of).collect(),
+        steps: Vec::new(),
+    })
 }
 
 /// Turns what the child printed back into the marks that it stands for.
@@ -86,9 +130,10 @@ fn with_our_marks(trace: Trace) -> Result<Trace, Stop> {
         match &op.kind {
             OpKind::Mark(Mark::Output(text)) => {
                 let marks = parse_lines(text).map_err(Stop::unable)?;
-                ops.extend(
-                    marks.into_iter().map(|mark| Op { time_ms: op.time_ms, kind: OpKind::Mark(mark) }),
-                );
+                ops.extend(marks.into_iter().map(|mark| Op {
+                    time_ms: op.time_ms,
+                    kind: OpKind::Mark(mark),
+                }));
             }
             OpKind::Mark(_) => {}
             _ => ops.push(op),
@@ -98,7 +143,9 @@ fn with_our_marks(trace: Trace) -> Result<Trace, Stop> {
 }
 
 fn parse_lines<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<Vec<T>> {
-    serde_json::Deserializer::from_slice(bytes).into_iter().collect()
+    serde_json::Deserializer::from_slice(bytes)
+        .into_iter()
+        .collect()
 }
 
 fn for_recorder(Fault { kind, at, lasting }: Fault) -> Result<crash_replay::Fault, Stop> {
@@ -109,7 +156,11 @@ fn for_recorder(Fault { kind, at, lasting }: Fault) -> Result<crash_replay::Faul
         FaultKind::FailedSync => crash_replay::FaultKind::FailedSync,
         FaultKind::Failpoint => return Err(Stop::unable("a recorded process has no named steps")),
     };
-    Ok(crash_replay::Fault { kind, call: at, lasting })
+    Ok(crash_replay::Fault {
+        kind,
+        call: at,
+        lasting,
+    })
 }
 
 /// A kind of call that can fail in the same ways.

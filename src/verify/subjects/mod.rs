@@ -22,12 +22,18 @@ pub(crate) const LAYOUTS: &[&dyn Layout] = &[
 ];
 
 pub(crate) fn layout_named(name: &str) -> Option<&'static dyn Layout> {
-    LAYOUTS.iter().copied().find(|layout| layout.about().name == name)
+    LAYOUTS
+        .iter()
+        .copied()
+        .find(|layout| layout.about().name == name)
 }
 
 /// Each record on a line of its own.
 fn jsonl(records: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    records.into_iter().map(|record| format!("{}\n", record.as_ref())).collect()
+    records
+        .into_iter()
+        .map(|record| format!("{}\n", record.as_ref()))
+        .collect()
 }
 
 /// A batch for the store, in which an invalid line refuses nothing.
@@ -37,8 +43,14 @@ fn batch(bytes: &Content) -> crate::Result<Batch> {
 
 /// The same batch as lines for a model, without their endings.
 fn batch_lines(bytes: &Content) -> Vec<&[u8]> {
-    let lines = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|&byte| byte == b'\n');
-    lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).filter(|line| !line.is_empty()).collect()
+    let lines = bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(bytes)
+        .split(|&byte| byte == b'\n');
+    lines
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+        .filter(|line| !line.is_empty())
+        .collect()
 }
 
 /// A copy of the files below a user's folder that `wanted` accepts. There must be one.
@@ -50,12 +62,20 @@ fn copy_of_folder(dir: &Path, wanted: impl Fn(&str) -> bool) -> crate::Result<Fi
         .filter_map(|(path, _)| path.to_str().filter(|path| wanted(path)).map(String::from));
     // Read by name, so that a symbolic link gives its target's bytes.
     let read = |path: String| {
-        std::fs::read(dir.join(&path)).map_err(Error::io("read", &dir.join(&path))).map(|bytes| (path, bytes))
+        std::fs::read(dir.join(&path))
+            .map_err(Error::io("read", &dir.join(&path)))
+            .map(|bytes| (path, bytes))
     };
     let files = paths.map(read).collect::<crate::Result<Files>>()?;
     files
         .iter()
         .filter(|(path, _)| !path.ends_with(".json"))
-        .try_for_each(|(path, bytes)| crate::json::refuse_other_formats(dir.join(path).display(), bytes))?;
-    if files.is_empty() { Err(Error::refused(dir, "it holds no file of this layout")) } else { Ok(files) }
+        .try_for_each(|(path, bytes)| {
+            crate::json::refuse_other_formats(dir.join(path).display(), bytes)
+        })?;
+    if files.is_empty() {
+        Err(Error::refused(dir, "it holds no file of this layout"))
+    } else {
+        Ok(files)
+    }
 }

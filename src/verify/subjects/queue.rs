@@ -46,7 +46,10 @@ impl fmt::Display for Op {
 }
 
 fn rows_of(bytes: &Content) -> Vec<&[u8]> {
-    batch_lines(bytes).into_iter().filter(|line| model::is_row(line)).collect()
+    batch_lines(bytes)
+        .into_iter()
+        .filter(|line| model::is_row(line))
+        .collect()
 }
 
 fn row(key: &str, total: u32) -> String {
@@ -59,7 +62,9 @@ fn append(rows: impl IntoIterator<Item = String>) -> Op {
 
 impl QueueSubject {
     fn keyed_by(key: &[&str]) -> QueueSubject {
-        QueueSubject { key: key.iter().map(|&name| name.into()).collect() }
+        QueueSubject {
+            key: key.iter().map(|&name| name.into()).collect(),
+        }
     }
 
     fn file(disk: &Mount) -> Result<Option<Vec<u8>>, String> {
@@ -81,21 +86,38 @@ impl QueueSubject {
         let mut members = vec![format!(r#""total":{}"#, u.int_in_range(0..=9999)?)];
         for (position, name) in self.key.iter().enumerate() {
             if !u.ratio(1, 16)? {
-                let value = u.choose(if position == 0 { &VALUES[..] } else { &VALUES[..3] })?;
-                members.insert(u.choose_index(members.len() + 1)?, format!(r#""{name}":{value}"#));
+                let value = u.choose(if position == 0 {
+                    &VALUES[..]
+                } else {
+                    &VALUES[..3]
+                })?;
+                members.insert(
+                    u.choose_index(members.len() + 1)?,
+                    format!(r#""{name}":{value}"#),
+                );
             }
         }
         if u.ratio(1, 12)? {
-            members.push(format!(r#""pad":"{}""#, "x".repeat(u.int_in_range(1500..=5000)?)));
+            members.push(format!(
+                r#""pad":"{}""#,
+                "x".repeat(u.int_in_range(1500..=5000)?)
+            ));
         }
-        Ok(format!("{{{}}}", members.join(u.choose(&[",", ",", ", "])?)))
+        Ok(format!(
+            "{{{}}}",
+            members.join(u.choose(&[",", ",", ", "])?)
+        ))
     }
 }
 
 impl Subject for QueueSubject {
     const LAYOUT: &str = "queue";
-    const FAMILIES: &[Family] =
-        &[Family { name: "random sequences", setup: 0..=8, ops: 1..=6, crash_sequences: [60, 1500, 10_000] }];
+    const FAMILIES: &[Family] = &[Family {
+        name: "random sequences",
+        setup: 0..=8,
+        ops: 1..=6,
+        crash_sequences: [60, 1500, 10_000],
+    }];
     const MUST_REACH: &[&str] = &["queue.compact", "queue.torn-tail", "queue.newline"];
 
     type Stage = Simulated;
@@ -120,7 +142,16 @@ impl Subject for QueueSubject {
                 let found = done.before;
                 format!(
                     "{:?}",
-                    (done.changed, [found.rows, found.damaged, found.keys, found.keyless, done.bytes_after])
+                    (
+                        done.changed,
+                        [
+                            found.rows,
+                            found.damaged,
+                            found.keys,
+                            found.keyless,
+                            done.bytes_after
+                        ]
+                    )
                 )
             }
         }))
@@ -135,7 +166,11 @@ impl Subject for QueueSubject {
     }
 
     fn probe(&self) -> Op {
-        let key: serde_json::Map<_, _> = self.key.iter().map(|name| (name.clone(), "probe".into())).collect();
+        let key: serde_json::Map<_, _> = self
+            .key
+            .iter()
+            .map(|name| (name.clone(), "probe".into()))
+            .collect();
         append([serde_json::Value::Object(key).to_string()])
     }
 
@@ -161,7 +196,13 @@ impl Subject for QueueSubject {
                     "{:?}",
                     (
                         changed,
-                        [found.parseable, found.malformed, found.unique_keys, found.keyless, bytes_after]
+                        [
+                            found.parseable,
+                            found.malformed,
+                            found.unique_keys,
+                            found.keyless,
+                            bytes_after
+                        ]
                     )
                 )
             }
@@ -197,16 +238,25 @@ impl Subject for QueueSubject {
     }
 
     fn scenarios() -> Vec<Scenario<Self>> {
-        let scenario =
-            |name, start: Files, ops| Scenario::new(name, Case::new(Self::keyed_by(&["id"]), start, ops));
+        let scenario = |name, start: Files, ops| {
+            Scenario::new(name, Case::new(Self::keyed_by(&["id"]), start, ops))
+        };
         let holding = |text: &str| files([(FILE, text)]);
-        let (one, superseded) = (jsonl([row("a", 1)]), jsonl([row("a", 1), row("b", 2), row("a", 3)]));
+        let (one, superseded) = (
+            jsonl([row("a", 1)]),
+            jsonl([row("a", 1), row("b", 2), row("a", 3)]),
+        );
         let two_rows = || vec![append([row("a", 4), row("c", 5)])];
         let nearly_a_page = jsonl([row(&"p".repeat(PAGE_BYTES as usize - 50), 1)]);
-        let untidy =
-            format!("\u{feff}{}\r\n\ngarbage\n{superseded}{{\"no\":\"key\"}}\n{{\"torn\":", row("b", 1));
+        let untidy = format!(
+            "\u{feff}{}\r\n\ngarbage\n{superseded}{{\"no\":\"key\"}}\n{{\"torn\":",
+            row("b", 1)
+        );
         let mut abandoned = holding(&superseded);
-        abandoned.extend(files([("queue.jsonl.crashgate.tmp", &one), (LEASE_NAME, &dead_lease())]));
+        abandoned.extend(files([
+            ("queue.jsonl.crashgate.tmp", &one),
+            (LEASE_NAME, &dead_lease()),
+        ]));
         vec![
             scenario("append", holding(&one), two_rows()),
             scenario("first append", Files::new(), vec![append([row("a", 1)])]).also_typed(
@@ -220,18 +270,31 @@ impl Subject for QueueSubject {
                 holding(&format!("{one}{{\"id\":\"b")),
                 vec![append([row("c", 5)])],
             ),
-            scenario("append after a row with no newline", holding(&row("b", 1)), two_rows()).also_typed(
-                "queue append store/queue.jsonl",
-                &row("a", 4),
-                READ_COMMAND,
-            ),
+            scenario(
+                "append after a row with no newline",
+                holding(&row("b", 1)),
+                two_rows(),
+            )
+            .also_typed("queue append store/queue.jsonl", &row("a", 4), READ_COMMAND),
             scenario("compact", holding(&superseded), vec![Op::Compact])
                 .also_typed("queue compact store/queue.jsonl --key id", "", READ_COMMAND)
                 .adopting_unsynced_work(),
-            scenario("compact an untidy file", holding(&untidy), vec![Op::Compact]),
-            scenario("compact with nothing superseded", holding(&one), vec![Op::Compact]),
+            scenario(
+                "compact an untidy file",
+                holding(&untidy),
+                vec![Op::Compact],
+            ),
+            scenario(
+                "compact with nothing superseded",
+                holding(&one),
+                vec![Op::Compact],
+            ),
             scenario("compact after a dead writer", abandoned, vec![Op::Compact]),
-            scenario("compact, then append", holding(&superseded), vec![Op::Compact, append([row("b", 6)])]),
+            scenario(
+                "compact, then append",
+                holding(&superseded),
+                vec![Op::Compact, append([row("b", 6)])],
+            ),
         ]
     }
 
@@ -239,26 +302,49 @@ impl Subject for QueueSubject {
         let superseded = jsonl([row("a", 1), row("b", 2), row("a", 3)]);
         let race = |name, start: Files, actors| {
             let ops = vec![Op::Compact, append([row("c", 4)]), append([row("b", 5)])];
-            Race { name, case: Case::new(Self::keyed_by(&["id"]), start, ops), actors }
+            Race {
+                name,
+                case: Case::new(Self::keyed_by(&["id"]), start, ops),
+                actors,
+            }
         };
         let start = || files([(FILE, &superseded)]);
-        let (compactor, writer) = (|| Actor::Writer(vec![0]), |number| Actor::Writer(vec![number]));
+        let (compactor, writer) = (
+            || Actor::Writer(vec![0]),
+            |number| Actor::Writer(vec![number]),
+        );
         let dead_holder = files([(FILE, &superseded), (LEASE_NAME, &dead_lease())]);
         vec![
-            race("an append and a compaction", start(), vec![compactor(), writer(1)]),
-            race("two first appends", Files::new(), vec![writer(1), writer(2)]),
+            race(
+                "an append and a compaction",
+                start(),
+                vec![compactor(), writer(1)],
+            ),
+            race(
+                "two first appends",
+                Files::new(),
+                vec![writer(1), writer(2)],
+            ),
             race(
                 "a writer, a compactor and a reader",
                 start(),
                 vec![compactor(), Actor::Writer(vec![1, 2]), Actor::Reader],
             ),
-            race("a foreign writer and a compaction", start(), vec![compactor(), Actor::Foreign(1)]),
+            race(
+                "a foreign writer and a compaction",
+                start(),
+                vec![compactor(), Actor::Foreign(1)],
+            ),
             race(
                 "a foreign compaction, a writer and a reader",
                 start(),
                 vec![Actor::Foreign(0), writer(1), Actor::Reader],
             ),
-            race("a dead holder's lease", dead_holder, vec![compactor(), writer(1), Actor::Foreign(2)]),
+            race(
+                "a dead holder's lease",
+                dead_holder,
+                vec![compactor(), writer(1), Actor::Foreign(2)],
+            ),
         ]
     }
 
@@ -271,24 +357,42 @@ impl Subject for QueueSubject {
         let mut text = String::from(*u.choose(&["", "", "", "\u{feff}"])?);
         let rows = u.int_in_range(0..=6)?;
         for _ in 0..rows {
-            text +=
-                &(subject.arbitrary_row(u)? + u.choose(&["\n", "\n", "\n", "\r\n", "\n\n", "\nnull\n"])?);
+            text += &(subject.arbitrary_row(u)?
+                + u.choose(&["\n", "\n", "\n", "\r\n", "\n\n", "\nnull\n"])?);
         }
-        Ok((subject, if rows == 0 { Files::new() } else { files([(FILE, &text)]) }))
+        Ok((
+            subject,
+            if rows == 0 {
+                Files::new()
+            } else {
+                files([(FILE, &text)])
+            },
+        ))
     }
 
     fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
         if u.ratio(1, 4)? {
             return Ok(Op::Compact);
         }
-        Ok(append((0..u.int_in_range(1..=3)?).map(|_| self.arbitrary_row(u)).collect::<Result<Vec<_>, _>>()?))
+        Ok(append(
+            (0..u.int_in_range(1..=3)?)
+                .map(|_| self.arbitrary_row(u))
+                .collect::<Result<Vec<_>, _>>()?,
+        ))
     }
 
     fn raw_case(bytes: &[u8]) -> Case<Self> {
         let start = [FILE, LEASE_NAME].map(|path| (path.to_owned(), bytes.to_vec()));
         // A lease that parses may be a live one, which would rightly keep us out.
-        let files = start.into_iter().take(if bytes.contains(&b'{') { 1 } else { 2 }).collect();
-        Case::new(Self::keyed_by(&["id"]), files, vec![Op::Compact, Op::Append(bytes.into())])
+        let files = start
+            .into_iter()
+            .take(if bytes.contains(&b'{') { 1 } else { 2 })
+            .collect();
+        Case::new(
+            Self::keyed_by(&["id"]),
+            files,
+            vec![Op::Compact, Op::Append(bytes.into())],
+        )
     }
 
     fn seeds() -> Vec<Vec<u8>> {
@@ -314,7 +418,11 @@ impl Subject for QueueSubject {
         };
         // A file that compaction refuses is bad input, and no violation.
         Queue::at(path).keyed_by(&subject.key).plan_compaction()?;
-        Ok(Case::new(subject, Files::from([(FILE.into(), bytes)]), vec![Op::Compact]))
+        Ok(Case::new(
+            subject,
+            Files::from([(FILE.into(), bytes)]),
+            vec![Op::Compact],
+        ))
     }
 }
 

@@ -37,18 +37,21 @@ pub(crate) fn through_check<S: Subject>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let binary = context.binary()?;
-    let mount =
-        Mount::folder(&Judge::new(case, context)?.start, &std::env::temp_dir()).map_err(Stop::unable)?;
+    let mount = Mount::folder(&Judge::new(case, context)?.start, &std::env::temp_dir())
+        .map_err(Stop::unable)?;
     let home = private_home()?;
-    let check =
-        Check::new(Program::new(binary).args(command.arguments.split(' ')).stdin(command.stdin.as_str()))
-            .dir(mount.top())
-            .env("HOME", home.path().to_string_lossy())
-            .env("CRASHGATE", binary.to_string_lossy())
-            .read(format!("\"$CRASHGATE\" {}", command.read))
-            .ignore_path("**/*.lock")
-            .ignore_path("**/*.tmp")
-            .timeout(TIMEOUT);
+    let check = Check::new(
+        Program::new(binary)
+            .args(command.arguments.split(' '))
+            .stdin(command.stdin.as_str()),
+    )
+    .dir(mount.top())
+    .env("HOME", home.path().to_string_lossy())
+    .env("CRASHGATE", binary.to_string_lossy())
+    .read(format!("\"$CRASHGATE\" {}", command.read))
+    .ignore_path("**/*.lock")
+    .ignore_path("**/*.tmp")
+    .timeout(TIMEOUT);
     let outcome = check
         .models(depth.models)
         .seed(depth.seed)
@@ -59,10 +62,20 @@ pub(crate) fn through_check<S: Subject>(
     context.go_on()?;
     let outcome = outcome.map_err(Stop::unable)?;
     if let Some(finding) = outcome.findings.first() {
-        let property = if finding.kind == Harm::Undone { Property::Kept } else { Property::Readable };
+        let property = if finding.kind == Harm::Undone {
+            Property::Kept
+        } else {
+            Property::Readable
+        };
         let account = [format!("crashgate {}", command.arguments)]
             .into_iter()
-            .chain(finding.to_string().lines().map(String::from).collect::<Vec<_>>());
+            .chain(
+                finding
+                    .to_string()
+                    .lines()
+                    .map(String::from)
+                    .collect::<Vec<_>>(),
+            );
         return Err(property.broken(&finding.summary).after(account));
     }
     if outcome.verdict != Verdict::Pass {
@@ -70,7 +83,10 @@ pub(crate) fn through_check<S: Subject>(
     }
     tally.sampled |= outcome.coverage != Coverage::Exhaustive;
     // `check` counts states its own way, so they stay out of the gate's sums.
-    tally.cases.push(super::digest_within(case.digest(), command.arguments.as_bytes()));
+    tally.cases.push(super::digest_within(
+        case.digest(),
+        command.arguments.as_bytes(),
+    ));
     Ok(())
 }
 
@@ -81,18 +97,29 @@ pub(crate) fn same_trace<S: Subject>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let judge = Judge::new(case, context)?;
-    let real = Traced::record(case, Trace::new(judge.start.clone()), &case.numbers(), None, context)?;
+    let real = Traced::record(
+        case,
+        Trace::new(judge.start.clone()),
+        &case.numbers(),
+        None,
+        context,
+    )?;
     let calls = |trace: Trace| -> Vec<String> {
         // A lease's length depends on the process id.
         let comparable = |line: String| {
             let call = line.split_once(' ').map_or("", |(_number, call)| call);
-            call.split_once(".lock, ").map_or(call, |(start, _)| start).into()
+            call.split_once(".lock, ")
+                .map_or(call, |(start, _)| start)
+                .into()
         };
         trace.describe().into_iter().map(comparable).collect()
     };
     let mut simulated = calls(judge.record_case()?.trace);
     // The simulated top is its own parent. The real one's parent is outside the recording.
-    if let Some(of_the_parent) = simulated.windows(2).position(|pair| pair == ["fsync .", "mkdir store"]) {
+    if let Some(of_the_parent) = simulated
+        .windows(2)
+        .position(|pair| pair == ["fsync .", "mkdir store"])
+    {
         simulated.remove(of_the_parent);
     }
     same_lines("the real process's trace", &simulated, &calls(real.trace))

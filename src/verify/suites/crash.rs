@@ -29,11 +29,22 @@ pub(crate) struct Depth {
 
 impl Depth {
     pub(crate) fn whole(models: ModelSet, seed: u64) -> Depth {
-        Depth { every_tear: true, every_side_file: true, ..Depth::sampled(models, seed, 1_000_000) }
+        Depth {
+            every_tear: true,
+            every_side_file: true,
+            ..Depth::sampled(models, seed, 1_000_000)
+        }
     }
 
     pub(crate) fn sampled(models: ModelSet, seed: u64, budget: usize) -> Depth {
-        Depth { models, seed, budget, judged_max: usize::MAX, every_tear: false, every_side_file: false }
+        Depth {
+            models,
+            seed,
+            budget,
+            judged_max: usize::MAX,
+            every_tear: false,
+            every_side_file: false,
+        }
     }
 }
 
@@ -62,7 +73,9 @@ pub(crate) fn twice<S: Subject>(
     let timeline = judge.timeline(&trace, judge.first_phase.clone())?;
     let states = find::<S>(&trace, ANYWHERE, depth, tally)?;
     for state in at_most(states, first_crashes, depth.seed, tally) {
-        let phase = timeline.at(state.phase().map_or(0, |mark| mark + 1)).clone();
+        let phase = timeline
+            .at(state.phase().map_or(0, |mark| mark + 1))
+            .clone();
         let numbers = case.after_restart(phase.in_flight.into_iter().chain([case.settle_number()]));
         judge
             .record(Trace::new(state.image()), &numbers)
@@ -89,7 +102,9 @@ pub(crate) fn kill_and_retry<S: Subject>(
     let kills = after_calls.filter_map(|point| Some((point, timeline.at(point).in_flight?)));
     for (point, killed) in at_most(kills.collect(), kills_max, depth.seed, tally) {
         for next in [killed, case.probe_number()] {
-            let resumed = judge.record(trace.cut(point), &case.after_restart([next]))?.trace;
+            let resumed = judge
+                .record(trace.cut(point), &case.after_restart([next]))?
+                .trace;
             judge_the_end(judge, &resumed, depth, tally)?;
         }
     }
@@ -106,7 +121,11 @@ pub(crate) fn after_unsynced_work<S: Subject>(
     let judge = &mut Judge::new(case, context)?;
     let mut careless = judge.record_case()?.trace;
     careless.ops.truncate(after_last_mark(&careless));
-    careless.ops.retain(|op| !matches!(op.kind, OpKind::Sync { .. }));
-    let repeated = judge.record(careless, &case.after_restart(case.numbers().pop()))?.trace;
+    careless
+        .ops
+        .retain(|op| !matches!(op.kind, OpKind::Sync { .. }));
+    let repeated = judge
+        .record(careless, &case.after_restart(case.numbers().pop()))?
+        .trace;
     judge_the_end(judge, &repeated, depth, tally)
 }

@@ -41,11 +41,19 @@ pub(crate) fn at_calls<S: Subject>(
         );
     }
     // Syncs are few among many writes, and their failure is the hardest to survive.
-    let (syncs, others): (Vec<_>, Vec<_>) =
-        faults.into_iter().partition(|fault| fault.kind == FaultKind::FailedSync);
-    let syncs_max = faults_max.div_ceil(2).max(faults_max.saturating_sub(others.len()));
+    let (syncs, others): (Vec<_>, Vec<_>) = faults
+        .into_iter()
+        .partition(|fault| fault.kind == FaultKind::FailedSync);
+    let syncs_max = faults_max
+        .div_ceil(2)
+        .max(faults_max.saturating_sub(others.len()));
     let mut faults = at_most(syncs, syncs_max, depth.seed, tally);
-    faults.extend(at_most(others, faults_max - faults.len(), depth.seed, tally));
+    faults.extend(at_most(
+        others,
+        faults_max - faults.len(),
+        depth.seed,
+        tally,
+    ));
     // No store can tidy up while removals fail.
     let can_tidy = |fault: Fault| {
         fault.kind != FaultKind::IoError || !(fault.lasting || calls[fault.at] == Call::Remove)
@@ -89,7 +97,9 @@ fn inject_each<S: Subject>(
             .and_then(|()| judge_the_end(judge, &run.trace, depth, states))
             .map_err(|stop| stop.after([format!("inject {fault}")]))?;
         tally.sampled |= states.sampled;
-        tally.cases.push(digest_within(digest, fault.to_string().as_bytes()));
+        tally
+            .cases
+            .push(digest_within(digest, fault.to_string().as_bytes()));
     }
     Ok(())
 }
@@ -109,9 +119,14 @@ fn judge_failure<S: Subject>(
         [] => return Ok(()),
         [failure] => failure,
         [_, again, ..] => {
-            let message =
-                format!("once the fault is gone, {} still fails: {}", case.op(again.number), again.message);
-            return Err(Property::Convergent.broken(message).after(story(case, trace)));
+            let message = format!(
+                "once the fault is gone, {} still fails: {}",
+                case.op(again.number),
+                again.message
+            );
+            return Err(Property::Convergent
+                .broken(message)
+                .after(story(case, trace)));
         }
     };
     let began = trace
@@ -119,22 +134,31 @@ fn judge_failure<S: Subject>(
         .iter()
         .position(|op| op.kind == OpKind::Mark(Mark::Began(failure.number)))
         .map_or(0, |mark| mark + 1);
-    let returned =
-        began + trace.ops[began..].iter().take_while(|op| !matches!(op.kind, OpKind::Mark(_))).count();
+    let returned = began
+        + trace.ops[began..]
+            .iter()
+            .take_while(|op| !matches!(op.kind, OpKind::Mark(_)))
+            .count();
     let failed = trace.cut(returned);
     let image = failed.end().map_err(Stop::unable)?;
     let litter = |image| store_files(image, |path| path.ends_with(TEMPORARY_SUFFIX)).into_keys();
-    let judged = match litter(&image).find(|path| can_tidy && !litter(&trace.start).any(|old| old == *path)) {
-        Some(path) => {
-            Err(Property::Sound.broken(format!("{path} is left behind")).in_state(Some(image.clone())))
-        }
+    let judged = match litter(&image)
+        .find(|path| can_tidy && !litter(&trace.start).any(|old| old == *path))
+    {
+        Some(path) => Err(Property::Sound
+            .broken(format!("{path} is left behind"))
+            .in_state(Some(image.clone()))),
         None => {
             let timeline = judge.timeline(&failed, judge.first_phase.clone())?;
             judge.state(timeline.at(returned), &image)
         }
     };
     judged.map_err(|stop| {
-        stop.after(story(case, &failed).into_iter().chain([format!("error: {}", failure.message)]))
+        stop.after(
+            story(case, &failed)
+                .into_iter()
+                .chain([format!("error: {}", failure.message)]),
+        )
     })
 }
 
@@ -151,7 +175,10 @@ pub(crate) fn abort_at_steps<S: Subject>(
         let mut errand = Errand::new(case, &mount, &case.numbers(), context);
         errand.abort_at = Some(at);
         let (mut command, _home) = Work::Errand(errand).command::<S>(context)?;
-        let child = command.current_dir(mount.top()).output().map_err(Stop::unable)?;
+        let child = command
+            .current_dir(mount.top())
+            .output()
+            .map_err(Stop::unable)?;
         context.go_on()?;
         if child.status.success() {
             break; // On real files this case takes fewer steps.
@@ -164,13 +191,17 @@ pub(crate) fn abort_at_steps<S: Subject>(
         }
         let marks = serde_json::Deserializer::from_slice(&child.stdout).into_iter::<Mark>();
         let marks = marks.collect::<Result<Vec<_>, _>>().map_err(Stop::unable)?;
-        let phase = marks.iter().fold(judge.first_phase.clone(), |phase, mark| judge.pass(phase, mark));
+        let phase = marks.iter().fold(judge.first_phase.clone(), |phase, mark| {
+            judge.pass(phase, mark)
+        });
         let steps = case
             .ops
             .iter()
             .map(S::Op::to_string)
             .chain([format!("a real process aborts at named step {}", at + 1)]);
-        judge.state(&phase, &mount.image().map_err(Stop::unable)?).map_err(|stop| stop.after(steps))?;
+        judge
+            .state(&phase, &mount.image().map_err(Stop::unable)?)
+            .map_err(|stop| stop.after(steps))?;
         tally.cases.push(digest_within(digest, &at.to_le_bytes()));
     }
     Ok(())

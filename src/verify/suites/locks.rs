@@ -44,8 +44,13 @@ pub(crate) fn race<S: Subject>(
         progress: Mutex::default(),
     });
     // A bound of one costs little, and gives the simplest failing schedule first.
-    let explored = [1, preemptions].into_iter().dedup().try_for_each(|bound| race.clone().explore(bound));
-    tally.cases.extend(race.progress.lock().unwrap().schedules.drain());
+    let explored = [1, preemptions]
+        .into_iter()
+        .dedup()
+        .try_for_each(|bound| race.clone().explore(bound));
+    tally
+        .cases
+        .extend(race.progress.lock().unwrap().schedules.drain());
     explored
 }
 
@@ -70,42 +75,57 @@ impl<S: Subject> Race<S> {
     fn explore(self: Arc<Self>, preemptions: usize) -> Result<(), Stop> {
         let actors = self.actors.len();
         let execute = move |starting_order: &[usize]| {
-            self.execute(starting_order).unwrap_or_else(|stop| panic::resume_unwind(Box::new(stop)))
+            self.execute(starting_order)
+                .unwrap_or_else(|stop| panic::resume_unwind(Box::new(stop)))
         };
-        panic::catch_unwind(AssertUnwindSafe(|| explore(actors, preemptions, execute))).map_err(|panic| {
-            match panic.downcast::<Stop>() {
+        panic::catch_unwind(AssertUnwindSafe(|| explore(actors, preemptions, execute))).map_err(
+            |panic| match panic.downcast::<Stop>() {
                 Ok(stop) => *stop,
                 Err(panic) => Property::Sound.broken(panic_message(&*panic)),
-            }
-        })
+            },
+        )
     }
 
     fn execute(self: &Arc<Self>, starting_order: &[usize]) -> Result<(), Stop> {
         self.context.go_on()?;
-        let (mount, scheduler) =
-            (Arc::new(Mount::simulated(self.start.clone())), Arc::new(Scheduler::default()));
+        let (mount, scheduler) = (
+            Arc::new(Mount::simulated(self.start.clone())),
+            Arc::new(Scheduler::default()),
+        );
         let spawn = |actor| {
             let (race, mount, scheduler) = (self.clone(), mount.clone(), scheduler.clone());
             let act = move || race.act(actor, &mount, scheduler);
-            loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(act).expect("loom always spawns")
+            loom::thread::Builder::new()
+                .stack_size(STACK_WORDS)
+                .spawn(act)
+                .expect("loom always spawns")
         };
         let threads: Vec<_> = starting_order.iter().copied().map(spawn).collect();
-        let mut events: Vec<_> =
-            threads.into_iter().flat_map(|thread| thread.join().expect("a panic ends the model")).collect();
+        let mut events: Vec<_> = threads
+            .into_iter()
+            .flat_map(|thread| thread.join().expect("a panic ends the model"))
+            .collect();
         events.sort_by_key(|event| event.first);
 
         let turns = scheduler.turns.lock().unwrap();
         let order: Vec<u8> = turns.iter().map(|turn| turn.actor as u8).collect();
         let progress = &mut *self.progress.lock().unwrap();
-        if !progress.schedules.insert(digest_within(self.digest, &order)) {
+        if !progress
+            .schedules
+            .insert(digest_within(self.digest, &order))
+        {
             return Ok(());
         }
         let image = mount.image().map_err(Stop::unable)?;
-        let precedence: Vec<bool> =
-            events.iter().flat_map(|a| events.iter().map(|b| a.precedes(b))).collect();
+        let precedence: Vec<bool> = events
+            .iter()
+            .flat_map(|a| events.iter().map(|b| a.precedes(b)))
+            .collect();
         let deeds: Vec<_> = events.iter().map(|event| &event.deed).collect();
-        let outcome =
-            digest_within(data_digest::<S>(&image).0 as u64, format!("{precedence:?}{deeds:?}").as_bytes());
+        let outcome = digest_within(
+            data_digest::<S>(&image).0 as u64,
+            format!("{precedence:?}{deeds:?}").as_bytes(),
+        );
         if progress.accepted_outcomes.insert(outcome) {
             // On a thread of its own, since loom's main thread has a tiny stack.
             let last = image.clone();
@@ -119,7 +139,11 @@ impl<S: Subject> Race<S> {
 
     fn act(&self, actor: usize, mount: &Mount, scheduler: Arc<Scheduler>) -> Vec<Event<S>> {
         let subject = &self.case.subject;
-        let vfs = Scheduled { scheduler: scheduler.clone(), actor }.over(mount.new_process());
+        let vfs = Scheduled {
+            scheduler: scheduler.clone(),
+            actor,
+        }
+        .over(mount.new_process());
         let timed = |deed: &mut dyn FnMut() -> Deed<S>| {
             let earliest = scheduler.turns_taken();
             let deed = deed();
@@ -127,13 +151,19 @@ impl<S: Subject> Race<S> {
             let turns = scheduler.turns.lock().unwrap();
             let mut own = (earliest..turns.len()).filter(|&turn| turns[turn].actor == actor);
             let first = own.next().unwrap_or(earliest);
-            Event { first, last: own.next_back().unwrap_or(first), deed }
+            Event {
+                first,
+                last: own.next_back().unwrap_or(first),
+                deed,
+            }
         };
         let write = |store: &mut S::Store, number| {
             timed(&mut || {
                 Deed::Wrote(
                     number,
-                    subject.apply(store, &self.case.op(number)).map_err(|error| error.to_string()),
+                    subject
+                        .apply(store, &self.case.op(number))
+                        .map_err(|error| error.to_string()),
                 )
             })
         };
@@ -144,7 +174,9 @@ impl<S: Subject> Race<S> {
             }
             Actor::Reader => {
                 let store = &mut subject.open(&Site::new(mount.top(), vfs, &self.context));
-                vec![timed(&mut || Deed::Read(subject.observe(store).map_err(|error| error.to_string())))]
+                vec![timed(&mut || {
+                    Deed::Read(subject.observe(store).map_err(|error| error.to_string()))
+                })]
             }
             Actor::Foreign(number) => {
                 let (lease, kind) = subject
@@ -152,10 +184,17 @@ impl<S: Subject> Race<S> {
                     .expect("a foreign writer's operation takes a lease");
                 let lease = mount.top().join(STORE).join(lease);
                 // It writes as we do, but without our locks and without the bug that we may have.
-                let unlocked = Unlocked { kernel: true, lease: true }.over(vfs.clone());
-                let store = &mut subject.open(&Site::new(mount.top(), unlocked, &Context::default()));
+                let unlocked = Unlocked {
+                    kernel: true,
+                    lease: true,
+                }
+                .over(vfs.clone());
+                let store =
+                    &mut subject.open(&Site::new(mount.top(), unlocked, &Context::default()));
                 scheduler
-                    .as_foreigner(|| with_foreign_lease(&*vfs, &lease, kind, || write(store, *number)))
+                    .as_foreigner(|| {
+                        with_foreign_lease(&*vfs, &lease, kind, || write(store, *number))
+                    })
                     .into_iter()
                     .collect()
             }
@@ -165,16 +204,30 @@ impl<S: Subject> Race<S> {
     /// The changes that each process made to files other than leases, in order.
     fn account(&self, turns: &[Turn]) -> Vec<String> {
         let describe = |numbers: &[usize]| {
-            numbers.iter().map(|&n| self.case.op(n).to_string()).collect::<Vec<_>>().join(", then ")
+            numbers
+                .iter()
+                .map(|&n| self.case.op(n).to_string())
+                .collect::<Vec<_>>()
+                .join(", then ")
         };
         let letter = |actor: usize| char::from(b'A' + actor as u8);
-        let cast = self.actors.iter().enumerate().map(|(actor, role)| match role {
-            Actor::Writer(numbers) => format!("process {}: {}", letter(actor), describe(numbers)),
-            Actor::Foreign(number) => {
-                format!("process {}, which knows only the lease: {}", letter(actor), describe(&[*number]))
-            }
-            Actor::Reader => format!("process {}: read", letter(actor)),
-        });
+        let cast = self
+            .actors
+            .iter()
+            .enumerate()
+            .map(|(actor, role)| match role {
+                Actor::Writer(numbers) => {
+                    format!("process {}: {}", letter(actor), describe(numbers))
+                }
+                Actor::Foreign(number) => {
+                    format!(
+                        "process {}, which knows only the lease: {}",
+                        letter(actor),
+                        describe(&[*number])
+                    )
+                }
+                Actor::Reader => format!("process {}: read", letter(actor)),
+            });
         let steps = turns.iter().filter_map(|Turn { actor, call, path }| {
             let verb = match call {
                 Call::Read => "reads",
@@ -200,9 +253,9 @@ impl<S: Subject> Race<S> {
 pub(crate) fn foreign_lease(kind: LeaseKind, pid: u32, now_ms: i64) -> Option<String> {
     let (host, now) = (serde_json::json!(*HOST), iso_time(now_ms));
     match kind {
-        LeaseKind::Queue => {
-            Some(format!("{{\n  \"pid\": {pid},\n  \"host\": {host},\n  \"startedAt\": \"{now}\"\n}}\n"))
-        }
+        LeaseKind::Queue => Some(format!(
+            "{{\n  \"pid\": {pid},\n  \"host\": {host},\n  \"startedAt\": \"{now}\"\n}}\n"
+        )),
         LeaseKind::Ledger => Some(format!(r#"{{"pid":{pid},"created_at":"{now}"}}"#)),
         LeaseKind::Rows => None,
     }
@@ -215,14 +268,24 @@ fn with_foreign_lease<T>(
     kind: LeaseKind,
     write: impl FnOnce() -> T,
 ) -> Option<T> {
-    assert!(vfs.stat(parent(lease)).is_ok(), "a race with a foreign writer starts from an existing store");
+    assert!(
+        vfs.stat(parent(lease)).is_ok(),
+        "a race with a foreign writer starts from an existing store"
+    );
     match foreign_lease(kind, FOREIGN_PID, vfs.now_ms()) {
         Some(content) => {
-            _ = vfs.append(&vfs.open(lease, Open::Create { mode: 0o600 }).ok()?, content.as_bytes())
+            _ = vfs.append(
+                &vfs.open(lease, Open::Create { mode: 0o600 }).ok()?,
+                content.as_bytes(),
+            )
         }
         None => vfs.create_dir(lease, 0o700).ok()?,
     }
     let result = write();
-    _ = if kind == LeaseKind::Rows { vfs.remove_dir(lease) } else { vfs.remove_file(lease) };
+    _ = if kind == LeaseKind::Rows {
+        vfs.remove_dir(lease)
+    } else {
+        vfs.remove_file(lease)
+    };
     Some(result)
 }

@@ -22,7 +22,10 @@ fn at_most<T>(items: Vec<T>, max: usize, seed: u64, tally: &mut Tally) -> Vec<T>
         return items;
     }
     tally.sampled = true;
-    let mut chosen = items.into_iter().enumerate().choose_multiple(&mut ChaCha8Rng::seed_from_u64(seed), max);
+    let mut chosen = items
+        .into_iter()
+        .enumerate()
+        .choose_multiple(&mut ChaCha8Rng::seed_from_u64(seed), max);
     chosen.sort_unstable_by_key(|(position, _)| *position);
     chosen.into_iter().map(|(_, item)| item).collect()
 }

@@ -26,9 +26,17 @@ pub(super) fn explore(
 ) {
     let mut loom = loom::model::Builder::new();
     // Loom reads these from the environment, and when one of its limits stops it, it seems to have passed.
-    (loom.max_permutations, loom.max_duration, loom.checkpoint_file) = (None, None, None);
-    (loom.preemption_bound, loom.max_branches, loom.log, loom.location) =
-        (Some(preemptions), BRANCHES_MAX, false, false);
+    (
+        loom.max_permutations,
+        loom.max_duration,
+        loom.checkpoint_file,
+    ) = (None, None, None);
+    (
+        loom.preemption_bound,
+        loom.max_branches,
+        loom.log,
+        loom.location,
+    ) = (Some(preemptions), BRANCHES_MAX, false, false);
     for starting_order in (0..actors).permutations(actors) {
         let execute = execute.clone();
         loom.check(move || execute(&starting_order));
@@ -90,7 +98,11 @@ impl Scheduler {
     }
 
     fn log(&self, actor: usize, call: Call, path: &Path) {
-        self.turns.lock().unwrap().push(Turn { actor, call, path: path.into() });
+        self.turns.lock().unwrap().push(Turn {
+            actor,
+            call,
+            path: path.into(),
+        });
     }
 
     pub(super) fn turns_taken(&self) -> usize {
@@ -133,11 +145,16 @@ impl Layer for Scheduled {
         let conflicts = |(held, how): &(PathBuf, Sharing)| {
             held == dir && (*how, sharing) != (Sharing::Shared, Sharing::Shared)
         };
-        let mut holders = self.scheduler.holders_once(|holders| !holders.kernel_locks.iter().any(conflicts));
+        let mut holders = self
+            .scheduler
+            .holders_once(|holders| !holders.kernel_locks.iter().any(conflicts));
         below.lock(dir, sharing, patience)?;
         holders.kernel_locks.push((dir.into(), sharing));
         self.scheduler.log(self.actor, Call::Lock, dir);
-        Ok(Some(Box::new(Held { scheduler: self.scheduler.clone(), dir: dir.into() })))
+        Ok(Some(Box::new(Held {
+            scheduler: self.scheduler.clone(),
+            dir: dir.into(),
+        })))
     }
 
     fn sleep(&self, below: &dyn Vfs, duration: Duration) {
@@ -157,8 +174,13 @@ impl Drop for Held {
         // Taking a loom lock while unwinding aborts the process.
         if !std::thread::panicking() {
             self.scheduler.release(|holders| {
-                let position = holders.kernel_locks.iter().position(|(held, _)| *held == self.dir);
-                holders.kernel_locks.swap_remove(position.expect("a held lock is listed"));
+                let position = holders
+                    .kernel_locks
+                    .iter()
+                    .position(|(held, _)| *held == self.dir);
+                holders
+                    .kernel_locks
+                    .swap_remove(position.expect("a held lock is listed"));
             });
         }
     }
@@ -171,12 +193,19 @@ mod tests {
     use super::*;
 
     /// Every order of the calls that are left, with at most `preemptions` switches away from a process that has more.
-    fn orders(left: [usize; 3], order: Vec<usize>, preemptions: usize, all: &mut BTreeSet<Vec<usize>>) {
+    fn orders(
+        left: [usize; 3],
+        order: Vec<usize>,
+        preemptions: usize,
+        all: &mut BTreeSet<Vec<usize>>,
+    ) {
         if left == [0; 3] {
             all.insert(order.clone());
         }
         for actor in (0..3).filter(|&actor| left[actor] > 0) {
-            let preempts = order.last().is_some_and(|&last| last != actor && left[last] > 0);
+            let preempts = order
+                .last()
+                .is_some_and(|&last| last != actor && left[last] > 0);
             if let Some(preemptions) = preemptions.checked_sub(preempts.into()) {
                 let left = std::array::from_fn(|other| left[other] - usize::from(other == actor));
                 orders(left, [&order[..], &[actor]].concat(), preemptions, all);
@@ -188,27 +217,48 @@ mod tests {
     /// orders of two processes within a bound of two.
     #[test]
     fn loom_tries_every_order_of_calls_within_the_stated_bound() {
-        for (actors, calls, bound) in
-            [(2, [4, 4, 0], 1), (2, [4, 4, 0], 2), (2, [4, 4, 0], 3), (3, [3; 3], 2), (3, [3; 3], 3)]
-        {
+        for (actors, calls, bound) in [
+            (2, [4, 4, 0], 1),
+            (2, [4, 4, 0], 2),
+            (2, [4, 4, 0], 3),
+            (3, [3; 3], 2),
+            (3, [3; 3], 3),
+        ] {
             let seen = Arc::new(std::sync::Mutex::new(BTreeSet::new()));
             let noted = seen.clone();
             explore(actors, bound, move |starting_order| {
                 let scheduler = Arc::new(Scheduler::default());
                 let spawn = |&actor: &usize| {
-                    let process = Scheduled { scheduler: scheduler.clone(), actor };
+                    let process = Scheduled {
+                        scheduler: scheduler.clone(),
+                        actor,
+                    };
                     loom::thread::spawn(move || {
-                        (0..calls[actor]).for_each(|_| process.before(Call::Read, Path::new("f")).unwrap())
+                        (0..calls[actor])
+                            .for_each(|_| process.before(Call::Read, Path::new("f")).unwrap())
                     })
                 };
                 let threads: Vec<_> = starting_order.iter().map(spawn).collect();
-                threads.into_iter().for_each(|thread| thread.join().unwrap());
+                threads
+                    .into_iter()
+                    .for_each(|thread| thread.join().unwrap());
                 noted.lock().unwrap().insert(
-                    scheduler.turns.lock().unwrap().iter().map(|turn| turn.actor).collect::<Vec<_>>(),
+                    scheduler
+                        .turns
+                        .lock()
+                        .unwrap()
+                        .iter()
+                        .map(|turn| turn.actor)
+                        .collect::<Vec<_>>(),
                 );
             });
             let mut expected = BTreeSet::new();
-            orders(calls, Vec::new(), assured_preemptions(actors, bound), &mut expected);
+            orders(
+                calls,
+                Vec::new(),
+                assured_preemptions(actors, bound),
+                &mut expected,
+            );
             let seen = seen.lock().unwrap();
             let missed: Vec<_> = expected.difference(&seen).collect();
             assert!(

@@ -70,15 +70,27 @@ impl Bench {
         layouts: &[&'static str],
         baseline: &Baseline,
     ) -> anyhow::Result<Bench> {
-        let mut bench = Bench { dir: home.join(number.to_string()), trials: Vec::new() };
-        bench.copy_the_checkout().with_context(|| format!("cannot fill {}", bench.dir.display()))?;
+        let mut bench = Bench {
+            dir: home.join(number.to_string()),
+            trials: Vec::new(),
+        };
+        bench
+            .copy_the_checkout()
+            .with_context(|| format!("cannot fill {}", bench.dir.display()))?;
         let mut trials = bench.plan(layouts)?;
         if number % 2 == 1 {
             trials.reverse(); // So that two benches meet in the middle.
         }
         for trial in &mut trials {
-            let cost = baseline.0.lock().unwrap().entry(trial.name.clone()).or_default().clone();
-            let cost = cost.get_or_init(|| bench.cost_of(trial).map_err(|error| format!("{error:#}")));
+            let cost = baseline
+                .0
+                .lock()
+                .unwrap()
+                .entry(trial.name.clone())
+                .or_default()
+                .clone();
+            let cost =
+                cost.get_or_init(|| bench.cost_of(trial).map_err(|error| format!("{error:#}")));
             trial.cost = cost.clone().map_err(anyhow::Error::msg)?;
         }
         trials.sort_by_key(|trial| (trial.stage, trial.cost));
@@ -104,7 +116,13 @@ impl Bench {
     }
 
     fn copy_the_checkout(&self) -> anyhow::Result<()> {
-        let listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+        let listing = [
+            "ls-files",
+            "-z",
+            "--cached",
+            "--others",
+            "--exclude-standard",
+        ];
         let files = checkout::git(root(), &listing).context("git cannot list the checkout")?;
         for entry in fs::read_dir(&self.dir).into_iter().flatten() {
             let path = entry?.path();
@@ -122,7 +140,12 @@ impl Bench {
         if !theirs.exists() {
             fs::create_dir_all(&theirs)?;
             let parts = [".fingerprint", "build", "deps"].map(|part| ours.with_file_name(part));
-            stdout_of(Command::new("cp").arg("-a").args(parts.iter().filter(|it| it.exists())).arg(theirs))?;
+            stdout_of(
+                Command::new("cp")
+                    .arg("-a")
+                    .args(parts.iter().filter(|it| it.exists()))
+                    .arg(theirs),
+            )?;
         }
         Ok(())
     }
@@ -131,7 +154,13 @@ impl Bench {
         let mut trials = Vec::new();
         let mut add = |name: String, stage, layout, words: &[&[&str]]| {
             let words = words.concat().into_iter().map(String::from).collect();
-            trials.push(Trial { name, stage, layout, words, cost: Duration::ZERO });
+            trials.push(Trial {
+                name,
+                stage,
+                layout,
+                words,
+                cost: Duration::ZERO,
+            });
         };
         let ignored = has_golden_files().then_some("--include-ignored");
         let cargo_test = [env!("CARGO"), "test", UNOPTIMISED, "--quiet"];
@@ -146,7 +175,12 @@ impl Bench {
                 );
             }
             for suite in SUITES {
-                let gate = ["target/debug/crashgate", "verify", "--jobs=1", "--out=tmp/out"];
+                let gate = [
+                    "target/debug/crashgate",
+                    "verify",
+                    "--jobs=1",
+                    "--out=tmp/out",
+                ];
                 let choice = ["--layout", layout, "--suite", suite];
                 add(
                     format!("the gate's {suite} suite on {layout}"),
@@ -156,11 +190,21 @@ impl Bench {
                 );
             }
             let words = [&cargo_test[..], &[&targets, "--"], ignored.as_slice()];
-            add(format!("the library tests of {layout}"), Stage::Rest, Some(layout), &words);
+            add(
+                format!("the library tests of {layout}"),
+                Stage::Rest,
+                Some(layout),
+                &words,
+            );
         }
         for target in TESTS_OF_ALL_LAYOUTS {
             for (name, program) in self.build_tests(&format!("--test={target}"))? {
-                add(format!("tests/{name}"), Stage::CommandLine, None, &[&[&program, "--quiet"]]);
+                add(
+                    format!("tests/{name}"),
+                    Stage::CommandLine,
+                    None,
+                    &[&[&program, "--quiet"]],
+                );
             }
         }
         self.build_tests("--lib")?;
@@ -181,7 +225,10 @@ impl Bench {
                 .arg("--message-format=json-render-diagnostics"),
         )?;
         let mut programs = Vec::new();
-        for message in messages.lines().map(serde_json::from_str::<serde_json::Value>) {
+        for message in messages
+            .lines()
+            .map(serde_json::from_str::<serde_json::Value>)
+        {
             let message = message?;
             if let (Some(program), Some(name)) =
                 (message["executable"].as_str(), message["target"]["name"].as_str())
@@ -194,7 +241,10 @@ impl Bench {
                 programs.push((name.into(), copy));
             }
         }
-        ensure!(targets == "--lib" || !programs.is_empty(), "no test matches {targets}");
+        ensure!(
+            targets == "--lib" || !programs.is_empty(),
+            "no test matches {targets}"
+        );
         Ok(programs)
     }
 
@@ -210,21 +260,37 @@ impl Bench {
     fn fate(&self, mutant: &Mutant) -> anyhow::Result<Fate> {
         let build = self
             .cargo()
-            .args(["build", UNOPTIMISED, "--bin=crashgate", "--message-format=short"])
+            .args([
+                "build",
+                UNOPTIMISED,
+                "--bin=crashgate",
+                "--message-format=short",
+            ])
             .output()?;
         if !build.status.success() {
             // A full disk must not pass for an unviable mutant.
             let errors = String::from_utf8_lossy(&build.stderr);
-            let is_in_the_source =
-                errors.lines().any(|line| line.starts_with("src/") && line.contains(": error"));
+            let is_in_the_source = errors
+                .lines()
+                .any(|line| line.starts_with("src/") && line.contains(": error"));
             ensure!(is_in_the_source, "cannot build {}:\n{errors}", mutant.name);
             return Ok(Fate::Unviable);
         }
-        let bears = |trial: &&Trial| trial.layout.zip(mutant.layout()).is_none_or(|(ours, its)| ours == its);
+        let bears = |trial: &&Trial| {
+            trial
+                .layout
+                .zip(mutant.layout())
+                .is_none_or(|(ours, its)| ours == its)
+        };
         for trial in self.trials.iter().filter(bears) {
             // A slow build must not pass for a mutant that hangs.
             if let Some(arguments) = trial.build() {
-                stdout_of(self.cargo().args(arguments).arg("--no-run").arg("--message-format=json"))?;
+                stdout_of(
+                    self.cargo()
+                        .args(arguments)
+                        .arg("--no-run")
+                        .arg("--message-format=json"),
+                )?;
             }
             let (started, limit) = (Instant::now(), trial.cost * 4 + Duration::from_secs(10));
             if !self.passes(trial, limit)? {
@@ -245,9 +311,20 @@ impl Bench {
         let log = fs::File::create(self.log())?;
         // `timeout` starts a process group, and kills all of it.
         let mut command = self.inside(Command::new("timeout"));
-        command.arg("--signal=KILL").arg(limit.as_secs_f64().to_string()).arg("prlimit").args(LIMITS);
-        command.args(&trial.words).env("TMPDIR", &scratch).env("RUST_TEST_THREADS", "2");
-        let status = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).status()?;
+        command
+            .arg("--signal=KILL")
+            .arg(limit.as_secs_f64().to_string())
+            .arg("prlimit")
+            .args(LIMITS);
+        command
+            .args(&trial.words)
+            .env("TMPDIR", &scratch)
+            .env("RUST_TEST_THREADS", "2");
+        let status = command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .status()?;
         // A mutant may leave folders that cannot be entered. Later trials make their own beside them.
         _ = fs::remove_dir_all(scratch);
         Ok(status.success())
@@ -277,6 +354,10 @@ pub fn has_golden_files() -> bool {
 
 /// The layouts whose trials these mutants need.
 pub fn layouts_for(mutants: &[Mutant]) -> Vec<&'static str> {
-    let is_needed = |layout: &&str| mutants.iter().any(|it| it.layout().is_none_or(|its| its == *layout));
+    let is_needed = |layout: &&str| {
+        mutants
+            .iter()
+            .any(|it| it.layout().is_none_or(|its| its == *layout))
+    };
     LAYOUTS.into_iter().filter(is_needed).collect()
 }

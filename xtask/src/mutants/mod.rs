@@ -74,8 +74,15 @@ impl<'a> Queue<'a> {
     }
 
     fn record(&mut self, entry: Entry) -> anyhow::Result<()> {
-        eprintln!("{:>4} {:>5.1} s  {}: {:?}", self.fates.len() + 1, entry.seconds, entry.mutant, entry.fate);
-        self.journal.write_all((serde_json::to_string(&entry)? + "\n").as_bytes())?;
+        eprintln!(
+            "{:>4} {:>5.1} s  {}: {:?}",
+            self.fates.len() + 1,
+            entry.seconds,
+            entry.mutant,
+            entry.fate
+        );
+        self.journal
+            .write_all((serde_json::to_string(&entry)? + "\n").as_bytes())?;
         self.fates.insert(entry.mutant, entry.fate);
         Ok(())
     }
@@ -87,17 +94,30 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let digest = mutant::digest(&mutants)?;
     mutants.retain(|it| args.only.as_ref().is_none_or(|only| it.name.contains(only)));
     mutants.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(args.seed));
-    let (home, jobs) =
-        (root().join("target/mutants"), args.jobs.map_or_else(std::thread::available_parallelism, Ok)?);
+    let (home, jobs) = (
+        root().join("target/mutants"),
+        args.jobs
+            .map_or_else(std::thread::available_parallelism, Ok)?,
+    );
     fs::create_dir_all(&home)?;
     let (journal, earlier) = open_journal(home.join(format!("{digest:x}.jsonl")), args.resume)?;
     let earlier_seconds = earlier.iter().map(|it| it.seconds).sum::<f64>() / jobs.get() as f64;
     let mut fates: BTreeMap<_, _> = earlier.into_iter().map(|it| (it.mutant, it.fate)).collect();
-    let is_explained = |name: &str| mutants.iter().any(|it| it.name == name && reasons.of(it).is_some());
+    let is_explained = |name: &str| {
+        mutants
+            .iter()
+            .any(|it| it.name == name && reasons.of(it).is_some())
+    };
     fates.retain(|name, fate| *fate != Fate::Survived || is_explained(name));
     let kept = fates.len();
     let wanted = args.sample.map_or(usize::MAX, NonZero::get);
-    let queue = Mutex::new(Queue { mutants: &mutants, wanted, fates, taken: 0, journal });
+    let queue = Mutex::new(Queue {
+        mutants: &mutants,
+        wanted,
+        fates,
+        taken: 0,
+        journal,
+    });
 
     let (layouts, baseline) = (bench::layouts_for(&mutants), Baseline::default());
     let work = |number: usize| {
@@ -109,7 +129,11 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
             };
             let started = Instant::now();
             let (fate, seconds) = (bench.try_mutant(mutant)?, started.elapsed().as_secs_f64());
-            queue.lock().unwrap().record(Entry { mutant: mutant.name.clone(), fate, seconds })?;
+            queue.lock().unwrap().record(Entry {
+                mutant: mutant.name.clone(),
+                fate,
+                seconds,
+            })?;
         }
         anyhow::Ok(())
     };
@@ -117,14 +141,20 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
         let stop_the_others = |_: &_| queue.lock().unwrap().wanted = 0;
         let start = |number| scope.spawn(move || work(number).inspect_err(stop_the_others));
         let threads: Vec<_> = (0..jobs.get()).map(start).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("a bench panicked"))
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().expect("a bench panicked"))
     })?;
 
     let Queue { fates, taken, .. } = queue.into_inner().expect("no bench panicked");
-    let tried: Vec<_> = mutants[..taken].iter().map(|it| (it, &fates[&it.name])).collect();
+    let tried: Vec<_> = mutants[..taken]
+        .iter()
+        .map(|it| (it, &fates[&it.name]))
+        .collect();
     let mut evidence = score::evidence(args, mutants.len(), &tried, &reasons);
     if kept > 0 {
-        evidence.summary += &format!(" {kept} results were kept from earlier runs on the same store code.");
+        evidence.summary +=
+            &format!(" {kept} results were kept from earlier runs on the same store code.");
         evidence.command += " --resume";
     }
     evidence.seconds = earlier_seconds;
@@ -137,8 +167,10 @@ fn open_journal(path: PathBuf, resume: bool) -> anyhow::Result<(fs::File, Vec<En
         if !resume {
             file.set_len(0)?;
         }
-        let entries =
-            fs::read_to_string(&path)?.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        let entries = fs::read_to_string(&path)?
+            .lines()
+            .map(serde_json::from_str)
+            .collect::<Result<_, _>>()?;
         anyhow::Ok((file, entries))
     };
     open().with_context(|| format!("cannot use {}", path.display()))

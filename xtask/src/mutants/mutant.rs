@@ -54,15 +54,25 @@ pub fn list() -> anyhow::Result<Vec<Mutant>> {
     let mut command = cargo(root());
     command.args(["mutants", "--list", "--json", "--package", "crashgate"]);
     command.args(FILES.map(|files| format!("--file={files}")));
-    Ok(serde_json::from_str(&stdout_of(&mut command).context("is cargo-mutants 27 installed?")?)?)
+    Ok(serde_json::from_str(
+        &stdout_of(&mut command).context("is cargo-mutants 27 installed?")?,
+    )?)
 }
 
 /// Changes with any file that holds one of these mutants, but not with the tests at its end.
 pub fn digest(mutants: &[Mutant]) -> anyhow::Result<u64> {
     let mut hasher = DefaultHasher::new();
-    for file in mutants.iter().map(|mutant| &mutant.file).collect::<BTreeSet<_>>() {
+    for file in mutants
+        .iter()
+        .map(|mutant| &mutant.file)
+        .collect::<BTreeSet<_>>()
+    {
         let source = std::fs::read_to_string(root().join(file))?;
-        source.split(INLINE_TESTS).next().map(str::trim_end).hash(&mut hasher);
+        source
+            .split(INLINE_TESTS)
+            .next()
+            .map(str::trim_end)
+            .hash(&mut hasher);
     }
     Ok(hasher.finish())
 }
@@ -70,18 +80,31 @@ pub fn digest(mutants: &[Mutant]) -> anyhow::Result<u64> {
 impl Mutant {
     /// The layout whose code it changes. `None` for code that they share.
     pub fn layout(&self) -> Option<&'static str> {
-        LAYOUTS.into_iter().find(|layout| self.file.starts_with(&format!("src/store/{layout}/")))
+        LAYOUTS
+            .into_iter()
+            .find(|layout| self.file.starts_with(&format!("src/store/{layout}/")))
     }
 
     /// Its name without the place, which moves with every edit.
     pub fn change(&self) -> &str {
-        self.name.split_once(": ").map_or(&self.name, |(_, change)| change)
+        self.name
+            .split_once(": ")
+            .map_or(&self.name, |(_, change)| change)
     }
 
     pub fn applied_to(&self, source: &str) -> String {
         let offset = |Position { line, column }| {
-            let start: usize = source.split_inclusive('\n').take(line - 1).map(str::len).sum();
-            start + source[start..].chars().take(column - 1).map(char::len_utf8).sum::<usize>()
+            let start: usize = source
+                .split_inclusive('\n')
+                .take(line - 1)
+                .map(str::len)
+                .sum();
+            start
+                + source[start..]
+                    .chars()
+                    .take(column - 1)
+                    .map(char::len_utf8)
+                    .sum::<usize>()
         };
         format!(
             "{}{} {}",
@@ -94,8 +117,16 @@ impl Mutant {
 
 #[cfg(test)]
 pub fn example(name: &str) -> Mutant {
-    let span = Span { start: Position { line: 2, column: 5 }, end: Position { line: 2, column: 7 } };
-    Mutant { name: format!("src/a.rs:2:5: {name}"), file: "src/a.rs".into(), replacement: "!=".into(), span }
+    let span = Span {
+        start: Position { line: 2, column: 5 },
+        end: Position { line: 2, column: 7 },
+    };
+    Mutant {
+        name: format!("src/a.rs:2:5: {name}"),
+        file: "src/a.rs".into(),
+        replacement: "!=".into(),
+        span,
+    }
 }
 
 #[test]

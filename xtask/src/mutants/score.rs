@@ -33,56 +33,99 @@ struct Reason {
 
 impl Reasons {
     pub fn read() -> anyhow::Result<Reasons> {
-        let read =
-            || anyhow::Ok(toml::from_str(&std::fs::read_to_string(crate::root().join(REASONS_FILE))?)?);
+        let read = || {
+            anyhow::Ok(toml::from_str(&std::fs::read_to_string(
+                crate::root().join(REASONS_FILE),
+            )?)?)
+        };
         read().with_context(|| format!("cannot read {REASONS_FILE}"))
     }
 
     pub fn of(&self, mutant: &Mutant) -> Option<&str> {
-        let listed = self.survivor.iter().find(|it| it.file == mutant.file && it.mutant == mutant.change());
+        let listed = self
+            .survivor
+            .iter()
+            .find(|it| it.file == mutant.file && it.mutant == mutant.change());
         listed.map(|it| it.reason.as_str())
     }
 }
 
-pub fn evidence(args: &Args, listed: usize, tried: &[(&Mutant, &Fate)], reasons: &Reasons) -> Evidence {
-    let mut survivors: Vec<_> =
-        tried.iter().filter(|(_, fate)| **fate == Fate::Survived).map(|it| it.0).collect();
+pub fn evidence(
+    args: &Args,
+    listed: usize,
+    tried: &[(&Mutant, &Fate)],
+    reasons: &Reasons,
+) -> Evidence {
+    let mut survivors: Vec<_> = tried
+        .iter()
+        .filter(|(_, fate)| **fate == Fate::Survived)
+        .map(|it| it.0)
+        .collect();
     survivors.sort_by_key(|it| &it.name);
-    let viable = tried.iter().filter(|(_, fate)| **fate != Fate::Unviable).count();
+    let viable = tried
+        .iter()
+        .filter(|(_, fate)| **fate != Fate::Unviable)
+        .count();
     let caught = viable - survivors.len();
     // Rounded down, so that a miss never shows as the target.
     let percent = (caught * 1000 / viable.max(1)) as f64 / 10.0;
 
     let is_too_few = caught * 100 < viable * CAUGHT_PERCENT_MIN;
-    let too_few =
-        is_too_few.then(|| format!("{percent}% were caught, and the least is {CAUGHT_PERCENT_MIN}%"));
+    let too_few = is_too_few
+        .then(|| format!("{percent}% were caught, and the least is {CAUGHT_PERCENT_MIN}%"));
     let unexplained = survivors.iter().filter(|it| reasons.of(it).is_none());
-    let unexplained = unexplained.map(|it| format!("{REASONS_FILE} gives no reason for {}", it.name));
+    let unexplained =
+        unexplained.map(|it| format!("{REASONS_FILE} gives no reason for {}", it.name));
     let gaps = [
-        args.only.as_ref().map(|only| format!("only the mutants whose names contain {only} were tried")),
+        args.only
+            .as_ref()
+            .map(|only| format!("only the mutants whose names contain {only} were tried")),
         (viable == 0).then(|| "no mutant was viable".into()),
     ];
     let failures = too_few.into_iter().chain(unexplained).collect();
     let mut evidence = Evidence::new(Job::Mutants, failures, gaps.into_iter().flatten().collect());
 
     let scope = match tried.len() < listed {
-        true => format!("a seeded sample of {} from {}", grouped(tried.len() as u64), grouped(listed as u64)),
+        true => format!(
+            "a seeded sample of {} from {}",
+            grouped(tried.len() as u64),
+            grouped(listed as u64)
+        ),
         false => format!("all {}", grouped(listed as u64)),
     };
-    evidence.summary = format!("{caught} of {viable} viable mutants were caught ({percent}%), in {scope}.");
-    let sample = args.sample.map(|count| format!(" --sample {count} --seed {}", args.seed));
+    evidence.summary =
+        format!("{caught} of {viable} viable mutants were caught ({percent}%), in {scope}.");
+    let sample = args
+        .sample
+        .map(|count| format!(" --sample {count} --seed {}", args.seed));
     evidence.command = format!("cargo xtask mutants{}", sample.unwrap_or_default());
-    let row = |it: &&Mutant| [json!(it.name), json!(reasons.of(it).unwrap_or("none is given"))];
-    evidence.tables =
-        vec![by_folder(tried), Table::new("The survivors.", ["Mutant", "Reason"], survivors.iter().map(row))];
+    let row = |it: &&Mutant| {
+        [
+            json!(it.name),
+            json!(reasons.of(it).unwrap_or("none is given")),
+        ]
+    };
+    evidence.tables = vec![
+        by_folder(tried),
+        Table::new(
+            "The survivors.",
+            ["Mutant", "Reason"],
+            survivors.iter().map(row),
+        ),
+    ];
     evidence
 }
 
 fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
     let mut folders = BTreeMap::<String, [u64; 4]>::new();
     for (mutant, fate) in tried {
-        let parent = mutant.file.rsplit_once('/').map_or("", |(parent, _)| parent);
-        let folder = mutant.layout().map_or(parent.into(), |layout| format!("src/store/{layout}"));
+        let parent = mutant
+            .file
+            .rsplit_once('/')
+            .map_or("", |(parent, _)| parent);
+        let folder = mutant
+            .layout()
+            .map_or(parent.into(), |layout| format!("src/store/{layout}"));
         folders.entry(folder).or_default()[match fate {
             Fate::Caught { .. } => 0,
             Fate::TimedOut { .. } => 1,
@@ -91,11 +134,25 @@ fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
         }] += 1;
     }
     let row = |(folder, [caught, timed_out, survived, unviable]): (String, [u64; 4])| {
-        [json!(folder), json!(caught), json!(timed_out), json!(survived), json!(unviable)]
+        [
+            json!(folder),
+            json!(caught),
+            json!(timed_out),
+            json!(survived),
+            json!(unviable),
+        ]
     };
-    let golden = if super::bench::has_golden_files() { "took part" } else { "were skipped" };
+    let golden = if super::bench::has_golden_files() {
+        "took part"
+    } else {
+        "were skipped"
+    };
     let about = format!("{ABOUT} The tests on golden files {golden}.");
-    Table::new(&about, ["Code", "Caught", "Timed out", "Survived", "Unviable"], folders.into_iter().map(row))
+    Table::new(
+        &about,
+        ["Code", "Caught", "Timed out", "Survived", "Unviable"],
+        folders.into_iter().map(row),
+    )
 }
 
 #[cfg(test)]
@@ -109,7 +166,13 @@ mod tests {
     fn a_pass_needs_97_percent_and_a_reason_for_each_survivor() {
         let reasons: Reasons =
             toml::from_str("survivor = [{file='src/a.rs', mutant='known', reason='why'}]").unwrap();
-        let args = Args { sample: None, seed: 1, only: None, resume: false, jobs: None };
+        let args = Args {
+            sample: None,
+            seed: 1,
+            only: None,
+            resume: false,
+            jobs: None,
+        };
         let verdict = |caught: usize, survivor: &str| {
             let (mutant, killed) = (example(survivor), Fate::Caught { by: "tests".into() });
             let mut tried = vec![(&mutant, &killed); caught];
@@ -119,7 +182,10 @@ mod tests {
         assert_eq!(verdict(33, "known"), Verdict::Pass);
         assert_eq!(verdict(32, "known"), Verdict::Fail);
         assert_eq!(verdict(99, "new"), Verdict::Fail);
-        assert_eq!(evidence(&args, 0, &[], &reasons).verdict, Verdict::Incomplete);
+        assert_eq!(
+            evidence(&args, 0, &[], &reasons).verdict,
+            Verdict::Incomplete
+        );
     }
 
     #[test]

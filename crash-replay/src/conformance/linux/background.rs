@@ -13,18 +13,27 @@ use crate::PAGE_BYTES;
 /// Writes one page out, as background writeback would if it came to that page first.
 pub fn write_back(file: &Path, page: u64) -> io::Result<()> {
     let file = File::open(file)?;
-    let flags =
-        libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE
+        | libc::SYNC_FILE_RANGE_WRITE
+        | libc::SYNC_FILE_RANGE_WAIT_AFTER;
     // SAFETY: the call takes only integers, and the descriptor is open.
     Errno::result(unsafe {
-        libc::sync_file_range(file.as_raw_fd(), (page * PAGE_BYTES) as i64, PAGE_BYTES as i64, flags)
+        libc::sync_file_range(
+            file.as_raw_fd(),
+            (page * PAGE_BYTES) as i64,
+            PAGE_BYTES as i64,
+            flags,
+        )
     })?;
     Ok(())
 }
 
 /// Another program's fsync. It commits the journal on ext4 and XFS, and the log on btrfs.
 pub fn sync_unrelated_file(mount: &Path) -> io::Result<()> {
-    let mut file = File::options().create(true).append(true).open(mount.join("unrelated"))?;
+    let mut file = File::options()
+        .create(true)
+        .append(true)
+        .open(mount.join("unrelated"))?;
     file.write_all(b".")?;
     file.sync_all()
 }

@@ -41,7 +41,8 @@ impl Rig {
         if !rustix::process::geteuid().is_root() {
             return Err(skipped("mounting disk images needs root"));
         }
-        let isolated = || work(Self::new(model, recipe).map_err(|cause| skipped(&cause.to_string()))?);
+        let isolated =
+            || work(Self::new(model, recipe).map_err(|cause| skipped(&cause.to_string()))?);
         std::thread::scope(|scope| scope.spawn(isolated).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
@@ -50,18 +51,29 @@ impl Rig {
     fn new(model: Model, recipe: Recipe) -> io::Result<Self> {
         unshare(CloneFlags::CLONE_NEWNS)
             .and_then(|()| {
-                mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+                mount(
+                    None::<&str>,
+                    "/",
+                    None::<&str>,
+                    MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+                    None::<&str>,
+                )
             })
             .map_err(|cause| io::Error::other(format!("cannot make a mount namespace: {cause}")))?;
         // The namespace came with a umask of its own, which must not alter the modes in a trace.
         rustix::process::umask(rustix::fs::Mode::empty());
-        let parent = crate::platform::memory_backed_dir(SCRATCH_BYTES).unwrap_or_else(std::env::temp_dir);
+        let parent =
+            crate::platform::memory_backed_dir(SCRATCH_BYTES).unwrap_or_else(std::env::temp_dir);
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let scratch = tempfile::Builder::new()
             .prefix("crash-replay-kernel-")
             .permissions(private)
             .tempdir_in(parent)?;
-        let rig = Self { model, recipe, scratch };
+        let rig = Self {
+            model,
+            recipe,
+            scratch,
+        };
         fs::create_dir(rig.path("mount"))?;
         rig.recipe.format(&rig.path("blank"))?;
         rig.mount(&rig.path("blank"))?;
@@ -97,7 +109,11 @@ impl Rig {
             }
             self.provoke(trace, &player, &mut rng, &mut provoked)?;
             mounted.snapshot(&snapshot(cuts.len()))?;
-            cuts.push(Cut { point, image: Image::default(), provoked: provoked.clone() });
+            cuts.push(Cut {
+                point,
+                image: Image::default(),
+                provoked: provoked.clone(),
+            });
         }
         // Only now are the copies mounted, since they share the identity of the live file system.
         drop(player);

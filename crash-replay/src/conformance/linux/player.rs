@@ -36,7 +36,13 @@ fn subject(kind: &OpKind) -> Option<Ino> {
 
 impl<'a> Player<'a> {
     pub fn new(root: &'a Path, trace: &'a Trace) -> Self {
-        Self { root, ops: &trace.ops, played: 0, live: trace.start.clone(), open: HashMap::new() }
+        Self {
+            root,
+            ops: &trace.ops,
+            played: 0,
+            live: trace.start.clone(),
+            open: HashMap::new(),
+        }
     }
 
     pub fn played(&self) -> usize {
@@ -47,15 +53,19 @@ impl<'a> Player<'a> {
         let op = &self.ops[self.played];
         self.played += 1;
         let number = self.played;
-        self.perform(&op.kind)
-            .map_err(|cause| io::Error::other(format!("cannot play operation #{number}: {cause}")))?;
+        self.perform(&op.kind).map_err(|cause| {
+            io::Error::other(format!("cannot play operation #{number}: {cause}"))
+        })?;
         let rest = &self.ops[self.played..];
-        self.open.retain(|ino, _| rest.iter().any(|op| subject(&op.kind) == Some(*ino)));
+        self.open
+            .retain(|ino, _| rest.iter().any(|op| subject(&op.kind) == Some(*ino)));
         self.live.apply(op)
     }
 
     fn path(&self, entry: &Entry) -> io::Result<PathBuf> {
-        Ok(self.root.join(self.live.entry_path(entry).ok_or(io::ErrorKind::NotFound)?))
+        Ok(self
+            .root
+            .join(self.live.entry_path(entry).ok_or(io::ErrorKind::NotFound)?))
     }
 
     fn named(&self, ino: Ino) -> Option<PathBuf> {
@@ -67,7 +77,10 @@ impl<'a> Player<'a> {
             let path = self.named(ino).ok_or(io::ErrorKind::NotFound)?;
             self.open.insert(
                 ino,
-                File::options().read(true).write(self.live[ino].kind() == Kind::File).open(path)?,
+                File::options()
+                    .read(true)
+                    .write(self.live[ino].kind() == Kind::File)
+                    .open(path)?,
             );
         }
         Ok(&self.open[&ino])
@@ -77,7 +90,9 @@ impl<'a> Player<'a> {
     fn doomed(&mut self, entry: &Entry) -> io::Result<PathBuf> {
         if let Some(ino) = self.live.child(entry.dir, &entry.name)
             && self.live[ino].kind() != Kind::Symlink
-            && self.ops[self.played..].iter().any(|op| subject(&op.kind) == Some(ino))
+            && self.ops[self.played..]
+                .iter()
+                .any(|op| subject(&op.kind) == Some(ino))
         {
             self.file(ino)?;
         }
@@ -95,7 +110,9 @@ impl<'a> Player<'a> {
                 };
                 self.open.insert(*ino, file?);
             }
-            OpKind::Mkdir { at, mode, .. } => DirBuilder::new().mode(*mode).create(self.path(at)?)?,
+            OpKind::Mkdir { at, mode, .. } => {
+                DirBuilder::new().mode(*mode).create(self.path(at)?)?
+            }
             OpKind::Symlink { at, target, .. } => symlink(&**target, self.path(at)?)?,
             OpKind::Link { ino, at } => match self.named(*ino) {
                 Some(path) => fs::hard_link(path, self.path(at)?)?,
@@ -108,16 +125,37 @@ impl<'a> Player<'a> {
             OpKind::Rmdir { at } => fs::remove_dir(self.doomed(at)?)?,
             OpKind::Rename { from, to } => fs::rename(self.path(from)?, self.doomed(to)?)?,
             OpKind::Exchange { a, b } => {
-                rustix::fs::renameat_with(CWD, self.path(a)?, CWD, self.path(b)?, RenameFlags::EXCHANGE)?;
+                rustix::fs::renameat_with(
+                    CWD,
+                    self.path(a)?,
+                    CWD,
+                    self.path(b)?,
+                    RenameFlags::EXCHANGE,
+                )?;
             }
             OpKind::Truncate { ino, len } => self.file(*ino)?.set_len(*len)?,
-            OpKind::Fallocate { ino, offset, len, keep_size } => {
-                let flags = if *keep_size { FallocateFlags::KEEP_SIZE } else { FallocateFlags::empty() };
+            OpKind::Fallocate {
+                ino,
+                offset,
+                len,
+                keep_size,
+            } => {
+                let flags = if *keep_size {
+                    FallocateFlags::KEEP_SIZE
+                } else {
+                    FallocateFlags::empty()
+                };
                 rustix::fs::fallocate(self.file(*ino)?, flags, *offset, *len)?;
             }
-            OpKind::Chmod { ino, mode } => self.file(*ino)?.set_permissions(Permissions::from_mode(*mode))?,
+            OpKind::Chmod { ino, mode } => self
+                .file(*ino)?
+                .set_permissions(Permissions::from_mode(*mode))?,
             OpKind::Write { ino, offset, data } => self.file(*ino)?.write_all_at(data, *offset)?,
-            OpKind::Sync { ino, data_only: true, .. } => self.file(*ino)?.sync_data()?,
+            OpKind::Sync {
+                ino,
+                data_only: true,
+                ..
+            } => self.file(*ino)?.sync_data()?,
             OpKind::Sync { ino, .. } => self.file(*ino)?.sync_all()?,
             OpKind::SyncAll => rustix::fs::syncfs(self.file(Ino::ROOT)?)?,
             OpKind::Touch { .. } | OpKind::SyncFailed { .. } | OpKind::Mark(_) => {}

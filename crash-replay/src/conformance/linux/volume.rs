@@ -27,8 +27,12 @@ impl Recipe {
     const IMAGE_BYTES: u64 = 300 << 20;
 
     pub fn of(model: Model) -> Option<Self> {
-        const EXT4: &[&str] =
-            &["-b4096", "-N8192", "-Elazy_itable_init=0,lazy_journal_init=0", "-O^fast_commit"];
+        const EXT4: &[&str] = &[
+            "-b4096",
+            "-N8192",
+            "-Elazy_itable_init=0,lazy_journal_init=0",
+            "-O^fast_commit",
+        ];
         let (kind, format_options, mount_options) = match model {
             Model::Ext4Journal => ("ext4", EXT4, "data=journal,commit=600"),
             Model::Ext4 => ("ext4", EXT4, "data=ordered,commit=600"),
@@ -36,20 +40,28 @@ impl Recipe {
             Model::Btrfs => ("btrfs", &[][..], "commit=300"),
             Model::Kill | Model::Posix => return None,
         };
-        Some(Self { kind, format_options, mount_options })
+        Some(Self {
+            kind,
+            format_options,
+            mount_options,
+        })
     }
 
     pub fn format(&self, image: &Path) -> io::Result<()> {
         File::create_new(image)?.set_len(Self::IMAGE_BYTES)?;
-        run(Command::new(format!("mkfs.{}", self.kind)).arg("-q").args(self.format_options).arg(image))
-            .map(drop)
+        run(Command::new(format!("mkfs.{}", self.kind))
+            .arg("-q")
+            .args(self.format_options)
+            .arg(image))
+        .map(drop)
     }
 }
 
 fn run(command: &mut Command) -> io::Result<String> {
     let program = command.get_program().display().to_string();
-    let output =
-        command.output().map_err(|cause| io::Error::other(format!("cannot run {program}: {cause}")))?;
+    let output = command
+        .output()
+        .map_err(|cause| io::Error::other(format!("cannot run {program}: {cause}")))?;
     if !output.status.success() {
         return Err(io::Error::other(format!(
             "{program} failed: {}",
@@ -72,16 +84,30 @@ pub struct Mounted {
 
 impl Mounted {
     pub fn new(recipe: &Recipe, image: &Path, at: &Path) -> io::Result<Self> {
-        let device = run(Command::new("losetup").args(["--find", "--show"]).arg(image))?;
+        let device = run(Command::new("losetup")
+            .args(["--find", "--show"])
+            .arg(image))?;
         // Detaching a device that is in use only marks it to be freed by its last user, and the open file
         // keeps anyone else from being given it in between.
         let held = File::open(&device);
         run(Command::new("losetup").args(["--detach", &device]))?;
         let _held = held?;
-        mount(Some(&*device), at, Some(recipe.kind), MsFlags::empty(), Some(recipe.mount_options))
-            .map_err(|cause| io::Error::other(format!("cannot mount {}: {cause}", recipe.kind)))?;
-        let statistics = Path::new("/sys/block").join(device.trim_start_matches("/dev/")).join("stat");
-        Ok(Self { image: image.into(), at: at.into(), statistics })
+        mount(
+            Some(&*device),
+            at,
+            Some(recipe.kind),
+            MsFlags::empty(),
+            Some(recipe.mount_options),
+        )
+        .map_err(|cause| io::Error::other(format!("cannot mount {}: {cause}", recipe.kind)))?;
+        let statistics = Path::new("/sys/block")
+            .join(device.trim_start_matches("/dev/"))
+            .join("stat");
+        Ok(Self {
+            image: image.into(),
+            at: at.into(),
+            statistics,
+        })
     }
 
     /// Copies the image as it was at one instant, which holds only if no write arrives during the copy.
@@ -97,7 +123,9 @@ impl Mounted {
             }
             std::thread::sleep(COPY_RETRY_DELAY);
         }
-        Err(io::Error::other("the loop device never became quiet enough to copy"))
+        Err(io::Error::other(
+            "the loop device never became quiet enough to copy",
+        ))
     }
 }
 

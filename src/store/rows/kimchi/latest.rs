@@ -10,7 +10,10 @@ pub(super) fn fold(latest: &mut Object, log: &str, row: &str) {
         "requests" => ("startedAt", &[]),
         "plans" => ("recordedAt", &[("plan", "snapshotPath")]),
         "commits" => ("recordedAt", &[("commit", "repository")]),
-        "fileTransitions" => ("recordedAt", &[("edit", "repository"), ("branch", "branch")]),
+        "fileTransitions" => (
+            "recordedAt",
+            &[("edit", "repository"), ("branch", "branch")],
+        ),
         _ => return,
     };
     let Ok(row) = Members::of(row) else { return };
@@ -25,13 +28,18 @@ pub(super) fn fold(latest: &mut Object, log: &str, row: &str) {
         if held.is_none_or(|held| at_ms.unwrap_or(0) >= instant_ms(held.get(time)).unwrap_or(0)) {
             let mut newest = Object::default();
             newest.set(time, at.clone());
-            fields.iter().for_each(|(name, value)| newest.set(name, value.clone()));
+            fields
+                .iter()
+                .for_each(|(name, value)| newest.set(name, value.clone()));
             latest.set(member, Some(Json::Object(newest)));
         }
     };
     if log == "requests" {
         let repository = string(row.inner("scope").and_then(|scope| scope.get("repository")));
-        offer("request", &[("repository", repository), ("cwd", string(row.get("cwd")))]);
+        offer(
+            "request",
+            &[("repository", repository), ("cwd", string(row.get("cwd")))],
+        );
     }
     for &(member, field) in shown {
         if let Some(value) = string(row.get(field)) {
@@ -52,12 +60,20 @@ pub(super) fn instant_ms(time: Option<&Json>) -> Option<i64> {
     let text = time?.as_str()?;
     let (local, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
     let shape = "9999-99-99T99:59:59.999999999".get(..local.len().max(19))?;
-    if !has_shape(local, shape) || !["Z", "+29:59", "-29:59"].iter().any(|shape| has_shape(zone, shape)) {
+    if !has_shape(local, shape)
+        || !["Z", "+29:59", "-29:59"]
+            .iter()
+            .any(|shape| has_shape(zone, shape))
+    {
         return None;
     }
-    let minutes = |digits: std::ops::Range<usize>| zone.get(digits).map_or(0, |n| n.parse().unwrap_or(0));
+    let minutes =
+        |digits: std::ops::Range<usize>| zone.get(digits).map_or(0, |n| n.parse().unwrap_or(0));
     let offset_minutes: i64 = minutes(1..3) * 60 + minutes(4..6);
-    let local = local.parse::<DateTime>().ok()?.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
+    let local = local
+        .parse::<DateTime>()
+        .ok()?
+        .duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
     let sign = if zone.starts_with('-') { -1 } else { 1 };
     (offset_minutes < 24 * 60)
         .then(|| local.as_nanos().div_euclid(1_000_000) as i64 - sign * offset_minutes * 60_000)
@@ -90,17 +106,35 @@ mod tests {
 
     #[test]
     fn the_newest_of_each_kind_is_shown_and_a_commit_is_no_activity() {
-        let (early, late, same) =
-            ("2026-01-05T10:00:00Z", "2026-01-05T11:00:00Z", "2026-01-05T12:00:00+01:00");
+        let (early, late, same) = (
+            "2026-01-05T10:00:00Z",
+            "2026-01-05T11:00:00Z",
+            "2026-01-05T12:00:00+01:00",
+        );
         let mut latest = Object::default();
         for (log, row) in [
-            ("plans", json!({"recordedAt": late, "snapshotPath": "first"})),
+            (
+                "plans",
+                json!({"recordedAt": late, "snapshotPath": "first"}),
+            ),
             ("plans", json!({"recordedAt": same, "snapshotPath": "tied"})),
-            ("plans", json!({"recordedAt": early, "snapshotPath": "older"})),
+            (
+                "plans",
+                json!({"recordedAt": early, "snapshotPath": "older"}),
+            ),
             ("plans", json!({"recordedAt": late, "snapshotPath": 1})),
-            ("commits", json!({"recordedAt": "2027-01-05T10:00:00Z", "repository": "c"})),
-            ("fileTransitions", json!({"recordedAt": early, "repository": "e", "branch": "b"})),
-            ("requests", json!({"startedAt": early, "scope": {"repository": "r"}, "cwd": "/"})),
+            (
+                "commits",
+                json!({"recordedAt": "2027-01-05T10:00:00Z", "repository": "c"}),
+            ),
+            (
+                "fileTransitions",
+                json!({"recordedAt": early, "repository": "e", "branch": "b"}),
+            ),
+            (
+                "requests",
+                json!({"startedAt": early, "scope": {"repository": "r"}, "cwd": "/"}),
+            ),
         ] {
             fold(&mut latest, log, &row.to_string());
         }
@@ -117,6 +151,9 @@ mod tests {
 
     #[test]
     fn an_offset_may_be_just_short_of_a_day() {
-        assert_eq!(instant_ms(Some(&Json::String(Text::new("1970-01-02T00:00:00+23:59")))), Some(60_000));
+        assert_eq!(
+            instant_ms(Some(&Json::String(Text::new("1970-01-02T00:00:00+23:59")))),
+            Some(60_000)
+        );
     }
 }

@@ -38,7 +38,10 @@ fn keep_newer(row: &mut Object, item: &mut Object, name: &'static str) -> bool {
     let checked_ms = |side: &Object| instant_ms(side.get(name)?.as_object()?.get("checkedAt"));
     let incoming_wins = checked_ms(item).is_some() && checked_ms(item) >= checked_ms(row);
     if !incoming_wins {
-        let old = row.get(name).filter(|old| old.as_object().is_some()).cloned();
+        let old = row
+            .get(name)
+            .filter(|old| old.as_object().is_some())
+            .cloned();
         row.set(name, old.clone());
         item.set(name, old);
     }
@@ -46,14 +49,18 @@ fn keep_newer(row: &mut Object, item: &mut Object, name: &'static str) -> bool {
 }
 
 fn elements<'a>(object: &'a Object, name: &str) -> &'a [Json] {
-    object.get(name).and_then(Json::as_array).unwrap_or_default()
+    object
+        .get(name)
+        .and_then(Json::as_array)
+        .unwrap_or_default()
 }
 
 fn apply_billing(row: &mut Object, item: &mut Object) {
-    let no_lookups =
-        row.get("billingLookup").and_then(Json::as_object).is_none() && item.get("billingLookup").is_none();
+    let no_lookups = row.get("billingLookup").and_then(Json::as_object).is_none()
+        && item.get("billingLookup").is_none();
     let replaces = keep_newer(row, item, "billingLookup") || no_lookups;
-    let (Some(Json::Array(old)), Some(Json::Array(new))) = (row.get("billingRows"), item.get("billingRows"))
+    let (Some(Json::Array(old)), Some(Json::Array(new))) =
+        (row.get("billingRows"), item.get("billingRows"))
     else {
         return;
     };
@@ -76,7 +83,11 @@ fn apply_commit(row: &mut Object, item: &mut Object, is_new: bool) {
     for name in ["fileMatches", "pullRequests"] {
         if row.get(name).or(item.get(name)).is_some() {
             let both = elements(row, name).iter().chain(elements(item, name));
-            let united = if name == "fileMatches" { strongest_matches(both) } else { links::united(both) };
+            let united = if name == "fileMatches" {
+                strongest_matches(both)
+            } else {
+                links::united(both)
+            };
             item.set(name, Some(united));
         }
     }
@@ -97,13 +108,17 @@ fn distinct_strings<'a>(values: impl Iterator<Item = &'a Json>) -> Vec<Json> {
 fn strongest_matches<'a>(matches: impl Iterator<Item = &'a Json>) -> Json {
     let mut strongest = IndexMap::new();
     for found in matches.filter_map(Json::as_object) {
-        let strength = MATCH_METHODS.iter().position(|&method| found.string("method") == Some(method));
+        let strength = MATCH_METHODS
+            .iter()
+            .position(|&method| found.string("method") == Some(method));
         let (Some(path), Some(worktree), Some(strength)) =
             (found.string("path"), found.string("worktree"), strength)
         else {
             continue;
         };
-        let held = strongest.entry((path, worktree)).or_insert((strength, found, Vec::new()));
+        let held = strongest
+            .entry((path, worktree))
+            .or_insert((strength, found, Vec::new()));
         if strength > held.0 {
             *held = (strength, found, Vec::new());
         }
@@ -113,7 +128,10 @@ fn strongest_matches<'a>(matches: impl Iterator<Item = &'a Json>) -> Json {
     }
     let entries = strongest.into_values().map(|(_, found, transitions)| {
         let mut entry = found.pick(&["path", "worktree", "method"]);
-        entry.set("transitionIds", Some(Json::Array(distinct_strings(transitions.into_iter()))));
+        entry.set(
+            "transitionIds",
+            Some(Json::Array(distinct_strings(transitions.into_iter()))),
+        );
         Json::Object(entry)
     });
     Json::Array(entries.collect())
@@ -147,12 +165,20 @@ mod tests {
         ] {
             let side = |by: &str, lookup: &Option<Value>| {
                 let mut side = json!({"billingRows": [{"id": "1", "by": by}, by, "both"]});
-                lookup.iter().for_each(|lookup| side["billingLookup"] = lookup.clone());
+                lookup
+                    .iter()
+                    .for_each(|lookup| side["billingLookup"] = lookup.clone());
                 side
             };
             let row = merge("request_cost", Some(side("old", &old)), side("new", &new));
-            assert_eq!(row["billingRows"], json!([{"id": "1", "by": winner}, "old", "both", "new"]));
-            assert_eq!(row.get("billingLookup"), if winner == "new" { new } else { old }.as_ref());
+            assert_eq!(
+                row["billingRows"],
+                json!([{"id": "1", "by": winner}, "old", "both", "new"])
+            );
+            assert_eq!(
+                row.get("billingLookup"),
+                if winner == "new" { new } else { old }.as_ref()
+            );
         }
     }
 
@@ -169,7 +195,11 @@ mod tests {
             found("b", "path-blob", &["5"]),
             found("c", "path-blob", &["3", "6"]),
         ];
-        let row = merge("commit", Some(json!({"fileMatches": old})), json!({"fileMatches": new}));
+        let row = merge(
+            "commit",
+            Some(json!({"fileMatches": old})),
+            json!({"fileMatches": new}),
+        );
         assert_eq!(row, json!({"fileMatches": [new[0], old[1], new[2]]}));
     }
 
@@ -177,13 +207,22 @@ mod tests {
     fn paths_are_united_only_from_the_second_record_on() {
         let first = json!({"paths": ["a", "a"]});
         assert_eq!(merge("commit", None, first.clone()), first);
-        assert_eq!(merge("commit", Some(first), json!({"paths": ["b"]})), json!({"paths": ["a", "b"]}));
+        assert_eq!(
+            merge("commit", Some(first), json!({"paths": ["b"]})),
+            json!({"paths": ["a", "b"]})
+        );
     }
 
     #[test]
     fn a_continuation_is_written_once() {
         let record = json!({"cwd": "new", "other": 1, "continuation": {"source": "s", "other": 1}});
-        assert_eq!(merge("work", None, record.clone()), json!({"cwd": "new", "source": "s"}));
-        assert_eq!(merge("work", Some(json!({"cwd": "old"})), record), json!({"cwd": "old"}));
+        assert_eq!(
+            merge("work", None, record.clone()),
+            json!({"cwd": "new", "source": "s"})
+        );
+        assert_eq!(
+            merge("work", Some(json!({"cwd": "old"})), record),
+            json!({"cwd": "old"})
+        );
     }
 }

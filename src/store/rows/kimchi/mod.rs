@@ -11,8 +11,15 @@ use crate::json::{Json, Members, Object, Raw};
 
 pub(super) struct Kimchi;
 
-const LOGS: [&str; 7] =
-    ["workLinks", "requests", "plans", "commits", "fileTransitions", "fileObservations", "continuations"];
+const LOGS: [&str; 7] = [
+    "workLinks",
+    "requests",
+    "plans",
+    "commits",
+    "fileTransitions",
+    "fileObservations",
+    "continuations",
+];
 
 /// The members that make a log's key, and those that must be strings.
 fn shape(log: &str) -> (&'static [&'static str], &'static [&'static str]) {
@@ -32,13 +39,30 @@ fn shape(log: &str) -> (&'static [&'static str], &'static [&'static str]) {
         ),
         "requests" => (&["requestId"], &["requestId"]),
         "plans" => (&["sessionId", "path", "snapshotPath"], &["path"]),
-        "commits" => (&["sessionId", "sha", "repository", "worktree"], &["sha", "repository", "worktree"]),
-        "fileTransitions" => {
-            (&["transitionId"], &["transitionId", "toolCallId", "repository", "worktree", "path"])
-        }
-        "fileObservations" => {
-            (&["observationId"], &["observationId", "toolCallId", "repository", "worktree", "source"])
-        }
+        "commits" => (
+            &["sessionId", "sha", "repository", "worktree"],
+            &["sha", "repository", "worktree"],
+        ),
+        "fileTransitions" => (
+            &["transitionId"],
+            &[
+                "transitionId",
+                "toolCallId",
+                "repository",
+                "worktree",
+                "path",
+            ],
+        ),
+        "fileObservations" => (
+            &["observationId"],
+            &[
+                "observationId",
+                "toolCallId",
+                "repository",
+                "worktree",
+                "source",
+            ],
+        ),
         "continuations" => (&["sessionId", "source", "evidence"], &["source"]),
         _ => (&[], &[]),
     }
@@ -59,12 +83,21 @@ fn key_of<'a>(log: &str, member: impl Fn(&str) -> Option<Raw<'a>>) -> String {
 
 /// Demands a member whose text starts with one of `openings`.
 fn require(members: &Members<'_>, name: &str, openings: &[char], kind: &str) -> Result<(), String> {
-    let fits = members.get(name).is_some_and(|value| value.source().starts_with(openings));
-    if fits { Ok(()) } else { Err(format!("{name} must be {kind}")) }
+    let fits = members
+        .get(name)
+        .is_some_and(|value| value.source().starts_with(openings));
+    if fits {
+        Ok(())
+    } else {
+        Err(format!("{name} must be {kind}"))
+    }
 }
 
 fn check_fields(log: &str, members: &Members<'_>) -> Result<(), String> {
-    shape(log).1.iter().try_for_each(|name| required_text(members, name).map(drop))?;
+    shape(log)
+        .1
+        .iter()
+        .try_for_each(|name| required_text(members, name).map(drop))?;
     match log {
         "fileObservations" => require(members, "files", &['['], "an array"),
         "continuations" => require(members, "evidence", &['{'], "an object"),
@@ -89,20 +122,29 @@ impl Rules for Kimchi {
         let log = match required_text(&record, "type")?.spelling() {
             "work" => {
                 let log = "continuations";
-                let continuation = record.inner("continuation").filter(|it| check_fields(log, it).is_ok());
+                let continuation = record
+                    .inner("continuation")
+                    .filter(|it| check_fields(log, it).is_ok());
                 let key = |inner: Members<'_>| {
-                    key_of(log, |name| if name == "sessionId" { record.get(name) } else { inner.get(name) })
+                    key_of(log, |name| {
+                        if name == "sessionId" {
+                            record.get(name)
+                        } else {
+                            inner.get(name)
+                        }
+                    })
                 };
                 return Ok(continuation.map(|inner| (log, key(inner))));
             }
-            "work_link" => require(&record, "requestIds", &['['], "an array").map(|()| "workLinks")?,
+            "work_link" => {
+                require(&record, "requestIds", &['['], "an array").map(|()| "workLinks")?
+            }
             "request" | "request_dispatch" | "request_response" | "request_cost" => "requests",
             "plan" => "plans",
             "commit" => "commits",
             "file_transition" => "fileTransitions",
-            "file_observation" => {
-                require(&record, "complete", &['t', 'f'], "true or false").map(|()| "fileObservations")?
-            }
+            "file_observation" => require(&record, "complete", &['t', 'f'], "true or false")
+                .map(|()| "fileObservations")?,
             unknown => return Err(format!("unknown record type \"{unknown:.60}\"")),
         };
         check_fields(log, &record)?;
@@ -136,7 +178,11 @@ impl Extras for Kimchi {
 
     fn check_row(&self, log: &str, row: &Members<'_>, for_writing: bool) -> Result<(), String> {
         required_text(row, "sessionId")?;
-        if for_writing { check_fields(log, row) } else { Ok(()) }
+        if for_writing {
+            check_fields(log, row)
+        } else {
+            Ok(())
+        }
     }
 
     fn key_of_members(&self, log: &str, row: &Members<'_>) -> Option<String> {
@@ -182,9 +228,19 @@ mod tests {
                 r#""l",null,"f","t",[],null,null,null,"#,
                 "linkId sourceWorkId targetWorkId requestIds",
             ),
-            ("request_dispatch", "requests", r#""r","#, "requestId version"),
+            (
+                "request_dispatch",
+                "requests",
+                r#""r","#,
+                "requestId version",
+            ),
             ("plan", "plans", r#""s","p",null,"#, "path"),
-            ("commit", "commits", r#""s","h","g","w","#, "sha repository worktree"),
+            (
+                "commit",
+                "commits",
+                r#""s","h","g","w","#,
+                "sha repository worktree",
+            ),
             (
                 "file_transition",
                 "fileTransitions",
@@ -203,11 +259,20 @@ mod tests {
             let text = record.to_string();
             assert_eq!(Kimchi.place(&text), Ok(Some((log, key.into()))));
             assert_eq!(Kimchi.key(log, &text).ok(), Some(key.into()));
-            assert_eq!(Kimchi.key_of_members(log, &members_of(&text).unwrap()), Some(key.into()));
+            assert_eq!(
+                Kimchi.key_of_members(log, &members_of(&text).unwrap()),
+                Some(key.into())
+            );
             for name in needs.split(' ') {
                 let mut broken = record.clone();
                 broken[name] = json!(2);
-                assert!(Kimchi.place(&broken.to_string()).unwrap_err().starts_with(name), "{kind} {name}");
+                assert!(
+                    Kimchi
+                        .place(&broken.to_string())
+                        .unwrap_err()
+                        .starts_with(name),
+                    "{kind} {name}"
+                );
             }
         }
     }
@@ -221,14 +286,20 @@ mod tests {
                     .to_string(),
             )
         };
-        assert_eq!(place(json!({})), Ok(Some(("continuations", r#""s","x",{},"#.into()))));
+        assert_eq!(
+            place(json!({})),
+            Ok(Some(("continuations", r#""s","x",{},"#.into())))
+        );
         assert_eq!(place(json!([])), Ok(None));
     }
 
     #[test]
     fn a_reader_demands_less_of_a_row_than_a_writer() {
-        let passes =
-            |row, for_writing| Kimchi.check_row("plans", &members_of(row).unwrap(), for_writing).is_ok();
+        let passes = |row, for_writing| {
+            Kimchi
+                .check_row("plans", &members_of(row).unwrap(), for_writing)
+                .is_ok()
+        };
         assert!(
             passes(r#"{"sessionId":"s"}"#, false)
                 && !passes(r#"{"sessionId":"s"}"#, true)

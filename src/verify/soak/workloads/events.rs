@@ -26,7 +26,10 @@ fn turn(Write { writer, number }: Write) -> Vec<model::Row> {
     let message = |text: &str| json!({"item": {"type": "agentMessage", "id": item, "text": text}});
     let events = [
         ("item/started", message("")),
-        ("item/agentMessage/delta", json!({"itemId": item, "delta": text})),
+        (
+            "item/agentMessage/delta",
+            json!({"itemId": item, "delta": text}),
+        ),
         ("item/completed", message(&text)),
         ("turn/completed", json!({"status": "completed"})),
     ];
@@ -44,7 +47,10 @@ fn turn(Write { writer, number }: Write) -> Vec<model::Row> {
         created_at: sequence,
         ..model::Row::default()
     };
-    (number as i64 * events.len() as i64..).zip(events).map(row).collect()
+    (number as i64 * events.len() as i64..)
+        .zip(events)
+        .map(row)
+        .collect()
 }
 
 fn columns(row: &model::Row) -> Value {
@@ -59,8 +65,11 @@ fn columns(row: &model::Row) -> Value {
 
 /// A row without its nulls and with sorted members, since a restored payload may have them in any order.
 fn shown(mut row: Value) -> String {
-    row["data"] = serde_json::from_str(row["data"].as_str().unwrap_or_default()).unwrap_or_default();
-    row.as_object_mut().into_iter().for_each(|columns| columns.retain(|_, value| !value.is_null()));
+    row["data"] =
+        serde_json::from_str(row["data"].as_str().unwrap_or_default()).unwrap_or_default();
+    row.as_object_mut()
+        .into_iter()
+        .for_each(|columns| columns.retain(|_, value| !value.is_null()));
     row.sort_all_objects();
     row.to_string()
 }
@@ -94,12 +103,24 @@ impl Handle for Events {
     }
 
     fn read(&mut self) -> Result<Vec<String>> {
-        let timelines = self.threads()?.into_iter().map(|thread| self.timeline(&thread));
-        Ok(timelines.collect::<Result<Vec<_>>>()?.iter().flatten().map(|it| shown(json!(it))).collect())
+        let timelines = self
+            .threads()?
+            .into_iter()
+            .map(|thread| self.timeline(&thread));
+        Ok(timelines
+            .collect::<Result<Vec<_>>>()?
+            .iter()
+            .flatten()
+            .map(|it| shown(json!(it)))
+            .collect())
     }
 
     fn settle(&mut self) -> Result<()> {
-        self.sweep(&SweepOptions { until_settled: true, ..SweepOptions::default() }).map(drop)
+        self.sweep(&SweepOptions {
+            until_settled: true,
+            ..SweepOptions::default()
+        })
+        .map(drop)
     }
 
     fn is_canonical(&mut self, writes: &[Write], _: &Files, _: &Files) -> Result<(), String> {
@@ -108,11 +129,23 @@ impl Handle for Events {
         if model.settle(model::Limits::default()) == 0 {
             return Err("the model folds nothing, so no sweep had work to do".into());
         }
-        let expected =
-            model.threads().values().flat_map(model::Thread::physical).map(|it| shown(columns(it)));
-        let found: Result<Vec<_>> = (0..WRITERS).map(|writer| self.export(&thread(writer))).collect();
-        let found =
-            found.map_err(|error| error.to_string())?.into_iter().flatten().map(|it| shown(json!(it)));
-        same_lines("the table", &expected.collect::<Vec<_>>(), &found.collect::<Vec<_>>())
+        let expected = model
+            .threads()
+            .values()
+            .flat_map(model::Thread::physical)
+            .map(|it| shown(columns(it)));
+        let found: Result<Vec<_>> = (0..WRITERS)
+            .map(|writer| self.export(&thread(writer)))
+            .collect();
+        let found = found
+            .map_err(|error| error.to_string())?
+            .into_iter()
+            .flatten()
+            .map(|it| shown(json!(it)));
+        same_lines(
+            "the table",
+            &expected.collect::<Vec<_>>(),
+            &found.collect::<Vec<_>>(),
+        )
     }
 }

@@ -14,8 +14,12 @@ use crate::disk::Disk;
 use crate::verify::subject::Files;
 use crate::{Batch, Result};
 
-pub(super) const WORKLOADS: [&dyn Workload; 4] =
-    [&queue::QueueLoad, &ledger::LedgerLoad, &rows::RowsLoad, &events::EventsLoad];
+pub(super) const WORKLOADS: [&dyn Workload; 4] = [
+    &queue::QueueLoad,
+    &ledger::LedgerLoad,
+    &rows::RowsLoad,
+    &events::EventsLoad,
+];
 
 /// A writer's `number`th batch, counting from 1. That alone decides its rows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -27,7 +31,10 @@ pub(super) struct Write {
 impl Write {
     /// A key of its own, whose loss nothing can hide, and its writer's, which gives maintenance work to do.
     fn keys(self) -> [String; 2] {
-        [format!("w{}-{}", self.writer, self.number), format!("w{}", self.writer)]
+        [
+            format!("w{}-{}", self.writer, self.number),
+            format!("w{}", self.writer),
+        ]
     }
 }
 
@@ -42,7 +49,11 @@ pub(super) struct Row {
 
 impl Row {
     fn verbatim(key: String, line: String) -> Row {
-        Row { key, sent: line.clone(), shown: line }
+        Row {
+            key,
+            sent: line.clone(),
+            shown: line,
+        }
     }
 }
 
@@ -71,9 +82,18 @@ pub(super) trait Handle {
     }
 
     /// Whether the store, which got these writes and had the files `before`, has settled as the model does.
-    fn is_canonical(&mut self, writes: &[Write], before: &Files, after: &Files) -> Result<(), String>;
+    fn is_canonical(
+        &mut self,
+        writes: &[Write],
+        before: &Files,
+        after: &Files,
+    ) -> Result<(), String>;
 }
 
 fn lines_sent(workload: &dyn Workload, writes: &[Write]) -> Vec<String> {
-    writes.iter().flat_map(|write| workload.rows(*write)).map(|row| row.sent).collect()
+    writes
+        .iter()
+        .flat_map(|write| workload.rows(*write))
+        .map(|row| row.sent)
+        .collect()
 }

@@ -22,8 +22,12 @@ impl Workload for QueueLoad {
     }
 
     fn rows(&self, write: Write) -> Vec<Row> {
-        let row =
-            |key: String| Row::verbatim(key.clone(), format!(r#"{{"id":"{key}","n":{}}}"#, write.number));
+        let row = |key: String| {
+            Row::verbatim(
+                key.clone(),
+                format!(r#"{{"id":"{key}","n":{}}}"#, write.number),
+            )
+        };
         write.keys().map(row).into()
     }
 
@@ -45,17 +49,31 @@ impl Handle for Queue {
         self.compact().map(drop)
     }
 
-    fn is_canonical(&mut self, writes: &[Write], before: &Files, after: &Files) -> Result<(), String> {
+    fn is_canonical(
+        &mut self,
+        writes: &[Write],
+        before: &Files,
+        after: &Files,
+    ) -> Result<(), String> {
         // The order of the writers' lines is the scheduler's choice, so the model starts from the file.
         let mut model = model::Queue::new(before.get(FILE).cloned(), &KEY);
         model.compact();
-        let (bytes, sent) = (model.file().unwrap_or_default(), lines_sent(&QueueLoad, writes));
-        let is_whole_or_torn = |line: &&[u8]| sent.iter().any(|row| row.as_bytes().starts_with(line));
-        if let Some(line) = bytes.split(|&byte| byte == b'\n').find(|line| !is_whole_or_torn(line)) {
+        let (bytes, sent) = (
+            model.file().unwrap_or_default(),
+            lines_sent(&QueueLoad, writes),
+        );
+        let is_whole_or_torn =
+            |line: &&[u8]| sent.iter().any(|row| row.as_bytes().starts_with(line));
+        if let Some(line) = bytes
+            .split(|&byte| byte == b'\n')
+            .find(|line| !is_whole_or_torn(line))
+        {
             return Err(format!("no write explains the line {}", excerpt(line)));
         }
-        let data =
-            after.iter().filter(|(path, _)| *path == FILE).map(|(path, it)| (path.clone(), it.clone()));
+        let data = after
+            .iter()
+            .filter(|(path, _)| *path == FILE)
+            .map(|(path, it)| (path.clone(), it.clone()));
         same_files(&Files::from([(FILE.into(), bytes.into())]), &data.collect())
     }
 }

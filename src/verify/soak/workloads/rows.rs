@@ -23,7 +23,11 @@ impl Workload for RowsLoad {
         let row = |key: String| {
             let members = format!(r#""sessionId":"w{writer}","requestId":"{key}","n":{number}"#);
             let sent = format!(r#"{{"version":1,"type":"request","workId":"{WORK}",{members}}}"#);
-            Row { key, sent, shown: format!("{{{members}}}") }
+            Row {
+                key,
+                sent,
+                shown: format!("{{{members}}}"),
+            }
         };
         Write { writer, number }.keys().map(row).into()
     }
@@ -48,11 +52,19 @@ impl Handle for Store {
     }
 
     fn read(&mut self) -> Result<Vec<String>> {
-        Ok(self.show(WORK)?.map(|summary| summary.rows("requests").to_vec()).unwrap_or_default())
+        Ok(self
+            .show(WORK)?
+            .map(|summary| summary.rows("requests").to_vec())
+            .unwrap_or_default())
     }
 
     fn maintain(&mut self, choice: u64) -> Result<()> {
-        if choice.is_multiple_of(2) { self.recover() } else { Store::settle(self) }.map(drop)
+        if choice.is_multiple_of(2) {
+            self.recover()
+        } else {
+            Store::settle(self)
+        }
+        .map(drop)
     }
 
     fn settle(&mut self) -> Result<()> {
@@ -62,10 +74,12 @@ impl Handle for Store {
     fn is_canonical(&mut self, writes: &[Write], _: &Files, after: &Files) -> Result<(), String> {
         let mut expected = model::Works::default();
         for line in lines_sent(&RowsLoad, writes) {
-            let record = model::Record::parse(line.as_bytes()).ok_or("the model refuses a record")?;
+            let record =
+                model::Record::parse(line.as_bytes()).ok_or("the model refuses a record")?;
             expected.apply(&record.journal_path().unwrap_or_default(), &record);
         }
-        let rebuilt = |works: &model::Works| works.by_id().get(WORK).map(|work| work.summary().rebuilt());
+        let rebuilt =
+            |works: &model::Works| works.by_id().get(WORK).map(|work| work.summary().rebuilt());
         if rebuilt(&model::Works::replay(after)) != rebuilt(&expected) {
             return Err("the journals do not replay to what was written".into());
         } else if Some(model::read_derived(after, WORK)?) != rebuilt(&expected) {

@@ -41,8 +41,12 @@ pub(crate) struct EventsSubject {
 
 impl Subject for EventsSubject {
     const LAYOUT: &str = "events";
-    const FAMILIES: &[Family] =
-        &[Family { name: "random sequences", setup: 2..=10, ops: 1..=3, crash_sequences: [2, 25, 80] }];
+    const FAMILIES: &[Family] = &[Family {
+        name: "random sequences",
+        setup: 2..=10,
+        ops: 1..=3,
+        crash_sequences: [2, 25, 80],
+    }];
     const MUST_REACH: &[&str] = Skip::PLACES;
     const NOT_CHECKED: &[&str] = &[
         "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
@@ -79,7 +83,10 @@ impl Subject for EventsSubject {
 
     fn probe(&self) -> Op {
         let (thread, last_sequence) = self.probed.clone().unwrap_or(("probe".into(), 0));
-        Script::new(&thread).after(last_sequence).with(|script| script.note(0)).import()
+        Script::new(&thread)
+            .after(last_sequence)
+            .with(|script| script.note(0))
+            .import()
     }
 
     fn load(&self, disk: &Mount) -> Result<State, String> {
@@ -90,7 +97,12 @@ impl Subject for EventsSubject {
         state.step(op)
     }
 
-    fn landed(&self, before: &State, in_flight: Option<&Op>, disk: &Mount) -> Result<State, String> {
+    fn landed(
+        &self,
+        before: &State,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<State, String> {
         before.on_the_way_to(in_flight, &Snapshot::of(disk)?)
     }
 
@@ -105,7 +117,11 @@ impl Subject for EventsSubject {
     /// The rows without the sweep's cursor, which every sweep moves.
     fn fingerprint(&self, disk: &Mount) -> Result<Files, String> {
         let rows = Snapshot::of(disk)?.rows;
-        Ok([("the table".into(), super::jsonl(rows.iter().map(op::line)).into())].into())
+        Ok([(
+            "the table".into(),
+            super::jsonl(rows.iter().map(op::line)).into(),
+        )]
+        .into())
     }
 
     fn scenarios() -> Vec<Scenario<Self>> {

@@ -46,7 +46,11 @@ pub(crate) enum Op {
 impl Op {
     /// A sweep with bb's budgets.
     pub(super) fn sweep(max_advances: Option<u64>) -> Op {
-        Op::Sweep { max_advances, row_limit: 500, byte_budget: 1 << 20 }
+        Op::Sweep {
+            max_advances,
+            row_limit: 500,
+            byte_budget: 1 << 20,
+        }
     }
 }
 
@@ -54,12 +58,19 @@ impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Op::Import(lines) => match (lines.first(), lines.last()) {
-                (Some(Line(first)), Some(Line(last))) => write!(f, "import {} to {}", first.id, last.id),
+                (Some(Line(first)), Some(Line(last))) => {
+                    write!(f, "import {} to {}", first.id, last.id)
+                }
                 _ => f.write_str("import nothing"),
             },
             Op::Garbage(bytes) => write!(f, "import {} raw bytes", bytes.len()),
-            Op::Sweep { max_advances: None, .. } => f.write_str("sweep"),
-            Op::Sweep { max_advances: Some(most), .. } => write!(f, "sweep --max-advances {most}"),
+            Op::Sweep {
+                max_advances: None, ..
+            } => f.write_str("sweep"),
+            Op::Sweep {
+                max_advances: Some(most),
+                ..
+            } => write!(f, "sweep --max-advances {most}"),
             Op::Settle => f.write_str("settle"),
             Op::Checkpoint => f.write_str("checkpoint"),
             Op::Fork { thread, into, .. } => write!(f, "fork {thread} into {into}"),
@@ -117,5 +128,8 @@ pub(super) fn page_answer<'a>(rows: impl Iterator<Item = &'a Row>, has_more: boo
         data.sort_all_objects();
         format!("{} at {}: {data}", row.id, row.sequence)
     };
-    format!("{:?}, more: {has_more}", rows.map(in_one_spelling).collect::<Vec<_>>())
+    format!(
+        "{:?}, more: {has_more}",
+        rows.map(in_one_spelling).collect::<Vec<_>>()
+    )
 }

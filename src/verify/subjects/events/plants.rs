@@ -11,10 +11,30 @@ use crate::verify::plants::Plant;
 type Bug = (&'static str, Suite, &'static str, fn() -> Arc<dyn Rules>);
 
 const BUGS: [Bug; 4] = [
-    ("split-commit", Suite::Crash, "A fold's deletes commit before its move.", || Arc::new(SplitCommit)),
-    ("ignore-boundary", Suite::Model, "A lifecycle folds across a user's request.", || Arc::new(NoBoundary)),
-    ("stale-cache", Suite::Model, "A cached history is used after its row changed.", || Arc::new(StaleCache)),
-    ("synchronous-off", Suite::Crash, "SQLite runs with synchronous=OFF.", || Arc::new(SynchronousOff)),
+    (
+        "split-commit",
+        Suite::Crash,
+        "A fold's deletes commit before its move.",
+        || Arc::new(SplitCommit),
+    ),
+    (
+        "ignore-boundary",
+        Suite::Model,
+        "A lifecycle folds across a user's request.",
+        || Arc::new(NoBoundary),
+    ),
+    (
+        "stale-cache",
+        Suite::Model,
+        "A cached history is used after its row changed.",
+        || Arc::new(StaleCache),
+    ),
+    (
+        "synchronous-off",
+        Suite::Crash,
+        "SQLite runs with synchronous=OFF.",
+        || Arc::new(SynchronousOff),
+    ),
 ];
 
 pub(super) fn all() -> Vec<Plant> {
@@ -22,12 +42,16 @@ pub(super) fn all() -> Vec<Plant> {
     let about = "A repeated command that changes nothing syncs nothing.";
     in_rules
         .into_iter()
-        .chain([Plant::dropping_syncs("unsynced-retry", about, |step| step.site == "events.unchanged")])
+        .chain([Plant::dropping_syncs("unsynced-retry", about, |step| {
+            step.site == "events.unchanged"
+        })])
         .collect()
 }
 
 pub(super) fn rules(plant: Option<&str>) -> Arc<dyn Rules> {
-    BUGS.iter().find(|(name, ..)| Some(*name) == plant).map_or(Arc::new(Original), |(.., rules)| rules())
+    BUGS.iter()
+        .find(|(name, ..)| Some(*name) == plant)
+        .map_or(Arc::new(Original), |(.., rules)| rules())
 }
 
 struct SplitCommit;

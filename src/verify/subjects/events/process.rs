@@ -38,8 +38,17 @@ pub(crate) struct Reading {
 impl Process {
     pub(super) fn at(site: &Site) -> Process {
         let path = site.root.join(DATABASE);
-        let events = Events::on(site.disk.clone(), path.clone(), plants::rules(site.plant.as_deref()));
-        Process { events, path, site: site.clone(), cursor: None }
+        let events = Events::on(
+            site.disk.clone(),
+            path.clone(),
+            plants::rules(site.plant.as_deref()),
+        );
+        Process {
+            events,
+            path,
+            site: site.clone(),
+            cursor: None,
+        }
     }
 
     pub(super) fn apply(&mut self, op: &Op) -> Result<String> {
@@ -59,29 +68,42 @@ impl Process {
     fn attempt(&mut self, op: &Op) -> Result<String> {
         let events = &mut self.events;
         Ok(match op {
-            Op::Import(lines) => {
-                events.import(&Batch::from_lines(lines.iter().map(|it| line(&it.0))))?.imported.to_string()
-            }
+            Op::Import(lines) => events
+                .import(&Batch::from_lines(lines.iter().map(|it| line(&it.0))))?
+                .imported
+                .to_string(),
             Op::Garbage(bytes) => {
                 let mut copy = events.rehearsal()?;
                 copy.import(&batch(bytes)?)?;
                 for thread in copy.threads()? {
                     // An import must not let in what a reader then refuses.
-                    copy.timeline(&thread)
-                        .map_err(|error| Error::io("read back", &self.path)(io::Error::other(error)))?;
+                    copy.timeline(&thread).map_err(|error| {
+                        Error::io("read back", &self.path)(io::Error::other(error))
+                    })?;
                 }
                 String::new()
             }
-            &Op::Sweep { max_advances, row_limit, byte_budget } => {
+            &Op::Sweep {
+                max_advances,
+                row_limit,
+                byte_budget,
+            } => {
                 let sweep = events.sweep(&SweepOptions {
                     max_advances,
                     row_limit,
                     byte_budget,
                     ..Default::default()
                 })?;
-                let Work { scanned, removed, removed_bytes, processed_bytes, skipped } = sweep.work;
+                let Work {
+                    scanned,
+                    removed,
+                    removed_bytes,
+                    processed_bytes,
+                    skipped,
+                } = sweep.work;
                 for (key, &count) in &skipped {
-                    let place = format!("events.skip.{}", key.rsplit(':').next().unwrap_or_default());
+                    let place =
+                        format!("events.skip.{}", key.rsplit(':').next().unwrap_or_default());
                     (0..count).for_each(|_| self.site.note(&place));
                 }
                 (0..removed).for_each(|_| self.site.note("events.folded-row"));
@@ -100,14 +122,20 @@ impl Process {
             Op::Settle => {
                 events.migrate()?;
                 events
-                    .sweep(&SweepOptions { until_settled: true, ..Default::default() })?
+                    .sweep(&SweepOptions {
+                        until_settled: true,
+                        ..Default::default()
+                    })?
                     .work
                     .removed
                     .to_string()
             }
             Op::Checkpoint => events.checkpoint().map(|()| String::new())?,
             Op::Fork { thread, into, turn } => {
-                let options = ForkOptions { turn: turn.clone(), environment: Some(FORK_ENVIRONMENT.into()) };
+                let options = ForkOptions {
+                    turn: turn.clone(),
+                    environment: Some(FORK_ENVIRONMENT.into()),
+                };
                 events.fork(thread, into, &options)?.copied.to_string()
             }
             Op::Rewind { thread, cutoff } => events.rewind(thread, *cutoff)?.removed.to_string(),
@@ -118,10 +146,21 @@ impl Process {
             }
             Op::NextPage { thread, budget } => {
                 let (budget, cursor) = (NonZeroUsize::new(*budget), self.cursor.take());
-                let page = events.page(thread, &PageOptions { budget, cursor, ..Default::default() })?;
+                let page = events.page(
+                    thread,
+                    &PageOptions {
+                        budget,
+                        cursor,
+                        ..Default::default()
+                    },
+                )?;
                 self.cursor = page.next;
                 page_answer(
-                    page.events.into_iter().map(row_of).collect::<Vec<_>>().iter(),
+                    page.events
+                        .into_iter()
+                        .map(row_of)
+                        .collect::<Vec<_>>()
+                        .iter(),
                     self.cursor.is_some(),
                 )
             }
@@ -129,22 +168,49 @@ impl Process {
     }
 
     pub(super) fn observe(&mut self) -> Result<View> {
-        let threads = if self.path.exists() { self.events.threads()? } else { Vec::new() };
-        threads.into_iter().map(|thread| Ok((thread.clone(), self.read(&thread)?))).collect()
+        let threads = if self.path.exists() {
+            self.events.threads()?
+        } else {
+            Vec::new()
+        };
+        threads
+            .into_iter()
+            .map(|thread| Ok((thread.clone(), self.read(&thread)?)))
+            .collect()
     }
 
     fn read(&mut self, thread: &str) -> Result<Reading> {
         let timeline = self.events.timeline(thread)?;
-        let (half, budget) =
-            (&timeline[..timeline.len().div_ceil(2)], NonZeroUsize::new(timeline.len() / 3 + 1));
-        let by_count = PageOptions { budget, ..Default::default() };
-        let (through, byte_budget) = (half.last().map(|event| event.sequence), Some(40 * timeline.len()));
+        let (half, budget) = (
+            &timeline[..timeline.len().div_ceil(2)],
+            NonZeroUsize::new(timeline.len() / 3 + 1),
+        );
+        let by_count = PageOptions {
+            budget,
+            ..Default::default()
+        };
+        let (through, byte_budget) = (
+            half.last().map(|event| event.sequence),
+            Some(40 * timeline.len()),
+        );
         let pages_agree = self.joined_pages(thread, by_count)? == timeline
-            && self.joined_pages(thread, PageOptions { through, byte_budget, ..Default::default() })? == half;
+            && self.joined_pages(
+                thread,
+                PageOptions {
+                    through,
+                    byte_budget,
+                    ..Default::default()
+                },
+            )? == half;
         Ok(Reading {
             timeline: timeline.into_iter().map(row_of).collect(),
             pages_agree,
-            exported_ids: self.events.export(thread)?.into_iter().map(|row| row.event.id).collect(),
+            exported_ids: self
+                .events
+                .export(thread)?
+                .into_iter()
+                .map(|row| row.event.id)
+                .collect(),
             latest_output_id: self.events.latest_output(thread)?.map(|event| event.id),
         })
     }

@@ -19,7 +19,11 @@ const EXCERPT: &str = "
 /// The case's own operations are the ones that get crashed. Every trial then settles the rest.
 pub(super) fn of(path: &Path) -> Result<Case<EventsSubject>> {
     let case = case_from(|copy| Events::at(path).copy_to(copy))?;
-    if case.subject.probed.is_none() { Err(Error::refused(path, "it holds no events")) } else { Ok(case) }
+    if case.subject.probed.is_none() {
+        Err(Error::refused(path, "it holds no events"))
+    } else {
+        Ok(case)
+    }
 }
 
 pub(super) fn excerpt(whole: &Case<EventsSubject>) -> Result<Option<Case<EventsSubject>>> {
@@ -28,7 +32,9 @@ pub(super) fn excerpt(whole: &Case<EventsSubject>) -> Result<Option<Case<EventsS
         fs::write(copy, &database[..]).map_err(Error::io("write", copy))?;
         run_sql(copy, EXCERPT)
     };
-    (database.len() > CRASHED_BYTES_MAX).then(|| case_from(make)).transpose()
+    (database.len() > CRASHED_BYTES_MAX)
+        .then(|| case_from(make))
+        .transpose()
 }
 
 fn case_from(make: impl FnOnce(&Path) -> Result<()>) -> Result<Case<EventsSubject>> {
@@ -39,11 +45,20 @@ fn case_from(make: impl FnOnce(&Path) -> Result<()>) -> Result<Case<EventsSubjec
     let bytes = fs::read(&copy).map_err(Error::io("read", &copy))?;
     // Two, since the first may only end the cycle that the original was in.
     let ops = vec![Op::Migrate, Op::sweep(Some(1)), Op::sweep(Some(1))];
-    Ok(Case::new(EventsSubject { probed }, [(DATABASE.into(), bytes)].into(), ops))
+    Ok(Case::new(
+        EventsSubject { probed },
+        [(DATABASE.into(), bytes)].into(),
+        ops,
+    ))
 }
 
 fn end_of_a_thread(database: &Path) -> Result<Option<(String, i64)>> {
     let mut events = Events::at(database);
-    let Some(thread) = events.threads()?.into_iter().next() else { return Ok(None) };
-    Ok(events.timeline(&thread)?.pop().map(|last| (thread, last.sequence)))
+    let Some(thread) = events.threads()?.into_iter().next() else {
+        return Ok(None);
+    };
+    Ok(events
+        .timeline(&thread)?
+        .pop()
+        .map(|last| (thread, last.sequence)))
 }

@@ -5,10 +5,18 @@ use serde_json::{Value, json};
 
 use super::op::{Line, Op};
 
-pub(super) const KINDS: [&str; 4] = ["agentMessage", "reasoning", "commandExecution", "fileChange"];
+pub(super) const KINDS: [&str; 4] = [
+    "agentMessage",
+    "reasoning",
+    "commandExecution",
+    "fileChange",
+];
 const DELTAS: [&[&str]; 4] = [
     &["item/agentMessage/delta"],
-    &["item/reasoning/textDelta", "item/reasoning/summaryTextDelta"],
+    &[
+        "item/reasoning/textDelta",
+        "item/reasoning/summaryTextDelta",
+    ],
     &["item/commandExecution/outputDelta"],
     &[],
 ];
@@ -31,11 +39,19 @@ pub(super) struct Script {
 
 impl Script {
     pub(super) fn new(thread: &str) -> Script {
-        Script { thread: thread.into(), last_sequence: 0, turn: None, rows: Vec::new() }
+        Script {
+            thread: thread.into(),
+            last_sequence: 0,
+            turn: None,
+            rows: Vec::new(),
+        }
     }
 
     pub(super) fn after(self, last_sequence: i64) -> Script {
-        Script { last_sequence, ..self }
+        Script {
+            last_sequence,
+            ..self
+        }
     }
 
     pub(super) fn with(mut self, write: impl FnOnce(&mut Script)) -> Script {
@@ -50,7 +66,10 @@ impl Script {
     /// Gives a row its place, and this turn unless it has its own.
     pub(super) fn push(&mut self, row: Row) {
         self.last_sequence += 1;
-        let (sequence, turn_id) = (self.last_sequence, row.turn_id.clone().or(self.turn.clone()));
+        let (sequence, turn_id) = (
+            self.last_sequence,
+            row.turn_id.clone().or(self.turn.clone()),
+        );
         self.rows.push(Row {
             id: format!("{}-{sequence}", self.thread),
             thread_id: self.thread.clone(),
@@ -63,22 +82,34 @@ impl Script {
     }
 
     pub(super) fn note(&mut self, tokens: u8) {
-        self.push(event("thread/tokenUsage/updated", json!({"tokens": tokens})));
+        self.push(event(
+            "thread/tokenUsage/updated",
+            json!({"tokens": tokens}),
+        ));
     }
 
     pub(super) fn begin_turn(&mut self, is_accepted: bool) {
         let name = format!("turn{}", self.last_sequence + 1);
         self.turn = None;
-        self.push(event("client/turn/requested", json!({"requestId": name, "initiator": "user"})));
+        self.push(event(
+            "client/turn/requested",
+            json!({"requestId": name, "initiator": "user"}),
+        ));
         self.turn = Some(name.clone());
         self.push(event("turn/started", json!({})));
         if is_accepted {
-            self.push(event("turn/input/accepted", json!({"clientRequestId": name})));
+            self.push(event(
+                "turn/input/accepted",
+                json!({"clientRequestId": name}),
+            ));
         }
     }
 
     pub(super) fn end_turn(&mut self, turn: Option<String>) {
-        self.push(Row { turn_id: turn, ..event("turn/completed", json!({"status": "completed"})) });
+        self.push(Row {
+            turn_id: turn,
+            ..event("turn/completed", json!({"status": "completed"}))
+        });
     }
 
     /// A whole turn of these rows.
@@ -121,10 +152,13 @@ pub(super) fn item(kind: usize, id: &str, text: &str) -> Vec<Row> {
         json!({"item": item})
     };
     let head: String = text.chars().take(2).collect();
-    let deltas =
-        DELTAS[kind].iter().map(|delta_type| event(delta_type, json!({"itemId": id, "delta": head})));
-    let (start, end) =
-        (event("item/started", item("", "pending")), event("item/completed", item(text, "completed")));
+    let deltas = DELTAS[kind]
+        .iter()
+        .map(|delta_type| event(delta_type, json!({"itemId": id, "delta": head})));
+    let (start, end) = (
+        event("item/started", item("", "pending")),
+        event("item/completed", item(text, "completed")),
+    );
     [start].into_iter().chain(deltas).chain([end]).collect()
 }
 
@@ -133,47 +167,95 @@ pub(super) type Quirk = (Option<usize>, fn(&mut Vec<Row>));
 
 /// Ways to break the rules, in their order. Budgets need [`TIGHT_BYTE_BUDGET`].
 pub(super) const FLAWS: [Quirk; 29] = [
-    (None, |rows| completion(rows).item_kind = Some("plan".into())),
+    (None, |rows| {
+        completion(rows).item_kind = Some("plan".into())
+    }),
     (None, |rows| completion(rows).item_kind = None),
     (None, |rows| completion(rows).item_id = None),
     (Some(MESSAGE), |rows| repeat(rows, 1, 7)),
-    (None, |rows| rows[0].parent_tool_call_id = Some("other".into())),
-    (Some(REASONING), |rows| rows[0].item_kind = Some(KINDS[MESSAGE].into())),
+    (None, |rows| {
+        rows[0].parent_tool_call_id = Some("other".into())
+    }),
+    (Some(REASONING), |rows| {
+        rows[0].item_kind = Some(KINDS[MESSAGE].into())
+    }),
     (Some(COMMAND), |rows| repeat(rows, 2, 1)),
     (None, |rows| repeat(rows, 0, 1)),
     (Some(MESSAGE), |rows| rows.swap(1, 2)),
-    (None, |rows| rows[0].environment_id = Some("elsewhere".into())),
-    (None, |rows| rows.iter_mut().for_each(|row| row.turn_id = Some("never ends".into()))),
-    (None, |rows| rows.iter_mut().for_each(|row| row.provider_thread_id = Some("other".into()))),
+    (None, |rows| {
+        rows[0].environment_id = Some("elsewhere".into())
+    }),
+    (None, |rows| {
+        rows.iter_mut()
+            .for_each(|row| row.turn_id = Some("never ends".into()))
+    }),
+    (None, |rows| {
+        rows.iter_mut()
+            .for_each(|row| row.provider_thread_id = Some("other".into()))
+    }),
     (Some(REASONING), |rows| repeat(rows, 1, 1)),
     (Some(FILE_CHANGE), |rows| {
         rows.insert(
             1,
-            event("item/fileChange/outputDelta", json!({"itemId": rows[0].item_id, "delta": "+"})),
+            event(
+                "item/fileChange/outputDelta",
+                json!({"itemId": rows[0].item_id, "delta": "+"}),
+            ),
         );
     }),
-    (None, |rows| _ = rows.splice(1..1, vec![event("system/operation", json!({})); 8])),
-    (Some(MESSAGE), |rows| rows.insert(1, event("system/manager/user_message", json!({"text": "hi"})))),
+    (None, |rows| {
+        _ = rows.splice(1..1, vec![event("system/operation", json!({})); 8])
+    }),
+    (Some(MESSAGE), |rows| {
+        rows.insert(
+            1,
+            event("system/manager/user_message", json!({"text": "hi"})),
+        )
+    }),
     (Some(MESSAGE), |rows| {
         let inner = item(MESSAGE, &format!("in {:?}", rows[0].item_id), "inner");
         rows.splice(1..1, inner);
     }),
-    (None, |rows| rows.insert(1, event("system/operation", json!({"log": bulk()})))),
-    (None, |rows| rows.insert(1, event("client/turn/requested", json!({"initiator": "user"})))),
+    (None, |rows| {
+        rows.insert(1, event("system/operation", json!({"log": bulk()})))
+    }),
     (None, |rows| {
         rows.insert(
             1,
-            event("system/operation", json!({"operation": "context_clear", "status": "completed"})),
+            event("client/turn/requested", json!({"initiator": "user"})),
+        )
+    }),
+    (None, |rows| {
+        rows.insert(
+            1,
+            event(
+                "system/operation",
+                json!({"operation": "context_clear", "status": "completed"}),
+            ),
         );
     }),
-    (None, |rows| add_members(&mut rows[0], &format!(r#""log":"{}""#, bulk()))),
+    (None, |rows| {
+        add_members(&mut rows[0], &format!(r#""log":"{}""#, bulk()))
+    }),
     (None, |rows| _ = rows[0].data.pop()),
-    (None, |rows| add_members(completion(rows), r#""cost":[1e999]"#)),
-    (None, |rows| replace(&mut rows[0], r#""id":""#, r#""id":"not "#)),
-    (Some(MESSAGE), |rows| rows[1].item_kind = Some("plan".into())),
-    (Some(MESSAGE), |rows| add_members(&mut rows[1], r#""item":{"id":"another"}"#)),
-    (Some(FILE_CHANGE), |rows| replace(completion(rows), "completed", "pending")),
-    (Some(COMMAND), |rows| replace(completion(rows), "aggregatedOutput", "output")),
+    (None, |rows| {
+        add_members(completion(rows), r#""cost":[1e999]"#)
+    }),
+    (None, |rows| {
+        replace(&mut rows[0], r#""id":""#, r#""id":"not "#)
+    }),
+    (Some(MESSAGE), |rows| {
+        rows[1].item_kind = Some("plan".into())
+    }),
+    (Some(MESSAGE), |rows| {
+        add_members(&mut rows[1], r#""item":{"id":"another"}"#)
+    }),
+    (Some(FILE_CHANGE), |rows| {
+        replace(completion(rows), "completed", "pending")
+    }),
+    (Some(COMMAND), |rows| {
+        replace(completion(rows), "aggregatedOutput", "output")
+    }),
     (Some(COMMAND), |rows| {
         rows.remove(0);
         replace(&mut rows[0], r#""delta":""#, r#""delta":"never printed"#);
@@ -184,14 +266,33 @@ pub(super) const FLAWS: [Quirk; 29] = [
 pub(super) const VARIATIONS: [Quirk; 8] = [
     (None, |rows| _ = rows.remove(0)),
     (None, |rows| rows.retain(|row| row.item_kind.is_some())),
-    (None, |rows| rows.iter_mut().for_each(|row| row.parent_tool_call_id = Some("call".into()))),
-    (None, |rows| rows.iter_mut().for_each(|row| row.environment_id = Some("env".into()))),
-    (None, |rows| rows.insert(1, event("client/turn/requested", json!({"initiator": "agent"})))),
     (None, |rows| {
-        add_members(&mut rows[0], r#""z":"\ud800\u0061", "7":[1.50,1e21,{"b":0,"a":null}],"z\n":1"#)
+        rows.iter_mut()
+            .for_each(|row| row.parent_tool_call_id = Some("call".into()))
     }),
-    (None, |rows| rows.iter_mut().for_each(|row| add_members(row, r#""same":{"a":1,"b":[2]}"#))),
-    (Some(COMMAND), |rows| add_members(&mut rows[1], r#""reset":true"#)),
+    (None, |rows| {
+        rows.iter_mut()
+            .for_each(|row| row.environment_id = Some("env".into()))
+    }),
+    (None, |rows| {
+        rows.insert(
+            1,
+            event("client/turn/requested", json!({"initiator": "agent"})),
+        )
+    }),
+    (None, |rows| {
+        add_members(
+            &mut rows[0],
+            r#""z":"\ud800\u0061", "7":[1.50,1e21,{"b":0,"a":null}],"z\n":1"#,
+        )
+    }),
+    (None, |rows| {
+        rows.iter_mut()
+            .for_each(|row| add_members(row, r#""same":{"a":1,"b":[2]}"#))
+    }),
+    (Some(COMMAND), |rows| {
+        add_members(&mut rows[1], r#""reset":true"#)
+    }),
 ];
 
 fn bulk() -> String {
@@ -218,7 +319,11 @@ impl Script {
     /// One of each flawed lifecycle, each in a turn of its own.
     pub(super) fn with_every_flaw(self) -> Script {
         FLAWS.iter().fold(self, |script, (kind, spoil)| {
-            let mut rows = item(kind.unwrap_or(REASONING), &format!("i{}", script.last_sequence), "text");
+            let mut rows = item(
+                kind.unwrap_or(REASONING),
+                &format!("i{}", script.last_sequence),
+                "text",
+            );
             spoil(&mut rows);
             script.turn(rows)
         })

@@ -30,24 +30,36 @@ impl State {
         for (id, thread) in events.threads() {
             *generation_offsets.entry(id.clone()).or_default() -= thread.generation() as i64;
         }
-        Ok(State { events, lacks_column: stored.lacks_column, generation_offsets, reader: None })
+        Ok(State {
+            events,
+            lacks_column: stored.lacks_column,
+            generation_offsets,
+            reader: None,
+        })
     }
 
     pub(super) fn step(&mut self, op: &Op) -> Answer {
-        let counted = |done: Result<usize, String>| done.map_or(REFUSED.into(), |count| count.to_string());
+        let counted =
+            |done: Result<usize, String>| done.map_or(REFUSED.into(), |count| count.to_string());
         Some(match op {
-            Op::Import(lines) => {
-                counted(self.events.import(&lines.iter().map(|it| it.0.clone()).collect::<Vec<_>>()))
-            }
+            Op::Import(lines) => counted(
+                self.events
+                    .import(&lines.iter().map(|it| it.0.clone()).collect::<Vec<_>>()),
+            ),
             Op::Garbage(_) | Op::Checkpoint => return None,
             Op::Sweep { .. } if self.lacks_column => REFUSED.into(),
-            Op::Sweep { max_advances, .. } => format!("{:?}", self.sweep(*max_advances, limits(op))),
+            Op::Sweep { max_advances, .. } => {
+                format!("{:?}", self.sweep(*max_advances, limits(op)))
+            }
             Op::Settle => {
                 self.lacks_column = false;
                 self.events.settle(limits(op)).to_string()
             }
             Op::Fork { thread, into, turn } => {
-                counted(self.events.fork(thread, turn.as_deref(), into, Some(FORK_ENVIRONMENT)))
+                counted(
+                    self.events
+                        .fork(thread, turn.as_deref(), into, Some(FORK_ENVIRONMENT)),
+                )
             }
             Op::Rewind { thread, cutoff } => counted(self.events.rewind(thread, *cutoff)),
             Op::Migrate => std::mem::take(&mut self.lacks_column).to_string(),
@@ -60,12 +72,19 @@ impl State {
     }
 
     fn sweep(&mut self, max_advances: Option<u64>, limits: Limits) -> Totals {
-        let Cursor { last_thread_id, current_thread_id, cycle, .. } = &self.events.cursor;
+        let Cursor {
+            last_thread_id,
+            current_thread_id,
+            cycle,
+            ..
+        } = &self.events.cursor;
         let goes_round_again =
             max_advances.is_none() && (last_thread_id.is_some() || current_thread_id.is_some());
         let (last_cycle, mut totals) = (cycle + u64::from(goes_round_again), Totals::default());
         while self.events.cursor.cycle <= last_cycle && max_advances != Some(totals.advances) {
-            let Some((_, advance)) = self.events.sweep_step(limits) else { continue };
+            let Some((_, advance)) = self.events.sweep_step(limits) else {
+                continue;
+            };
             totals.advances += 1;
             totals.scanned += advance.scanned as u64;
             totals.removed += advance.removed as u64;
@@ -79,8 +98,16 @@ impl State {
     }
 
     fn next_page(&mut self, thread: &str, budget: usize) -> String {
-        let thread = self.events.threads().get(thread).cloned().unwrap_or_default();
-        let (generation, through) = self.reader.take().unwrap_or((thread.generation(), i64::MAX));
+        let thread = self
+            .events
+            .threads()
+            .get(thread)
+            .cloned()
+            .unwrap_or_default();
+        let (generation, through) = self
+            .reader
+            .take()
+            .unwrap_or((thread.generation(), i64::MAX));
         if generation != thread.generation() {
             return STALE.into();
         }
@@ -91,7 +118,11 @@ impl State {
     }
 
     /// The state that `stored` holds: this one, or one that some of `op`'s transactions lead to.
-    pub(super) fn on_the_way_to(&self, op: Option<&Op>, stored: &Snapshot) -> Result<State, String> {
+    pub(super) fn on_the_way_to(
+        &self,
+        op: Option<&Op>,
+        stored: &Snapshot,
+    ) -> Result<State, String> {
         let mut state = self.clone();
         let (Err(_), Some(op)) = (self.is_stored_as(stored), op) else {
             return self.is_stored_as(stored).map(|()| state);
@@ -100,24 +131,41 @@ impl State {
         if matches!(op, Op::Sweep { .. } | Op::Settle) {
             // No two transactions of a sweep leave the same cursor.
             let last = std::mem::replace(&mut state.events, self.events.clone()).cursor;
-            while ![&last, &stored.cursor].iter().any(|cursor| is_same_place(cursor, &state.events.cursor)) {
+            while ![&last, &stored.cursor]
+                .iter()
+                .any(|cursor| is_same_place(cursor, &state.events.cursor))
+            {
                 state.events.sweep_step(limits(op));
             }
         }
-        state.is_stored_as(stored).map(|()| state).map_err(|why| format!("with `{op}` in flight, {why}"))
+        state
+            .is_stored_as(stored)
+            .map(|()| state)
+            .map_err(|why| format!("with `{op}` in flight, {why}"))
     }
 
     pub(super) fn is_stored_as(&self, stored: &Snapshot) -> Result<(), String> {
         let threads = self.events.threads();
-        same_rows("the table", threads.values().flat_map(Thread::physical), &stored.rows, Row::eq)?;
+        same_rows(
+            "the table",
+            threads.values().flat_map(Thread::physical),
+            &stored.rows,
+            Row::eq,
+        )?;
         if !is_same_place(&self.events.cursor, &stored.cursor) {
-            return Err(format!("the sweep is at {:?}, and not at {:?}", stored.cursor, self.events.cursor));
+            return Err(format!(
+                "the sweep is at {:?}, and not at {:?}",
+                stored.cursor, self.events.cursor
+            ));
         }
         for (id, thread) in threads {
-            let expected = thread.generation() as i64 + self.generation_offsets.get(id).unwrap_or(&0);
+            let expected =
+                thread.generation() as i64 + self.generation_offsets.get(id).unwrap_or(&0);
             let found = stored.generations.get(id).copied().unwrap_or(0);
             if found != expected {
-                return Err(format!("thread {id} has rewrite generation {found}, and not {expected}"));
+                return Err(format!(
+                    "thread {id} has rewrite generation {found}, and not {expected}"
+                ));
             }
         }
         match (self.lacks_column, stored.lacks_column) {
@@ -128,7 +176,11 @@ impl State {
     }
 
     pub(super) fn accepts(&self, view: &View) -> Result<(), String> {
-        let threads = self.events.threads().iter().filter(|(_, thread)| thread.physical().next().is_some());
+        let threads = self
+            .events
+            .threads()
+            .iter()
+            .filter(|(_, thread)| thread.physical().next().is_some());
         if !threads.clone().map(|(id, _)| id).eq(view.keys()) {
             return Err(format!("a reader finds the threads {:?}", view.keys()));
         }
@@ -143,10 +195,16 @@ impl State {
             let checks = [
                 (reading.pages_agree, "pages do not join into its timeline"),
                 (
-                    thread.physical().map(|row| &row.id).eq(&reading.exported_ids),
+                    thread
+                        .physical()
+                        .map(|row| &row.id)
+                        .eq(&reading.exported_ids),
                     "export is not its physical rows",
                 ),
-                (latest == reading.latest_output_id.as_ref(), "latest output is the wrong row"),
+                (
+                    latest == reading.latest_output_id.as_ref(),
+                    "latest output is the wrong row",
+                ),
             ];
             if let Some((_, complaint)) = checks.iter().find(|(holds, _)| !holds) {
                 return Err(format!("thread {id}'s {complaint}"));
@@ -158,7 +216,11 @@ impl State {
 
 fn limits(op: &Op) -> Limits {
     match *op {
-        Op::Sweep { row_limit, byte_budget, .. } => Limits {
+        Op::Sweep {
+            row_limit,
+            byte_budget,
+            ..
+        } => Limits {
             rows: row_limit as usize,
             bytes: NonZeroUsize::new(byte_budget as usize).unwrap_or(NonZeroUsize::MIN),
         },
@@ -168,9 +230,15 @@ fn limits(op: &Op) -> Limits {
 
 /// The upper sequence means nothing between threads.
 fn is_same_place(one: &Cursor, other: &Cursor) -> bool {
-    let upper_sequence =
-        if one.current_thread_id.is_some() { other.upper_sequence } else { one.upper_sequence };
-    *one == Cursor { upper_sequence, ..other.clone() }
+    let upper_sequence = if one.current_thread_id.is_some() {
+        other.upper_sequence
+    } else {
+        one.upper_sequence
+    };
+    *one == Cursor {
+        upper_sequence,
+        ..other.clone()
+    }
 }
 
 fn same_rows<'a>(
@@ -188,11 +256,22 @@ fn same_rows<'a>(
             }
             Some(wanted) if wanted.id == row.id && wanted.data != row.data => {
                 let [found, wanted] = [row, wanted].map(|row| excerpt(row.data.as_bytes()));
-                return Err(format!("in {what}, {} has the payload {found}, and not {wanted}", row.id));
+                return Err(format!(
+                    "in {what}, {} has the payload {found}, and not {wanted}",
+                    row.id
+                ));
             }
-            Some(wanted) => return Err(format!("{what} has {} where {} belongs", shown(row), shown(wanted))),
+            Some(wanted) => {
+                return Err(format!(
+                    "{what} has {} where {} belongs",
+                    shown(row),
+                    shown(wanted)
+                ));
+            }
             None => return Err(format!("{what} has the extra row {}", shown(row))),
         }
     }
-    expected.next().map_or(Ok(()), |wanted| Err(format!("{what} lacks {}", shown(wanted))))
+    expected.next().map_or(Ok(()), |wanted| {
+        Err(format!("{what} lacks {}", shown(wanted)))
+    })
 }

@@ -14,15 +14,23 @@ fn random_histories_alone_reach_every_skip_reason() {
         let (mut ops, mut state) = (Vec::new(), State::default());
         for step in 0..8 {
             let bytes = noise(sequence * 8 + step);
-            let op = generate::op(&ops.iter().collect::<Vec<_>>(), &mut Unstructured::new(&bytes)).unwrap();
+            let op = generate::op(
+                &ops.iter().collect::<Vec<_>>(),
+                &mut Unstructured::new(&bytes),
+            )
+            .unwrap();
             answers.extend(state.step(&op));
             ops.push(op);
         }
     }
-    let reasons =
-        answers.split('"').filter_map(|key| Some(format!("events.skip.{}", key.split_once(':')?.1)));
+    let reasons = answers
+        .split('"')
+        .filter_map(|key| Some(format!("events.skip.{}", key.split_once(':')?.1)));
     let reached: BTreeSet<_> = reasons.collect();
-    assert_eq!(Skip::PLACES.iter().find(|place| !reached.contains(**place)), None);
+    assert_eq!(
+        Skip::PLACES.iter().find(|place| !reached.contains(**place)),
+        None
+    );
 }
 
 #[test]

@@ -36,7 +36,9 @@ pub(crate) enum Op {
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Op::Ingest(bytes) = self else { return f.write_str("settle") };
+        let Op::Ingest(bytes) = self else {
+            return f.write_str("settle");
+        };
         let call = |line: &[u8]| {
             let call: serde_json::Value = serde_json::from_slice(line).ok()?;
             Some(format!("{} at {}", call["key"], call["at"]))
@@ -59,17 +61,33 @@ fn model_of(files: Files) -> model::Ledger {
         if known.len() > REMEMBERED_MAX {
             known.clear();
         }
-        files.into_iter().fold(model::Ledger::default(), |whole, file| {
-            whole.joined(known.entry([file].into()).or_insert_with_key(model::Ledger::load))
-        })
+        files
+            .into_iter()
+            .fold(model::Ledger::default(), |whole, file| {
+                whole.joined(
+                    known
+                        .entry([file].into())
+                        .or_insert_with_key(model::Ledger::load),
+                )
+            })
     })
 }
 
 impl Subject for LedgerSubject {
     const LAYOUT: &str = "ledger";
     const FAMILIES: &[Family] = &[
-        Family { name: "random sequences", setup: 0..=6, ops: 1..=3, crash_sequences: [25, 400, 3000] },
-        Family { name: SPLITS, setup: 0..=0, ops: 1..=1, crash_sequences: [12, 1000, 86_000] },
+        Family {
+            name: "random sequences",
+            setup: 0..=6,
+            ops: 1..=3,
+            crash_sequences: [25, 400, 3000],
+        },
+        Family {
+            name: SPLITS,
+            setup: 0..=0,
+            ops: 1..=1,
+            crash_sequences: [12, 1000, 86_000],
+        },
     ];
     const MUST_REACH: &[&str] = &["ledger.split", "ledger.damage"];
 
@@ -89,9 +107,9 @@ impl Subject for LedgerSubject {
 
     fn apply(&self, store: &mut Ledger, op: &Op) -> crate::Result<Answer> {
         match op {
-            Op::Ingest(bytes) => {
-                store.ingest(&batch(bytes)?).map(|done| Some(rejections(done.undated, done.skipped)))
-            }
+            Op::Ingest(bytes) => store
+                .ingest(&batch(bytes)?)
+                .map(|done| Some(rejections(done.undated, done.skipped))),
             Op::Settle => store.settle().map(|_| None),
         }
     }
@@ -130,7 +148,11 @@ impl Subject for LedgerSubject {
     ) -> Result<model::Ledger, String> {
         let (found, lines) = (
             self.load(disk)?,
-            if let Some(Op::Ingest(bytes)) = in_flight { batch_lines(bytes) } else { vec![] },
+            if let Some(Op::Ingest(bytes)) = in_flight {
+                batch_lines(bytes)
+            } else {
+                vec![]
+            },
         );
         before.explain(&lines, &found).map(|()| found)
     }
@@ -152,13 +174,22 @@ impl Subject for LedgerSubject {
     }
 
     fn plants() -> Vec<Plant> {
-        [Plant::of_the_disk(), vec![Plant::losing_a_row()], plants::of_the_original()].concat()
+        [
+            Plant::of_the_disk(),
+            vec![Plant::losing_a_row()],
+            plants::of_the_original(),
+        ]
+        .concat()
     }
 
     fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
         Ok((
             LedgerSubject,
-            if family == SPLITS { cases::arbitrary_month(u)? } else { cases::arbitrary_files(u)? },
+            if family == SPLITS {
+                cases::arbitrary_month(u)?
+            } else {
+                cases::arbitrary_files(u)?
+            },
         ))
     }
 
@@ -171,10 +202,16 @@ impl Subject for LedgerSubject {
     }
 
     fn raw_case(bytes: &[u8]) -> Case<Self> {
-        let (day, month) =
-            bytes.split_at(bytes.iter().rposition(|&byte| byte == b'\t').unwrap_or(bytes.len()));
-        let files =
-            Files::from([("2026-10-01.jsonl".into(), day.into()), ("2026-10.jsonl".into(), month.into())]);
+        let (day, month) = bytes.split_at(
+            bytes
+                .iter()
+                .rposition(|&byte| byte == b'\t')
+                .unwrap_or(bytes.len()),
+        );
+        let files = Files::from([
+            ("2026-10-01.jsonl".into(), day.into()),
+            ("2026-10.jsonl".into(), month.into()),
+        ]);
         Case::new(LedgerSubject, files, vec![Op::Ingest(day.into())])
     }
 
@@ -183,7 +220,11 @@ impl Subject for LedgerSubject {
     }
 
     fn rehearsal(path: &Path, _: &[String]) -> crate::Result<Case<Self>> {
-        Ok(Case::new(LedgerSubject, copy_of_folder(path, Self::is_data)?, vec![Op::Settle]))
+        Ok(Case::new(
+            LedgerSubject,
+            copy_of_folder(path, Self::is_data)?,
+            vec![Op::Settle],
+        ))
     }
 }
 

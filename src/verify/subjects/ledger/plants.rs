@@ -12,7 +12,9 @@ use crate::verify::plants::{LastStep, Plant};
 pub(super) fn of_the_original() -> Vec<Plant> {
     let about = "Nothing is synced before the monthly file is removed.";
     vec![
-        Plant::dropping_syncs("month-removed-unsynced", about, |step| step.site == "ledger.arrive"),
+        Plant::dropping_syncs("month-removed-unsynced", about, |step| {
+            step.site == "ledger.arrive"
+        }),
         Plant::in_layer(
             "old-day-first",
             Suite::Crash,

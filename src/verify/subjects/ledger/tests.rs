@@ -31,17 +31,29 @@ fn run(files: Files, ops: &[Op]) -> (BTreeSet<String>, Files) {
                 .map(String::from),
         );
     });
-    let mut ledger =
-        LedgerSubject.open(&Site::new(mount.top(), watch.over(mount.new_process()), &Context::default()));
+    let mut ledger = LedgerSubject.open(&Site::new(
+        mount.top(),
+        watch.over(mount.new_process()),
+        &Context::default(),
+    ));
     for op in ops {
         LedgerSubject.apply(&mut ledger, op).unwrap();
     }
-    (opened.lock().unwrap().clone(), mount.files(LedgerSubject::is_data).unwrap())
+    (
+        opened.lock().unwrap().clone(),
+        mount.files(LedgerSubject::is_data).unwrap(),
+    )
 }
 
 fn every_day_of_october() -> Files {
-    let mut files: Files =
-        (1..=31).map(|day| (day_file(day), (on(day, &format!("k{day}"), 1) + "\n").into())).collect();
+    let mut files: Files = (1..=31)
+        .map(|day| {
+            (
+                day_file(day),
+                (on(day, &format!("k{day}"), 1) + "\n").into(),
+            )
+        })
+        .collect();
     files.insert("2026-08.jsonl".into(), Vec::new());
     files
 }
@@ -58,14 +70,20 @@ fn an_ingest_opens_only_its_window() {
 fn an_ingest_also_opens_a_misfiled_records_true_day() {
     let mut files = every_day_of_october();
     files.insert(day_file(16), on(25, "stray", 1).into());
-    assert_eq!(run(files, &[ingest([on(15, "new", 1)])]).0, [14, 15, 16, 25].map(day_file).into());
+    assert_eq!(
+        run(files, &[ingest([on(15, "new", 1)])]).0,
+        [14, 15, 16, 25].map(day_file).into()
+    );
 }
 
 #[test]
 fn an_ingest_also_opens_the_month_that_it_splits() {
     let mut files = every_day_of_october();
     files.insert("2026-10.jsonl".into(), on(3, "old", 1).into());
-    let expected = (1..=31).map(day_file).chain(["2026-10.jsonl".into()]).collect();
+    let expected = (1..=31)
+        .map(day_file)
+        .chain(["2026-10.jsonl".into()])
+        .collect();
     assert_eq!(run(files, &[ingest([on(15, "new", 1)])]).0, expected);
 }
 
@@ -78,9 +96,15 @@ fn any_grouping_and_order_of_the_same_calls_settles_to_the_same_bytes() {
         let text = String::from_utf8(start.into_values().flatten().collect()).unwrap();
         let mut lines: Vec<String> = text.lines().map(String::from).collect();
         lines.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(seed));
-        let ingests = lines.chunks(1 + seed as usize % 3).map(|group| ingest(group.to_vec()));
+        let ingests = lines
+            .chunks(1 + seed as usize % 3)
+            .map(|group| ingest(group.to_vec()));
         assert_eq!(
-            run(Files::new(), &ingests.chain([Op::Settle]).collect::<Vec<_>>()).1,
+            run(
+                Files::new(),
+                &ingests.chain([Op::Settle]).collect::<Vec<_>>()
+            )
+            .1,
             expected,
             "seed {seed}"
         );

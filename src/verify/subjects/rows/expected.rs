@@ -36,7 +36,14 @@ fn cost_files(files: &Files) -> Files {
 impl Expected {
     fn new(store: Store, costs: Files) -> Expected {
         let (steps, landings, views, settled) = Default::default();
-        Expected(Arc::new(Node { store, costs, steps, landings, views, settled }))
+        Expected(Arc::new(Node {
+            store,
+            costs,
+            steps,
+            landings,
+            views,
+            settled,
+        }))
     }
 
     pub(super) fn load(files: &Files, is_stamped: bool) -> Expected {
@@ -49,7 +56,9 @@ impl Expected {
             return next.clone();
         }
         let (mut store, mut costs) = (self.0.store.clone(), self.0.costs.clone());
-        op.modelled().iter().for_each(|operation| store.step(operation));
+        op.modelled()
+            .iter()
+            .for_each(|operation| store.step(operation));
         if let Op::Costs(version) = op {
             costs.extend(COST_FILES.map(|path| (path.to_owned(), cost_document(*version).into())));
         }
@@ -60,18 +69,29 @@ impl Expected {
 
     pub(super) fn landed(&self, in_flight: Option<&Op>, files: &Files) -> Result<Expected, String> {
         let operation: Option<Operation> = in_flight.and_then(Op::modelled);
-        let (store, costs) = (self.0.store.explain(operation.as_ref(), files)?, cost_files(files));
+        let (store, costs) = (
+            self.0.store.explain(operation.as_ref(), files)?,
+            cost_files(files),
+        );
         for path in costs.keys().chain(self.0.costs.keys()) {
-            let is_new = || in_flight.is_some_and(|op| self.after(op).0.costs.get(path) == costs.get(path));
+            let is_new =
+                || in_flight.is_some_and(|op| self.after(op).0.costs.get(path) == costs.get(path));
             if costs.get(path) != self.0.costs.get(path) && !is_new() {
                 return Err(format!("{path} is not as it was published"));
             }
         }
         if in_flight.is_none() {
-            return Ok(if store == self.0.store { self.clone() } else { Expected::new(store, costs) });
+            return Ok(if store == self.0.store {
+                self.clone()
+            } else {
+                Expected::new(store, costs)
+            });
         }
         let mut landings = self.0.landings.lock().unwrap();
-        if let Some(known) = landings.iter().rfind(|known| known.0.store == store && known.0.costs == costs) {
+        if let Some(known) = landings
+            .iter()
+            .rfind(|known| known.0.store == store && known.0.costs == costs)
+        {
             return Ok(known.clone());
         }
         landings.push(Expected::new(store, costs));
@@ -83,17 +103,37 @@ impl Expected {
             // The model prints every summary as version 1.
             let text = |rows: &crashgate_model::rows::Summary| rows.to_json().replacen('1', "2", 1);
             let views = self.0.store.views().into_iter();
-            views.map(|(id, all)| (id.into(), all.into_iter().map(|rows| rows.map(text)).collect())).collect()
+            views
+                .map(|(id, all)| {
+                    (
+                        id.into(),
+                        all.into_iter().map(|rows| rows.map(text)).collect(),
+                    )
+                })
+                .collect()
         });
         for id in allowed.keys().chain(view.keys()) {
-            let (allowed, seen) = (allowed.get(id).map_or(&[None][..], Vec::as_slice), view.get(id).cloned());
+            let (allowed, seen) = (
+                allowed.get(id).map_or(&[None][..], Vec::as_slice),
+                view.get(id).cloned(),
+            );
             // Rows are shown as they are stored, and another program may have spelled them its own way.
-            let respelled =
-                || seen.as_ref().and_then(|text| Json::parse(text).ok()).map(|json| json.to_string());
-            if !allowed.contains(&seen) && !respelled().is_some_and(|text| allowed.contains(&Some(text))) {
-                let [seen, wanted] =
-                    [&seen, &allowed[0]].map(|text| text.as_deref().unwrap_or("no summary").as_bytes());
-                let from = seen.iter().zip(wanted).take_while(|(a, b)| a == b).count().saturating_sub(40);
+            let respelled = || {
+                seen.as_ref()
+                    .and_then(|text| Json::parse(text).ok())
+                    .map(|json| json.to_string())
+            };
+            if !allowed.contains(&seen)
+                && !respelled().is_some_and(|text| allowed.contains(&Some(text)))
+            {
+                let [seen, wanted] = [&seen, &allowed[0]]
+                    .map(|text| text.as_deref().unwrap_or("no summary").as_bytes());
+                let from = seen
+                    .iter()
+                    .zip(wanted)
+                    .take_while(|(a, b)| a == b)
+                    .count()
+                    .saturating_sub(40);
                 return Err(format!(
                     "a read of {id} gives {} instead of {}",
                     excerpt(&seen[from..]),

@@ -49,9 +49,15 @@ pub(crate) struct RowsSubject {
 }
 
 impl RowsSubject {
-    const DEFAULT: RowsSubject =
-        RowsSubject { waste_bytes: 1 << 20, cached_rows: 200_000, only_commits: false };
-    const COMPACTING: RowsSubject = RowsSubject { waste_bytes: 0, ..RowsSubject::DEFAULT };
+    const DEFAULT: RowsSubject = RowsSubject {
+        waste_bytes: 1 << 20,
+        cached_rows: 200_000,
+        only_commits: false,
+    };
+    const COMPACTING: RowsSubject = RowsSubject {
+        waste_bytes: 0,
+        ..RowsSubject::DEFAULT
+    };
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,27 +95,41 @@ fn cost_document(version: u32) -> String {
 /// The valid records of a batch, as they read back from a journal.
 fn records(lines: &Content) -> Vec<Record> {
     let journalled = |line| Record::parse(Record::parse(line)?.to_json().as_bytes());
-    let has_journal =
-        |record: &Record| record.journal_path().is_some_and(|path| path.len() <= JOURNAL_PATH_BYTES_MAX);
-    batch_lines(lines).into_iter().filter_map(journalled).filter(has_journal).collect()
+    let has_journal = |record: &Record| {
+        record
+            .journal_path()
+            .is_some_and(|path| path.len() <= JOURNAL_PATH_BYTES_MAX)
+    };
+    batch_lines(lines)
+        .into_iter()
+        .filter_map(journalled)
+        .filter(has_journal)
+        .collect()
 }
 
 impl Op {
     fn modelled(&self) -> Option<Operation> {
         Some(match self {
-            Op::Apply { lines, per_commit, .. } => {
+            Op::Apply {
+                lines, per_commit, ..
+            } => {
                 let mut commits = Vec::new();
                 for group in records(lines).chunks(*per_commit) {
                     let mut by_work: IndexMap<_, Vec<_>> = IndexMap::new();
-                    group
-                        .iter()
-                        .for_each(|record| by_work.entry(record.work_id()).or_default().push(record.clone()));
+                    group.iter().for_each(|record| {
+                        by_work
+                            .entry(record.work_id())
+                            .or_default()
+                            .push(record.clone())
+                    });
                     commits.extend(by_work.into_values());
                 }
                 Operation::Apply(commits)
             }
             Op::Recover => Operation::Recover,
-            Op::Settle | Op::Prune => Operation::Settle { prune: *self == Op::Prune },
+            Op::Settle | Op::Prune => Operation::Settle {
+                prune: *self == Op::Prune,
+            },
             Op::Costs(_) => return None,
         })
     }
@@ -118,7 +138,11 @@ impl Op {
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (lines, per_commit, writer) = match self {
-            Op::Apply { lines, per_commit, writer } => (lines, *per_commit, *writer),
+            Op::Apply {
+                lines,
+                per_commit,
+                writer,
+            } => (lines, *per_commit, *writer),
             Op::Recover => return f.write_str("recover"),
             Op::Settle => return f.write_str("settle"),
             Op::Prune => return f.write_str("settle and prune"),
@@ -126,8 +150,14 @@ impl fmt::Display for Op {
         };
         let describe = |line: &[u8]| {
             let record: serde_json::Value = serde_json::from_slice(line).ok()?;
-            let id = record["requestId"].as_str().map_or(String::new(), |id| format!(" {id}"));
-            Some(format!("{}{id} of session {}", record["type"].as_str()?, record["sessionId"]))
+            let id = record["requestId"]
+                .as_str()
+                .map_or(String::new(), |id| format!(" {id}"));
+            Some(format!(
+                "{}{id} of session {}",
+                record["type"].as_str()?,
+                record["sessionId"]
+            ))
         };
         let records: Vec<_> = batch_lines(lines)
             .into_iter()
@@ -137,17 +167,36 @@ impl fmt::Display for Op {
         if per_commit > 1 && records.len() > 1 {
             write!(f, ", {per_commit} to a commit")?;
         }
-        f.write_str(if writer == 0 { "" } else { ", by a second writer" })
+        f.write_str(if writer == 0 {
+            ""
+        } else {
+            ", by a second writer"
+        })
     }
 }
 
 impl Subject for RowsSubject {
     const LAYOUT: &str = "rows";
     const FAMILIES: &[Family] = &[
-        Family { name: "random sequences", setup: 0..=6, ops: 1..=2, crash_sequences: [8, 150, 500] },
-        Family { name: COMMITS, setup: 0..=0, ops: 3..=3, crash_sequences: [8, 2100, 4000] },
+        Family {
+            name: "random sequences",
+            setup: 0..=6,
+            ops: 1..=2,
+            crash_sequences: [8, 150, 500],
+        },
+        Family {
+            name: COMMITS,
+            setup: 0..=0,
+            ops: 3..=3,
+            crash_sequences: [8, 2100, 4000],
+        },
     ];
-    const MUST_REACH: &[&str] = &["rows.compact", "rows.tail-repair", "rows.rebuild", "rows.torn-journal"];
+    const MUST_REACH: &[&str] = &[
+        "rows.compact",
+        "rows.tail-repair",
+        "rows.rebuild",
+        "rows.torn-journal",
+    ];
     const REDUNDANT_SYNCS: &[(&str, &str)] = &[
         (
             "rows.stamp.sync-file",
@@ -176,32 +225,65 @@ impl Subject for RowsSubject {
 
     fn open(&self, site: &Site) -> Writers {
         let open = |()| Store::on(site.disk.clone(), site.root.clone());
-        let tune = |store: Store| store.compacting_above(1.5, self.waste_bytes).caching(self.cached_rows);
-        Writers { stores: [(); 2].map(open).map(tune), has_written: [false; 2] }
+        let tune = |store: Store| {
+            store
+                .compacting_above(1.5, self.waste_bytes)
+                .caching(self.cached_rows)
+        };
+        Writers {
+            stores: [(); 2].map(open).map(tune),
+            has_written: [false; 2],
+        }
     }
 
-    fn apply(&self, Writers { stores, has_written }: &mut Writers, op: &Op) -> crate::Result<Answer> {
-        has_written[if let Op::Apply { writer, .. } = op { *writer } else { 0 }] = true;
+    fn apply(
+        &self,
+        Writers {
+            stores,
+            has_written,
+        }: &mut Writers,
+        op: &Op,
+    ) -> crate::Result<Answer> {
+        has_written[if let Op::Apply { writer, .. } = op {
+            *writer
+        } else {
+            0
+        }] = true;
         match op {
-            Op::Apply { lines, per_commit, writer } => {
-                stores[*writer].clone().committing_every(*per_commit).apply(&batch(lines)?).map(drop)
-            }
+            Op::Apply {
+                lines,
+                per_commit,
+                writer,
+            } => stores[*writer]
+                .clone()
+                .committing_every(*per_commit)
+                .apply(&batch(lines)?)
+                .map(drop),
             Op::Recover => stores[0].recover().map(drop),
             Op::Settle => stores[0].settle().map(drop),
             Op::Prune => stores[0].settle_and_prune().map(drop),
             Op::Costs(version) => {
                 let document = format!("{{\"n\":{version}}}");
-                stores[0].publish_costs(WORK, &document, &document).map(drop)
+                stores[0]
+                    .publish_costs(WORK, &document, &document)
+                    .map(drop)
             }
         }
         .map(|()| None)
     }
 
-    fn observe(&self, Writers { stores: [store, _], .. }: &mut Writers) -> crate::Result<View> {
+    fn observe(
+        &self,
+        Writers {
+            stores: [store, _], ..
+        }: &mut Writers,
+    ) -> crate::Result<View> {
         let mut view = View::new();
         for id in store.work_ids()? {
             match store.show(&id) {
-                Ok(Some(summary)) if summary.version() == 2 => _ = view.insert(id, summary.to_string()),
+                Ok(Some(summary)) if summary.version() == 2 => {
+                    _ = view.insert(id, summary.to_string())
+                }
                 Ok(_) | Err(Error::Damaged { .. }) => {}
                 Err(error) => return Err(error),
             }
@@ -240,7 +322,12 @@ impl Subject for RowsSubject {
         None
     }
 
-    fn landed(&self, before: &Expected, in_flight: Option<&Op>, disk: &Mount) -> Result<Expected, String> {
+    fn landed(
+        &self,
+        before: &Expected,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<Expected, String> {
         before.landed(in_flight, &disk.files(Self::is_data)?)
     }
 
@@ -266,14 +353,32 @@ impl Subject for RowsSubject {
 
     fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
         let only_commits = family == COMMITS;
-        let waste_bytes = if only_commits { 0 } else { *u.choose(&[0, 0, 100, 1 << 20])? };
-        let subject =
-            RowsSubject { waste_bytes, cached_rows: *u.choose(&[0, 3, 200_000, 200_000])?, only_commits };
-        Ok((subject, if only_commits { Files::new() } else { generate::journals(u)? }))
+        let waste_bytes = if only_commits {
+            0
+        } else {
+            *u.choose(&[0, 0, 100, 1 << 20])?
+        };
+        let subject = RowsSubject {
+            waste_bytes,
+            cached_rows: *u.choose(&[0, 3, 200_000, 200_000])?,
+            only_commits,
+        };
+        Ok((
+            subject,
+            if only_commits {
+                Files::new()
+            } else {
+                generate::journals(u)?
+            },
+        ))
     }
 
     fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
-        if self.only_commits { generate::small_commit(u) } else { generate::op(u) }
+        if self.only_commits {
+            generate::small_commit(u)
+        } else {
+            generate::op(u)
+        }
     }
 
     fn raw_case(bytes: &[u8]) -> Case<Self> {

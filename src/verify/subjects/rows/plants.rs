@@ -23,9 +23,12 @@ pub(super) fn of_this_layout() -> Vec<Plant> {
             "The old generation is deleted before the new manifest is durable.",
             || LateSync::of("rows.commit.sync-dir"),
         ),
-        Plant::in_layer("lose-row", Suite::Model, "A replay misses the last record of a journal.", || {
-            ShortJournals
-        }),
+        Plant::in_layer(
+            "lose-row",
+            Suite::Model,
+            "A replay misses the last record of a journal.",
+            || ShortJournals,
+        ),
     ]
 }
 
@@ -40,12 +43,19 @@ struct LateSync {
 
 impl LateSync {
     fn of(step: &'static str) -> LateSync {
-        LateSync { step, last: LastStep::default(), owed: Mutex::default() }
+        LateSync {
+            step,
+            last: LastStep::default(),
+            owed: Mutex::default(),
+        }
     }
 
     fn puts_off(&self, path: &Path, is_dir: bool) -> bool {
         let late = self.last.is(|step| step.to_string() == self.step);
-        self.owed.lock().unwrap().extend(late.then(|| (path.into(), is_dir)));
+        self.owed
+            .lock()
+            .unwrap()
+            .extend(late.then(|| (path.into(), is_dir)));
         late
     }
 }
@@ -56,11 +66,19 @@ impl Layer for LateSync {
     }
 
     fn sync_file(&self, below: &dyn Vfs, file: &File) -> io::Result<()> {
-        if self.puts_off(&file.path, false) { Ok(()) } else { below.sync_file(file) }
+        if self.puts_off(&file.path, false) {
+            Ok(())
+        } else {
+            below.sync_file(file)
+        }
     }
 
     fn sync_dir(&self, below: &dyn Vfs, dir: &Path) -> io::Result<()> {
-        if self.puts_off(dir, true) { Ok(()) } else { below.sync_dir(dir) }
+        if self.puts_off(dir, true) {
+            Ok(())
+        } else {
+            below.sync_dir(dir)
+        }
     }
 
     fn remove_dir(&self, below: &dyn Vfs, lease: &Path) -> io::Result<()> {
@@ -79,9 +97,18 @@ impl Layer for LateSync {
 struct ShortJournals;
 
 impl Layer for ShortJournals {
-    fn read_at(&self, below: &dyn Vfs, file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    fn read_at(
+        &self,
+        below: &dyn Vfs,
+        file: &File,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> io::Result<usize> {
         let read = below.read_at(file, buffer, offset)?;
-        if file.path.parent().is_some_and(|dir| dir.ends_with("work-attribution"))
+        if file
+            .path
+            .parent()
+            .is_some_and(|dir| dir.ends_with("work-attribution"))
             && let Some(lines) = buffer[..read].strip_suffix(b"\n")
             && let Some(last_start) = memchr::memrchr(b'\n', lines)
         {

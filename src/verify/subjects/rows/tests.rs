@@ -31,14 +31,28 @@ struct Meter {
 
 impl Layer for Meter {
     fn before(&self, call: Call, path: &Path) -> io::Result<()> {
-        self.seen.lock().unwrap().calls.push((call, path.display().to_string()));
+        self.seen
+            .lock()
+            .unwrap()
+            .calls
+            .push((call, path.display().to_string()));
         Ok(())
     }
 
-    fn read_at(&self, below: &dyn Vfs, file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    fn read_at(
+        &self,
+        below: &dyn Vfs,
+        file: &File,
+        buffer: &mut [u8],
+        offset: u64,
+    ) -> io::Result<usize> {
         let read = below.read_at(file, buffer, offset)?;
         self.seen.lock().unwrap().log_bytes_read +=
-            if file.path.to_string_lossy().contains("/rows/") { read } else { 0 };
+            if file.path.to_string_lossy().contains("/rows/") {
+                read
+            } else {
+                0
+            };
         Ok(read)
     }
 
@@ -54,8 +68,11 @@ impl Layer for Meter {
 
 impl Meter {
     fn store(&self, mount: &Mount) -> Store {
-        Store::on(Disk::over(self.clone().over(mount.new_process())), "/store".into())
-            .committing_every(usize::MAX)
+        Store::on(
+            Disk::over(self.clone().over(mount.new_process())),
+            "/store".into(),
+        )
+        .committing_every(usize::MAX)
     }
 
     fn during<T>(&self, act: impl FnOnce() -> crate::Result<T>) -> Seen {
@@ -66,7 +83,9 @@ impl Meter {
 }
 
 fn requests(count: u32) -> Vec<String> {
-    (0..count).map(|id| request("s", &id.to_string(), 1)).collect()
+    (0..count)
+        .map(|id| request("s", &id.to_string(), 1))
+        .collect()
 }
 
 fn filled(records: Vec<String>) -> (Meter, Mount, Store) {
@@ -88,7 +107,10 @@ fn a_warm_update_reads_only_the_line_that_it_changes() {
         let (meter, _, store) = filled(requests(rows));
         meter.during(|| update(&store, request("s", "7", 2)))
     });
-    assert_eq!((small.log_bytes_read, large.log_bytes_read), (ROW_BYTES, ROW_BYTES));
+    assert_eq!(
+        (small.log_bytes_read, large.log_bytes_read),
+        (ROW_BYTES, ROW_BYTES)
+    );
     assert_eq!(small.calls, large.calls);
 }
 
@@ -103,26 +125,49 @@ fn a_new_link_reads_no_other_commit() {
         )
     };
     let (meter, _, store) = filled((0..50).map(commit).collect());
-    assert_eq!(meter.during(|| update(&store, commit(50))).log_bytes_read, 0);
-    assert_eq!(store.list().unwrap()[0].json.matches("checkedAt").count(), 51);
+    assert_eq!(
+        meter.during(|| update(&store, commit(50))).log_bytes_read,
+        0
+    );
+    assert_eq!(
+        store.list().unwrap()[0].json.matches("checkedAt").count(),
+        51
+    );
 }
 
 #[test]
 fn after_another_writer_only_its_lines_are_scanned() {
     let (meter, mount, store) = filled(requests(2000));
     assert!(
-        meter.during(|| update(&meter.store(&mount), request("s", "8", 2))).log_bytes_read > 2000 * ROW_BYTES
+        meter
+            .during(|| update(&meter.store(&mount), request("s", "8", 2)))
+            .log_bytes_read
+            > 2000 * ROW_BYTES
     );
-    assert!(meter.during(|| update(&store, request("s", "7", 2))).log_bytes_read < 3 * ROW_BYTES);
+    assert!(
+        meter
+            .during(|| update(&store, request("s", "7", 2)))
+            .log_bytes_read
+            < 3 * ROW_BYTES
+    );
 }
 
 #[test]
 fn the_cache_evicts_the_least_recently_used_work() {
     let (meter, _, store) = filled(requests(100));
     let store = store.caching(150);
-    store.apply(&Batch::from_lines(requests(100).iter().map(|line| line.replace(WORK, OTHER_WORK)))).unwrap();
-    let read =
-        |work| meter.during(|| update(&store, request("s", "7", 2).replace(WORK, work))).log_bytes_read;
+    store
+        .apply(&Batch::from_lines(
+            requests(100)
+                .iter()
+                .map(|line| line.replace(WORK, OTHER_WORK)),
+        ))
+        .unwrap();
+    let read = |work| {
+        meter
+            .during(|| update(&store, request("s", "7", 2).replace(WORK, work)))
+            .log_bytes_read
+    };
     assert_eq!(read(OTHER_WORK), ROW_BYTES);
     assert!(read(WORK) > 100 * ROW_BYTES);
 }
@@ -131,9 +176,15 @@ fn the_cache_evicts_the_least_recently_used_work() {
 fn listing_opens_no_row_log_and_no_journal() {
     let (meter, mount, _) = filled(requests(20));
     let calls = meter.during(|| meter.store(&mount).list()).calls;
-    let opened: Vec<_> =
-        calls.into_iter().filter(|(call, _)| *call == Call::Open).map(|(_, path)| path).collect();
-    assert_eq!(opened, ["work.json", "cost-totals.json"].map(|name| format!("/store/work/{WORK}/{name}")));
+    let opened: Vec<_> = calls
+        .into_iter()
+        .filter(|(call, _)| *call == Call::Open)
+        .map(|(_, path)| path)
+        .collect();
+    assert_eq!(
+        opened,
+        ["work.json", "cost-totals.json"].map(|name| format!("/store/work/{WORK}/{name}"))
+    );
 }
 
 #[test]
@@ -142,7 +193,9 @@ fn a_recovery_with_nothing_new_opens_no_row_log_and_no_journal() {
     meter.ahead_ms.store(10_000, Ordering::Relaxed);
     let opens_lines = || {
         let calls = meter.during(|| store.recover()).calls;
-        calls.iter().any(|(call, path)| *call == Call::Open && path.ends_with(".jsonl"))
+        calls
+            .iter()
+            .any(|(call, path)| *call == Call::Open && path.ends_with(".jsonl"))
     };
     assert!(opens_lines());
     assert!(!opens_lines());
@@ -151,8 +204,16 @@ fn a_recovery_with_nothing_new_opens_no_row_log_and_no_journal() {
 #[test]
 fn growing_a_work_writes_each_record_about_twice() {
     let (meter, _, store) = filled(Vec::new());
-    let line = |id| record("request", "s", &format!(r#""requestId":"{id}","pad":"{}""#, "x".repeat(1700)));
-    let written = meter.during(|| (0..200).try_for_each(|id| update(&store, line(id)))).bytes_written;
+    let line = |id| {
+        record(
+            "request",
+            "s",
+            &format!(r#""requestId":"{id}","pad":"{}""#, "x".repeat(1700)),
+        )
+    };
+    let written = meter
+        .during(|| (0..200).try_for_each(|id| update(&store, line(id))))
+        .bytes_written;
     assert!(written < 200 * 4000, "{written}");
 }
 
@@ -163,5 +224,8 @@ fn the_cost_report_is_due_again_after_five_minutes() {
         meter.ahead_ms.store(seconds * 1000, Ordering::Relaxed);
         store.publish_costs(WORK, "{}", "{}").unwrap().report
     };
-    assert_eq!([0, 299, 300, 599, 601].map(reports_at), [true, false, true, false, true]);
+    assert_eq!(
+        [0, 299, 300, 599, 601].map(reports_at),
+        [true, false, true, false, true]
+    );
 }
