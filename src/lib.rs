@@ -24,11 +24,7 @@ mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[deny(clippy::disallowed_methods)]
-mod disk;
 mod error;
-mod json;
-mod parallel;
 #[cfg(feature = "verify")]
 mod report;
 #[deny(clippy::disallowed_methods)]
@@ -37,12 +33,12 @@ mod store;
 mod verify;
 
 pub use error::{Error, Result};
-pub use json::Batch;
 #[cfg(feature = "verify")]
 #[doc(hidden)]
 pub use report::evidence;
 #[cfg(feature = "events")]
 pub use store::events;
+pub use store::json::Batch;
 pub use store::ledger;
 pub use store::queue;
 pub use store::rows;

@@ -23,7 +23,7 @@ struct Header {
 impl Part {
     pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<Part> {
         use serde::de::Error;
-        let bytes = bytes.strip_prefix(crate::json::BOM).unwrap_or(bytes);
+        let bytes = bytes.strip_prefix(crate::store::json::BOM).unwrap_or(bytes);
         match serde_json::from_slice(bytes)? {
             Header {
                 schema: SCHEMA,

@@ -2,7 +2,7 @@
 
 use super::subjects::layout_named;
 use super::violation::Stop;
-use crate::json::{Json, scan_object};
+use crate::store::json::{Json, scan_object};
 
 /// Puts raw bytes before every reader of a layout.
 pub fn bytes(layout: &str, input: &[u8]) {
@@ -80,7 +80,7 @@ fn same_value(ours: &Json, theirs: &serde_json::Value) -> bool {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_value(a, b))
         }
         (Json::Object(a), Value::Object(b)) => {
-            let same_member = |(name, a): (&crate::json::Text, _)| {
+            let same_member = |(name, a): (&crate::store::json::Text, _)| {
                 name.decode()
                     .and_then(|name| b.get(&name))
                     .is_some_and(|b| same_value(a, b))

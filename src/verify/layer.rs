@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{File, KernelLock, Open, Sharing, Stat, Step, Vfs};
+use crate::store::disk::{File, KernelLock, Open, Sharing, Stat, Step, Vfs};
 
 /// What a file call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -14,8 +14,8 @@ use super::subject::{Scenario, Subject};
 use super::suites::crash::Depth;
 use super::suites::scheduler;
 use super::trial::Trial;
-use crate::disk::Action;
 use crate::report::{Selection, Suite};
+use crate::store::disk::Action;
 use crate::verify::stage::Stage;
 
 /// Random cases go in jobs of this many. A fixed size keeps the counts independent of `--jobs`.

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use super::layer::Layer;
 use super::subject::Subject;
-use crate::disk::{Action, File, KernelLock, Open, Sharing, Stat, Step, TEMPORARY_SUFFIX, Vfs};
 use crate::report::Suite;
+use crate::store::disk::{
+    Action, File, KernelLock, Open, Sharing, Stat, Step, TEMPORARY_SUFFIX, Vfs,
+};
 
 /// Begins the name of a bug that drops the syncs of one step.
 const DROP_PREFIX: &str = "drop:";

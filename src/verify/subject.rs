@@ -14,7 +14,7 @@ use super::plants::Plant;
 use super::profile::{Effort, Profile};
 use super::stage::{Mount, Site, Stage};
 use super::suites::binary::CommandLine;
-use crate::disk::LeaseKind;
+use crate::store::disk::LeaseKind;
 
 /// What an operation tells its caller, in any form that the store and the model agree on.
 /// The model gives `None` where it has no opinion.

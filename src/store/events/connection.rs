@@ -12,7 +12,7 @@ use super::cache::Cache;
 use super::durability::is_failed_sync;
 use super::schema::{self, Schema};
 use super::{Events, Rules};
-use crate::disk::{Kind, parent, with_suffix};
+use crate::store::disk::{Kind, parent, with_suffix};
 use crate::{Error, Result};
 
 const STATEMENTS_CACHED_MAX: usize = 48;

@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::ffi;
 
 use super::connection::{Attempt, Link};
-use crate::disk::{Disk, Open, parent, with_suffix};
+use crate::store::disk::{Disk, Open, parent, with_suffix};
 use crate::{Error, Result};
 
 impl Link {

@@ -7,7 +7,7 @@ use super::payload::{COMMAND_DELTA, Expected, FILE_CHANGE_DELTA, Kind};
 use super::row::{
     ITEM_COMPLETED, ITEM_STARTED, MANAGER_MESSAGE, TURN_COMPLETED, TURN_REQUESTED, TURN_STARTED,
 };
-use crate::json::{Json, Object, Text};
+use crate::store::json::{Json, Object, Text};
 
 macro_rules! skip_reasons {
     ($($reason:ident = $name:literal,)*) => {

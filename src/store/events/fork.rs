@@ -9,7 +9,7 @@ use super::line::Incoming;
 use super::row::{ITEM_COMPLETED, MANAGER_MESSAGE, TURN_COMPLETED, TURN_REQUESTED, TURN_STARTED};
 use super::schema::has_column;
 use super::{Event, Events, StoredEvent};
-use crate::json::{Object, Text};
+use crate::store::json::{Object, Text};
 use crate::{Error, Result};
 
 const INPUT_ACCEPTED: &str = "turn/input/accepted";

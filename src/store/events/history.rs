@@ -5,7 +5,7 @@
 
 use super::payload::{FILE_CHANGE_DELTA, Kind};
 use super::row::{Event, ITEM_COMPLETED, ITEM_STARTED};
-use crate::json::{Frame, Json, Members, Object, Raw, Syntax, Text};
+use crate::store::json::{Frame, Json, Members, Object, Raw, Syntax, Text};
 
 const RECORDS_MAX: usize = 3;
 /// bb may shorten these in the owner later, which must not change what is restored.

@@ -15,7 +15,7 @@ use super::payload::COMMAND_DELTA;
 use super::row::COLUMNS;
 use super::schema::has_column;
 use super::{Event, Events, StoredEvent};
-use crate::json::{Json, Object};
+use crate::store::json::{Json, Object};
 use crate::{Batch, Result};
 
 /// What an import stored.

@@ -2,7 +2,7 @@
 
 use super::history::History;
 use super::{Event, StoredEvent};
-use crate::json::{Raw, scan_object};
+use crate::store::json::{Raw, scan_object};
 
 const NAMES: [&str; 14] = [
     "id",

@@ -65,7 +65,7 @@ pub(crate) use rules::{Original, Rules};
 pub use sweep::{Sweep, SweepEnd, SweepOptions};
 
 use crate::Result;
-use crate::disk::Disk;
+use crate::store::disk::Disk;
 
 /// One connection to an events database, opened when it is first needed.
 ///

@@ -1,7 +1,7 @@
 //! The item kinds that fold, and the payloads that bb accepts for them.
 
 use super::row::{ITEM_COMPLETED, ITEM_STARTED, TURN_COMPLETED};
-use crate::json::{Json, Object};
+use crate::store::json::{Json, Object};
 
 pub(super) const COMMAND_DELTA: &str = "item/commandExecution/outputDelta";
 pub(super) const FILE_CHANGE_DELTA: &str = "item/fileChange/outputDelta";

@@ -8,7 +8,7 @@ use super::connection::{Attempt, Tx};
 use super::row::{ITEM_COMPLETED, damaged};
 use super::{Event, Events, StoredEvent};
 use crate::Result;
-use crate::json::Object;
+use crate::store::json::Object;
 
 impl Events {
     /// The ids of the threads that have events, sorted bytewise.

@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 
 use super::{Fold, StoredEvent};
-use crate::json::{Json, Object};
+use crate::store::json::{Json, Object};
 
 pub(crate) trait Rules: Send + Sync {
     /// Makes each commit on a new connection durable. With a rollback journal, FULL would not sync the

@@ -10,7 +10,7 @@ use rusqlite::{Connection, ffi};
 use super::connection::{Access, Failure};
 use super::durability::is_failed_sync;
 use super::{Events, Original};
-use crate::disk::probe::Probe;
+use crate::store::disk::probe::Probe;
 use crate::verify::Call;
 use crate::{Batch, Result};
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::calendar::{DAY_MS, Day};
 use super::{Record, Rejection, Rules};
-use crate::json::{Json, Raw, Text, scan_object};
+use crate::store::json::{Json, Raw, Text, scan_object};
 
 /// The rules of the AIDD usage ledger.
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,7 +9,7 @@ use super::calendar::Period;
 use super::rules::admit;
 use super::{Record, Rules};
 use crate::Result;
-use crate::json::{Lines, as_text, line_parts, read_parts, refuse_other_formats};
+use crate::store::json::{Lines, as_text, line_parts, read_parts, refuse_other_formats};
 
 /// What one core reads at a time.
 const PART_BYTES: u64 = 256 << 10;

@@ -25,7 +25,7 @@ pub use self::calls::{Calls, DayTotals};
 use self::fold::Holdings;
 use self::plan::Scope;
 pub use self::rules::{Record, Rejection, Rules};
-use crate::disk::{Disk, LeaseKind, Open, Sharing};
+use crate::store::disk::{Disk, LeaseKind, Open, Sharing};
 use crate::{Batch, Error, Result};
 
 pub(crate) const LEASE_NAME: &str = ".lock";

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::calendar::Day;
-use crate::json::LINE_BYTES_MAX;
+use crate::store::json::LINE_BYTES_MAX;
 
 /// A kind of record. The ledger's files settle to the same bytes whatever the history, provided
 /// that [`beats`](Rules::beats) is a strict total order on the texts of one identity.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::calendar::DAY_MS;
 use super::{Calls, Ledger, Record, Rejection, Rules};
-use crate::disk::probe::Probe;
-use crate::json::LINE_BYTES_MAX;
+use crate::store::disk::probe::Probe;
+use crate::store::json::LINE_BYTES_MAX;
 use crate::verify::Call;
 use crate::{Batch, Error};
 

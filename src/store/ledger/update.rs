@@ -8,7 +8,7 @@ use super::fold::{Found, Holdings};
 use super::plan::{Plan, Scope};
 use super::{Changes, DAMAGED_LOG, Ledger, Record, Rules};
 use crate::Result;
-use crate::disk::{Lock, Open, TEMPORARY_SUFFIX};
+use crate::store::disk::{Lock, Open, TEMPORARY_SUFFIX};
 
 const FILE_MODE: u32 = 0o600;
 

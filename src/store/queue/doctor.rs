@@ -4,7 +4,7 @@ use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde::Serialize;
 
 use super::Figures;
-use crate::json::{Json, Line, Object, as_text};
+use crate::store::json::{Json, Line, Object, as_text};
 
 const EXAMPLES_MAX: usize = 5;
 const BUCKET_MS: i64 = 30 * 60 * 1000;

@@ -1,6 +1,6 @@
 //! A row's key: the values of some members, compared as JSON values with no coercion.
 
-use crate::json::{Raw, Text, as_text, scan_object};
+use crate::store::json::{Raw, Text, as_text, scan_object};
 
 /// What a line is to the queue.
 #[derive(Debug, PartialEq)]

@@ -22,8 +22,10 @@ use serde::Serialize;
 pub use survey::Figures;
 use survey::Survey;
 
-use crate::disk::{AppendSites, Disk, File, KernelLock, LeaseKind, Lock, Open, Sharing, parent};
-use crate::json::{BOM, refuse_other_formats, scan_object};
+use crate::store::disk::{
+    AppendSites, Disk, File, KernelLock, LeaseKind, Lock, Open, Sharing, parent,
+};
+use crate::store::json::{BOM, refuse_other_formats, scan_object};
 use crate::{Batch, Error, Result};
 
 pub(crate) const DEFAULT_KEY: [&str; 3] = ["source", "model", "hour_start"];

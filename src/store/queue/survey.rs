@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::key::{Class, KeyReader};
 use super::last::LastOfKey;
 use crate::Result;
-use crate::disk::{Disk, File, Lock};
-use crate::json::read_parts;
+use crate::store::disk::{Disk, File, Lock};
+use crate::store::json::read_parts;
 
 /// The original suggests compaction from this many rows, once half of them are superseded.
 const RECOMMEND_FROM_ROWS: u64 = 5000;
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     #[cfg(feature = "verify")]
     fn survivors_within_one_window_are_fetched_by_one_read() {
-        use crate::disk::{Open, probe::Probe};
+        use crate::store::disk::{Open, probe::Probe};
         for (gap, reads) in [(WINDOW_BYTES - 1, 1), (WINDOW_BYTES, 2)] {
             let probe = Probe::new();
             probe.put(

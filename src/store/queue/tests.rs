@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Queue;
-use crate::disk::probe::Probe;
+use crate::store::disk::probe::Probe;
 use crate::verify::Call;
 use crate::{Batch, Error};
 

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::Store;
 use super::manifest::document;
-use crate::disk::Sharing;
-use crate::json::{Json, indented};
+use crate::store::disk::Sharing;
+use crate::store::json::{Json, indented};
 use crate::{Error, Result};
 
 const TOTALS: &str = "cost-totals.json";

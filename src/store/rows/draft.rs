@@ -5,8 +5,8 @@ use indexmap::map::Entry;
 use super::Store;
 use super::log::ByKey;
 use super::rules::{Record, session_row};
-use crate::disk::Lock;
-use crate::json::LINE_BYTES_MAX;
+use crate::store::disk::Lock;
+use crate::store::json::LINE_BYTES_MAX;
 use crate::{Error, Result};
 
 pub(super) struct Row {

@@ -11,8 +11,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::rules::Record;
 use super::{FILE_MODE, Store};
-use crate::disk::{AppendSites, Kind, Lock, Open, Sharing, TEMPORARY_SUFFIX};
-use crate::json::{LINE_BYTES_MAX, Object, as_text};
+use crate::store::disk::{AppendSites, Kind, Lock, Open, Sharing, TEMPORARY_SUFFIX};
+use crate::store::json::{LINE_BYTES_MAX, Object, as_text};
 use crate::{Error, Result};
 
 const JOURNALS: &str = "work-attribution";

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 
 use super::manifest::Entry;
 use super::{FILE_MODE, Store};
-use crate::disk::{File, Lock, Open, Stat};
-use crate::json::{Line, as_text};
+use crate::store::disk::{File, Lock, Open, Stat};
+use crate::store::json::{Line, as_text};
 use crate::{Error, Result};
 
 pub(super) const LOGS_DIR: &str = "rows";

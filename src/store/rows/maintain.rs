@@ -10,8 +10,8 @@ use super::rules::Record;
 use super::work::{Work, unless_damaged};
 use super::{Changes, FILE_MODE, Store};
 use crate::Result;
-use crate::disk::{Sharing, Stat};
-use crate::json::Json;
+use crate::store::disk::{Sharing, Stat};
+use crate::store::json::Json;
 
 const STAMP: &str = ".recovered.json";
 const STAMP_VERSION: i64 = 5;

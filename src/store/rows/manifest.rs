@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::Store;
 use super::rules::Schema;
-use crate::disk::Open;
-use crate::json::{BOM, Json, LINE_BYTES_MAX, Object, Text, as_text};
+use crate::store::disk::Open;
+use crate::store::json::{BOM, Json, LINE_BYTES_MAX, Object, Text, as_text};
 use crate::{Error, Result};
 
 pub(super) const MANIFEST: &str = "work.json";

@@ -48,7 +48,7 @@ use self::kimchi::Kimchi;
 use self::memory::Memory;
 use self::rules::Schema;
 use self::work::Work;
-use crate::disk::{Disk, Lock};
+use crate::store::disk::{Disk, Lock};
 use crate::{Batch, Result};
 
 const FILE_MODE: u32 = 0o600;

@@ -5,8 +5,8 @@ use super::log::ByKey;
 use super::manifest::{Found, MANIFEST, Manifest};
 use super::rules::SESSIONS;
 use super::work::unless_damaged;
-use crate::disk::{Kind, Open};
-use crate::json::{Json, Text};
+use crate::store::disk::{Kind, Open};
+use crate::store::json::{Json, Text};
 use crate::{Error, Result};
 
 /// How often a reader starts over because a writer replaced the logs under it.

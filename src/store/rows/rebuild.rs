@@ -11,8 +11,8 @@ use super::manifest::{Found, Manifest};
 use super::rules::{Record, session_row};
 use super::work::{State, Work, unless_damaged};
 use super::{Changes, Rebuilt, Store};
-use crate::disk::Open;
-use crate::json::{Json, Lines, as_text};
+use crate::store::disk::Open;
+use crate::store::json::{Json, Lines, as_text};
 use crate::{Error, Result};
 
 pub(super) enum Rebuild {

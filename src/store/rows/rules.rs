@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::json::{Members, Object, Text};
+use crate::store::json::{Members, Object, Text};
 
 /// The log that every store has, with one row for each session that wrote to a work.
 pub(super) const SESSIONS: &str = "sessions";

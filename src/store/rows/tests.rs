@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Changes, Store};
-use crate::disk::probe::Probe;
-use crate::json::LINE_BYTES_MAX;
+use crate::store::disk::probe::Probe;
+use crate::store::json::LINE_BYTES_MAX;
 use crate::verify::Call;
 use crate::{Batch, Error, Result};
 

@@ -9,8 +9,8 @@ use super::manifest::{Found, MANIFEST, Manifest};
 use super::rebuild::Rebuild;
 use super::rules::{Record, session_row};
 use super::{Changes, DIR_MODE, FILE_MODE, Store};
-use crate::disk::{LeaseKind, Lock, Open, iso_time};
-use crate::json::{Object, Text};
+use crate::store::disk::{LeaseKind, Lock, Open, iso_time};
+use crate::store::json::{Object, Text};
 use crate::{Error, Result};
 
 /// A generation above this was never made by counting, and its successor might not be valid.

@@ -15,8 +15,8 @@ use super::oracle::{Oracle, Progress, WRITERS, writes};
 use super::process::Process;
 use super::worker::{Brief, Order};
 use super::workloads::Write;
-use crate::disk::Disk;
 use crate::report::Property;
+use crate::store::disk::Disk;
 use crate::verify::stage::{STORE, store_files};
 use crate::verify::violation::Stop;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::workloads::{Handle, WORKLOADS, Workload, Write};
 use crate::Batch;
-use crate::disk::{Disk, KernelLock, RealVfs, Sharing, Vfs};
+use crate::store::disk::{Disk, KernelLock, RealVfs, Sharing, Vfs};
 use crate::verify::layer::Layer;
 use crate::verify::plants::Plant;
 

@@ -10,7 +10,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::{Mount, Site};
-use crate::disk::{RealVfs, Step};
+use crate::store::disk::{RealVfs, Step};
 use crate::verify::case::Case;
 use crate::verify::context::Context;
 use crate::verify::layer::{Layer, OnStep};

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
-use crate::disk::{File, Step, Vfs};
+use crate::store::disk::{File, Step, Vfs};
 use crate::verify::layer::{Call, Layer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ use super::context::Context;
 use super::layer::{Call, Layer, OnStep, Watch};
 use super::subject::Subject;
 use super::violation::Stop;
-use crate::disk::Step;
+use crate::store::disk::Step;
 
 /// The store's folder, below the top of each image.
 pub(crate) const STORE: &str = "store";

@@ -8,7 +8,7 @@ use crash_replay::{Image, SimDisk};
 use tempfile::TempDir;
 
 use super::{Machine, STORE};
-use crate::disk::{Action, Disk, Open, RealVfs, Step, Vfs};
+use crate::store::disk::{Action, Disk, Open, RealVfs, Step, Vfs};
 use crate::verify::context::{Context, Reached};
 use crate::verify::layer::{Layer, OnStep};
 use crate::verify::subject::Files;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crash_replay::{Ino, OpKind, SimDisk};
 
-use crate::disk::{File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Vfs};
+use crate::store::disk::{File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Vfs};
 
 /// The one process that counts as alive: the writer that knows only the lease.
 pub(crate) const FOREIGN_PID: u32 = 7;

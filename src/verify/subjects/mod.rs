@@ -71,7 +71,7 @@ fn copy_of_folder(dir: &Path, wanted: impl Fn(&str) -> bool) -> crate::Result<Fi
         .iter()
         .filter(|(path, _)| !path.ends_with(".json"))
         .try_for_each(|(path, bytes)| {
-            crate::json::refuse_other_formats(dir.join(path).display(), bytes)
+            crate::store::json::refuse_other_formats(dir.join(path).display(), bytes)
         })?;
     if files.is_empty() {
         Err(Error::refused(dir, "it holds no file of this layout"))

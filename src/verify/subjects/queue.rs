@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{batch, batch_lines, jsonl};
 use crate::Error;
-use crate::disk::LeaseKind;
 use crate::queue::{LEASE_NAME, Queue};
+use crate::store::disk::LeaseKind;
 use crate::verify::case::{Case, files};
 use crate::verify::plants::Plant;
 use crate::verify::stage::{DEAD_PID, Mount, Simulated, Site};

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::digest_within;
 use super::scheduler::{Scheduled, Scheduler, Turn, explore};
-use crate::disk::{LeaseKind, Open, Vfs, iso_time, parent};
 use crate::report::Property;
+use crate::store::disk::{LeaseKind, Open, Vfs, iso_time, parent};
 use crate::verify::case::Case;
 use crate::verify::context::Context;
 use crate::verify::judge::{Judge, data_digest};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use loom::sync::{Condvar, Mutex, MutexGuard};
 
-use crate::disk::{KernelLock, Sharing, Vfs};
+use crate::store::disk::{KernelLock, Sharing, Vfs};
 use crate::verify::layer::{Call, Layer};
 use crate::verify::plants::PRIVATE_LEASE_SUFFIX;
 

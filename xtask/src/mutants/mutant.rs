@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{cargo, root, stdout_of};
 
 pub const LAYOUTS: [&str; 4] = ["queue", "ledger", "rows", "events"];
-const FILES: [&str; 3] = ["src/store/**", "src/disk/**", "src/json/**"];
+const FILES: [&str; 1] = ["src/store/**"];
 const INLINE_TESTS: &str = "#[cfg(test)]\nmod tests {";
 
 #[derive(Clone, Deserialize)]

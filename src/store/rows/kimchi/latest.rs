@@ -2,7 +2,7 @@
 
 use jiff::civil::DateTime;
 
-use crate::json::{Json, Members, Object, Raw};
+use crate::store::json::{Json, Members, Object, Raw};
 
 /// Folds one row in. Of two rows with the same time, the one folded later wins.
 pub(super) fn fold(latest: &mut Object, log: &str, row: &str) {
@@ -84,7 +84,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::json::Text;
+    use crate::store::json::Text;
 
     #[test]
     fn valid_times_are_exactly_those_of_the_format() {

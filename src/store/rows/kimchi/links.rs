@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::latest::instant_ms;
-use crate::json::{Json, Object};
+use crate::store::json::{Json, Object};
 
 fn identity(link: &Object) -> String {
     let provider = link

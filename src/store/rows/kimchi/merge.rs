@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::latest::instant_ms;
 use super::links;
-use crate::json::{Json, Object};
+use crate::store::json::{Json, Object};
 
 /// From weakest to strongest.
 const MATCH_METHODS: [&str; 3] = ["file-hunks", "path-blob", "file-chain"];

@@ -7,7 +7,7 @@ mod merge;
 use std::fmt::Write;
 
 use super::rules::{Extras, Rules, required_text};
-use crate::json::{Json, Members, Object, Raw};
+use crate::store::json::{Json, Members, Object, Raw};
 
 pub(super) struct Kimchi;
 

@@ -6,8 +6,8 @@ use crashgate_model::ledger as model;
 use serde_json::json;
 
 use super::{Handle, Row, Workload, Write, lines_sent};
-use crate::disk::Disk;
 use crate::ledger::Ledger;
+use crate::store::disk::Disk;
 use crate::verify::subject::Files;
 use crate::verify::violation::same_files;
 use crate::{Batch, Result};

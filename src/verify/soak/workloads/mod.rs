@@ -10,7 +10,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::worker::Order;
-use crate::disk::Disk;
+use crate::store::disk::Disk;
 use crate::verify::subject::Files;
 use crate::{Batch, Result};
 

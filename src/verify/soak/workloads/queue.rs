@@ -5,8 +5,8 @@ use std::path::Path;
 use crashgate_model::queue as model;
 
 use super::{Handle, Row, Workload, Write, lines_sent};
-use crate::disk::Disk;
 use crate::queue::Queue;
+use crate::store::disk::Disk;
 use crate::verify::subject::Files;
 use crate::verify::violation::{excerpt, same_files};
 use crate::{Batch, Result};

@@ -5,8 +5,8 @@ use std::path::Path;
 use crashgate_model::rows as model;
 
 use super::{Handle, Order, Row, Workload, Write, lines_sent};
-use crate::disk::Disk;
 use crate::rows::Store;
+use crate::store::disk::Disk;
 use crate::verify::subject::Files;
 use crate::{Batch, Result};
 

@@ -3,8 +3,8 @@
 use arbitrary::{Result, Unstructured};
 
 use super::{LedgerSubject, Op};
-use crate::disk::LeaseKind;
 use crate::ledger::LEASE_NAME;
+use crate::store::disk::LeaseKind;
 use crate::verify::case::{Case, files};
 use crate::verify::stage::DEAD_PID;
 use crate::verify::subject::{Actor, Files, Race, Scenario};

@@ -15,8 +15,8 @@ use crashgate_model::ledger as model;
 use serde::{Deserialize, Serialize};
 
 use super::{batch, batch_lines, copy_of_folder};
-use crate::disk::LeaseKind;
 use crate::ledger::{LEASE_NAME, Ledger};
+use crate::store::disk::LeaseKind;
 use crate::verify::case::Case;
 use crate::verify::plants::Plant;
 use crate::verify::stage::{Mount, Simulated, Site};

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::disk::{Step, Vfs, parent};
 use crate::report::Suite;
+use crate::store::disk::{Step, Vfs, parent};
 use crate::verify::layer::Layer;
 use crate::verify::plants::{LastStep, Plant};
 

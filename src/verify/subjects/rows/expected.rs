@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crashgate_model::rows::{Derived, Operation, Store};
 
 use super::{COST_FILES, Op, View, cost_document, is_cost_file};
-use crate::json::Json;
+use crate::store::json::Json;
 use crate::verify::subject::Files;
 use crate::verify::violation::excerpt;
 

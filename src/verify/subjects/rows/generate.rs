@@ -4,7 +4,7 @@ use arbitrary::{Result, Unstructured};
 
 use super::cases::{JOURNAL, apply_as, record, request};
 use super::{OTHER_WORK, Op, RowsSubject, WORK};
-use crate::json::{Json, Object};
+use crate::store::json::{Json, Object};
 use crate::verify::case::Case;
 use crate::verify::generate::noise;
 use crate::verify::subject::Files;

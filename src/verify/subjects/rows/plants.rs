@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::disk::{File, Open, Step, Vfs};
 use crate::report::Suite;
+use crate::store::disk::{File, Open, Step, Vfs};
 use crate::verify::layer::Layer;
 use crate::verify::plants::{LastStep, Plant};
 

@@ -10,8 +10,8 @@ use crash_replay::Image;
 use super::cases::{record, request};
 use super::{OTHER_WORK, WORK};
 use crate::Batch;
-use crate::disk::{Disk, File, Vfs};
 use crate::rows::Store;
+use crate::store::disk::{Disk, File, Vfs};
 use crate::verify::layer::{Call, Layer};
 use crate::verify::stage::Mount;
 

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use super::read::{GLANCE_BYTES, PIECE_BYTES};
 use super::{Disk, File, Lock, Open, parent};
-use crate::json::{BOM, LINE_BYTES_MAX, as_text, is_blank, refuse_other_formats, scan_object};
+use crate::store::json::{
+    BOM, LINE_BYTES_MAX, as_text, is_blank, refuse_other_formats, scan_object,
+};
 use crate::{Error, Result};
 
 /// The sites of one layout's append.

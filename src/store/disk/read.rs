@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::{Disk, File, Open};
-use crate::json::{LINE_BYTES_MAX, Line, Lines, line_parts, refuse_other_formats};
+use crate::store::json::{LINE_BYTES_MAX, Line, Lines, line_parts, refuse_other_formats};
 use crate::{Error, Result};
 
 /// Small enough to stay in the processor's cache, large enough to make calls rare.

@@ -6,8 +6,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use crate::disk::probe::Probe;
-use crate::disk::{Action, Kind, Open, RealVfs, Sharing, Step, Vfs};
+use crate::store::disk::probe::Probe;
+use crate::store::disk::{Action, Kind, Open, RealVfs, Sharing, Step, Vfs};
 
 #[test]
 fn a_stat_gives_kind_size_mode_and_time() {

@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::disk::probe::Probe;
-use crate::disk::{AppendSites, Disk, File, LeaseKind, Lock, Open, RealVfs, Vfs, parent};
+use crate::store::disk::probe::Probe;
+use crate::store::disk::{AppendSites, Disk, File, LeaseKind, Lock, Open, RealVfs, Vfs, parent};
 use crate::verify::{Call, Layer};
 
 const PIECE: usize = 256 << 10;

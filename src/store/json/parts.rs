@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{Error, Result, parallel};
+use crate::store::parallel;
+use crate::{Error, Result};
 
 /// Cuts a text of `len` bytes into parts of whole lines, of `part_bytes` or a little more. `next_line`
 /// says where the first line after an offset starts, if one does within the limit on length.

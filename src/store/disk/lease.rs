@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Stat, Vfs};
-use crate::json::{Json, Object, Text, as_text};
+use crate::store::json::{Json, Object, Text, as_text};
 
 const SECOND_MS: i64 = 1000;
 const MINUTE_MS: i64 = 60 * SECOND_MS;

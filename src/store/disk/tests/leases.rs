@@ -8,7 +8,7 @@ use std::time::Duration;
 use crash_replay::{Image, SimDisk};
 
 use crate::Result;
-use crate::disk::{Disk, LeaseKind, Lock, Vfs, iso_time};
+use crate::store::disk::{Disk, LeaseKind, Lock, Vfs, iso_time};
 use crate::verify::{DEAD_PID, FOREIGN_PID, HOST, Layer, Machine};
 
 const SECOND_MS: i64 = 1000;

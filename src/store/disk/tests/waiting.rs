@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use crate::disk::probe::Probe;
-use crate::disk::{Disk, LeaseKind, Lock, RealVfs, Vfs};
+use crate::store::disk::probe::Probe;
+use crate::store::disk::{Disk, LeaseKind, Lock, RealVfs, Vfs};
 use crate::verify::Call;
 use crate::{Error, Result};
 
