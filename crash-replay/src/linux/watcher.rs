@@ -66,7 +66,7 @@ impl Watcher {
                     drop(self.dirs.remove(&event.wd()))
                 }
                 (Some(dir), Some(name)) => {
-                    drop(changed.insert(dir.join(OsStr::from_bytes(name.to_bytes()))))
+                    changed.insert(dir.join(OsStr::from_bytes(name.to_bytes())));
                 }
                 (Some(dir), None) if is_gone && dir.as_os_str().is_empty() => is_known = false,
                 _ => {}

@@ -60,5 +60,5 @@ impl Link {
 pub(super) fn is_failed_sync(error: &rusqlite::Error) -> bool {
     error
         .sqlite_error()
-        .is_some_and(|error| error.extended_code == ffi::SQLITE_IOERR_FSYNC)
+        .is_some_and(|error| error.extended_code.get() == ffi::SQLITE_IOERR_FSYNC)
 }
