@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// What can change a result. A change to anything else, such as the report itself, leaves a tree clean.
-pub const SOURCES: [&str; 10] = [
+pub const SOURCES: [&str; 11] = [
     "Cargo.lock",
     "Cargo.toml",
     "build",
@@ -14,6 +14,7 @@ pub const SOURCES: [&str; 10] = [
     "model",
     "src",
     "tests",
+    "vfs",
     "xtask/src",
 ];
 

@@ -14,7 +14,6 @@ mod generate;
 mod job;
 mod judge;
 mod kernel;
-mod layer;
 mod layout;
 mod linearize;
 mod plan;
@@ -36,9 +35,6 @@ pub(crate) use gate::{Gate, save_findings};
 pub(crate) use kernel::KernelRun;
 pub(crate) use saved::{FINDING_FILE, SavedFinding};
 pub use speed::time_replay;
-pub(crate) use subjects::{LAYOUTS, layout_named};
 #[cfg(test)]
-pub(crate) use {
-    layer::{Call, Layer},
-    stage::{DEAD_PID, FOREIGN_PID, HOST, Machine},
-};
+pub(crate) use stage::{DEAD_PID, FOREIGN_PID, HOST, Machine};
+pub(crate) use subjects::{LAYOUTS, layout_named};

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::layer::Layer;
 use super::subject::Subject;
 use crate::report::Suite;
 use crate::store::disk::{
     Action, File, KernelLock, Open, Sharing, Stat, Step, TEMPORARY_SUFFIX, Vfs,
 };
+use crashgate_vfs::Layer;
 
 /// Begins the name of a bug that drops the syncs of one step.
 const DROP_PREFIX: &str = "drop:";

@@ -11,12 +11,10 @@ mod lock;
 #[cfg(feature = "verify")]
 pub(crate) mod probe;
 mod read;
-mod real;
 mod replace;
 #[cfg(test)]
 #[cfg(feature = "verify")]
 mod tests;
-mod vfs;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -24,11 +22,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use append::AppendSites;
+pub(crate) use crashgate_vfs::{
+    Action, File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Step, Vfs,
+};
 pub(crate) use lease::{LeaseKind, iso_time};
 pub(crate) use lock::Lock;
-pub(crate) use real::RealVfs;
 pub(crate) use replace::TEMPORARY_SUFFIX;
-pub(crate) use vfs::{Action, File, KernelLock, Kind, Open, Sharing, Stat, Step, Vfs};
 
 use crate::{Error, Result};
 

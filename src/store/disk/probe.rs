@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
 use super::{Disk, RealVfs, Step, Vfs};
-use crate::verify::{Call, Layer};
+use crashgate_vfs::{Call, Layer};
 
 type Hook = Box<dyn FnMut(&Probe, Call, &Path) -> io::Result<()> + Send>;
 

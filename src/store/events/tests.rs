@@ -11,8 +11,8 @@ use super::connection::{Access, Failure};
 use super::durability::is_failed_sync;
 use super::{Events, Original};
 use crate::store::disk::probe::Probe;
-use crate::verify::Call;
 use crate::{Batch, Result};
+use crashgate_vfs::Call;
 
 fn open(probe: &Probe) -> Events {
     Events::on(probe.disk(), probe.path("db"), Arc::new(Original))

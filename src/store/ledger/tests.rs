@@ -7,8 +7,8 @@ use super::calendar::DAY_MS;
 use super::{Calls, Ledger, Record, Rejection, Rules};
 use crate::store::disk::probe::Probe;
 use crate::store::json::LINE_BYTES_MAX;
-use crate::verify::Call;
 use crate::{Batch, Error};
+use crashgate_vfs::Call;
 
 /// A line is an identity, a day since 1970 and a value, such as `a 1 x`. The greater text wins.
 struct Words;

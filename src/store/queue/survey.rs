@@ -219,7 +219,7 @@ mod tests {
             survey
                 .for_each_survivor(&probe.disk(), &file, |_, _| Ok(()))
                 .unwrap();
-            assert_eq!(probe.count(crate::verify::Call::Read, "q"), reads);
+            assert_eq!(probe.count(crashgate_vfs::Call::Read, "q"), reads);
         }
     }
 }

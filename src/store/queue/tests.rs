@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Queue;
 use crate::store::disk::probe::Probe;
-use crate::verify::Call;
 use crate::{Batch, Error};
+use crashgate_vfs::Call;
 
 const SUPERSEDED: &str = "{\"id\":1}\n{\"id\":1}\n";
 

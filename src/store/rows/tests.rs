@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::{Changes, Store};
 use crate::store::disk::probe::Probe;
 use crate::store::json::LINE_BYTES_MAX;
-use crate::verify::Call;
 use crate::{Batch, Error, Result};
+use crashgate_vfs::Call;
 
 const WORK: &str = "11111111-2222-4333-8444-555555555555";
 const MANIFEST: &str = "work/11111111-2222-4333-8444-555555555555/work.json";

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::workloads::{Handle, WORKLOADS, Workload, Write};
 use crate::Batch;
 use crate::store::disk::{Disk, KernelLock, RealVfs, Sharing, Vfs};
-use crate::verify::layer::Layer;
 use crate::verify::plants::Plant;
+use crashgate_vfs::Layer;
 
 /// Acknowledges a write after a part of it, in any layout.
 const DROP_LAST_ROW: &str = "drop-last-row";

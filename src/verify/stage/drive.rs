@@ -13,8 +13,8 @@ use super::{Mount, Site};
 use crate::store::disk::{RealVfs, Step};
 use crate::verify::case::Case;
 use crate::verify::context::Context;
-use crate::verify::layer::{Layer, OnStep};
 use crate::verify::subject::Subject;
+use crashgate_vfs::{Layer, OnStep};
 
 /// An operation that returned an error.
 #[derive(Clone, Debug, Serialize, Deserialize)]

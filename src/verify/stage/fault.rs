@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Machine;
 use crate::store::disk::{File, Step, Vfs};
-use crate::verify::layer::{Call, Layer};
+use crashgate_vfs::{Call, Layer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum FaultKind {

@@ -17,10 +17,10 @@ pub(crate) use self::sim_vfs::{DEAD_PID, FOREIGN_PID, HOST, Machine};
 pub(crate) use self::traced::Traced;
 use super::case::Case;
 use super::context::Context;
-use super::layer::{Call, Layer, OnStep, Watch};
 use super::subject::Subject;
 use super::violation::Stop;
 use crate::store::disk::Step;
+use crashgate_vfs::{Call, Layer, OnStep, Watch};
 
 /// The store's folder, below the top of each image.
 pub(crate) const STORE: &str = "store";

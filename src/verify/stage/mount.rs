@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use super::{Machine, STORE};
 use crate::store::disk::{Action, Disk, Open, RealVfs, Step, Vfs};
 use crate::verify::context::{Context, Reached};
-use crate::verify::layer::{Layer, OnStep};
 use crate::verify::subject::Files;
+use crashgate_vfs::{Layer, OnStep};
 
 pub(crate) enum Mount {
     Simulated(Arc<Machine>),

@@ -106,10 +106,10 @@ fn masked(mode: u32) -> u32 {
 impl Vfs for SimVfs {
     fn open(&self, path: &Path, how: Open) -> io::Result<File> {
         let ino = match how {
-            Open::Create { mode } => self
+            Open::Create { mode } | Open::CreateForUpdate { mode } => self
                 .machine
                 .change(|disk| disk.create_with_mode(path, masked(mode)))?,
-            Open::Read | Open::Append => self.machine.disk().open(path)?,
+            Open::Read | Open::Append | Open::Update => self.machine.disk().open(path)?,
         };
         Ok(File {
             path: path.into(),
@@ -124,6 +124,12 @@ impl Vfs for SimVfs {
     fn append(&self, file: &File, bytes: &[u8]) -> io::Result<usize> {
         self.machine
             .change(|disk| disk.append(ino(file), bytes))
+            .map(|()| bytes.len())
+    }
+
+    fn write_at(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        self.machine
+            .change(|disk| disk.write_at(ino(file), offset, bytes))
             .map(|()| bytes.len())
     }
 

@@ -9,9 +9,9 @@ use super::{Errand, Fault, FaultKind, Mount, Recording, Stage};
 use crate::verify::case::Case;
 use crate::verify::child::Work;
 use crate::verify::context::Context;
-use crate::verify::layer::Call;
 use crate::verify::subject::Subject;
 use crate::verify::violation::Stop;
+use crashgate_vfs::Call;
 
 /// Far above any real run, so that only a hang reaches it on a loaded machine.
 const TIMEOUT: Duration = Duration::from_secs(300);

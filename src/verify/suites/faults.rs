@@ -17,11 +17,11 @@ use crate::verify::case::Case;
 use crate::verify::child::Work;
 use crate::verify::context::Context;
 use crate::verify::judge::Judge;
-use crate::verify::layer::Call;
 use crate::verify::stage::{Errand, Fault, FaultKind, Mount, Recording, Stage, store_files};
 use crate::verify::subject::Subject;
 use crate::verify::trial::Tally;
 use crate::verify::violation::Stop;
+use crashgate_vfs::Call;
 
 pub(crate) fn at_calls<S: Subject>(
     case: &Case<S>,

@@ -15,13 +15,13 @@ use crate::store::disk::{LeaseKind, Open, Vfs, iso_time, parent};
 use crate::verify::case::Case;
 use crate::verify::context::Context;
 use crate::verify::judge::{Judge, data_digest};
-use crate::verify::layer::{Call, Layer};
 use crate::verify::linearize::{Deed, Event, linearize};
 use crate::verify::plants::Unlocked;
 use crate::verify::stage::{FOREIGN_PID, HOST, Mount, STORE, Site, in_store};
 use crate::verify::subject::{Actor, Subject};
 use crate::verify::trial::{Tally, panic_message};
 use crate::verify::violation::Stop;
+use crashgate_vfs::{Call, Layer};
 
 /// In 8-byte words. Loom's own default is too small for a store.
 const STACK_WORDS: usize = 32 << 10;

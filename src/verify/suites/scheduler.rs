@@ -9,8 +9,8 @@ use itertools::Itertools;
 use loom::sync::{Condvar, Mutex, MutexGuard};
 
 use crate::store::disk::{KernelLock, Sharing, Vfs};
-use crate::verify::layer::{Call, Layer};
 use crate::verify::plants::PRIVATE_LEASE_SUFFIX;
+use crashgate_vfs::{Call, Layer};
 
 /// No execution of a race makes this many calls unless it is stuck in a loop.
 const BRANCHES_MAX: usize = 20_000;

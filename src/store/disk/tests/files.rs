@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::store::disk::probe::Probe;
 use crate::store::disk::{AppendSites, Disk, File, LeaseKind, Lock, Open, RealVfs, Vfs, parent};
-use crate::verify::{Call, Layer};
+use crashgate_vfs::{Call, Layer};
 
 const PIECE: usize = 256 << 10;
 const SITES: AppendSites = AppendSites {

@@ -9,7 +9,8 @@ use crash_replay::{Image, SimDisk};
 
 use crate::Result;
 use crate::store::disk::{Disk, LeaseKind, Lock, Vfs, iso_time};
-use crate::verify::{DEAD_PID, FOREIGN_PID, HOST, Layer, Machine};
+use crate::verify::{DEAD_PID, FOREIGN_PID, HOST, Machine};
+use crashgate_vfs::Layer;
 
 const SECOND_MS: i64 = 1000;
 const MINUTE_MS: i64 = 60 * SECOND_MS;

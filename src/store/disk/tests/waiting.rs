@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::store::disk::probe::Probe;
 use crate::store::disk::{Disk, LeaseKind, Lock, RealVfs, Vfs};
-use crate::verify::Call;
 use crate::{Error, Result};
+use crashgate_vfs::Call;
 
 const LIVE: &str = r#"{"pid":7,"host":"elsewhere"}"#;
 

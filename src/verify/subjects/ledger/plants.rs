@@ -6,8 +6,8 @@ use std::sync::Mutex;
 
 use crate::report::Suite;
 use crate::store::disk::{Step, Vfs, parent};
-use crate::verify::layer::Layer;
 use crate::verify::plants::{LastStep, Plant};
+use crashgate_vfs::Layer;
 
 pub(super) fn of_the_original() -> Vec<Plant> {
     let about = "Nothing is synced before the monthly file is removed.";

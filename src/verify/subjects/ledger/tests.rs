@@ -13,9 +13,9 @@ use super::{LedgerSubject, Op};
 use crate::verify::case::Case;
 use crate::verify::context::Context;
 use crate::verify::generate::noise;
-use crate::verify::layer::{Call, Layer, Watch};
 use crate::verify::stage::{Mount, Site, in_store};
 use crate::verify::subject::{Files, Subject};
+use crashgate_vfs::{Call, Layer, Watch};
 
 /// Runs `ops` on `files`. Returns the data files that were opened, and those that are left.
 fn run(files: Files, ops: &[Op]) -> (BTreeSet<String>, Files) {

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 
 use crate::report::Suite;
 use crate::store::disk::{File, Open, Step, Vfs};
-use crate::verify::layer::Layer;
 use crate::verify::plants::{LastStep, Plant};
+use crashgate_vfs::Layer;
 
 pub(super) fn of_this_layout() -> Vec<Plant> {
     vec![

@@ -12,8 +12,8 @@ use super::{OTHER_WORK, WORK};
 use crate::Batch;
 use crate::rows::Store;
 use crate::store::disk::{Disk, File, Vfs};
-use crate::verify::layer::{Call, Layer};
 use crate::verify::stage::Mount;
+use crashgate_vfs::{Call, Layer};
 
 #[derive(Default)]
 struct Seen {

@@ -1,28 +1,39 @@
-//! Wrapping a `Vfs`. Faults, planted bugs, counting and scheduling are all layers.
+//! Wrapping a [`Vfs`]. Faults, planted bugs, counting and scheduling are all layers, so none of them
+//! needs a line in the store's code.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::store::disk::{File, KernelLock, Open, Sharing, Stat, Step, Vfs};
+use crate::{File, KernelLock, Open, Sharing, Stat, Step, Vfs};
 
 /// What a file call does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Call {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Call {
+    /// Opens a file that exists.
     Open,
+    /// Creates a file or directory.
     Create,
+    /// Reads bytes.
     Read,
+    /// Writes bytes.
     Write,
+    /// Sets a file's length.
     Truncate,
+    /// Syncs a file or directory.
     Sync,
+    /// Reads attributes, or the target of a link.
     Inspect,
+    /// Sets the mode, owner or modification time.
     SetAttributes,
+    /// Lists a directory.
     List,
+    /// Removes a file or directory.
     Remove,
+    /// Renames.
     Rename,
+    /// Takes a kernel lock.
     Lock,
 }
 
@@ -35,17 +46,19 @@ struct Layered<L> {
 macro_rules! layer {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $([$call:expr, $path:expr])?;)*) => {
         /// Overrides some calls, and passes the others to the `Vfs` below.
-        pub(crate) trait Layer: Send + Sync + Sized + 'static {
+        pub trait Layer: Send + Sync + Sized + 'static {
             /// Runs before every file call, overridden or not. An error fails the call.
             fn before(&self, _call: Call, _path: &Path) -> io::Result<()> {
                 Ok(())
             }
 
+            /// The `Vfs` that this layer makes of `below`.
             fn over(self, below: Arc<dyn Vfs>) -> Arc<dyn Vfs> {
                 Arc::new(Layered { layer: self, below })
             }
 
-            $(fn $name(&self, below: &dyn Vfs, $($argument: $type),*) -> $result {
+            $(#[doc = concat!("Stands in for [`Vfs::", stringify!($name), "`].")]
+            fn $name(&self, below: &dyn Vfs, $($argument: $type),*) -> $result {
                 below.$name($($argument),*)
             })*
         }
@@ -61,9 +74,10 @@ macro_rules! layer {
 
 layer! {
     fn open(path: &Path, how: Open) -> io::Result<File>
-        [if matches!(how, Open::Create { .. }) { Call::Create } else { Call::Open }, path];
+        [if how.creates().is_some() { Call::Create } else { Call::Open }, path];
     fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> [Call::Read, &file.path];
     fn append(file: &File, bytes: &[u8]) -> io::Result<usize> [Call::Write, &file.path];
+    fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> [Call::Write, &file.path];
     fn truncate(file: &File, len: u64) -> io::Result<()> [Call::Truncate, &file.path];
     fn sync_file(file: &File) -> io::Result<()> [Call::Sync, &file.path];
     fn stat_file(file: &File) -> io::Result<Stat> [Call::Inspect, &file.path];
@@ -78,7 +92,7 @@ layer! {
     fn rename(from: &Path, to: &Path) -> io::Result<()> [Call::Rename, to];
     fn touch(path: &Path) -> io::Result<()> [Call::SetAttributes, path];
     fn sync_dir(dir: &Path) -> io::Result<()> [Call::Sync, dir];
-    fn lock(dir: &Path, sharing: Sharing, patience: Duration) -> io::Result<Option<KernelLock>> [Call::Lock, dir];
+    fn lock(path: &Path, sharing: Sharing, patience: Duration) -> io::Result<Option<KernelLock>> [Call::Lock, path];
     fn now_ms() -> i64;
     fn sleep(duration: Duration) -> ();
     fn pid() -> u32;
@@ -88,7 +102,7 @@ layer! {
 }
 
 /// Shows a closure every file call, to count or log it.
-pub(crate) struct Watch<F>(pub F);
+pub struct Watch<F>(pub F);
 
 impl<F: Fn(Call, &Path) + Send + Sync + 'static> Layer for Watch<F> {
     fn before(&self, call: Call, path: &Path) -> io::Result<()> {
@@ -98,7 +112,7 @@ impl<F: Fn(Call, &Path) + Send + Sync + 'static> Layer for Watch<F> {
 }
 
 /// Shows a closure every named step. The closure says whether to arm that step's failpoint.
-pub(crate) struct OnStep<F>(pub F);
+pub struct OnStep<F>(pub F);
 
 impl<F: Fn(Step) -> bool + Send + Sync + 'static> Layer for OnStep<F> {
     fn step(&self, below: &dyn Vfs, step: Step) -> bool {

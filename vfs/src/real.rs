@@ -1,5 +1,4 @@
 //! The operating system's files, locks and clock.
-#![allow(clippy::disallowed_methods)]
 
 use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -9,9 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::{Pid, test_kill_process};
 
-use super::{File, KernelLock, Kind, Open, Sharing, Stat, Vfs};
+use crate::{File, KernelLock, Kind, Open, Sharing, Stat, Vfs};
 
-pub(crate) struct RealVfs;
+/// The real machine.
+pub struct RealVfs;
 
 fn descriptor(file: &File) -> &fs::File {
     file.handle
@@ -47,6 +47,8 @@ impl Vfs for RealVfs {
             Open::Read => &mut options,
             Open::Append => options.append(true),
             Open::Create { mode } => options.append(true).create_new(true).mode(mode),
+            Open::Update => options.write(true),
+            Open::CreateForUpdate { mode } => options.write(true).create_new(true).mode(mode),
         };
         Ok(File {
             path: path.to_owned(),
@@ -60,6 +62,10 @@ impl Vfs for RealVfs {
 
     fn append(&self, file: &File, bytes: &[u8]) -> io::Result<usize> {
         descriptor(file).write(bytes)
+    }
+
+    fn write_at(&self, file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        descriptor(file).write_at(bytes, offset)
     }
 
     fn truncate(&self, file: &File, len: u64) -> io::Result<()> {
@@ -128,19 +134,20 @@ impl Vfs for RealVfs {
 
     fn lock(
         &self,
-        dir: &Path,
+        path: &Path,
         sharing: Sharing,
         patience: Duration,
     ) -> io::Result<Option<KernelLock>> {
-        let (dir, started) = (self.open(dir, Open::Read)?, Instant::now());
+        let locked = self.open(path, Open::Read)?;
+        let started = Instant::now();
         // flock has no timeout of its own.
         loop {
             let attempt = match sharing {
-                Sharing::Shared => descriptor(&dir).try_lock_shared(),
-                Sharing::Exclusive => descriptor(&dir).try_lock(),
+                Sharing::Shared => descriptor(&locked).try_lock_shared(),
+                Sharing::Exclusive => descriptor(&locked).try_lock(),
             };
             match attempt {
-                Ok(()) => return Ok(Some(Box::new(dir))),
+                Ok(()) => return Ok(Some(Box::new(locked))),
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(TryLockError::WouldBlock) if started.elapsed() >= patience => return Ok(None),
                 Err(TryLockError::WouldBlock) => self.sleep(Duration::from_millis(1)),
@@ -149,7 +156,10 @@ impl Vfs for RealVfs {
     }
 
     fn now_ms(&self) -> i64 {
-        jiff::Timestamp::now().as_millisecond()
+        match SystemTime::now().duration_since(SystemTime::UNIX_EPOCH) {
+            Ok(since) => since.as_millis() as i64,
+            Err(before) => -(before.duration().as_millis() as i64),
+        }
     }
 
     fn sleep(&self, duration: Duration) {
