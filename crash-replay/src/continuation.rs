@@ -8,7 +8,6 @@ impl Trace {
     /// This trace, and then the operations of `later`, which was recorded on a copy of its [`end`](Self::end).
     ///
     /// The copy's inodes have numbers of their own, so they are matched by path.
-    #[doc(hidden)]
     pub fn followed_by(mut self, later: Trace) -> Result<Self, InvalidTrace> {
         let end = self.end()?;
         let known = later

@@ -4,11 +4,10 @@
 //! - [`SimDisk`] records your own Rust code in memory, and [`search`] visits each state of that [`Trace`].
 //!
 //! Each [`Model`] says which operations a crash may undo. What these pages show stays compatible from one
-//! release to the next. Items hidden from them serve `crashgate` alone, and may change.
+//! release to the next.
 
 mod bytes;
 pub mod check;
-#[doc(hidden)]
 pub mod conformance;
 mod continuation;
 mod fault;
@@ -29,26 +28,27 @@ mod recording;
 mod sandbox;
 mod search;
 mod sim_disk;
+mod timestamp;
 mod trace;
 
-pub use bytes::{Content, Name};
+pub use bytes::{Content, Digest, Name, PAGE_BYTES};
 pub use fault::{Fault, FaultKind};
-pub use image::{Image, Ino, Kind};
+pub use image::{Body, Change, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
 pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
 pub use program::Program;
-pub use search::{Coverage, Fate, ModelSummary, Options, State, Summary, Tears, search, shrink};
+pub use search::{
+    Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, Summary, Tears, allows,
+    search, shrink,
+};
 pub use sim_disk::{SimDisk, Stat};
-pub use trace::{InvalidTrace, Mark, Trace};
+pub use timestamp::Timestamp;
+pub use trace::{InvalidTrace, Mark, Op, OpKind, Trace};
 
 #[doc(hidden)]
 pub use {
-    bytes::{Digest, PAGE_BYTES},
     fault::FallibleCall,
-    image::{Body, Change, Entry, FILE_BYTES_MAX, Node},
     program::{Exit, Output},
     recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record},
     sandbox::scratch_dir,
-    search::{SideFiles, SideMode, allows},
-    trace::{Op, OpKind},
 };

@@ -4,10 +4,14 @@ use std::fmt;
 use std::ops::{BitAnd, BitOr, BitOrAssign};
 use std::str::FromStr;
 
+use enumset::{EnumSet, EnumSetType};
 use serde::{Deserialize, Serialize};
 
 /// A rule for which states a crash may leave.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumSetType,
+)]
+#[enumset(no_super_impls, no_ops)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Model {
@@ -73,43 +77,49 @@ impl FromStr for Model {
 /// A set of models. It prints as `ext4, xfs` and serializes as a list of names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "Vec<Model>", from = "Vec<Model>")]
-pub struct ModelSet(u8);
+pub struct ModelSet(EnumSet<Model>);
 
 impl ModelSet {
     /// No model.
-    pub const EMPTY: Self = Self(0);
+    pub const EMPTY: Self = Self(EnumSet::empty());
     /// Every model.
-    pub const ALL: Self = Self((1 << Model::ALL.len()) - 1);
+    pub const ALL: Self = Self(EnumSet::all());
 
     /// Whether `model` is a member.
     pub fn contains(self, model: Model) -> bool {
-        !(self & model.into()).is_empty()
+        self.0.contains(model)
     }
 
     /// Whether it has no members.
     pub fn is_empty(self) -> bool {
-        self == Self::EMPTY
+        self.0.is_empty()
+    }
+
+    /// The number of members.
+    pub fn len(self) -> usize {
+        self.0.len()
+    }
+
+    /// The members that `other` lacks.
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 - other.0)
     }
 
     /// The members, in the order of [`Model::ALL`].
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Model> + Clone {
-        Model::ALL
-            .into_iter()
-            .filter(move |model| self.contains(*model))
+        self.0.iter()
     }
 }
 
 impl From<Model> for ModelSet {
     fn from(model: Model) -> Self {
-        Self(1 << model as u8)
+        Self(EnumSet::only(model))
     }
 }
 
 impl FromIterator<Model> for ModelSet {
     fn from_iter<I: IntoIterator<Item = Model>>(models: I) -> Self {
-        models
-            .into_iter()
-            .fold(Self::EMPTY, |set, model| set | model.into())
+        Self(models.into_iter().collect())
     }
 }
 

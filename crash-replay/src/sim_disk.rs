@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use crate::image::{DIR_MODE, FILE_MODE};
-use crate::{Body, Content, Entry, Image, Ino, InvalidTrace, Kind, Mark, Name, Op, OpKind, Trace};
+use crate::{
+    Body, Content, Entry, Image, Ino, InvalidTrace, Kind, Mark, Name, Op, OpKind, Timestamp, Trace,
+};
 
 /// A file system in memory. Calls fail with the errno that Linux gives; permissions are not enforced.
 ///
@@ -56,7 +58,7 @@ impl SimDisk {
     /// The disk that a process killed at the end of `trace` leaves: recording goes on, and what was not
     /// synced is visible but still not durable. Pair it with [`Trace::cut`].
     pub fn resume(trace: Trace) -> Result<Self, InvalidTrace> {
-        let now_ms = trace.ops.last().map_or(0, |op| op.time_ms);
+        let now_ms = trace.ops.last().map_or(0, |op| op.time.ms());
         Ok(Self {
             image: trace.end()?,
             trace: Some(trace),
@@ -95,10 +97,9 @@ impl SimDisk {
     }
 
     /// Performs and records any operation.
-    #[doc(hidden)]
     pub fn apply(&mut self, kind: OpKind) -> io::Result<()> {
         let op = Op {
-            time_ms: self.now_ms,
+            time: Timestamp::from_ms(self.now_ms),
             kind,
         };
         self.image.apply(&op)?;
@@ -109,7 +110,6 @@ impl SimDisk {
     }
 
     /// The directory and last component of `path`, for [`apply`](Self::apply).
-    #[doc(hidden)]
     pub fn entry(&self, path: impl AsRef<Path>) -> io::Result<Entry> {
         let path = path.as_ref();
         let (parent, name) =
@@ -152,19 +152,15 @@ impl SimDisk {
 
     /// Fills as much of `buffer` as the file has from `offset`, and returns how much that was.
     pub fn read_at(&self, ino: Ino, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        io::Read::read(
-            &mut self
-                .content(ino)?
-                .get(offset as usize..)
-                .unwrap_or_default(),
-            buffer,
-        )
+        Ok(self.content(ino)?.read_at(offset, buffer))
     }
 
     /// Writes all of `data` at `offset`.
     pub fn write_at(&mut self, ino: Ino, offset: u64, data: &[u8]) -> io::Result<()> {
         if self.trace.is_none() || data.is_empty() {
-            return Ok(self.image.write(ino, offset, data, self.now_ms)?);
+            return Ok(self
+                .image
+                .write(ino, offset, data, Timestamp::from_ms(self.now_ms))?);
         }
         self.apply(OpKind::Write {
             ino,
@@ -192,7 +188,7 @@ impl SimDisk {
     pub fn touch(&mut self, ino: Ino) -> io::Result<()> {
         self.apply(OpKind::Touch {
             ino,
-            mtime_ms: self.now_ms,
+            mtime: Timestamp::from_ms(self.now_ms),
         })
     }
 
@@ -209,7 +205,7 @@ impl SimDisk {
             kind: node.kind(),
             len: len as u64,
             mode: node.mode,
-            mtime_ms: node.mtime_ms,
+            mtime_ms: node.mtime.ms(),
         })
     }
 

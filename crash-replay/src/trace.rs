@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Entry, Image, Ino, Name};
+use crate::{Content, Entry, Image, Ino, Name, Timestamp};
 
 /// A durable starting state, and the successful calls made on it, one after another.
 ///
@@ -15,18 +15,17 @@ use crate::{Content, Entry, Image, Ino, Name};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trace {
     /// The files before the first operation.
-    #[doc(hidden)]
     pub start: Image,
     /// The operations.
-    #[doc(hidden)]
     pub ops: Vec<Op>,
 }
 
 /// One call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Op {
-    /// When it ran, in milliseconds since 1970. It becomes the modification time of what it changes.
-    pub time_ms: i64,
+    /// When it ran. It becomes the modification time of what it changes.
+    #[serde(rename = "time_ms")]
+    pub time: Timestamp,
     /// What it did.
     pub kind: OpKind,
 }
@@ -69,7 +68,11 @@ pub enum OpKind {
     /// Sets the permission bits.
     Chmod { ino: Ino, mode: u32 },
     /// Sets the modification time. Times never tell two crash states apart.
-    Touch { ino: Ino, mtime_ms: i64 },
+    Touch {
+        ino: Ino,
+        #[serde(rename = "mtime_ms")]
+        mtime: Timestamp,
+    },
     /// Writes bytes.
     Write {
         ino: Ino,
@@ -129,7 +132,6 @@ pub struct InvalidTrace {
 
 impl Trace {
     /// A trace with no operations yet.
-    #[doc(hidden)]
     pub fn new(start: Image) -> Self {
         Self {
             start,
@@ -162,10 +164,12 @@ impl Trace {
     }
 
     /// Inserts an operation so that it becomes `ops[index]`, at the time of the one before it.
-    #[doc(hidden)]
     pub fn insert(&mut self, index: usize, kind: OpKind) {
-        let time_ms = self.ops[..index].last().map_or(0, |op| op.time_ms);
-        self.ops.insert(index, Op { time_ms, kind });
+        let time = self.ops[..index]
+            .last()
+            .map(|op| op.time)
+            .unwrap_or_default();
+        self.ops.insert(index, Op { time, kind });
     }
 
     /// The marks among the first `point` operations.

@@ -356,7 +356,7 @@ mod tests {
         {
             op.kind = OpKind::Touch {
                 ino: Ino::ROOT,
-                mtime_ms: 0,
+                mtime: Default::default(),
             };
         }
         let cut = |disk: &RealDisk| {

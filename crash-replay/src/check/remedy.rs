@@ -95,7 +95,7 @@ impl Edited {
         let mut syncs = syncs.into_iter().peekable();
         let mut editor = Editor::new(recorded);
         for (index, op) in recorded.ops.iter().enumerate() {
-            editor.time_ms = op.time_ms;
+            editor.time = op.time;
             match reworks.iter().find(|rework| rework.ops().contains(&index)) {
                 Some(Rework::Replace { ino, ops }) => editor.replace(*ino, ops, index),
                 Some(Rework::RemoveLast { ops }) => editor.remove_last(ops, index),
@@ -137,7 +137,7 @@ struct Editor<'a> {
     edited: Edited,
     /// The files as the edited trace leaves them so far.
     live: Image,
-    time_ms: i64,
+    time: crate::Timestamp,
     /// The temporary file that has taken the place of a recorded one.
     successors: HashMap<Ino, Ino>,
     unused_ino: u32,
@@ -154,7 +154,7 @@ impl<'a> Editor<'a> {
                 origins: Vec::new(),
             },
             live: recorded.start.clone(),
-            time_ms: 0,
+            time: Default::default(),
             successors: HashMap::default(),
             // Each operation makes at most one inode.
             unused_ino: recorded.start.next_ino().0 + recorded.ops.len() as u32,
@@ -174,7 +174,7 @@ impl<'a> Editor<'a> {
             *ino = self.current(*ino);
         }
         let op = Op {
-            time_ms: self.time_ms,
+            time: self.time,
             kind,
         };
         // An edit that makes the trace impossible is reported by the search.

@@ -6,15 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::io::Errno;
 
 use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node, SYMLINK_MODE};
-use crate::{Content, Op, OpKind};
+use crate::{Content, Op, OpKind, Timestamp};
 
 const NAME_BYTES_MAX: usize = 255;
 
 impl Image {
     /// Performs one operation. On an error, which carries the errno that Linux gives, nothing has changed.
-    #[doc(hidden)]
     pub fn apply(&mut self, op: &Op) -> io::Result<()> {
-        let now = op.time_ms;
+        let now = op.time;
         match &op.kind {
             OpKind::Create { ino, at, mode } => {
                 self.add(
@@ -38,10 +37,7 @@ impl Image {
             OpKind::Rmdir { at } => self.remove(at, true, now)?,
             OpKind::Rename { from, to } => self.rename(from, to, now)?,
             OpKind::Exchange { a, b } => self.exchange(a, b, now)?,
-            OpKind::Truncate { ino, len } => self
-                .file_mut(*ino, *len, now)?
-                .edit()
-                .resize(*len as usize, 0),
+            OpKind::Truncate { ino, len } => self.file_mut(*ino, *len, now)?.set_len(*len),
             OpKind::Fallocate {
                 ino,
                 offset,
@@ -53,12 +49,17 @@ impl Image {
                 } else {
                     offset.saturating_add(*len)
                 };
-                let bytes = self.file_mut(*ino, end, now)?.edit();
-                bytes.resize(bytes.len().max(end as usize), 0);
+                let content = self.file_mut(*ino, end, now)?;
+                content.set_len(end.max(content.len() as u64));
             }
             OpKind::Chmod { ino, mode } => self.node_mut(*ino)?.mode = *mode,
-            OpKind::Touch { ino, mtime_ms } => self.node_mut(*ino)?.mtime_ms = *mtime_ms,
-            OpKind::Write { ino, offset, data } => self.write(*ino, *offset, data, now)?,
+            OpKind::Touch { ino, mtime } => self.node_mut(*ino)?.mtime = *mtime,
+            OpKind::Write { ino, data, .. } if data.is_empty() => _ = self.content(*ino)?,
+            OpKind::Write { ino, offset, data } => {
+                let count = data.len() as u64;
+                let content = self.file_mut(*ino, offset.saturating_add(count), now)?;
+                content.write(*offset, data, 0..count);
+            }
             OpKind::Sync { ino, .. } | OpKind::SyncFailed { ino } => {
                 _ = self.node(*ino).ok_or(Errno::BADF)?
             }
@@ -72,19 +73,13 @@ impl Image {
         ino: Ino,
         offset: u64,
         data: &[u8],
-        now: i64,
+        now: Timestamp,
     ) -> Result<(), Errno> {
         if data.is_empty() {
             return self.content(ino).map(drop);
         }
-        let bytes = self
-            .file_mut(ino, offset.saturating_add(data.len() as u64), now)?
-            .edit();
-        let offset = offset as usize;
-        bytes.resize(bytes.len().max(offset), 0);
-        let (over, past) = data.split_at(data.len().min(bytes.len() - offset));
-        bytes[offset..][..over.len()].copy_from_slice(over);
-        bytes.extend_from_slice(past);
+        let end = offset.saturating_add(data.len() as u64);
+        self.file_mut(ino, end, now)?.write_bytes(offset, data);
         Ok(())
     }
 
@@ -96,20 +91,25 @@ impl Image {
         }
     }
 
-    fn file_mut(&mut self, ino: Ino, len_needed: u64, now: i64) -> Result<&mut Content, Errno> {
+    fn file_mut(
+        &mut self,
+        ino: Ino,
+        len_needed: u64,
+        now: Timestamp,
+    ) -> Result<&mut Content, Errno> {
         self.content(ino)?;
         if len_needed > FILE_BYTES_MAX {
             return Err(Errno::FBIG);
         }
         let Node {
             body: Body::File(content),
-            mtime_ms,
+            mtime,
             ..
         } = self.node_mut(ino)?
         else {
             unreachable!("checked above");
         };
-        *mtime_ms = now;
+        *mtime = now;
         Ok(content)
     }
 
@@ -128,9 +128,9 @@ impl Image {
         self.occupant(at)?.map_or(Ok(()), |_| Err(Errno::EXIST))
     }
 
-    fn rebind(&mut self, at: &Entry, target: Option<Ino>, now: i64) {
+    fn rebind(&mut self, at: &Entry, target: Option<Ino>, now: Timestamp) {
         self.bind(at, target);
-        self.node_mut(at.dir).expect("just bound").mtime_ms = now;
+        self.node_mut(at.dir).expect("just bound").mtime = now;
     }
 
     fn add(&mut self, ino: Ino, at: Option<&Entry>, node: Node) -> Result<(), Errno> {
@@ -138,7 +138,7 @@ impl Image {
         if self.node(ino).is_some() {
             return Err(Errno::EXIST);
         }
-        let now = node.mtime_ms;
+        let now = node.mtime;
         self.put(ino, node);
         if let Some(at) = at {
             self.rebind(at, Some(ino), now);
@@ -146,7 +146,7 @@ impl Image {
         Ok(())
     }
 
-    fn link(&mut self, ino: Ino, at: &Entry, now: i64) -> Result<(), Errno> {
+    fn link(&mut self, ino: Ino, at: &Entry, now: Timestamp) -> Result<(), Errno> {
         let kind = self.node(ino).ok_or(Errno::NOENT)?.kind();
         self.check_vacant(at)?;
         if kind == Kind::Dir {
@@ -165,7 +165,7 @@ impl Image {
         }
     }
 
-    fn remove(&mut self, at: &Entry, as_dir: bool, now: i64) -> Result<(), Errno> {
+    fn remove(&mut self, at: &Entry, as_dir: bool, now: Timestamp) -> Result<(), Errno> {
         self.check_removable(self.occupant(at)?.ok_or(Errno::NOENT)?, as_dir)?;
         self.rebind(at, None, now);
         Ok(())
@@ -177,7 +177,7 @@ impl Image {
         std::iter::successors(Some(dir), parent).any(|ino| ino == ancestor)
     }
 
-    fn rename(&mut self, from: &Entry, to: &Entry, now: i64) -> Result<(), Errno> {
+    fn rename(&mut self, from: &Entry, to: &Entry, now: Timestamp) -> Result<(), Errno> {
         let (moved, replaced) = (self.occupant(from)?, self.occupant(to)?);
         let moved = moved.ok_or(Errno::NOENT)?;
         if self.is_within(to.dir, moved) {
@@ -194,7 +194,7 @@ impl Image {
         Ok(())
     }
 
-    fn exchange(&mut self, a: &Entry, b: &Entry, now: i64) -> Result<(), Errno> {
+    fn exchange(&mut self, a: &Entry, b: &Entry, now: Timestamp) -> Result<(), Errno> {
         let (at_a, at_b) = self
             .occupant(a)?
             .zip(self.occupant(b)?)

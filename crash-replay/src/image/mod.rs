@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Content, Digest, Name};
+use crate::{Content, Digest, Name, Timestamp};
 use layered::Layered;
 
 /// Files are held in memory, so growing one past this fails with `EFBIG`.
@@ -27,7 +27,7 @@ const SYMLINKS_FOLLOWED_MAX: u32 = 40;
 
 /// The identity of a file, directory or symbolic link. Never reused within a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ino(#[doc(hidden)] pub u32);
+pub struct Ino(pub u32);
 
 impl Ino {
     /// The top directory of every image.
@@ -81,8 +81,9 @@ pub enum Body {
 pub struct Node {
     /// Permission bits, without the file type.
     pub mode: u32,
-    /// Modification time, in milliseconds since 1970.
-    pub mtime_ms: i64,
+    /// Modification time.
+    #[serde(rename = "mtime_ms")]
+    pub mtime: Timestamp,
     /// What it holds.
     pub body: Body,
     /// Kept beside the directories' own lists so that an inode's paths are found without a walk.
@@ -92,10 +93,10 @@ pub struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(body: Body, mode: u32, mtime_ms: i64) -> Self {
+    pub(crate) fn new(body: Body, mode: u32, mtime: Timestamp) -> Self {
         Self {
             mode,
-            mtime_ms,
+            mtime,
             body,
             names: SmallVec::new(),
             children: None,
@@ -161,7 +162,10 @@ impl Default for Image {
             nodes: Layered::default(),
             next_ino: Ino::ROOT,
         };
-        image.put(Ino::ROOT, Node::new(Body::Dir, DIR_MODE, 0));
+        image.put(
+            Ino::ROOT,
+            Node::new(Body::Dir, DIR_MODE, Timestamp::default()),
+        );
         image
     }
 }
@@ -187,25 +191,21 @@ impl Image {
     }
 
     /// The lowest inode number above all that are in use.
-    #[doc(hidden)]
     pub fn next_ino(&self) -> Ino {
         self.next_ino
     }
 
     /// The inode with this number, named or not.
-    #[doc(hidden)]
     pub fn node(&self, ino: Ino) -> Option<&Node> {
         self.nodes.get(&ino)
     }
 
     /// What `name` names in `dir`.
-    #[doc(hidden)]
     pub fn child(&self, dir: Ino, name: &OsStr) -> Option<Ino> {
         self.node(dir)?.children.as_ref()?.get(name).copied()
     }
 
     /// The entries of a directory, sorted by name.
-    #[doc(hidden)]
     pub fn entries(&self, dir: Ino) -> impl Iterator<Item = (&Name, Ino)> {
         let children = self.node(dir).and_then(|node| node.children.as_ref());
         children
@@ -215,7 +215,6 @@ impl Image {
     }
 
     /// The inode at `path`. A symbolic link in the last place is not followed.
-    #[doc(hidden)]
     pub fn lookup(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), false, &mut 0)?)
     }
@@ -227,7 +226,6 @@ impl Image {
     }
 
     /// The inode at `path`, following every symbolic link.
-    #[doc(hidden)]
     pub fn follow(&self, path: impl AsRef<Path>) -> io::Result<Ino> {
         Ok(self.resolve(Ino::ROOT, path.as_ref().as_os_str(), true, &mut 0)?)
     }
@@ -297,7 +295,6 @@ impl Image {
     }
 
     /// Every file, directory and symbolic link below the root, sorted by path.
-    #[doc(hidden)]
     pub fn walk(&self) -> Vec<(PathBuf, Ino)> {
         self.walk_below(Ino::ROOT, Path::new(""))
     }
@@ -314,7 +311,6 @@ impl Image {
     }
 
     /// The paths of an inode. The root's is empty, and an inode that cannot be reached has none.
-    #[doc(hidden)]
     pub fn paths(&self, ino: Ino) -> Vec<PathBuf> {
         if ino == Ino::ROOT {
             return vec![PathBuf::new()];
@@ -332,13 +328,11 @@ impl Image {
     }
 
     /// A digest of every path with its type, mode and bytes. Inode numbers and times are left out.
-    #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         self.digest_without(|_| false)
     }
 
     /// As [`digest`](Self::digest), leaving out the paths that `skip` accepts.
-    #[doc(hidden)]
     pub fn digest_without(&self, skip: impl Fn(&Path) -> bool) -> Digest {
         let kept = self.walk().into_iter().filter(|(path, _)| !skip(path));
         kept.fold(Digest::default(), |sum, (path, ino)| {
@@ -350,7 +344,6 @@ impl Image {
     ///
     /// Between images that descend from one another or from a common one, such as the crash states of a trace
     /// and its start, the cost follows what was touched and not the size of the tree.
-    #[doc(hidden)]
     pub fn changes_from(&self, before: &Self) -> Vec<Change> {
         let mut sides: BTreeMap<PathBuf, [Option<Ino>; 2]> = BTreeMap::new();
         let mut edited = BTreeSet::new();

@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 
 use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
-use crate::{Digest, Name};
+use crate::{Content, Name, Timestamp};
 
-/// Where each inode, with its mode and bytes, was first written.
-pub(crate) type Written = HashMap<(Ino, u32, Digest), PathBuf>;
+/// Each form in which an inode has been written, and where.
+pub(crate) type Written = HashMap<Ino, Vec<(Node, PathBuf)>>;
 
 impl Image {
     /// Reads the tree below `dir`. Sockets, pipes and devices hold no data, and are left out.
@@ -76,12 +78,16 @@ impl Image {
         for (path, ino) in paths {
             let real = dir.join(path);
             let node = &self[*ino];
-            match written
-                .entry((*ino, node.mode, node.body_digest()))
-                .or_insert_with(|| real.clone())
-            {
-                first if *first == real || node.kind() == Kind::Dir => node.write_to(&real)?,
-                first => fs::hard_link(first, &real).map_err(failed("link", &real))?,
+            let forms = written.entry(*ino).or_default();
+            let is_same = |known: &Node| known.mode == node.mode && known.body == node.body;
+            match forms.iter().find(|(known, _)| is_same(known)) {
+                Some((_, first)) if node.kind() != Kind::Dir => {
+                    fs::hard_link(first, &real).map_err(failed("link", &real))?;
+                }
+                _ => {
+                    node.write_to(&real)?;
+                    forms.push((node.clone(), real));
+                }
             }
         }
         // Last, since filling a directory changes its time and may need permissions that it will not keep.
@@ -103,9 +109,8 @@ impl Node {
     /// Creates this inode at a real path that does not exist yet. A directory is left empty and writable.
     pub fn write_to(&self, path: &Path) -> io::Result<()> {
         match &self.body {
-            Body::File(content) => File::create_new(path).and_then(|mut file| {
-                file.write_all(content)
-                    .and_then(|()| self.set_attributes(&file))
+            Body::File(content) => File::create_new(path).and_then(|file| {
+                write_sparsely(&file, content).and_then(|()| self.set_attributes(&file))
             }),
             Body::Dir => fs::create_dir(path),
             Body::Symlink(target) => symlink(&**target, path),
@@ -114,9 +119,7 @@ impl Node {
     }
 
     pub(crate) fn set_attributes(&self, file: &File) -> io::Result<()> {
-        file.set_modified(
-            SystemTime::UNIX_EPOCH + Duration::from_millis(self.mtime_ms.max(0) as u64),
-        )?;
+        file.set_modified(self.mtime.into())?;
         file.set_permissions(Permissions::from_mode(self.mode))
     }
 }
@@ -130,21 +133,52 @@ fn real_body(path: &Path, metadata: &Metadata) -> io::Result<Option<Body>> {
         let limit = format!("files are limited to {} GiB", FILE_BYTES_MAX >> 30);
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, limit));
     } else if metadata.is_file() {
-        Some(Body::File(fs::read(path)?.into()))
+        Some(Body::File(read_sparsely(&File::open(path)?)?))
     } else {
         None
     })
 }
 
 fn real_node(body: Body, metadata: &Metadata) -> Node {
-    Node::new(body, metadata.mode() & 0o7777, mtime_ms(metadata))
+    Node::new(
+        body,
+        metadata.mode() & 0o7777,
+        Timestamp::modified(metadata),
+    )
 }
 
-pub(crate) fn mtime_ms(metadata: &Metadata) -> i64 {
-    metadata
-        .mtime()
-        .saturating_mul(1000)
-        .saturating_add(metadata.mtime_nsec() / 1_000_000)
+/// Reads a whole file, skipping its holes and the space that it has only reserved.
+pub(crate) fn read_sparsely(file: &File) -> io::Result<Content> {
+    let len = file.metadata()?.len();
+    let mut content = Content::zeros(len);
+    let mut position = 0;
+    while position < len {
+        let start = match seek(file, SeekFrom::Data(position)) {
+            Err(Errno::NXIO) => break,
+            found => found?,
+        };
+        position = seek(file, SeekFrom::Hole(start))?;
+        let mut run = vec![0; (position - start) as usize];
+        file.read_exact_at(&mut run, start)?;
+        if run.len() as u64 == len {
+            return Ok(run.into());
+        }
+        content.write(start, &run.into(), 0..position - start);
+    }
+    Ok(content)
+}
+
+/// Fills an empty file, leaving holes where the content has them.
+fn write_sparsely(file: &File, content: &Content) -> io::Result<()> {
+    let mut end = 0;
+    for (offset, run) in content.runs(0..u64::MAX) {
+        file.write_all_at(run, offset)?;
+        end = offset + run.len() as u64;
+    }
+    if end < content.len() as u64 {
+        file.set_len(content.len() as u64)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error + 'a {

@@ -276,7 +276,7 @@ impl Effect {
                 if time {
                     journal.push(OpKind::Touch {
                         ino,
-                        mtime_ms: crate::image::real::mtime_ms(&real),
+                        mtime: crate::Timestamp::modified(&real),
                     })
                 } else if mode != journal.image[ino].mode {
                     journal.push(OpKind::Chmod { ino, mode })

@@ -5,7 +5,6 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use foldhash::HashMap;
 
@@ -126,10 +125,8 @@ impl<'a> Journal<'a> {
         };
         self.make_room(bytes)?;
         self.bytes += bytes;
-        let time_ms = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .map_or(0, |since| since.as_millis() as i64);
-        let op = Op { time_ms, kind };
+        let time = crate::Timestamp::now();
+        let op = Op { time, kind };
         self.image.apply(&op).map_err(|cause| {
             NoVerdict::MissedWrite(format!(
                 "operation #{} cannot follow those before it: {cause}",

@@ -72,7 +72,7 @@ impl History {
             created: None,
             aliased: first.names().len() > 1,
             preallocated: false,
-            times: vec![(0, first.mtime_ms)],
+            times: vec![(0, first.mtime)],
             first,
         };
         self.inodes.insert(ino, inode);
@@ -116,9 +116,10 @@ impl History {
         let start = inode
             .first
             .content()
-            .map_or(&[][..], |content| content.page(index));
+            .map(|content| content.page(index).into_owned())
+            .unwrap_or_default();
         let allocated = !start.is_empty();
-        inode.untouched = inode.untouched.minus(Digest::of_page(start, index));
+        inode.untouched = inode.untouched.minus(Digest::of_page(&start, index));
         let cell = self.add_cell(ino, Place::Page(index), Value::StartPage { allocated });
         self.inode(ino).pages.insert(index, cell);
         cell
@@ -334,9 +335,9 @@ impl History {
             let times = &mut self.inodes.get_mut(&ino).expect("owners are known").times;
             if times
                 .last()
-                .is_some_and(|(_, last)| *last != live[ino].mtime_ms)
+                .is_some_and(|(_, last)| *last != live[ino].mtime)
             {
-                times.push((now, live[ino].mtime_ms));
+                times.push((now, live[ino].mtime));
             }
         }
     }

@@ -209,7 +209,7 @@ pub(super) struct Inode {
     pub aliased: bool,
     pub preallocated: bool,
     /// Modification times, by the crash point from which each holds.
-    pub times: Vec<(usize, i64)>,
+    pub times: Vec<(usize, crate::Timestamp)>,
 }
 
 /// How far the journal is certain to have reached.
@@ -286,7 +286,8 @@ impl History {
         let start = self.inodes[&cell.owner]
             .first
             .content()
-            .map_or(&[][..], |content| content.page(index));
+            .map(|content| content.page(index))
+            .unwrap_or_default();
         out[..start.len().min(len)].copy_from_slice(&start[..start.len().min(len)]);
         let last_written = cell.last_written(view.version);
         for (number, version) in cell.versions[..=view.version.max(view.reach)]

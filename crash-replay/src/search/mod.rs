@@ -50,7 +50,6 @@ pub struct Options {
     /// No more states than this are visited, tears included. Default: no limit.
     pub states_max: usize,
     /// Default: none, so every file is data.
-    #[doc(hidden)]
     pub side_files: Option<SideFiles>,
 }
 

@@ -84,7 +84,6 @@ impl State {
     }
 
     /// The index in [`Trace::ops`] of the last mark before the crash.
-    #[doc(hidden)]
     pub fn phase(&self) -> Option<usize> {
         self.walked.phase.checked_sub(1)
     }
@@ -100,13 +99,11 @@ impl State {
     }
 
     /// Equal to the [`Image::digest`] of its image.
-    #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         self.walked.digests.all
     }
 
     /// As [`digest`](Self::digest), leaving out the side files.
-    #[doc(hidden)]
     pub fn data_digest(&self) -> Digest {
         self.walked.digests.data
     }
@@ -125,11 +122,14 @@ impl State {
         for ino in &present {
             let inode = &history.inodes[ino];
             if image.node(*ino).is_none() {
-                image.put(*ino, Node::new(inode.first.body.clone(), 0, 0));
+                image.put(
+                    *ino,
+                    Node::new(inode.first.body.clone(), 0, Default::default()),
+                );
             }
             let node = image.node_mut(*ino).expect("just put");
             node.mode = history.version(choice.effect(history, inode.mode)).mode();
-            node.mtime_ms = inode.times[inode
+            node.mtime = inode.times[inode
                 .times
                 .partition_point(|(since, _)| *since <= choice.point)
                 - 1]
@@ -187,7 +187,7 @@ impl State {
         let size_since = history.version(choice.effect(history, inode.size)).since;
         let len = self.len(inode);
         if len != content.len() as u64 {
-            content.edit().resize(len as usize, 0);
+            content.set_len(len);
         }
         for (&index, &cell) in inode.pages.range(..len.div_ceil(PAGE_BYTES)) {
             let page = choice.effect(history, cell);
@@ -200,10 +200,9 @@ impl State {
                 sectors_lost: choice.tear_at(page).map_or(0, Tear::sectors_lost),
             };
             if view.version.max(view.reach) > 0 {
-                let out = &mut content.edit()
-                    [(index * PAGE_BYTES) as usize..len.min((index + 1) * PAGE_BYTES) as usize];
-                out.fill(0);
-                history.render_page(view, out);
+                let mut page = vec![0; (len - index * PAGE_BYTES).min(PAGE_BYTES) as usize];
+                history.render_page(view, &mut page);
+                content.write_bytes(index * PAGE_BYTES, &page);
             }
         }
     }
@@ -263,7 +262,6 @@ impl State {
 
     /// Whether ext4 leaves this state only in a narrow window. Its `auto_da_alloc` starts writing a file out when
     /// it is renamed over another, or closed after a truncate to nothing, and that applies to every write lost here.
-    #[doc(hidden)]
     pub fn is_narrow_on_ext4(&self) -> bool {
         let history = &*self.history;
         let ops = &history.trace.ops[..self.point()];

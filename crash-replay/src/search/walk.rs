@@ -376,7 +376,8 @@ impl<'h> Walker<'h> {
             );
             self.on_target(path, |target, found| {
                 let content = found.and_then(|ino| target[ino].content());
-                content.is_some_and(|content| Digest::of_page(content.page(index), index) == digest)
+                content
+                    .is_some_and(|content| Digest::of_page(&content.page(index), index) == digest)
             })?;
             sum = sum.plus(digest);
             self.proceed(

@@ -27,7 +27,10 @@ fn an_image_survives_a_real_directory_and_json() {
     for copy in [Image::load(dir.path()).unwrap(), parsed] {
         assert_eq!((tree(&copy), copy.digest()), (tree(&image), image.digest()));
         assert_eq!(copy.follow("pointer").unwrap(), copy.lookup(odd).unwrap());
-        assert_eq!(copy[copy.lookup(odd).unwrap()].mtime_ms, 1_700_000_000_123);
+        assert_eq!(
+            copy[copy.lookup(odd).unwrap()].mtime.ms(),
+            1_700_000_000_123
+        );
     }
 }
 

@@ -1,6 +1,7 @@
 //! The simulated disk, the models and the search, through the public API.
 
 mod brute_force;
+mod content;
 mod image;
 mod models;
 mod naive;

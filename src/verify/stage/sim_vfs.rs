@@ -33,7 +33,7 @@ impl Machine {
         let image = disk.image();
         let newest = (0..image.next_ino().0)
             .filter_map(|ino| image.node(Ino(ino)))
-            .map(|node| node.mtime_ms)
+            .map(|node| node.mtime.ms())
             .max();
         disk.set_clock(newest.unwrap_or(0).max(START_MS).max(disk.now_ms()) + 1);
         Arc::new(Machine {

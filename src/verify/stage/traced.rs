@@ -131,7 +131,7 @@ fn with_our_marks(trace: Trace) -> Result<Trace, Stop> {
             OpKind::Mark(Mark::Output(text)) => {
                 let marks = parse_lines(text).map_err(Stop::unable)?;
                 ops.extend(marks.into_iter().map(|mark| Op {
-                    time_ms: op.time_ms,
+                    time: op.time,
                     kind: OpKind::Mark(mark),
                 }));
             }
