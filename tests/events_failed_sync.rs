@@ -78,12 +78,10 @@ fn fail_each_sync(journal_mode: &str) {
             call,
             lasting,
         };
-        let Recording {
-            mut trace, output, ..
-        } = import(&start, Some(fault));
-        if !output.exit.success() {
+        let Recording { mut trace, run, .. } = import(&start, Some(fault));
+        if !run.last_output().exit.success() {
             let retry = import(&trace.end().unwrap(), None);
-            assert!(retry.output.exit.success(), "{fault:?}");
+            assert!(retry.output().exit.success(), "{fault:?}");
             trace = trace.followed_by(retry.trace).unwrap();
         }
         let mut options = Options::default();

@@ -41,7 +41,8 @@ fn without_tracing_the_crash_suite_is_skipped_and_never_passes() {
         .timeout(Duration::from_secs(600));
     let output = crash_replay::record(watched.path(), &gate, None)
         .unwrap()
-        .output;
+        .output()
+        .clone();
     assert_eq!(
         output.exit,
         Exit::Code(2),

@@ -111,10 +111,12 @@ pub fn recording() -> Result<()> {
                 let workload = Program::new(&program)
                     .args([WORKLOAD])
                     .timeout(Duration::from_secs(300));
-                return Ok(crash_replay::record(dir.path(), &workload, None)?
-                    .output
-                    .exit
-                    .success());
+                return Ok(
+                    crash_replay::record(dir.path(), &workload, crash_replay::Faults::Off)?
+                        .output()
+                        .exit
+                        .success(),
+                );
             }
             let mut strace = Command::new("strace");
             strace

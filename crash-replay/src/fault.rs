@@ -1,11 +1,20 @@
-//! I/O errors to inject into a recorded program.
+//! The faults that can be injected into a run, by the recorder or by an in-memory disk.
+//!
+//! This file is the whole vocabulary. To add a fault, give it a variant and a row in
+//! `FaultKind::rule`: its name, the calls that it can strike, and what it does to them. The injector
+//! follows that row.
 
 use std::fmt;
+use std::path::PathBuf;
 
+use enumset::{EnumSet, EnumSetType};
+use rustix::io::Errno;
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-/// A way in which a call can fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A way in which a call can go wrong.
+#[derive(Debug, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumSetType)]
+#[enumset(no_ops)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum FaultKind {
@@ -17,21 +26,137 @@ pub enum FaultKind {
     ShortWrite,
     /// A sync returns `EIO`, and no later sync covers the pages that it should have written.
     FailedSync,
+    /// Opening, reading, listing or `stat` returns `EIO`.
+    ReadError,
+    /// Opening returns `EMFILE`.
+    TooManyFiles,
+    /// Closing a file returns `EIO`, and its unsynced pages are dropped, as on NFS.
+    FailedClose,
+    /// The program gets `SIGINT`, as from Ctrl-C, when the call returns.
+    Interrupt,
+    /// The program gets `SIGTERM` when the call returns.
+    Terminate,
+}
+
+/// Calls that can go wrong in the same ways.
+#[derive(Debug, Hash, EnumSetType)]
+#[non_exhaustive]
+pub enum CallClass {
+    /// Opens a file or directory that it does not create or truncate.
+    Open,
+    /// Opens a file, and creates it.
+    Create,
+    /// Opens a file, and truncates it.
+    OpenTruncating,
+    /// Reads a file, a link, a listing or attributes.
+    Read,
+    /// Writes bytes.
+    Write,
+    /// Writes bytes and syncs them, as under `O_SYNC`.
+    SyncedWrite,
+    /// Needs space for a name or for a file: mkdir, link, symlink, rename, fallocate.
+    Allocate,
+    /// Removes a name, or sets a length.
+    Remove,
+    /// Syncs a file, a directory, a mapping or the file system.
+    Sync,
+    /// Closes a file that has unsynced bytes.
+    Close,
+}
+
+/// What a fault does to the call that it strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Strike {
+    /// The call does nothing, and returns this error.
+    Refuse(Errno),
+    /// The call takes only part of its bytes.
+    Shorten,
+    /// The call returns `EIO`, and the unsynced pages that it covers never reach the disk.
+    DropPages,
+    /// The call goes through, and this signal follows.
+    Signal(Signal),
+}
+
+struct Rule {
+    name: &'static str,
+    classes: EnumSet<CallClass>,
+    strike: Strike,
+}
+
+impl FaultKind {
+    fn rule(self) -> Rule {
+        use CallClass::*;
+        let writes = Write | SyncedWrite;
+        let (name, classes, strike) = match self {
+            Self::NoSpace => (
+                "ENOSPC",
+                writes | Create | Allocate,
+                Strike::Refuse(Errno::NOSPC),
+            ),
+            Self::Io => (
+                "EIO",
+                writes | Create | OpenTruncating | Allocate | Remove,
+                Strike::Refuse(Errno::IO),
+            ),
+            Self::ShortWrite => ("a short write", writes, Strike::Shorten),
+            Self::FailedSync => ("a failed sync", Sync | SyncedWrite, Strike::DropPages),
+            Self::ReadError => ("a read error (EIO)", Open | Read, Strike::Refuse(Errno::IO)),
+            Self::TooManyFiles => (
+                "EMFILE",
+                Open | Create | OpenTruncating,
+                Strike::Refuse(Errno::MFILE),
+            ),
+            Self::FailedClose => ("a failed close", Close.into(), Strike::DropPages),
+            Self::Interrupt => ("SIGINT", EnumSet::all(), Strike::Signal(Signal::INT)),
+            Self::Terminate => ("SIGTERM", EnumSet::all(), Strike::Signal(Signal::TERM)),
+        };
+        Rule {
+            name,
+            classes,
+            strike,
+        }
+    }
+
+    pub(crate) fn strike(self) -> Strike {
+        self.rule().strike
+    }
+
+    /// Whether it is a signal. A signal is sent once, so a lasting one is the same as a passing one.
+    pub fn is_signal(self) -> bool {
+        matches!(self.strike(), Strike::Signal(_))
+    }
+
+    /// Whether it keeps unsynced pages from ever reaching the disk, though the program can still read them.
+    pub fn drops_pages(self) -> bool {
+        self.strike() == Strike::DropPages
+    }
+
+    /// The error that the call returns, if it returns one.
+    pub fn error(self) -> Option<std::io::Error> {
+        match self.strike() {
+            Strike::Refuse(errno) => Some(errno.into()),
+            Strike::DropPages => Some(Errno::IO.into()),
+            Strike::Shorten | Strike::Signal(_) => None,
+        }
+    }
 }
 
 impl fmt::Display for FaultKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::NoSpace => "ENOSPC",
-            Self::Io => "EIO",
-            Self::ShortWrite => "a short write",
-            Self::FailedSync => "a failed sync",
-        })
+        f.pad(self.rule().name)
+    }
+}
+
+impl CallClass {
+    /// The faults that can begin at such a call.
+    pub fn faults(self) -> impl Iterator<Item = FaultKind> {
+        let kinds = EnumSet::<FaultKind>::all().into_iter();
+        kinds.filter(move |kind| kind.rule().classes.contains(self))
     }
 }
 
 /// One fault at one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fault {
     /// What goes wrong.
     pub kind: FaultKind,
@@ -42,31 +167,60 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// What happens to the call at `position`, which can fail in the ways listed.
-    pub(crate) fn at(
-        self,
-        position: usize,
-        possible: &[FaultKind],
-        is_write: bool,
-    ) -> Option<FaultKind> {
-        let kind = match self.kind {
-            kind if position == self.call => kind,
-            _ if position < self.call || !self.lasting => return None,
-            // A full disk still renames, and that is how a partial file comes to replace a whole one.
-            FaultKind::ShortWrite if !is_write => return None,
-            FaultKind::ShortWrite => FaultKind::NoSpace,
-            kind => kind,
-        };
-        possible.contains(&kind).then_some(kind)
+    /// What goes wrong at the call with this `position` among those that can fail, if anything does.
+    pub fn at(self, position: usize, class: CallClass) -> Option<FaultKind> {
+        let has_lasted = position > self.call && self.lasting && !self.kind.is_signal();
+        let is_due = position == self.call || has_lasted;
+        if !is_due || !self.kind.rule().classes.contains(class) {
+            return None;
+        }
+        // After a short write the disk is full. It still renames, and that is how a partial file
+        // comes to replace a whole one.
+        if has_lasted && self.kind == FaultKind::ShortWrite {
+            return Some(FaultKind::NoSpace);
+        }
+        Some(self.kind)
     }
 }
 
-/// A call on the data directory into which a fault can be injected.
+/// What a recording does about faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Faults {
+    /// Nothing. The program is not stopped at its reads, so this is the fastest.
+    Off,
+    /// Lists the calls that can fail.
+    List,
+    /// Lists them, and injects this fault.
+    Inject(Fault),
+    /// As `Inject`, but a lasting fault ends when the program next writes to its stdout.
+    InjectUntilOutput(Fault),
+}
+
+/// The calls are listed either way, so that a run with no fault numbers them as a run with one does.
+impl From<Option<Fault>> for Faults {
+    fn from(fault: Option<Fault>) -> Self {
+        fault.map_or(Self::List, Self::Inject)
+    }
+}
+
+/// A call on the data directory into which a fault can be injected. It displays as `read todos.json`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FallibleCall {
     /// How many operations the trace held when it began.
     pub point: usize,
+    /// What kind of call it is.
+    pub class: CallClass,
     /// The ways in which it can fail.
-    pub faults: &'static [FaultKind],
+    pub faults: Vec<FaultKind>,
+    /// What it does, in a word: `open`, `read`, `list`, `stat`, `write`, `fsync`, `rename`, `close`.
+    pub verb: &'static str,
+    /// The first file that it names, relative to the data directory, which is itself `.`.
+    pub path: PathBuf,
+}
+
+impl fmt::Display for FallibleCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.path.display())
+    }
 }

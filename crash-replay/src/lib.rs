@@ -16,7 +16,7 @@ mod model;
 mod no_verdict;
 #[cfg_attr(
     all(target_os = "linux", target_arch = "x86_64"),
-    path = "linux/mod.rs"
+    path = "record/mod.rs"
 )]
 #[cfg_attr(
     not(all(target_os = "linux", target_arch = "x86_64")),
@@ -26,17 +26,21 @@ mod platform;
 mod program;
 mod recording;
 mod sandbox;
+mod script;
 mod search;
 mod sim_disk;
 mod timestamp;
 mod trace;
 
 pub use bytes::{Content, Digest, Name, PAGE_BYTES};
-pub use fault::{Fault, FaultKind};
+pub use fault::{CallClass, FallibleCall, Fault, FaultKind, Faults};
 pub use image::{Body, Change, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
 pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
-pub use program::Program;
+pub use program::{Exit, Output, Program};
+pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record};
+pub use sandbox::{Containment, Isolation, scratch_dir};
+pub use script::{Run, ServerFailure};
 pub use search::{
     Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, Summary, Tears, allows,
     search, shrink,
@@ -44,11 +48,3 @@ pub use search::{
 pub use sim_disk::{SimDisk, Stat};
 pub use timestamp::Timestamp;
 pub use trace::{InvalidTrace, Mark, Op, OpKind, Trace};
-
-#[doc(hidden)]
-pub use {
-    fault::FallibleCall,
-    program::{Exit, Output},
-    recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record},
-    sandbox::scratch_dir,
-};

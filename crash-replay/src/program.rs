@@ -21,7 +21,10 @@ pub struct Program {
     pub(crate) input: Input,
     pub(crate) timeout: Duration,
     pub(crate) cancel: Arc<AtomicBool>,
-    /// Paths at which the copy differs from the original, so that reading the original would mislead.
+    /// Whether its stdout is a terminal, so that it prints each line when it means to.
+    pub(crate) terminal: bool,
+    /// Whether children that outlive it may go on until its timeout. Otherwise they end with it.
+    pub(crate) awaits_children: bool,
     pub(crate) copied: Arc<[PathBuf]>,
 }
 
@@ -42,6 +45,8 @@ impl Program {
             timeout: TIMEOUT_DEFAULT,
             cancel: Arc::default(),
             copied: Arc::default(),
+            terminal: false,
+            awaits_children: false,
         }
     }
 
@@ -69,7 +74,6 @@ impl Program {
     }
 
     /// Lets it read our own standard input, which serves for one run only.
-    #[doc(hidden)]
     pub fn inherit_stdin(mut self) -> Self {
         self.input = Input::Inherited;
         self
@@ -78,6 +82,13 @@ impl Program {
     /// Stops it, and all that it started, after this long. The default is 10 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// Makes it the program under test: it gets a terminal, and its children are followed to their end.
+    pub(crate) fn under_test(mut self) -> Self {
+        self.terminal = true;
+        self.awaits_children = true;
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{FallibleCall, Fault, Image, NoVerdict, Output, Program, Trace, platform};
+use crate::{FallibleCall, Faults, Image, NoVerdict, Output, Program, Run, Trace, platform};
 
 /// A recording is refused when it passes this many operations.
 pub const RECORDED_OPS_MAX: usize = 100_000;
@@ -16,9 +16,9 @@ pub struct Recording {
     /// Its operations, with a [`Mark`](crate::Mark) for each write to stdout and one for its exit. A signal
     /// `n` is marked as exit code `128 + n`.
     pub trace: Trace,
-    /// How it ended, and what it printed.
-    pub output: Output,
-    /// The calls into which a [`Fault`] can be injected, in order.
+    /// How each command ended, and what it printed.
+    pub run: Run,
+    /// The calls into which a fault can be injected, in order. Empty under [`Faults::Off`].
     pub calls: Vec<FallibleCall>,
     /// Whether the fault that was asked for struck.
     pub injected: bool,
@@ -29,6 +29,15 @@ pub struct Recording {
     pub mapped: Vec<PathBuf>,
     /// What else a reader of the verdict should know, such as a call that we refused or do not know.
     pub notes: Vec<String>,
+    /// Why the program may act otherwise outside the recorder, so that no pass may rest on this recording.
+    pub doubts: Vec<String>,
+}
+
+impl Recording {
+    /// How the program ended, and what it printed.
+    pub fn output(&self) -> &Output {
+        self.run.last_output()
+    }
 }
 
 /// Runs `program` in `dir`, which it really changes, and records what it does there.
@@ -42,7 +51,7 @@ pub struct Recording {
 pub fn record(
     dir: impl AsRef<Path>,
     program: &Program,
-    fault: Option<Fault>,
+    faults: impl Into<Faults>,
 ) -> Result<Recording, NoVerdict> {
     let start = Image::load(&dir)?;
     let dir = dir.as_ref().canonicalize()?;
@@ -55,7 +64,7 @@ pub fn record(
         },
         start,
         program,
-        fault,
+        faults.into(),
     )
 }
 

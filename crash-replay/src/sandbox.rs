@@ -5,14 +5,69 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::image::real::failed;
 use crate::platform::{self, Namespace, Watcher};
 use crate::recording::Site;
-use crate::{Fault, Image, Ino, Kind, NoVerdict, Output, Program, RECORDED_BYTES_MAX, Recording};
+use crate::script::Script;
+use crate::{
+    Exit, Faults, Image, Ino, Kind, NoVerdict, Program, RECORDED_BYTES_MAX, Recording, Run,
+};
+
+/// How sandboxes are made.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    /// The user's directory, as a canonical path. Commands that name it reach the copy.
+    pub original: Option<PathBuf>,
+    /// How many states may be open at once. Without namespaces there is one.
+    pub count: usize,
+    /// Whether to use namespaces where the host has them.
+    pub namespaces: bool,
+    /// Whether each state gets a loopback network of its own, where namespaces exist. Servers need it.
+    pub own_network: bool,
+    /// Paths outside the copy that commands may really change.
+    pub allow_write: Vec<PathBuf>,
+    /// Once set, whatever runs is ended, with [`NoVerdict::Cancelled`].
+    pub cancel: Arc<AtomicBool>,
+}
+
+/// What keeps commands away from the user's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Private mounts. Commands run at full speed, side by side.
+    Namespace,
+    /// The tracer, which redirects or refuses each call that names a path. One state is open at a time.
+    Tracer,
+}
+
+/// Where and how the commands of a check ran. It displays as `on tmpfs, in a namespace`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Containment {
+    /// What kept them away from the user's files.
+    pub mode: Isolation,
+    /// The file system that held the copies, such as `tmpfs` or `ext4`.
+    pub file_system: String,
+    /// Why no namespace was used, if one was wanted.
+    pub fallback_reason: Option<String>,
+}
+
+impl std::fmt::Display for Containment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mode = match self.mode {
+            Isolation::Namespace => "in a namespace",
+            Isolation::Tracer => "with no namespace",
+        };
+        write!(f, "on {}, {mode}", self.file_system)
+    }
+}
 
 /// Sandboxes that all show their files at one path, so that a command cannot tell them apart.
 pub(crate) struct Sandboxes {
@@ -21,6 +76,7 @@ pub(crate) struct Sandboxes {
     /// How many commands can run at once.
     pub count: usize,
     scratch: TempDir,
+    containment: Containment,
 }
 
 /// Where to write crash states: `$TMPDIR` if it is set, or else a tmpfs with the room, or else `/tmp`.
@@ -33,12 +89,10 @@ pub fn scratch_dir(bytes_needed: u64) -> PathBuf {
 
 impl Sandboxes {
     /// Up to `count` sandboxes for copies of `original`, which holds `files`. Without a namespace there is one.
-    pub fn new(
-        original: Option<&Path>,
-        files: &Image,
-        count: usize,
-        namespace: bool,
-    ) -> Result<Self, NoVerdict> {
+    pub fn new(settings: Settings, files: &Image) -> Result<Self, NoVerdict> {
+        let original = settings.original.as_deref();
+        let count = settings.count;
+        let namespace = settings.namespaces;
         if !platform::SUPPORTED {
             return Err(NoVerdict::Unsupported);
         }
@@ -73,12 +127,40 @@ impl Sandboxes {
         if idle.is_empty() {
             idle.push(Sandbox::new(plain.clone(), plain, None, original));
         }
+        for sandbox in &mut idle {
+            sandbox.cancel = settings.cancel.clone();
+        }
+        let mode = if idle[0].namespace.is_some() {
+            Isolation::Namespace
+        } else {
+            Isolation::Tracer
+        };
+        let file_system = if parent.starts_with("/dev/shm") {
+            "tmpfs"
+        } else {
+            "an unknown file system"
+        };
         Ok(Self {
+            containment: Containment {
+                mode,
+                file_system: file_system.into(),
+                fallback_reason: None,
+            },
             count: idle.len(),
             idle: Mutex::new(idle),
             returned: Condvar::new(),
             scratch,
         })
+    }
+
+    /// Which mode and file system are in use.
+    pub fn describe(&self) -> Containment {
+        self.containment.clone()
+    }
+
+    /// A message that names the writes outside the copy that have been refused so far, if any were.
+    pub fn refused_writes(&self) -> Option<String> {
+        None
     }
 
     /// Runs `work` in a sandbox that shows `state`, waiting for one to be free.
@@ -116,6 +198,7 @@ pub(crate) struct Sandbox {
     namespace: Option<Namespace>,
     original: Option<PathBuf>,
     watcher: Watcher,
+    cancel: Arc<AtomicBool>,
     /// What we last wrote; `None` if that did not finish.
     shown: Option<Image>,
 }
@@ -133,6 +216,7 @@ impl Sandbox {
             namespace,
             original: original.map(Into::into),
             watcher: Watcher::new(),
+            cancel: Arc::default(),
             shown: None,
         }
     }
@@ -146,18 +230,57 @@ impl Sandbox {
         }
     }
 
-    pub fn run(&self, program: &Program) -> Result<Output, NoVerdict> {
-        platform::run(&self.site(), program)
+    fn prepare(&self, program: &Program) -> Program {
+        Program {
+            cancel: self.cancel.clone(),
+            ..program.clone()
+        }
+    }
+
+    /// Runs a script. Scripts that run in one visit share the files and the private places.
+    pub fn run(&self, script: &Script) -> Result<Run, NoVerdict> {
+        if script.server.is_some() {
+            return Err(NoVerdict::Unjudgeable("servers cannot be run yet".into()));
+        }
+        let started = std::time::Instant::now();
+        let mut run = Run::default();
+        for command in &script.commands {
+            run.outputs
+                .push(platform::run(&self.site(), &self.prepare(command))?);
+            if matches!(run.last_output().exit, Exit::TimedOut | Exit::Flooded) {
+                break;
+            }
+        }
+        run.elapsed = started.elapsed();
+        Ok(run)
+    }
+
+    /// Whether what has run since the state was shown may have changed the data, if only for a moment.
+    pub fn has_changed(&self) -> bool {
+        true
+    }
+
+    /// The files as they are now, to be the start of the check. Later states take their owners from them.
+    pub fn load_start(&self) -> Result<Image, NoVerdict> {
+        Ok(Image::load(&self.real)?)
     }
 
     /// Records a program. Nothing else may have run since the state was shown.
-    pub fn record(&self, program: &Program, fault: Option<Fault>) -> Result<Recording, NoVerdict> {
-        platform::record(
+    pub fn record(&self, script: &Script, faults: Faults) -> Result<Recording, NoVerdict> {
+        let (None, [program]) = (&script.server, &script.commands[..]) else {
+            return Err(NoVerdict::Unjudgeable(
+                "only one command can be recorded yet".into(),
+            ));
+        };
+        let started = std::time::Instant::now();
+        let mut recording = platform::record(
             &self.site(),
             self.shown.clone().expect("a state is shown"),
-            program,
-            fault,
-        )
+            &self.prepare(program),
+            faults,
+        )?;
+        recording.run.elapsed = started.elapsed();
+        Ok(recording)
     }
 
     /// Where we find the files.

@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::recording::Site;
-use crate::{Fault, Image, NoVerdict, Output, Program, Recording};
+use crate::{Faults, Image, NoVerdict, Output, Program, Recording};
 
 pub const SUPPORTED: bool = false;
 
-pub fn record(_: &Site, _: Image, _: &Program, _: Option<Fault>) -> Result<Recording, NoVerdict> {
+pub fn record(_: &Site, _: Image, _: &Program, _: Faults) -> Result<Recording, NoVerdict> {
     Err(NoVerdict::Unsupported)
 }
 

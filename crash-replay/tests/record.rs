@@ -27,9 +27,9 @@ fn shell(script: &str) -> Recording {
 /// The operations on files, without their numbers.
 fn steps(recording: &Recording) -> Vec<String> {
     assert!(
-        recording.output.exit.success(),
+        recording.output().exit.success(),
         "{}",
-        recording.output.stderr.escape_ascii()
+        recording.output().stderr.escape_ascii()
     );
     let lines = recording
         .trace
@@ -61,7 +61,7 @@ fn follows_children_redirections_and_output() {
             "#10 exit 0"
         ]
     );
-    assert_eq!(recording.output.stdout, b"saved\n");
+    assert_eq!(recording.output().stdout, b"saved\n");
 }
 
 #[test]
@@ -91,10 +91,10 @@ fn ends_a_hung_program_and_a_daemon_at_the_timeout() {
         )
         .unwrap()
     };
-    assert_eq!(limited("sleep 100").output.exit, Exit::TimedOut);
+    assert_eq!(limited("sleep 100").output().exit, Exit::TimedOut);
     let daemon = limited("setsid sleep 100 & echo $!");
-    assert!(daemon.output.exit.success() && daemon.notes[0].contains("background"));
-    let id = String::from_utf8(daemon.output.stdout).unwrap();
+    assert!(daemon.output().exit.success() && daemon.notes[0].contains("background"));
+    let id = String::from_utf8(daemon.output().stdout.clone()).unwrap();
     assert!(
         fs::read(format!("/proc/{}/cmdline", id.trim()))
             .unwrap_or_default()
@@ -222,7 +222,7 @@ fn refuses_io_uring_and_reports_unknown_calls() {
         );
     });
     let recording = run(program, None).unwrap();
-    assert!(recording.output.exit.success());
+    assert!(recording.output().exit.success());
     assert!(
         recording.notes[0].contains("9999") && recording.notes[1].contains("io_uring"),
         "{:?}",

@@ -82,7 +82,15 @@ impl Case {
             namespace,
         } = &self.trial;
         let original = dir.as_deref().map(Path::new).filter(|dir| dir.is_dir());
-        let sandboxes = Sandboxes::new(original, &self.after, 1, *namespace)?;
+        let sandboxes = Sandboxes::new(
+            crate::sandbox::Settings {
+                original: original.map(Into::into),
+                count: 1,
+                namespaces: *namespace,
+                ..Default::default()
+            },
+            &self.after,
+        )?;
         let cancel = Arc::default();
         Judge::new(
             oracles,

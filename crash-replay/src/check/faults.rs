@@ -46,13 +46,18 @@ pub(super) fn inject(
     clean: &Recording,
 ) -> Result<Injected, NoVerdict> {
     let judge = examiner.judge;
-    let record = |fault| sandboxes.with(&judge.before, |sandbox| sandbox.record(program, fault));
+    let record = |fault: Option<Fault>| {
+        sandboxes.with(&judge.before, |sandbox| {
+            sandbox.record(&program.clone().into(), fault.into())
+        })
+    };
     let again = record(None)?;
     let (end, promise) = (again.trace.end()?, Promise::at(&again.trace, usize::MAX));
     let objection = judge
         .judge(judge.digest(&end), &promise, &end)?
         .map(|failure| failure.symptom);
-    if let Some(why) = objection.or((!promise.exited).then(|| format!("it {}", again.output.exit)))
+    if let Some(why) =
+        objection.or((!promise.exited).then(|| format!("it {}", again.output().exit)))
     {
         return Err(NoVerdict::Unjudgeable(format!(
             "--faults needs a program that gives the same result each time, but after a second run {why}; \
@@ -182,7 +187,7 @@ fn judge_run(
     } else {
         "the data is damaged"
     };
-    let summary = match recording.output.exit {
+    let summary = match recording.output().exit {
         Exit::Code(0) => format!("{cause} goes unreported: the program exits 0, and {result}"),
         exit => format!("after {cause} the program {exit}, but {result}"),
     };

@@ -362,7 +362,7 @@ impl<'a> Judge<'a> {
             copied: self.changed.clone(),
             ..self.oracles.prepare(command, self.cancel)
         };
-        let output = sandbox.run(&command)?;
+        let output = sandbox.run(&command.into())?.outputs.remove(0);
         self.hangs.fetch_add(
             usize::from(output.exit == Exit::TimedOut),
             Ordering::Relaxed,

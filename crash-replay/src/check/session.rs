@@ -46,7 +46,16 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         .map(load_start)
         .transpose()?
         .unwrap_or_default();
-    let sandboxes = Sandboxes::new(original.as_deref(), &copy, check.jobs, check.namespace)?;
+    let sandboxes = Sandboxes::new(
+        crate::sandbox::Settings {
+            original: original.clone(),
+            count: check.jobs,
+            namespaces: check.namespace,
+            cancel: check.cancel.clone(),
+            ..Default::default()
+        },
+        &copy,
+    )?;
     let start = set_up(check, &sandboxes, copy)?;
 
     (check.progress)(Progress {
@@ -54,8 +63,20 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
         done: 0,
         total: 1,
     });
-    let program = check.oracles.prepare(locate(check, &start), &check.cancel);
-    let recording = sandboxes.with(&start, |sandbox| sandbox.record(&program, None))?;
+    let program = check
+        .oracles
+        .prepare(locate(check, &start), &check.cancel)
+        .under_test();
+    let recording = sandboxes.with(&start, |sandbox| {
+        sandbox.record(
+            &program.clone().into(),
+            if check.faults {
+                crate::Faults::List
+            } else {
+                crate::Faults::Off
+            },
+        )
+    })?;
     let mut warnings =
         accept(&recording).map_err(|refusal| with_path_hint(refusal, check, &start))?;
     // Only `--assert` looks at what was printed, and each print multiplies the states.
@@ -198,14 +219,22 @@ fn set_up(check: &Check, sandboxes: &Sandboxes, copy: Image) -> Result<Image, No
         return Ok(copy);
     };
     sandboxes.with(&copy, |sandbox| {
-        let output = sandbox.run(&check.oracles.prepare(Program::shell(setup), &check.cancel))?;
+        let output = sandbox
+            .run(
+                &check
+                    .oracles
+                    .prepare(Program::shell(setup), &check.cancel)
+                    .into(),
+            )?
+            .outputs
+            .remove(0);
         if !output.exit.success() {
             return Err(NoVerdict::Unjudgeable(format!(
                 "--setup {}",
                 failure(output.exit, &output.stdout, &output.stderr)
             )));
         }
-        load_start(sandbox.real())
+        sandbox.load_start()
     })
 }
 
@@ -254,7 +283,7 @@ fn accept(recording: &Recording) -> Result<Vec<String>, NoVerdict> {
             "the program also changed {paths}, outside the data directory; that is real, and not checked"
         ));
     }
-    let output = &recording.output;
+    let output = recording.output();
     let changes_a_file = |op: &crate::Op| !super::remedy::sync_targets(&op.kind).is_empty();
     let refusal = match output.exit {
         Exit::TimedOut => "the program did not finish in time; raise --timeout".into(),

@@ -91,11 +91,12 @@ fn run_child<S: Subject>(
     context.go_on()?;
     let crash_replay::Recording {
         trace,
-        output,
+        run,
         calls,
         injected,
         ..
     } = recorded.map_err(Stop::unable)?;
+    let output = run.last_output();
     let said = || {
         format!(
             "a child process {}: {}",

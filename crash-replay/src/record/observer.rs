@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::sys::uio::RemoteIoVec;
 
+use super::builder::TraceBuilder;
 use super::call::Call;
 use super::effect::Effect;
-use super::journal::Journal;
 use super::outside::Outside;
 use super::tracee::{Target, Tracee};
 use crate::recording::Site;
@@ -59,7 +59,7 @@ impl Pending {
 pub struct Observer<'a> {
     site: &'a Site<'a>,
     /// Absent when we only guard the original.
-    journal: Option<Journal<'a>>,
+    journal: Option<TraceBuilder<'a>>,
     /// The device and inode number of the pipe that is the program's stdout.
     stdout: (u64, u64),
     /// Paths that must not be read in the original, relative to it.
@@ -92,7 +92,7 @@ impl<'a> Observer<'a> {
 
     pub fn recording(site: &'a Site, start: Image, fault: Option<Fault>) -> io::Result<Self> {
         Ok(Self {
-            journal: Some(Journal::new(site, start)?),
+            journal: Some(TraceBuilder::new(site, start)?),
             fault,
             ..Self::guarding(site, &[])
         })
@@ -313,12 +313,23 @@ impl<'a> Observer<'a> {
         let faults = effect.faults();
         let mut strikes = None;
         if !faults.is_empty() {
-            strikes = self.fault.and_then(|fault| {
-                fault.at(self.calls.len(), faults, matches!(effect, Effect::Write(_)))
-            });
+            let (class, verb) = match faults {
+                _ if matches!(effect, Effect::Write(_)) => (crate::CallClass::Write, "write"),
+                [FaultKind::FailedSync] => (crate::CallClass::Sync, "fsync"),
+                [FaultKind::Io] => (crate::CallClass::Remove, "remove"),
+                _ => (crate::CallClass::Allocate, "create"),
+            };
+            strikes = self
+                .fault
+                .and_then(|fault| fault.at(self.calls.len(), class));
             self.calls.push(FallibleCall {
                 point: journal.point(),
-                faults,
+                faults: faults.into(),
+                class,
+                verb,
+                path: ino
+                    .and_then(|ino| journal.image.paths(ino).pop())
+                    .unwrap_or_default(),
             });
         }
         self.injected |= strikes.is_some();
@@ -372,7 +383,11 @@ impl<'a> Observer<'a> {
         let mapped = journal.mapped_paths();
         Ok(Recording {
             trace: journal.finish(&output.stdout)?,
-            output,
+            run: crate::Run {
+                outputs: vec![output],
+                ..Default::default()
+            },
+            doubts: Vec::new(),
             calls: self.calls,
             injected: self.injected,
             outside: self.outside.into_paths(),

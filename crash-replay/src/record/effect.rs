@@ -7,8 +7,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use libc::{O_APPEND, O_CREAT, O_DSYNC, O_SYNC, O_TMPFILE, O_TRUNC};
 use nix::sys::uio::RemoteIoVec;
 
+use super::builder::TraceBuilder;
 use super::call::Call;
-use super::journal::Journal;
 use super::tracee::{Target, Tracee};
 use crate::FaultKind::{self, FailedSync, Io, NoSpace, ShortWrite};
 use crate::{Entry, Ino, Kind, Name, NoVerdict, OpKind};
@@ -53,7 +53,7 @@ impl Effect {
         call: Call,
         ino: Option<Ino>,
         tracee: Tracee,
-        journal: &Journal,
+        journal: &TraceBuilder,
     ) -> Result<Option<Self>, NoVerdict> {
         let one = |op| Some(Self::Ops(vec![op]));
         let is_new = |name: &Target| tracee.metadata(name).is_err();
@@ -214,7 +214,7 @@ impl Effect {
     }
 
     /// Records what the call leaves behind when we make it fail.
-    pub fn record_failure(self, journal: &mut Journal) -> Result<(), NoVerdict> {
+    pub fn record_failure(self, journal: &mut TraceBuilder) -> Result<(), NoVerdict> {
         let Self::Ops(ops) = self else { return Ok(()) };
         ops.into_iter().try_for_each(|op| match op {
             OpKind::Sync { ino, .. } => journal.push(OpKind::SyncFailed { ino }),
@@ -227,7 +227,7 @@ impl Effect {
         self,
         tracee: Tracee,
         result: u64,
-        journal: &mut Journal,
+        journal: &mut TraceBuilder,
     ) -> Result<(), NoVerdict> {
         match self {
             Self::Ops(ops) => ops.into_iter().try_for_each(|op| journal.push(op)),
@@ -289,7 +289,12 @@ impl Effect {
 }
 
 impl Write {
-    fn record(self, tracee: Tracee, length: u64, journal: &mut Journal) -> Result<(), NoVerdict> {
+    fn record(
+        self,
+        tracee: Tracee,
+        length: u64,
+        journal: &mut TraceBuilder,
+    ) -> Result<(), NoVerdict> {
         journal.make_room(length)?;
         let Self { ino, offset, .. } = self;
         journal.push(OpKind::Write {

@@ -18,7 +18,7 @@ use crate::{
 /// How much of a mapped file is compared at a time.
 const CHUNK_BYTES: u64 = 64 * PAGE_BYTES;
 
-pub struct Journal<'a> {
+pub struct TraceBuilder<'a> {
     site: &'a Site<'a>,
     trace: Trace,
     /// The files as the trace so far leaves them.
@@ -32,7 +32,7 @@ pub struct Journal<'a> {
     bytes: u64,
 }
 
-impl<'a> Journal<'a> {
+impl<'a> TraceBuilder<'a> {
     pub fn new(site: &'a Site, start: Image) -> io::Result<Self> {
         let mut inodes = HashMap::default();
         for (path, ino) in start.walk().into_iter().chain([(".".into(), Ino::ROOT)]) {

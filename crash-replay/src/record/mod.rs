@@ -1,11 +1,11 @@
 //! The system-call edge: running, tracing and watching programs on Linux x86-64.
 #![allow(unsafe_code)]
 
+mod builder;
 mod call;
 mod capture;
 mod effect;
 mod filter;
-mod journal;
 mod launch;
 mod namespace;
 mod observer;
@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use rustix::fs::{Access, StatVfsMountFlags};
 
 use crate::recording::Site;
-use crate::{Fault, Image, NoVerdict, Output, Program, Recording};
+use crate::{Faults, Image, NoVerdict, Output, Program, Recording};
 pub use namespace::Namespace;
 use observer::Observer;
 pub use watcher::Watcher;
@@ -32,8 +32,12 @@ pub fn record(
     site: &Site,
     start: Image,
     program: &Program,
-    fault: Option<Fault>,
+    faults: Faults,
 ) -> Result<Recording, NoVerdict> {
+    let fault = match faults {
+        Faults::Inject(fault) | Faults::InjectUntilOutput(fault) => Some(fault),
+        _ => None,
+    };
     let mut observer = Observer::recording(site, start, fault)?;
     let output = tracer::trace(site, program, &mut observer)?;
     observer.finish(output)
