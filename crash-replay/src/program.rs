@@ -19,7 +19,7 @@ pub struct Program {
     pub(crate) arguments: Vec<OsString>,
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) input: Input,
-    pub(crate) timeout: Duration,
+    pub(crate) timeout: Option<Duration>,
     pub(crate) cancel: Arc<AtomicBool>,
     /// Whether its stdout is a terminal, so that it prints each line when it means to.
     pub(crate) terminal: bool,
@@ -42,7 +42,7 @@ impl Program {
             arguments: vec![program.into()],
             environment: Vec::new(),
             input: Input::Empty,
-            timeout: TIMEOUT_DEFAULT,
+            timeout: None,
             cancel: Arc::default(),
             copied: Arc::default(),
             terminal: false,
@@ -81,7 +81,7 @@ impl Program {
 
     /// Stops it, and all that it started, after this long. The default is 10 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
+        self.timeout = Some(timeout);
         self
     }
 
@@ -90,6 +90,10 @@ impl Program {
         self.terminal = true;
         self.awaits_children = true;
         self
+    }
+
+    pub(crate) fn time_limit(&self) -> Duration {
+        self.timeout.unwrap_or(TIMEOUT_DEFAULT)
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {

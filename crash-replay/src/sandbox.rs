@@ -260,6 +260,11 @@ impl Sandbox {
         true
     }
 
+    /// The files that commands have opened or read since the state was shown; `None` if any may have been.
+    pub fn paths_read(&self) -> Option<BTreeSet<PathBuf>> {
+        None
+    }
+
     /// The files as they are now, to be the start of the check. Later states take their owners from them.
     pub fn load_start(&self) -> Result<Image, NoVerdict> {
         Ok(Image::load(&self.real)?)

@@ -56,7 +56,7 @@ impl Oracles {
     pub fn prepare(&self, program: Program, cancel: &Arc<AtomicBool>) -> Program {
         let program = Program {
             cancel: cancel.clone(),
-            timeout: self.timeout,
+            timeout: Some(self.timeout),
             ..program
         };
         self.environment

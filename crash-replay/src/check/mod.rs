@@ -87,7 +87,7 @@ impl Check {
     /// A check of `program` in an empty directory, under every model.
     pub fn new(program: Program) -> Self {
         let (ignore, ignore_path, environment) = Default::default();
-        let timeout = program.timeout;
+        let timeout = program.time_limit();
         Self {
             program,
             dir: None,

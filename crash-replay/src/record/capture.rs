@@ -68,7 +68,7 @@ impl Capture {
                 return None;
             } else if self.is_full() {
                 return Some(Exit::Flooded);
-            } else if self.started.elapsed() >= program.timeout
+            } else if self.started.elapsed() >= program.time_limit()
                 || program.is_cancelled()
                 || abandoned()
             {
