@@ -42,8 +42,8 @@ pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record};
 pub use sandbox::{Containment, Isolation, scratch_dir};
 pub use script::{Run, ServerFailure};
 pub use search::{
-    Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, Summary, Tears, allows,
-    search, shrink,
+    Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, StateSpace, States, Summary,
+    Tears, allows, search, shrink,
 };
 pub use sim_disk::{SimDisk, Stat};
 pub use timestamp::Timestamp;

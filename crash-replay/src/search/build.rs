@@ -5,19 +5,23 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::SideFiles;
 use super::history::{Cell, CellId, Committed, Effect, History, Inode, Place, Value, Version};
+use super::options::SideFiles;
 use super::syncs::Syncs;
 use crate::{
     Digest, Entry, Image, Ino, InvalidTrace, Kind, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
 };
 
 impl History {
-    pub fn new(trace: &Trace, side_files: Option<SideFiles>) -> Result<Self, InvalidTrace> {
+    pub fn new(
+        trace: &Trace,
+        models: ModelSet,
+        side_files: Option<SideFiles>,
+    ) -> Result<Self, InvalidTrace> {
         let mut history = Self {
             trace: trace.clone(),
             side_files,
-            models: ModelSet::ALL,
+            models,
             cells: Vec::new(),
             inodes: HashMap::new(),
             name_cells: HashMap::new(),
@@ -52,6 +56,8 @@ impl History {
             owner,
             place,
             versions: vec![Version::new(0, value)],
+            was_cut: false,
+            was_overwritten: false,
         });
         self.cells.len() - 1
     }
@@ -116,8 +122,8 @@ impl History {
         let start = inode
             .first
             .content()
-            .map(|content| content.page(index).into_owned())
-            .unwrap_or_default();
+            .expect("only files have pages")
+            .page(index);
         let allocated = !start.is_empty();
         inode.untouched = inode.untouched.minus(Digest::of_page(&start, index));
         let cell = self.add_cell(ino, Place::Page(index), Value::StartPage { allocated });
@@ -155,6 +161,7 @@ impl History {
         self.latest(cell).ino()
     }
 
+    /// Points an entry at an inode, or empties it.
     fn rebind(&mut self, entry: &Entry, target: Option<Ino>) -> Effect {
         let previous = self.occupant(entry);
         let effect = self.push(self.name_cells[entry], Value::Name(target));
@@ -178,6 +185,7 @@ impl History {
         self.rebind(entry, target)
     }
 
+    /// Ties two effects, so that the first cannot persist without the second.
     fn imply(&mut self, cause: Effect, consequence: Effect) {
         self.version_mut(cause).implies = Some(consequence);
         self.version_mut(consequence).implied_by = Some(cause);
@@ -201,6 +209,7 @@ impl History {
         };
         let departure = self.rebind(from, displaced.filter(|_| exchange));
         self.imply(departure, arrival);
+        // Between directories, the sync of one can persist the new name while the other keeps the old.
         let inode = self.inode(ino);
         if exchange || from.dir == to.dir || inode.first.kind() == Kind::Dir {
             self.imply(arrival, departure);
@@ -234,6 +243,7 @@ impl History {
         }
     }
 
+    /// Notes that the file grows past a truncate inside its last page.
     fn regrow(&mut self, ino: Ino, len_before: u64) {
         let index = len_before / PAGE_BYTES;
         if self.inodes[&ino]
@@ -246,20 +256,21 @@ impl History {
     }
 
     fn push_page(&mut self, ino: Ino, index: u64, value: Value) {
+        const FREED: Value = Value::Cut { from: 0 };
         let cell = self.page_cell(ino, index);
-        let Version {
-            value: previous,
-            needs,
-            ..
-        } = *self.latest(cell);
-        let freed = Value::Cut { from: 0 };
-        let allocated = previous != freed && previous != Value::StartPage { allocated: false };
-        if allocated || matches!(value, Value::Written { .. }) {
-            let effect = self.push(cell, value);
-            if allocated && value != freed {
-                self.version_mut(effect).needs = needs;
-            }
+        let previous = self.latest(cell);
+        let block_needs = previous.needs;
+        let has_block = ![FREED, Value::StartPage { allocated: false }].contains(&previous.value);
+        // A truncate has nothing to do in a hole.
+        if !has_block && !matches!(value, Value::Written { .. }) {
+            return;
         }
+        let effect = self.push(cell, value);
+        // An overwrite needs no more of the journal than the write that allocated its block.
+        if has_block && value != FREED {
+            self.version_mut(effect).needs = block_needs;
+        }
+        self.cells[cell].was_cut |= matches!(value, Value::Cut { .. });
     }
 
     fn write(&mut self, ino: Ino, offset: u64, end: u64, live: &Image) {
@@ -267,9 +278,12 @@ impl History {
         let pages = offset / PAGE_BYTES..end.div_ceil(PAGE_BYTES);
         for index in pages.clone() {
             self.push_page(ino, index, Value::Written { len_before });
+            let cell = self.page_cell(ino, index);
+            self.cells[cell].was_overwritten |= offset.max(index * PAGE_BYTES) < len_before;
         }
         if end > len_before {
             self.regrow(ino, len_before);
+            // Writeback may record the size at any page edge on the way.
             let edges = (len_before / PAGE_BYTES + 1..pages.end).map(|index| index * PAGE_BYTES);
             for len in edges.chain([end]) {
                 self.push(self.inodes[&ino].size, Value::GrownSize(len));

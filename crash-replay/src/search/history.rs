@@ -9,15 +9,13 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
-use super::SideFiles;
-use crate::{Content, Digest, Entry, Ino, ModelSet, Node, OpKind, PAGE_BYTES, Trace};
+use super::options::SideFiles;
+use crate::{Content, Digest, Entry, Ino, ModelSet, Node, OpKind, Timestamp, Trace};
 
 pub(super) type CellId = usize;
 
 /// The crash point of what does not happen.
 pub(super) const NEVER: usize = usize::MAX;
-/// Stands for whatever the disk held before a file grew over it.
-const GARBAGE: u8 = 0xFF;
 
 /// One version of one cell. Version 0 is the start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +32,7 @@ pub(super) enum Value {
     SetSize(u64),
     /// Reached by a write.
     GrownSize(u64),
+    /// The page before the trace. It has a block unless it lay past the end of the file.
     StartPage {
         allocated: bool,
     },
@@ -146,6 +145,10 @@ pub(super) struct Cell {
     pub owner: Ino,
     pub place: Place,
     pub versions: Vec<Version>,
+    /// For a page, whether any version is a truncate. Most pages have none, and skip those rules.
+    pub was_cut: bool,
+    /// For a page, whether any write replaced bytes of it.
+    pub was_overwritten: bool,
 }
 
 impl Cell {
@@ -185,6 +188,13 @@ impl Cell {
         entry
     }
 
+    pub fn page_index(&self) -> u64 {
+        let Place::Page(index) = self.place else {
+            unreachable!("not a page cell")
+        };
+        index
+    }
+
     pub fn is_side_name(&self) -> bool {
         matches!(self.place, Place::Name { side: true, .. })
     }
@@ -204,12 +214,21 @@ pub(super) struct Inode {
     pub names: Vec<CellId>,
     /// The effects that gave it a name or took one away.
     pub naming: Vec<Effect>,
+    /// The effect that gave it its first name, if the trace made it.
     pub created: Option<Effect>,
     /// Whether some state may hold it under two names.
     pub aliased: bool,
+    /// Whether `fallocate` reserved space for it.
     pub preallocated: bool,
     /// Modification times, by the crash point from which each holds.
-    pub times: Vec<(usize, crate::Timestamp)>,
+    pub times: Vec<(usize, Timestamp)>,
+}
+
+impl Inode {
+    pub fn mtime_at(&self, point: usize) -> Timestamp {
+        let begun = self.times.partition_point(|(since, _)| *since <= point);
+        self.times[begun - 1].1
+    }
 }
 
 /// How far the journal is certain to have reached.
@@ -222,23 +241,6 @@ pub(super) struct Committed {
     /// Where syncs of single inodes bypass the journal.
     pub by_sync_all: usize,
 }
-
-/// What decides the bytes of a page in a state.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct PageView {
-    pub cell: CellId,
-    pub version: usize,
-    /// Versions up to here are no newer than the file's size, so truncates among them hold even if the page is older.
-    pub reach: usize,
-    /// Lost appends read as garbage, not zeros.
-    pub garbage: bool,
-    /// What a truncate cut from inside the page is still there, since the zeroing was lost.
-    pub stale: bool,
-    /// A bit for each 512-byte sector that missed the newest write.
-    pub sectors_lost: u8,
-}
-
-pub(super) const SECTOR_BYTES: usize = 512;
 
 pub(super) struct History {
     pub trace: Trace,
@@ -273,66 +275,5 @@ impl History {
             unreachable!("only writes make written pages and grown sizes");
         };
         (*offset, data)
-    }
-
-    /// Fills `out`, which arrives zeroed and no longer than a page.
-    pub fn render_page(&self, view: PageView, out: &mut [u8]) {
-        let cell = &self.cells[view.cell];
-        let Place::Page(index) = cell.place else {
-            unreachable!("not a page cell")
-        };
-        let (page_start, len) = (index * PAGE_BYTES, out.len());
-        let within = |offset: u64| (offset.saturating_sub(page_start) as usize).min(len);
-        let start = self.inodes[&cell.owner]
-            .first
-            .content()
-            .map(|content| content.page(index))
-            .unwrap_or_default();
-        out[..start.len().min(len)].copy_from_slice(&start[..start.len().min(len)]);
-        let last_written = cell.last_written(view.version);
-        for (number, version) in cell.versions[..=view.version.max(view.reach)]
-            .iter()
-            .enumerate()
-        {
-            match version.value {
-                Value::Cut { .. }
-                    if version.is_cut_inside() && view.stale && number > last_written => {}
-                Value::Cut { from } => out[within(page_start + from)..].fill(0),
-                Value::Written { len_before } => {
-                    let (offset, data) = self.write_of(version);
-                    let (from, to) = (within(offset), within(offset + data.len() as u64));
-                    if number > view.version {
-                        if view.garbage {
-                            out[within(len_before).clamp(from, to)..to].fill(GARBAGE);
-                        }
-                        continue;
-                    }
-                    let lost = if number == view.version {
-                        view.sectors_lost
-                    } else {
-                        0
-                    };
-                    for sector in (from / SECTOR_BYTES..to.div_ceil(SECTOR_BYTES))
-                        .filter(|at| lost >> at & 1 == 0)
-                    {
-                        let part =
-                            from.max(sector * SECTOR_BYTES)..to.min((sector + 1) * SECTOR_BYTES);
-                        if !part.is_empty() {
-                            let source = (page_start + part.start as u64 - offset) as usize;
-                            out[part.clone()].copy_from_slice(&data[source..][..part.len()]);
-                        }
-                    }
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// The first crash point of the phase that `point` lies in.
-    pub fn phase_start(&self, point: usize) -> usize {
-        self.trace.ops[..point]
-            .iter()
-            .rposition(|op| matches!(op.kind, OpKind::Mark(_)))
-            .map_or(0, |mark| mark + 1)
     }
 }

@@ -27,6 +27,11 @@ pub(super) struct Digests {
 }
 
 impl Digests {
+    /// The one that tells states apart.
+    pub fn of(self, data_only: bool) -> Digest {
+        if data_only { self.data } else { self.all }
+    }
+
     pub fn add(&mut self, other: Self) {
         *self = Self {
             all: self.all.plus(other.all),

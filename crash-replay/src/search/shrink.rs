@@ -1,54 +1,59 @@
-//! From a failing state to the simplest one that still fails.
+//! From a failing state to a simplest one that still fails.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 
-use super::Walked;
-use super::history::Effect;
-use super::rules::Stretch;
-use super::state::{Choice, Fate, State};
-use super::strategy::Strategy;
+use super::choice::Choice;
+use super::cut::Stretch;
+use super::state::State;
 use super::walk::Walker;
-use crate::{Digest, Model, ModelSet};
+use crate::Digest;
+
+/// Of a longer list of possible steps, only this many at its end are tried one by one. The rest are taken by
+/// halves, so that a long trace costs a logarithm more and not a multiple.
+const SINGLE_STEPS_MAX: usize = 32;
 
 /// Simplifies a state for as long as `fails` holds: no tear, then the fewest lost operations, then the earliest
-/// crash point. No single further step of those kinds leaves a state that fails.
+/// crash point. In a short trace, no single further step of those kinds leaves a state that fails.
 ///
 /// The result lies in the same phase and range of crash points, under the strictest model that allowed `state`.
 /// `fails` is asked once for each distinct image, and never about that of `state`.
 pub fn shrink(state: &State, mut fails: impl FnMut(&State) -> bool) -> State {
-    let history = state.history.clone();
-    let stretches = state.stretches();
-    let mut walker = Walker::new(&history);
-    let mut verdicts: HashMap<Digest, bool> = HashMap::new();
+    let history = &*state.history;
+    let stretches = history.stretches(state.points.clone());
+    let model = state.walked.model;
+    let mut walker = Walker::new(history);
+    let mut verdicts: HashMap<Digest, bool> = HashMap::default();
     verdicts.insert(state.digest(), true);
+
     let mut best = state.clone();
     loop {
         let cost = best.cost();
         let simpler = best.simpler_choices().into_iter().find_map(|choice| {
-            let stretch = Stretch {
-                phase: state.walked.phase,
-                first: choice.point,
-                last: choice.point,
-            };
-            let walked = walker.nearest(state.walked.model, stretch, &choice);
+            walker.walk_nearest(
+                model,
+                Stretch::at(state.walked.phase, choice.point),
+                &choice,
+            );
             let mut candidate = State {
-                walked,
-                ..state.clone()
+                history: state.history.clone(),
+                walked: walker.outcome(),
+                models: state.models,
+                points: state.points.clone(),
             };
-            if candidate.cost() >= cost {
+            if verdicts.get(&candidate.digest()) == Some(&false) || candidate.cost() >= cost {
                 return None;
             }
             if candidate.digest() != state.digest() {
-                let allows =
-                    |model: &Model| walker.reproduces(*model, &candidate.walked, &stretches);
-                candidate.models = history.models.iter().filter(allows).collect::<ModelSet>()
-                    | state.walked.model.into();
-                candidate.models = candidate.models & history.models;
+                candidate.models = walker.models_allowing(
+                    &candidate.walked,
+                    model.into(),
+                    history.models,
+                    &stretches,
+                );
             }
-            verdicts
-                .entry(candidate.digest())
-                .or_insert_with(|| fails(&candidate))
-                .then_some(candidate)
+            let verdict = verdicts.entry(candidate.digest());
+            let still_fails = *verdict.or_insert_with(|| fails(&candidate));
+            still_fails.then_some(candidate)
         });
         match simpler {
             Some(simpler) => best = simpler,
@@ -57,110 +62,77 @@ pub fn shrink(state: &State, mut fails: impl FnMut(&State) -> bool) -> State {
     }
 }
 
+/// What makes a state hard to understand, the weightiest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    is_tear: bool,
+    lost_ops: usize,
+    point: usize,
+    cells_behind: usize,
+    cells_exposed: usize,
+}
+
 impl State {
-    pub(super) fn stretches(&self) -> Vec<Stretch> {
-        self.history.stretches(self.points.0..=self.points.1)
-    }
-
-    fn lost_ops(&self) -> Vec<usize> {
-        let lost = self
-            .fates()
-            .into_iter()
-            .filter(|(_, fate)| matches!(fate, Fate::Lost | Fate::Partly));
-        lost.map(|(op, _)| op).collect()
-    }
-
-    fn cost(&self) -> impl Ord + use<> {
+    fn cost(&self) -> Cost {
         let choice = &self.walked.choice;
-        (
-            self.is_tear(),
-            self.lost_ops().len(),
-            choice.point,
-            choice.behind.len(),
-            choice.exposed.len(),
-        )
+        Cost {
+            is_tear: self.is_tear(),
+            lost_ops: self.lost_ops().len(),
+            point: choice.point,
+            cells_behind: choice.behind.len(),
+            cells_exposed: choice.exposed.len(),
+        }
     }
 
     /// The boldest first.
     fn simpler_choices(&self) -> Vec<Choice> {
-        let (history, choice) = (&*self.history, &self.walked.choice);
-        let mut choices = vec![Choice {
-            tear: None,
-            ..choice.clone()
-        }];
-        choices.extend((self.points.0..choice.point).map(|point| Choice {
-            point,
-            ..choice.clone()
-        }));
-        choices.push(Choice {
-            behind: Vec::new(),
-            ..choice.clone()
-        });
-        for op in self.lost_ops() {
-            let mut kept = choice.clone();
-            for behind in kept
-                .behind
-                .iter_mut()
-                .filter(|it| history.effects[op].iter().any(|own| own.cell == it.cell))
-            {
-                behind.version = behind.version.max(history.cells[behind.cell].at(op + 1));
-            }
-            choices.push(kept);
+        let choice = &self.walked.choice;
+        let edited = |edit: &dyn Fn(&mut Choice)| {
+            let mut edited = choice.clone();
+            edit(&mut edited);
+            edited
+        };
+        let mut choices = vec![edited(&|it| it.tear = None)];
+
+        let earlier_points = Vec::from_iter(*self.points.start()..choice.point);
+        for points in steps(&earlier_points) {
+            choices.push(edited(&|it| it.point = points[0]));
         }
-        for position in 0..choice.behind.len() {
-            let mut kept = choice.clone();
-            kept.behind.remove(position);
-            choices.push(kept);
+        choices.push(edited(&|it| it.behind.clear()));
+        for ops in steps(&self.lost_ops()) {
+            choices.push(edited(&|it| self.restore(it, ops)));
         }
-        choices.push(Choice {
-            exposed: Vec::new(),
-            ..choice.clone()
-        });
+        for effects in steps(&choice.behind) {
+            let stays_behind = |effect: &_| effects.binary_search(effect).is_err();
+            choices.push(edited(&|it| it.behind.retain(stays_behind)));
+        }
+        choices.push(edited(&|it| it.exposed.clear()));
         choices
+    }
+
+    /// Lets these operations reach the disk.
+    fn restore(&self, choice: &mut Choice, ops: &[usize]) {
+        for effect in ops.iter().flat_map(|op| &self.history.effects[*op]) {
+            if let Ok(position) = choice
+                .behind
+                .binary_search_by_key(&effect.cell, |it| it.cell)
+            {
+                let behind = &mut choice.behind[position];
+                behind.version = behind.version.max(effect.version);
+            }
+        }
     }
 }
 
-impl Walker<'_> {
-    /// The state of `model` in `stretch` that is most like `choice`.
-    fn nearest(&mut self, model: Model, stretch: Stretch, choice: &Choice) -> Walked {
-        let history = self.history;
-        // The longest journal that leaves out what the choice lost puts the fewest limits on the rest.
-        let first_lost = |effect: &Effect| {
-            let lost = &history.cells[effect.cell].versions[effect.version + 1..];
-            lost.iter()
-                .find(|it| model.is_sequential() || it.is_metadata())
-                .map(|it| it.since - 1)
-        };
-        let prefix = choice
-            .behind
-            .iter()
-            .filter_map(first_lost)
-            .fold(choice.point, usize::min);
-        self.walk(
-            history.window(model, stretch, prefix),
-            &mut Strategy::Like(choice),
-        );
-        self.outcome()
+/// The first half, the next quarter and so on, and then the last few one by one.
+fn steps<T>(items: &[T]) -> Vec<&[T]> {
+    let mut steps = Vec::new();
+    let mut rest = items;
+    while rest.len() > SINGLE_STEPS_MAX {
+        let (half, later) = rest.split_at(rest.len() / 2);
+        steps.push(half);
+        rest = later;
     }
-
-    /// Whether `model` allows the same choice, at its crash point or later in its phase.
-    pub(super) fn reproduces(
-        &mut self,
-        model: Model,
-        walked: &Walked,
-        stretches: &[Stretch],
-    ) -> bool {
-        let point = walked.choice.point;
-        stretches
-            .iter()
-            .filter(|stretch| stretch.phase == walked.phase && stretch.last >= point)
-            .any(|stretch| {
-                let stretch = if model == Model::Kill {
-                    stretch.narrowed_to(point.max(stretch.first))
-                } else {
-                    *stretch
-                };
-                self.nearest(model, stretch, &walked.choice).digests.all == walked.digests.all
-            })
-    }
+    steps.extend(rest.chunks(1));
+    steps
 }

@@ -1,66 +1,18 @@
-//! One crash state: its files, and the account of how it came about.
+//! One crash state, and the files that it stands for.
+//!
+//! Building them costs as much as the trace touched. Whatever a write or the start supplies whole is shared.
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::ops::{Range, RangeInclusive};
+use std::sync::{Arc, LazyLock};
 
-use foldhash::{HashSet, HashSetExt};
-use serde::{Deserialize, Serialize};
-
-use super::Walked;
-use super::history::{CellId, Effect, History, Inode, PageView, Place, Stamp};
+use super::choice::Walked;
+use super::cut::Stretch;
+use super::history::{CellId, History, Inode, Place};
+use super::page::{GARBAGE, PageView};
 use super::tears::Tear;
-use crate::{
-    Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
-};
-
-/// A version for every cell, told as the difference from what a running program saw at the crash point.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Choice {
-    pub point: usize,
-    /// The cells that are at an older version, sorted.
-    pub behind: Vec<Effect>,
-    /// Where lost writes do not read as zeros: the size of a file that shows garbage, or a page that shows cut bytes.
-    pub exposed: Vec<CellId>,
-    pub tear: Option<Tear>,
-}
-
-impl Choice {
-    pub fn version(&self, history: &History, cell: CellId) -> usize {
-        match self
-            .behind
-            .binary_search_by_key(&cell, |effect| effect.cell)
-        {
-            Ok(position) => self.behind[position].version,
-            Err(_) => history.cells[cell].at(self.point),
-        }
-    }
-
-    fn effect(&self, history: &History, cell: CellId) -> Effect {
-        Effect {
-            cell,
-            version: self.version(history, cell),
-        }
-    }
-
-    fn tear_at(&self, effect: Effect) -> Option<Tear> {
-        self.tear.filter(|tear| tear.effect == effect)
-    }
-}
-
-/// What became of an operation that was not yet durable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Fate {
-    /// It reached the disk.
-    Kept,
-    /// None of it did.
-    Lost,
-    /// Some did: part of a write, its size without its bytes, or the new name of a rename beside the old.
-    Partly,
-    /// It makes no difference, since the file or directory that it changed is not in this state.
-    Moot,
-}
+use crate::{Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, Node, PAGE_BYTES, Trace};
 
 /// A state that a crash can leave. It is small and shares its trace, so it is cheap to keep and to send.
 #[derive(Clone)]
@@ -69,10 +21,27 @@ pub struct State {
     pub(super) walked: Walked,
     pub(super) models: ModelSet,
     /// The crash points of its phase that were searched.
-    pub(super) points: (usize, usize),
+    pub(super) points: RangeInclusive<usize>,
 }
 
 impl State {
+    /// `stretches` are those of the search that found it.
+    pub(super) fn new(
+        history: Arc<History>,
+        walked: Walked,
+        models: ModelSet,
+        stretches: &[Stretch],
+    ) -> Self {
+        let first = stretches.partition_point(|stretch| stretch.phase < walked.phase);
+        let end = stretches.partition_point(|stretch| stretch.phase <= walked.phase);
+        Self {
+            history,
+            walked,
+            models,
+            points: stretches[first].first..=stretches[end - 1].last,
+        }
+    }
+
     /// The trace that it came from.
     pub fn trace(&self) -> &Trace {
         &self.history.trace
@@ -93,7 +62,7 @@ impl State {
         self.trace().marks(self.walked.phase).next_back()
     }
 
-    /// Every requested model that can leave it in this phase.
+    /// Every requested model that can leave it in this phase. In a sample, one may be missing.
     pub fn models(&self) -> ModelSet {
         self.models
     }
@@ -110,85 +79,86 @@ impl State {
 
     /// Whether it is only a variant of another state, with one write cut inside a page.
     pub fn is_tear(&self) -> bool {
-        self.walked.choice.tear.is_some()
+        self.walked.is_tear()
+    }
+
+    /// Whether a kill can leave it, so that it is the run itself, stopped at some moment.
+    pub(crate) fn is_prefix(&self) -> bool {
+        self.walked.model == Model::Kill || self.models.contains(Model::Kill)
+    }
+
+    /// Whether it is what the program saw at the crash point, with no write under way.
+    pub(crate) fn loses_nothing(&self) -> bool {
+        self.walked.choice.behind.is_empty() && !self.is_tear()
     }
 
     /// Builds its files, with the modification times of the crash point. The cost follows what the trace touched.
     pub fn image(&self) -> Image {
-        let (history, choice) = (&*self.history, &self.walked.choice);
+        let history = &*self.history;
+        let choice = &self.walked.choice;
         let mut image = history.trace.start.clone();
-        let occupant = |cell| history.version(choice.effect(history, cell)).ino();
         let present = self.present();
         for ino in &present {
             let inode = &history.inodes[ino];
             if image.node(*ino).is_none() {
-                image.put(
-                    *ino,
-                    Node::new(inode.first.body.clone(), 0, Default::default()),
-                );
+                let body = inode.first.body.clone();
+                image.put(*ino, Node::new(body, inode.first.mode, inode.first.mtime));
             }
             let node = image.node_mut(*ino).expect("just put");
             node.mode = history.version(choice.effect(history, inode.mode)).mode();
-            node.mtime = inode.times[inode
-                .times
-                .partition_point(|(since, _)| *since <= choice.point)
-                - 1]
-            .1;
+            node.mtime = inode.mtime_at(choice.point);
             if let Body::File(content) = &mut node.body {
                 self.rewrite(inode, content);
             }
         }
         // A directory that is gone must let go of what was moved out of it.
-        for cell in history
-            .cells
-            .iter()
-            .filter(|cell| matches!(cell.place, Place::Name { .. }))
-        {
-            if cell.versions[0].ino().is_some() && !present.contains(&cell.owner) {
+        for cell in &history.cells {
+            let was_occupied =
+                matches!(cell.place, Place::Name { .. }) && cell.versions[0].ino().is_some();
+            if was_occupied && !present.contains(&cell.owner) {
                 image.bind(cell.entry(), None);
             }
         }
         for cell in present.iter().flat_map(|dir| &history.inodes[dir].names) {
-            image.bind(history.cells[*cell].entry(), occupant(*cell));
+            image.bind(history.cells[*cell].entry(), self.occupant(*cell));
         }
         image
     }
 
+    fn occupant(&self, name: CellId) -> Option<Ino> {
+        let effect = self.walked.choice.effect(&self.history, name);
+        self.history.version(effect).ino()
+    }
+
     /// The touched inodes that can be reached from the root.
-    fn present(&self) -> BTreeSet<Ino> {
-        let history = &*self.history;
+    pub(super) fn present(&self) -> BTreeSet<Ino> {
         let mut present = BTreeSet::new();
         let mut pending = vec![Ino::ROOT];
         while let Some(ino) = pending.pop() {
             if present.insert(ino) {
-                let names = history.inodes[&ino].names.iter();
-                pending.extend(names.filter_map(|cell| {
-                    history
-                        .version(self.walked.choice.effect(history, *cell))
-                        .ino()
-                }));
+                let names = self.history.inodes[&ino].names.iter();
+                pending.extend(names.filter_map(|name| self.occupant(*name)));
             }
         }
         present
     }
 
-    fn len(&self, inode: &Inode) -> u64 {
+    /// The length of a file here.
+    pub(super) fn len(&self, inode: &Inode) -> u64 {
         let size = self.walked.choice.effect(&self.history, inode.size);
-        self.walked
-            .choice
-            .tear_at(size)
-            .and_then(Tear::len)
-            .unwrap_or(self.history.version(size).size())
+        let torn_len = self.walked.choice.tear_at(size).and_then(Tear::len);
+        torn_len.unwrap_or(self.history.version(size).size())
     }
 
     /// Turns a file's first content into its content here.
     fn rewrite(&self, inode: &Inode, content: &mut Content) {
-        let (history, choice) = (&*self.history, &self.walked.choice);
+        let history = &*self.history;
+        let choice = &self.walked.choice;
         let size_since = history.version(choice.effect(history, inode.size)).since;
         let len = self.len(inode);
-        if len != content.len() as u64 {
-            content.set_len(len);
-        }
+        content.set_len(len);
+
+        let mut run: Option<Run> = None;
         for (&index, &cell) in inode.pages.range(..len.div_ceil(PAGE_BYTES)) {
             let page = choice.effect(history, cell);
             let view = PageView {
@@ -196,118 +166,78 @@ impl State {
                 version: page.version,
                 reach: history.cells[cell].at(size_since),
                 garbage: choice.exposed.contains(&inode.size),
-                stale: choice.exposed.contains(&cell),
-                sectors_lost: choice.tear_at(page).map_or(0, Tear::sectors_lost),
+                keeps_cut_bytes: choice.exposed.contains(&cell),
+                stale_sectors: choice
+                    .tear_at(page)
+                    .map(Tear::stale_sectors)
+                    .unwrap_or_default(),
             };
-            if view.version.max(view.reach) > 0 {
-                let mut page = vec![0; (len - index * PAGE_BYTES).min(PAGE_BYTES) as usize];
-                history.render_page(view, &mut page);
-                content.write_bytes(index * PAGE_BYTES, &page);
+            if view.version.max(view.reach) == 0 {
+                continue;
+            }
+            let offset = index * PAGE_BYTES;
+            let page_len = (len - offset).min(PAGE_BYTES);
+            let Some((source, start)) = history.sole_write(view, page_len as usize) else {
+                let mut bytes = [0; PAGE_BYTES as usize];
+                let bytes = &mut bytes[..page_len as usize];
+                history.render_page(view, bytes);
+                set_page(content, index, bytes);
+                continue;
+            };
+            let next = Run {
+                offset,
+                source,
+                range: start..start + page_len,
+            };
+            match &mut run {
+                Some(run) if run.is_followed_by(&next) => run.range.end = next.range.end,
+                _ => run
+                    .replace(next)
+                    .into_iter()
+                    .for_each(|it| it.write_to(content)),
             }
         }
+        run.into_iter().for_each(|run| run.write_to(content));
+    }
+}
+
+/// Neighbouring pages that come from one write.
+struct Run<'h> {
+    offset: u64,
+    source: &'h Content,
+    range: Range<u64>,
+}
+
+impl Run<'_> {
+    fn is_followed_by(&self, next: &Self) -> bool {
+        std::ptr::eq(self.source, next.source) && self.range.end == next.range.start
     }
 
-    /// What became of each operation before the crash that no sync had covered, by its index in the trace.
-    pub fn fates(&self) -> Vec<(usize, Fate)> {
-        let history = &*self.history;
-        let present = self.present();
-        let is_synced = |effect: &Effect| {
-            history.version(*effect).stamped_at[Stamp::Synced as usize] <= self.point()
-        };
-        let unsynced = history.effects[..self.point()]
-            .iter()
-            .enumerate()
-            .filter(|(_, all)| !all.iter().all(is_synced));
-        let fates = unsynced.map(|(op, effects)| {
-            let visible = effects
-                .iter()
-                .filter(|effect| present.contains(&history.cells[effect.cell].owner));
-            let fates = visible.filter_map(|effect| self.fate(op, *effect));
-            (
-                op,
-                fates
-                    .reduce(|a, b| if a == b { a } else { Fate::Partly })
-                    .unwrap_or(Fate::Moot),
-            )
-        });
-        fates.collect()
+    fn write_to(self, content: &mut Content) {
+        content.write(self.offset, self.source, self.range);
     }
+}
 
-    fn fate(&self, op: usize, effect: Effect) -> Option<Fate> {
-        let (history, choice) = (&*self.history, &self.walked.choice);
-        let cell = &history.cells[effect.cell];
-        let kept = choice.version(history, effect.cell) >= effect.version;
-        let inode = &history.inodes[&cell.owner];
-        let kept = match (&cell.place, &history.trace.ops[op].kind) {
-            (Place::Page(index), OpKind::Write { offset, .. })
-                if (index * PAGE_BYTES).max(*offset) >= self.len(inode) =>
-            {
-                // Past the end: either the file never grew that far, or a later truncate removed it.
-                history.version(choice.effect(history, inode.size)).since > op + 1
-            }
-            // A truncate shows in the size; its pages matter only when they got ahead of that.
-            (Place::Page(_), OpKind::Truncate { .. })
-                if choice.version(history, inode.size) >= history.cells[inode.size].at(op + 1) =>
-            {
-                return None;
-            }
-            _ => kept,
-        };
-        Some(match (kept, choice.tear_at(effect)) {
-            (_, Some(_)) => Fate::Partly,
-            (true, None) => Fate::Kept,
-            (false, None) => Fate::Lost,
-        })
-    }
-
-    /// Whether ext4 leaves this state only in a narrow window. Its `auto_da_alloc` starts writing a file out when
-    /// it is renamed over another, or closed after a truncate to nothing, and that applies to every write lost here.
-    pub fn is_narrow_on_ext4(&self) -> bool {
-        let history = &*self.history;
-        let ops = &history.trace.ops[..self.point()];
-        let exited = self
-            .trace()
-            .marks(self.point())
-            .any(|mark| matches!(mark, Mark::Exit(_)));
-        let is_flushed = |write: usize, ino: Ino| {
-            let inode = &history.inodes[&ino];
-            let replaces = |effect: &Effect| {
-                let (versions, since) = (
-                    &history.cells[effect.cell].versions,
-                    history.version(*effect).since,
-                );
-                (write + 1..=ops.len()).contains(&since)
-                    && matches!(ops[since - 1].kind, OpKind::Rename { .. })
-                    && versions[effect.version].ino() == Some(ino)
-                    && versions[effect.version - 1].ino().is_some()
-            };
-            let emptied = ops[..write]
-                .iter()
-                .any(|op| op.kind == OpKind::Truncate { ino, len: 0 });
-            !inode.preallocated && (inode.naming.iter().any(replaces) || emptied && exited)
-        };
-        let mut verdicts = HashSet::new();
-        for (index, fate) in self.fates() {
-            if let (OpKind::Write { ino, .. }, Fate::Lost | Fate::Partly) = (&ops[index].kind, fate)
-            {
-                verdicts.insert(is_flushed(index, *ino));
-            }
-        }
-        self.models.contains(Model::Ext4)
-            && !self.models.contains(Model::Kill)
-            && verdicts == HashSet::from_iter([true])
+/// The lost pages of a large write are all zeros or all garbage, and neither takes memory of its own.
+fn set_page(content: &mut Content, index: u64, bytes: &[u8]) {
+    static GARBAGE_PAGE: LazyLock<Content> =
+        LazyLock::new(|| vec![GARBAGE; PAGE_BYTES as usize].into());
+    if *bytes == **GARBAGE_PAGE {
+        content.write(index * PAGE_BYTES, &GARBAGE_PAGE, 0..PAGE_BYTES);
+    } else if *bytes != *content.page(index) {
+        content.write_bytes(index * PAGE_BYTES, bytes);
     }
 }
 
 impl fmt::Debug for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let image = self.image();
+        let point = self.point();
+        let fates = self.fates();
         write!(
             f,
-            "{:?} at point {} under {}, fates {:?}",
-            self.image(),
-            self.point(),
-            self.models,
-            self.fates()
+            "{image:?} at point {point} under {}, fates {fates:?}",
+            self.models
         )
     }
 }

@@ -1,11 +1,12 @@
-//! Ways to answer the questions that a walk asks: which version of this cell?
+//! Ways to answer the questions that a walk asks: which version of this cell, and does this write tear?
 
 use foldhash::HashSet;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
+use super::choice::Choice;
 use super::history::{CellId, History};
-use super::state::Choice;
+use super::rules::Bounds;
 use crate::Digest;
 
 pub(super) enum Strategy<'a> {
@@ -18,23 +19,30 @@ pub(super) enum Strategy<'a> {
     },
     Oldest,
     Newest,
-    /// Treats one operation, or its effect on one cell, the opposite way to all others.
-    Single {
-        op: usize,
-        cell: Option<CellId>,
-        kept: bool,
-    },
+    Single(Single),
     /// As near to an earlier choice as the bounds allow.
     Like(&'a Choice),
 }
 
+/// One operation, or its effect on one cell, treated the opposite way to all others.
+#[derive(Clone, Copy)]
+pub(super) struct Single {
+    pub op: usize,
+    pub cell: Option<CellId>,
+    /// Whether it is kept alone, or lost alone.
+    pub kept: bool,
+}
+
+impl Single {
+    pub fn concerns(self, cell: CellId) -> bool {
+        self.cell.is_none_or(|only| only == cell)
+    }
+}
+
 impl Strategy<'_> {
-    pub fn pick(
-        &mut self,
-        history: &History,
-        cell: CellId,
-        (oldest, newest): (usize, usize),
-    ) -> usize {
+    /// A version of `cell` within its bounds.
+    pub fn pick(&mut self, history: &History, cell: CellId, bounds: Bounds) -> usize {
+        let Bounds { oldest, newest } = bounds;
         if oldest >= newest {
             return newest;
         }
@@ -49,17 +57,11 @@ impl Strategy<'_> {
             }
             Self::Oldest => oldest,
             Self::Newest => newest,
-            Self::Single {
-                op,
-                cell: only,
-                kept,
-            } => {
-                let (before, after) =
-                    (history.cells[cell].at(*op), history.cells[cell].at(*op + 1));
-                match (
-                    before < after && only.is_none_or(|only| only == cell),
-                    *kept,
-                ) {
+            Self::Single(single) => {
+                let before = history.cells[cell].at(single.op);
+                let after = history.cells[cell].at(single.op + 1);
+                let is_singled_out = before < after && single.concerns(cell);
+                match (is_singled_out, single.kept) {
                     (true, true) => after,
                     (true, false) => before,
                     (false, true) => oldest,
@@ -77,19 +79,19 @@ impl Strategy<'_> {
             Self::Every(odometer) => odometer.turn(2) == 1,
             Self::Random { rng, .. } => rng.random(),
             Self::Like(choice) => choice.exposed.contains(&cell),
-            Self::Oldest | Self::Newest | Self::Single { .. } => false,
+            Self::Oldest | Self::Newest | Self::Single(_) => false,
         }
     }
 
     /// What to use in its place for a side file, which is either all old or all new.
-    pub fn coarse(&mut self) -> Option<Strategy<'static>> {
-        let newest = match self {
+    pub fn for_side_file(&mut self) -> Option<Strategy<'static>> {
+        let is_new = match self {
             Self::Every(odometer) => odometer.turn(2) == 0,
             Self::Random { rng, .. } => rng.random(),
-            Self::Single { kept, .. } => !*kept,
+            Self::Single(single) => !single.kept,
             Self::Oldest | Self::Newest | Self::Like(_) => return None,
         };
-        Some(if newest {
+        Some(if is_new {
             Strategy::Newest
         } else {
             Strategy::Oldest
@@ -100,8 +102,8 @@ impl Strategy<'_> {
 /// Counts through the answers of successive walks, the last question fastest.
 #[derive(Default)]
 pub(super) struct Odometer {
-    /// The answer to each question so far, and how many there are.
-    wheels: Vec<(usize, usize)>,
+    wheels: Vec<Wheel>,
+    /// How many questions this walk has asked.
     asked: usize,
     /// Until more questions than this are asked, the walk is in a place that was already checked.
     checked: usize,
@@ -109,13 +111,25 @@ pub(super) struct Odometer {
     places: HashSet<(u64, Digest)>,
 }
 
+/// One question.
+struct Wheel {
+    answer: usize,
+    answers: usize,
+}
+
 impl Odometer {
-    fn turn(&mut self, answers: usize) -> usize {
+    /// This walk's answer to its next question, which has so many.
+    pub fn turn(&mut self, answers: usize) -> usize {
         if self.asked == self.wheels.len() {
-            self.wheels.push((0, answers));
+            self.wheels.push(Wheel { answer: 0, answers });
         }
+        let wheel = &self.wheels[self.asked];
+        assert_eq!(
+            wheel.answers, answers,
+            "the same answers lead to the same question"
+        );
         self.asked += 1;
-        self.wheels[self.asked - 1].0
+        wheel.answer
     }
 
     /// Whether the walk should go on from here.
@@ -127,17 +141,14 @@ impl Odometer {
         self.places.insert(place())
     }
 
-    /// Sets up the next walk. After the last it returns false, and is ready for another window.
+    /// Sets up the next walk. After the last it returns false, and is ready for another cut.
     pub fn advance(&mut self) -> bool {
         self.asked = 0;
-        while self
-            .wheels
-            .pop_if(|(answer, answers)| *answer + 1 == *answers)
-            .is_some()
-        {}
+        let is_spent = |wheel: &mut Wheel| wheel.answer + 1 == wheel.answers;
+        while self.wheels.pop_if(is_spent).is_some() {}
         self.checked = self.wheels.len().saturating_sub(1);
         match self.wheels.last_mut() {
-            Some((answer, _)) => *answer += 1,
+            Some(wheel) => wheel.answer += 1,
             None => self.places.clear(),
         }
         !self.wheels.is_empty()

@@ -1,10 +1,14 @@
 //! What each sync promises, stamped on the versions that it covers.
+//!
+//! Every model keeps what POSIX promises. A journal keeps more, since it must commit all that came before what
+//! the sync covers. The log of btrfs keeps some things for certain, and others perhaps.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use super::history::{CellId, Committed, Effect, History, Inode, NEVER, Stamp, Version};
+use super::history::{CellId, Committed, Effect, History, Inode, NEVER, Place, Stamp, Version};
 use crate::{Image, Ino, OpKind, PAGE_BYTES};
 
 #[derive(Default)]
@@ -12,6 +16,8 @@ pub(super) struct Syncs {
     committed: Committed,
     /// The inodes that btrfs may have in its log.
     logged: HashSet<Ino>,
+    /// The pages of each file that no sync has covered. A sync thus costs what it writes, as a real one does.
+    dirty: HashMap<Ino, BTreeSet<u64>>,
 }
 
 impl Syncs {
@@ -55,9 +61,21 @@ impl Syncs {
                     }
                 }
             }
-            _ => self.log_name_changes(history),
+            _ => {
+                self.note_dirty_pages(history);
+                self.log_name_changes(history);
+            }
         }
         history.committed.push(self.committed);
+    }
+
+    fn note_dirty_pages(&mut self, history: &History) {
+        for effect in &history.effects[history.now() - 1] {
+            let cell = &history.cells[effect.cell];
+            if let Place::Page(index) = cell.place {
+                self.dirty.entry(cell.owner).or_default().insert(index);
+            }
+        }
     }
 
     /// The part that POSIX promises: a file's bytes and size, or a directory's entries.
@@ -71,9 +89,14 @@ impl Syncs {
         let inode = &history.inodes[&ino];
         let newest = |cell: &CellId| history.newest(*cell);
         let pages = bytes.start / PAGE_BYTES..bytes.end.max(bytes.start).div_ceil(PAGE_BYTES);
-        let (failed, mut covered): (Vec<_>, Vec<_>) = (inode.pages.range(pages))
-            .map(|(_, cell)| newest(cell))
-            .partition(|page| history.version(*page).failed_at != NEVER);
+        let dirty = self.dirty.entry(ino).or_default();
+        let in_range = dirty.range(pages).map(|index| newest(&inode.pages[index]));
+        // Linux has marked a page clean whose sync failed, so this one passes it by.
+        let (failed, mut covered): (Vec<_>, Vec<_>) =
+            in_range.partition(|page| history.version(*page).failed_at != NEVER);
+        for page in &covered {
+            dirty.remove(&history.cells[page.cell].page_index());
+        }
         covered.extend(inode.names.iter().map(newest));
         covered.extend((!data_only).then(|| newest(&inode.mode)));
 
@@ -187,6 +210,7 @@ impl Syncs {
         }
     }
 
+    /// Moves the journals up to what `effect` needs.
     fn commit(&mut self, history: &History, effect: Effect) {
         let version = history.version(effect);
         self.committed.with_data = self.committed.with_data.max(version.since);

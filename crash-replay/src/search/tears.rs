@@ -1,116 +1,153 @@
 //! Writes that are cut inside a page. A state has at most one.
 
-use super::history::{Effect, History, Place, SECTOR_BYTES, Value};
+use super::history::{Effect, History, Value};
+use super::page::{SECTOR_BYTES, StaleSectors};
 use crate::PAGE_BYTES;
 
 /// An append of up to this size is cut at every byte.
 const SMALL_WRITE_BYTES_MAX: usize = 1024;
 
+/// One way in which one effect is cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tear {
     pub effect: Effect,
-    cut: Cut,
+    shape: Shape,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cut {
+enum Shape {
     /// An append stopped when the file was this long.
-    Len(u64),
-    /// An overwrite missed these sectors of its page.
-    SectorsLost(u8),
+    Append { len: u64 },
+    /// A page was overwritten only in part.
+    Overwrite(StaleSectors),
 }
 
 impl Tear {
+    /// The length of the file, if an append is cut.
     pub fn len(self) -> Option<u64> {
-        if let Cut::Len(len) = self.cut {
-            Some(len)
-        } else {
-            None
+        match self.shape {
+            Shape::Append { len } => Some(len),
+            Shape::Overwrite(_) => None,
         }
     }
 
-    pub fn sectors_lost(self) -> u8 {
-        if let Cut::SectorsLost(mask) = self.cut {
-            mask
-        } else {
-            0
+    pub fn stale_sectors(self) -> StaleSectors {
+        match self.shape {
+            Shape::Append { .. } => StaleSectors::default(),
+            Shape::Overwrite(sectors) => sectors,
         }
     }
 }
 
 impl History {
-    /// The tears worth trying in one step of growth, or one page of an overwrite.
-    pub fn tears_of(&self, effect: Effect) -> Vec<Tear> {
-        let cell = &self.cells[effect.cell];
-        let version = self.version(effect);
-        let cuts: Vec<Cut> = match (&cell.place, version.value) {
-            (_, Value::GrownSize(len)) => {
-                let (offset, data) = self.write_of(version);
-                let from = cell.versions[effect.version - 1]
-                    .size()
-                    .clamp(offset.min(len), len);
-                let added = data
-                    .get(from.saturating_sub(offset) as usize..len.saturating_sub(offset) as usize);
-                let counts = byte_counts(
-                    added.unwrap_or_default(),
-                    data.len() <= SMALL_WRITE_BYTES_MAX,
-                );
-                counts
-                    .into_iter()
-                    .map(|count| Cut::Len(from + count as u64))
-                    .collect()
-            }
-            (Place::Page(index), Value::Written { len_before }) => {
-                let (offset, data) = self.write_of(version);
-                let within =
-                    |at: u64| at.saturating_sub(index * PAGE_BYTES).min(PAGE_BYTES) as usize;
-                let (from, to) = (within(offset), within(offset + data.len() as u64));
-                let overwrites = from < within(len_before);
-                let masks = sector_masks(
-                    from / SECTOR_BYTES,
-                    if overwrites {
-                        to.div_ceil(SECTOR_BYTES)
-                    } else {
-                        0
-                    },
-                );
-                masks.into_iter().map(Cut::SectorsLost).collect()
-            }
+    /// The tears of one step of growth, or of one version of a page whose version `durable` is on the disk.
+    pub fn tears_of(&self, effect: Effect, durable: usize) -> Vec<Tear> {
+        let shapes = match self.version(effect).value {
+            Value::GrownSize(len) => self.torn_appends(effect, len),
+            Value::Written { .. } => self.torn_overwrites(effect, durable),
             _ => Vec::new(),
         };
-        cuts.into_iter().map(|cut| Tear { effect, cut }).collect()
+        let tear = |shape| Tear { effect, shape };
+        shapes.into_iter().map(tear).collect()
+    }
+
+    fn torn_appends(&self, size: Effect, len: u64) -> Vec<Shape> {
+        let (offset, data) = self.write_of(self.version(size));
+        let len_before = self.cells[size.cell].versions[size.version - 1].size();
+        // A write past the end leaves a hole first, which has no bytes to cut.
+        let from = len_before.clamp(offset.min(len), len);
+        let added = data.bytes(from.saturating_sub(offset)..len.saturating_sub(offset));
+        let counts = if data.len() <= SMALL_WRITE_BYTES_MAX {
+            (1..added.len()).collect()
+        } else {
+            telling_counts(&added)
+        };
+        let shape = |count: usize| Shape::Append {
+            len: from + count as u64,
+        };
+        counts.into_iter().map(shape).collect()
+    }
+
+    /// A page goes to the disk with every write since it last did. So the sectors that miss out hold the page as
+    /// it was before the newest write or, if it was not written out in between, as it was at its last sync.
+    fn torn_overwrites(&self, page: Effect, durable: usize) -> Vec<Shape> {
+        let cell = &self.cells[page.cell];
+        let mut older_versions = vec![page.version - 1];
+        let has_block = matches!(
+            cell.versions[durable].value,
+            Value::StartPage { allocated: true } | Value::Written { .. }
+        );
+        if has_block && durable < page.version - 1 {
+            older_versions.push(durable);
+        }
+
+        let mut shapes = Vec::new();
+        for version in older_versions {
+            let masks = sector_masks(self.overwritten_sectors(page, version));
+            let shape = |mask| Shape::Overwrite(StaleSectors { mask, version });
+            shapes.extend(masks.into_iter().map(shape));
+        }
+        shapes
+    }
+
+    /// A bit for each sector that the versions of a page after `older` wrote to. None, unless all of them are
+    /// writes and one replaces bytes: an append alone tears by its length.
+    fn overwritten_sectors(&self, page: Effect, older: usize) -> u8 {
+        let page_start = self.cells[page.cell].page_index() * PAGE_BYTES;
+        let mut sectors = 0;
+        let mut replaces_bytes = false;
+        for version in older + 1..=page.version {
+            let effect = Effect { version, ..page };
+            let Value::Written { len_before } = self.version(effect).value else {
+                return 0;
+            };
+            let (offset, _) = self.write_of(self.version(effect));
+            replaces_bytes |= offset.max(page_start) < len_before;
+            sectors |= self.sectors_written(effect);
+        }
+        if replaces_bytes { sectors } else { 0 }
+    }
+
+    /// A bit for each sector of a page that the write behind one of its versions touched.
+    pub fn sectors_written(&self, page: Effect) -> u8 {
+        let page_start = self.cells[page.cell].page_index() * PAGE_BYTES;
+        let within = |at: u64| at.saturating_sub(page_start).min(PAGE_BYTES) as usize;
+        let (offset, data) = self.write_of(self.version(page));
+        let first = within(offset) / SECTOR_BYTES;
+        let end = within(offset + data.len() as u64).div_ceil(SECTOR_BYTES);
+        (first..end).map(|sector| 1 << sector).sum()
     }
 }
 
-/// How many of the `added` bytes may be left: any number, or those that a parser is most likely to trip on.
-fn byte_counts(added: &[u8], every: bool) -> Vec<usize> {
+/// How many of the `added` bytes to leave, so that a parser is most likely to trip.
+fn telling_counts(added: &[u8]) -> Vec<usize> {
     let inside = 1..added.len();
-    if every {
-        return inside.collect();
-    }
-    let newlines = [
-        added.iter().position(|byte| *byte == b'\n'),
-        added.iter().rposition(|byte| *byte == b'\n'),
-    ];
     let mut counts = vec![1, added.len().saturating_sub(1)];
-    counts.extend(newlines.into_iter().flatten().flat_map(|at| [at, at + 1]));
-    counts.extend(
-        inside
-            .clone()
-            .find(|at| added[*at] & 0b1100_0000 == 0b1000_0000),
-    );
+    let first_newline = added.iter().position(|byte| *byte == b'\n');
+    let last_newline = added.iter().rposition(|byte| *byte == b'\n');
+    for newline in first_newline.into_iter().chain(last_newline) {
+        counts.extend([newline, newline + 1]);
+    }
+    counts.extend(inside.clone().find(|at| continues_character(added[*at])));
     counts.retain(|count| inside.contains(count));
     counts.sort_unstable();
     counts.dedup();
     counts
 }
 
-/// Of the sectors `first..end`: each head, each tail, and each single one.
-fn sector_masks(first: usize, end: usize) -> Vec<u8> {
-    let span = |from: usize, to: usize| ((1u16 << to) - (1u16 << from)) as u8;
-    let mut masks: Vec<u8> = (first + 1..end)
-        .flat_map(|at| [span(first, at), span(at, end), span(at, at + 1)])
-        .collect();
+/// Whether a cut before this byte splits a character of UTF-8.
+pub(super) fn continues_character(byte: u8) -> bool {
+    byte & 0b1100_0000 == 0b1000_0000
+}
+
+/// Of these sectors: each head, each tail, and each single one, but never all.
+fn sector_masks(sectors: u8) -> Vec<u8> {
+    let mut masks = Vec::new();
+    for single in (0..u8::BITS).map(|sector| sectors & (1 << sector)) {
+        let head = sectors & single.wrapping_sub(1);
+        masks.extend([head, sectors & !head, single]);
+    }
+    masks.retain(|mask| *mask != 0 && *mask != sectors);
     masks.sort_unstable();
     masks.dedup();
     masks

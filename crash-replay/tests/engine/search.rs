@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use crash_replay::{
     Coverage, Fate, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State,
-    Tears, Trace, allows, search, shrink,
+    StateSpace, Tears, Trace, allows, search, shrink,
 };
 
 use crate::{at, record, run, seeds, states, troubled_trace, whole};
@@ -220,6 +220,111 @@ fn an_overwrite_tears_by_sector_until_it_is_synced() {
         ["nnn", "nno", "non", "noo", "onn", "oon", "ooo"]
     );
     assert_eq!(sectors(at(2, Options::default())), ["nnn"]);
+}
+
+/// The bytes after the write are those before the truncate, so the untorn state is not new.
+#[test]
+fn a_write_tears_even_if_its_whole_result_was_seen_before() {
+    let trace = record(&[("f", "abc")], |disk| {
+        let f = disk.open("f")?;
+        disk.set_len(f, 0)?;
+        disk.append(f, b"abc")
+    });
+    let found = contents(&states(&trace, &Options::default()), "f");
+    assert!(found.contains(&b"a"[..]) && found.contains(&b"ab"[..]));
+}
+
+#[test]
+fn only_models_that_overwrite_in_place_tear_a_page() {
+    let trace = record(&[("f", &"o".repeat(4096))], |disk| {
+        let f = disk.open("f")?;
+        disk.write_at(f, 0, &[b'n'; 4096])?;
+        disk.sync(f)
+    });
+    let mut torn = states(&trace, &Options::default());
+    torn.retain(State::is_tear);
+    assert_eq!(torn.len(), 7 + 7 + 6);
+    for state in torn {
+        assert_eq!(state.models().to_string(), "ext4, xfs, posix");
+    }
+}
+
+/// Both writes go to the disk as one page, and the disk may take its sectors in any order.
+#[test]
+fn a_later_write_to_a_page_can_pass_an_earlier_one() {
+    let trace = record(&[("f", &"o".repeat(4096))], |disk| {
+        let f = disk.open("f")?;
+        disk.write_at(f, 3000, b"body")?;
+        disk.write_at(f, 0, b"head")?;
+        disk.sync(f)
+    });
+    let has_only_the_head = |state: &State| {
+        let image = state.image();
+        let bytes = image.file("f").unwrap();
+        bytes.starts_with(b"head") && bytes[3000] == b'o'
+    };
+    let found = states(&trace, &Options::default());
+    let state = found.iter().find(|state| has_only_the_head(state)).unwrap();
+    assert_eq!(state.models().to_string(), "ext4, xfs, posix");
+    assert_eq!(state.fates(), [(0, Fate::Partly), (1, Fate::Kept)]);
+}
+
+#[test]
+fn a_search_that_leaves_out_a_tear_is_not_exhaustive() {
+    let trace = record(&[("f", "")], |disk| {
+        disk.append(disk.open("f")?, &[b'x'; 100])
+    });
+    let coverage = |budget, tears| {
+        let mut options = with_tears(Options::default(), tears);
+        options.budget = budget;
+        run(&trace, &options).1.coverage()
+    };
+    assert_eq!(coverage(99, Tears::All), Coverage::Exhaustive);
+    assert_eq!(coverage(98, Tears::All), Coverage::Sampled);
+    assert_eq!(coverage(99, Tears::Seeded(99)), Coverage::Exhaustive);
+    assert_eq!(coverage(99, Tears::Seeded(98)), Coverage::Sampled);
+    assert_eq!(coverage(99, Tears::None), Coverage::Sampled);
+}
+
+#[test]
+fn sampled_tears_are_part_of_the_whole() {
+    for seed in seeds(40) {
+        let trace = troubled_trace(seed, 5);
+        let mut options = with_tears(whole(ModelSet::ALL), Tears::All);
+        let key = |state: &State| (state.phase(), state.digest());
+        let all = states(&trace, &options);
+        let all: HashMap<_, _> = all.iter().map(|it| (key(it), it.models())).collect();
+        options.budget = 10;
+        for state in states(&trace, &options) {
+            assert_eq!(state.image().digest(), state.digest());
+            assert!(
+                state.models().without(all[&key(&state)]).is_empty(),
+                "{seed}: {state:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_first_states_are_spread_over_a_long_run() {
+    let trace = record(&[("log", "")], |disk| {
+        let log = disk.open("log")?;
+        for number in 0..300 {
+            disk.append(log, b"record\n")?;
+            disk.sync(log)?;
+            disk.mark(Mark::Acknowledged(number));
+        }
+        Ok(())
+    });
+    for budget in [100, usize::MAX] {
+        let mut options = Options::default();
+        options.budget = budget;
+        let space = StateSpace::new(&trace, &options).unwrap();
+        let mut states = space.states();
+        let tenths: BTreeSet<_> = states.by_ref().take(40).map(|it| it.point() / 91).collect();
+        assert_eq!(tenths.len(), 10);
+        assert_eq!(states.summary().coverage(), Coverage::CutShort);
+    }
 }
 
 #[test]

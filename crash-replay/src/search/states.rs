@@ -1,0 +1,414 @@
+//! Hands out crash states one at a time, the likeliest first and spread over the whole run.
+//!
+//! Several sources take turns: the listing of the models that fit the budget, and plans for those that do not.
+//! A state is handed out once, whichever sources come upon it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use super::choice::{Key, Walked};
+use super::cut::Stretch;
+use super::history::History;
+use super::listing::{Found, Listing};
+use super::options::{Options, Tears};
+use super::sample::{Pick, Plan, Planner, Plans};
+use super::spread::spread;
+use super::state::State;
+use super::strategy::Strategy;
+use super::summary::{Coverage, ModelSummary, Summary};
+use super::walk::Walker;
+use crate::{InvalidTrace, Model, ModelSet, Trace};
+
+/// A source gives up after this many walks for each state that it may draw.
+const WALKS_PER_STATE_MAX: usize = 4;
+/// The likeliest states get this many turns for each one that another source gets.
+const LIKELIEST_TURNS: usize = 4;
+/// A loose model inherits the states drawn for stricter ones. At least one part in this many of its budget is
+/// drawn for itself, or what only it allows would hardly be tried.
+const OWN_SHARE: usize = 4;
+
+/// The crash states of a trace.
+pub struct StateSpace {
+    history: Arc<History>,
+    options: Options,
+    stretches: Vec<Stretch>,
+}
+
+impl StateSpace {
+    /// Takes the trace apart, at a cost that follows its length. No state is made yet.
+    pub fn new(trace: &Trace, options: &Options) -> Result<Self, InvalidTrace> {
+        let history = History::new(trace, options.models, options.side_files.clone())?;
+        Ok(Self {
+            stretches: history.stretches(options.points.clone()),
+            history: Arc::new(history),
+            options: options.clone(),
+        })
+    }
+
+    /// Each distinct pair of crash state and phase once, the likeliest first. However few are taken, they are
+    /// spread over the whole trace. The same trace and options give the same states in the same order.
+    pub fn states(&self) -> States<'_> {
+        States::new(self, true)
+    }
+
+    /// As [`states`](Self::states), for a caller that takes them all and needs no order.
+    pub(super) fn states_as_listed(&self) -> States<'_> {
+        let may_be_cut = self.options.states_max != usize::MAX;
+        States::new(self, may_be_cut)
+    }
+}
+
+/// The iterator of [`StateSpace::states`].
+pub struct States<'a> {
+    space: &'a StateSpace,
+    walker: Walker<'a>,
+    rng: ChaCha8Rng,
+    listing: Listing,
+    /// The positions in the listing, in the order in which they are handed out.
+    listed: VecDeque<usize>,
+    sources: VecDeque<Source<'a>>,
+    /// What was handed out, and with which models.
+    seen: HashMap<Key, ModelSet>,
+    total: Counts,
+    counts: HashMap<Model, Counts>,
+    /// How many states the plans for each model have brought.
+    drawn: HashMap<Model, Counts>,
+    /// Whether a prefix was passed over, or was handed out without the kill that leaves it.
+    misses_a_prefix: bool,
+    is_cut_short: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    states: usize,
+    tears: usize,
+}
+
+impl Counts {
+    fn add(&mut self, is_tear: bool) {
+        self.tears += usize::from(is_tear);
+        self.states += usize::from(!is_tear);
+    }
+}
+
+struct Source<'a> {
+    kind: SourceKind,
+    plans: Plans<'a>,
+    models: ModelSet,
+    walks_left: usize,
+    turns_taken: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SourceKind {
+    Likeliest,
+    /// Has no plans, and takes from the listing.
+    Listed,
+    Prefixes,
+    Singles,
+    Random,
+    Tears,
+}
+
+impl<'a> States<'a> {
+    fn new(space: &'a StateSpace, is_ordered: bool) -> Self {
+        let options = &space.options;
+        let mut walker = Walker::new(&space.history);
+        walker.seed = options.seed;
+        let listing = Listing::of(&space.history, options, &space.stretches, &mut walker);
+        let listed = match is_ordered {
+            true => spread_by_simplicity(&listing.found, options.seed),
+            false => (0..listing.found.len()).collect(),
+        };
+        let mut states = Self {
+            space,
+            walker,
+            rng: ChaCha8Rng::seed_from_u64(!options.seed),
+            listing,
+            listed,
+            sources: VecDeque::new(),
+            seen: HashMap::default(),
+            total: Counts::default(),
+            counts: HashMap::default(),
+            drawn: HashMap::default(),
+            misses_a_prefix: false,
+            is_cut_short: false,
+        };
+        if !space.stretches.is_empty() && !options.models.is_empty() {
+            states.open_sources(is_ordered);
+        }
+        states
+    }
+
+    fn open_sources(&mut self, is_ordered: bool) {
+        let options = &self.space.options;
+        let planner = Planner {
+            history: &self.space.history,
+            stretches: &self.space.stretches,
+            seed: options.seed,
+        };
+        let data_only = options.is_data_only();
+        // A kill has no states but the prefixes.
+        let sampled = options
+            .models
+            .without(self.listing.untorn | Model::Kill.into());
+        let unlisted = options.models.without(self.listing.torn);
+        let (tearing, tears_per_effect): (ModelSet, _) = match options.tears {
+            Tears::None => (ModelSet::EMPTY, 0),
+            Tears::Seeded(count) => (unlisted.iter().filter(|it| it.tears()).collect(), count),
+            Tears::All => (
+                unlisted.iter().filter(|it| it.tears()).collect(),
+                usize::MAX,
+            ),
+        };
+
+        let likely = if is_ordered { options.models } else { sampled };
+        self.open(SourceKind::Likeliest, likely, planner.likeliest(likely));
+        self.open(
+            SourceKind::Listed,
+            options.models,
+            Box::new(std::iter::empty()),
+        );
+        if !self.listing.has_prefixes {
+            self.open(SourceKind::Prefixes, Model::Kill.into(), planner.prefixes());
+        }
+        self.open(SourceKind::Singles, sampled, planner.singles(sampled));
+        let random = planner.random(sampled, data_only, |keep| Pick::Random { keep });
+        self.open(SourceKind::Random, sampled, random);
+        let torn_writes = planner.torn_writes(tearing, tears_per_effect);
+        self.open(SourceKind::Tears, tearing, torn_writes);
+        let random_tears = planner.random(tearing, data_only, |keep| Pick::RandomTear { keep });
+        self.open(SourceKind::Tears, tearing, random_tears);
+    }
+
+    fn open(&mut self, kind: SourceKind, models: ModelSet, plans: Plans<'a>) {
+        if models.is_empty() {
+            return;
+        }
+        let walks_per_model = self.limit(kind).saturating_mul(WALKS_PER_STATE_MAX);
+        self.sources.push_back(Source {
+            kind,
+            plans,
+            models,
+            walks_left: walks_per_model.saturating_mul(models.len()),
+            turns_taken: 0,
+        });
+    }
+
+    /// How many states a model may have before a source of this kind stops drawing for it.
+    fn limit(&self, kind: SourceKind) -> usize {
+        let options = &self.space.options;
+        match kind {
+            SourceKind::Random | SourceKind::Tears => options.states_per_model(),
+            _ => options.budget.max(options.simple_states_max),
+        }
+    }
+
+    fn has_enough(&self, kind: SourceKind, model: Model) -> bool {
+        let limit = self.limit(kind);
+        let count = self.counts.get(&model).copied().unwrap_or_default();
+        let drawn = self.drawn.get(&model).copied().unwrap_or_default();
+        match kind {
+            SourceKind::Tears => count.tears >= limit,
+            SourceKind::Prefixes => drawn.states >= limit,
+            _ => count.states >= limit && drawn.states >= limit / OWN_SHARE,
+        }
+    }
+
+    /// The next new state of a source, or `None` once it is spent.
+    fn draw(&mut self, source: &mut Source) -> Option<Found> {
+        if source.kind == SourceKind::Listed {
+            return self.next_listed();
+        }
+        loop {
+            let plan = source.plans.next()?;
+            let wants_more = source
+                .models
+                .iter()
+                .any(|it| !self.has_enough(source.kind, it));
+            if !wants_more || source.walks_left == 0 || self.space.options.is_cancelled() {
+                self.misses_a_prefix |= source.kind == SourceKind::Prefixes;
+                return None;
+            }
+            source.walks_left -= 1;
+            if !self.has_enough(source.kind, plan.cut.model)
+                && let Some(found) = self.follow(plan)
+            {
+                return Some(found);
+            }
+        }
+    }
+
+    fn next_listed(&mut self) -> Option<Found> {
+        loop {
+            let position = self.listed.pop_front()?;
+            let walked = &self.listing.found[position].walked;
+            if !self
+                .seen
+                .contains_key(&walked.key(self.space.options.is_data_only()))
+            {
+                return Some(self.listed_at(position));
+            }
+        }
+    }
+
+    fn listed_at(&self, position: usize) -> Found {
+        let found = &self.listing.found[position];
+        Found {
+            walked: found.walked.clone(),
+            models: found.models,
+        }
+    }
+
+    /// Makes a planned walk. Returns its state, if that is new.
+    fn follow(&mut self, plan: Plan) -> Option<Found> {
+        let model = plan.cut.model;
+        let walked = self.walk(plan)?;
+        let key = walked.key(self.space.options.is_data_only());
+        if let Some(models) = self.seen.get(&key) {
+            self.misses_a_prefix |= model == Model::Kill && !models.contains(Model::Kill);
+            return None;
+        }
+        self.drawn.entry(model).or_default().add(walked.is_tear());
+        let mut found = match self.listing.positions.get(&key) {
+            Some(position) => self.listed_at(*position),
+            None => Found {
+                walked,
+                models: ModelSet::EMPTY,
+            },
+        };
+        found.models |= model.into();
+        Some(found)
+    }
+
+    fn walk(&mut self, Plan { cut, pick }: Plan) -> Option<Walked> {
+        let rng = &mut self.rng;
+        let mut strategy = match &pick {
+            Pick::Oldest => Strategy::Oldest,
+            Pick::Newest => Strategy::Newest,
+            Pick::Single(single) => Strategy::Single(*single),
+            Pick::Random { keep } | Pick::RandomTear { keep } => {
+                Strategy::Random { rng, keep: *keep }
+            }
+            Pick::Like(choice) => Strategy::Like(choice),
+        };
+        self.walker.walk_data(cut, &mut strategy)?;
+        if self.space.options.is_data_only() {
+            let rng = &mut self.rng;
+            strategy = Strategy::Random { rng, keep: 0.0 };
+        }
+        self.walker.walk_side(&mut strategy)?;
+        let mut walked = self.walker.outcome();
+        if let Pick::RandomTear { .. } = pick {
+            walked.choice.tear = Some(self.walker.random_tear(&mut self.rng)?);
+            self.walker.walk(cut, &mut Strategy::Like(&walked.choice))?;
+            walked = self.walker.outcome();
+        }
+        Some(walked)
+    }
+
+    /// Credits a state to every model that allows it, and counts it.
+    fn hand_out(&mut self, Found { walked, models }: Found) -> State {
+        let space = self.space;
+        let is_tear = walked.is_tear();
+        // The listing has already said whether each model that it covers allows the state.
+        let settled = match is_tear {
+            true => self.listing.exhausted,
+            false => self.listing.untorn,
+        };
+        let unsettled = space.options.models.without(settled);
+        let others = (self.walker).models_allowing(&walked, models, unsettled, &space.stretches);
+        let models = (models | others) & space.options.models;
+        assert!(!models.is_empty(), "a requested model allows the state");
+
+        let key = walked.key(space.options.is_data_only());
+        let earlier = self.seen.insert(key, models);
+        assert!(earlier.is_none(), "a state is handed out once");
+        self.total.add(is_tear);
+        for model in models.iter() {
+            self.counts.entry(model).or_default().add(is_tear);
+        }
+        State::new(space.history.clone(), walked, models, &space.stretches)
+    }
+
+    /// What was handed out so far. A model is cut short if states that were wanted of it are still to come.
+    pub fn summary(&self) -> Summary {
+        let options = &self.space.options;
+        let is_waiting = |found: &&Found| {
+            !self
+                .seen
+                .contains_key(&found.walked.key(options.is_data_only()))
+        };
+        let waiting = self.listing.found.iter().filter(is_waiting);
+        let unfinished = waiting.fold(ModelSet::EMPTY, |all, found| all | found.models);
+        let has_ended = self.sources.is_empty() && !self.is_cut_short;
+        let is_budget_lowered = options.states_max < options.budget;
+
+        let of_model = |model: Model| {
+            let has_every_prefix = model == Model::Kill && has_ended && !self.misses_a_prefix;
+            let coverage = if unfinished.contains(model) {
+                Coverage::CutShort
+            } else if self.listing.exhausted.contains(model) || has_every_prefix {
+                Coverage::Exhaustive
+            } else if self.listing.torn.contains(model) || has_ended && !is_budget_lowered {
+                Coverage::Sampled
+            } else {
+                Coverage::CutShort
+            };
+            let counts = self.counts.get(&model).copied().unwrap_or_default();
+            ModelSummary {
+                model,
+                states: counts.states,
+                tears: counts.tears,
+                coverage,
+                all_tears: !model.tears() || coverage == Coverage::Exhaustive,
+            }
+        };
+        Summary {
+            models: options.models.iter().map(of_model).collect(),
+            states: self.total.states,
+            tears: self.total.tears,
+        }
+    }
+}
+
+impl Iterator for States<'_> {
+    type Item = State;
+
+    fn next(&mut self) -> Option<State> {
+        let options = &self.space.options;
+        while !self.is_cut_short {
+            let mut source = self.sources.pop_front()?;
+            let found = self.draw(&mut source);
+            let is_full = self.seen.len() >= options.states_max;
+            self.is_cut_short = options.is_cancelled() || is_full && found.is_some();
+            let Some(found) = found.filter(|_| !self.is_cut_short) else {
+                continue;
+            };
+            source.turns_taken += 1;
+            let goes_again = source.kind == SourceKind::Likeliest
+                && !source.turns_taken.is_multiple_of(LIKELIEST_TURNS);
+            if goes_again {
+                self.sources.push_front(source);
+            } else {
+                self.sources.push_back(source);
+            }
+            return Some(self.hand_out(found));
+        }
+        None
+    }
+}
+
+/// The positions of listed states: prefixes, then other untorn states, then tears, and each kind spread over the run.
+fn spread_by_simplicity(found: &[Found], seed: u64) -> VecDeque<usize> {
+    let mut positions: Vec<usize> = spread(found.len(), seed).collect();
+    positions.sort_by_key(|position| {
+        let walked = &found[*position].walked;
+        (walked.is_tear(), walked.model != Model::Kill)
+    });
+    positions.into()
+}
