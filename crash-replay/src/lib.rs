@@ -14,16 +14,10 @@ mod fault;
 mod image;
 mod model;
 mod no_verdict;
-#[cfg_attr(
-    all(target_os = "linux", target_arch = "x86_64"),
-    path = "record/mod.rs"
-)]
-#[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64")),
-    path = "unsupported.rs"
-)]
-mod platform;
 mod program;
+mod real_files;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod record;
 mod recording;
 mod sandbox;
 mod script;
@@ -38,8 +32,8 @@ pub use image::{Body, Change, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
 pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
 pub use program::{Exit, Output, Program};
-pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording, record};
-pub use sandbox::{Containment, Isolation, scratch_dir};
+pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording};
+pub use sandbox::{Containment, Isolation, record, scratch_dir};
 pub use script::{Run, ServerFailure};
 pub use search::{
     Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, StateSpace, States, Summary,

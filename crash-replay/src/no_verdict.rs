@@ -10,6 +10,9 @@ pub enum NoVerdict {
     /// This platform has no recorder.
     #[error("recording a program is unsupported on this platform: it needs Linux on x86-64")]
     Unsupported,
+    /// The host does not let us trace a program. The text says what is missing.
+    #[error("cannot trace a program here: {0}")]
+    CannotTrace(String),
     /// Our own work on files or processes failed.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -27,14 +30,15 @@ pub enum NoVerdict {
     /// The program changed files in a way that the recording does not hold.
     #[error("the recording is not complete: {0}")]
     MissedWrite(String),
-    /// A command was stopped before it could change the original directory.
+    /// A command was about to move the original directory, or to change it by a call that cannot be
+    /// redirected to the copy.
     #[error(
-        "stopped a command just before it changed the original, {}; only the copy may change, and without \
-         a mount namespace it is reached by relative paths or $CRASHGATE_DIR",
+        "stopped a command just before it changed the original, {}; only the files inside the copy may \
+         change, which relative paths and $CRASHGATE_DIR always reach",
         .0.display()
     )]
     TouchesOriginal(PathBuf),
-    /// An oracle looked at the original directory, which holds no crash state.
+    /// A command looked at the original directory by a call that cannot be redirected to the copy.
     #[error(
         "a command reads the original, {}, in place of the crash state; without a mount namespace \
          the copy is reached by relative paths or $CRASHGATE_DIR",

@@ -2,9 +2,6 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -20,12 +17,10 @@ pub struct Program {
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) input: Input,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) cancel: Arc<AtomicBool>,
     /// Whether its stdout is a terminal, so that it prints each line when it means to.
     pub(crate) terminal: bool,
     /// Whether children that outlive it may go on until its timeout. Otherwise they end with it.
     pub(crate) awaits_children: bool,
-    pub(crate) copied: Arc<[PathBuf]>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,8 +38,6 @@ impl Program {
             environment: Vec::new(),
             input: Input::Empty,
             timeout: None,
-            cancel: Arc::default(),
-            copied: Arc::default(),
             terminal: false,
             awaits_children: false,
         }
@@ -96,9 +89,6 @@ impl Program {
         self.timeout.unwrap_or(TIMEOUT_DEFAULT)
     }
 
-    pub(crate) fn is_cancelled(&self) -> bool {
-        self.cancel.load(Ordering::Relaxed)
-    }
 }
 
 /// As one would type it into a shell.
@@ -129,6 +119,11 @@ impl Exit {
     /// Whether it exited with code 0.
     pub fn success(self) -> bool {
         self == Self::Code(0)
+    }
+
+    /// Whether we stopped it, at the limit on time or on output.
+    pub fn is_at_limit(self) -> bool {
+        matches!(self, Self::TimedOut | Self::Flooded)
     }
 }
 

@@ -1,95 +1,78 @@
-//! Collecting what a command prints, up to a limit, while watching the clock.
+//! Collecting what a command prints, byte for byte, up to a limit.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::unistd::pipe2;
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use crate::program::OUTPUT_BYTES_MAX;
-use crate::{Exit, Output, Program};
+use crate::{Exit, Output};
 
-/// How long a timeout or an interruption may go unnoticed.
-const POLL_MS: i32 = 50;
+/// A command's stdout and stderr.
+pub struct Capture([Stream; 2]);
 
-/// A command's stdout and stderr. Room is reserved ahead, untouched, so that collecting never allocates.
-pub struct Capture {
-    streams: [(OwnedFd, Vec<u8>); 2],
-    started: Instant,
+struct Stream {
+    ours: OwnedFd,
+    /// We keep the command's end open too, so that ours never signals an end while we poll it.
+    theirs: OwnedFd,
+    /// Room is reserved ahead, untouched, so that collecting never allocates.
+    bytes: Vec<u8>,
 }
 
 impl Capture {
-    /// Also gives the two ends that the command writes to.
-    pub fn new() -> io::Result<(Self, [OwnedFd; 2])> {
-        let stream = || {
-            let (pipe, end) = pipe2(OFlag::O_CLOEXEC)?;
-            fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            io::Result::Ok(((pipe, Vec::with_capacity(OUTPUT_BYTES_MAX)), end))
+    pub fn new(stdout_is_terminal: bool) -> io::Result<Self> {
+        let stdout = if stdout_is_terminal {
+            Stream::terminal().map_err(|cause| {
+                io::Error::other(format!(
+                    "cannot open a terminal for the program's output ({cause}); is /dev/pts mounted?"
+                ))
+            })?
+        } else {
+            Stream::pipe()?
         };
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (stream()?, stream()?);
-        Ok((
-            Self {
-                streams: [stdout, stderr],
-                started: Instant::now(),
-            },
-            [stdout_end, stderr_end],
-        ))
+        Ok(Self([stdout, Stream::pipe()?]))
     }
 
-    /// Collects until `done` is readable (`None`), or until the command has to be stopped.
-    pub fn until(
-        &mut self,
-        done: BorrowedFd,
-        program: &Program,
-        abandoned: impl Fn() -> bool,
-    ) -> Option<Exit> {
-        loop {
-            let mut ready =
-                [done, self.streams[0].0.as_fd(), self.streams[1].0.as_fd()].map(|fd| {
-                    libc::pollfd {
-                        fd: fd.as_raw_fd(),
-                        events: libc::POLLIN,
-                        revents: 0,
-                    }
-                });
-            // SAFETY: the pointer and the count describe the array above. A failure leaves it as it was.
-            unsafe { libc::poll(ready.as_mut_ptr(), ready.len() as _, POLL_MS) };
-            for ((pipe, bytes), _) in self
-                .streams
-                .iter_mut()
-                .zip(&ready[1..])
-                .filter(|(_, it)| it.revents != 0)
-            {
-                drain(pipe, bytes);
-            }
-            if ready[0].revents != 0 {
-                return None;
-            } else if self.is_full() {
-                return Some(Exit::Flooded);
-            } else if self.started.elapsed() >= program.time_limit()
-                || program.is_cancelled()
-                || abandoned()
-            {
-                return Some(Exit::TimedOut);
-            }
+    /// The descriptors that the command writes to.
+    pub fn command_ends(&self) -> [RawFd; 2] {
+        self.0.each_ref().map(|stream| stream.theirs.as_raw_fd())
+    }
+
+    /// The device and inode number of the command's stdout.
+    pub fn stdout_identity(&self) -> io::Result<(u64, u64)> {
+        let status = rustix::fs::fstat(&self.0[0].theirs)?;
+        Ok((status.st_dev, status.st_ino))
+    }
+
+    pub fn pollable(&self) -> [PollFd<'_>; 2] {
+        let streams = self.0.each_ref();
+        streams.map(|stream| PollFd::new(&stream.ours, PollFlags::IN))
+    }
+
+    /// Takes what has been printed so far, without waiting.
+    pub fn drain(&mut self) {
+        for Stream { ours, bytes, .. } in &mut self.0 {
+            while bytes.len() < OUTPUT_BYTES_MAX
+                && rustix::io::read(&*ours, spare_capacity(bytes)).is_ok_and(|count| count > 0)
+            {}
         }
     }
 
-    fn is_full(&self) -> bool {
-        self.streams
-            .iter()
-            .any(|(_, bytes)| bytes.len() >= OUTPUT_BYTES_MAX)
+    pub fn is_full(&self) -> bool {
+        let mut streams = self.0.iter();
+        streams.any(|stream| stream.bytes.len() >= OUTPUT_BYTES_MAX)
     }
 
     /// To be called when every writer is gone.
     pub fn finish(mut self, exit: Exit) -> Output {
-        self.streams
-            .iter_mut()
-            .for_each(|(pipe, bytes)| drain(pipe, bytes));
+        self.drain();
         let exit = if self.is_full() { Exit::Flooded } else { exit };
-        let [stdout, stderr] = self.streams.map(|(_, bytes)| bytes.as_slice().to_vec());
+        // Copied, so that the reserved room is given back.
+        let [stdout, stderr] = self.0.map(|stream| stream.bytes.as_slice().to_vec());
         Output {
             exit,
             stdout,
@@ -98,8 +81,38 @@ impl Capture {
     }
 }
 
-fn drain(pipe: &OwnedFd, bytes: &mut Vec<u8>) {
-    while bytes.len() < OUTPUT_BYTES_MAX
-        && rustix::io::read(pipe, spare_capacity(bytes)).is_ok_and(|count| count > 0)
-    {}
+impl Stream {
+    fn new(ours: OwnedFd, theirs: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&ours, true)?;
+        Ok(Self {
+            ours,
+            theirs,
+            bytes: Vec::with_capacity(OUTPUT_BYTES_MAX),
+        })
+    }
+
+    fn pipe() -> io::Result<Self> {
+        let (ours, theirs) = io::pipe()?;
+        Self::new(ours.into(), theirs.into())
+    }
+
+    /// It does not become the controlling terminal, so a prompt on `/dev/tty` fails and cannot hang.
+    fn terminal() -> io::Result<Self> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let ours = openpt(flags)?;
+        unlockpt(&ours)?;
+        let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+        // Raw, or each newline would gain a carriage return.
+        let mut settings = tcgetattr(&theirs)?;
+        settings.make_raw();
+        tcsetattr(&theirs, OptionalActions::Now, &settings)?;
+        Self::new(ours, theirs)
+    }
+}
+
+/// Sleeps until one of the descriptors is readable, or for `time` at most.
+pub fn wait_for_input(descriptors: &mut [PollFd], time: Duration) {
+    let timeout = Timespec::try_from(time).unwrap_or_default();
+    // If a signal cuts the wait short, the caller only looks again sooner.
+    let _ = poll(descriptors, Some(&timeout));
 }

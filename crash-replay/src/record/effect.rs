@@ -1,323 +1,262 @@
-//! What a call will do to the recorded directory if it succeeds, and the operations that follow when it has.
+//! What a call will do to the recorded directory if it succeeds.
+//!
+//! That is worked out before the call runs, while its names and offsets can still be looked up.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use libc::{O_ACCMODE, O_APPEND, O_CREAT, O_DIRECT, O_DSYNC, O_PATH, O_SYNC, O_TMPFILE, O_TRUNC};
 
-use libc::{O_APPEND, O_CREAT, O_DSYNC, O_SYNC, O_TMPFILE, O_TRUNC};
-use nix::sys::uio::RemoteIoVec;
+use super::builder::{TraceBuilder, check_file_len};
+use super::call::{Action, Call, Target, WriteRequest};
+use super::mappings::Mappings;
+use super::schedule::Access;
+use super::tasks::JobId;
+use super::tracee::{Cursor, Tracee};
+use crate::{Entry, Ino, Kind, NoVerdict, OpKind};
 
-use super::builder::TraceBuilder;
-use super::call::Call;
-use super::tracee::{Target, Tracee};
-use crate::FaultKind::{self, FailedSync, Io, NoSpace, ShortWrite};
-use crate::{Entry, Ino, Kind, Name, NoVerdict, OpKind};
+/// Direct I/O must be aligned to a disk's sector, and none is smaller than this.
+const SECTOR_BYTES: u64 = 512;
 
 pub enum Effect {
-    /// Known in full before the call.
-    Ops(Vec<OpKind>),
-    /// The call returns a descriptor for the new file.
-    Create {
-        at: Option<Entry>,
-    },
-    Make {
-        name: Target,
-        at: Entry,
-    },
+    /// The call concerns the data, and changes nothing.
+    Look,
+    /// It writes to the stdout of this job.
+    Print(JobId),
+    /// It returns a descriptor for a new file, which `O_TMPFILE` gives no name.
+    Create(Option<Entry>),
+    /// It makes a directory, a symbolic link or a node.
+    Make(Entry),
+    /// It links, removes or renames: this operation.
+    Rebind(OpKind),
+    /// It truncates or reserves space: this operation.
+    Resize(Ino, OpKind),
     Write(Write),
-    /// Learnt by reading the file afterwards.
-    Rewrite {
-        file: Target,
-        ino: Ino,
-    },
-    SetAttribute {
-        file: Target,
-        ino: Ino,
-        time: bool,
-    },
+    /// It changes bytes in a way that is learnt by reading the file afterwards.
+    Rewrite(Ino),
+    SetMode(Ino),
+    SetTime(Ino),
+    /// It syncs files, or parts of them: these operations.
+    Sync(Vec<OpKind>),
+    SyncAll,
+    /// It closes a descriptor that can write, of a file that has unsynced bytes.
+    Close(Ino),
+    /// It maps a file, shared, through a descriptor that can write.
+    Map { ino: Ino, writable: bool },
+    /// It makes mappings of these files writable.
+    AllowStores(Vec<Ino>),
 }
 
 pub struct Write {
-    file: Target,
-    ino: Ino,
-    offset: u64,
-    pub buffers: Vec<RemoteIoVec>,
-    /// Whether a sync of the bytes written follows, and whether that is for data only.
-    sync: Option<bool>,
-    pub may_block: bool,
+    pub ino: Ino,
+    pub offset: u64,
+    /// The sync that follows, of the bytes written only.
+    pub sync: Option<WriteSync>,
+    /// Whether ext4 and XFS would refuse it as direct I/O. A tmpfs would not.
+    pub is_misaligned: bool,
 }
 
-impl Effect {
-    /// `ino` is our inode for the first file that the call names, if it has one.
-    pub fn of(
-        call: Call,
-        ino: Option<Ino>,
-        tracee: Tracee,
-        journal: &TraceBuilder,
-    ) -> Result<Option<Self>, NoVerdict> {
-        let one = |op| Some(Self::Ops(vec![op]));
-        let is_new = |name: &Target| tracee.metadata(name).is_err();
-        let is_file = |ino: Ino| journal.image[ino].kind() == Kind::File;
-        Ok(match (call, ino) {
-            (Call::Open { flags, .. }, Some(_)) if flags & O_TMPFILE == O_TMPFILE => {
-                Some(Self::Create { at: None })
-            }
-            (Call::Open { flags, .. }, Some(ino))
-                if flags & O_TRUNC != 0 && journal.len_of(ino) > 0 =>
-            {
-                one(OpKind::Truncate { ino, len: 0 })
-            }
-            (Call::Open { file, flags }, None) if flags & O_CREAT != 0 && is_new(&file) => {
-                journal.entry(&file).map(|at| Self::Create { at: Some(at) })
-            }
-            (Call::Make { name }, None) if is_new(&name) => {
-                journal.entry(&name).map(|at| Self::Make { name, at })
-            }
-            (Call::Link { name, .. }, Some(ino)) => journal
-                .entry(&name)
-                .and_then(|at| one(OpKind::Link { ino, at })),
-            (Call::Remove { name }, Some(ino)) => journal.entry(&name).and_then(|at| {
-                one(if journal.image[ino].kind() == Kind::Dir {
-                    OpKind::Rmdir { at }
-                } else {
-                    OpKind::Unlink { at }
-                })
-            }),
-            (Call::Rename { from, to, exchange }, Some(_)) => journal
-                .entry(&from)
-                .zip(journal.entry(&to))
-                .and_then(|(from, to)| {
-                    one(if exchange {
-                        OpKind::Exchange { a: from, b: to }
-                    } else {
-                        OpKind::Rename { from, to }
-                    })
-                }),
-            (
-                Call::Write {
-                    file: file @ Target::Descriptor(fd),
-                    buffers,
-                    offset,
-                    flags,
-                    may_block,
-                },
-                Some(ino),
-            ) if is_file(ino) => {
-                let cursor = tracee.cursor(fd)?;
-                let appends = (cursor.flags & O_APPEND != 0 && flags & libc::RWF_NOAPPEND == 0)
-                    || flags & libc::RWF_APPEND != 0;
-                let offset = if appends {
-                    journal.len_of(ino)
-                } else {
-                    offset.unwrap_or(cursor.offset)
-                };
-                let full = cursor.flags & O_SYNC == O_SYNC || flags & libc::RWF_SYNC != 0;
-                let sync = (full || cursor.flags & O_DSYNC != 0 || flags & libc::RWF_DSYNC != 0)
-                    .then_some(!full);
-                Some(Self::Write(Write {
-                    file,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriteSync {
+    Data,
+    Full,
+}
+
+/// What is needed to work out an effect.
+pub struct Context<'a> {
+    pub tracee: Tracee,
+    pub builder: &'a TraceBuilder<'a>,
+    pub mappings: &'a Mappings,
+}
+
+impl Context<'_> {
+    /// The effect of a call that names no file.
+    pub fn of_fileless(&self, action: &Action) -> Result<Option<Effect>, NoVerdict> {
+        Ok(match action {
+            Action::SyncAll => Some(Effect::SyncAll),
+            Action::SyncMapped { addresses } => {
+                let parts = self.mappings.within(self.tracee, addresses)?;
+                let sync = |(ino, bytes)| OpKind::Sync {
                     ino,
-                    offset,
-                    buffers,
-                    sync,
-                    may_block,
-                }))
+                    data_only: true,
+                    range: Some(bytes),
+                };
+                (!parts.is_empty()).then(|| Effect::Sync(parts.into_iter().map(sync).collect()))
             }
-            (
-                Call::Allocate {
-                    file,
-                    mode,
-                    offset,
-                    len,
-                },
-                Some(ino),
-            ) if is_file(ino) => {
-                journal.make_room(
-                    offset
-                        .saturating_add(len)
-                        .saturating_sub(journal.len_of(ino)),
-                )?;
-                match mode {
-                    0 | libc::FALLOC_FL_KEEP_SIZE => one(OpKind::Fallocate {
-                        ino,
-                        offset,
-                        len,
-                        keep_size: mode != 0,
-                    }),
-                    _ => Some(Self::Rewrite { file, ino }),
-                }
-            }
-            (Call::Clone { file }, Some(ino)) if is_file(ino) => Some(Self::Rewrite { file, ino }),
-            (Call::Truncate { len, .. }, Some(ino)) if len != journal.len_of(ino) => {
-                one(OpKind::Truncate { ino, len })
-            }
-            (Call::SetAttribute { file }, Some(ino)) => Some(Self::SetAttribute {
-                file,
-                ino,
-                time: false,
-            }),
-            (Call::SetTime { file }, Some(ino)) => Some(Self::SetAttribute {
-                file,
-                ino,
-                time: true,
-            }),
-            (Call::Sync { data_only, .. }, Some(ino)) => one(OpKind::Sync {
-                ino,
-                data_only,
-                range: None,
-            }),
-            (Call::SyncAll { file: None }, _) | (Call::SyncAll { .. }, Some(_)) => {
-                one(OpKind::SyncAll)
-            }
-            (Call::SyncMapped { addresses }, _) => {
-                let syncs = tracee
-                    .shared_mappings(&addresses)?
-                    .into_iter()
-                    .filter_map(|mapping| {
-                        let ino = journal.by_number(mapping.device, mapping.inode)?;
-                        Some(OpKind::Sync {
-                            ino,
-                            data_only: true,
-                            range: Some(mapping.bytes),
-                        })
-                    });
-                Some(syncs.collect::<Vec<_>>())
-                    .filter(|syncs| !syncs.is_empty())
-                    .map(Self::Ops)
+            Action::AllowStores { addresses } if self.mappings.has_read_only_files() => {
+                let parts = self.mappings.within(self.tracee, addresses)?;
+                let files: Vec<_> = parts.into_iter().map(|(ino, _)| ino).collect();
+                (!files.is_empty()).then_some(Effect::AllowStores(files))
             }
             _ => None,
         })
     }
 
-    /// The ways in which the call can fail.
-    pub fn faults(&self) -> &'static [FaultKind] {
-        match self {
-            Self::Write(write)
-                if write
-                    .buffers
-                    .iter()
-                    .map(|buffer| buffer.len.min(2))
-                    .sum::<usize>()
-                    > 1 =>
-            {
-                &[NoSpace, Io, ShortWrite]
-            }
-            Self::Write(_) | Self::Create { .. } | Self::Make { .. } => &[NoSpace, Io],
-            Self::Rewrite { .. } | Self::SetAttribute { .. } => &[],
-            Self::Ops(ops) => match ops[0] {
-                OpKind::Sync { .. } => &[FailedSync],
-                OpKind::SyncAll => &[],
-                OpKind::Unlink { .. } | OpKind::Rmdir { .. } | OpKind::Truncate { .. } => &[Io],
-                _ => &[NoSpace, Io],
-            },
-        }
-    }
-
-    /// Records what the call leaves behind when we make it fail.
-    pub fn record_failure(self, journal: &mut TraceBuilder) -> Result<(), NoVerdict> {
-        let Self::Ops(ops) = self else { return Ok(()) };
-        ops.into_iter().try_for_each(|op| match op {
-            OpKind::Sync { ino, .. } => journal.push(OpKind::SyncFailed { ino }),
-            _ => Ok(()),
+    /// The effect of a call whose first file does not exist.
+    pub fn of_missing(&self, call: &Call) -> Option<Effect> {
+        let file = &call.files[0];
+        self.builder.relative(file)?;
+        Some(match (&call.action, self.builder.entry(file)) {
+            (Action::Open { flags }, Some(at)) if flags & O_CREAT != 0 => Effect::Create(Some(at)),
+            (Action::Make, Some(at)) => Effect::Make(at),
+            _ => Effect::Look,
         })
     }
 
-    /// Records the call, which has returned `result`.
-    pub fn record(
-        self,
-        tracee: Tracee,
-        result: u64,
-        journal: &mut TraceBuilder,
-    ) -> Result<(), NoVerdict> {
-        match self {
-            Self::Ops(ops) => ops.into_iter().try_for_each(|op| journal.push(op)),
-            Self::Create { at } => {
-                let real = tracee.metadata(&Target::Descriptor(result as i32))?;
-                let ino = journal.adopt(&real);
-                journal.push(OpKind::Create {
-                    ino,
-                    at,
-                    mode: real.mode() & 0o7777,
-                })
+    /// The effect of a call whose first file is `ino`.
+    pub fn of_existing(&self, call: &Call, ino: Ino) -> Result<Option<Effect>, NoVerdict> {
+        let file = &call.files[0];
+        let is_file = self.builder.image[ino].kind() == Kind::File;
+        Ok(match call.action {
+            Action::Open { flags } if flags & O_PATH != 0 => Some(Effect::Look),
+            Action::Open { flags } if flags & O_TMPFILE == O_TMPFILE => Some(Effect::Create(None)),
+            Action::Open { flags } if flags & O_TRUNC != 0 && is_file => Some(self.truncate(ino, 0)?),
+            Action::Link | Action::Remove | Action::Rename { .. } => {
+                self.rebinding(call, ino).map(Effect::Rebind)
             }
-            Self::Make { name, at } => {
-                let real = tracee.metadata(&name)?;
-                let mode = real.mode() & 0o7777;
-                let op = if real.is_dir() {
-                    OpKind::Mkdir {
-                        ino: journal.adopt(&real),
-                        at,
-                        mode,
-                    }
-                } else if real.is_symlink() {
-                    let target = Name::new(fs::read_link(tracee.reach(&name))?);
-                    OpKind::Symlink {
-                        ino: journal.adopt(&real),
-                        at,
-                        target,
-                    }
-                } else if real.is_file() {
-                    OpKind::Create {
-                        ino: journal.adopt(&real),
-                        at: Some(at),
-                        mode,
-                    }
-                } else {
-                    return Ok(());
-                };
-                journal.push(op)
+            Action::Write(ref request) if is_file => {
+                let cursor = self.cursor(file)?;
+                Some(Effect::Write(self.write(ino, request, &cursor)))
             }
-            Self::Write(_) if result == 0 => Ok(()),
-            Self::Write(write) => write.record(tracee, result, journal),
-            Self::Rewrite { file, ino } => journal.catch_up(ino, &File::open(tracee.reach(&file))?),
-            Self::SetAttribute { file, ino, time } => {
-                let real = tracee.metadata(&file)?;
-                let mode = real.mode() & 0o7777;
-                if time {
-                    journal.push(OpKind::Touch {
-                        ino,
-                        mtime: crate::Timestamp::modified(&real),
-                    })
-                } else if mode != journal.image[ino].mode {
-                    journal.push(OpKind::Chmod { ino, mode })
-                } else {
-                    Ok(())
-                }
+            Action::Allocate { mode, offset, len } if is_file => allocate(ino, mode, offset, len)?,
+            Action::Clone if is_file => Some(Effect::Rewrite(ino)),
+            Action::Truncate { len } if is_file => Some(self.truncate(ino, len)?),
+            Action::SetAttribute => Some(Effect::SetMode(ino)),
+            Action::SetTime => Some(Effect::SetTime(ino)),
+            Action::Sync { data_only } => Some(Effect::Sync(vec![OpKind::Sync {
+                ino,
+                data_only,
+                range: None,
+            }])),
+            Action::SyncAll => Some(Effect::SyncAll),
+            Action::Map { writable } if is_file => {
+                let can_write = self.cursor(file)?.flags & O_ACCMODE == libc::O_RDWR;
+                can_write.then_some(Effect::Map { ino, writable })
             }
+            Action::Close if self.builder.unsynced.contains(&ino) => {
+                let can_write = self.cursor(file)?.flags & O_ACCMODE != libc::O_RDONLY;
+                can_write.then_some(Effect::Close(ino))
+            }
+            Action::Close => None,
+            _ => Some(Effect::Look),
+        })
+    }
+
+    fn cursor(&self, file: &Target) -> std::io::Result<Cursor> {
+        match file {
+            Target::Descriptor(fd) => self.tracee.cursor(*fd),
+            Target::Path(_) => unreachable!("these calls take a descriptor"),
+        }
+    }
+
+    fn truncate(&self, ino: Ino, len: u64) -> Result<Effect, NoVerdict> {
+        // The kernel refuses a negative length.
+        if len == self.builder.len_of(ino) || (len as i64) < 0 {
+            return Ok(Effect::SetTime(ino));
+        }
+        check_file_len(len)?;
+        Ok(Effect::Resize(ino, OpKind::Truncate { ino, len }))
+    }
+
+    fn rebinding(&self, call: &Call, ino: Ino) -> Option<OpKind> {
+        let entry = |index: usize| self.builder.entry(&call.files[index]);
+        let is_dir = self.builder.image[ino].kind() == Kind::Dir;
+        Some(match call.action {
+            Action::Link => OpKind::Link { ino, at: entry(1)? },
+            Action::Remove if is_dir => OpKind::Rmdir { at: entry(0)? },
+            Action::Remove => OpKind::Unlink { at: entry(0)? },
+            Action::Rename { exchange: true } => OpKind::Exchange {
+                a: entry(0)?,
+                b: entry(1)?,
+            },
+            _ => OpKind::Rename {
+                from: entry(0)?,
+                to: entry(1)?,
+            },
+        })
+    }
+
+    fn write(&self, ino: Ino, request: &WriteRequest, cursor: &Cursor) -> Write {
+        let opened_with = |flags| cursor.flags & flags == flags;
+        let asks_for = |flag| request.flags & flag != 0;
+        let appends =
+            asks_for(libc::RWF_APPEND) || (opened_with(O_APPEND) && !asks_for(libc::RWF_NOAPPEND));
+        // On Linux an append ignores the offset that the call gives.
+        let offset = if appends {
+            self.builder.len_of(ino)
+        } else {
+            request.offset.unwrap_or(cursor.offset)
+        };
+        let sync = if opened_with(O_SYNC) || asks_for(libc::RWF_SYNC) {
+            Some(WriteSync::Full)
+        } else if opened_with(O_DSYNC) || asks_for(libc::RWF_DSYNC) {
+            Some(WriteSync::Data)
+        } else {
+            None
+        };
+        let buffers = request.buffers.iter().filter(|buffer| buffer.len > 0);
+        let mut edges = buffers.flat_map(|buffer| [offset, buffer.base as u64, buffer.len as u64]);
+        Write {
+            ino,
+            offset,
+            sync,
+            is_misaligned: opened_with(O_DIRECT) && edges.any(|edge| edge % SECTOR_BYTES != 0),
         }
     }
 }
 
-impl Write {
-    fn record(
-        self,
-        tracee: Tracee,
-        length: u64,
-        journal: &mut TraceBuilder,
-    ) -> Result<(), NoVerdict> {
-        journal.make_room(length)?;
-        let Self { ino, offset, .. } = self;
-        journal.push(OpKind::Write {
-            ino,
-            offset,
-            data: self.bytes(tracee, length as usize)?.into(),
-        })?;
-        let range = Some(offset..offset + length);
-        self.sync.map_or(Ok(()), |data_only| {
-            journal.push(OpKind::Sync {
-                ino,
-                data_only,
-                range,
-            })
-        })
+fn allocate(ino: Ino, mode: i32, offset: u64, len: u64) -> Result<Option<Effect>, NoVerdict> {
+    // The kernel refuses these.
+    if (offset as i64) < 0 || (len as i64) <= 0 {
+        return Ok(None);
     }
+    if mode & libc::FALLOC_FL_PUNCH_HOLE == 0 {
+        check_file_len(offset + len)?;
+    }
+    if mode & !libc::FALLOC_FL_KEEP_SIZE != 0 {
+        return Ok(Some(Effect::Rewrite(ino)));
+    }
+    let reserve = OpKind::Fallocate {
+        ino,
+        offset,
+        len,
+        keep_size: mode != 0,
+    };
+    Ok(Some(Effect::Resize(ino, reserve)))
+}
 
-    fn bytes(&self, tracee: Tracee, length: usize) -> io::Result<Vec<u8>> {
-        if !self.buffers.is_empty() {
-            return tracee.gather(&self.buffers, length);
+impl Effect {
+    pub fn access(&self) -> Access {
+        match self {
+            Self::Print(_) => Access::Print,
+            Self::Look | Self::Close(_) | Self::Map { .. } | Self::AllowStores(_) => Access::Look,
+            Self::Create(at) => Access::Change(at.iter().map(|at| at.dir).collect()),
+            Self::Make(at) => Access::Change(vec![at.dir]),
+            Self::Rebind(op) => Access::Change(entries_of(op).iter().map(|at| at.dir).collect()),
+            Self::Write(write) if write.sync.is_some() => Access::Sync(vec![write.ino]),
+            Self::Write(Write { ino, .. })
+            | Self::Resize(ino, _)
+            | Self::Rewrite(ino)
+            | Self::SetMode(ino)
+            | Self::SetTime(ino) => Access::Change(vec![*ino]),
+            Self::Sync(syncs) => Access::Sync(synced_files(syncs)),
+            Self::SyncAll => Access::SyncAll,
         }
-        let mut bytes = vec![0; length];
-        File::open(tracee.reach(&self.file))?.read_exact_at(&mut bytes, self.offset)?;
-        Ok(bytes)
     }
+}
+
+/// The entries that the operation of an [`Effect::Rebind`] changes.
+pub fn entries_of(op: &OpKind) -> Vec<&Entry> {
+    match op {
+        OpKind::Link { at, .. } | OpKind::Unlink { at } | OpKind::Rmdir { at } => vec![at],
+        OpKind::Rename { from, to } => vec![from, to],
+        OpKind::Exchange { a, b } => vec![a, b],
+        _ => unreachable!("no other operation rebinds a name"),
+    }
+}
+
+/// The files that the operations of an [`Effect::Sync`] cover.
+pub fn synced_files(syncs: &[OpKind]) -> Vec<Ino> {
+    let file = |op: &OpKind| match op {
+        OpKind::Sync { ino, .. } => *ino,
+        _ => unreachable!("these are syncs"),
+    };
+    syncs.iter().map(file).collect()
 }

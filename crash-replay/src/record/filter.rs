@@ -1,18 +1,19 @@
-//! The seccomp filter that stops a program only at calls that can change or sync a file.
+//! The seccomp filter, which stops a task at the calls that we ask for and lets all others run at full speed.
 
+use enumset::EnumSet;
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long,
-    sock_filter,
+    BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
+    SECCOMP_RET_TRACE, c_long, sock_filter,
 };
 use nix::errno::Errno;
 
-use super::call::{NEWEST_KNOWN, WATCHED};
+use super::arch::{ALIASES, AUDIT_ARCH, Operand};
+use super::syscalls::{Group, NEWEST_KNOWN, SYSCALLS};
 
-const AUDIT_ARCH_X86_64: u32 = 0xC000_003E;
-/// What the tracer is told when a call comes through the 32-bit interface.
+/// What the tracer is told when a call comes through another interface, such as the 32-bit one.
 pub const FOREIGN_ARCHITECTURE: u32 = 1;
 
-/// Offsets into `struct seccomp_data`.
+// Offsets into `struct seccomp_data`. An argument takes eight bytes, the low half first.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
@@ -20,49 +21,44 @@ const ARGUMENTS: u32 = 16;
 pub struct Filter(Vec<sock_filter>);
 
 impl Filter {
-    /// With `every_open`, plain opens stop too, so that the tracer can see and refuse them.
-    pub fn new(every_open: bool) -> Self {
-        let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
-        let skip_unless = |test, value, count| instruction(BPF_JMP | test | BPF_K, value, 0, count);
-        let answer = |action| instruction(BPF_RET | BPF_K, action, 0, 0);
-        let (trace, allow) = (
-            answer(libc::SECCOMP_RET_TRACE),
-            answer(libc::SECCOMP_RET_ALLOW),
-        );
-
+    /// Stops at the calls of these groups.
+    ///
+    /// `first_exec_environment` is the address of the environment with which the program is started.
+    /// That `execve` must not stop, since the tracer is suspended until it is done.
+    pub fn new(groups: EnumSet<Group>, first_exec_environment: u64) -> Self {
+        let catches_escapes = groups.contains(Group::Escapes);
         let mut program = vec![
             load(ARCHITECTURE),
-            instruction(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0),
-            answer(libc::SECCOMP_RET_TRACE | FOREIGN_ARCHITECTURE),
+            jump(BPF_JEQ, AUDIT_ARCH, 1, 0),
+            answer(if catches_escapes {
+                SECCOMP_RET_TRACE | FOREIGN_ARCHITECTURE
+            } else {
+                SECCOMP_RET_ALLOW
+            }),
             load(NUMBER),
-            skip_unless(BPF_JGT, NEWEST_KNOWN as u32, 1),
-            trace,
+            skip_unless(BPF_JEQ, libc::SYS_execve as u32, 6),
+            load(argument(2)),
+            skip_unless(BPF_JEQ, first_exec_environment as u32, 3),
+            load(argument(2) + 4),
+            skip_unless(BPF_JEQ, (first_exec_environment >> 32) as u32, 1),
+            answer(SECCOMP_RET_ALLOW),
+            load(NUMBER),
         ];
-        let changing = libc::O_CREAT | libc::O_TRUNC | (libc::O_TMPFILE & !libc::O_DIRECTORY);
-        let mut by_flag: Vec<(c_long, u32, i32)> = vec![
-            (libc::SYS_mmap, 3, libc::MAP_SHARED),
-            (libc::SYS_mprotect, 2, libc::PROT_WRITE),
-        ];
-        if !every_open {
-            by_flag.extend([
-                (libc::SYS_open, 1, changing),
-                (libc::SYS_openat, 2, changing),
-            ]);
+        if catches_escapes {
+            program.push(skip_unless(BPF_JGT, NEWEST_KNOWN as u32, 1));
+            program.push(answer(SECCOMP_RET_TRACE));
         }
-        for (number, argument, flags) in by_flag {
-            let flag_test = [
-                load(ARGUMENTS + 8 * argument),
-                skip_unless(BPF_JSET, flags as u32, 1),
-                trace,
-                allow,
-            ];
-            program.push(skip_unless(BPF_JEQ, number as u32, flag_test.len() as u8));
-            program.extend(flag_test);
+        for row in SYSCALLS.iter().filter(|row| groups.contains(row.group)) {
+            program.extend(stop_at(row.number, row.condition));
+            for alias in ALIASES.iter().filter(|alias| alias.common == row.number) {
+                let condition = row.condition.and_then(|(index, flags)| match alias.operands[index] {
+                    Operand::Argument(position) => Some((position, flags)),
+                    Operand::Constant(_) => None,
+                });
+                program.extend(stop_at(alias.number, condition));
+            }
         }
-        for &number in WATCHED {
-            program.extend([skip_unless(BPF_JEQ, number as u32, 1), trace]);
-        }
-        program.push(allow);
+        program.push(answer(SECCOMP_RET_ALLOW));
         Self(program)
     }
 
@@ -83,6 +79,43 @@ impl Filter {
         };
         Errno::result(result).map(drop)
     }
+}
+
+/// These instructions expect the call's number in the accumulator, and leave it there.
+fn stop_at(number: c_long, condition: Option<(usize, i32)>) -> Vec<sock_filter> {
+    match condition {
+        None => vec![
+            skip_unless(BPF_JEQ, number as u32, 1),
+            answer(SECCOMP_RET_TRACE),
+        ],
+        Some((index, flags)) => vec![
+            skip_unless(BPF_JEQ, number as u32, 4),
+            load(argument(index)),
+            skip_unless(BPF_JSET, flags as u32, 1),
+            answer(SECCOMP_RET_TRACE),
+            load(NUMBER),
+        ],
+    }
+}
+
+fn argument(index: usize) -> u32 {
+    ARGUMENTS + 8 * index as u32
+}
+
+fn load(offset: u32) -> sock_filter {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0)
+}
+
+fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
+    instruction(BPF_JMP | test | BPF_K, value, if_true, if_false)
+}
+
+fn skip_unless(test: u32, value: u32, count: u8) -> sock_filter {
+    jump(test, value, 0, count)
+}
+
+fn answer(action: u32) -> sock_filter {
+    instruction(BPF_RET | BPF_K, action, 0, 0)
 }
 
 fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {

@@ -1,69 +1,52 @@
-//! Starting a program without copying our address space.
-//!
-//! `std::process::Command` can enter a namespace only after a full `fork`, whose cost grows with
-//! the data we hold. A `vfork`-style child costs the same whatever we hold.
+//! Starting a program at a site, with the environment that every command gets.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr, c_char};
+use std::ffi::{CString, OsStr, OsString, c_char};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
 use super::namespace::Namespace;
+use super::site::Site;
+use super::spawn::{reap, vfork};
 use crate::program::Input;
-use crate::recording::Site;
-use crate::{Exit, NoVerdict, Program};
+use crate::{NoVerdict, Program};
 
-/// Stack for one `vfork` child. `execvpe` puts a copy of `PATH` and of the argument list on it.
-pub const STACK_BYTES: usize = 96 << 10;
+/// A terminal makes programs print each line at once. These keep them from doing more than that.
+const PLAIN_TERMINAL: [(&str, &str); 6] = [
+    ("TERM", "dumb"),
+    ("NO_COLOR", "1"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("PSQL_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
 
-/// Runs `body` in a child process that shares our memory, and returns when it execs or exits.
-///
-/// The child starts with every signal blocked. `body` must not allocate, lock or panic: if we are
-/// killed meanwhile, nobody would release a lock that another thread of ours held.
-pub fn vfork(stack: &mut [u8], flags: CloneFlags, mut body: impl FnMut()) -> nix::Result<Pid> {
-    extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
-        // SAFETY: the pointer is to the closure below, whose owner is suspended until we are gone.
-        unsafe { (*body.cast::<&mut dyn FnMut()>())() };
-        0
+fn environment(site: &Site, program: &Program) -> BTreeMap<OsString, OsString> {
+    let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
+    if program.terminal {
+        variables.extend(PLAIN_TERMINAL.map(|(name, value)| (name.into(), value.into())));
     }
-    let mut body: &mut dyn FnMut() = &mut body;
-    let flags = (flags | CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK).bits() | libc::SIGCHLD;
-    let top = stack.as_mut_ptr_range().end.map_addr(|end| end & !15);
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    // SAFETY: the child has a stack of its own, and CLONE_VFORK keeps this thread, whose
-    // thread-local storage the child borrows, from running until the child is done with both.
-    let child =
-        Errno::result(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut body).cast()) });
-    mask.thread_set_mask()?;
-    child.map(Pid::from_raw)
-}
-
-/// Collects a child that has exited or is about to, and gives its wait status.
-pub fn reap(child: Pid) -> i32 {
-    let mut status = 0;
-    // SAFETY: the pointer is to a live integer. nix's wrapper loses the status of a real-time signal.
-    while Errno::result(unsafe { libc::waitpid(child.as_raw(), &mut status, 0) })
-        == Err(Errno::EINTR)
-    {}
-    status
-}
-
-/// Reads the wait status of a process that has ended.
-pub fn exit_of(status: i32) -> Exit {
-    if libc::WIFEXITED(status) {
-        Exit::Code(libc::WEXITSTATUS(status))
-    } else {
-        Exit::Signal(libc::WTERMSIG(status))
+    variables.extend(program.environment.iter().cloned());
+    // At exit the leak checker traces its own process, which fails in one that we trace.
+    // AddressSanitizer reads this variable too.
+    let leak_options = variables.entry("LSAN_OPTIONS".into()).or_default();
+    leak_options.push(":detect_leaks=0");
+    for name in ["PWD", "CRASHGATE_DIR"] {
+        variables.insert(name.into(), site.places.data.clone().into());
     }
+    if let Some(port) = site.port {
+        variables.insert("CRASHGATE_PORT".into(), port.to_string().into());
+    }
+    variables
 }
 
 pub fn cannot_start(program: &Program) -> impl FnOnce(Errno) -> NoVerdict {
@@ -80,14 +63,12 @@ pub struct Launch<'a> {
     dir: CString,
     namespace: Option<&'a Namespace>,
     input: OwnedFd,
-    outputs: &'a [OwnedFd; 2],
+    outputs: [RawFd; 2],
 }
 
 impl<'a> Launch<'a> {
-    pub fn new(site: &Site<'a>, program: &Program, outputs: &'a [OwnedFd; 2]) -> io::Result<Self> {
-        let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
-        variables.extend(program.environment.iter().cloned());
-        variables.extend(["PWD", "CRASHGATE_DIR"].map(|name| (name.into(), site.seen.into())));
+    pub fn new(site: &Site<'a>, program: &Program, outputs: [RawFd; 2]) -> io::Result<Self> {
+        let variables = environment(site, program);
         let assignments = variables
             .iter()
             .map(|(name, value)| [&**name, value].join(OsStr::new("=")));
@@ -103,11 +84,16 @@ impl<'a> Launch<'a> {
         Ok(Self {
             arguments: CStrings::new(&program.arguments)?,
             environment: CStrings::new(assignments)?,
-            dir: CString::new(site.seen.as_os_str().as_bytes())?,
-            namespace: site.namespace,
+            dir: CString::new(site.places.data.as_os_str().as_bytes())?,
+            namespace: site.namespace(),
             input,
             outputs,
         })
+    }
+
+    /// The address of the environment that the exec is given, by which a filter can tell it from later ones.
+    pub fn environment_address(&self) -> u64 {
+        self.environment.pointers.as_ptr() as u64
     }
 
     /// Starts the program as the leader of a new session. `last_step` runs in the child just before
@@ -137,12 +123,15 @@ impl<'a> Launch<'a> {
             namespace.enter()?;
         }
         nix::unistd::chdir(self.dir.as_c_str())?;
-        for (target, source) in (0..).zip([&self.input, &self.outputs[0], &self.outputs[1]]) {
+        for (target, source) in (0..).zip([self.input.as_raw_fd(), self.outputs[0], self.outputs[1]]) {
             // SAFETY: the child has its own descriptor table, in which nothing owns 0, 1 or 2.
-            Errno::result(unsafe { libc::dup2(source.as_raw_fd(), target) })?;
+            Errno::result(unsafe { libc::dup2(source, target) })?;
         }
-        // SAFETY: no handler is installed. Rust ignores SIGPIPE, and programs expect the default.
-        unsafe { nix::sys::signal::signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
+        // Rust ignores the first, and a shell makes its background jobs ignore the second.
+        for signal in [Signal::SIGPIPE, Signal::SIGINT, Signal::SIGTERM] {
+            // SAFETY: no handler is installed.
+            unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
+        }
         SigSet::empty().thread_set_mask()?;
         last_step()?;
         let (arguments, environment) = (&self.arguments.pointers, &self.environment.pointers);

@@ -1,71 +1,177 @@
-//! The system-call edge: running, tracing and watching programs on Linux x86-64.
+//! The system-call edge: running programs on Linux, keeping them to their places, and recording them.
+//!
+//! ```text
+//! play ─ tracer ─ schedule          which job starts, and which stopped call goes next
+//!          │
+//!       observer ─┬ guard           may the call go there?    places, shadow, namespace
+//!                 ├ recorder        what does it do?          effect, mappings, builder, verify
+//!                 └ inject          is it to fail?
+//!
+//! syscalls ─ filter, arguments, lookup, call     which calls stop, and what each means
+//! ptrace, tracee, stopped, arch                  reading and changing a stopped task
+//! job, launch, spawn, capture, supervise         starting programs, traced or not
+//! ```
 #![allow(unsafe_code)]
 
+mod arch;
+mod arguments;
 mod builder;
 mod call;
 mod capture;
 mod effect;
 mod filter;
+mod guard;
+pub mod host;
+mod inject;
+mod job;
 mod launch;
+mod lookup;
+mod mappings;
 mod namespace;
 mod observer;
-mod outside;
+mod places;
+mod play;
+mod ptrace;
+mod recorder;
+mod schedule;
+mod shadow;
+mod site;
+mod spawn;
+mod stopped;
 mod supervise;
+mod syscalls;
+mod tasks;
 mod tracee;
 mod tracer;
-mod watcher;
+mod verify;
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
-use rustix::fs::{Access, StatVfsMountFlags};
-
-use crate::recording::Site;
-use crate::{Faults, Image, NoVerdict, Output, Program, Recording};
-pub use namespace::Namespace;
+use crate::script::Script;
+use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
+use inject::Injector;
+pub use namespace::Blueprint;
 use observer::Observer;
-pub use watcher::Watcher;
+pub use places::Places;
+use recorder::Recorder;
+pub use schedule::{FirstIn, Scheduler, SlowSyncs};
+pub use shadow::Shadow;
+pub use site::{Confinement, Site};
+use tracer::Tracer;
+pub use verify::verify;
 
-pub const SUPPORTED: bool = true;
-
-/// Runs a program to its end and that of its children, recording what they do to `start`.
-pub fn record(
-    site: &Site,
-    start: Image,
-    program: &Program,
-    faults: Faults,
-) -> Result<Recording, NoVerdict> {
-    let fault = match faults {
-        Faults::Inject(fault) | Faults::InjectUntilOutput(fault) => Some(fault),
-        _ => None,
-    };
-    let mut observer = Observer::recording(site, start, fault)?;
-    let output = tracer::trace(site, program, &mut observer)?;
-    observer.finish(output)
-}
-
-/// Runs a command, and ends whatever it leaves running.
-pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
-    let output = match site.exposed_original() {
-        Some(_) => tracer::trace(
-            site,
-            program,
-            &mut Observer::guarding(site, &program.copied),
-        )?,
-        None => supervise::run(site, program)?,
-    };
-    if program.is_cancelled() {
-        Err(NoVerdict::Cancelled)
-    } else {
-        Ok(output)
+/// Runs commands one after another at full speed. Only a namespace can confine them.
+pub fn run_untraced(site: Site, commands: &[Program]) -> Result<Run, NoVerdict> {
+    assert!(site.shadow().is_none(), "a shadow needs the tracer");
+    let started = Instant::now();
+    let mut run = Run::default();
+    for command in commands {
+        run.outputs.push(supervise::run(&site, command)?);
+        if run.last_output().exit.is_at_limit() {
+            break;
+        }
     }
+    run.elapsed = started.elapsed();
+    Ok(run)
 }
 
-/// A tmpfs that has the room and lets programs run from it.
-pub fn memory_backed_dir(bytes_needed: u64) -> Option<PathBuf> {
-    let dir = "/dev/shm";
-    let status = rustix::fs::statvfs(dir).ok()?;
-    let usable = status.f_bavail.saturating_mul(status.f_frsize) >= bytes_needed
-        && !status.f_flag.contains(StatVfsMountFlags::NOEXEC)
-        && rustix::fs::access(dir, Access::WRITE_OK).is_ok();
-    usable.then(|| dir.into())
+/// Runs a script under the guard alone. Also gives the paths to which a write was refused.
+pub fn run_guarded(site: Site, script: &Script) -> Result<(Run, BTreeSet<PathBuf>), NoVerdict> {
+    on_own_thread(|| {
+        let mut observer = Observer::new(site, None, None);
+        let run = trace(site, script, &mut observer, &mut FirstIn)?;
+        Ok((run, observer.guard.log.refused))
+    })
+}
+
+/// A recording that is yet to be [verified](verify).
+pub struct Unverified {
+    pub recording: Recording,
+    /// The files that its trace leaves.
+    pub end: Image,
+    /// The paths to which a write was refused.
+    pub refused: BTreeSet<PathBuf>,
+}
+
+/// Runs a script, and records what it does to the site's directory, which holds `start`.
+pub fn record(
+    site: Site,
+    start: Image,
+    script: &Script,
+    faults: Faults,
+    scheduler: &mut dyn Scheduler,
+) -> Result<Unverified, NoVerdict> {
+    on_own_thread(|| {
+        let recorder = Recorder::new(site, start)?;
+        let mut observer = Observer::new(site, Some(recorder), Injector::new(faults));
+        let run = trace(site, script, &mut observer, scheduler)?;
+        let recorded = observer.recorder.expect("given above").finish()?;
+        let log = observer.guard.log;
+        let recording = Recording {
+            trace: recorded.trace,
+            run,
+            injected: observer.injector.as_ref().is_some_and(|it| it.has_struck),
+            calls: observer.injector.map(|it| it.calls).unwrap_or_default(),
+            outside: log.outside.into_keys().collect(),
+            mapped: recorded.mapped,
+            notes: log.notes.into_iter().collect(),
+            doubts: log.doubts.into_iter().collect(),
+        };
+        Ok(Unverified {
+            recording,
+            end: recorded.end,
+            refused: log.refused,
+        })
+    })
+}
+
+/// Runs `program` in `dir`, which it really changes, and records what it does there.
+///
+/// Threads and children are followed until they end or the program's timeout ends them. The files found
+/// in `dir` count as durable. Nothing is confined. Any number of threads may record at once.
+///
+/// # Errors
+/// [`NoVerdict::MissedWrite`] if replaying the trace does not give the files that the program really left.
+/// A program that fails is not an error: see [`Recording::output`].
+pub fn record_in_place(
+    dir: impl AsRef<Path>,
+    program: &Program,
+    faults: impl Into<Faults>,
+) -> Result<Recording, NoVerdict> {
+    host::check()?;
+    let start = Image::load(&dir)?;
+    let dir = dir.as_ref().canonicalize()?;
+    let site = Site {
+        real: &dir,
+        places: &Places::unconfined(dir.clone()),
+        confinement: None,
+        port: None,
+        cancel: &AtomicBool::new(false),
+    };
+    let script = Script::from(Program {
+        awaits_children: true,
+        ..program.clone()
+    });
+    let Unverified { recording, end, .. } =
+        record(site, start, &script, faults.into(), &mut SlowSyncs::default())?;
+    verify(&recording.trace.start, &end, &dir)?;
+    Ok(recording)
+}
+
+fn trace<'a>(
+    site: Site<'a>,
+    script: &Script,
+    observer: &mut Observer<'a>,
+    scheduler: &mut dyn Scheduler,
+) -> Result<Run, NoVerdict> {
+    play::play(&mut Tracer::new(site, observer, scheduler), script, site.port)
+}
+
+/// A new thread has no children, which a [`Tracer`] needs.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let result = std::thread::scope(|scope| scope.spawn(work).join());
+    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

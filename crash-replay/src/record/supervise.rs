@@ -3,7 +3,7 @@
 //! A short-lived supervisor process stands between us and the command. Orphans become its children,
 //! even daemons that left the session, so it can end them all. It also does so if we are killed.
 
-use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -12,17 +12,22 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid, getppid};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, pidfd_open};
 
-use super::capture::Capture;
-use super::launch::{Launch, STACK_BYTES, cannot_start, exit_of, reap, vfork};
-use crate::recording::Site;
+use super::capture::{Capture, wait_for_input};
+use super::launch::{Launch, cannot_start};
+use super::site::Site;
+use super::spawn::{STACK_BYTES, exit_of, reap, vfork};
 use crate::{Exit, NoVerdict, Output, Program};
+
+/// How long a timeout or an interruption may go unnoticed.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Runs `program` to its end or its time limit.
 pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
-    let (mut capture, ends) = Capture::new()?;
-    let launch = Launch::new(site, program, &ends)?;
+    let mut capture = Capture::new(program.terminal)?;
+    let launch = Launch::new(site, program, capture.command_ends())?;
     let mut stacks = vec![0; 2 * STACK_BYTES];
     let (supervisor_stack, command_stack) = stacks.split_at_mut(STACK_BYTES);
     let us = getpid();
@@ -30,10 +35,8 @@ pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
     let mut supervise = || {
         nix::sys::prctl::set_child_subreaper(true)?;
         let command = launch.start(command_stack, || Ok(()))?;
-        let pid = rustix::process::Pid::from_raw(command.as_raw()).ok_or(Errno::ESRCH)?;
-        let cut_short = pidfd_open(pid, PidfdFlags::empty())
-            .map(|exited| capture.until(exited.as_fd(), program, || getppid() != us))
-            .map_err(|errno| Errno::from_raw(errno.raw_os_error()));
+        let is_abandoned = || site.is_cancelled() || getppid() != us;
+        let cut_short = watch(command, &mut capture, program.time_limit(), is_abandoned);
         let exit = end_all(command);
         Ok(cut_short?.unwrap_or(exit))
     };
@@ -46,7 +49,38 @@ pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
         .map(reap)
         .and(exit)
         .map_err(cannot_start(program))?;
+    if site.is_cancelled() {
+        return Err(NoVerdict::Cancelled);
+    }
     Ok(capture.finish(exit))
+}
+
+/// Collects output until the command exits (`None`), or has to be stopped.
+fn watch(
+    command: Pid,
+    capture: &mut Capture,
+    time_limit: Duration,
+    is_abandoned: impl Fn() -> bool,
+) -> nix::Result<Option<Exit>> {
+    let started = Instant::now();
+    let pid = rustix::process::Pid::from_raw(command.as_raw()).ok_or(Errno::ESRCH)?;
+    let exited = pidfd_open(pid, PidfdFlags::empty())
+        .map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+    loop {
+        let [stdout, stderr] = capture.pollable();
+        let mut watched = [PollFd::new(&exited, PollFlags::IN), stdout, stderr];
+        wait_for_input(&mut watched, POLL_INTERVAL);
+        if !watched[0].revents().is_empty() {
+            return Ok(None);
+        }
+        capture.drain();
+        if capture.is_full() {
+            return Ok(Some(Exit::Flooded));
+        }
+        if started.elapsed() >= time_limit || is_abandoned() {
+            return Ok(Some(Exit::TimedOut));
+        }
+    }
 }
 
 /// Ends the command and all that it started, and tells how the command itself ended.

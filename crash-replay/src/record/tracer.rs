@@ -1,326 +1,363 @@
-//! The ptrace loop: follows a program's threads and children, and shows each watched call to an observer.
+//! The ptrace loop: follows the tasks of some jobs, and shows each stopped call to an observer.
 //!
-//! Calls that touch the data run one at a time, so the trace has the order in which they took effect,
-//! and a sync covers exactly what precedes it.
+//! Calls that change the data run one at a time, in the order that a scheduler chooses. So the trace has
+//! the order in which they took effect, and a sync covers exactly what precedes it.
+//!
+//! A tracer waits for any child of its thread, so it needs a thread with no other children. When it is
+//! dropped, all that it traces is killed and reaped.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use libc::user_regs_struct;
-use nix::errno::Errno;
-use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::call::{self, Call};
-use super::capture::Capture;
-use super::filter::{FOREIGN_ARCHITECTURE, Filter};
-use super::launch::{Launch, STACK_BYTES, cannot_start, exit_of};
-use super::observer::{Decision, Observer, Pending};
+use super::arch::Registers;
+use super::capture::wait_for_input;
+use super::filter::FOREIGN_ARCHITECTURE;
+use super::job::Job;
+use super::observer::{Examined, Observer, Pending};
+use super::ptrace::{self, Event};
+use super::schedule::{Request, Scheduler};
+use super::site::Site;
+use super::tasks::{JobId, Role, Tasks};
 use super::tracee::Tracee;
-use crate::recording::Site;
 use crate::{Exit, NoVerdict, Output, Program};
 
-/// Runs `program` under `observer` until it and its children are gone.
-pub fn trace(site: &Site, program: &Program, observer: &mut Observer) -> Result<Output, NoVerdict> {
-    let (mut capture, ends) = Capture::new()?;
-    observer.set_stdout(ends[0].as_fd())?;
-    let (done, mut tell_done) = io::pipe()?;
-    let family = Mutex::default();
-    let (exit, cut_short) = std::thread::scope(|scope| {
-        // A thread of its own has no other children, so it can wait for "any child" of that thread.
-        let tracing = scope.spawn(|| {
-            let exit = start(site, program, &ends)
-                .and_then(|main| Tracer::new(main, &family, observer).run());
-            tell_done.write_all(b".").map_err(NoVerdict::from).and(exit)
-        });
-        let cut_short = capture.until(done.as_fd(), program, || tracing.is_finished());
-        let main_ran = lock(&family).end();
-        let exit = tracing
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        (exit, cut_short.map(|reason| (reason, main_ran)))
-    });
-    if program.is_cancelled() {
-        return Err(NoVerdict::Cancelled);
-    }
-    Ok(capture.finish(match (exit?, cut_short) {
-        (_, Some((reason, true))) => reason,
-        (exit, Some(_)) => {
-            observer
-                .note("a background process was still running at the timeout, and was ended there");
-            exit
-        }
-        (exit, None) => exit,
-    }))
-}
+/// Being woken on another core costs more than handling a stop, and the next stop is usually this near.
+const SPIN_TIME: Duration = Duration::from_micros(150);
+/// No call waits for a traced task and for its output together. So after spinning we wait for output in
+/// naps of this share of the time since the last event, which bounds the delay that a nap adds.
+const NAP_SHARE: u32 = 8;
+const NAP_MAX: Duration = Duration::from_millis(2);
 
-fn start(site: &Site, program: &Program, ends: &[OwnedFd; 2]) -> Result<Pid, NoVerdict> {
-    let filter = Filter::new(site.exposed_original().is_some());
-    let refused = std::cell::Cell::new(false);
-    let be_traced = || {
-        ptrace::traceme()
-            .and_then(|()| filter.install())
-            .inspect_err(|_| refused.set(true))
-    };
-    Launch::new(site, program, ends)?
-        .start(&mut vec![0; STACK_BYTES], be_traced)
-        .map_err(|errno| {
-            if !refused.get() {
-                return cannot_start(program)(errno);
-            }
-            io::Error::other(format!(
-            "cannot trace a program here ({errno}): ptrace is forbidden, or we are traced ourselves"
-        ))
-        .into()
-        })
-}
-
-/// The threads that we trace, shared with the thread that keeps the time limit.
-#[derive(Default)]
-struct Family {
-    threads: HashSet<Pid>,
-    main_exited: bool,
-    ending: bool,
-}
-
-impl Family {
-    /// Kills every member, now and as more appear. Tells whether the program itself was still running.
-    fn end(&mut self) -> bool {
-        self.ending = true;
-        for &thread in &self.threads {
-            let _ = kill(thread, Signal::SIGKILL);
-        }
-        !self.main_exited
-    }
-
-    /// Tells whether the thread is new.
-    fn admit(&mut self, thread: Pid) -> bool {
-        if self.ending {
-            let _ = kill(thread, Signal::SIGKILL);
-        }
-        self.threads.insert(thread)
-    }
-}
-
-fn lock(family: &Mutex<Family>) -> MutexGuard<'_, Family> {
-    family.lock().unwrap_or_else(PoisonError::into_inner)
+pub struct Tracer<'a, 'site> {
+    site: Site<'site>,
+    pub observer: &'a mut Observer<'site>,
+    scheduler: &'a mut dyn Scheduler,
+    jobs: BTreeMap<JobId, Job>,
+    jobs_started: usize,
+    tasks: Tasks,
+    /// Tasks that are stopped at a call that we have not looked at yet.
+    arrived: VecDeque<Pid>,
+    /// Tasks that wait for the scheduler, in order of arrival.
+    waiting: Vec<Request>,
+    in_flight: BTreeMap<Pid, InFlight>,
+    /// The task whose call has the data to itself.
+    holder: Option<Pid>,
+    last_event: Instant,
+    last_watch: Instant,
 }
 
 /// A call that has begun.
 struct InFlight {
-    pending: Pending,
+    pending: Option<Pending>,
     /// What the registers held before we changed them.
-    original: Option<user_regs_struct>,
-}
-
-struct Tracer<'a, 'site> {
-    main: Pid,
-    family: &'a Mutex<Family>,
-    observer: &'a mut Observer<'site>,
-    in_flight: HashMap<Pid, InFlight>,
-    /// The thread whose call has the data to itself, and those stopped at a call of their own meanwhile.
-    holder: Option<Pid>,
-    waiting: VecDeque<Pid>,
-    failure: Option<NoVerdict>,
+    original: Option<Registers>,
 }
 
 impl<'a, 'site> Tracer<'a, 'site> {
-    fn new(main: Pid, family: &'a Mutex<Family>, observer: &'a mut Observer<'site>) -> Self {
-        let (in_flight, waiting) = Default::default();
+    pub fn new(
+        site: Site<'site>,
+        observer: &'a mut Observer<'site>,
+        scheduler: &'a mut dyn Scheduler,
+    ) -> Self {
         Self {
-            main,
-            family,
+            site,
             observer,
-            in_flight,
+            scheduler,
+            jobs: BTreeMap::new(),
+            jobs_started: 0,
+            tasks: Tasks::default(),
+            arrived: VecDeque::new(),
+            waiting: Vec::new(),
+            in_flight: BTreeMap::new(),
             holder: None,
-            waiting,
-            failure: None,
+            last_event: Instant::now(),
+            last_watch: Instant::now(),
         }
     }
 
-    fn run(mut self) -> Result<Exit, NoVerdict> {
-        let mut exit = Exit::Signal(libc::SIGKILL);
-        while let Some((thread, status)) = wait_for_any() {
-            let result = if libc::WIFSTOPPED(status) {
-                self.stopped(thread, status)
-            } else {
-                self.forget(thread);
-                if thread == self.main {
-                    exit = exit_of(status);
-                    self.main_exited(exit)
-                } else {
-                    Ok(())
+    /// Starts a program. It and all other jobs make progress only during [`run_until`](Self::run_until).
+    pub fn start(&mut self, program: &Program, role: Role) -> Result<JobId, NoVerdict> {
+        let groups = self.observer.groups(role) | self.scheduler.groups();
+        let job = Job::start(&self.site, program, role, groups)?;
+        let id = JobId {
+            number: self.jobs_started,
+            role,
+        };
+        self.jobs_started += 1;
+        self.tasks.insert(job.main.expect("just started"), id);
+        if let Some(recorder) = self.observer.recorder.as_mut().filter(|_| role == Role::Command) {
+            recorder.command_started(id, job.capture.stdout_identity()?);
+        }
+        self.jobs.insert(id, job);
+        self.last_event = Instant::now();
+        Ok(id)
+    }
+
+    /// Whether all of the job's tasks are gone.
+    pub fn is_over(&self, job: JobId) -> bool {
+        self.tasks.of_job(job).next().is_none()
+    }
+
+    /// Whether the job's tasks are being killed, since its main process has ended or it passed a limit.
+    pub fn is_ending(&self, job: JobId) -> bool {
+        self.jobs[&job].is_ending
+    }
+
+    /// Handles events until `is_done`, which is asked after each one and every few milliseconds.
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&Self) -> bool) -> Result<(), NoVerdict> {
+        while !is_done(self) {
+            if self.site.is_cancelled() {
+                return Err(NoVerdict::Cancelled);
+            }
+            self.kill_ending_jobs();
+            self.dispatch()?;
+            match self.wait() {
+                Some((task, event)) => {
+                    let result = self.handle(task, event);
+                    forgive_if_killed(task, event, result)?;
                 }
-            };
-            self.settle(result);
-            while self.holder.is_none()
-                && let Some(thread) = self.waiting.pop_front()
-            {
-                let result = self.begin_call(thread);
-                self.settle(result);
+                None => self.watch_limits(),
+            }
+            // A busy task must not keep us from the clock, or from the output of another.
+            if self.last_watch.elapsed() > NAP_MAX {
+                self.watch_limits();
             }
         }
-        self.failure.map_or(Ok(exit), Err)
-    }
-
-    fn settle(&mut self, result: Result<(), NoVerdict>) {
-        match result {
-            Ok(()) => {}
-            // The thread was killed under us. If a write went with it, the final comparison says so.
-            Err(NoVerdict::Io(cause)) if cause.raw_os_error() == Some(libc::ESRCH) => {}
-            Err(failure) => {
-                self.failure.get_or_insert(failure);
-                lock(self.family).end();
-            }
-        }
-    }
-
-    fn main_exited(&mut self, exit: Exit) -> Result<(), NoVerdict> {
-        let mut family = lock(self.family);
-        family.main_exited = true;
-        if !self.observer.is_recording() {
-            family.end();
-        }
-        self.observer.exited(exit)
-    }
-
-    fn forget(&mut self, thread: Pid) {
-        lock(self.family).threads.remove(&thread);
-        self.in_flight.remove(&thread);
-        self.waiting.retain(|waiter| *waiter != thread);
-        self.holder.take_if(|holder| *holder == thread);
-    }
-
-    fn stopped(&mut self, thread: Pid, status: i32) -> Result<(), NoVerdict> {
-        const CALL_RETURNED: i32 = libc::SIGTRAP | 0x80;
-        if status >> 16 == libc::PTRACE_EVENT_EXEC {
-            // A thread that execs takes the id of its leader, and neither is heard of again.
-            self.forget(Pid::from_raw(
-                ptrace::getevent(thread).map_err(io::Error::from)? as i32,
-            ));
-            self.forget(thread);
-            lock(self.family).admit(thread);
-        } else if lock(self.family).admit(thread) {
-            // Its first stop is ours: a SIGTRAP after the program's exec, or a SIGSTOP in a new thread.
-            if thread == self.main {
-                let follow = Options::PTRACE_O_TRACEFORK
-                    | Options::PTRACE_O_TRACEVFORK
-                    | Options::PTRACE_O_TRACECLONE;
-                let stops = Options::PTRACE_O_TRACESECCOMP
-                    | Options::PTRACE_O_TRACESYSGOOD
-                    | Options::PTRACE_O_TRACEEXEC;
-                ptrace::setoptions(thread, follow | stops | Options::PTRACE_O_EXITKILL)
-                    .map_err(io::Error::from)?;
-                return resume(thread, 0);
-            }
-        }
-        match (status >> 16, libc::WSTOPSIG(status)) {
-            (libc::PTRACE_EVENT_SECCOMP, _) => {
-                self.waiting.push_back(thread);
-                Ok(())
-            }
-            (0, CALL_RETURNED) => self.end_call(thread),
-            (0, signal) if signal != libc::SIGSTOP => resume(thread, signal),
-            _ => resume(thread, 0),
-        }
-    }
-
-    fn begin_call(&mut self, thread: Pid) -> Result<(), NoVerdict> {
-        if self.failure.is_some() {
-            return Ok(());
-        }
-        let original = ptrace::getregs(thread).map_err(io::Error::from)?;
-        if ptrace::getevent(thread) == Ok(FOREIGN_ARCHITECTURE.into()) {
-            return Err(NoVerdict::MissedWrite(
-                "32-bit programs cannot be traced".into(),
-            ));
-        }
-        let call = match Call::decode(Tracee(thread), &original) {
-            Ok(call) => call,
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(super::observer::opaque());
-            }
-            // A bad pointer, descriptor or path: the kernel will refuse the call too.
-            Err(_) => Call::Harmless,
-        };
-        let mut registers = original;
-        let pending = match self.observer.begin(Tracee(thread), call)? {
-            Decision::Ignore => return resume(thread, 0),
-            Decision::Refuse(errno) => {
-                registers.orig_rax = u64::MAX;
-                registers.rax = -(errno as i64) as u64;
-                ptrace::setregs(thread, registers).map_err(io::Error::from)?;
-                return resume(thread, 0);
-            }
-            Decision::Watch(pending) => pending,
-            Decision::Shorten(pending) => {
-                call::shorten(&mut registers, pending.buffers());
-                ptrace::setregs(thread, registers).map_err(io::Error::from)?;
-                pending
-            }
-        };
-        ptrace::syscall(thread, None).map_err(io::Error::from)?;
-        self.holder = pending.is_exclusive().then_some(thread);
-        self.in_flight.insert(
-            thread,
-            InFlight {
-                pending,
-                original: (registers != original).then_some(original),
-            },
-        );
         Ok(())
     }
 
-    fn end_call(&mut self, thread: Pid) -> Result<(), NoVerdict> {
-        self.holder.take_if(|holder| *holder == thread);
-        if let Some(InFlight { pending, original }) = self.in_flight.remove(&thread) {
-            let result = ptrace::getregs(thread).map_err(io::Error::from)?.rax;
-            if let Some(original) = original {
-                ptrace::setregs(
-                    thread,
-                    user_regs_struct {
-                        rax: result,
-                        ..original
-                    },
-                )
-                .map_err(io::Error::from)?;
-            }
-            if result as i64 >= 0 {
-                self.observer.succeeded(Tracee(thread), pending, result)?;
-            }
+    /// Kills what is left of a job, and gives its output.
+    pub fn finish(&mut self, id: JobId) -> Result<Output, NoVerdict> {
+        self.jobs.get_mut(&id).expect("a job is finished once").is_ending = true;
+        self.run_until(|tracer| tracer.is_over(id))?;
+        let job = self.jobs.remove(&id).expect("looked up above");
+        if job.was_outlived() {
+            let note = "a background process was still running at the timeout, and was ended there";
+            self.observer.guard.log.notes.insert(note.into());
         }
-        resume(thread, 0)
+        let output = job.finish();
+        if let Some(recorder) = self.observer.recorder.as_mut().filter(|_| id.role == Role::Command) {
+            recorder.command_ended(id, &output.stdout)?;
+        }
+        Ok(output)
     }
-}
 
-/// The next thread to stop or end, with its wait status; `None` when none is left.
-fn wait_for_any() -> Option<(Pid, i32)> {
-    // Being woken on another core costs more than handling a stop, and the next stop is usually this near.
-    const POLLING: Duration = Duration::from_micros(150);
-    let (mut status, started) = (0, Instant::now());
-    loop {
-        let polling = if started.elapsed() < POLLING {
-            libc::WNOHANG
-        } else {
-            0
+    /// The next event, if one comes soon.
+    fn wait(&mut self) -> Option<(Pid, Event)> {
+        loop {
+            if let Ok(Some(report)) = ptrace::next_event(None, false) {
+                self.last_event = Instant::now();
+                return Some(report);
+            }
+            let idle = self.last_event.elapsed();
+            if idle > SPIN_TIME {
+                let jobs = self.jobs.values();
+                let mut outputs: Vec<_> = jobs.flat_map(|job| job.capture.pollable()).collect();
+                wait_for_input(&mut outputs, NAP_MAX.min(idle / NAP_SHARE));
+                return None;
+            }
+            std::thread::yield_now();
+        }
+    }
+
+    fn watch_limits(&mut self) {
+        self.last_watch = Instant::now();
+        self.jobs.values_mut().for_each(Job::watch_limits);
+    }
+
+    fn kill_ending_jobs(&self) {
+        // A call on the data is left to return, so that its effect is known. Output may be stuck for good.
+        let is_busy = |job| {
+            let holder = self.holder.filter(|it| self.tasks.job_of(*it) == Some(job));
+            holder.is_some_and(|it| !self.in_flight[&it].pending.as_ref().is_some_and(Pending::is_output))
         };
-        let options = libc::__WALL | libc::__WNOTHREAD | polling;
-        // SAFETY: the pointer is to a live integer. nix's wrapper cannot report real-time signals.
-        match Errno::result(unsafe { libc::waitpid(-1, &mut status, options) }) {
-            Ok(0) | Err(Errno::EINTR) => std::thread::yield_now(),
-            Ok(thread) => return Some((Pid::from_raw(thread), status)),
-            Err(_) => return None,
+        for (&id, _) in self.jobs.iter().filter(|(_, job)| job.is_ending) {
+            if !is_busy(id) {
+                self.tasks.of_job(id).for_each(kill_task);
+            }
+        }
+    }
+
+    fn handle(&mut self, task: Pid, event: Event) -> Result<(), NoVerdict> {
+        if let Event::Ended(exit) = event {
+            return self.ended(task, exit);
+        }
+        let id = self.job_of(task);
+        match event {
+            Event::CallStarts => self.arrived.push_back(task),
+            Event::CallReturns => self.call_returns(task)?,
+            Event::Spawned => {
+                let child = Pid::from_raw(ptrace::message(task)? as i32);
+                // The child may have come and gone before its parent could report it.
+                if ptrace::is_ours(child) {
+                    self.tasks.insert(child, id);
+                }
+                ptrace::resume(task, 0)?;
+            }
+            Event::Executed => {
+                // A thread that execs takes the id of its leader, and neither is heard of again.
+                self.forget(Pid::from_raw(ptrace::message(task)? as i32))?;
+                self.forget(task)?;
+                self.tasks.insert(task, id);
+                ptrace::resume(task, 0)?;
+            }
+            // Every new task starts with this signal. One from elsewhere would only make the run hang.
+            Event::Signalled(libc::SIGSTOP) => ptrace::resume(task, 0)?,
+            Event::Signalled(signal) => {
+                let job = self.jobs.get_mut(&id).expect("a job outlives its tasks");
+                if std::mem::replace(&mut job.is_followed, true) {
+                    ptrace::resume(task, signal)?;
+                } else {
+                    // This is the trap that follows the program's first exec.
+                    ptrace::follow(task)?;
+                    ptrace::resume(task, 0)?;
+                }
+            }
+            Event::Ended(_) => unreachable!("handled above"),
+        }
+        Ok(())
+    }
+
+    /// A task that we have not met is admitted to the job of its parent.
+    fn job_of(&mut self, task: Pid) -> JobId {
+        if let Some(job) = self.tasks.job_of(task) {
+            return job;
+        }
+        let latest = || *self.jobs.keys().last().expect("tasks come from jobs");
+        let job = self.tasks.job_of_parent(task).unwrap_or_else(latest);
+        self.tasks.insert(task, job);
+        job
+    }
+
+    fn ended(&mut self, task: Pid, exit: Exit) -> Result<(), NoVerdict> {
+        let Some(id) = self.tasks.job_of(task) else {
+            return Ok(());
+        };
+        self.forget(task)?;
+        let job = self.jobs.get_mut(&id).expect("a job outlives its tasks");
+        if job.main.take_if(|main| *main == task).is_none() {
+            return Ok(());
+        }
+        job.main_exited(exit, id.role);
+        match &mut self.observer.recorder {
+            Some(recorder) if id.role == Role::Command => recorder.command_exited(exit),
+            _ => Ok(()),
+        }
+    }
+
+    fn forget(&mut self, task: Pid) -> Result<(), NoVerdict> {
+        self.tasks.remove(task);
+        self.arrived.retain(|other| *other != task);
+        self.waiting.retain(|request| request.task != task);
+        self.holder.take_if(|holder| *holder == task);
+        match self.in_flight.remove(&task).and_then(|call| call.pending) {
+            Some(pending) => self.observer.abandon_call(&pending),
+            None => Ok(()),
+        }
+    }
+
+    /// Lets stopped tasks go on, until one has the data to itself or the scheduler wants to wait.
+    fn dispatch(&mut self) -> Result<(), NoVerdict> {
+        // What was learnt of a call holds only until another one runs, or time passes.
+        let mut fresh: Option<Examined> = None;
+        while self.holder.is_none() {
+            let (task, result) = if let Some(task) = self.arrived.pop_front() {
+                (task, self.receive(task).map(|examined| fresh = examined))
+            } else if self.waiting.is_empty() {
+                break;
+            } else if let Some(index) = self.scheduler.choose(&self.waiting, &self.tasks) {
+                let task = self.waiting.remove(index).task;
+                let examined = fresh.take().filter(|it| it.stopped.tracee.0 == task);
+                let examined = examined.map_or_else(|| self.examine(task), Ok);
+                (task, examined.and_then(|examined| self.begin(examined)))
+            } else {
+                break;
+            };
+            forgive_if_killed(task, Event::CallStarts, result)?;
+        }
+        Ok(())
+    }
+
+    /// Lets a call go at once, or queues it for the scheduler and gives it back.
+    fn receive(&mut self, task: Pid) -> Result<Option<Examined>, NoVerdict> {
+        if ptrace::message(task)? == i64::from(FOREIGN_ARCHITECTURE) {
+            let reason = "32-bit programs cannot be traced";
+            return Err(NoVerdict::MissedWrite(reason.into()));
+        }
+        let examined = self.examine(task)?;
+        match examined.access() {
+            Some(access) => {
+                self.waiting.push(Request { task, access });
+                Ok(Some(examined))
+            }
+            None => self.begin(examined).map(|()| None),
+        }
+    }
+
+    fn examine(&mut self, task: Pid) -> Result<Examined, NoVerdict> {
+        let job = self.job_of(task);
+        self.observer.examine(Tracee(task), job)
+    }
+
+    fn begin(&mut self, examined: Examined) -> Result<(), NoVerdict> {
+        let (stopped, pending) = self.observer.begin(examined)?;
+        let task = stopped.tracee.0;
+        let original = stopped.commit()?.then_some(stopped.original);
+        if pending.is_none() && original.is_none() {
+            return Ok(ptrace::resume(task, 0)?);
+        }
+        ptrace::resume_until_return(task)?;
+        if pending.as_ref().is_some_and(Pending::is_exclusive) {
+            self.holder = Some(task);
+        }
+        self.in_flight.insert(task, InFlight { pending, original });
+        Ok(())
+    }
+
+    /// If the task is killed meanwhile, its call stays in flight, to be salvaged when it is gone.
+    fn call_returns(&mut self, task: Pid) -> Result<(), NoVerdict> {
+        if let Some(call) = self.in_flight.get(&task) {
+            let returned = Registers::read(task)?;
+            let result = match &call.pending {
+                Some(pending) => self.observer.finish_call(Tracee(task), pending, returned.result())?,
+                None => returned.result(),
+            };
+            let mut registers = call.original.unwrap_or(returned);
+            registers.set_result(result);
+            self.in_flight.remove(&task);
+            self.holder.take_if(|holder| *holder == task);
+            if registers != returned {
+                registers.write(task)?;
+            }
+        }
+        Ok(ptrace::resume(task, 0)?)
+    }
+}
+
+impl Drop for Tracer<'_, '_> {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(|(task, _)| kill_task(task));
+        while let Ok(Some((task, event))) = ptrace::next_event(None, true) {
+            if !matches!(event, Event::Ended(_)) {
+                kill_task(task);
+            }
         }
     }
 }
 
-fn resume(thread: Pid, signal: i32) -> Result<(), NoVerdict> {
-    // SAFETY: PTRACE_CONT reads no memory. nix's wrapper cannot pass on real-time signals.
-    let result =
-        unsafe { libc::ptrace(libc::PTRACE_CONT, thread.as_raw(), 0_usize, signal as usize) };
-    Ok(Errno::result(result).map(drop).map_err(io::Error::from)?)
+/// We have not reaped the task, so its id cannot have passed to another. It may be dying already.
+fn kill_task(task: Pid) {
+    let _ = kill(task, Signal::SIGKILL);
+}
+
+/// Any look at a stopped task fails once it has been killed. That is no failure of the run.
+fn forgive_if_killed(task: Pid, event: Event, result: Result<(), NoVerdict>) -> Result<(), NoVerdict> {
+    let was_stopped = !matches!(event, Event::Ended(_));
+    match result {
+        Err(_) if was_stopped && !ptrace::is_stopped(task) => Ok(()),
+        result => result,
+    }
 }

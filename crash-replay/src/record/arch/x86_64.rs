@@ -1,0 +1,106 @@
+//! Linux on x86-64: its registers, and the system calls that newer processors have dropped.
+
+use std::io;
+
+use libc::*;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use super::Operand::{Argument, Constant};
+use super::{Alias, Operand};
+
+/// How seccomp names this processor's native interface.
+pub const AUDIT_ARCH: u32 = 0xC000_003E;
+/// A function may keep data this far below its stack pointer.
+pub const RED_ZONE_BYTES: u64 = 128;
+
+/// The registers of a task that is stopped at a system call.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Registers(user_regs_struct);
+
+impl Registers {
+    pub fn read(task: Pid) -> io::Result<Self> {
+        Ok(Self(ptrace::getregs(task)?))
+    }
+
+    pub fn write(&self, task: Pid) -> io::Result<()> {
+        Ok(ptrace::setregs(task, self.0)?)
+    }
+
+    pub fn number(&self) -> c_long {
+        self.0.orig_rax as c_long
+    }
+
+    /// Makes the task run another call. The kernel skips call -1, and leaves the result as it was set.
+    pub fn set_number(&mut self, number: c_long) {
+        self.0.orig_rax = number as u64;
+    }
+
+    pub fn arguments(&self) -> [u64; 6] {
+        let all = &self.0;
+        [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9]
+    }
+
+    pub fn set_argument(&mut self, index: usize, value: u64) {
+        let all = &mut self.0;
+        let arguments = [
+            &mut all.rdi,
+            &mut all.rsi,
+            &mut all.rdx,
+            &mut all.r10,
+            &mut all.r8,
+            &mut all.r9,
+        ];
+        *arguments[index] = value;
+    }
+
+    /// What the call returns: a negated errno if it failed.
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    pub fn set_result(&mut self, result: i64) {
+        self.0.rax = result as u64;
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.0.rsp
+    }
+}
+
+const CWD: Operand = Constant(AT_FDCWD);
+const UNUSED: Operand = Constant(0);
+const NOFOLLOW: Operand = Constant(AT_SYMLINK_NOFOLLOW);
+
+const fn alias(number: c_long, common: c_long, operands: &'static [Operand]) -> Alias {
+    Alias {
+        number,
+        common,
+        operands,
+    }
+}
+
+#[rustfmt::skip]
+pub const ALIASES: &[Alias] = &[
+    alias(SYS_open,      SYS_openat,     &[CWD, Argument(0), Argument(1)]),
+    alias(SYS_creat,     SYS_openat,     &[CWD, Argument(0), Constant(O_CREAT | O_WRONLY | O_TRUNC)]),
+    alias(SYS_mkdir,     SYS_mkdirat,    &[CWD, Argument(0)]),
+    alias(SYS_mknod,     SYS_mknodat,    &[CWD, Argument(0)]),
+    alias(SYS_symlink,   SYS_symlinkat,  &[UNUSED, CWD, Argument(1)]),
+    alias(SYS_link,      SYS_linkat,     &[CWD, Argument(0), CWD, Argument(1)]),
+    alias(SYS_unlink,    SYS_unlinkat,   &[CWD, Argument(0)]),
+    alias(SYS_rmdir,     SYS_unlinkat,   &[CWD, Argument(0)]),
+    alias(SYS_rename,    SYS_renameat2,  &[CWD, Argument(0), CWD, Argument(1)]),
+    alias(SYS_renameat,  SYS_renameat2,  &[Argument(0), Argument(1), Argument(2), Argument(3)]),
+    alias(SYS_chmod,     SYS_fchmodat,   &[CWD, Argument(0)]),
+    alias(SYS_chown,     SYS_fchownat,   &[CWD, Argument(0)]),
+    alias(SYS_lchown,    SYS_fchownat,   &[CWD, Argument(0), UNUSED, UNUSED, NOFOLLOW]),
+    alias(SYS_utime,     SYS_utimensat,  &[CWD, Argument(0)]),
+    alias(SYS_utimes,    SYS_utimensat,  &[CWD, Argument(0)]),
+    alias(SYS_futimesat, SYS_utimensat,  &[Argument(0), Argument(1)]),
+    alias(SYS_stat,      SYS_newfstatat, &[CWD, Argument(0)]),
+    alias(SYS_lstat,     SYS_newfstatat, &[CWD, Argument(0), UNUSED, NOFOLLOW]),
+    alias(SYS_access,    SYS_faccessat,  &[CWD, Argument(0), Argument(1)]),
+    alias(SYS_readlink,  SYS_readlinkat, &[CWD, Argument(0)]),
+    alias(SYS_getdents,  SYS_getdents64, &[Argument(0)]),
+];

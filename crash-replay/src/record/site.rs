@@ -1,0 +1,48 @@
+//! Where commands run, and what holds them there.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::namespace::Namespace;
+use super::places::Places;
+use super::shadow::Shadow;
+
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    /// Where we find the data directory. Commands find it at `places.data`.
+    pub real: &'a Path,
+    pub places: &'a Places,
+    /// `None` if commands may really change whatever they like.
+    pub confinement: Option<&'a Confinement>,
+    /// What `$CRASHGATE_PORT` is.
+    pub port: Option<u16>,
+    pub cancel: &'a AtomicBool,
+}
+
+/// What enforces the [`Places`].
+pub enum Confinement {
+    Namespace(Namespace),
+    /// The tracer does, so every command must run under it.
+    Shadow(Box<Mutex<Shadow>>),
+}
+
+impl<'a> Site<'a> {
+    pub fn namespace(&self) -> Option<&'a Namespace> {
+        match self.confinement? {
+            Confinement::Namespace(namespace) => Some(namespace),
+            Confinement::Shadow(_) => None,
+        }
+    }
+
+    pub fn shadow(&self) -> Option<&'a Mutex<Shadow>> {
+        match self.confinement? {
+            Confinement::Namespace(_) => None,
+            Confinement::Shadow(shadow) => Some(shadow),
+        }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+}

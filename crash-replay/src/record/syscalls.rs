@@ -1,0 +1,243 @@
+//! The table of system calls: which ones a task can be stopped at, and what each means.
+//!
+//! Both the seccomp filter and the decoder are made from this table, so a call is added in one row.
+
+use std::io;
+
+use enumset::EnumSetType;
+use libc::*;
+
+use super::arch::Registers;
+use super::arguments::Arguments;
+use super::call::{Action, Call};
+use super::shadow::Shadow;
+use super::tracee::Tracee;
+
+// Calls since Linux 5.1 have the same number on every processor.
+const FCHMODAT2: c_long = 452;
+const SETXATTRAT: c_long = 463;
+const GETXATTRAT: c_long = 464;
+const LISTXATTRAT: c_long = 465;
+const REMOVEXATTRAT: c_long = 466;
+const FILE_GETATTR: c_long = 468;
+const FILE_SETATTR: c_long = 469;
+/// The last call of Linux 6.17. Later ones are refused, as that kernel would.
+pub const NEWEST_KNOWN: c_long = FILE_SETATTR;
+
+/// Calls that are wanted for the same purpose. Each stop costs time, so a run asks only for those it needs.
+#[derive(Debug, EnumSetType)]
+pub enum Group {
+    /// They change a file by its path, or open it for writing.
+    PathChanges,
+    /// They write, map or sync what is open.
+    Writes,
+    /// They name a path, and change nothing.
+    Lookups,
+    /// They read, list, stat or close what is open.
+    Reads,
+    /// They show that a server is ready.
+    Listening,
+    /// They change files, or leave something behind, where no tracer sees it.
+    Escapes,
+}
+
+type Decoder = fn(&Arguments) -> io::Result<Call>;
+
+pub struct Syscall {
+    pub number: c_long,
+    pub group: Group,
+    /// An argument and some flags. If there is one, the call stops only with one of those flags set.
+    pub condition: Option<(usize, i32)>,
+    decode: Decoder,
+}
+
+const fn row(group: Group, number: c_long, decode: Decoder) -> Syscall {
+    Syscall {
+        number,
+        group,
+        condition: None,
+        decode,
+    }
+}
+
+impl Syscall {
+    const fn only_with(mut self, argument: usize, flags: i32) -> Self {
+        self.condition = Some((argument, flags));
+        self
+    }
+}
+
+const FOLLOW: bool = true;
+const NOFOLLOW: bool = false;
+
+#[rustfmt::skip]
+pub const SYSCALLS: &[Syscall] = {
+    use Action::*;
+    use Group::*;
+    &[
+        row(Writes, SYS_write,           |it| Ok(it.write(None))),
+        row(Writes, SYS_pwrite64,        |it| Ok(it.write(Some(it.word(3))))),
+        row(Writes, SYS_writev,          |it| it.vectored_write(None, 0)),
+        row(Writes, SYS_pwritev,         |it| it.vectored_write(Some(it.word(3)), 0)),
+        row(Writes, SYS_pwritev2,        |it| it.vectored_write(it.offset_unless_minus_one(3), it.int(5))),
+        row(Writes, SYS_sendfile,        |it| it.copy(0, 0, false)),
+        row(Writes, SYS_splice,          |it| it.copy(2, it.word(3), true)),
+        row(Writes, SYS_copy_file_range, |it| it.copy(2, it.word(3), false)),
+        row(Writes, SYS_ioctl,           ioctl),
+        row(Writes, SYS_fallocate,       fallocate),
+        row(Writes, SYS_ftruncate,       |it| Ok(Truncate { len: it.word(1) }.on([it.fd(0)]))),
+        row(Writes, SYS_fsync,           |it| Ok(Sync { data_only: false }.on([it.fd(0)]))),
+        row(Writes, SYS_fdatasync,       |it| Ok(Sync { data_only: true }.on([it.fd(0)]))),
+        row(Writes, SYS_sync,            |_| Ok(SyncAll.on([]))),
+        row(Writes, SYS_syncfs,          |it| Ok(SyncAll.on([it.fd(0)]))),
+        row(Writes, SYS_sync_file_range, |it| Ok(StartWriteback.on([it.fd(0)]))),
+        row(Writes, SYS_mmap,            mmap).only_with(3, MAP_SHARED),
+        row(Writes, SYS_mprotect,        |it| Ok(AllowStores { addresses: it.addresses() }.on([]))).only_with(2, PROT_WRITE),
+        row(Writes, SYS_pkey_mprotect,   |it| Ok(AllowStores { addresses: it.addresses() }.on([]))).only_with(2, PROT_WRITE),
+        row(Writes, SYS_msync,           |it| Ok(SyncMapped { addresses: it.addresses() }.on([]))).only_with(2, MS_SYNC),
+
+        row(PathChanges, SYS_openat,       |it| it.open(it.int(2), 0)).only_with(2, O_ACCMODE | O_CREAT | O_TRUNC),
+        row(PathChanges, SYS_openat2,      openat2),
+        row(PathChanges, SYS_truncate,     |it| Ok(Truncate { len: it.word(1) }.on([it.path(0, FOLLOW)?]))),
+        row(PathChanges, SYS_mkdirat,      |it| Ok(Make.on([it.path_at(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_mknodat,      |it| Ok(Make.on([it.path_at(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_symlinkat,    |it| Ok(Make.on([it.path_at(1, NOFOLLOW)?]))),
+        row(PathChanges, SYS_linkat,       linkat),
+        row(PathChanges, SYS_unlinkat,     |it| Ok(Remove.on([it.path_at(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_renameat2,    renameat2),
+        row(PathChanges, SYS_bind,         bind),
+        row(PathChanges, SYS_utimensat,    |it| Ok(SetTime.on([it.path_at(0, it.follows(3))?]))),
+        row(PathChanges, SYS_fchmod,       |it| Ok(SetAttribute.on([it.fd(0)]))),
+        row(PathChanges, SYS_fchown,       |it| Ok(SetAttribute.on([it.fd(0)]))),
+        row(PathChanges, SYS_fsetxattr,    |it| Ok(SetAttribute.on([it.fd(0)]))),
+        row(PathChanges, SYS_fremovexattr, |it| Ok(SetAttribute.on([it.fd(0)]))),
+        row(PathChanges, SYS_setxattr,     |it| Ok(SetAttribute.on([it.path(0, FOLLOW)?]))),
+        row(PathChanges, SYS_removexattr,  |it| Ok(SetAttribute.on([it.path(0, FOLLOW)?]))),
+        row(PathChanges, SYS_lsetxattr,    |it| Ok(SetAttribute.on([it.path(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_lremovexattr, |it| Ok(SetAttribute.on([it.path(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_fchmodat,     |it| Ok(SetAttribute.on([it.path_at(0, FOLLOW)?]))),
+        row(PathChanges, FCHMODAT2,        |it| Ok(SetAttribute.on([it.path_at(0, it.follows(3))?]))),
+        row(PathChanges, SYS_fchownat,     |it| Ok(SetAttribute.on([it.path_at(0, it.follows(4))?]))),
+        row(PathChanges, SETXATTRAT,       |it| Ok(SetAttribute.on([it.path_at(0, it.follows(2))?]))),
+        row(PathChanges, REMOVEXATTRAT,    |it| Ok(SetAttribute.on([it.path_at(0, it.follows(2))?]))),
+        row(PathChanges, FILE_SETATTR,     |it| Ok(SetAttribute.on([it.path_at(0, it.follows(4))?]))),
+
+        row(Lookups, SYS_openat,            |it| it.open(it.int(2), 0)),
+        row(Lookups, SYS_newfstatat,        |it| Ok(Stat.on([it.path_at(0, it.follows(3))?]))),
+        row(Lookups, SYS_statx,             |it| Ok(Stat.on([it.path_at(0, it.follows(2))?]))),
+        row(Lookups, SYS_faccessat,         |it| access(it, FOLLOW)),
+        row(Lookups, SYS_faccessat2,        |it| access(it, it.follows(3))),
+        row(Lookups, SYS_readlinkat,        |it| Ok(Stat.on([it.path_at(0, NOFOLLOW)?]))),
+        row(Lookups, SYS_chdir,             |it| Ok(Visit.on([it.path(0, FOLLOW)?]))),
+        row(Lookups, SYS_execve,            |it| Ok(Visit.on([it.path(0, FOLLOW)?]))),
+        row(Lookups, SYS_execveat,          |it| Ok(Visit.on([it.path_at(0, it.follows(4))?]))),
+        row(Lookups, SYS_statfs,            |it| Ok(Visit.on([it.path(0, FOLLOW)?]))),
+        row(Lookups, SYS_getxattr,          |it| Ok(Visit.on([it.path(0, FOLLOW)?]))),
+        row(Lookups, SYS_listxattr,         |it| Ok(Visit.on([it.path(0, FOLLOW)?]))),
+        row(Lookups, SYS_lgetxattr,         |it| Ok(Visit.on([it.path(0, NOFOLLOW)?]))),
+        row(Lookups, SYS_llistxattr,        |it| Ok(Visit.on([it.path(0, NOFOLLOW)?]))),
+        row(Lookups, GETXATTRAT,            |it| Ok(Visit.on([it.path_at(0, it.follows(2))?]))),
+        row(Lookups, LISTXATTRAT,           |it| Ok(Visit.on([it.path_at(0, it.follows(2))?]))),
+        row(Lookups, FILE_GETATTR,          |it| Ok(Visit.on([it.path_at(0, it.follows(4))?]))),
+        row(Lookups, SYS_inotify_add_watch, |it| Ok(Visit.on([it.path(1, FOLLOW)?]))),
+        row(Lookups, SYS_connect,           |it| Ok(Visit.on(Vec::from_iter(it.socket_address(FOLLOW)?.file)))),
+
+        row(Reads, SYS_read,       |it| Ok(Read.on([it.fd(0)]))),
+        row(Reads, SYS_pread64,    |it| Ok(Read.on([it.fd(0)]))),
+        row(Reads, SYS_readv,      |it| Ok(Read.on([it.fd(0)]))),
+        row(Reads, SYS_preadv,     |it| Ok(Read.on([it.fd(0)]))),
+        row(Reads, SYS_preadv2,    |it| Ok(Read.on([it.fd(0)]))),
+        row(Reads, SYS_getdents64, |it| Ok(List.on([it.fd(0)]))),
+        row(Reads, SYS_fstat,      |it| Ok(Stat.on([it.fd(0)]))),
+        row(Reads, SYS_close,      |it| Ok(Close.on([it.fd(0)]))),
+
+        row(Listening, SYS_listen, |it| Ok(Listen { socket: it.int(0) }.on([]))),
+
+        row(Escapes, SYS_io_uring_setup,    |_| Ok(Unseen { interface: "io_uring" }.on([]))),
+        row(Escapes, SYS_io_setup,          |_| Ok(Unseen { interface: "Linux AIO" }.on([]))),
+        row(Escapes, SYS_open_by_handle_at, |_| Ok(Unseen { interface: "open_by_handle_at" }.on([]))),
+        row(Escapes, SYS_shmget,            shmget),
+    ]
+};
+
+/// What the call means at which `tracee` is stopped. Its paths are resolved through `shadow`, if there is one.
+pub fn decode(tracee: Tracee, registers: &Registers, shadow: Option<&Shadow>) -> io::Result<Call> {
+    let arguments = Arguments::new(tracee, registers, shadow);
+    let number = arguments.number;
+    match SYSCALLS.iter().find(|row| row.number == number) {
+        Some(row) => (row.decode)(&arguments),
+        None if !(0..=NEWEST_KNOWN).contains(&number) => Ok(Action::Unknown { number }.on([])),
+        // The program's own seccomp filter asked for this stop.
+        None => Ok(Action::Harmless.on([])),
+    }
+}
+
+fn ioctl(it: &Arguments) -> io::Result<Call> {
+    let request = it.word(1) as u32;
+    Ok(if request == FICLONE as u32 || request == FICLONERANGE as u32 {
+        Action::Clone.on([it.fd(0)])
+    } else {
+        Action::Harmless.on([])
+    })
+}
+
+fn fallocate(it: &Arguments) -> io::Result<Call> {
+    let action = Action::Allocate {
+        mode: it.int(1),
+        offset: it.word(2),
+        len: it.word(3),
+    };
+    Ok(action.on([it.fd(0)]))
+}
+
+fn mmap(it: &Arguments) -> io::Result<Call> {
+    if it.has(3, MAP_ANONYMOUS) {
+        return Ok(Action::Harmless.on([]));
+    }
+    let writable = it.has(2, PROT_WRITE);
+    Ok(Action::Map { writable }.on([it.fd(4)]))
+}
+
+fn openat2(it: &Arguments) -> io::Result<Call> {
+    let [flags, _mode, resolve] = it.words_at(2)?;
+    it.open(flags as i32, resolve)
+}
+
+fn linkat(it: &Arguments) -> io::Result<Call> {
+    let source = it.path_at(0, it.has(4, AT_SYMLINK_FOLLOW))?;
+    Ok(Action::Link.on([source, it.path_at(2, NOFOLLOW)?]))
+}
+
+fn renameat2(it: &Arguments) -> io::Result<Call> {
+    let exchange = it.has(4, RENAME_EXCHANGE as i32);
+    Ok(Action::Rename { exchange }.on([it.path_at(0, NOFOLLOW)?, it.path_at(2, NOFOLLOW)?]))
+}
+
+fn bind(it: &Arguments) -> io::Result<Call> {
+    let address = it.socket_address(NOFOLLOW)?;
+    let action = Action::Bind {
+        socket: it.int(0),
+        port: address.port,
+    };
+    Ok(action.on(Vec::from_iter(address.file)))
+}
+
+fn access(it: &Arguments, follow: bool) -> io::Result<Call> {
+    let action = if it.has(2, W_OK) {
+        Action::TestWritable
+    } else {
+        Action::Stat
+    };
+    Ok(action.on([it.path_at(0, follow)?]))
+}
+
+fn shmget(it: &Arguments) -> io::Result<Call> {
+    // With other flags it may return a segment that somebody else made.
+    let is_new = it.int(0) == IPC_PRIVATE || (it.has(2, IPC_CREAT) && it.has(2, IPC_EXCL));
+    let action = if is_new {
+        Action::MakeSharedMemory
+    } else {
+        Action::Harmless
+    };
+    Ok(action.on([]))
+}

@@ -1,0 +1,125 @@
+//! The tasks that we trace, the job that each belongs to, and whether any of them can still act.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+use super::tracee::{Fields, Tracee};
+
+/// One started program, with all of its threads and children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobId {
+    /// Counts the jobs of a run, in the order in which they were started.
+    pub number: usize,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Its output and its exit are marked in the trace.
+    Command,
+    Server,
+    /// Asks whether the server is ready.
+    Probe,
+}
+
+/// What some tasks would do if we left them alone, the least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Nothing, until another task or the outside world acts.
+    Blocked,
+    /// A command's task will wake from a plain sleep.
+    Sleeping,
+    /// One is running or about to, or has something to report to us.
+    Running,
+}
+
+#[derive(Default)]
+pub struct Tasks(BTreeMap<Pid, JobId>);
+
+impl Tasks {
+    pub fn insert(&mut self, task: Pid, job: JobId) {
+        self.0.insert(task, job);
+    }
+
+    pub fn remove(&mut self, task: Pid) {
+        self.0.remove(&task);
+    }
+
+    pub fn job_of(&self, task: Pid) -> Option<JobId> {
+        self.0.get(&task).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Pid, JobId)> {
+        self.0.iter().map(|(task, job)| (*task, *job))
+    }
+
+    pub fn of_job(&self, job: JobId) -> impl Iterator<Item = Pid> {
+        self.iter().filter(move |it| it.1 == job).map(|it| it.0)
+    }
+
+    /// The job of a new task that has reported before its parent did.
+    pub fn job_of_parent(&self, task: Pid) -> Option<JobId> {
+        let status = Fields::read(Tracee(task).proc("status")).ok()?;
+        ["Tgid", "PPid"].into_iter().find_map(|field| {
+            let relative = status.get(field)?.parse().ok()?;
+            self.job_of(Pid::from_raw(relative))
+        })
+    }
+
+    /// The most that the tasks not in `held` would do. It does not depend on how loaded the machine is:
+    /// a task that waits for a processor counts as running.
+    pub fn activity(&self, held: &[Pid]) -> Activity {
+        let others = || self.iter().filter(|(task, _)| !held.contains(task));
+        let scan = || -> Option<Vec<u64>> { others().map(|it| sleeps_so_far(it.0)).collect() };
+        // One task may wake another that the scan has passed, and then fall asleep. That leaves a trace
+        // in its count of sleeps, so two scans that agree show a moment at which all were asleep.
+        let first = scan();
+        if first.is_none() || first != scan() {
+            Activity::Running
+        } else if others().any(|(task, job)| job.role == Role::Command && is_in_plain_sleep(task)) {
+            Activity::Sleeping
+        } else {
+            Activity::Blocked
+        }
+    }
+
+    /// The processor time that each process has used so far.
+    pub fn processor_times(&self) -> impl Iterator<Item = (Pid, Duration)> {
+        let tasks = self.0.keys();
+        tasks.filter_map(|task| Some((*task, processor_time(*task)?)))
+    }
+}
+
+/// How often the task has gone to sleep, if it is asleep now.
+fn sleeps_so_far(task: Pid) -> Option<u64> {
+    let status = Fields::read(Tracee(task).proc("status")).ok()?;
+    let state = status.get("State")?;
+    // A main thread that has ended stays a zombie, with nothing to report, until the others end too.
+    let lingers = state.starts_with('Z') && status.get("Threads") != Some("1");
+    let sleeps = status.get("voluntary_ctxt_switches").unwrap_or("0");
+    (state.starts_with('S') || lingers).then(|| sleeps.parse().unwrap_or(0))
+}
+
+fn is_in_plain_sleep(task: Pid) -> bool {
+    let line = fs::read_to_string(Tracee(task).proc("syscall")).unwrap_or_default();
+    let number = line.split(' ').next().and_then(|it| it.parse().ok());
+    matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep))
+}
+
+/// `None` for a thread other than the main one, whose process's time includes its own.
+fn processor_time(process: Pid) -> Option<Duration> {
+    let mut clock = 0;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: both pointers are to live values of the types that the calls fill in.
+    let is_known = unsafe {
+        libc::clock_getcpuclockid(process.as_raw(), &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_known.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}

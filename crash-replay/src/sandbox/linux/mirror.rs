@@ -1,0 +1,340 @@
+//! A real directory that is kept equal to an image, at the cost of what differs from the last one.
+//!
+//! Only the paths in which the two images differ, or that a command has touched, are looked at. A file
+//! that stays at its path is patched page by page.
+//!
+//! A tmpfs lists names in the order in which they were made, which would betray the earlier states. So
+//! names are always made in one order: those of the starting files first, and by name within each kind.
+//! When a name is added, those that belong after it are renamed away and back.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, lchown};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::baseline::Baseline;
+use super::watcher::{Touched, Watcher};
+use crate::real_files::{CHUNK_BYTES, differing_ranges, failed, remove_tree, set_mode};
+use crate::{Content, Image, Ino, Kind, NoVerdict, PAGE_BYTES};
+
+/// A name that no program uses.
+const PARKING_NAME: &str = ".crashgate-parked-7f3a9c1e";
+
+pub struct Mirror {
+    top: PathBuf,
+    watcher: Watcher,
+    /// What we last wrote, and by which baseline; `None` if that did not finish.
+    shown: Option<(Image, Arc<Baseline>)>,
+    /// What commands have done since.
+    touched: Touched,
+}
+
+impl Mirror {
+    pub fn new(top: PathBuf) -> Self {
+        Self {
+            top,
+            watcher: Watcher::new(),
+            shown: None,
+            touched: Touched::default(),
+        }
+    }
+
+    pub fn shown(&self) -> &Image {
+        &self.shown.as_ref().expect("a state is shown").0
+    }
+
+    /// Makes the directory hold `state`.
+    pub fn show(
+        &mut self,
+        state: &Image,
+        baseline: Arc<Baseline>,
+        cancel: &AtomicBool,
+    ) -> Result<(), NoVerdict> {
+        self.watcher.collect(&mut self.touched);
+        let touched = std::mem::take(&mut self.touched);
+        let is_known = |(_, earlier): &(Image, _)| Arc::ptr_eq(earlier, &baseline) && !touched.is_unknown;
+        let (before, plan) = match self.shown.take().filter(is_known) {
+            Some((shown, _)) => {
+                let plan = Plan::between(&shown, state, touched);
+                (shown, plan)
+            }
+            None => {
+                self.empty()?;
+                (Image::default(), Plan::from_nothing(state))
+            }
+        };
+        let mut update = Update {
+            top: &self.top,
+            watcher: &mut self.watcher,
+            before: &before,
+            state,
+            baseline: &baseline,
+            plan: &plan,
+            first_names: HashMap::new(),
+            cancel,
+        };
+        if !plan.suspects.is_empty() {
+            update.directory(Path::new(""), Ino::ROOT)?;
+            self.watcher.discard();
+        }
+        self.shown = Some((state.clone(), baseline));
+        Ok(())
+    }
+
+    /// The top itself stays, since it may be mounted somewhere.
+    fn empty(&mut self) -> io::Result<()> {
+        set_mode(&self.top, 0o700)?;
+        for entry in fs::read_dir(&self.top)? {
+            remove_tree(&entry?.path())?;
+        }
+        self.watcher.watch(&self.top, Path::new(""), true);
+        Ok(())
+    }
+
+    /// Runs `look`, whose reads are not to count as those of a command.
+    pub fn unobserved<T>(&mut self, look: impl FnOnce(&Self) -> T) -> T {
+        self.watcher.collect(&mut self.touched);
+        let result = look(self);
+        self.watcher.discard();
+        result
+    }
+
+    /// Whether commands may have changed the files, if only for a moment.
+    pub fn has_changed(&mut self) -> bool {
+        self.unobserved(|mirror| {
+            let touched = &mirror.touched;
+            touched.is_unknown
+                || !touched.replaced.is_empty()
+                || !touched.written.is_empty()
+                || !touched.writable.iter().all(|path| mirror.is_as_shown(path))
+        })
+    }
+
+    fn is_as_shown(&self, path: &Path) -> bool {
+        let shown = self.shown();
+        let compare = || {
+            let content = shown[shown.exactly(path)?].content()?;
+            let file = File::open(self.top.join(path)).ok()?;
+            differing_ranges(&file, content.len() as u64, content).ok()
+        };
+        compare().is_some_and(|ranges| ranges.is_empty())
+    }
+
+    pub fn paths_read(&mut self) -> Option<BTreeSet<PathBuf>> {
+        self.watcher.collect(&mut self.touched);
+        (!self.touched.is_unknown).then(|| self.touched.read.clone())
+    }
+}
+
+/// Which paths an update must look at.
+#[derive(Default)]
+struct Plan {
+    /// For each directory to be visited, the names in it. It holds the parents of all that it holds.
+    suspects: BTreeMap<PathBuf, BTreeSet<OsString>>,
+    /// Paths that are to be removed and made again, whatever is there.
+    replaced: BTreeSet<PathBuf>,
+    /// Files whose bytes a command may have changed.
+    edited: BTreeSet<PathBuf>,
+}
+
+impl Plan {
+    fn from_nothing(state: &Image) -> Self {
+        let names = state.entries(Ino::ROOT).map(|(name, _)| name.to_os_string());
+        Self {
+            suspects: [(PathBuf::new(), names.collect())].into(),
+            ..Self::default()
+        }
+    }
+
+    fn between(shown: &Image, state: &Image, touched: Touched) -> Self {
+        let mut plan = Self {
+            suspects: BTreeMap::new(),
+            replaced: touched.replaced,
+            edited: &touched.written | &touched.writable,
+        };
+        let changed = state.changes_from(shown).into_iter().map(|it| it.path);
+        let mut paths: Vec<_> = changed.chain(state.retimed_paths(shown)).collect();
+        paths.extend(plan.replaced.iter().chain(&plan.edited).cloned());
+        if shown[Ino::ROOT].mode != state[Ino::ROOT].mode {
+            paths.push(PathBuf::new());
+        }
+        while let Some(path) = paths.pop() {
+            // The names of one file are made together, or they would no longer be one file.
+            let is_replaced = plan.replaced.contains(&path) && path.parent().is_some();
+            for image in [shown, state] {
+                let names = hard_links(image, &path, is_replaced);
+                paths.extend(names.filter(|name| plan.replaced.insert(name.clone())));
+            }
+            plan.suspect(&path);
+        }
+        plan
+    }
+
+    fn suspect(&mut self, path: &Path) {
+        self.suspects.entry(PathBuf::new()).or_default();
+        for path in path.ancestors() {
+            if let Some((parent, name)) = path.parent().zip(path.file_name()) {
+                self.suspects.entry(parent.into()).or_default().insert(name.into());
+            }
+        }
+    }
+}
+
+/// All names of the file at `path` if it has several, and likewise of the files `below` it.
+fn hard_links<'a>(image: &'a Image, path: &Path, below: bool) -> impl Iterator<Item = PathBuf> + 'a {
+    let mut inodes = Vec::from_iter(image.exactly(path));
+    if below && let Some(&dir) = inodes.first() {
+        inodes.extend(image.walk_below(dir, path).into_iter().map(|(_, ino)| ino));
+    }
+    let linked = inodes.into_iter().filter(|ino| image[*ino].names().len() > 1);
+    linked.flat_map(|ino| image.paths(ino))
+}
+
+/// One pass that turns the directory from `before` into `state`.
+struct Update<'a> {
+    top: &'a Path,
+    watcher: &'a mut Watcher,
+    before: &'a Image,
+    state: &'a Image,
+    baseline: &'a Baseline,
+    plan: &'a Plan,
+    /// Where each file with several names has been made.
+    first_names: HashMap<Ino, PathBuf>,
+    cancel: &'a AtomicBool,
+}
+
+impl Update<'_> {
+    fn directory(&mut self, dir: &Path, ino: Ino) -> Result<(), NoVerdict> {
+        let real_dir = self.top.join(dir);
+        set_mode(&real_dir, 0o700)?;
+        let mut missing = BTreeSet::new();
+        for name in self.plan.suspects.get(dir).into_iter().flatten() {
+            let path = dir.join(name);
+            let is_intact = !self.plan.replaced.contains(&path);
+            let old = self.before.exactly(&path).filter(|_| is_intact);
+            let new = self.state.child(ino, name);
+            match old.zip(new).map(|(old, new)| (&self.before[old], &self.state[new], new)) {
+                Some((old, node, new)) if old.kind() == Kind::Dir && node.kind() == Kind::Dir => {
+                    self.directory(&path, new)?;
+                }
+                Some((old, node, _)) if old.kind() == Kind::File && node.kind() == Kind::File => {
+                    let [old, content] = [old, node].map(|it| it.content().expect("a file"));
+                    let real = self.top.join(&path);
+                    self.patch(&path, old, content).map_err(failed("write", &real))?;
+                    node.set_attributes(&real)?;
+                }
+                _ => {
+                    remove_tree(&self.top.join(&path))?;
+                    missing.extend(new.map(|_| name.as_os_str()));
+                }
+            }
+            self.check_cancel()?;
+        }
+        if !missing.is_empty() {
+            let entries = self.entries_in_order(dir, ino).into_iter();
+            for (name, child) in entries.skip_while(|(name, _)| !missing.contains(name.as_os_str())) {
+                if missing.contains(name.as_os_str()) {
+                    self.create(&dir.join(name), child)?;
+                } else {
+                    move_to_end(&real_dir, &name)?;
+                }
+            }
+        }
+        self.set_attributes(dir, ino)
+    }
+
+    fn entries_in_order(&self, dir: &Path, ino: Ino) -> Vec<(OsString, Ino)> {
+        let start = &self.baseline.files;
+        let dir_at_start = start.exactly(dir);
+        let entries = self.state.entries(ino);
+        let mut entries: Vec<_> = entries.map(|(name, ino)| (name.to_os_string(), ino)).collect();
+        // The sort is stable, and they come in order of name.
+        entries.sort_by_key(|(name, _)| dir_at_start.and_then(|dir| start.child(dir, name)).is_none());
+        entries
+    }
+
+    fn create(&mut self, path: &Path, ino: Ino) -> Result<(), NoVerdict> {
+        self.check_cancel()?;
+        let node = &self.state[ino];
+        let real = self.top.join(path);
+        if let Some(first) = self.first_names.get(&ino) {
+            return Ok(fs::hard_link(first, &real).map_err(failed("link", &real))?);
+        }
+        node.create(&real)?;
+        if node.names().len() > 1 {
+            self.first_names.insert(ino, real);
+        }
+        if node.kind() != Kind::Symlink {
+            self.watcher.watch(self.top, path, node.kind() == Kind::Dir);
+        }
+        for (name, child) in self.entries_in_order(path, ino) {
+            self.create(&path.join(name), child)?;
+        }
+        // Last, since filling a directory changes its time and may need permissions that it will not keep.
+        self.set_attributes(path, ino)
+    }
+
+    fn set_attributes(&self, path: &Path, ino: Ino) -> Result<(), NoVerdict> {
+        let real = self.top.join(path);
+        if let Some((user, group)) = self.baseline.owner(path) {
+            // In a container the owner may have no number that we can give.
+            let _ = lchown(&real, Some(user), Some(group));
+        }
+        Ok(self.state[ino].set_attributes(&real)?)
+    }
+
+    /// Turns the file's bytes from `old` into `new`.
+    fn patch(&self, path: &Path, old: &Content, new: &Content) -> io::Result<()> {
+        let real = self.top.join(path);
+        set_mode(&real, 0o600)?;
+        let file = File::options().read(true).write(true).open(real)?;
+        let len = new.len() as u64;
+        file.set_len(len)?;
+        let ranges = if self.plan.edited.contains(path) {
+            differing_ranges(&file, len, new)?
+        } else {
+            byte_ranges(new.pages_differing_from(old), len)
+        };
+        for range in ranges {
+            for start in range.clone().step_by(CHUNK_BYTES as usize) {
+                let chunk = new.bytes(start..range.end.min(start + CHUNK_BYTES));
+                file.write_all_at(&chunk, start)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_cancel(&self) -> Result<(), NoVerdict> {
+        if self.cancel.load(Ordering::Relaxed) {
+            return Err(NoVerdict::Cancelled);
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of these pages that lie below `len`, with neighbours joined.
+fn byte_ranges(pages: impl Iterator<Item = u64>, len: u64) -> Vec<Range<u64>> {
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    let starts = pages.map(|index| index * PAGE_BYTES);
+    for start in starts.take_while(|start| *start < len) {
+        let end = len.min(start + PAGE_BYTES);
+        match ranges.last_mut() {
+            Some(last) if last.end == start => last.end = end,
+            _ => ranges.push(start..end),
+        }
+    }
+    ranges
+}
+
+/// Makes `name` the newest entry of `dir`.
+fn move_to_end(dir: &Path, name: &OsStr) -> io::Result<()> {
+    let path = dir.join(name);
+    let parked = dir.join(PARKING_NAME);
+    let moved = fs::rename(&path, &parked).and_then(|()| fs::rename(&parked, &path));
+    moved.map_err(failed("rename", &path))
+}

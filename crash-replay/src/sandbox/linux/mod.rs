@@ -1,0 +1,14 @@
+//! Sandboxes on Linux.
+
+mod baseline;
+mod layout;
+mod mirror;
+mod pool;
+mod port;
+mod refusals;
+mod single;
+mod watcher;
+
+pub use crate::record::record_in_place as record;
+pub(crate) use pool::Sandboxes;
+pub(crate) use single::Sandbox;

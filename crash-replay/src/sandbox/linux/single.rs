@@ -1,0 +1,196 @@
+//! One sandbox: a copy of the data, and what confines the commands that run on it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
+
+use super::baseline::Baseline;
+use super::layout::Folders;
+use super::mirror::Mirror;
+use super::port;
+use super::refusals::Refusals;
+use crate::real_files::{Permission, failed};
+use crate::record::{
+    self, Blueprint, Confinement, FirstIn, Places, Scheduler, Shadow, Site, SlowSyncs,
+};
+use crate::script::Script;
+use crate::{Faults, Image, NoVerdict, Recording, Run};
+
+/// What all the sandboxes of a check have in common.
+pub struct Shared {
+    pub baseline: Mutex<Arc<Baseline>>,
+    pub refusals: Mutex<Refusals>,
+    pub cancel: Arc<AtomicBool>,
+    /// Where commands find the files that we put aside for them.
+    pub aside: PathBuf,
+}
+
+pub(crate) struct Sandbox {
+    shared: Arc<Shared>,
+    folders: Folders,
+    places: Places,
+    mirror: Mutex<Mirror>,
+    confinement: Confinement,
+    /// How to make a fresh namespace, if there is one.
+    blueprint: Option<Blueprint>,
+    port: u16,
+    /// Whether each state has a loopback network of its own, in which the port is always free.
+    has_own_network: bool,
+    /// Whether it has shown a state before.
+    is_used: bool,
+}
+
+impl Sandbox {
+    /// Fails if the host forbids the namespace. `own_port` asks for a network of its own.
+    pub(super) fn in_namespace(
+        shared: Arc<Shared>,
+        folders: Folders,
+        places: Places,
+        staging: &std::path::Path,
+        own_port: Option<u16>,
+    ) -> io::Result<Self> {
+        let binds = [(&*folders.data, &*places.data), (&*folders.aside, &*shared.aside)];
+        let blueprint = Blueprint::new(&places, &binds, staging, own_port.is_some())?;
+        Ok(Self {
+            confinement: Confinement::Namespace(blueprint.build()?),
+            blueprint: Some(blueprint),
+            mirror: Mutex::new(Mirror::new(folders.data.clone())),
+            port: own_port.unwrap_or_else(port::pick),
+            has_own_network: own_port.is_some(),
+            is_used: false,
+            shared,
+            folders,
+            places,
+        })
+    }
+
+    /// Changes to the private places go below `private`.
+    pub(super) fn under_tracer(
+        shared: Arc<Shared>,
+        folders: Folders,
+        places: Places,
+        private: PathBuf,
+    ) -> Self {
+        let shadow = Shadow::new(places.clone(), private);
+        Self {
+            confinement: Confinement::Shadow(Box::new(Mutex::new(shadow))),
+            blueprint: None,
+            mirror: Mutex::new(Mirror::new(folders.data.clone())),
+            port: port::pick(),
+            has_own_network: false,
+            is_used: false,
+            shared,
+            folders,
+            places,
+        }
+    }
+
+    /// Makes the copy hold `state`, and forgets all else that earlier commands have left.
+    pub(super) fn show(&mut self, state: &Image) -> Result<(), NoVerdict> {
+        if std::mem::replace(&mut self.is_used, true) {
+            self.refresh()?;
+        }
+        let baseline = lock(&self.shared.baseline).clone();
+        lock(&self.mirror).show(state, baseline, &self.shared.cancel)
+    }
+
+    fn refresh(&mut self) -> io::Result<()> {
+        match &mut self.confinement {
+            Confinement::Shadow(shadow) => lock(shadow).clear()?,
+            Confinement::Namespace(namespace) if self.has_own_network || !namespace.is_clean() => {
+                *namespace = self.blueprint.as_ref().expect("it was built from one").build()?;
+            }
+            Confinement::Namespace(_) => {}
+        }
+        if !self.has_own_network && !port::is_free(self.port) {
+            self.port = port::pick();
+        }
+        Ok(())
+    }
+
+    fn site(&self) -> Site<'_> {
+        Site {
+            real: &self.folders.data,
+            places: &self.places,
+            confinement: Some(&self.confinement),
+            port: Some(self.port),
+            cancel: &self.shared.cancel,
+        }
+    }
+
+    /// Runs a script. Scripts that run on one shown state share its files and its private places.
+    pub fn run(&self, script: &Script) -> Result<Run, NoVerdict> {
+        let site = self.site();
+        let refusals = &self.shared.refusals;
+        // The tracer is what sees a server listen, and which paths a command is refused.
+        let needs_tracer = site.namespace().is_none()
+            || script.server.is_some()
+            || lock(refusals).is_first_run(&script.commands);
+        if needs_tracer {
+            let (run, refused) = record::run_guarded(site, script)?;
+            lock(refusals).add(refused);
+            Ok(run)
+        } else {
+            let run = record::run_untraced(site, &script.commands)?;
+            lock(refusals).add_complaints(&run);
+            Ok(run)
+        }
+    }
+
+    /// Records a script, with its server, as one trace. Nothing else may have run since the state was shown.
+    pub fn record(&self, script: &Script, faults: Faults) -> Result<Recording, NoVerdict> {
+        // Only the program under test makes promises whose place among the syncs matters.
+        if script.commands.iter().any(|command| command.terminal) {
+            self.record_with(script, faults, &mut SlowSyncs::default())
+        } else {
+            self.record_with(script, faults, &mut FirstIn)
+        }
+    }
+
+    /// As [`record`](Self::record), with the calls on the data in the order that `scheduler` chooses.
+    pub fn record_with(
+        &self,
+        script: &Script,
+        faults: Faults,
+        scheduler: &mut dyn Scheduler,
+    ) -> Result<Recording, NoVerdict> {
+        let start = lock(&self.mirror).shown().clone();
+        let unverified = record::record(self.site(), start, script, faults, scheduler)?;
+        lock(&self.shared.refusals).add(unverified.refused);
+        let start = &unverified.recording.trace.start;
+        lock(&self.mirror).unobserved(|_| record::verify(start, &unverified.end, &self.folders.data))?;
+        Ok(unverified.recording)
+    }
+
+    /// Whether what has run since the state was shown may have changed the data, if only for a moment.
+    pub fn has_changed(&self) -> bool {
+        lock(&self.mirror).has_changed()
+    }
+
+    /// The files that commands have read since the state was shown; `None` if any may have been.
+    pub fn paths_read(&self) -> Option<BTreeSet<PathBuf>> {
+        lock(&self.mirror).paths_read()
+    }
+
+    /// The files as they are now, to be the start of the check. Later states take their owners from them.
+    pub fn load_start(&self) -> Result<Image, NoVerdict> {
+        let dir = &self.folders.data;
+        let files = Image::load_with(dir, Permission::Take)?;
+        *lock(&self.shared.baseline) = Arc::new(Baseline::new(files.clone(), Some(dir))?);
+        Ok(files)
+    }
+
+    /// Writes a file for commands to read, outside the data directory. Gives the path at which they see it.
+    pub fn write_aside(&self, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+        let path = self.folders.aside.join(name);
+        fs::write(&path, bytes).map_err(failed("write", &path))?;
+        Ok(self.shared.aside.join(name))
+    }
+}
+
+/// A panic in another thread ends the check anyway, so what it left behind does not matter.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,21 @@
+//! Private copies of a directory, in which commands meet crash states.
+//!
+//! A command that runs in a sandbox changes only the copy, a private view of the home and temporary
+//! folders, and the paths that the user has allowed. What it sees depends on the state alone, and not
+//! on the sandbox or on the states that were there before.
+
+mod scratch;
+mod settings;
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[path = "linux/mod.rs"]
+mod platform;
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+#[path = "unsupported.rs"]
+mod platform;
+
+pub use platform::record;
+pub(crate) use platform::{Sandbox, Sandboxes};
+pub use scratch::scratch_dir;
+pub(crate) use settings::Settings;
+pub use settings::{Containment, Isolation};

@@ -1,0 +1,69 @@
+//! Stands in for the sandboxes and the recorder on platforms that have neither.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::settings::{Containment, Settings};
+use crate::script::Script;
+use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
+
+/// Would record a program, but this platform has no recorder.
+///
+/// # Errors
+/// Always [`NoVerdict::Unsupported`].
+pub fn record(_: impl AsRef<Path>, _: &Program, _: impl Into<Faults>) -> Result<Recording, NoVerdict> {
+    Err(NoVerdict::Unsupported)
+}
+
+/// There are none.
+pub(crate) enum Sandbox {}
+
+pub(crate) struct Sandboxes {
+    pub count: usize,
+    sandbox: Sandbox,
+}
+
+impl Sandboxes {
+    pub fn new(_: Settings, _: &Image) -> Result<Self, NoVerdict> {
+        Err(NoVerdict::Unsupported)
+    }
+
+    pub fn describe(&self) -> Containment {
+        match self.sandbox {}
+    }
+
+    pub fn refused_writes(&self) -> Option<String> {
+        match self.sandbox {}
+    }
+
+    pub fn with<T>(&self, _: &Image, _: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>) -> Result<T, NoVerdict> {
+        match self.sandbox {}
+    }
+}
+
+impl Sandbox {
+    pub fn run(&self, _: &Script) -> Result<Run, NoVerdict> {
+        match *self {}
+    }
+
+    pub fn record(&self, _: &Script, _: Faults) -> Result<Recording, NoVerdict> {
+        match *self {}
+    }
+
+    pub fn has_changed(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn paths_read(&self) -> Option<BTreeSet<PathBuf>> {
+        match *self {}
+    }
+
+    pub fn load_start(&self) -> Result<Image, NoVerdict> {
+        match *self {}
+    }
+
+    pub fn write_aside(&self, _: &str, _: &[u8]) -> io::Result<PathBuf> {
+        match *self {}
+    }
+}
