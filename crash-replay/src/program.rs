@@ -88,7 +88,6 @@ impl Program {
     pub(crate) fn time_limit(&self) -> Duration {
         self.timeout.unwrap_or(TIMEOUT_DEFAULT)
     }
-
 }
 
 /// As one would type it into a shell.

@@ -167,7 +167,9 @@ pub fn write_sparsely(file: &File, content: &Content) -> io::Result<()> {
 /// Each range runs from the first changed byte to the last in a run of changed pages. What is a hole
 /// in both is skipped unread.
 pub fn differing_ranges(file: &File, len: u64, known: &Content) -> io::Result<Vec<Range<u64>>> {
-    let stored = known.runs(0..len).map(|(at, run)| at..at + run.len() as u64);
+    let stored = known
+        .runs(0..len)
+        .map(|(at, run)| at..at + run.len() as u64);
     let mut suspects: Vec<_> = stored.chain(data_ranges(file, len)?).collect();
     suspects.sort_by_key(|range| range.start);
 

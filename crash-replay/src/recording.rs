@@ -41,4 +41,3 @@ impl Recording {
         self.run.last_output()
     }
 }
-

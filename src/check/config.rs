@@ -70,6 +70,11 @@ impl Config {
             let program = program
                 .with_context(|| format!("{file}: [check.{name}] needs `run`, the program"))?;
             saved.dir = saved.dir.map(|dir| root.join(dir));
+            saved.allow_write = saved
+                .allow_write
+                .iter()
+                .map(|path| root.join(path))
+                .collect();
             Ok(Named {
                 name: Some(name.clone()),
                 program,

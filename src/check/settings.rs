@@ -35,6 +35,9 @@ pub(crate) struct Settings {
     /// Accept that a crash brings back the old state after the program has exited 0
     #[arg(long, value_name = "WHAT")]
     allow: Vec<Allowance>,
+    /// Let commands really change this path outside the data directory; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub allow_write: Vec<PathBuf>,
     /// Leave what this matches out of each line that the read prints; may be repeated
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     ignore: Vec<String>,
@@ -114,6 +117,7 @@ impl Settings {
             },
             faults: self.faults || saved.faults,
             allow: [saved.allow, self.allow].concat(),
+            allow_write: [saved.allow_write, self.allow_write].concat(),
             ignore: [saved.ignore, self.ignore].concat(),
             ignore_path: [saved.ignore_path, self.ignore_path].concat(),
             timeout: self.timeout.or(saved.timeout),
@@ -144,6 +148,7 @@ impl Settings {
             .allow_undone(self.allow.contains(&Allowance::Undone))
             .namespace(!self.no_namespace);
         check = set(check, &self.dir, Check::dir);
+        check = set(check, &self.allow_write, Check::allow_write);
         check = set(check, &self.setup, Check::setup);
         check = set(check, &self.read, Check::read);
         check = set(check, &self.assert, Check::assert);

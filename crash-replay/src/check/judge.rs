@@ -53,9 +53,8 @@ impl Oracles {
     }
 
     /// Gives a program the time limit and the variables that all commands share.
-    pub fn prepare(&self, program: Program, cancel: &Arc<AtomicBool>) -> Program {
+    pub fn prepare(&self, program: Program, _cancel: &Arc<AtomicBool>) -> Program {
         let program = Program {
-            cancel: cancel.clone(),
             timeout: Some(self.timeout),
             ..program
         };
@@ -359,7 +358,6 @@ impl<'a> Judge<'a> {
 
     fn run(&self, sandbox: &Sandbox, command: Program) -> Result<crate::Output, NoVerdict> {
         let command = Program {
-            copied: self.changed.clone(),
             ..self.oracles.prepare(command, self.cancel)
         };
         let output = sandbox.run(&command.into())?.outputs.remove(0);

@@ -79,6 +79,7 @@ pub struct Check {
     seed: u64,
     jobs: usize,
     namespace: bool,
+    allow_write: Vec<PathBuf>,
     cancel: Arc<AtomicBool>,
     progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
@@ -110,6 +111,7 @@ impl Check {
             seed: 0,
             jobs: std::thread::available_parallelism().map_or(1, NonZero::get),
             namespace: true,
+            allow_write: Vec::new(),
             cancel: Arc::default(),
             progress: Box::new(|_| {}),
         }
@@ -234,6 +236,12 @@ impl Check {
     #[doc(hidden)]
     pub fn namespace(self, namespace: bool) -> Self {
         Self { namespace, ..self }
+    }
+
+    /// Lets the program and every command really change this path. It is shared between states.
+    pub fn allow_write(mut self, path: impl Into<PathBuf>) -> Self {
+        self.allow_write.push(path.into());
+        self
     }
 
     /// Ends the check and its processes soon after `cancel` is set, with [`NoVerdict::Cancelled`].

@@ -52,11 +52,31 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
             count: check.jobs,
             namespaces: check.namespace,
             cancel: check.cancel.clone(),
+            allow_write: check.allow_write.clone(),
             ..Default::default()
         },
         &copy,
     )?;
-    let start = set_up(check, &sandboxes, copy)?;
+    let result = run_in(check, &sandboxes, original, copy);
+    match (result, sandboxes.refused_writes()) {
+        (Ok(mut outcome), Some(refused)) => {
+            outcome.warnings.push(refused);
+            Ok(outcome)
+        }
+        (Err(cause), Some(refused)) => Err(NoVerdict::Unjudgeable(format!(
+            "{cause}\n  note: {refused}"
+        ))),
+        (result, None) => result,
+    }
+}
+
+fn run_in(
+    check: &Check,
+    sandboxes: &Sandboxes,
+    original: Option<PathBuf>,
+    copy: Image,
+) -> Result<Outcome, NoVerdict> {
+    let start = set_up(check, sandboxes, copy)?;
 
     (check.progress)(Progress {
         stage: "recording",
@@ -173,7 +193,7 @@ pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
     let verdict = match survey.coverage() {
         _ if !findings.is_empty() => Verdict::Fail,
         Coverage::CutShort => Verdict::Incomplete,
-        _ if faults_cut_short => Verdict::Incomplete,
+        _ if faults_cut_short || !recording.doubts.is_empty() => Verdict::Incomplete,
         _ => Verdict::Pass,
     };
     Ok(Outcome {
@@ -271,7 +291,7 @@ fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
 
 /// Refuses a recording with nothing to judge, and otherwise gives its warnings.
 fn accept(recording: &Recording) -> Result<Vec<String>, NoVerdict> {
-    let mut warnings = recording.notes.clone();
+    let mut warnings = [&recording.notes[..], &recording.doubts].concat();
     if !recording.outside.is_empty() {
         let paths = listed(
             recording
@@ -280,7 +300,7 @@ fn accept(recording: &Recording) -> Result<Vec<String>, NoVerdict> {
                 .map(|path| printable(&path.to_string_lossy())),
         );
         warnings.push(format!(
-            "the program also changed {paths}, outside the data directory; that is real, and not checked"
+            "the program also changed {paths}, outside the data directory; that is not checked"
         ));
     }
     let output = recording.output();

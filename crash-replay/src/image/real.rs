@@ -109,7 +109,11 @@ impl Node {
     pub(crate) fn create(&self, path: &Path) -> io::Result<()> {
         match &self.body {
             Body::File(content) => {
-                let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+                let file = File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(path);
                 file.and_then(|file| write_sparsely(&file, content))
             }
             Body::Dir => DirBuilder::new().mode(0o700).create(path),

@@ -107,7 +107,13 @@ impl<'a> Arguments<'a> {
     }
 
     /// `restrictions` are the `RESOLVE_` flags of `openat2`.
-    fn resolve(&self, dir: i32, index: usize, follow: bool, restrictions: u64) -> io::Result<Target> {
+    fn resolve(
+        &self,
+        dir: i32,
+        index: usize,
+        follow: bool,
+        restrictions: u64,
+    ) -> io::Result<Target> {
         let path = match self.word(index) {
             0 => PathBuf::new(),
             address => self.tracee.string(address)?,

@@ -44,27 +44,45 @@ pub enum PathForm {
 
 #[derive(Debug)]
 pub enum Action {
-    Open { flags: i32 },
+    Open {
+        flags: i32,
+    },
     /// mkdir, symlink or mknod.
     Make,
     Link,
     Remove,
-    Rename { exchange: bool },
+    Rename {
+        exchange: bool,
+    },
     Write(WriteRequest),
     /// Shares another file's blocks (`FICLONE`).
     Clone,
-    Allocate { mode: i32, offset: u64, len: u64 },
-    Truncate { len: u64 },
+    Allocate {
+        mode: i32,
+        offset: u64,
+        len: u64,
+    },
+    Truncate {
+        len: u64,
+    },
     /// Sets a mode, an owner or an extended attribute.
     SetAttribute,
     SetTime,
-    Sync { data_only: bool },
+    Sync {
+        data_only: bool,
+    },
     StartWriteback,
     /// Syncs the file system that holds the file, or all of them if there is no file.
     SyncAll,
-    Map { writable: bool },
-    AllowStores { addresses: Range<u64> },
-    SyncMapped { addresses: Range<u64> },
+    Map {
+        writable: bool,
+    },
+    AllowStores {
+        addresses: Range<u64>,
+    },
+    SyncMapped {
+        addresses: Range<u64>,
+    },
     Read,
     List,
     Stat,
@@ -74,14 +92,23 @@ pub enum Action {
     Visit,
     Close,
     /// Gives a socket an address. For a Unix socket, that makes the file.
-    Bind { socket: i32, port: Option<u16> },
-    Listen { socket: i32 },
+    Bind {
+        socket: i32,
+        port: Option<u16>,
+    },
+    Listen {
+        socket: i32,
+    },
     /// Makes a System V segment, which outlives its process.
     MakeSharedMemory,
     /// Would let the task change files in ways that no tracer sees.
-    Unseen { interface: &'static str },
+    Unseen {
+        interface: &'static str,
+    },
     /// Is newer than this recorder.
-    Unknown { number: libc::c_long },
+    Unknown {
+        number: libc::c_long,
+    },
     Harmless,
 }
 
@@ -121,7 +148,9 @@ impl Action {
             Self::Open { flags } => {
                 flags & O_PATH == 0 && flags & (O_ACCMODE | O_CREAT | O_TRUNC) != O_RDONLY
             }
-            Self::Make | Self::Link | Self::Remove | Self::Rename { .. } | Self::Bind { .. } => true,
+            Self::Make | Self::Link | Self::Remove | Self::Rename { .. } | Self::Bind { .. } => {
+                true
+            }
             Self::Write(_) | Self::Clone | Self::Allocate { .. } | Self::Truncate { .. } => true,
             Self::SetAttribute | Self::SetTime => true,
             _ => false,

@@ -58,7 +58,8 @@ impl Capture {
         for Stream { ours, bytes, .. } in &mut self.0 {
             while bytes.len() < OUTPUT_BYTES_MAX
                 && rustix::io::read(&*ours, spare_capacity(bytes)).is_ok_and(|count| count > 0)
-            {}
+            {
+            }
         }
     }
 

@@ -39,7 +39,10 @@ pub enum Effect {
     /// It closes a descriptor that can write, of a file that has unsynced bytes.
     Close(Ino),
     /// It maps a file, shared, through a descriptor that can write.
-    Map { ino: Ino, writable: bool },
+    Map {
+        ino: Ino,
+        writable: bool,
+    },
     /// It makes mappings of these files writable.
     AllowStores(Vec<Ino>),
 }
@@ -107,7 +110,9 @@ impl Context<'_> {
         Ok(match call.action {
             Action::Open { flags } if flags & O_PATH != 0 => Some(Effect::Look),
             Action::Open { flags } if flags & O_TMPFILE == O_TMPFILE => Some(Effect::Create(None)),
-            Action::Open { flags } if flags & O_TRUNC != 0 && is_file => Some(self.truncate(ino, 0)?),
+            Action::Open { flags } if flags & O_TRUNC != 0 && is_file => {
+                Some(self.truncate(ino, 0)?)
+            }
             Action::Link | Action::Remove | Action::Rename { .. } => {
                 self.rebinding(call, ino).map(Effect::Rebind)
             }

@@ -51,10 +51,12 @@ impl Filter {
         for row in SYSCALLS.iter().filter(|row| groups.contains(row.group)) {
             program.extend(stop_at(row.number, row.condition));
             for alias in ALIASES.iter().filter(|alias| alias.common == row.number) {
-                let condition = row.condition.and_then(|(index, flags)| match alias.operands[index] {
-                    Operand::Argument(position) => Some((position, flags)),
-                    Operand::Constant(_) => None,
-                });
+                let condition =
+                    row.condition
+                        .and_then(|(index, flags)| match alias.operands[index] {
+                            Operand::Argument(position) => Some((position, flags)),
+                            Operand::Constant(_) => None,
+                        });
                 program.extend(stop_at(alias.number, condition));
             }
         }

@@ -257,9 +257,13 @@ impl<'a> Guard<'a> {
             Action::Open { flags } => flags & O_TRUNC == 0,
             _ => true,
         };
-        let location = shadow.claim(&subject.apparent, keep_bytes).map_err(errno_of)?;
+        let location = shadow
+            .claim(&subject.apparent, keep_bytes)
+            .map_err(errno_of)?;
         if matches!(action, Action::Remove) {
-            shadow.complete_listing(&subject.apparent).map_err(errno_of)?;
+            shadow
+                .complete_listing(&subject.apparent)
+                .map_err(errno_of)?;
         }
         argument.is_diverted |= argument.path != location;
         argument.path = location;

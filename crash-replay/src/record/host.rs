@@ -44,7 +44,10 @@ fn probe() -> Result<(), String> {
     };
     let mut is_alive = true;
     let mut next_event = || {
-        let event = ptrace::next_event(Some(child), true).ok().flatten().map(|it| it.1);
+        let event = ptrace::next_event(Some(child), true)
+            .ok()
+            .flatten()
+            .map(|it| it.1);
         is_alive = !matches!(event, None | Some(Event::Ended(_)));
         event
     };
@@ -83,13 +86,19 @@ fn follow(child: Pid, next_event: &mut impl FnMut() -> Option<Event>) -> Result<
     }
     ptrace::follow(child)
         .and_then(|()| ptrace::resume(child, 0))
-        .map_err(|cause| format!("ptrace cannot follow seccomp filters ({cause}): {SANDBOX_ADVICE}"))?;
+        .map_err(|cause| {
+            format!("ptrace cannot follow seccomp filters ({cause}): {SANDBOX_ADVICE}")
+        })?;
     loop {
         match next_event() {
             Some(Event::CallStarts) => return Ok(()),
             // Such as a change in the size of our terminal.
             Some(Event::Signalled(_)) if ptrace::resume(child, 0).is_ok() => {}
-            _ => return Err(format!("seccomp filters cannot stop a program: {SANDBOX_ADVICE}")),
+            _ => {
+                return Err(format!(
+                    "seccomp filters cannot stop a program: {SANDBOX_ADVICE}"
+                ));
+            }
         }
     }
 }
@@ -108,8 +117,12 @@ fn look_into(child: Pid, inherited: &File) -> Result<(), String> {
     };
     Registers::read(child).map_err(lacking("reading a program's registers"))?;
     let address = &raw const KNOWN as u64;
-    tracee.words(address, 1).map_err(lacking("process_vm_readv"))?;
-    tracee.cursor(inherited.as_raw_fd()).map_err(lacking("/proc/PID/fdinfo"))?;
+    tracee
+        .words(address, 1)
+        .map_err(lacking("process_vm_readv"))?;
+    tracee
+        .cursor(inherited.as_raw_fd())
+        .map_err(lacking("/proc/PID/fdinfo"))?;
     fs::read_link(tracee.proc("root")).map_err(lacking("/proc/PID/root"))?;
     Ok(())
 }
@@ -123,7 +136,9 @@ fn why_no_ptrace(errno: Errno) -> String {
          processor; use an x86-64 machine, or a full virtual one"
             .into()
     } else if let Some(tracer) = tracer {
-        format!("we are traced ourselves, by process {tracer}; run without the debugger or strace -f")
+        format!(
+            "we are traced ourselves, by process {tracer}; run without the debugger or strace -f"
+        )
     } else if yama == "2" || yama == "3" {
         format!(
             "Yama forbids ptrace (kernel.yama.ptrace_scope is {yama}); it must be 0 or 1, or 2 for root"
@@ -131,7 +146,10 @@ fn why_no_ptrace(errno: Errno) -> String {
     } else if is_under_seccomp() {
         format!("ptrace is not allowed: {PROFILE_ADVICE}")
     } else {
-        format!("ptrace is not allowed ({}); look at the SELinux or AppArmor policy", errno.desc())
+        format!(
+            "ptrace is not allowed ({}); look at the SELinux or AppArmor policy",
+            errno.desc()
+        )
     }
 }
 

@@ -49,7 +49,9 @@ impl Injector {
         let class = class_of(call, plan)?;
         let can_be_cut = matches!(&call.action, Action::Write(request) if request.len() > 1);
         let is_possible = |kind: &FaultKind| can_be_cut || kind.strike() != Strike::Shorten;
-        let due = self.fault.and_then(|fault| fault.at(self.calls.len(), class));
+        let due = self
+            .fault
+            .and_then(|fault| fault.at(self.calls.len(), class));
         let strike = due.filter(is_possible).map(FaultKind::strike);
         self.has_struck |= strike.is_some();
         self.calls.push(FallibleCall {
@@ -64,7 +66,12 @@ impl Injector {
 }
 
 /// Does the part of a strike that comes before the call.
-pub fn prepare(strike: Strike, stopped: &mut StoppedCall, call: &Call, effect: &Effect) -> io::Result<()> {
+pub fn prepare(
+    strike: Strike,
+    stopped: &mut StoppedCall,
+    call: &Call,
+    effect: &Effect,
+) -> io::Result<()> {
     match (strike, &call.action, effect) {
         (Strike::Refuse(errno), ..) => stopped.refuse(errno),
         (Strike::Shorten, Action::Write(request), _) => stopped.shorten(request)?,

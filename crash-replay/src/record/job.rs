@@ -52,7 +52,9 @@ impl Job {
         };
         let main = match launch.start(&mut vec![0; STACK_BYTES], be_traced) {
             Ok(main) => main,
-            Err(errno) if was_refused.get() => return Err(NoVerdict::CannotTrace(errno.desc().into())),
+            Err(errno) if was_refused.get() => {
+                return Err(NoVerdict::CannotTrace(errno.desc().into()));
+            }
             Err(errno) => return Err(cannot_start(program)(errno)),
         };
         let is_server = role == Role::Server;
@@ -79,12 +81,18 @@ impl Job {
     /// Collects its output, and marks it as ending if it has passed a limit.
     pub fn watch_limits(&mut self) {
         self.capture.drain();
-        let is_late = self.time_limit.is_some_and(|it| self.started.elapsed() >= it);
+        let is_late = self
+            .time_limit
+            .is_some_and(|it| self.started.elapsed() >= it);
         if self.is_ending || !(is_late || self.capture.is_full()) {
             return;
         }
         self.is_ending = true;
-        self.limit_reached = Some(if is_late { Exit::TimedOut } else { Exit::Flooded });
+        self.limit_reached = Some(if is_late {
+            Exit::TimedOut
+        } else {
+            Exit::Flooded
+        });
         // If the main process is still there, the limit is how the job ended, and not our signal.
         self.exit = self.exit.or(self.limit_reached);
     }

@@ -123,7 +123,9 @@ impl<'a> Launch<'a> {
             namespace.enter()?;
         }
         nix::unistd::chdir(self.dir.as_c_str())?;
-        for (target, source) in (0..).zip([self.input.as_raw_fd(), self.outputs[0], self.outputs[1]]) {
+        for (target, source) in
+            (0..).zip([self.input.as_raw_fd(), self.outputs[0], self.outputs[1]])
+        {
             // SAFETY: the child has its own descriptor table, in which nothing owns 0, 1 or 2.
             Errno::result(unsafe { libc::dup2(source, target) })?;
         }

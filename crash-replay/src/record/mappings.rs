@@ -64,7 +64,11 @@ impl Mappings {
 
     /// The parts of our files that lie at `addresses`, in mappings that are or could be made writable.
     /// Linux skips any other mapping in an `msync`.
-    pub fn within(&self, tracee: Tracee, addresses: &Range<u64>) -> io::Result<Vec<(Ino, Range<u64>)>> {
+    pub fn within(
+        &self,
+        tracee: Tracee,
+        addresses: &Range<u64>,
+    ) -> io::Result<Vec<(Ino, Range<u64>)>> {
         let mut parts = Vec::new();
         if self.files.is_empty() {
             return Ok(parts);

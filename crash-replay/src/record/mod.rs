@@ -155,8 +155,13 @@ pub fn record_in_place(
         awaits_children: true,
         ..program.clone()
     });
-    let Unverified { recording, end, .. } =
-        record(site, start, &script, faults.into(), &mut SlowSyncs::default())?;
+    let Unverified { recording, end, .. } = record(
+        site,
+        start,
+        &script,
+        faults.into(),
+        &mut SlowSyncs::default(),
+    )?;
     verify(&recording.trace.start, &end, &dir)?;
     Ok(recording)
 }
@@ -167,7 +172,11 @@ fn trace<'a>(
     observer: &mut Observer<'a>,
     scheduler: &mut dyn Scheduler,
 ) -> Result<Run, NoVerdict> {
-    play::play(&mut Tracer::new(site, observer, scheduler), script, site.port)
+    play::play(
+        &mut Tracer::new(site, observer, scheduler),
+        script,
+        site.port,
+    )
 }
 
 /// A new thread has no children, which a [`Tracer`] needs.

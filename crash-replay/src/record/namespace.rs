@@ -157,7 +157,10 @@ impl Blueprint {
         namespace.free_inodes_when_clean = namespace.free_inodes().unwrap_or_default();
         for (handle, (kind, path)) in namespace.handles.iter_mut().zip(HANDLES) {
             if kinds.contains(kind) {
-                *handle = Some(step("open a namespace", open_closing(path, OFlag::O_RDONLY))?);
+                *handle = Some(step(
+                    "open a namespace",
+                    open_closing(path, OFlag::O_RDONLY),
+                )?);
             }
         }
         Ok(namespace)
@@ -210,7 +213,10 @@ impl Layer {
         match &self.kind {
             LayerKind::Writable => step("bind a folder", self.attach(source)),
             LayerKind::ReadOnly => {
-                step("make mounts read-only", set_read_only(source.as_raw_fd(), c""))?;
+                step(
+                    "make mounts read-only",
+                    set_read_only(source.as_raw_fd(), c""),
+                )?;
                 step("bind a file", self.attach(source))
             }
             LayerKind::Overlay {
@@ -349,8 +355,13 @@ fn set_read_only(dir: i32, path: &CStr) -> nix::Result<()> {
 /// A new network namespace has a loopback interface, but it is down.
 fn start_loopback() -> nix::Result<()> {
     use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
-        .map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+    let socket = socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )
+    .map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
     let mut name = [0; libc::IFNAMSIZ];
     name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
     // SAFETY: all zeros is a valid `ifreq`.
@@ -358,7 +369,13 @@ fn start_loopback() -> nix::Result<()> {
     request.ifr_name = name;
     request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
     // SAFETY: this request reads one `ifreq`.
-    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
+    let result = unsafe {
+        libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        )
+    };
     Errno::result(result).map(drop)
 }
 

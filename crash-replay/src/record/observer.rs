@@ -74,7 +74,13 @@ impl Pending {
     }
 
     pub fn is_output(&self) -> bool {
-        matches!(self, Self::Record { effect: Effect::Print(_), .. })
+        matches!(
+            self,
+            Self::Record {
+                effect: Effect::Print(_),
+                ..
+            }
+        )
     }
 }
 
@@ -148,7 +154,10 @@ impl<'a> Observer<'a> {
     }
 
     /// Readies a call to run. Gives it back with its changes, and with what to do when it returns.
-    pub fn begin(&mut self, examined: Examined) -> Result<(StoppedCall, Option<Pending>), NoVerdict> {
+    pub fn begin(
+        &mut self,
+        examined: Examined,
+    ) -> Result<(StoppedCall, Option<Pending>), NoVerdict> {
         let Examined {
             mut stopped,
             job,
@@ -177,7 +186,12 @@ impl<'a> Observer<'a> {
         Ok((stopped, (!is_idle).then_some(pending)))
     }
 
-    fn note_socket_or_segment(&mut self, tracee: Tracee, job: JobId, call: &Call) -> Option<Pending> {
+    fn note_socket_or_segment(
+        &mut self,
+        tracee: Tracee,
+        job: JobId,
+        call: &Call,
+    ) -> Option<Pending> {
         let inode = |socket| {
             let real = tracee.metadata(&Target::Descriptor(socket));
             real.ok().map(|real| real.ino())
@@ -200,7 +214,12 @@ impl<'a> Observer<'a> {
     }
 
     /// Takes note of a call that has returned `result`, and gives the result that its task is to see.
-    pub fn finish_call(&mut self, tracee: Tracee, pending: &Pending, result: i64) -> Result<i64, NoVerdict> {
+    pub fn finish_call(
+        &mut self,
+        tracee: Tracee,
+        pending: &Pending,
+        result: i64,
+    ) -> Result<i64, NoVerdict> {
         let success = u64::try_from(result).ok();
         match pending {
             Pending::NoteListening(port) => self.listening.extend(success.map(|_| *port)),

@@ -71,7 +71,11 @@ impl Startup {
         tracer.is_over(self.job) || self.started.elapsed() >= self.time_limit
     }
 
-    fn probe_until_ready(&mut self, tracer: &mut Tracer, probe: &Program) -> Result<bool, NoVerdict> {
+    fn probe_until_ready(
+        &mut self,
+        tracer: &mut Tracer,
+        probe: &Program,
+    ) -> Result<bool, NoVerdict> {
         let mut pause = PROBE_PAUSE_MIN;
         loop {
             // A probe is likeliest to succeed just after the server has opened a socket.
@@ -107,7 +111,10 @@ impl Startup {
     ) -> Result<bool, NoVerdict> {
         let needs_our_port = server.program.arguments.iter().any(|argument| {
             const NAME: &[u8] = b"CRASHGATE_PORT";
-            argument.as_bytes().windows(NAME.len()).any(|part| part == NAME)
+            argument
+                .as_bytes()
+                .windows(NAME.len())
+                .any(|part| part == NAME)
         });
         let mut sockets = 0;
         let mut last_opened = Instant::now();
@@ -126,7 +133,11 @@ impl Startup {
     }
 
     /// Kills the server, and says what had gone wrong with it before that.
-    fn kill(self, tracer: &mut Tracer, was_ready: bool) -> Result<Option<ServerFailure>, NoVerdict> {
+    fn kill(
+        self,
+        tracer: &mut Tracer,
+        was_ready: bool,
+    ) -> Result<Option<ServerFailure>, NoVerdict> {
         let has_exited = tracer.is_over(self.job) || tracer.is_ending(self.job);
         let mut output = tracer.finish(self.job)?;
         if has_exited {
@@ -139,7 +150,9 @@ impl Startup {
         }
         output.exit = crate::Exit::TimedOut;
         if let Some(probe) = self.last_probe {
-            output.stderr.extend(format!("\n--ready {}: ", probe.exit).bytes());
+            output
+                .stderr
+                .extend(format!("\n--ready {}: ", probe.exit).bytes());
             output.stderr.extend([probe.stdout, probe.stderr].concat());
         }
         Ok(Some(ServerFailure::NeverReady(output)))

@@ -84,7 +84,8 @@ pub fn is_stopped(task: Pid) -> bool {
 /// Lets a task go on, with this signal unless it is 0.
 pub fn resume(task: Pid, signal: i32) -> io::Result<()> {
     // SAFETY: PTRACE_CONT reads no memory.
-    let result = unsafe { libc::ptrace(libc::PTRACE_CONT, task.as_raw(), 0_usize, signal as usize) };
+    let result =
+        unsafe { libc::ptrace(libc::PTRACE_CONT, task.as_raw(), 0_usize, signal as usize) };
     Ok(Errno::result(result).map(drop)?)
 }
 
@@ -98,5 +99,12 @@ pub fn is_ours(task: Pid) -> bool {
     let mut report: libc::siginfo_t = unsafe { std::mem::zeroed() };
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
     // SAFETY: the pointer is to a live `siginfo_t`. With WNOWAIT, a report stays to be collected.
-    unsafe { libc::waitid(libc::P_PID, task.as_raw() as libc::id_t, &mut report, options) == 0 }
+    unsafe {
+        libc::waitid(
+            libc::P_PID,
+            task.as_raw() as libc::id_t,
+            &mut report,
+            options,
+        ) == 0
+    }
 }

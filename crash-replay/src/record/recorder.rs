@@ -68,7 +68,9 @@ impl<'a> Recorder<'a> {
         let mut ino = None;
         let effect = match call.files.first().map(|file| tracee.metadata(file)) {
             None => context.of_fileless(&call.action)?,
-            Some(Err(cause)) if cause.kind() == io::ErrorKind::PermissionDenied && tracee.is_opaque() => {
+            Some(Err(cause))
+                if cause.kind() == io::ErrorKind::PermissionDenied && tracee.is_opaque() =>
+            {
                 return Err(opaque_process());
             }
             Some(Err(_)) => context.of_missing(call),
@@ -100,9 +102,15 @@ impl<'a> Recorder<'a> {
         match effect {
             Effect::Write(write) if write.is_misaligned => stopped.refuse(Errno::INVAL),
             // A tmpfs would fill the reserved space with real memory.
-            Effect::Resize(ino, OpKind::Fallocate { offset, len, keep_size: false, .. })
-                if offset + len > self.builder.len_of(*ino) =>
-            {
+            Effect::Resize(
+                ino,
+                OpKind::Fallocate {
+                    offset,
+                    len,
+                    keep_size: false,
+                    ..
+                },
+            ) if offset + len > self.builder.len_of(*ino) => {
                 stopped.truncate_instead(offset + len);
             }
             // A real one would wait for every disk of the machine.
@@ -162,7 +170,9 @@ impl<'a> Recorder<'a> {
                 Ok(())
             }
             Effect::AllowStores(files) => {
-                files.iter().for_each(|ino| self.mappings.allow_stores(*ino));
+                files
+                    .iter()
+                    .for_each(|ino| self.mappings.allow_stores(*ino));
                 Ok(())
             }
         }
@@ -260,8 +270,13 @@ impl<'a> Recorder<'a> {
     fn record_rebinding(&mut self, op: &OpKind) -> Result<(), NoVerdict> {
         let entries = entries_of(op);
         let dir = entries[0].dir;
-        let real = self.builder.real_path(dir).and_then(|it| it.metadata().ok());
-        let time = real.as_ref().map_or_else(Timestamp::now, Timestamp::modified);
+        let real = self
+            .builder
+            .real_path(dir)
+            .and_then(|it| it.metadata().ok());
+        let time = real
+            .as_ref()
+            .map_or_else(Timestamp::now, Timestamp::modified);
         self.builder.push(op.clone(), time)?;
         for other in entries.iter().filter(|entry| entry.dir != dir) {
             self.align_time(other.dir, time);

@@ -128,7 +128,9 @@ impl SlowSyncs {
             self.running_patience = RUNNING_PATIENCE_MIN.max(self.running_patience / 2);
             return Some(0);
         }
-        let overtaker = waiting.iter().position(|it| may_overtake(&it.access, &sync.access));
+        let overtaker = waiting
+            .iter()
+            .position(|it| may_overtake(&it.access, &sync.access));
         if overtaker.is_some() {
             return overtaker;
         }

@@ -52,9 +52,11 @@ impl Shadow {
 
     /// The path under which commands know the file at `location`.
     pub fn apparent(&self, location: &Path) -> PathBuf {
-        let in_original = self.places.original.as_ref().and_then(|original| {
-            moved(location, &self.places.data, original)
-        });
+        let in_original = self
+            .places
+            .original
+            .as_ref()
+            .and_then(|original| moved(location, &self.places.data, original));
         in_original
             .or_else(|| moved(location, &self.root, Path::new("/")))
             .unwrap_or_else(|| location.into())

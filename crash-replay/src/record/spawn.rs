@@ -53,4 +53,3 @@ pub fn exit_of(status: i32) -> Exit {
         Exit::Signal(libc::WTERMSIG(status))
     }
 }
-

@@ -174,11 +174,13 @@ pub fn decode(tracee: Tracee, registers: &Registers, shadow: Option<&Shadow>) ->
 
 fn ioctl(it: &Arguments) -> io::Result<Call> {
     let request = it.word(1) as u32;
-    Ok(if request == FICLONE as u32 || request == FICLONERANGE as u32 {
-        Action::Clone.on([it.fd(0)])
-    } else {
-        Action::Harmless.on([])
-    })
+    Ok(
+        if request == FICLONE as u32 || request == FICLONERANGE as u32 {
+            Action::Clone.on([it.fd(0)])
+        } else {
+            Action::Harmless.on([])
+        },
+    )
 }
 
 fn fallocate(it: &Arguments) -> io::Result<Call> {

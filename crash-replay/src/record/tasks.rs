@@ -106,7 +106,10 @@ fn sleeps_so_far(task: Pid) -> Option<u64> {
 fn is_in_plain_sleep(task: Pid) -> bool {
     let line = fs::read_to_string(Tracee(task).proc("syscall")).unwrap_or_default();
     let number = line.split(' ').next().and_then(|it| it.parse().ok());
-    matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep))
+    matches!(
+        number,
+        Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)
+    )
 }
 
 /// `None` for a thread other than the main one, whose process's time includes its own.

@@ -88,7 +88,12 @@ impl<'a, 'site> Tracer<'a, 'site> {
         };
         self.jobs_started += 1;
         self.tasks.insert(job.main.expect("just started"), id);
-        if let Some(recorder) = self.observer.recorder.as_mut().filter(|_| role == Role::Command) {
+        if let Some(recorder) = self
+            .observer
+            .recorder
+            .as_mut()
+            .filter(|_| role == Role::Command)
+        {
             recorder.command_started(id, job.capture.stdout_identity()?);
         }
         self.jobs.insert(id, job);
@@ -131,7 +136,10 @@ impl<'a, 'site> Tracer<'a, 'site> {
 
     /// Kills what is left of a job, and gives its output.
     pub fn finish(&mut self, id: JobId) -> Result<Output, NoVerdict> {
-        self.jobs.get_mut(&id).expect("a job is finished once").is_ending = true;
+        self.jobs
+            .get_mut(&id)
+            .expect("a job is finished once")
+            .is_ending = true;
         self.run_until(|tracer| tracer.is_over(id))?;
         let job = self.jobs.remove(&id).expect("looked up above");
         if job.was_outlived() {
@@ -139,7 +147,12 @@ impl<'a, 'site> Tracer<'a, 'site> {
             self.observer.guard.log.notes.insert(note.into());
         }
         let output = job.finish();
-        if let Some(recorder) = self.observer.recorder.as_mut().filter(|_| id.role == Role::Command) {
+        if let Some(recorder) = self
+            .observer
+            .recorder
+            .as_mut()
+            .filter(|_| id.role == Role::Command)
+        {
             recorder.command_ended(id, &output.stdout)?;
         }
         Ok(output)
@@ -172,7 +185,12 @@ impl<'a, 'site> Tracer<'a, 'site> {
         // A call on the data is left to return, so that its effect is known. Output may be stuck for good.
         let is_busy = |job| {
             let holder = self.holder.filter(|it| self.tasks.job_of(*it) == Some(job));
-            holder.is_some_and(|it| !self.in_flight[&it].pending.as_ref().is_some_and(Pending::is_output))
+            holder.is_some_and(|it| {
+                !self.in_flight[&it]
+                    .pending
+                    .as_ref()
+                    .is_some_and(Pending::is_output)
+            })
         };
         for (&id, _) in self.jobs.iter().filter(|(_, job)| job.is_ending) {
             if !is_busy(id) {
@@ -322,7 +340,10 @@ impl<'a, 'site> Tracer<'a, 'site> {
         if let Some(call) = self.in_flight.get(&task) {
             let returned = Registers::read(task)?;
             let result = match &call.pending {
-                Some(pending) => self.observer.finish_call(Tracee(task), pending, returned.result())?,
+                Some(pending) => {
+                    self.observer
+                        .finish_call(Tracee(task), pending, returned.result())?
+                }
                 None => returned.result(),
             };
             let mut registers = call.original.unwrap_or(returned);
@@ -354,7 +375,11 @@ fn kill_task(task: Pid) {
 }
 
 /// Any look at a stopped task fails once it has been killed. That is no failure of the run.
-fn forgive_if_killed(task: Pid, event: Event, result: Result<(), NoVerdict>) -> Result<(), NoVerdict> {
+fn forgive_if_killed(
+    task: Pid,
+    event: Event,
+    result: Result<(), NoVerdict>,
+) -> Result<(), NoVerdict> {
     let was_stopped = !matches!(event, Event::Ended(_));
     match result {
         Err(_) if was_stopped && !ptrace::is_stopped(task) => Ok(()),

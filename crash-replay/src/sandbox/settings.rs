@@ -56,4 +56,3 @@ impl fmt::Display for Containment {
         write!(f, "on {}, {mode}", self.file_system)
     }
 }
-

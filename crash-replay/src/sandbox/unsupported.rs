@@ -12,7 +12,11 @@ use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
 ///
 /// # Errors
 /// Always [`NoVerdict::Unsupported`].
-pub fn record(_: impl AsRef<Path>, _: &Program, _: impl Into<Faults>) -> Result<Recording, NoVerdict> {
+pub fn record(
+    _: impl AsRef<Path>,
+    _: &Program,
+    _: impl Into<Faults>,
+) -> Result<Recording, NoVerdict> {
     Err(NoVerdict::Unsupported)
 }
 
@@ -37,7 +41,11 @@ impl Sandboxes {
         match self.sandbox {}
     }
 
-    pub fn with<T>(&self, _: &Image, _: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>) -> Result<T, NoVerdict> {
+    pub fn with<T>(
+        &self,
+        _: &Image,
+        _: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>,
+    ) -> Result<T, NoVerdict> {
         match self.sandbox {}
     }
 }

@@ -62,8 +62,7 @@ impl Rig {
             .map_err(|cause| io::Error::other(format!("cannot make a mount namespace: {cause}")))?;
         // The namespace came with a umask of its own, which must not alter the modes in a trace.
         rustix::process::umask(rustix::fs::Mode::empty());
-        let parent =
-            crate::platform::memory_backed_dir(SCRATCH_BYTES).unwrap_or_else(std::env::temp_dir);
+        let parent = crate::scratch_dir(SCRATCH_BYTES);
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let scratch = tempfile::Builder::new()
             .prefix("crash-replay-kernel-")

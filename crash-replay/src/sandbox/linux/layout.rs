@@ -29,12 +29,21 @@ pub struct Folders {
 
 impl Layout {
     pub fn new(parent: &Path) -> io::Result<Self> {
-        let outer = TempDir::with_prefix_in("crashgate-", parent).map_err(failed("write in", parent))?;
+        let outer =
+            TempDir::with_prefix_in("crashgate-", parent).map_err(failed("write in", parent))?;
         // Root's commands may become another user, who must get through to the copy. So for root
         // the folders can be entered but not listed, and the inner one's name cannot be guessed.
-        let mode = if rustix::process::geteuid().is_root() { 0o711 } else { 0o700 };
+        let mode = if rustix::process::geteuid().is_root() {
+            0o711
+        } else {
+            0o700
+        };
         set_mode(outer.path(), mode)?;
-        let top = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(outer.path())?.keep();
+        let top = tempfile::Builder::new()
+            .prefix("")
+            .rand_bytes(10)
+            .tempdir_in(outer.path())?
+            .keep();
         set_mode(&top, mode)?;
         let layout = Self { top, outer };
         fs::create_dir(layout.private())?;

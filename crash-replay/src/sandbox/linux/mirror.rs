@@ -57,7 +57,8 @@ impl Mirror {
     ) -> Result<(), NoVerdict> {
         self.watcher.collect(&mut self.touched);
         let touched = std::mem::take(&mut self.touched);
-        let is_known = |(_, earlier): &(Image, _)| Arc::ptr_eq(earlier, &baseline) && !touched.is_unknown;
+        let is_known =
+            |(_, earlier): &(Image, _)| Arc::ptr_eq(earlier, &baseline) && !touched.is_unknown;
         let (before, plan) = match self.shown.take().filter(is_known) {
             Some((shown, _)) => {
                 let plan = Plan::between(&shown, state, touched);
@@ -144,7 +145,9 @@ struct Plan {
 
 impl Plan {
     fn from_nothing(state: &Image) -> Self {
-        let names = state.entries(Ino::ROOT).map(|(name, _)| name.to_os_string());
+        let names = state
+            .entries(Ino::ROOT)
+            .map(|(name, _)| name.to_os_string());
         Self {
             suspects: [(PathBuf::new(), names.collect())].into(),
             ..Self::default()
@@ -179,19 +182,28 @@ impl Plan {
         self.suspects.entry(PathBuf::new()).or_default();
         for path in path.ancestors() {
             if let Some((parent, name)) = path.parent().zip(path.file_name()) {
-                self.suspects.entry(parent.into()).or_default().insert(name.into());
+                self.suspects
+                    .entry(parent.into())
+                    .or_default()
+                    .insert(name.into());
             }
         }
     }
 }
 
 /// All names of the file at `path` if it has several, and likewise of the files `below` it.
-fn hard_links<'a>(image: &'a Image, path: &Path, below: bool) -> impl Iterator<Item = PathBuf> + 'a {
+fn hard_links<'a>(
+    image: &'a Image,
+    path: &Path,
+    below: bool,
+) -> impl Iterator<Item = PathBuf> + 'a {
     let mut inodes = Vec::from_iter(image.exactly(path));
     if below && let Some(&dir) = inodes.first() {
         inodes.extend(image.walk_below(dir, path).into_iter().map(|(_, ino)| ino));
     }
-    let linked = inodes.into_iter().filter(|ino| image[*ino].names().len() > 1);
+    let linked = inodes
+        .into_iter()
+        .filter(|ino| image[*ino].names().len() > 1);
     linked.flat_map(|ino| image.paths(ino))
 }
 
@@ -218,14 +230,18 @@ impl Update<'_> {
             let is_intact = !self.plan.replaced.contains(&path);
             let old = self.before.exactly(&path).filter(|_| is_intact);
             let new = self.state.child(ino, name);
-            match old.zip(new).map(|(old, new)| (&self.before[old], &self.state[new], new)) {
+            match old
+                .zip(new)
+                .map(|(old, new)| (&self.before[old], &self.state[new], new))
+            {
                 Some((old, node, new)) if old.kind() == Kind::Dir && node.kind() == Kind::Dir => {
                     self.directory(&path, new)?;
                 }
                 Some((old, node, _)) if old.kind() == Kind::File && node.kind() == Kind::File => {
                     let [old, content] = [old, node].map(|it| it.content().expect("a file"));
                     let real = self.top.join(&path);
-                    self.patch(&path, old, content).map_err(failed("write", &real))?;
+                    self.patch(&path, old, content)
+                        .map_err(failed("write", &real))?;
                     node.set_attributes(&real)?;
                 }
                 _ => {
@@ -237,7 +253,8 @@ impl Update<'_> {
         }
         if !missing.is_empty() {
             let entries = self.entries_in_order(dir, ino).into_iter();
-            for (name, child) in entries.skip_while(|(name, _)| !missing.contains(name.as_os_str())) {
+            for (name, child) in entries.skip_while(|(name, _)| !missing.contains(name.as_os_str()))
+            {
                 if missing.contains(name.as_os_str()) {
                     self.create(&dir.join(name), child)?;
                 } else {
@@ -252,9 +269,15 @@ impl Update<'_> {
         let start = &self.baseline.files;
         let dir_at_start = start.exactly(dir);
         let entries = self.state.entries(ino);
-        let mut entries: Vec<_> = entries.map(|(name, ino)| (name.to_os_string(), ino)).collect();
+        let mut entries: Vec<_> = entries
+            .map(|(name, ino)| (name.to_os_string(), ino))
+            .collect();
         // The sort is stable, and they come in order of name.
-        entries.sort_by_key(|(name, _)| dir_at_start.and_then(|dir| start.child(dir, name)).is_none());
+        entries.sort_by_key(|(name, _)| {
+            dir_at_start
+                .and_then(|dir| start.child(dir, name))
+                .is_none()
+        });
         entries
     }
 

@@ -38,7 +38,9 @@ impl Sandboxes {
             cancel: settings.cancel.clone(),
             aside: seen.aside.clone(),
         });
-        let places = |data: &PathBuf| Places::confined(data.clone(), original.clone(), &settings.allow_write);
+        let places = |data: &PathBuf| {
+            Places::confined(data.clone(), original.clone(), &settings.allow_write)
+        };
 
         let mut containment = Containment {
             mode: Isolation::Namespace,
@@ -56,7 +58,12 @@ impl Sandboxes {
         if sandboxes.is_empty() {
             containment.mode = Isolation::Tracer;
             let places = places(&seen.data)?;
-            sandboxes.push(Sandbox::under_tracer(shared.clone(), seen, places, layout.private()));
+            sandboxes.push(Sandbox::under_tracer(
+                shared.clone(),
+                seen,
+                places,
+                layout.private(),
+            ));
         }
         Ok(Self {
             count: sandboxes.len(),
@@ -84,7 +91,9 @@ impl Sandboxes {
         state: &Image,
         work: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>,
     ) -> Result<T, NoVerdict> {
-        let idle = self.returned.wait_while(lock(&self.idle), |idle| idle.is_empty());
+        let idle = self
+            .returned
+            .wait_while(lock(&self.idle), |idle| idle.is_empty());
         let sandbox = idle.unwrap_or_else(PoisonError::into_inner).pop();
         let mut sandbox = sandbox.expect("waited for one");
         let result = sandbox.show(state).and_then(|()| work(&sandbox));
@@ -95,7 +104,10 @@ impl Sandboxes {
 }
 
 fn scratch_parent(settings: &Settings, files: &Image) -> Result<PathBuf, NoVerdict> {
-    let lengths = files.files().into_iter().map(|(_, content)| content.len() as u64);
+    let lengths = files
+        .files()
+        .into_iter()
+        .map(|(_, content)| content.len() as u64);
     let room_for_each = lengths.sum::<u64>() + RECORDED_BYTES_MAX;
     let parent = scratch_dir(room_for_each.saturating_mul(settings.count as u64));
     let parent = parent.canonicalize().map_err(failed("use", &parent))?;
@@ -118,9 +130,16 @@ fn in_namespaces(
     // One number for all states, since a server may store it or print it.
     let own_port = settings.own_network.then(port::pick);
     let make = |folders: Folders| {
-        Sandbox::in_namespace(shared.clone(), folders, places.clone(), &layout.private(), own_port)
+        Sandbox::in_namespace(
+            shared.clone(),
+            folders,
+            places.clone(),
+            &layout.private(),
+            own_port,
+        )
     };
     let first = make(layout.sandbox_folders(0)?)?;
-    let others = (1..settings.count).map_while(|number| layout.sandbox_folders(number).and_then(make).ok());
+    let others =
+        (1..settings.count).map_while(|number| layout.sandbox_folders(number).and_then(make).ok());
     Ok([first].into_iter().chain(others).collect())
 }

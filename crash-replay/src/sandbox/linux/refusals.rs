@@ -48,7 +48,12 @@ impl Refusals {
 
     pub fn message(&self) -> Option<String> {
         let quoted = |path: &PathBuf| format!("{path:?}");
-        let shown: Vec<_> = self.paths.iter().take(PATHS_SHOWN_MAX).map(quoted).collect();
+        let shown: Vec<_> = self
+            .paths
+            .iter()
+            .take(PATHS_SHOWN_MAX)
+            .map(quoted)
+            .collect();
         let what = match self.paths.len() - shown.len() {
             _ if shown.is_empty() => format!("({:?})", self.complaint.as_ref()?),
             0 => format!("to {}", shown.join(", ")),

@@ -51,7 +51,10 @@ impl Sandbox {
         staging: &std::path::Path,
         own_port: Option<u16>,
     ) -> io::Result<Self> {
-        let binds = [(&*folders.data, &*places.data), (&*folders.aside, &*shared.aside)];
+        let binds = [
+            (&*folders.data, &*places.data),
+            (&*folders.aside, &*shared.aside),
+        ];
         let blueprint = Blueprint::new(&places, &binds, staging, own_port.is_some())?;
         Ok(Self {
             confinement: Confinement::Namespace(blueprint.build()?),
@@ -100,7 +103,11 @@ impl Sandbox {
         match &mut self.confinement {
             Confinement::Shadow(shadow) => lock(shadow).clear()?,
             Confinement::Namespace(namespace) if self.has_own_network || !namespace.is_clean() => {
-                *namespace = self.blueprint.as_ref().expect("it was built from one").build()?;
+                *namespace = self
+                    .blueprint
+                    .as_ref()
+                    .expect("it was built from one")
+                    .build()?;
             }
             Confinement::Namespace(_) => {}
         }
@@ -160,7 +167,8 @@ impl Sandbox {
         let unverified = record::record(self.site(), start, script, faults, scheduler)?;
         lock(&self.shared.refusals).add(unverified.refused);
         let start = &unverified.recording.trace.start;
-        lock(&self.mirror).unobserved(|_| record::verify(start, &unverified.end, &self.folders.data))?;
+        lock(&self.mirror)
+            .unobserved(|_| record::verify(start, &unverified.end, &self.folders.data))?;
         Ok(unverified.recording)
     }
 

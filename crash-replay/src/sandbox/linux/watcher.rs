@@ -83,7 +83,11 @@ impl Watcher {
                 self.paths.remove(&event.wd());
             } else if let Some(watched) = self.paths.get(&event.wd()) {
                 let mut path = watched.clone();
-                path.extend(event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())));
+                path.extend(
+                    event
+                        .file_name()
+                        .map(|name| OsStr::from_bytes(name.to_bytes())),
+                );
                 touched.add(what, path);
             }
         }
