@@ -4,13 +4,14 @@ use std::path::Path;
 use std::process::Command;
 
 /// What can change a result. A change to anything else, such as the report itself, leaves a tree clean.
-pub const SOURCES: [&str; 11] = [
+pub const SOURCES: [&str; 12] = [
     "Cargo.lock",
     "Cargo.toml",
     "build",
     "build.rs",
     "crash-replay",
     "fuzz/fuzz_targets",
+    "gate",
     "model",
     "src",
     "tests",

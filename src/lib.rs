@@ -22,26 +22,19 @@
 #[cfg(feature = "cli")]
 mod check;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
 pub mod cli;
 mod error;
-#[cfg(feature = "verify")]
+#[cfg(feature = "cli")]
 mod report;
 #[deny(clippy::disallowed_methods)]
 mod store;
 #[cfg(feature = "verify")]
-mod verify;
+pub mod subjects;
 
 pub use error::{Error, Result};
-#[cfg(feature = "verify")]
-#[doc(hidden)]
-pub use report::evidence;
 #[cfg(feature = "events")]
 pub use store::events;
 pub use store::json::Batch;
 pub use store::ledger;
 pub use store::queue;
 pub use store::rows;
-#[cfg(feature = "verify")]
-#[doc(hidden)]
-pub use verify::{fuzz, time_replay};

@@ -1,8 +1,10 @@
 //! Crash replay in memory, beside the same on tmpfs, and on one core beside two.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
+use crashgate::subjects::matrix;
 use tempfile::TempDir;
 
 use crate::measure::{crashgate, medians, process, tmpfs};
@@ -16,8 +18,11 @@ pub fn run() -> Result<()> {
         let mut counts = BTreeSet::new();
         let [in_memory, on_tmpfs] = medians(3, |contender| {
             let place = (contender == 1).then(|| folder.path());
-            let (time, states) =
-                crashgate::time_replay(layout, SEQUENCES, place).map_err(|why| anyhow!(why))?;
+            let started = Instant::now();
+            let states = matrix()
+                .count_states(layout, SEQUENCES, place)
+                .map_err(|why| anyhow!(why))?;
+            let time = started.elapsed();
             counts.insert(states);
             Ok(time / states as u32)
         })?;

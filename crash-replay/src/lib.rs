@@ -39,6 +39,6 @@ pub use search::{
     Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, StateSpace, States, Summary,
     Tears, allows, search, shrink,
 };
-pub use sim_disk::{SimDisk, Stat};
+pub use sim_disk::{LockId, LockMode, SimDisk, Stat};
 pub use timestamp::Timestamp;
 pub use trace::{InvalidTrace, Mark, Op, OpKind, Trace};

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| crashgate::fuzz::sequence("events", input));
+libfuzzer_sys::fuzz_target!(
+    |input: &[u8]| crashgate::subjects::matrix().fuzz_sequence("events", input)
+);

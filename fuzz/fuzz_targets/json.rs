@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| crashgate::fuzz::json(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| crashgate::subjects::fuzz_json(input));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| crashgate::fuzz::bytes("rows", input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| crashgate::subjects::matrix().fuzz_bytes("rows", input));

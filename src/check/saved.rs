@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crash_replay::check::{Case, Finding, Trial};
+use crash_replay::check::{Case, FINDING_FILE, Finding, Trial};
 use serde::{Deserialize, Serialize};
 
 use crate::report::Checked;
-use crate::verify::FINDING_FILE;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedFinding {

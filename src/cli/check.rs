@@ -16,7 +16,7 @@ use super::output::Output;
 use super::progress::Progress;
 use super::verify::{Destination, OUT_DEFAULT};
 use crate::check::{Config, Named, Settings, save_findings};
-use crate::report::{Checked, ProgramReport, Verdict};
+use crate::report::{Checked, ProgramReport};
 
 /// With `--faults`, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);
@@ -83,7 +83,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
         fs::write(file, report.page().markdown()).with_context(|| cannot_write(file))?;
     }
     output.result(&report, &report)?;
-    Ok(Verdict::from(report.verdict).into())
+    Ok(report.verdict.into())
 }
 
 fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Checked {

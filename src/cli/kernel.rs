@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use anyhow::Context;
 use crash_replay::Model;
 use crash_replay::conformance::FILE_SYSTEMS;
+use crashgate_gate::KernelRun;
+use crashgate_gate::report::prepare_folder;
 
 use super::output::Output;
 use super::progress::Progress;
-use super::verify::{OUT_DEFAULT, one_of, prepare_folder};
-use super::{Exit, interruption};
-use crate::verify::KernelRun;
+use super::verify::{OUT_DEFAULT, cannot_write_to, one_of};
+use super::{Exit, gate_host, interruption};
+use crate::subjects::matrix;
 
 const OUTSIDE_FILE: &str = "kernel-outside.json";
 const CUTS_MAX: u64 = 1_000_000;
@@ -47,8 +49,8 @@ pub(super) fn run(
     }: Args,
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let cannot_write = || format!("cannot write to {}", out.display());
-    prepare_folder(&out)?;
+    let cannot_write = || cannot_write_to(&out);
+    prepare_folder(&out).with_context(cannot_write)?;
     let run = KernelRun {
         file_systems: FILE_SYSTEMS
             .into_iter()
@@ -56,11 +58,10 @@ pub(super) fn run(
             .collect(),
         cuts: cuts as usize,
         seed,
-        binary: std::env::current_exe().ok(),
-        interrupted: interruption()?,
     };
+    let host = gate_host(interruption()?);
     let progress = Progress::new("cuts", run.planned_cuts() as u64, output);
-    let (evidence, outside) = run.run(|cuts| progress.add(cuts as u64));
+    let (evidence, outside) = matrix().kernel(&run, &host, |cuts| progress.add(cuts as u64));
     drop(progress);
 
     let mut text = format!(

@@ -20,10 +20,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use crash_replay::check::Verdict;
+use crashgate_gate::{Host, Launcher};
 
 use self::output::Output;
 use crate::Batch;
-use crate::report::Verdict;
+use crate::subjects::matrix;
 
 /// Evidence that a crash, a full disk or a second process cannot lose your stored data.
 #[derive(Parser)]
@@ -61,10 +63,9 @@ enum Command {
     Report(report::Command),
     /// Kill real writers, maintainers and readers at random, and check that nothing acknowledged is lost
     Soak(soak::Args),
+    /// Does one piece of work for the gate, which starts this itself
     #[command(hide = true)]
-    SoakWorker,
-    #[command(hide = true)]
-    Child { work: std::path::PathBuf },
+    Child,
     /// A JSON Lines file in which the last row of each key wins
     #[command(
         subcommand,
@@ -158,12 +159,11 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Replay(args) => replay::run(args, output),
         Command::Report(command) => report::run(command, output),
         Command::Soak(args) => soak::run(args, output),
-        Command::SoakWorker => Ok(crate::verify::soak::work().map(|()| Exit::Holds)?),
-        Command::Child { work } => Ok(if crate::verify::child::serve(&work)? {
-            Exit::Holds
-        } else {
-            Exit::Violation
-        }),
+        Command::Child => {
+            let served = matrix().serve(&gate_host(Arc::default()));
+            served.map_err(anyhow::Error::from_boxed)?;
+            Ok(Exit::Holds)
+        }
         Command::Queue(command) => queue::run(command, output),
         Command::Ledger(command) => ledger::run(command, output),
         Command::Events(command) => events::run(command, output),
@@ -174,6 +174,18 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             output.rows(|out| Ok(out.write_all(&script)?))?;
             Ok(Exit::Holds)
         }
+    }
+}
+
+/// This program, as the gate starts its child processes.
+fn gate_host(interrupted: Arc<AtomicBool>) -> Host {
+    let launcher = std::env::current_exe().ok().map(|program| Launcher {
+        program,
+        arguments: vec!["child".into()],
+    });
+    Host {
+        launcher,
+        interrupted,
     }
 }
 

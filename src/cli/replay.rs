@@ -5,11 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
+use crash_replay::check::FINDING_FILE;
+use crashgate_gate::SavedFinding;
 use serde_json::json;
 
-use super::Exit;
 use super::output::Output;
-use crate::verify::{FINDING_FILE, SavedFinding, layout_named};
+use super::{Exit, gate_host};
+use crate::subjects::matrix;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  crashgate replay crashgate-out/findings/1 --into broken/")]
@@ -68,10 +70,8 @@ fn of_the_gate(saved: &SavedFinding, into: Option<&Path>, output: Output) -> any
     {
         output.warn("this finding has no files to write");
     }
-    let layout = layout_named(&saved.finding.layout)
-        .with_context(|| format!("no layout is named {}", saved.finding.layout))?;
-    let finding = layout
-        .replay(saved, std::env::current_exe().ok().as_deref())
+    let finding = matrix()
+        .replay(saved, &gate_host(Default::default()))
         .map_err(|why| anyhow!("cannot replay: {why}"))?;
     conclude(finding, output)
 }

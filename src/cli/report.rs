@@ -3,16 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
-use crash_replay::ModelSet;
+use anyhow::{Context, Error};
+use crash_replay::check::Verdict;
+use crashgate_gate::report::evidence::Job;
+use crashgate_gate::report::{Part, Profile, Report, in_capitals, merge};
 use serde_json::json;
 
 use super::Exit;
 use super::output::Output;
-use super::verify::{Destination, layout_names, one_of};
-use crate::report::evidence::Job;
-use crate::report::{Part, Profile, Report, Selection, Suite, Verdict, checks_listed_in, merge};
-use crate::verify::{FINDING_FILE, Gate};
+use super::verify::{Destination, one_of};
+use crate::subjects::matrix;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -67,69 +67,8 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             baseline,
             destination,
         } => run_merge(&files, baseline.as_deref(), &destination, output),
-        Command::Current { file } => {
-            let markdown = fs::read_to_string(&file).with_context(|| cannot_read(&file))?;
-            let holds = format!("{} lists the checks that the gate has.", file.display());
-            answer(
-                Verdict::Fail,
-                differences_from_the_gate(&markdown)?,
-                &holds,
-                output,
-            )
-        }
-        Command::Require(it) => {
-            let holds = format!(
-                "{} is a pass of the whole gate on commit {}.",
-                it.file.display(),
-                it.commit
-            );
-            answer(Verdict::Fail, it.shortfalls()?, &holds, output)
-        }
-    }
-}
-
-/// Prints `holds`, or else the objections, which give the verdict `otherwise`.
-fn answer(
-    otherwise: Verdict,
-    objections: Vec<String>,
-    holds: &str,
-    output: Output,
-) -> anyhow::Result<Exit> {
-    let (verdict, text) = match objections.is_empty() {
-        true => (Verdict::Pass, holds.into()),
-        false => (
-            otherwise,
-            format!("{otherwise}:\n  {}", objections.join("\n  ")),
-        ),
-    };
-    output.result(
-        &json!({"schema": 1, "verdict": verdict, "reasons": objections}),
-        text,
-    )?;
-    Ok(verdict.into())
-}
-
-fn cannot_read(file: &Path) -> String {
-    format!("cannot read {}", file.display())
-}
-
-fn read_part(file: &Path) -> anyhow::Result<Part> {
-    let bytes = fs::read(file).with_context(|| cannot_read(file))?;
-    Part::parse(&bytes).with_context(|| {
-        format!(
-            "{} is not a report of the gate, or evidence",
-            file.display()
-        )
-    })
-}
-
-fn read_whole_report(file: &Path) -> anyhow::Result<Report> {
-    match read_part(file)? {
-        Part::Gate(report) if report.shard.is_none() => Ok(*report),
-        _ => bail!(
-            "{} is not the report of a whole run; `crashgate report merge` makes one",
-            file.display()
-        ),
+        Command::Current { file } => run_current(&file, output),
+        Command::Require(requirement) => run_require(&requirement, output),
     }
 }
 
@@ -139,131 +78,67 @@ fn run_merge(
     destination: &Destination,
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let baseline = baseline.map(read_whole_report).transpose()?;
-    let parts = files
-        .iter()
-        .map(|file| Ok((file.display().to_string(), with_findings_beside(file)?)));
-    let mut report = match merge(parts.collect::<anyhow::Result<_>>()?) {
+    let baseline = baseline
+        .map(Report::read)
+        .transpose()
+        .map_err(Error::from_boxed)?;
+    let parts: Result<Vec<Part>, _> = files.iter().map(|file| Part::read(file)).collect();
+    let mut report = match merge(parts.map_err(Error::from_boxed)?) {
         Ok(report) => report,
         Err(why) => {
             output.warn("no report was written");
-            return answer(Verdict::Incomplete, vec![why], "", output);
+            return answer(Verdict::Incomplete, &[why], "", output);
         }
     };
     if let Some(baseline) = &baseline {
         report.compare_with(baseline);
     }
-    gather_findings(&mut report, destination)?;
-    destination.publish(&mut report, output)
+    destination.publish(report, output)
 }
 
-/// A report may have come from another machine, so its findings are looked for next to it.
-fn with_findings_beside(file: &Path) -> anyhow::Result<Part> {
-    let mut part = read_part(file)?;
-    if let Part::Gate(report) = &mut part {
-        for finding in &mut report.findings {
-            let number = finding
-                .folder
-                .as_ref()
-                .and_then(|folder| Path::new(folder).file_name());
-            finding.folder = number.map(|it| {
-                file.with_file_name("findings")
-                    .join(it)
-                    .display()
-                    .to_string()
-            });
-        }
-    }
-    Ok(part)
+fn run_current(file: &Path, output: Output) -> anyhow::Result<Exit> {
+    let name = file.display();
+    let markdown = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+    let differences = matrix()
+        .differences_from(&markdown)
+        .map_err(Error::from_boxed)?;
+    let holds = format!("{name} lists the checks that the gate has.");
+    answer(Verdict::Fail, &differences, &holds, output)
 }
 
-fn gather_findings(report: &mut Report, destination: &Destination) -> anyhow::Result<()> {
-    // They are read first, since they may lie in the folder that is about to be cleared.
-    let saved = report.findings.iter_mut().filter_map(|finding| {
-        Some((
-            fs::read(Path::new(&finding.folder.take()?).join(FINDING_FILE)).ok()?,
-            finding,
-        ))
-    });
-    let saved: Vec<_> = saved.collect();
-    let dir = destination.prepare()?;
-    for (number, (bytes, finding)) in (1..).zip(saved) {
-        let folder = dir.join(format!("{number}"));
-        fs::create_dir_all(&folder)
-            .and_then(|()| fs::write(folder.join(FINDING_FILE), bytes))
-            .with_context(|| format!("cannot write to {}", folder.display()))?;
-        finding.folder = Some(folder.display().to_string());
-    }
-    Ok(())
-}
-
-fn everything(profile: Profile, seed: u64) -> Selection {
-    Selection {
+fn run_require(requirement: &Requirement, output: Output) -> anyhow::Result<Exit> {
+    let Requirement {
+        file,
+        commit,
         profile,
-        seed,
-        suites: Suite::ALL.into(),
-        layouts: layout_names().map(String::from).collect(),
-        fs: ModelSet::ALL,
-        from: Vec::new(),
-        key: Vec::new(),
-        plant: None,
-    }
-}
-
-/// Every profile has the same checks, with other bounds.
-fn differences_from_the_gate(markdown: &str) -> anyhow::Result<Vec<String>> {
-    let listed = checks_listed_in(markdown);
-    let planned = checks_listed_in(
-        &Gate::plan(everything(Profile::Quick, 1), None)?
-            .blank_report()
-            .page()
-            .markdown(),
+        evidence,
+    } = requirement;
+    let shortfalls = Report::read(file)
+        .and_then(|report| matrix().shortfalls(report, commit, *profile, evidence))
+        .map_err(Error::from_boxed)?;
+    let holds = format!(
+        "{} is a pass of the whole gate on commit {commit}.",
+        file.display()
     );
-    let lacking = planned
-        .difference(&listed)
-        .map(|check| format!("the report lacks the check {check}"));
-    let gone = listed
-        .difference(&planned)
-        .map(|check| format!("the gate no longer has the check {check}"));
-    Ok(lacking.chain(gone).collect())
+    answer(Verdict::Fail, &shortfalls, &holds, output)
 }
 
-impl Requirement {
-    fn shortfalls(&self) -> anyhow::Result<Vec<String>> {
-        let mut report = read_whole_report(&self.file)?;
-        let stated = report.verdict;
-        report.judge();
-        let (selection, mut shortfalls) = (&report.selection, report.reasons.clone());
-        let mut require =
-            |holds: bool, otherwise: String| shortfalls.extend((!holds).then_some(otherwise));
-        require(stated == Verdict::Pass, format!("its verdict is {stated}"));
-        require(
-            report.commit == self.commit,
-            format!("it is of commit {}", report.commit),
-        );
-        require(
-            selection.profile >= self.profile,
-            format!("its profile is {}", selection.profile),
-        );
-        let is_whole = *selection == everything(selection.profile, selection.seed);
-        require(
-            is_whole,
-            format!(
-                "it is of `{}`, which is not the whole gate",
-                selection.command(None)
-            ),
-        );
-        for job in &self.evidence {
-            let evidence = report.evidence.iter().find(|it| it.job == *job);
-            require(evidence.is_some(), format!("the {job} evidence is absent"));
-            require(
-                !evidence.is_some_and(|it| report.is_stale(it)),
-                format!("the {job} evidence is stale"),
-            );
-        }
-        if is_whole {
-            shortfalls.extend(differences_from_the_gate(&report.page().markdown())?);
-        }
-        Ok(shortfalls)
-    }
+/// Prints `holds`, or else the reasons against it, which give the verdict `otherwise`.
+fn answer(
+    otherwise: Verdict,
+    reasons: &[String],
+    holds: &str,
+    output: Output,
+) -> anyhow::Result<Exit> {
+    let (verdict, text) = if reasons.is_empty() {
+        (Verdict::Pass, holds.into())
+    } else {
+        let text = format!("{}:\n  {}", in_capitals(otherwise), reasons.join("\n  "));
+        (otherwise, text)
+    };
+    output.result(
+        &json!({"schema": 1, "verdict": verdict, "reasons": reasons}),
+        text,
+    )?;
+    Ok(verdict.into())
 }

@@ -3,12 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use crashgate_gate::SoakRun;
+use crashgate_gate::report::prepare_folder;
 
 use super::output::Output;
 use super::progress::Progress;
-use super::verify::{OUT_DEFAULT, one_of, prepare_folder};
-use super::{Exit, interruption};
-use crate::verify::soak::{PLANTS, Soak, layout_names};
+use super::verify::{OUT_DEFAULT, cannot_write_to, one_of};
+use super::{Exit, gate_host, interruption};
+use crate::subjects::matrix;
+
+/// The last two are bugs of the disk, which do not reach into SQLite.
+const PLANTS: [&str; 3] = [SoakRun::DROP_LAST_ROW, "rewrite-in-place", "no-lock"];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,7 +27,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
     kills: u64,
     /// Only these layouts
-    #[arg(long, value_name = "L,…", value_delimiter = ',', value_parser = one_of::<String>(layout_names()))]
+    #[arg(long, value_name = "L,…", value_delimiter = ',', value_parser = one_of::<String>(matrix().layouts()))]
     layout: Vec<String>,
     /// Decides the random choices, but not how the processes interleave
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -45,12 +50,11 @@ pub(super) fn run(
     }: Args,
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let cannot_write = || format!("cannot write to {}", out.display());
-    prepare_folder(&out)?;
-    let soak = Soak {
-        binary: std::env::current_exe().context("cannot find this program's file")?,
+    let cannot_write = || cannot_write_to(&out);
+    prepare_folder(&out).with_context(cannot_write)?;
+    let soak = SoakRun {
         layouts: if layout.is_empty() {
-            layout_names().map(String::from).collect()
+            matrix().layouts().map(String::from).collect()
         } else {
             layout
         },
@@ -58,10 +62,10 @@ pub(super) fn run(
         seed,
         plant,
         failures_dir: out.clone(),
-        interrupted: interruption()?,
     };
+    let host = gate_host(interruption()?);
     let progress = Progress::new("kills", kills, output);
-    let evidence = soak.run(&|| progress.add(1));
+    let evidence = matrix().soak(&soak, &host, &|| progress.add(1));
     drop(progress);
     let file = evidence.write(&out).with_context(cannot_write)?;
     output.result(

@@ -7,7 +7,8 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::Context;
-use crashgate::evidence::{Evidence, Job, Table, grouped};
+use crashgate_gate::report::evidence::{Evidence, Job, Table};
+use crashgate_gate::report::text::grouped;
 use serde_json::json;
 
 use crate::{cargo, root, stdout_of};
@@ -151,8 +152,9 @@ impl Args {
 /// A target that reads its input as a sequence of operations needs none.
 fn seeds(target: &str) -> Vec<Vec<u8>> {
     match target.strip_suffix("_bytes") {
-        Some(layout) => crashgate::fuzz::seeds(layout),
-        None if target == "json" => crashgate::fuzz::seeds("queue")
+        Some(layout) => crashgate::subjects::matrix().seeds(layout),
+        None if target == "json" => crashgate::subjects::matrix()
+            .seeds("queue")
             .concat()
             .split(|&byte| byte == b'\n')
             .map(Vec::from)
@@ -209,7 +211,7 @@ fn evidence(seconds: u32, results: &[(&str, Figures)]) -> Evidence {
 
 #[cfg(test)]
 mod tests {
-    use crashgate::evidence::Verdict;
+    use crash_replay::check::Verdict;
 
     use super::*;
 

@@ -44,6 +44,9 @@ pub use {
     outcome::Failure,
 };
 
+/// The file that describes a saved finding, in its folder.
+pub const FINDING_FILE: &str = "finding.json";
+
 /// A model with more states than this is sampled, unless [`Check::sample`] says otherwise.
 const SAMPLE_DEFAULT: usize = 1000;
 /// The starting files are held in memory, and refused past this size.

@@ -3,9 +3,8 @@
 use crash_replay::check::{Finding, ModelOutcome, Outcome};
 
 use super::{Checked, ProgramReport, conclusions, coverage_words, model_verdict};
+use crate::report::junit;
 use crate::report::page::{Block, Page, Phrase};
-use crate::report::text::shell_word;
-use crate::report::{Verdict, junit};
 
 impl ProgramReport {
     pub(crate) fn page(&self) -> Page {
@@ -31,9 +30,12 @@ impl ProgramReport {
                     .flat_map(|outcome| outcome_blocks(check, outcome)),
             );
         }
-        let verdict = Verdict::from(self.verdict);
+        let verdict = self.verdict;
         Page {
-            title: format!("crashgate check: {verdict}"),
+            title: format!(
+                "crashgate check: {}",
+                crashgate_gate::report::in_capitals(verdict)
+            ),
             verdict,
             blocks,
         }
@@ -52,7 +54,7 @@ impl ProgramReport {
             junit::Test {
                 group: "check".into(),
                 name: check.name.as_ref().unwrap_or(&check.command).clone(),
-                verdict: check.verdict().into(),
+                verdict: check.verdict(),
                 details: details.collect::<Vec<_>>().join("\n"),
             }
         };
@@ -92,7 +94,7 @@ fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
         blocks.extend(finding_blocks(number, finding));
         blocks.push(Block::Code(format!(
             "crashgate replay {} --into broken/",
-            shell_word(folder)
+            shell_words::quote(folder)
         )));
     }
     blocks

@@ -6,7 +6,7 @@ use crash_replay::Coverage;
 use crash_replay::check::{ModelOutcome, Outcome};
 
 use super::{Checked, ProgramReport, conclusions, counted, coverage_words, model_verdict};
-use crate::report::text::{grouped, shell_word};
+use crate::report::text::grouped;
 
 impl fmt::Display for ProgramReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -68,7 +68,7 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
         writeln!(
             f,
             "Look at one: crashgate replay {} --into broken/",
-            shell_word(folder)
+            shell_words::quote(folder)
         )?;
     }
     Ok(())

@@ -13,7 +13,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::Context;
-use crashgate::evidence::Evidence;
+use crashgate_gate::report::evidence::Evidence;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use crashgate::evidence::{Evidence, Job, Table, grouped};
+use crashgate_gate::report::evidence::{Evidence, Job, Table};
+use crashgate_gate::report::text::grouped;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -157,7 +158,7 @@ fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
 
 #[cfg(test)]
 mod tests {
-    use crashgate::evidence::Verdict;
+    use crash_replay::check::Verdict;
 
     use super::super::mutant::example;
     use super::*;

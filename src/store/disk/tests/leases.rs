@@ -9,7 +9,7 @@ use crash_replay::{Image, SimDisk};
 
 use crate::Result;
 use crate::store::disk::{Disk, LeaseKind, Lock, Vfs, iso_time};
-use crate::verify::{DEAD_PID, FOREIGN_PID, HOST, Machine};
+use crashgate_gate::sim::{DEAD_PID, FOREIGN_PID, HOST, Machine};
 use crashgate_vfs::Layer;
 
 const SECOND_MS: i64 = 1000;

@@ -1,0 +1,41 @@
+//! Running a store: how a state is made live, and how a process's run becomes a trace.
+//!
+//! Both backends take the same [`Script`] and give the same [`ProcessRun`], so no suite needs to know
+//! which one it has.
+
+mod child_run;
+mod drive;
+mod recorded;
+mod simulated;
+
+use crash_replay::{Image, Trace};
+
+pub(crate) use self::child_run::{ChildRun, Reply};
+pub(crate) use self::drive::{Mishap, ProcessRun, Retry, Script};
+pub(crate) use self::recorded::record as record_real_process;
+use crate::case::Case;
+use crate::context::Context;
+use crate::layout::{Backend, Layout};
+use crate::mount::Mount;
+use crate::violation::Stop;
+
+pub(crate) fn mount<L: Layout>(image: &Image) -> Result<Mount, Stop> {
+    match L::BACKEND {
+        Backend::Simulated => Ok(Mount::simulated(image.clone())),
+        Backend::Recorded => Mount::scratch(image).map_err(Stop::unable),
+    }
+}
+
+/// Runs `script` in a new process. It finds the files as `earlier` left them, and what was not
+/// synced there stays at risk in the trace that is returned.
+pub(crate) fn record<L: Layout>(
+    case: &Case<L>,
+    earlier: Trace,
+    script: &Script,
+    context: &Context,
+) -> Result<ProcessRun, Stop> {
+    match L::BACKEND {
+        Backend::Simulated => simulated::record(case, earlier, script, context),
+        Backend::Recorded => recorded::record(case, earlier, script, context),
+    }
+}

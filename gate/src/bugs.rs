@@ -1,0 +1,261 @@
+//! Planted bugs, which prove that the suites can fail.
+//!
+//! None lives in a store's code, which therefore ships as it was checked. A bug is a layer under the
+//! store, an edit of its trace, or a switch that the layout reads.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crashgate_vfs::{Action, File, KernelLock, Layer, Open, Sharing, Stat, Step, Vfs};
+
+use crate::layout::Layout;
+use crate::report::Suite;
+
+/// Begins the name of a bug that drops one sync.
+pub(crate) const DROP_PREFIX: &str = "drop:";
+/// Ends the name of a lease that only one process knows of.
+pub(crate) const PRIVATE_LEASE_SUFFIX: &str = ".private";
+
+type Wrap = Arc<dyn Fn(Arc<dyn Vfs>) -> Arc<dyn Vfs> + Send + Sync>;
+
+/// A bug that the gate switches on, and must then catch.
+#[derive(Clone)]
+pub struct PlantedBug {
+    pub(crate) name: String,
+    pub(crate) about: String,
+    /// The suite that should catch it.
+    pub(crate) suite: Suite,
+    wrap: Option<Wrap>,
+}
+
+impl PlantedBug {
+    /// A bug that the layout switches on when [`Env::planted_bug`](crate::Env::planted_bug) names it.
+    pub fn in_layout(name: &str, suite: Suite, about: &str) -> PlantedBug {
+        PlantedBug {
+            name: name.into(),
+            about: about.into(),
+            suite,
+            wrap: None,
+        }
+    }
+
+    /// A bug in a layer under the store. Each process gets a layer of its own from `make`.
+    pub fn in_layer<L: Layer>(
+        name: &str,
+        suite: Suite,
+        about: &str,
+        make: impl Fn() -> L + Send + Sync + 'static,
+    ) -> PlantedBug {
+        PlantedBug {
+            wrap: Some(Arc::new(move |vfs| make().over(vfs))),
+            ..PlantedBug::in_layout(name, suite, about)
+        }
+    }
+
+    /// A bug that skips the syncs of the named steps that `is_dropped` accepts.
+    pub fn dropping_syncs(
+        name: &str,
+        about: &str,
+        is_dropped: impl Fn(Step) -> bool + Clone + Send + Sync + 'static,
+    ) -> PlantedBug {
+        PlantedBug::in_layer(name, Suite::Crash, about, move || DropSyncs {
+            is_dropped: is_dropped.clone(),
+            last: LastStep::default(),
+        })
+    }
+
+    /// The bugs that any store on a [`Vfs`] can have, if it names its syncs, takes both a kernel lock
+    /// and a lease, and replaces files by renaming.
+    pub fn of_the_disk<L: Layout>() -> Vec<PlantedBug> {
+        let unlocked = |name, about, skips_kernel_lock, lease_suffix| {
+            PlantedBug::in_layer(name, Suite::Locks, about, move || Unlocked {
+                skips_kernel_lock,
+                lease_suffix,
+            })
+        };
+        let both = "Both the kernel lock and the lease are skipped.";
+        vec![
+            PlantedBug::dropping_syncs("no-file-sync", "No file is ever synced.", |step| {
+                step.action == Action::SyncFile
+            }),
+            PlantedBug::dropping_syncs("no-dir-sync", "No directory is ever synced.", |step| {
+                step.action == Action::SyncDir
+            }),
+            unlocked("no-lock", both, true, L::LEASE_SUFFIX),
+            unlocked("no-kernel-lock", "The kernel lock is skipped.", true, None),
+            unlocked("no-lease", "The lease is skipped.", false, L::LEASE_SUFFIX),
+            PlantedBug::in_layer(
+                "swallow-errors",
+                Suite::Faults,
+                "Failed writes, syncs and renames count as done.",
+                || SwallowErrors,
+            ),
+            PlantedBug::in_layer(
+                "rewrite-in-place",
+                Suite::Crash,
+                "A file is cut and refilled, not renamed over.",
+                || RewriteInPlace,
+            ),
+        ]
+    }
+
+    /// The bug that skips the syncs of the one named step.
+    pub(crate) fn dropping_step(step: &str) -> PlantedBug {
+        let name = format!("{DROP_PREFIX}{step}");
+        let step = step.to_owned();
+        PlantedBug::dropping_syncs(&name, "This one sync is skipped.", move |taken| {
+            taken.to_string() == step
+        })
+    }
+
+    /// The sync that this bug drops, if that is all it does.
+    pub(crate) fn dropped_sync(&self) -> Option<&str> {
+        self.name.strip_prefix(DROP_PREFIX)
+    }
+
+    pub(crate) fn wrap(&self, vfs: Arc<dyn Vfs>) -> Arc<dyn Vfs> {
+        match &self.wrap {
+            Some(wrap) => wrap(vfs),
+            None => vfs,
+        }
+    }
+}
+
+/// For a layer that acts on one named step: the step that its process announced last, which is the
+/// one that the next call belongs to.
+#[derive(Default)]
+pub struct LastStep(Mutex<Option<Step>>);
+
+impl LastStep {
+    /// The body of [`Layer::step`]: notes the step, and passes it on.
+    pub fn announce(&self, below: &dyn Vfs, step: Step) -> bool {
+        *self.0.lock().unwrap() = Some(step);
+        below.step(step)
+    }
+
+    /// Whether there was a step, and `wanted` accepts it.
+    pub fn is(&self, wanted: impl FnOnce(Step) -> bool) -> bool {
+        self.0.lock().unwrap().is_some_and(wanted)
+    }
+}
+
+struct DropSyncs<F> {
+    is_dropped: F,
+    last: LastStep,
+}
+
+impl<F: Fn(Step) -> bool + Send + Sync + 'static> Layer for DropSyncs<F> {
+    fn step(&self, below: &dyn Vfs, step: Step) -> bool {
+        self.last.announce(below, step)
+    }
+
+    fn sync_file(&self, below: &dyn Vfs, file: &File) -> io::Result<()> {
+        if self.last.is(&self.is_dropped) {
+            return Ok(());
+        }
+        below.sync_file(file)
+    }
+
+    fn sync_dir(&self, below: &dyn Vfs, dir: &Path) -> io::Result<()> {
+        if self.last.is(&self.is_dropped) {
+            return Ok(());
+        }
+        below.sync_dir(dir)
+    }
+}
+
+/// Skips the kernel lock, or gives the process a lease that nobody else sees, or both.
+pub(crate) struct Unlocked {
+    pub skips_kernel_lock: bool,
+    /// How the names of the leases to hide end.
+    pub lease_suffix: Option<&'static str>,
+}
+
+impl Unlocked {
+    fn moved(&self, below: &dyn Vfs, path: &Path) -> PathBuf {
+        match (path.to_str(), self.lease_suffix) {
+            (Some(name), Some(suffix)) if name.ends_with(suffix) => {
+                format!("{name}.{}{PRIVATE_LEASE_SUFFIX}", below.pid()).into()
+            }
+            _ => path.into(),
+        }
+    }
+}
+
+impl Layer for Unlocked {
+    fn lock(
+        &self,
+        below: &dyn Vfs,
+        path: &Path,
+        sharing: Sharing,
+        patience: Duration,
+    ) -> io::Result<Option<KernelLock>> {
+        if self.skips_kernel_lock {
+            return Ok(Some(Box::new(())));
+        }
+        below.lock(path, sharing, patience)
+    }
+
+    fn open(&self, below: &dyn Vfs, path: &Path, how: Open) -> io::Result<File> {
+        below.open(&self.moved(below, path), how)
+    }
+
+    fn stat(&self, below: &dyn Vfs, path: &Path) -> io::Result<Stat> {
+        below.stat(&self.moved(below, path))
+    }
+
+    fn create_dir(&self, below: &dyn Vfs, path: &Path, mode: u32) -> io::Result<()> {
+        below.create_dir(&self.moved(below, path), mode)
+    }
+
+    fn remove_dir(&self, below: &dyn Vfs, path: &Path) -> io::Result<()> {
+        below.remove_dir(&self.moved(below, path))
+    }
+
+    fn remove_file(&self, below: &dyn Vfs, path: &Path) -> io::Result<()> {
+        below.remove_file(&self.moved(below, path))
+    }
+
+    fn touch(&self, below: &dyn Vfs, path: &Path) -> io::Result<()> {
+        below.touch(&self.moved(below, path))
+    }
+}
+
+struct SwallowErrors;
+
+impl Layer for SwallowErrors {
+    fn append(&self, below: &dyn Vfs, file: &File, bytes: &[u8]) -> io::Result<usize> {
+        below.append(file, bytes).or(Ok(bytes.len()))
+    }
+
+    fn sync_file(&self, below: &dyn Vfs, file: &File) -> io::Result<()> {
+        below.sync_file(file).or(Ok(()))
+    }
+
+    fn sync_dir(&self, below: &dyn Vfs, dir: &Path) -> io::Result<()> {
+        below.sync_dir(dir).or(Ok(()))
+    }
+
+    fn rename(&self, below: &dyn Vfs, from: &Path, to: &Path) -> io::Result<()> {
+        below.rename(from, to).or(Ok(()))
+    }
+}
+
+struct RewriteInPlace;
+
+impl Layer for RewriteInPlace {
+    fn rename(&self, below: &dyn Vfs, from: &Path, to: &Path) -> io::Result<()> {
+        let Ok(target) = below.open(to, Open::Append) else {
+            return below.rename(from, to);
+        };
+        let source = below.open(from, Open::Read)?;
+        let mut bytes = vec![0; below.stat_file(&source)?.len as usize];
+        below.read_at(&source, &mut bytes, 0)?;
+        below.truncate(&target, 0)?;
+        below.append(&target, &bytes)?;
+        below.sync_file(&target)?;
+        below.remove_file(from)
+    }
+}

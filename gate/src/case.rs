@@ -1,0 +1,248 @@
+//! A case: starting files and what is done to them. It is plain data, so a finding can carry it to
+//! another process or a later release.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, ErrorKind};
+
+use crash_replay::{Content, Image, SimDisk};
+use crashgate_vfs::Open;
+use serde::{Deserialize, Serialize};
+
+use crate::layout::Layout;
+use crate::mount::{Files, Mount, STORE};
+
+/// Starting files, and what is done to them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Case<L: Layout> {
+    /// The store's settings.
+    #[serde(rename = "subject")]
+    pub layout: L,
+    /// The starting files, by their paths in the store's folder.
+    pub files: BTreeMap<String, Content>,
+    /// Checked against the model, but never crashed. What it leaves counts as durable.
+    pub setup: Vec<SetupStep<L::Op>>,
+    /// Run by one process, and crashed or failed anywhere.
+    pub ops: Vec<L::Op>,
+}
+
+/// One of the things that lead up to a case's operations.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SetupStep<Op> {
+    /// The store makes an operation.
+    Do(Op),
+    /// The process ends cleanly, and a new one opens the store.
+    Restart,
+    /// A file changes behind the store's back.
+    Damage(Damage),
+}
+
+/// Something that happens to a file behind the store's back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Damage {
+    /// It strikes one of the files that may be damaged and have this in their path, if there is one.
+    pub path_has: String,
+    /// Which of them, counting round.
+    pub pick: usize,
+    /// What happens to it.
+    pub edit: Edit,
+}
+
+/// A change to one file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Edit {
+    /// It gains these bytes at its end.
+    Append(Content),
+    /// It loses this many bytes from its end.
+    CutTail(usize),
+    /// The byte at this offset, counting round, is zeroed.
+    Zero(usize),
+    /// These bytes replace those at this offset, counting round the part before any trailing zeros.
+    Overwrite(usize, Content),
+    /// It is deleted.
+    Remove,
+}
+
+/// One process of a race. The numbers are positions in the case's operations.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Actor {
+    /// Makes these operations, in order.
+    Writer(Vec<usize>),
+    /// Another program, which knows only the lease and gives up if it is taken.
+    Foreign(usize),
+    /// Reads everything once.
+    Reader,
+}
+
+/// Starting files, from paths and texts.
+pub fn files<const N: usize>(files: [(&str, &str); N]) -> Files {
+    let owned = files.map(|(path, text)| (path.into(), text.into()));
+    owned.into()
+}
+
+impl<L: Layout> Case<L> {
+    /// A case with no setup.
+    pub fn new(layout: L, files: Files, ops: Vec<L::Op>) -> Self {
+        let files = files.into_iter().map(|(path, bytes)| (path, bytes.into()));
+        Case {
+            layout,
+            files: files.collect(),
+            setup: Vec::new(),
+            ops,
+        }
+    }
+
+    /// The same case, with this setup.
+    pub fn after(self, setup: Vec<SetupStep<L::Op>>) -> Self {
+        Case { setup, ..self }
+    }
+
+    /// The starting files, as a [`Mount`] takes them.
+    pub fn image(&self) -> Image {
+        let files = self.files.iter();
+        let image =
+            Image::from_files(files.map(|(path, bytes)| (format!("{STORE}/{path}"), bytes)));
+        if !L::IS_BLACK_BOX {
+            return image;
+        }
+        let mut disk = SimDisk::unrecorded(image);
+        disk.mkdir_all(STORE)
+            .expect("no file has the folder's name");
+        disk.into_image()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.files.values().map(|bytes| bytes.len()).sum()
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        let json = serde_json::to_vec(self).expect("a case can be written as JSON");
+        xxhash_rust::xxh3::xxh3_64(&json)
+    }
+
+    /// The setup, and then the operations as further steps of it.
+    pub(crate) fn steps(&self) -> Vec<SetupStep<L::Op>> {
+        let ops = self.ops.iter().cloned().map(SetupStep::Do);
+        self.setup.iter().cloned().chain(ops).collect()
+    }
+
+    // A trace's marks name operations by number: first the case's own, then the layout's settle,
+    // probe and recovery.
+
+    pub(crate) fn numbers(&self) -> Vec<usize> {
+        (0..self.ops.len()).collect()
+    }
+
+    pub(crate) fn settle_number(&self) -> Option<usize> {
+        self.layout.settle().map(|_| self.ops.len())
+    }
+
+    pub(crate) fn probe_number(&self) -> usize {
+        self.ops.len() + 1
+    }
+
+    /// The numbers that a restarted process runs, to go on with `numbers`.
+    pub(crate) fn after_restart(&self, numbers: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let recovery = self.layout.recover().map(|_| self.ops.len() + 2);
+        recovery.into_iter().chain(numbers).collect()
+    }
+
+    pub(crate) fn op(&self, number: usize) -> L::Op {
+        let op = match number.checked_sub(self.ops.len()) {
+            None => Some(self.ops[number].clone()),
+            Some(0) => self.layout.settle(),
+            Some(1) => Some(self.layout.probe()),
+            Some(_) => self.layout.recover(),
+        };
+        op.expect("a number is given out only for an operation that exists")
+    }
+}
+
+impl<Op> SetupStep<Op> {
+    /// Damage to the first file that has `path_has` in its path.
+    pub fn damage(path_has: &str, edit: Edit) -> Self {
+        SetupStep::Damage(Damage {
+            path_has: path_has.into(),
+            pick: 0,
+            edit,
+        })
+    }
+}
+
+impl Damage {
+    /// Changes the file in place, as a dying disk would. Returns its path, if there was one to strike.
+    pub(crate) fn inflict<L: Layout>(&self, mount: &Mount) -> io::Result<Option<String>> {
+        let is_target = |path: &str| L::may_damage(path) && path.contains(&self.path_has);
+        let targets = mount.files(is_target).map_err(io::Error::other)?;
+        let position = self.pick.checked_rem(targets.len());
+        let Some((name, bytes)) = position.and_then(|at| targets.into_iter().nth(at)) else {
+            return Ok(None);
+        };
+        let vfs = mount.new_process();
+        let path = mount.root().join(&name);
+        let Some(damaged) = self.edit.applied_to(bytes) else {
+            vfs.remove_file(&path)?;
+            return Ok(Some(name));
+        };
+        let file = vfs.open(&path, Open::Append)?;
+        vfs.truncate(&file, 0)?;
+        if !damaged.is_empty() && vfs.append(&file, &damaged)? < damaged.len() {
+            return Err(ErrorKind::WriteZero.into());
+        }
+        Ok(Some(name))
+    }
+}
+
+impl Edit {
+    /// `None` if the file goes.
+    fn applied_to(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+        match self {
+            Edit::Append(more) => bytes.extend_from_slice(more),
+            Edit::CutTail(count) => bytes.truncate(bytes.len().saturating_sub(*count)),
+            Edit::Zero(offset) => {
+                if let Some(offset) = offset.checked_rem(bytes.len()) {
+                    bytes[offset] = 0;
+                }
+            }
+            Edit::Overwrite(offset, junk) => {
+                // Many stores grow their files ahead of need, and nothing reads the unused part.
+                let used = bytes
+                    .iter()
+                    .rposition(|&byte| byte != 0)
+                    .map_or(0, |last| last + 1);
+                let start = offset.checked_rem(used).unwrap_or(0);
+                for (byte, junk) in bytes[start..].iter_mut().zip(junk.iter()) {
+                    *byte = *junk;
+                }
+            }
+            Edit::Remove => return None,
+        }
+        Some(bytes)
+    }
+}
+
+/// Follows the name of a file.
+impl fmt::Display for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Edit::Append(bytes) => write!(f, "gains \"{}\"", bytes.escape_ascii()),
+            Edit::CutTail(count) => write!(f, "loses its last {count} bytes"),
+            Edit::Zero(_) => f.write_str("has a byte zeroed"),
+            Edit::Overwrite(_, bytes) => {
+                write!(f, "has \"{}\" written into it", bytes.escape_ascii())
+            }
+            Edit::Remove => f.write_str("is deleted"),
+        }
+    }
+}
+
+impl<Op: fmt::Display> fmt::Display for SetupStep<Op> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            SetupStep::Do(op) => op.fmt(f),
+            SetupStep::Restart => f.write_str("restart"),
+            SetupStep::Damage(damage) => write!(f, "damage: a file {}", damage.edit),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Handing work to a second process of the same program, and hearing back from it.
+//!
+//! The work is in a file that an environment variable names, so the child's arguments stay free for
+//! whatever leads it back to the gate. Replies are marked lines of JSON on standard output, since a
+//! test harness or the store itself may print there too.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crash_replay::{Exit, Program};
+use rustix::process::Signal;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use crate::report::Property;
+use crate::violation::Stop;
+
+const WORK_VARIABLE: &str = "CRASHGATE_WORK";
+const REPLY_PREFIX: &str = "@crashgate ";
+const STDERR_LINES_SHOWN: usize = 4;
+
+/// How to start this program again so that it calls [`Matrix::serve`](crate::Matrix::serve).
+#[derive(Clone, Debug)]
+pub struct Launcher {
+    /// The program's file.
+    pub program: PathBuf,
+    /// The arguments that lead it there.
+    pub arguments: Vec<OsString>,
+}
+
+/// One piece of work for a child.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub layout: String,
+    pub bug: Option<String>,
+    pub kind: WorkKind,
+    /// Its type depends on the kind and the layout.
+    pub details: serde_json::Value,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum WorkKind {
+    /// Make some operations on real files.
+    Operations,
+    /// Run a whole trial.
+    Trial,
+    /// Take the soak's orders until killed.
+    Soak,
+}
+
+impl Work {
+    /// The work that this process was started for, if it is one of our children.
+    pub(crate) fn of_this_process() -> io::Result<Option<Work>> {
+        let Some(file) = std::env::var_os(WORK_VARIABLE) else {
+            return Ok(None);
+        };
+        Ok(Some(serde_json::from_slice(&fs::read(file)?)?))
+    }
+}
+
+/// A child that is ready to start. Keep this until it has ended, since it owns the child's `HOME`.
+pub(crate) struct Child<'a> {
+    launcher: &'a Launcher,
+    home: TempDir,
+}
+
+impl<'a> Child<'a> {
+    pub(crate) fn new(launcher: &'a Launcher, work: &Work) -> io::Result<Self> {
+        let child = Child {
+            launcher,
+            home: private_home()?,
+        };
+        fs::write(child.work_file(), serde_json::to_vec(work)?)?;
+        Ok(child)
+    }
+
+    fn work_file(&self) -> PathBuf {
+        self.home.path().join("work.json")
+    }
+
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(&self.launcher.program);
+        command
+            .args(&self.launcher.arguments)
+            .env(WORK_VARIABLE, self.work_file())
+            .env("HOME", self.home.path());
+        command
+    }
+
+    /// The same command, for the recorder.
+    pub(crate) fn program(&self) -> Program {
+        Program::new(&self.launcher.program)
+            .args(&self.launcher.arguments)
+            .env(WORK_VARIABLE, self.work_file())
+            .env("HOME", self.home.path())
+    }
+}
+
+pub(crate) fn private_home() -> io::Result<TempDir> {
+    TempDir::with_prefix("crashgate-home-")
+}
+
+/// The child's side. One write, so that the recorder sees the reply at one point of the trace.
+pub(crate) fn reply(message: &impl Serialize) -> io::Result<()> {
+    let line = format!("\n{REPLY_PREFIX}{}\n", serde_json::to_string(message)?);
+    io::stdout().write_all(line.as_bytes())
+}
+
+/// The replies among what a child printed. One that its death cut off does not count.
+pub(crate) fn replies<T: DeserializeOwned>(output: &[u8]) -> Result<Vec<T>, Stop> {
+    output
+        .split_inclusive(|&byte| byte == b'\n')
+        .filter_map(|line| line.strip_prefix(REPLY_PREFIX.as_bytes()))
+        .filter(|json| json.ends_with(b"\n"))
+        .map(|json| serde_json::from_slice(json).map_err(Stop::unable))
+        .collect()
+}
+
+/// What it means that a child ended before its work was done.
+///
+/// Once it `has_begun` to drive the store, that is the store's doing, unless it was stopped from outside.
+pub(crate) fn ended_early(exit: Exit, stderr: &[u8], has_begun: bool) -> Stop {
+    let stderr = String::from_utf8_lossy(stderr);
+    let lines: Vec<&str> = stderr.trim().lines().collect();
+    let last_lines = &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..];
+    let said = format!("a child process {exit}: {}", last_lines.join(" "));
+    let from_outside = [Signal::KILL, Signal::INT, Signal::TERM, Signal::HUP];
+    let was_stopped = from_outside
+        .iter()
+        .any(|signal| exit == Exit::Signal(signal.as_raw()));
+    if has_begun && !was_stopped {
+        Property::Sound.broken(said)
+    } else {
+        Stop::Unable(said)
+    }
+}

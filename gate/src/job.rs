@@ -1,0 +1,207 @@
+//! A unit of work that any thread or shard can run, with the layout's type erased.
+//!
+//! A job depends on nothing but its own seed, so the counts of a run do not depend on how its jobs
+//! are shared out.
+
+use std::sync::Arc;
+
+use crate::bugs::PlantedBug;
+use crate::case::Case;
+use crate::context::Context;
+use crate::generate::{Generator, Stopped, mutation, noise};
+use crate::layout::Layout;
+use crate::report::{Check, Coverage, Suite};
+use crate::saved::SavedFinding;
+use crate::subprocess;
+use crate::suites::tally::Tally;
+use crate::trial::Trial;
+use crate::violation::Stop;
+
+/// Where a task's cases come from.
+#[derive(Clone)]
+pub(crate) enum Cases<L: Layout> {
+    /// A named scenario, whose crash search has to be whole.
+    Whole(Arc<Case<L>>),
+    /// A user's store, or a scenario that is known to be too large for that.
+    Large(Arc<Case<L>>),
+    Random(Generator<L>, Batch),
+    /// Spelled by random bytes, as a fuzzer's are.
+    Spelled(Generator<L>, Batch),
+    /// The seeds of raw input, and mutations of them.
+    Mutated(RawSource<L>, Batch),
+}
+
+/// Some of the random cases of a check.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub seed: u64,
+    pub count: usize,
+}
+
+/// The functions of a layout's `RawInputs`.
+#[derive(Clone)]
+pub(crate) struct RawSource<L: Layout> {
+    pub seeds: fn() -> Vec<Vec<u8>>,
+    pub case: fn(&[u8]) -> Case<L>,
+}
+
+/// One trial of some cases.
+#[derive(Clone)]
+pub(crate) struct Task<L: Layout> {
+    pub scenario: String,
+    pub cases: Cases<L>,
+    pub trial: Trial,
+}
+
+pub(crate) enum Goal {
+    /// To add to the counts of this check.
+    Check(Check),
+    /// To fail, with this bug switched on.
+    Catch(PlantedBug),
+}
+
+/// How a job ended.
+pub(crate) struct Outcome {
+    pub tally: Tally,
+    pub coverage: Coverage,
+    /// Why it was skipped or cut short.
+    pub note: Option<String>,
+    pub finding: Option<SavedFinding>,
+}
+
+pub(crate) struct Job {
+    pub goal: Goal,
+    tasks: Box<dyn Tasks>,
+}
+
+trait Tasks: Send + Sync {
+    fn run(&self, suite: Suite, context: &Context) -> Outcome;
+}
+
+impl Batch {
+    /// Divides `count` cases into batches of a fixed size, each with a seed of its own.
+    pub(crate) fn split(
+        check: &Check,
+        run_seed: u64,
+        count: usize,
+        per_batch: usize,
+    ) -> impl Iterator<Item = Batch> {
+        (0..count).step_by(per_batch).map(move |start| {
+            let identity = format!("{} {} {start}", check.suite, check.scenario);
+            Batch {
+                seed: xxhash_rust::xxh3::xxh3_64_with_seed(identity.as_bytes(), run_seed),
+                count: per_batch.min(count - start),
+            }
+        })
+    }
+
+    fn seeds(self) -> impl Iterator<Item = u64> {
+        (0..self.count as u64).map(move |number| self.seed.wrapping_add(number))
+    }
+}
+
+impl Job {
+    /// A job that runs `tasks` in order, until one of them stops.
+    pub(crate) fn new<L: Layout>(goal: Goal, tasks: Vec<Task<L>>) -> Job {
+        let tasks = Box::new(tasks);
+        Job { goal, tasks }
+    }
+
+    /// A job that adds one trial of some cases to `check`.
+    pub(crate) fn for_check<L: Layout>(check: Check, cases: Cases<L>, trial: Trial) -> Job {
+        let task = Task {
+            scenario: check.scenario.clone(),
+            cases,
+            trial,
+        };
+        Job::new(Goal::Check(check), vec![task])
+    }
+
+    pub(crate) fn suite(&self) -> Suite {
+        match &self.goal {
+            Goal::Check(check) => check.suite,
+            Goal::Catch(bug) => bug.suite,
+        }
+    }
+
+    pub(crate) fn run(&self, context: &Context) -> Outcome {
+        self.tasks.run(self.suite(), context)
+    }
+}
+
+impl<L: Layout> Tasks for Vec<Task<L>> {
+    fn run(&self, suite: Suite, context: &Context) -> Outcome {
+        let mut outcome = Outcome {
+            tally: Tally::default(),
+            coverage: Coverage::Exhaustive,
+            note: None,
+            finding: None,
+        };
+        for task in self {
+            let result = task.run(context, &mut outcome.tally);
+            outcome.coverage = outcome.coverage.max(task.coverage(&outcome.tally));
+            let Err(stopped) = result else { continue };
+            let (coverage, note) = match stopped.stop {
+                Stop::Unable(why) => (Coverage::Skipped, why),
+                Stop::Interrupted => (Coverage::CutShort, "interrupted".into()),
+                Stop::Violation(violation) => {
+                    let saved = SavedFinding::new(
+                        suite,
+                        &task.scenario,
+                        &task.trial,
+                        &stopped.case,
+                        *violation,
+                        context,
+                    );
+                    outcome.finding = Some(saved);
+                    (Coverage::CutShort, "stopped at a violation".into())
+                }
+            };
+            outcome.coverage = coverage;
+            outcome.note = Some(note);
+            break;
+        }
+        outcome
+    }
+}
+
+impl<L: Layout> Task<L> {
+    fn run(&self, context: &Context, tally: &mut Tally) -> Result<(), Box<Stopped<L>>> {
+        let trial =
+            |case: &Case<L>, tally: &mut Tally| subprocess::run(&self.trial, case, context, tally);
+        let mut try_one = |case: &Case<L>| {
+            trial(case, tally).map_err(|stop| {
+                let case = case.clone();
+                Box::new(Stopped { case, stop })
+            })
+        };
+        match &self.cases {
+            Cases::Whole(case) | Cases::Large(case) => try_one(case),
+            Cases::Random(generator, batch) => {
+                generator.try_cases(batch.seed, batch.count, tally, trial)
+            }
+            Cases::Spelled(generator, batch) => {
+                let inputs = batch
+                    .seeds()
+                    .map(|seed| [noise(seed), noise(!seed)].concat());
+                let mut cases = inputs.filter_map(|bytes| generator.spell(&bytes).ok());
+                cases.try_for_each(|case| try_one(&case))
+            }
+            Cases::Mutated(source, batch) => {
+                let seeds = (source.seeds)();
+                let mutations = batch.seeds().map(|seed| mutation(&seeds, seed));
+                let mut inputs = seeds.iter().cloned().chain(mutations);
+                inputs.try_for_each(|bytes| try_one(&(source.case)(&bytes)))
+            }
+        }
+    }
+
+    fn coverage(&self, tally: &Tally) -> Coverage {
+        match self.cases {
+            Cases::Whole(_) | Cases::Large(_) if !tally.is_sampled => Coverage::Exhaustive,
+            // The plan promises that these are searched whole, so a sample is a broken promise.
+            Cases::Whole(_) if matches!(self.trial, Trial::Crash { .. }) => Coverage::CutShort,
+            _ => Coverage::Sampled,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! How the gate drives one store beside its model. Every suite is generic over this trait.
+
+use std::fmt::{Debug, Display};
+use std::path::Path;
+
+use crashgate_vfs::Vfs;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::env::Env;
+use crate::error::Result;
+use crate::mount::{Files, Mount, in_store};
+use crate::report::Property;
+
+/// What an operation tells its caller, in any form that the store and the model agree on.
+/// The model gives `None` where it has no opinion.
+pub type Answer = Option<String>;
+
+/// How the gate sees what a store does to its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// The store does its own I/O on [`Env::path`]. It runs in a child process under the recorder,
+    /// which needs Linux, and each crash state is written to real files.
+    Recorded,
+    /// The store does all its I/O through [`Env::open`] or [`Env::vfs`]. It runs in memory, where
+    /// loom can interleave its calls.
+    Simulated,
+}
+
+/// A lock that is a file or a directory, as another program takes it.
+pub struct Lease {
+    /// Relative to the store's folder.
+    pub path: String,
+    /// What the file holds. `None` if the lease is a directory.
+    pub content: Option<String>,
+}
+
+/// A store whose files the model can read, driven side by side with that model.
+///
+/// A value holds one case's settings, such as a key or a threshold. Paths are relative to the
+/// store's folder. Where a method returns `Err(String)`, that is why a property does not hold.
+pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// How its I/O is seen.
+    const BACKEND: Backend;
+    /// How the names of its leases end. Accounts leave leases out.
+    const LEASE_SUFFIX: Option<&'static str> = None;
+    /// How the names of its temporary files end. An operation that fails must leave none behind.
+    const TEMPORARY_SUFFIX: Option<&'static str> = None;
+    /// Whether the gate knows the store only by its calls, and the model cannot read its files.
+    ///
+    /// Only a new process can then show what was kept. Its folder is made for it, its runs need not
+    /// repeat call for call, and each trial gets a process of its own, in case the store hangs or aborts.
+    const IS_BLACK_BOX: bool = false;
+
+    /// An operation. It displays as a few words, for accounts of failures.
+    type Op: Clone + Debug + Display + Serialize + DeserializeOwned + Send + Sync;
+    /// One process's handle.
+    type Store;
+    /// All that a reader gets.
+    type View: Debug + Send;
+    /// What the store should hold.
+    type Model: Clone + Send + Sync;
+
+    /// False for leases and temporary files, which no count or comparison includes.
+    fn is_data(path: &str) -> bool;
+    /// Whether random damage may strike this file.
+    fn may_damage(path: &str) -> bool {
+        Self::is_data(path)
+    }
+
+    // The store.
+
+    /// A new process's handle. This must not touch the disk: opening is part of the first operation.
+    fn open(&self, env: &Env) -> Self::Store;
+    /// Makes one operation. `Ok` acknowledges it.
+    fn apply(&self, store: &mut Self::Store, op: &Self::Op) -> Result<Answer>;
+    /// Reads everything, with no repair first.
+    fn observe(&self, store: &mut Self::Store) -> Result<Self::View>;
+    /// Whether the format lets this handle overlook damage done now. If so, it is opened anew after any.
+    fn may_overlook_damage(_store: &Self::Store) -> bool {
+        false
+    }
+    /// What a restarted process does first, if anything.
+    fn recover(&self) -> Option<Self::Op> {
+        None
+    }
+    /// The maintenance that brings the files to their canonical bytes, if there is one.
+    fn settle(&self) -> Option<Self::Op> {
+        None
+    }
+    /// A write that shows whether a recovered store still works. No case should make the same one.
+    fn probe(&self) -> Self::Op;
+    /// The lease that another program would take for `op`, as the process that `vfs` belongs to.
+    fn foreign_lease(&self, _op: &Self::Op, _vfs: &dyn Vfs) -> Option<Lease> {
+        None
+    }
+
+    // The model.
+
+    /// The model of whatever is on disk, at the start and after damage.
+    fn load(&self, disk: &Mount) -> Result<Self::Model, String>;
+    /// Makes one operation on the model.
+    fn step(&self, model: &mut Self::Model, op: &Self::Op) -> Answer;
+    /// Kept: `disk` holds all of `before`, each record in flight whole or not at all, and nothing
+    /// else. Returns the model with the records that landed.
+    fn landed(
+        &self,
+        before: &Self::Model,
+        in_flight: Option<&Self::Op>,
+        disk: &Mount,
+    ) -> Result<Self::Model, String>;
+    /// Readable: a reader may see `view`.
+    fn accepts(&self, model: &Self::Model, view: &Self::View) -> Result<(), String>;
+    /// Takes note of an accepted `view`, in a model that could not tell from the files what had landed.
+    fn learn(&self, _model: &mut Self::Model, _view: &Self::View) {}
+    /// Convergent: `disk` holds the canonical bytes of a model that has just settled.
+    fn is_canonical(&self, model: &Self::Model, disk: &Mount) -> Result<(), String>;
+    /// Stable: what a second settle must leave as it is.
+    fn fingerprint(&self, disk: &Mount) -> Result<Files, String> {
+        disk.files(Self::is_data)
+    }
+    /// Whether a raw input's violation, with this `message`, is the store rightly refusing files in
+    /// another format. If so, returns those of the starting `files` that it must leave as they are.
+    fn refused_files(_files: &Files, _broken: Property, _message: &str) -> Option<Vec<String>> {
+        None
+    }
+}
+
+/// Whether a path of an image is a lease, a temporary file or a bare folder.
+pub(crate) fn is_side_path<L: Layout>(path: &Path) -> bool {
+    !in_store(path).is_some_and(L::is_data)
+}
+
+/// Whether a path, or a line that describes a call, names a lease.
+pub(crate) fn names_a_lease<L: Layout>(text: &str) -> bool {
+    L::LEASE_SUFFIX.is_some_and(|suffix| text.contains(suffix))
+}

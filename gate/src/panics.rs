@@ -1,0 +1,73 @@
+//! Calling a store that may panic.
+//!
+//! A panic is caught at the call, where the steps that led to it are still known. It is always a
+//! violation, even where an error would have been in order.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::report::Property;
+use crate::violation::Stop;
+
+thread_local! {
+    static LAST_LOCATION: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// How a call into the store went wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum CallFailure {
+    Error(String),
+    Panic(String),
+}
+
+impl CallFailure {
+    pub(crate) fn is_panic(&self) -> bool {
+        matches!(self, CallFailure::Panic(_))
+    }
+
+    /// The violation, if the call `what` had to succeed for `property` to hold.
+    pub(crate) fn breaks(&self, property: Property, what: impl std::fmt::Display) -> Stop {
+        match self {
+            CallFailure::Error(error) => property.broken(format!("{what} fails: {error}")),
+            CallFailure::Panic(panic) => Property::Sound.broken(format!("{what}: {panic}")),
+        }
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        let (CallFailure::Error(message) | CallFailure::Panic(message)) = self;
+        message
+    }
+}
+
+/// Makes one call into the store. Not for use under loom, which steers its threads by panicking.
+pub(crate) fn catching<T>(call: impl FnOnce() -> Result<T>) -> Result<T, CallFailure> {
+    match panic::catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(error)) => Err(CallFailure::Error(error.to_string())),
+        Err(panic) => Err(CallFailure::Panic(panic_message(&*panic))),
+    }
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let borrowed = panic.downcast_ref::<&str>().copied();
+    let text = owned.or(borrowed).unwrap_or("no message");
+    match LAST_LOCATION.take() {
+        Some(location) => format!("panic at {location}: {text}"),
+        None => format!("panic: {text}"),
+    }
+}
+
+/// From now on a panic's message says where it was raised. The hook belongs to the whole process, so
+/// only our own child processes do this.
+pub(crate) fn remember_locations() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        LAST_LOCATION.set(panic.location().map(ToString::to_string));
+        print(panic);
+    }));
+}

@@ -1,0 +1,392 @@
+//! One layout's row of the matrix, as a list of jobs.
+//!
+//! The same selection always gives the same list. Shards rely on that: each takes every n-th job.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crashgate_vfs::Action;
+
+use crate::backend::Retry;
+use crate::bugs::PlantedBug;
+use crate::case::Case;
+use crate::context::Context;
+use crate::job::{Batch, Cases, Goal, Job, RawSource, Task};
+use crate::judge::Judge;
+use crate::layout::{Backend, Layout};
+use crate::report::{Check, Selection, Suite};
+use crate::suites::locks;
+use crate::suites::states::Depth;
+use crate::trial::Trial;
+use crate::workload::{Effort, Race, Scenario, Workload, generator_of};
+
+/// Random cases go in jobs of a fixed size, which keeps the counts independent of the threads.
+const CASES_PER_JOB: usize = 25;
+/// Raw inputs, and sequences in memory with no crash.
+const CHEAP_CASES_PER_JOB: usize = 200;
+/// A case with a fault at each call is hundreds of runs.
+const FAULTED_CASES_PER_JOB: usize = 2;
+
+pub(crate) const FAULT_BOUNDS: &str = "at calls, once and lasting";
+
+/// How far the searches of one layout go.
+#[derive(Clone, Copy)]
+pub(crate) struct Depths {
+    /// For a named scenario.
+    pub scenario: Depth,
+    /// As that, with one seeded tear and one seeded state of the side files.
+    pub data_only: Depth,
+    /// For the states after each of many faults, kills or first crashes.
+    pub after_mishap: Depth,
+    /// For a random sequence.
+    random: Depth,
+    random_after_fault: Depth,
+}
+
+impl Depths {
+    pub(crate) fn new(selection: &Selection, effort: &Effort) -> Depths {
+        let judging = |states| Depth::judging(selection.fs, selection.seed, states);
+        if let Some(sample) = effort.sample {
+            return Depths {
+                scenario: judging(sample.per_scenario),
+                data_only: judging(sample.per_scenario),
+                after_mishap: judging(sample.per_mishap),
+                random: judging(effort.random_states),
+                random_after_fault: judging(sample.per_mishap),
+            };
+        }
+        let whole = Depth::whole(selection.fs, selection.seed);
+        let data_only = Depth {
+            every_tear: false,
+            every_side_file: false,
+            ..whole
+        };
+        let random = Depth::sampled(selection.fs, selection.seed, effort.random_states);
+        Depths {
+            scenario: whole,
+            data_only,
+            after_mishap: data_only,
+            random,
+            random_after_fault: random,
+        }
+    }
+}
+
+pub(crate) struct Planner<'a, L: Workload> {
+    selection: &'a Selection,
+    effort: Effort,
+    depths: Depths,
+    scenarios: Vec<Scenario<L>>,
+}
+
+/// A task on a scenario or a race, and the check that it counts towards.
+struct NamedTask<L: Layout> {
+    check: Check,
+    task: Task<L>,
+}
+
+impl<'a, L: Workload> Planner<'a, L> {
+    pub(crate) fn new(selection: &'a Selection) -> Self {
+        let effort = L::effort(selection.profile);
+        Planner {
+            selection,
+            effort,
+            depths: Depths::new(selection, &effort),
+            scenarios: L::scenarios(),
+        }
+    }
+
+    /// The jobs that must all pass.
+    pub(crate) fn checks(&self, raw_inputs: Option<&RawSource<L>>) -> Vec<Job> {
+        let named = self.named_tasks().into_iter();
+        let mut jobs: Vec<Job> = named
+            .map(|named| Job::new(Goal::Check(named.check), vec![named.task]))
+            .collect();
+        self.add_model_jobs(&mut jobs);
+        self.add_fuzz_jobs(raw_inputs, &mut jobs);
+        self.add_fault_and_crash_jobs(&mut jobs);
+        jobs
+    }
+
+    fn named_tasks(&self) -> Vec<NamedTask<L>> {
+        let mut named = Vec::new();
+        for scenario in &self.scenarios {
+            let case = Arc::new(scenario.case.clone());
+            let cases = match self.effort.sample {
+                None => Cases::Whole(case),
+                Some(_) => Cases::Large(case),
+            };
+            for (check, trial) in self.trials_of(scenario) {
+                let task = Task {
+                    scenario: scenario.name.into(),
+                    cases: cases.clone(),
+                    trial,
+                };
+                named.push(NamedTask { check, task });
+            }
+        }
+        named.extend(L::races().into_iter().map(|race| self.race_task(race)));
+        named
+    }
+
+    /// All that is done to one named scenario.
+    fn trials_of(&self, scenario: &Scenario<L>) -> Vec<(Check, Trial)> {
+        let mut trials = Vec::new();
+        let mut add = |suite, name: &str, bounds: &str, trial| {
+            trials.push((Check::new(suite, L::NAME, name, bounds), trial));
+        };
+        let is_simulated = L::BACKEND == Backend::Simulated;
+        let depth = self.depths.after_mishap;
+
+        let trial = Trial::Sequence { real_disk: true };
+        add(Suite::Model, "named scenarios", "on the real disk", trial);
+
+        let whole = self.depths.scenario;
+        let bounds = match self.effort.sample {
+            None => "every crash point".into(),
+            Some(sample) => format!("up to {} states", sample.per_scenario),
+        };
+        add(
+            Suite::Crash,
+            scenario.name,
+            &bounds,
+            Trial::Crash { depth: whole },
+        );
+
+        let kills_max = self.effort.kills_per_case;
+        let bounds = match kills_max {
+            usize::MAX => "a kill after each call".into(),
+            _ => format!("up to {kills_max} kills a scenario"),
+        };
+        let trial = Trial::KillAndRetry { kills_max, depth };
+        add(Suite::Crash, "kill, retry, then power loss", &bounds, trial);
+
+        if scenario.adopts_unsynced_work {
+            let name = "a retry after a writer that never syncs";
+            let trial = Trial::UnsyncedWork { depth };
+            add(Suite::Crash, name, "power loss after the retry", trial);
+        }
+
+        // No bug can be planted in the program's own commands.
+        if let (Some(command), None) = (scenario.command.clone(), &self.selection.plant) {
+            let budget = self.selection.profile.pick([40, 400, 2000]);
+            let depth = Depth { budget, ..whole };
+            let name = "the binary under crashgate check";
+            let trial = Trial::Command { command, depth };
+            add(Suite::Crash, name, "the cases are commands", trial);
+            if is_simulated {
+                let name = "a real process makes the simulated trace";
+                add(Suite::Model, name, "under the recorder", Trial::SameTrace);
+            }
+        }
+
+        let first_crashes = self.effort.second_crashes;
+        let bounds = format!("up to {first_crashes} first crashes a scenario");
+        let trial = Trial::SecondCrash {
+            first_crashes,
+            depth,
+        };
+        add(
+            Suite::Crash,
+            "a second crash inside the recovery",
+            &bounds,
+            trial,
+        );
+
+        add(
+            Suite::Faults,
+            scenario.name,
+            FAULT_BOUNDS,
+            self.failed_calls(depth),
+        );
+        if is_simulated {
+            let trial = Trial::FailedSteps { depth };
+            add(
+                Suite::Faults,
+                "an error at each named step",
+                "failpoints",
+                trial,
+            );
+            let bounds = "a real process on real files";
+            add(
+                Suite::Faults,
+                "an abort at each named step",
+                bounds,
+                Trial::AbortedSteps,
+            );
+        }
+        trials
+    }
+
+    fn failed_calls(&self, depth: Depth) -> Trial {
+        Trial::FailedCalls {
+            faults_max: self.effort.faults_per_case,
+            retry: Retry::SameHandle,
+            depth,
+        }
+    }
+
+    fn race_task(&self, race: Race<L>) -> NamedTask<L> {
+        let Race { name, case, actors } = race;
+        let preemptions = self.effort.preemptions[usize::from(actors.len() > 2)];
+        let (bounds, trial) = match L::BACKEND {
+            Backend::Simulated => (
+                locks::bounds(actors.len(), preemptions),
+                Trial::Race {
+                    actors,
+                    preemptions,
+                },
+            ),
+            Backend::Recorded => (
+                "every order of whole transactions".into(),
+                Trial::Turns { actors },
+            ),
+        };
+        NamedTask {
+            check: Check::new(Suite::Locks, L::NAME, name, &bounds),
+            task: Task {
+                scenario: name.into(),
+                cases: Cases::Whole(Arc::new(case)),
+                trial,
+            },
+        }
+    }
+
+    /// The jobs for `count` random cases of one check.
+    fn in_batches(
+        &self,
+        check: Check,
+        count: usize,
+        trial: Trial,
+        cases: impl Fn(Batch) -> Cases<L>,
+    ) -> Vec<Job> {
+        let per_job = match trial {
+            Trial::Sequence { real_disk: false } | Trial::RawBytes => CHEAP_CASES_PER_JOB,
+            Trial::FailedCalls { .. } => FAULTED_CASES_PER_JOB,
+            _ => CASES_PER_JOB,
+        };
+        Batch::split(&check, self.selection.seed, count, per_job)
+            .map(|batch| Job::for_check(check.clone(), cases(batch), trial.clone()))
+            .collect()
+    }
+
+    fn add_model_jobs(&self, jobs: &mut Vec<Job>) {
+        let family = &L::FAMILIES[0];
+        let bounds = format!("up to {} steps", family.setup.end() + family.ops.end());
+        for (name, count, real_disk) in [
+            ("random sequences", self.effort.model_sequences, false),
+            (
+                "random sequences on the real disk",
+                self.effort.real_sequences,
+                true,
+            ),
+        ] {
+            let check = Check::new(Suite::Model, L::NAME, name, &bounds);
+            let cases = |batch| Cases::Random(generator_of(family), batch);
+            jobs.extend(self.in_batches(check, count, Trial::Sequence { real_disk }, cases));
+        }
+    }
+
+    fn add_fuzz_jobs(&self, raw_inputs: Option<&RawSource<L>>, jobs: &mut Vec<Job>) {
+        let check = |name| Check::new(Suite::Fuzz, L::NAME, name, "not coverage-guided");
+        if let Some(source) = raw_inputs {
+            let count = self.effort.raw_inputs;
+            let cases = |batch| Cases::Mutated(source.clone(), batch);
+            jobs.extend(self.in_batches(check("raw bytes"), count, Trial::RawBytes, cases));
+        }
+        let name = match L::BACKEND {
+            Backend::Simulated => "sequences with crashes",
+            Backend::Recorded => "sequences",
+        };
+        let count = self.effort.fuzz_sequences;
+        let cases = |batch| Cases::Spelled(generator_of(&L::FAMILIES[0]), batch);
+        jobs.extend(self.in_batches(check(name), count, Trial::FuzzedSequence, cases));
+    }
+
+    fn add_fault_and_crash_jobs(&self, jobs: &mut Vec<Job>) {
+        let check = Check::new(Suite::Faults, L::NAME, "random sequences", FAULT_BOUNDS);
+        let trial = self.failed_calls(self.depths.random_after_fault);
+        let cases = |batch| Cases::Random(generator_of(&L::FAMILIES[0]), batch);
+        jobs.extend(self.in_batches(check, self.effort.fault_sequences, trial, cases));
+
+        let depth = self.depths.random;
+        let bounds = format!("about {} states a sequence at most", depth.budget);
+        for family in L::FAMILIES {
+            let check = Check::new(Suite::Crash, L::NAME, family.name, &bounds);
+            let count = self.selection.profile.pick(family.crash_sequences);
+            let cases = |batch| Cases::Random(generator_of(family), batch);
+            jobs.extend(self.in_batches(check, count, Trial::Crash { depth }, cases));
+        }
+    }
+
+    /// The layout's own bugs, and one for each named sync that the scenarios make.
+    pub(crate) fn planted_bugs(&self) -> Vec<PlantedBug> {
+        let scenarios = self.scenarios.iter();
+        let mut syncs: BTreeSet<String> = scenarios.flat_map(|it| syncs_of(&it.case)).collect();
+        for (redundant, _reason) in L::REDUNDANT_SYNCS {
+            syncs.remove(*redundant);
+        }
+        let mut bugs = L::planted_bugs();
+        bugs.extend(syncs.iter().map(|sync| PlantedBug::dropping_step(sync)));
+        bugs
+    }
+
+    /// For each planted bug, a job that runs its suite's named scenarios until one fails.
+    pub(crate) fn hunts(&self) -> Vec<Job> {
+        let named = self.named_tasks();
+        let scenarios = self.scenarios.iter();
+        let syncs: Vec<_> = scenarios.map(|it| (it, syncs_of(&it.case))).collect();
+        let hunt = |bug: PlantedBug| {
+            let in_suite = named.iter().filter(|it| it.check.suite == bug.suite);
+            let mut tasks: Vec<Task<L>> = in_suite.map(|it| it.task.clone()).collect();
+            tasks.retain(|task| is_worth_hunting_with(&task.trial));
+            // The scenarios that make a sync are the likeliest to miss it.
+            if let Some(dropped) = bug.dropped_sync() {
+                let is_likely = |task: &Task<L>| {
+                    syncs.iter().any(|(scenario, made)| {
+                        scenario.name == task.scenario
+                            && (scenario.adopts_unsynced_work || made.contains(dropped))
+                    })
+                };
+                tasks.sort_by_key(|task| !is_likely(task));
+            }
+            Job::new(Goal::Catch(bug), self.cheapest_first(tasks))
+        };
+        self.planted_bugs().into_iter().map(hunt).collect()
+    }
+
+    /// Most bugs show without tears and leases, which are most of a whole search's cost. So each
+    /// search runs first without them, and whole only when all else has passed.
+    fn cheapest_first(&self, tasks: Vec<Task<L>>) -> Vec<Task<L>> {
+        let is_search = |task: &Task<L>| matches!(task.trial, Trial::Crash { .. });
+        let (whole, others): (Vec<_>, Vec<_>) = tasks.into_iter().partition(is_search);
+        let depth = self.depths.data_only;
+        let mut coarse = whole.clone();
+        for task in &mut coarse {
+            task.trial = Trial::Crash { depth };
+        }
+        [coarse, others, whole].concat()
+    }
+}
+
+/// The others start processes or search twice over, and catch no bug that these miss.
+fn is_worth_hunting_with(trial: &Trial) -> bool {
+    !matches!(
+        trial,
+        Trial::AbortedSteps | Trial::SecondCrash { .. } | Trial::Command { .. } | Trial::SameTrace
+    )
+}
+
+/// The names of the sync steps that a case makes. None if it cannot run, which its own check reports.
+fn syncs_of<L: Layout>(case: &Case<L>) -> BTreeSet<String> {
+    if L::BACKEND == Backend::Recorded {
+        return BTreeSet::new();
+    }
+    let context = Context::default();
+    let Ok(run) = Judge::new(case, &context).and_then(|judge| judge.record_case()) else {
+        return BTreeSet::new();
+    };
+    let steps = run.steps.into_iter();
+    let syncs = steps.filter(|step| matches!(step.action, Action::SyncFile | Action::SyncDir));
+    syncs.map(|step| step.to_string()).collect()
+}

@@ -1,0 +1,156 @@
+//! A violation that the gate found, as a reviewer reads it.
+
+use std::fmt;
+
+use crash_replay::ModelSet;
+use crash_replay::check::{FileView, Step};
+use serde::{Deserialize, Serialize};
+
+use super::Suite;
+use super::selection::named_as_in_json;
+
+/// A violation, and where in the matrix it showed. It displays as a short account.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The suite that found it.
+    pub suite: Suite,
+    /// The name of the store.
+    pub layout: String,
+    /// The name of the case, or of its kind.
+    pub scenario: String,
+    /// The bug that was switched on, if any.
+    pub plant: Option<String>,
+    /// What does not hold.
+    pub property: Property,
+    /// What was seen.
+    pub summary: String,
+    /// The steps that led to it.
+    pub account: Vec<String>,
+    pub(crate) crash: Option<Crash>,
+    /// Where it is saved, to be replayed.
+    pub folder: Option<String>,
+    /// The content of its `finding.json`.
+    #[serde(skip)]
+    pub(crate) saved: Option<Vec<u8>>,
+}
+
+/// What the gate asserts of every state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Property {
+    /// All that was acknowledged is there, what was in flight is whole or absent, and nothing else appears.
+    Kept,
+    /// A reader sees that with no repair first.
+    Readable,
+    /// Recovering, repeating the interrupted operation and settling gives the model's bytes.
+    Convergent,
+    /// A second settle changes nothing, and a further write is kept.
+    Stable,
+    /// No panic, hang, deadlock, swallowed error or stray temporary file.
+    Sound,
+}
+
+/// A failing crash state, and what of its trace reached the disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Crash {
+    pub fs: ModelSet,
+    pub operations: Vec<TracedOperation>,
+    pub file: Option<FileView>,
+}
+
+/// One line of a timeline.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TracedOperation {
+    /// The operation in words.
+    pub text: String,
+    /// What became of it.
+    pub fate: Fate,
+    /// Its part in the finding.
+    pub note: Option<String>,
+}
+
+/// How a timeline labels an operation in one crash state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    /// A sync covered it, or it is a sync.
+    Durable,
+    /// It reached the disk, whether or not a sync promised that.
+    Kept,
+    /// Some of it reached the disk.
+    Partly,
+    /// None of it did.
+    Lost,
+    /// The file that it changed is not in this state.
+    Moot,
+    /// It is something that the outside world saw.
+    Mark,
+    /// The crash came first.
+    NotReached,
+}
+
+named_as_in_json!(Fate);
+
+impl Fate {
+    pub(crate) fn is_loss(self) -> bool {
+        matches!(self, Fate::Partly | Fate::Lost)
+    }
+
+    pub(super) fn in_words(self) -> &'static str {
+        match self {
+            Fate::Durable => "synced",
+            Fate::Kept => "took effect",
+            Fate::Partly => "only in part",
+            Fate::Lost => "lost",
+            Fate::Moot => "its file is gone",
+            Fate::Mark => "seen outside",
+            Fate::NotReached => "not begun",
+        }
+    }
+}
+
+impl From<crash_replay::Fate> for Fate {
+    fn from(fate: crash_replay::Fate) -> Fate {
+        match fate {
+            crash_replay::Fate::Kept => Fate::Kept,
+            crash_replay::Fate::Partly => Fate::Partly,
+            crash_replay::Fate::Lost => Fate::Lost,
+            crash_replay::Fate::Moot => Fate::Moot,
+        }
+    }
+}
+
+impl From<&Step> for TracedOperation {
+    fn from(step: &Step) -> TracedOperation {
+        let fate = step.fate.map_or(Fate::NotReached, Fate::from);
+        TracedOperation {
+            text: step.label(),
+            fate,
+            note: step.note.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "not {}", format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{}, {} suite, {}",
+            self.layout, self.suite, self.scenario
+        )?;
+        self.account
+            .iter()
+            .try_for_each(|step| writeln!(f, "     {step}"))?;
+        writeln!(f, "   {}: {}", self.property, self.summary)?;
+        self.folder.iter().try_for_each(|folder| {
+            writeln!(f, "   crashgate replay {}", shell_words::quote(folder))
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! Running the planned jobs, and gathering what they found into a report.
+//!
+//! Outcomes enter the report in the order of the plan, whichever thread finished first, so the same
+//! selection gives the same report.
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use itertools::Itertools;
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+use rayon::iter::{ParallelBridge, ParallelIterator};
+
+use crate::bugs::PlantedBug;
+use crate::context::{Context, Host};
+use crate::env::Reached;
+use crate::job::{Goal, Job, Outcome};
+use crate::report::{Coverage, Distinct, Hunt, Report, Suite};
+use crate::saved::SavedFinding;
+
+/// One finding for each layout and suite says enough, and these are the first of those.
+const FINDINGS_MAX: usize = 20;
+
+/// The jobs of one run, ready to [`execute`](Run::execute).
+pub struct Run {
+    /// Lists every check with no counts, whichever shard runs it.
+    blank: Report,
+    jobs: Vec<PlannedJob>,
+}
+
+struct PlannedJob {
+    job: Job,
+    layout: String,
+    /// The bug that the selection switches on for every check of this layout.
+    selected_bug: Option<PlantedBug>,
+}
+
+impl Run {
+    pub(crate) fn new(blank: Report) -> Run {
+        let jobs = Vec::new();
+        Run { blank, jobs }
+    }
+
+    /// Adds those of a layout's `jobs` whose suite is selected. False if there is none.
+    pub(crate) fn add(&mut self, layout: &str, jobs: Vec<Job>, bug: Option<PlantedBug>) -> bool {
+        let before = self.jobs.len();
+        for job in jobs {
+            if !self.blank.selection.suites.contains(&job.suite()) {
+                continue;
+            }
+            if let Goal::Check(check) = &job.goal {
+                self.blank.add_check(check.clone());
+            }
+            self.jobs.push(PlannedJob {
+                job,
+                layout: layout.into(),
+                selected_bug: bug.clone(),
+            });
+        }
+        self.jobs.len() > before
+    }
+
+    /// The report of this run before it has done anything.
+    pub(crate) fn blank_report(&mut self) -> &mut Report {
+        &mut self.blank
+    }
+
+    /// Runs this shard's jobs on rayon's current pool.
+    ///
+    /// At the start and after each job, `progress` is told the name of the stage, and how many of how
+    /// many of its jobs are done.
+    pub fn execute(
+        &self,
+        host: &Host,
+        progress: impl Fn(&'static str, usize, usize) + Sync,
+    ) -> Report {
+        let started = Instant::now();
+        let reached = Reached::default();
+        let mut report = self.blank.clone();
+        let mut findings = Vec::new();
+        for (planned, outcome) in self.run_jobs(host, &reached, progress) {
+            findings.extend(planned.record(outcome, &mut report));
+        }
+        let place = |saved: &SavedFinding| (saved.finding.suite, saved.finding.layout.clone());
+        let mut findings: Vec<_> = findings
+            .into_iter()
+            .unique_by(place)
+            .take(FINDINGS_MAX)
+            .collect();
+
+        if let Some(bug) = self
+            .jobs
+            .iter()
+            .find_map(|planned| planned.selected_bug.as_ref())
+        {
+            findings.sort_by_key(|saved| saved.finding.suite != bug.suite);
+            let layouts = self
+                .jobs
+                .iter()
+                .map(|planned| &planned.layout)
+                .dedup()
+                .join(", ");
+            let hunt = hunt_for(bug, &layouts, findings.first(), None);
+            report.planted.bugs.push(hunt);
+        }
+        report.add_reached(reached.counts());
+        report.findings = findings.iter().map(SavedFinding::for_report).collect();
+        report.seconds = started.elapsed().as_secs_f64();
+        report.conclude();
+        report
+    }
+
+    /// Returns the outcomes in the order of the plan.
+    fn run_jobs(
+        &self,
+        host: &Host,
+        reached: &Reached,
+        progress: impl Fn(&'static str, usize, usize) + Sync,
+    ) -> Vec<(&PlannedJob, Outcome)> {
+        let is_ours = |place: &usize| self.blank.shard.is_none_or(|shard| shard.has(*place));
+        let mut places: Vec<usize> = (0..self.jobs.len()).filter(is_ours).collect();
+        // In mixed order, the share of a stage's jobs that are done is a fair estimate of its time spent.
+        places.shuffle(&mut ChaCha8Rng::seed_from_u64(0));
+        // The longest jobs must not come last.
+        let is_race = |place: &usize| self.jobs[*place].job.suite() == Suite::Locks;
+        places.sort_by_key(|place| !is_race(place));
+
+        let races = places.partition_point(is_race);
+        let all = places.len();
+        let finished = Mutex::new(0);
+        let count_finished = |jobs: usize| {
+            let mut finished = finished.lock().unwrap();
+            *finished += jobs;
+            let (name, done, total) = stage(*finished, races, all);
+            progress(name, done, total);
+        };
+        count_finished(0);
+        let run_job = |place: usize| {
+            let planned = &self.jobs[place];
+            let outcome = planned.job.run(&planned.context(host, reached));
+            count_finished(1);
+            (place, outcome)
+        };
+        let mut outcomes: Vec<_> = places.into_iter().par_bridge().map(run_job).collect();
+        outcomes.sort_unstable_by_key(|(place, _)| *place);
+        let with_its_job = |(place, outcome)| (&self.jobs[place], outcome);
+        outcomes.into_iter().map(with_its_job).collect()
+    }
+}
+
+impl PlannedJob {
+    fn context(&self, host: &Host, reached: &Reached) -> Context {
+        let mut context = Context::new(host, &self.layout);
+        match &self.job.goal {
+            Goal::Check(_) => {
+                context.bug = self.selected_bug.clone();
+                context.reached = reached.clone();
+            }
+            // What a store with a bug reaches says nothing of the real one, so it is not counted.
+            Goal::Catch(bug) => context.bug = Some(bug.clone()),
+        }
+        context
+    }
+
+    /// Adds the job's outcome to the report. Returns its finding, unless it was hunting for one.
+    fn record(&self, outcome: Outcome, report: &mut Report) -> Option<SavedFinding> {
+        let Outcome {
+            tally,
+            coverage,
+            note,
+            finding,
+        } = outcome;
+        match &self.job.goal {
+            Goal::Check(check) => {
+                let mut check = check.clone();
+                check.distinct = Distinct::new(tally.cases, tally.tears, tally.sequences);
+                check.coverage = coverage;
+                check.note = note;
+                check.violations = u64::from(finding.is_some());
+                report.add_check(check);
+                finding
+            }
+            Goal::Catch(bug) => {
+                let unfinished =
+                    note.filter(|_| finding.is_none() && coverage >= Coverage::CutShort);
+                let hunt = hunt_for(bug, &self.layout, finding.as_ref(), unfinished);
+                report.planted.bugs.push(hunt);
+                None
+            }
+        }
+    }
+}
+
+fn hunt_for(
+    bug: &PlantedBug,
+    layout: &str,
+    caught: Option<&SavedFinding>,
+    unfinished: Option<String>,
+) -> Hunt {
+    let finding = caught.map(|saved| &saved.finding);
+    Hunt {
+        name: bug.name.clone(),
+        layout: layout.into(),
+        about: bug.about.clone(),
+        caught_by: finding.map(|finding| format!("{}: {}", finding.suite, finding.scenario)),
+        unfinished,
+    }
+}
+
+/// A stage's name, and how many of how many of its jobs are done. The races come first, and take
+/// so much longer than other jobs that their pace says nothing of the rest.
+fn stage(finished: usize, races: usize, all: usize) -> (&'static str, usize, usize) {
+    if races == 0 || races == all {
+        ("jobs", finished, all)
+    } else if finished < races {
+        ("stage 1 of 2, lock races", finished, races)
+    } else {
+        ("stage 2 of 2, other jobs", finished - races, all - races)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stage;
+
+    #[test]
+    fn the_races_are_counted_apart_from_the_other_jobs() {
+        assert_eq!(stage(24, 70, 5000), ("stage 1 of 2, lock races", 24, 70));
+        assert_eq!(stage(70, 70, 5000), ("stage 2 of 2, other jobs", 0, 4930));
+        assert_eq!([stage(3, 0, 9), stage(3, 9, 9)], [("jobs", 3, 9); 2]);
+    }
+}

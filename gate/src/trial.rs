@@ -1,0 +1,136 @@
+//! The ways to try a case. A trial and a case are all that it takes to run a check again, so a finding
+//! stores both, and the names here are part of that format.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Retry;
+use crate::case::{Actor, Case};
+use crate::context::Context;
+use crate::layout::Layout;
+use crate::panics::panic_message;
+use crate::report::Property;
+use crate::suites::binary::CommandLine;
+use crate::suites::states::Depth;
+use crate::suites::tally::Tally;
+use crate::suites::{binary, crash, faults, fuzz, locks, model};
+use crate::violation::Stop;
+
+/// Each variant is one function of a suite, which says what it does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Trial {
+    Sequence {
+        real_disk: bool,
+    },
+    RawBytes,
+    FuzzedSequence,
+    FailedCalls {
+        faults_max: usize,
+        #[serde(default)]
+        retry: Retry,
+        depth: Depth,
+    },
+    FailedSteps {
+        depth: Depth,
+    },
+    AbortedSteps,
+    Crash {
+        depth: Depth,
+    },
+    SecondCrash {
+        first_crashes: usize,
+        depth: Depth,
+    },
+    KillAndRetry {
+        kills_max: usize,
+        depth: Depth,
+    },
+    UnsyncedWork {
+        depth: Depth,
+    },
+    Command {
+        command: CommandLine,
+        depth: Depth,
+    },
+    SameTrace,
+    Race {
+        actors: Vec<Actor>,
+        preemptions: usize,
+    },
+    Turns {
+        actors: Vec<Actor>,
+    },
+}
+
+impl Trial {
+    /// Runs the trial in this process. A panic anywhere in it is a violation.
+    pub(crate) fn run_here<L: Layout>(
+        &self,
+        case: &Case<L>,
+        context: &Context,
+        tally: &mut Tally,
+    ) -> Result<(), Stop> {
+        context.go_on()?;
+        let digest = case.digest();
+        tally.sequences.push(digest);
+        let explore = AssertUnwindSafe(|| self.explore(case, context, tally));
+        match panic::catch_unwind(explore) {
+            Ok(explored) => explored?,
+            Err(panic) => return Err(Property::Sound.broken(panic_message(&*panic))),
+        }
+        if self.counts_whole_cases() {
+            tally.cases.push(digest);
+        }
+        Ok(())
+    }
+
+    /// The other trials count the states, faults or schedules that they find inside a case.
+    fn counts_whole_cases(&self) -> bool {
+        matches!(
+            self,
+            Trial::Sequence { .. } | Trial::RawBytes | Trial::FuzzedSequence
+        )
+    }
+
+    fn explore<L: Layout>(
+        &self,
+        case: &Case<L>,
+        context: &Context,
+        tally: &mut Tally,
+    ) -> Result<(), Stop> {
+        match self {
+            Trial::Sequence { real_disk } => model::sequence(case, *real_disk, context),
+            Trial::RawBytes => fuzz::raw_bytes(case, context),
+            Trial::FuzzedSequence => fuzz::sequence(case, context),
+            Trial::FailedCalls {
+                faults_max,
+                retry,
+                depth,
+            } => faults::at_calls(case, *faults_max, *retry, depth, context, tally),
+            Trial::FailedSteps { depth } => faults::at_steps(case, depth, context, tally),
+            Trial::AbortedSteps => faults::abort_at_steps(case, context, tally),
+            Trial::Crash { depth } => crash::once(case, depth, context, tally),
+            Trial::SecondCrash {
+                first_crashes,
+                depth,
+            } => crash::twice(case, *first_crashes, depth, context, tally),
+            Trial::KillAndRetry { kills_max, depth } => {
+                crash::kill_and_retry(case, *kills_max, depth, context, tally)
+            }
+            Trial::UnsyncedWork { depth } => {
+                crash::after_unsynced_work(case, depth, context, tally)
+            }
+            Trial::Command { command, depth } => {
+                binary::through_check(case, command, depth, context, tally)
+            }
+            Trial::SameTrace => binary::same_trace(case, context, tally),
+            Trial::Race {
+                actors,
+                preemptions,
+            } => locks::race(case, actors, *preemptions, context, tally),
+            Trial::Turns { actors } => locks::every_order(case, actors, context, tally),
+        }
+    }
+}

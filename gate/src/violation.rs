@@ -1,0 +1,90 @@
+//! Why a trial ends early: a property does not hold, or the trial could not run.
+//!
+//! A violation is raised where it shows, with only a message. Each caller on the way out adds the
+//! steps that it took, so the account is built only for the one case in millions that fails.
+
+use std::fmt::Display;
+
+use crash_replay::Image;
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Crash, Property};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Stop {
+    Violation(Box<Violation>),
+    /// The trial could not run here. That is never a pass.
+    Unable(String),
+    Interrupted,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Violation {
+    pub property: Property,
+    pub message: String,
+    /// The steps that led to it, in order.
+    pub account: Vec<String>,
+    /// The files in which it shows.
+    pub state: Option<Image>,
+    pub crash: Option<Crash>,
+}
+
+impl Stop {
+    pub(crate) fn unable(cause: impl Display) -> Stop {
+        Stop::Unable(cause.to_string())
+    }
+
+    pub(crate) fn is_violation(&self) -> bool {
+        matches!(self, Stop::Violation(_))
+    }
+
+    /// Adds to a violation, and leaves other stops as they are.
+    pub(crate) fn amend(mut self, amend: impl FnOnce(&mut Violation)) -> Stop {
+        if let Stop::Violation(violation) = &mut self {
+            amend(violation);
+        }
+        self
+    }
+
+    /// Puts earlier steps before a violation's account.
+    pub(crate) fn after(self, steps: impl IntoIterator<Item = impl ToString>) -> Stop {
+        self.amend(|violation| {
+            let earlier = steps.into_iter().map(|step| step.to_string());
+            violation.account.splice(..0, earlier);
+        })
+    }
+
+    /// Names the state, unless a later step has named one.
+    pub(crate) fn in_state(self, state: Option<Image>) -> Stop {
+        self.amend(|violation| violation.state = violation.state.take().or(state))
+    }
+}
+
+/// For callers that have no report to put it in.
+impl Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Stop::Violation(violation) => {
+                write!(f, "{}: {}", violation.property, violation.message)?;
+                for step in &violation.account {
+                    write!(f, "\n{step}")?;
+                }
+                Ok(())
+            }
+            Stop::Unable(why) => f.write_str(why),
+            Stop::Interrupted => f.write_str("interrupted"),
+        }
+    }
+}
+
+impl Property {
+    pub(crate) fn broken(self, message: impl Display) -> Stop {
+        Stop::Violation(Box::new(Violation {
+            property: self,
+            message: message.to_string(),
+            account: Vec::new(),
+            state: None,
+            crash: None,
+        }))
+    }
+}

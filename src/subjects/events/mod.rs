@@ -1,0 +1,198 @@
+//! The events layout as a subject. Its unit of atomicity is the transaction.
+
+mod cases;
+mod generate;
+mod op;
+mod plants;
+mod process;
+mod rehearsal;
+mod script;
+mod snapshot;
+mod soak;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use arbitrary::Unstructured;
+use crashgate_gate::report::Property;
+use crashgate_gate::{
+    Answer, Backend, Case, Effort, Env, Family, Files, Layout, Mount, PlantedBug, Profile, Race,
+    RawInputs, Rehearsal, Sample, Scenario, Workload,
+};
+use serde::{Deserialize, Serialize};
+
+use self::op::Op;
+use self::process::{Process, View};
+use self::script::Script;
+use self::snapshot::Snapshot;
+use self::state::State;
+use crate::events::Skip;
+
+const DATABASE: &str = "events.db";
+/// With the database, the files that hold its state. SQLite rebuilds the shared-memory file.
+const DATA_FILES: [&str; 3] = [DATABASE, "events.db-wal", "events.db-journal"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct EventsSubject {
+    /// A thread and its last sequence, for the probe to follow. A user's database may refuse a new thread.
+    probed: Option<(String, i64)>,
+}
+
+impl Layout for EventsSubject {
+    const BACKEND: Backend = Backend::Recorded;
+
+    type Op = Op;
+    type Store = Process;
+    type View = View;
+    type Model = State;
+
+    fn is_data(path: &str) -> bool {
+        DATA_FILES.contains(&path)
+    }
+
+    fn open(&self, env: &Env) -> Process {
+        Process::at(env)
+    }
+
+    fn apply(&self, process: &mut Process, op: &Op) -> crashgate_gate::Result<Answer> {
+        Ok(Some(process.apply(op)?))
+    }
+
+    fn observe(&self, process: &mut Process) -> crashgate_gate::Result<View> {
+        Ok(process.observe()?)
+    }
+
+    fn settle(&self) -> Option<Op> {
+        Some(Op::Settle)
+    }
+
+    fn probe(&self) -> Op {
+        let (thread, last_sequence) = self.probed.clone().unwrap_or(("probe".into(), 0));
+        Script::new(&thread)
+            .after(last_sequence)
+            .with(|script| script.note(0))
+            .import()
+    }
+
+    fn load(&self, disk: &Mount) -> Result<State, String> {
+        State::holding(Snapshot::of(disk)?)
+    }
+
+    fn step(&self, state: &mut State, op: &Op) -> Answer {
+        state.step(op)
+    }
+
+    fn landed(
+        &self,
+        before: &State,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<State, String> {
+        before.on_the_way_to(in_flight, &Snapshot::of(disk)?)
+    }
+
+    fn accepts(&self, state: &State, view: &View) -> Result<(), String> {
+        state.accepts(view)
+    }
+
+    fn is_canonical(&self, state: &State, disk: &Mount) -> Result<(), String> {
+        state.is_stored_as(&Snapshot::of(disk)?)
+    }
+
+    /// The rows without the sweep's cursor, which every sweep moves.
+    fn fingerprint(&self, disk: &Mount) -> Result<Files, String> {
+        let rows = Snapshot::of(disk)?.rows;
+        Ok([(
+            "the table".into(),
+            super::jsonl(rows.iter().map(op::line)).into(),
+        )]
+        .into())
+    }
+
+    fn may_damage(_: &str) -> bool {
+        false
+    }
+
+    fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
+        super::refused_files(files, broken, message)
+    }
+}
+
+impl Workload for EventsSubject {
+    const NAME: &str = "events";
+    const FAMILIES: &[Family] = &[Family {
+        name: "random sequences",
+        setup: 2..=10,
+        ops: 1..=3,
+        crash_sequences: [2, 25, 80],
+    }];
+    const MUST_REACH: &[&str] = Skip::PLACES;
+    const NOT_CHECKED: &[&str] = &[
+        "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
+        "events: one commit leaves too many crash states to try them all, so each search is a sample.",
+        "events: failed reads, damage to the database file, and crashes while fuzzing.",
+        "events: the id of a folded event being used again in another thread, which an import does not notice.",
+    ];
+
+    fn scenarios() -> Vec<Scenario<Self>> {
+        cases::scenarios()
+    }
+
+    fn races() -> Vec<Race<Self>> {
+        cases::races()
+    }
+
+    fn planted_bugs() -> Vec<PlantedBug> {
+        plants::all()
+    }
+
+    fn arbitrary_start(_: &str, _: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        Ok((EventsSubject::default(), Files::new()))
+    }
+
+    fn arbitrary_op(&self, earlier: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
+        generate::op(earlier, u)
+    }
+
+    /// A state costs milliseconds here, and a recording a child process.
+    fn effort(profile: Profile) -> Effort {
+        Effort {
+            model_sequences: profile.pick([40, 400, 1200]),
+            real_sequences: profile.pick([2, 10, 30]),
+            raw_inputs: profile.pick([60, 600, 2000]),
+            fuzz_sequences: profile.pick([5, 50, 150]),
+            fault_sequences: profile.pick([1, 4, 8]),
+            faults_per_case: profile.pick([6, 40, 120]),
+            kills_per_case: profile.pick([2, 10, 30]),
+            sample: Some(Sample {
+                per_scenario: profile.pick([40, 400, 1200]),
+                per_mishap: profile.pick([3, 5, 6]),
+            }),
+            random_states: profile.pick([15, 30, 40]),
+            second_crashes: profile.pick([2, 10, 30]),
+            ..Effort::of(profile)
+        }
+    }
+}
+
+impl RawInputs for EventsSubject {
+    fn raw_case(bytes: &[u8]) -> Case<Self> {
+        cases::raw(bytes)
+    }
+
+    fn seeds() -> Vec<Vec<u8>> {
+        cases::seeds()
+    }
+}
+
+impl Rehearsal for EventsSubject {
+    fn rehearsal(path: &Path, _: &[String]) -> crashgate_gate::Result<Case<Self>> {
+        Ok(rehearsal::of(path)?)
+    }
+
+    fn excerpt(whole: &Case<Self>) -> crashgate_gate::Result<Option<Case<Self>>> {
+        Ok(rehearsal::excerpt(whole)?)
+    }
+}

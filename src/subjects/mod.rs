@@ -1,0 +1,157 @@
+//! Our four layouts as the gate sees them: one row of its matrix each.
+//!
+//! They use the gate's public API and nothing more. To add a layout, implement `Layout` and `Workload`
+//! for it in a folder here, and give it a line in [`matrix`].
+
+mod bugs;
+mod defects;
+mod events;
+mod json;
+mod leases;
+mod ledger;
+mod queue;
+mod rows;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use crash_replay::{Content, Image};
+use crashgate_gate::report::{Project, Property};
+use crashgate_gate::{Env, Files, Matrix, Record, Row, Soak, SoakWrite};
+use crashgate_gate::{RawInputs, Rehearsal};
+
+pub use self::json::fuzz_json;
+use crate::queue::DAMAGE_FIRST;
+use crate::store::disk::Disk;
+use crate::store::json::refuse_other_formats;
+use crate::{Batch, Error};
+
+/// The commit that this binary was built from. The build script sets it for release builds.
+const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
+    Some(commit) => commit,
+    None => "unknown",
+};
+
+const NOT_CHECKED: [&str; 3] = [
+    "Leases and temporary files are tried absent, empty and whole, not torn at each byte.",
+    "Races beyond their preemption bound, and a live process that pauses for longer than its lease lasts.",
+    "The fuzz suite here replays seeds and random inputs. Only cargo-fuzz is guided by coverage.",
+];
+
+/// The gate over the four layouts, as `crashgate verify` runs it.
+pub fn matrix() -> &'static Matrix {
+    static MATRIX: LazyLock<Matrix> = LazyLock::new(|| {
+        Matrix::new(project)
+            .with(full_row::<queue::QueueSubject>())
+            .with(full_row::<ledger::LedgerSubject>())
+            .with(full_row::<rows::RowsSubject>())
+            .with(full_row::<events::EventsSubject>())
+    });
+    &MATRIX
+}
+
+fn full_row<L: RawInputs + Rehearsal + Soak>() -> Row<L> {
+    Row::default()
+        .with_raw_inputs()
+        .with_rehearsal()
+        .with_soak()
+}
+
+fn project() -> Project {
+    Project {
+        version: env!("CARGO_PKG_VERSION").into(),
+        commit: COMMIT.into(),
+        not_checked: NOT_CHECKED.map(String::from).into(),
+        defects: defects::all(),
+    }
+}
+
+/// The store's access to its files, in a process of the gate.
+fn disk_of(env: &Env) -> Disk {
+    let mut disk = Disk::over(env.vfs());
+    if let Some(patience) = env.patience() {
+        disk.patience = patience;
+    }
+    disk
+}
+
+/// The models take any bytes as lines. The store may instead refuse a batch or a file in another
+/// format, but must never make such a file itself.
+fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
+    if message.contains(DAMAGE_FIRST) {
+        return Some(Vec::new());
+    }
+    if !message.contains(Error::NOT_JSON_LINES) {
+        return None;
+    }
+    let foreign = files
+        .iter()
+        .filter(|(path, bytes)| refuse_other_formats(path, bytes).is_err());
+    let foreign: Vec<String> = foreign.map(|(path, _)| path.clone()).collect();
+    // Of the four properties, only Kept is asserted of an operation that carries a batch.
+    let may_be_the_batch = broken == Property::Kept;
+    (may_be_the_batch || !foreign.is_empty()).then_some(foreign)
+}
+
+/// A soak's records as one batch.
+fn batch_of(records: &[Record]) -> Content {
+    jsonl(records.iter().map(|record| &record.sent))
+        .into_bytes()
+        .into()
+}
+
+/// Every line that a soak's `writes` gave the store.
+fn lines_sent<L: Soak>(writes: &[SoakWrite]) -> Vec<String> {
+    let records = writes.iter().flat_map(|&write| L::records(write));
+    records.map(|record| record.sent).collect()
+}
+
+/// Each record on a line of its own.
+fn jsonl(records: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    records
+        .into_iter()
+        .map(|record| format!("{}\n", record.as_ref()))
+        .collect()
+}
+
+/// A batch for the store, in which an invalid line refuses nothing.
+fn batch(bytes: &Content) -> crate::Result<Batch> {
+    Ok(Batch::read("the batch", &bytes[..])?.skip_invalid(true))
+}
+
+/// The same batch as lines for a model, without their endings.
+fn batch_lines(bytes: &Content) -> Vec<&[u8]> {
+    let lines = bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(bytes)
+        .split(|&byte| byte == b'\n');
+    lines
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+        .filter(|line| !line.is_empty())
+        .collect()
+}
+
+/// A copy of the files below a user's folder that `wanted` accepts. There must be one.
+fn copy_of_folder(dir: &Path, wanted: impl Fn(&str) -> bool) -> crate::Result<Files> {
+    let image = Image::load(dir).map_err(Error::io("read", dir))?;
+    let paths = image
+        .walk()
+        .into_iter()
+        .filter_map(|(path, _)| path.to_str().filter(|path| wanted(path)).map(String::from));
+    // Read by name, so that a symbolic link gives its target's bytes.
+    let read = |path: String| {
+        std::fs::read(dir.join(&path))
+            .map_err(Error::io("read", &dir.join(&path)))
+            .map(|bytes| (path, bytes))
+    };
+    let files = paths.map(read).collect::<crate::Result<Files>>()?;
+    files
+        .iter()
+        .filter(|(path, _)| !path.ends_with(".json"))
+        .try_for_each(|(path, bytes)| refuse_other_formats(dir.join(path).display(), bytes))?;
+    if files.is_empty() {
+        Err(Error::refused(dir, "it holds no file of this layout"))
+    } else {
+        Ok(files)
+    }
+}

@@ -1,0 +1,455 @@
+//! The keyed queue in the gate.
+
+mod soak;
+
+use std::fmt;
+use std::path::Path;
+
+use arbitrary::Unstructured;
+use crash_replay::{Content, PAGE_BYTES};
+use crashgate_gate::compare::{excerpt, same_files, same_lines};
+use crashgate_gate::report::Property;
+use crashgate_gate::{
+    Actor, Answer, Backend, Case, Env, Family, Files, Layout, Lease, Mount, PlantedBug, Race,
+    RawInputs, Rehearsal, Scenario, Workload, files,
+};
+use crashgate_model::queue as model;
+use crashgate_vfs::Vfs;
+use serde::{Deserialize, Serialize};
+
+use super::{batch, batch_lines, disk_of, jsonl};
+use crate::Error;
+use crate::queue::{LEASE_NAME, Queue};
+use crate::store::disk::LeaseKind;
+
+const FILE: &str = "queue.jsonl";
+const READ_COMMAND: &str = "queue read store/queue.jsonl --key id";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct QueueSubject {
+    key: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Op {
+    Append(Content),
+    Compact,
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Op::Append(bytes) => match rows_of(bytes)[..] {
+                [row] => write!(f, "append {}", excerpt(row)),
+                ref rows => write!(f, "append {} rows", rows.len()),
+            },
+            Op::Compact => f.write_str("compact"),
+        }
+    }
+}
+
+fn rows_of(bytes: &Content) -> Vec<&[u8]> {
+    batch_lines(bytes)
+        .into_iter()
+        .filter(|line| model::is_row(line))
+        .collect()
+}
+
+fn row(key: &str, total: u32) -> String {
+    format!(r#"{{"id":"{key}","total":{total}}}"#)
+}
+
+fn append(rows: impl IntoIterator<Item = String>) -> Op {
+    Op::Append(jsonl(rows).into_bytes().into())
+}
+
+impl QueueSubject {
+    fn keyed_by(key: &[&str]) -> QueueSubject {
+        QueueSubject {
+            key: key.iter().map(|&name| name.into()).collect(),
+        }
+    }
+
+    fn file(disk: &Mount) -> Result<Option<Vec<u8>>, String> {
+        Ok(disk.files(Self::is_data)?.remove(FILE))
+    }
+
+    fn arbitrary_row(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<String> {
+        const VALUES: [&str; 9] = [
+            r#""a""#,
+            r#""\u0061""#,
+            r#""b""#,
+            r#""é🙂""#,
+            "5",
+            "5.0",
+            r#""5""#,
+            "null",
+            r#"[1, {"x":"\ud800"}]"#,
+        ];
+        let mut members = vec![format!(r#""total":{}"#, u.int_in_range(0..=9999)?)];
+        for (position, name) in self.key.iter().enumerate() {
+            if !u.ratio(1, 16)? {
+                let value = u.choose(if position == 0 {
+                    &VALUES[..]
+                } else {
+                    &VALUES[..3]
+                })?;
+                members.insert(
+                    u.choose_index(members.len() + 1)?,
+                    format!(r#""{name}":{value}"#),
+                );
+            }
+        }
+        if u.ratio(1, 12)? {
+            members.push(format!(
+                r#""pad":"{}""#,
+                "x".repeat(u.int_in_range(1500..=5000)?)
+            ));
+        }
+        Ok(format!(
+            "{{{}}}",
+            members.join(u.choose(&[",", ",", ", "])?)
+        ))
+    }
+}
+
+impl Layout for QueueSubject {
+    const BACKEND: Backend = Backend::Simulated;
+    const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
+    const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
+
+    type Op = Op;
+    type Store = Queue;
+    type View = Vec<String>;
+    type Model = model::Queue;
+
+    fn is_data(path: &str) -> bool {
+        path == FILE
+    }
+
+    fn open(&self, env: &Env) -> Queue {
+        Queue::on(disk_of(env), env.root().join(FILE)).keyed_by(&self.key)
+    }
+
+    fn apply(&self, store: &mut Queue, op: &Op) -> crashgate_gate::Result<Answer> {
+        Ok(Some(match op {
+            Op::Append(bytes) => format!("{} rows", store.append(&batch(bytes)?)?.appended),
+            Op::Compact => {
+                let done = store.compact()?;
+                let found = done.before;
+                format!(
+                    "{:?}",
+                    (
+                        done.changed,
+                        [
+                            found.rows,
+                            found.damaged,
+                            found.keys,
+                            found.keyless,
+                            done.bytes_after
+                        ]
+                    )
+                )
+            }
+        }))
+    }
+
+    fn observe(&self, store: &mut Queue) -> crashgate_gate::Result<Vec<String>> {
+        Ok(store.read()?)
+    }
+
+    fn settle(&self) -> Option<Op> {
+        Some(Op::Compact)
+    }
+
+    fn probe(&self) -> Op {
+        let key: serde_json::Map<_, _> = self
+            .key
+            .iter()
+            .map(|name| (name.clone(), "probe".into()))
+            .collect();
+        append([serde_json::Value::Object(key).to_string()])
+    }
+
+    fn foreign_lease(&self, _: &Op, vfs: &dyn Vfs) -> Option<Lease> {
+        Some(super::leases::foreign(
+            LeaseKind::Queue,
+            LEASE_NAME.into(),
+            vfs,
+        ))
+    }
+
+    fn load(&self, disk: &Mount) -> Result<model::Queue, String> {
+        Ok(model::Queue::new(Self::file(disk)?, &self.key))
+    }
+
+    fn step(&self, model: &mut model::Queue, op: &Op) -> Answer {
+        Some(match op {
+            Op::Append(bytes) => {
+                let rows = rows_of(bytes);
+                model.append(&rows);
+                format!("{} rows", rows.len())
+            }
+            Op::Compact => {
+                let (found, changed) = (model.figures(), model.compact());
+                let bytes_after = model.file().map_or(0, <[u8]>::len);
+                format!(
+                    "{:?}",
+                    (
+                        changed,
+                        [
+                            found.parseable,
+                            found.malformed,
+                            found.unique_keys,
+                            found.keyless,
+                            bytes_after
+                        ]
+                    )
+                )
+            }
+        })
+    }
+
+    fn landed(
+        &self,
+        before: &model::Queue,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<model::Queue, String> {
+        let found = self.load(disk)?;
+        match in_flight {
+            _ if found.file() == before.file() => {}
+            Some(Op::Append(bytes)) => before.explain_append(&rows_of(bytes), found.file())?,
+            Some(Op::Compact) => before.explain_compaction(found.file())?,
+            None => {
+                same_lines(FILE, &before.read(), &found.read())?;
+                self.is_canonical(before, disk)?;
+            }
+        }
+        Ok(found)
+    }
+
+    fn accepts(&self, model: &model::Queue, view: &Vec<String>) -> Result<(), String> {
+        same_lines("a read", &model.read(), view)
+    }
+
+    fn is_canonical(&self, model: &model::Queue, disk: &Mount) -> Result<(), String> {
+        let expected = model.file().map(|bytes| (FILE.to_owned(), bytes.to_vec()));
+        same_files(&expected.into_iter().collect(), &disk.files(Self::is_data)?)
+    }
+
+    fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
+        super::refused_files(files, broken, message)
+    }
+}
+
+impl Workload for QueueSubject {
+    const NAME: &str = "queue";
+    const FAMILIES: &[Family] = &[Family {
+        name: "random sequences",
+        setup: 0..=8,
+        ops: 1..=6,
+        crash_sequences: [60, 1500, 10_000],
+    }];
+    const MUST_REACH: &[&str] = &["queue.compact", "queue.torn-tail", "queue.newline"];
+
+    fn scenarios() -> Vec<Scenario<Self>> {
+        let scenario = |name, start: Files, ops| {
+            Scenario::new(name, Case::new(Self::keyed_by(&["id"]), start, ops))
+        };
+        let holding = |text: &str| files([(FILE, text)]);
+        let (one, superseded) = (
+            jsonl([row("a", 1)]),
+            jsonl([row("a", 1), row("b", 2), row("a", 3)]),
+        );
+        let two_rows = || vec![append([row("a", 4), row("c", 5)])];
+        let nearly_a_page = jsonl([row(&"p".repeat(PAGE_BYTES as usize - 50), 1)]);
+        let untidy = format!(
+            "\u{feff}{}\r\n\ngarbage\n{superseded}{{\"no\":\"key\"}}\n{{\"torn\":",
+            row("b", 1)
+        );
+        let mut abandoned = holding(&superseded);
+        abandoned.extend(files([
+            ("queue.jsonl.crashgate.tmp", &one),
+            (LEASE_NAME, &dead_lease()),
+        ]));
+        vec![
+            scenario("append", holding(&one), two_rows()),
+            scenario("first append", Files::new(), vec![append([row("a", 1)])]).also_typed(
+                "queue append store/queue.jsonl",
+                &row("a", 4),
+                READ_COMMAND,
+            ),
+            scenario("append across a page", holding(&nearly_a_page), two_rows()),
+            scenario(
+                "append after a torn line",
+                holding(&format!("{one}{{\"id\":\"b")),
+                vec![append([row("c", 5)])],
+            ),
+            scenario(
+                "append after a row with no newline",
+                holding(&row("b", 1)),
+                two_rows(),
+            )
+            .also_typed("queue append store/queue.jsonl", &row("a", 4), READ_COMMAND),
+            scenario("compact", holding(&superseded), vec![Op::Compact])
+                .also_typed("queue compact store/queue.jsonl --key id", "", READ_COMMAND)
+                .adopting_unsynced_work(),
+            scenario(
+                "compact an untidy file",
+                holding(&untidy),
+                vec![Op::Compact],
+            ),
+            scenario(
+                "compact with nothing superseded",
+                holding(&one),
+                vec![Op::Compact],
+            ),
+            scenario("compact after a dead writer", abandoned, vec![Op::Compact]),
+            scenario(
+                "compact, then append",
+                holding(&superseded),
+                vec![Op::Compact, append([row("b", 6)])],
+            ),
+        ]
+    }
+
+    fn races() -> Vec<Race<Self>> {
+        let superseded = jsonl([row("a", 1), row("b", 2), row("a", 3)]);
+        let race = |name, start: Files, actors| {
+            let ops = vec![Op::Compact, append([row("c", 4)]), append([row("b", 5)])];
+            Race {
+                name,
+                case: Case::new(Self::keyed_by(&["id"]), start, ops),
+                actors,
+            }
+        };
+        let start = || files([(FILE, &superseded)]);
+        let (compactor, writer) = (
+            || Actor::Writer(vec![0]),
+            |number| Actor::Writer(vec![number]),
+        );
+        let dead_holder = files([(FILE, &superseded), (LEASE_NAME, &dead_lease())]);
+        vec![
+            race(
+                "an append and a compaction",
+                start(),
+                vec![compactor(), writer(1)],
+            ),
+            race(
+                "two first appends",
+                Files::new(),
+                vec![writer(1), writer(2)],
+            ),
+            race(
+                "a writer, a compactor and a reader",
+                start(),
+                vec![compactor(), Actor::Writer(vec![1, 2]), Actor::Reader],
+            ),
+            race(
+                "a foreign writer and a compaction",
+                start(),
+                vec![compactor(), Actor::Foreign(1)],
+            ),
+            race(
+                "a foreign compaction, a writer and a reader",
+                start(),
+                vec![Actor::Foreign(0), writer(1), Actor::Reader],
+            ),
+            race(
+                "a dead holder's lease",
+                dead_holder,
+                vec![compactor(), writer(1), Actor::Foreign(2)],
+            ),
+        ]
+    }
+
+    fn planted_bugs() -> Vec<PlantedBug> {
+        [
+            PlantedBug::of_the_disk::<Self>(),
+            vec![super::bugs::losing_a_row()],
+        ]
+        .concat()
+    }
+
+    fn arbitrary_start(_: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        let subject = Self::keyed_by(u.choose(&[&["id"][..], &model::DEFAULT_KEY])?);
+        let mut text = String::from(*u.choose(&["", "", "", "\u{feff}"])?);
+        let rows = u.int_in_range(0..=6)?;
+        for _ in 0..rows {
+            text += &(subject.arbitrary_row(u)?
+                + u.choose(&["\n", "\n", "\n", "\r\n", "\n\n", "\nnull\n"])?);
+        }
+        Ok((
+            subject,
+            if rows == 0 {
+                Files::new()
+            } else {
+                files([(FILE, &text)])
+            },
+        ))
+    }
+
+    fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
+        if u.ratio(1, 4)? {
+            return Ok(Op::Compact);
+        }
+        Ok(append(
+            (0..u.int_in_range(1..=3)?)
+                .map(|_| self.arbitrary_row(u))
+                .collect::<Result<Vec<_>, _>>()?,
+        ))
+    }
+}
+
+impl RawInputs for QueueSubject {
+    fn raw_case(bytes: &[u8]) -> Case<Self> {
+        let start = [FILE, LEASE_NAME].map(|path| (path.to_owned(), bytes.to_vec()));
+        // A lease that parses may be a live one, which would rightly keep us out.
+        let files = start
+            .into_iter()
+            .take(if bytes.contains(&b'{') { 1 } else { 2 })
+            .collect();
+        Case::new(
+            Self::keyed_by(&["id"]),
+            files,
+            vec![Op::Compact, Op::Append(bytes.into())],
+        )
+    }
+
+    fn seeds() -> Vec<Vec<u8>> {
+        let awkward = "\u{feff}{\"id\":5,\"v\":1e999}\r\n{ \"id\" : 0.5e1 , \"7\":[{\"s\":\"\\ud800\\n\"}] }\n\u{2028}\nnull\n{\"id\":\"\\u0061\"}\n{\"id\":\"a\",\"id\":[1.0,-0]}\n{\"id\":[1,0]}\n{\"id\":";
+        let array_inside = "{\"id\":1}\n[{\"id\":2}]\n{\"id\":1}\n";
+        [
+            &jsonl([row("a", 1), row("b", 2), row("a", 3)]),
+            awkward,
+            array_inside,
+            "[\n  {\"id\":1}\n]\n",
+            "no json\n",
+        ]
+        .map(Vec::from)
+        .into()
+    }
+}
+
+impl Rehearsal for QueueSubject {
+    fn rehearsal(path: &Path, key: &[String]) -> crashgate_gate::Result<Case<Self>> {
+        let bytes = std::fs::read(path).map_err(Error::io("read", path))?;
+        let subject = if key.is_empty() {
+            Self::keyed_by(&model::DEFAULT_KEY)
+        } else {
+            QueueSubject { key: key.into() }
+        };
+        // A file that compaction refuses is bad input, and no violation.
+        Queue::at(path).keyed_by(&subject.key).plan_compaction()?;
+        Ok(Case::new(
+            subject,
+            Files::from([(FILE.into(), bytes)]),
+            vec![Op::Compact],
+        ))
+    }
+}
+
+fn dead_lease() -> String {
+    super::leases::of_a_dead_holder(LeaseKind::Queue)
+}

@@ -1,0 +1,75 @@
+//! The row logs in the soak.
+
+use crashgate_gate::{Mount, Record, Result, Soak, SoakWrite};
+use crashgate_model::rows as model;
+
+use super::{Op, RowsSubject, WORK, Writers};
+use crate::subjects::{batch_of, lines_sent};
+
+impl Soak for RowsSubject {
+    /// Most kills leave a lease that stands for five seconds.
+    const STORES_AT_ONCE: u64 = 80;
+    const LOCKS_TO_READ: bool = false;
+
+    fn for_soak() -> Self {
+        RowsSubject {
+            waste_bytes: 100,
+            waste_ratio: 1.05,
+            ..RowsSubject::DEFAULT
+        }
+    }
+
+    fn records(write: SoakWrite) -> Vec<Record> {
+        let SoakWrite { writer, number } = write;
+        let record = |key: String| {
+            let members = format!(r#""sessionId":"w{writer}","requestId":"{key}","n":{number}"#);
+            Record {
+                key,
+                sent: format!(r#"{{"version":1,"type":"request","workId":"{WORK}",{members}}}"#),
+                shown: format!("{{{members}}}"),
+            }
+        };
+        write.keys().map(record).into()
+    }
+
+    fn write(&self, records: &[Record]) -> Op {
+        Op::Apply {
+            lines: batch_of(records),
+            per_commit: 1,
+            writer: 0,
+        }
+    }
+
+    fn maintenance(&self, choice: u64) -> Op {
+        if choice.is_multiple_of(2) {
+            Op::Recover
+        } else {
+            Op::Settle
+        }
+    }
+
+    fn read_records(&self, writers: &mut Writers) -> Result<Vec<String>> {
+        let summary = writers.stores[0].show(WORK)?;
+        Ok(summary.map_or(Vec::new(), |summary| summary.rows("requests").to_vec()))
+    }
+
+    fn is_explained_by(&self, writes: &[SoakWrite], settled: &Mount) -> Result<(), String> {
+        let mut written = model::Works::default();
+        for line in lines_sent::<Self>(writes) {
+            let record =
+                model::Record::parse(line.as_bytes()).ok_or("the model refuses a record")?;
+            written.apply(&record.journal_path().unwrap_or_default(), &record);
+        }
+        let rebuilt =
+            |works: &model::Works| works.by_id().get(WORK).map(|work| work.summary().rebuilt());
+        let expected = rebuilt(&written);
+        let files = settled.files(|_| true)?;
+        if rebuilt(&model::Works::replay(&files)) != expected {
+            return Err("the journals do not replay to what was written".into());
+        }
+        if Some(model::read_derived(&files, WORK)?) != expected {
+            return Err("the logs and the manifest are not what the journals give".into());
+        }
+        Ok(())
+    }
+}
