@@ -1,4 +1,4 @@
-//! Real power cuts, on disk images that the tests make.
+//! Cuts of real file systems, on disk images that the tests make.
 
 use crash_replay::Model;
 use crash_replay::conformance::{KernelError, RealDisk, Tally, litmus};

@@ -1,11 +1,11 @@
-//! Compares what real cuts left with what a model allows.
+//! Compares what cuts left with what a model allows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
-use super::Cut;
+use super::cut::Cut;
 use crate::{Coverage, Digest, InvalidTrace, Model, Options, Tears, Trace, allows, search};
 
 /// A model's states at one crash point are counted up to this many.
@@ -29,11 +29,11 @@ pub struct Outside {
 pub struct Tally {
     /// How many cuts were judged.
     pub cuts: usize,
-    /// The distinct states that they left within the model, summed over the crash points that were cut.
+    /// The distinct states that they left within the model, summed over the crash points.
     pub states_seen: usize,
     /// The states that the model allows, summed over the same points.
     pub states_in_model: usize,
-    /// Whether some point had too many states to count, which makes `states_in_model` a lower bound.
+    /// Whether some point had too many states to count, so that `states_in_model` is a lower bound.
     pub states_uncounted: bool,
     /// Each of these is a mistake in the model.
     pub outside: Vec<Outside>,
@@ -67,6 +67,7 @@ impl Tally {
             let options = Options {
                 models: model.into(),
                 points: point..=point,
+                // A copy of an image has no torn sectors.
                 tears: Tears::None,
                 budget: usize::MAX,
                 states_max: STATES_COUNTED_MAX,

@@ -2,18 +2,19 @@
 
 use std::io;
 
-use super::{Cut, KernelError};
+use super::cut::Cut;
+use super::error::KernelError;
 use crate::{Model, Trace};
 
-pub enum Rig {}
+pub enum LoopDisk {}
 
-impl Rig {
+impl LoopDisk {
     pub fn with<T>(
         _: Model,
         _: impl FnOnce(Self) -> Result<T, KernelError>,
     ) -> Result<T, KernelError> {
         Err(KernelError::Skipped(
-            "real power cuts need Linux on x86-64".into(),
+            "cutting a real file system needs Linux on x86-64".into(),
         ))
     }
 

@@ -43,6 +43,7 @@ fn the_litmus_table_holds() {
     let table = [
         ("lost-write", "FAAAAA"),
         ("replace-rename", "FFAAAA"),
+        ("replace-sync-dir", "FFAAAA"),
         ("create-rename", "FFAAAA"),
         ("replace-trunc", "AAAAAA"),
         ("zero-tail", "FFAFFA"),

@@ -1,37 +1,43 @@
-//! Real power cuts on Linux.
+//! Cuts on Linux: a file system on a loop device, whose image is copied while it is mounted.
 
 mod background;
 mod player;
 mod volume;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 
-use super::{Cut, KernelError};
-use crate::{Image, Model, OpKind, PAGE_BYTES, Trace};
+use super::cut::Cut;
+use super::error::KernelError;
+use crate::{Image, Model, Trace, scratch_dir};
+use background::Background;
 use player::Player;
 use volume::{Mounted, Recipe};
 
-/// Room in memory for the images of one run, which are sparse.
+/// Room for the images of one run, which are sparse.
 const SCRATCH_BYTES: u64 = 2 << 30;
-/// The chance of background work after an operation. Before a cut it is certain to be considered.
-const PROVOKED_BETWEEN_OPS: f64 = 0.15;
 
-pub struct Rig {
+// Paths in the scratch folder.
+/// The image as it was formatted. Each run starts from a copy.
+const BLANK_IMAGE: &str = "blank";
+const LIVE_IMAGE: &str = "live";
+const MOUNT_POINT: &str = "mount";
+/// The root of the trace's files.
+const DATA: &str = "mount/data";
+
+pub struct LoopDisk {
     model: Model,
     recipe: Recipe,
     scratch: TempDir,
 }
 
-impl Rig {
+impl LoopDisk {
     pub fn with<T: Send>(
         model: Model,
         work: impl FnOnce(Self) -> Result<T, KernelError> + Send,
@@ -41,130 +47,99 @@ impl Rig {
         if !rustix::process::geteuid().is_root() {
             return Err(skipped("mounting disk images needs root"));
         }
-        let isolated =
-            || work(Self::new(model, recipe).map_err(|cause| skipped(&cause.to_string()))?);
-        std::thread::scope(|scope| scope.spawn(isolated).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let in_own_namespace = || {
+            let disk = enter_mount_namespace().and_then(|()| Self::format(model, recipe));
+            work(disk.map_err(|cause| skipped(&cause.to_string()))?)
+        };
+        let joined = std::thread::scope(|scope| scope.spawn(in_own_namespace).join());
+        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    /// Moves the calling thread into a mount namespace of its own.
-    fn new(model: Model, recipe: Recipe) -> io::Result<Self> {
-        unshare(CloneFlags::CLONE_NEWNS)
-            .and_then(|()| {
-                mount(
-                    None::<&str>,
-                    "/",
-                    None::<&str>,
-                    MsFlags::MS_REC | MsFlags::MS_PRIVATE,
-                    None::<&str>,
-                )
-            })
-            .map_err(|cause| io::Error::other(format!("cannot make a mount namespace: {cause}")))?;
-        // The namespace came with a umask of its own, which must not alter the modes in a trace.
-        rustix::process::umask(rustix::fs::Mode::empty());
-        let parent = crate::scratch_dir(SCRATCH_BYTES);
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    fn format(model: Model, recipe: Recipe) -> io::Result<Self> {
         let scratch = tempfile::Builder::new()
             .prefix("crash-replay-kernel-")
-            .permissions(private)
-            .tempdir_in(parent)?;
-        let rig = Self {
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(scratch_dir(SCRATCH_BYTES))?;
+        let disk = Self {
             model,
             recipe,
             scratch,
         };
-        fs::create_dir(rig.path("mount"))?;
-        rig.recipe.format(&rig.path("blank"))?;
-        rig.mount(&rig.path("blank"))?;
-        Ok(rig)
+        fs::create_dir(disk.path(MOUNT_POINT))?;
+        disk.recipe.format(&disk.path(BLANK_IMAGE))?;
+        // A kernel that lacks this file system is found out now, while that still counts as a skip.
+        disk.mount(&disk.path(BLANK_IMAGE))?;
+        Ok(disk)
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.scratch.path().join(name)
     }
 
-    fn mount(&self, image: &Path) -> io::Result<Mounted> {
-        Mounted::new(&self.recipe, image, &self.path("mount"))
+    fn copy_path(&self, number: usize) -> PathBuf {
+        self.path(&format!("cut-{number}"))
     }
 
-    pub fn cut(&self, trace: &Trace, points: &[usize], seed: u64) -> io::Result<Vec<Cut>> {
-        let (live, data) = (self.path("live"), self.path("mount/data"));
-        let snapshot = |number: usize| self.path(&format!("cut-{number}"));
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let mut cuts = Vec::new();
-        let mut provoked = Vec::new();
+    fn mount(&self, image: &Path) -> io::Result<Mounted> {
+        Mounted::new(&self.recipe, image, &self.path(MOUNT_POINT))
+    }
 
-        volume::copy(&self.path("blank"), &live)?;
-        let mounted = self.mount(&live)?;
-        trace.start.write_to(&data)?;
-        rustix::fs::syncfs(File::open(&data)?)?;
-        let mut player = Player::new(&data, trace);
-        for &point in points {
-            while player.played() < point {
-                player.step()?;
-                if rng.random_bool(PROVOKED_BETWEEN_OPS) {
-                    self.provoke(trace, &player, &mut rng, &mut provoked)?;
-                }
-            }
-            self.provoke(trace, &player, &mut rng, &mut provoked)?;
-            mounted.snapshot(&snapshot(cuts.len()))?;
-            cuts.push(Cut {
-                point,
-                image: Image::default(),
-                provoked: provoked.clone(),
-            });
-        }
+    /// `points` are in ascending order.
+    pub fn cut(&self, trace: &Trace, points: &[usize], seed: u64) -> io::Result<Vec<Cut>> {
+        let provoked = self.play_and_copy(trace, points, seed)?;
+        fs::remove_file(self.path(LIVE_IMAGE))?;
         // Only now are the copies mounted, since they share the identity of the live file system.
-        drop(player);
-        drop(mounted);
-        fs::remove_file(live)?;
-        for (number, cut) in cuts.iter_mut().enumerate() {
-            let _recovered = self.mount(&snapshot(number))?;
-            cut.image = Image::load(&data)?;
-            fs::remove_file(snapshot(number))?;
+        let mut cuts = Vec::new();
+        for (number, provoked) in provoked.into_iter().enumerate() {
+            let copy = self.copy_path(number);
+            let _recovered = self.mount(&copy)?;
+            cuts.push(Cut {
+                point: points[number],
+                image: Image::load(self.path(DATA))?,
+                provoked,
+            });
+            fs::remove_file(copy)?;
         }
         Ok(cuts)
     }
 
-    /// Writes back up to two pages that the trace has written, and then perhaps commits.
-    fn provoke(
+    /// Copies the image at each point. Returns the background work that came before each copy.
+    fn play_and_copy(
         &self,
         trace: &Trace,
-        player: &Player,
-        rng: &mut ChaCha8Rng,
-        log: &mut Vec<String>,
-    ) -> io::Result<()> {
-        let mut pages = Vec::new();
-        for op in &trace.ops[..player.played()] {
-            let (ino, bytes) = match &op.kind {
-                OpKind::Write { ino, offset, data } => (ino, *offset..offset + data.len() as u64),
-                OpKind::Truncate { ino, len } => (ino, *len..*len),
-                _ => continue,
-            };
-            if let Some(path) = player.live.paths(*ino).pop() {
-                pages.extend(
-                    (bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES))
-                        .map(|page| (path.clone(), page)),
-                );
+        points: &[usize],
+        seed: u64,
+    ) -> io::Result<Vec<Vec<String>>> {
+        let mount_point = self.path(MOUNT_POINT);
+        let data = self.path(DATA);
+        volume::copy(&self.path(BLANK_IMAGE), &self.path(LIVE_IMAGE))?;
+        let mounted = self.mount(&self.path(LIVE_IMAGE))?;
+        trace.start.write_to(&data)?;
+        rustix::fs::syncfs(File::open(&data)?)?;
+
+        let mut player = Player::new(&data, trace);
+        let mut background = Background::new(self.model, &mount_point, seed);
+        let mut provoked = Vec::new();
+        for (number, &point) in points.iter().enumerate() {
+            while player.played() < point {
+                player.step()?;
+                background.provoke_now_and_then(&player)?;
             }
+            background.provoke(&player)?;
+            mounted.snapshot(&self.copy_path(number))?;
+            provoked.push(background.log().to_vec());
         }
-        let mut note = |what: &str| log.push(format!("after #{}: {what}", player.played()));
-        for _ in 0..*[0, 0, 1, 1, 2].choose(rng).expect("not empty") {
-            if let Some((path, page)) = pages.choose(rng) {
-                background::write_back(&self.path("mount/data").join(path), *page)?;
-                note(&format!("writeback of page {page} of {}", path.display()));
-            }
-        }
-        match rng.random_range(0..6) {
-            0..2 if self.model == Model::Btrfs => {
-                note("commit");
-                background::commit_btrfs(&self.path("mount"))
-            }
-            0..3 => {
-                note("fsync of an unrelated file");
-                background::sync_unrelated_file(&self.path("mount"))
-            }
-            _ => Ok(()),
-        }
+        Ok(provoked)
     }
+}
+
+/// Moves the calling thread into a mount namespace of its own.
+fn enter_mount_namespace() -> io::Result<()> {
+    const NONE: Option<&str> = None;
+    let failed = |cause| io::Error::other(format!("cannot make a mount namespace: {cause}"));
+    unshare(CloneFlags::CLONE_NEWNS).map_err(failed)?;
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).map_err(failed)?;
+    // The namespace came with a umask of its own, which must not alter the modes in a trace.
+    rustix::process::umask(rustix::fs::Mode::empty());
+    Ok(())
 }

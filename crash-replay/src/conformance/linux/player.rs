@@ -9,20 +9,21 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FallocateFlags, RenameFlags};
 
-use crate::{Entry, Image, Ino, Kind, Op, OpKind, Trace};
+use crate::{Entry, Image, Ino, Kind, Op, OpKind, PAGE_BYTES, Trace};
 
+/// Plays a trace, one operation at a time.
 pub struct Player<'a> {
     root: &'a Path,
     ops: &'a [Op],
     played: usize,
     /// Tells which path leads to which inode.
-    pub live: Image,
+    live: Image,
     /// A file is open from its first use to its last, as a program would have it.
     open: HashMap<Ino, File>,
 }
 
 /// The inode that an operation needs to have open.
-fn subject(kind: &OpKind) -> Option<Ino> {
+fn inode_needed(kind: &OpKind) -> Option<Ino> {
     match kind {
         OpKind::Link { ino, .. }
         | OpKind::Truncate { ino, .. }
@@ -45,8 +46,31 @@ impl<'a> Player<'a> {
         }
     }
 
+    pub fn root(&self) -> &Path {
+        self.root
+    }
+
+    /// How many operations have been played.
     pub fn played(&self) -> usize {
         self.played
+    }
+
+    /// The pages that were written or cut so far, of files that still have a name. A page is listed
+    /// once for each change, with its file's path under the root.
+    pub fn written_pages(&self) -> Vec<(PathBuf, u64)> {
+        let mut found = Vec::new();
+        for op in &self.ops[..self.played] {
+            let (ino, bytes) = match &op.kind {
+                OpKind::Write { ino, offset, data } => (ino, *offset..offset + data.len() as u64),
+                OpKind::Truncate { ino, len } => (ino, *len..*len),
+                _ => continue,
+            };
+            if let Some(path) = self.live.paths(*ino).pop() {
+                let pages = bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES);
+                found.extend(pages.map(|page| (path.clone(), page)));
+            }
+        }
+        found
     }
 
     pub fn step(&mut self) -> io::Result<()> {
@@ -58,41 +82,36 @@ impl<'a> Player<'a> {
         })?;
         let rest = &self.ops[self.played..];
         self.open
-            .retain(|ino, _| rest.iter().any(|op| subject(&op.kind) == Some(*ino)));
+            .retain(|ino, _| rest.iter().any(|op| inode_needed(&op.kind) == Some(*ino)));
         self.live.apply(op)
     }
 
     fn path(&self, entry: &Entry) -> io::Result<PathBuf> {
-        Ok(self
-            .root
-            .join(self.live.entry_path(entry).ok_or(io::ErrorKind::NotFound)?))
+        let relative = self.live.entry_path(entry).ok_or(io::ErrorKind::NotFound)?;
+        Ok(self.root.join(relative))
     }
 
-    fn named(&self, ino: Ino) -> Option<PathBuf> {
+    fn any_path(&self, ino: Ino) -> Option<PathBuf> {
         Some(self.root.join(self.live.paths(ino).first()?))
     }
 
     fn file(&mut self, ino: Ino) -> io::Result<&File> {
         if !self.open.contains_key(&ino) {
-            let path = self.named(ino).ok_or(io::ErrorKind::NotFound)?;
-            self.open.insert(
-                ino,
-                File::options()
-                    .read(true)
-                    .write(self.live[ino].kind() == Kind::File)
-                    .open(path)?,
-            );
+            let path = self.any_path(ino).ok_or(io::ErrorKind::NotFound)?;
+            let is_file = self.live[ino].kind() == Kind::File;
+            let file = File::options().read(true).write(is_file).open(path)?;
+            self.open.insert(ino, file);
         }
         Ok(&self.open[&ino])
     }
 
-    /// The path of an entry that is about to go, having opened what it names if that is used later.
-    fn doomed(&mut self, entry: &Entry) -> io::Result<PathBuf> {
+    /// The path of an entry that is about to go. What it names is opened first if it is used later.
+    fn path_to_remove(&mut self, entry: &Entry) -> io::Result<PathBuf> {
         if let Some(ino) = self.live.child(entry.dir, &entry.name)
             && self.live[ino].kind() != Kind::Symlink
             && self.ops[self.played..]
                 .iter()
-                .any(|op| subject(&op.kind) == Some(ino))
+                .any(|op| inode_needed(&op.kind) == Some(ino))
         {
             self.file(ino)?;
         }
@@ -114,16 +133,16 @@ impl<'a> Player<'a> {
                 DirBuilder::new().mode(*mode).create(self.path(at)?)?
             }
             OpKind::Symlink { at, target, .. } => symlink(&**target, self.path(at)?)?,
-            OpKind::Link { ino, at } => match self.named(*ino) {
+            OpKind::Link { ino, at } => match self.any_path(*ino) {
                 Some(path) => fs::hard_link(path, self.path(at)?)?,
                 None => {
                     let unnamed = format!("/proc/self/fd/{}", self.file(*ino)?.as_raw_fd());
                     rustix::fs::linkat(CWD, unnamed, CWD, self.path(at)?, AtFlags::SYMLINK_FOLLOW)?;
                 }
             },
-            OpKind::Unlink { at } => fs::remove_file(self.doomed(at)?)?,
-            OpKind::Rmdir { at } => fs::remove_dir(self.doomed(at)?)?,
-            OpKind::Rename { from, to } => fs::rename(self.path(from)?, self.doomed(to)?)?,
+            OpKind::Unlink { at } => fs::remove_file(self.path_to_remove(at)?)?,
+            OpKind::Rmdir { at } => fs::remove_dir(self.path_to_remove(at)?)?,
+            OpKind::Rename { from, to } => fs::rename(self.path(from)?, self.path_to_remove(to)?)?,
             OpKind::Exchange { a, b } => {
                 rustix::fs::renameat_with(
                     CWD,

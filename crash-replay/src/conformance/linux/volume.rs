@@ -57,6 +57,7 @@ impl Recipe {
     }
 }
 
+/// Runs a command to its end, and returns what it printed.
 fn run(command: &mut Command) -> io::Result<String> {
     let program = command.get_program().display().to_string();
     let output = command
@@ -71,6 +72,7 @@ fn run(command: &mut Command) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
+/// Copies an image, and keeps it sparse.
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     run(Command::new("cp").arg("--sparse=always").arg(from).arg(to)).map(drop)
 }
@@ -79,6 +81,7 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 pub struct Mounted {
     image: PathBuf,
     at: PathBuf,
+    /// The file in which the kernel counts the device's requests.
     statistics: PathBuf,
 }
 
@@ -87,8 +90,8 @@ impl Mounted {
         let device = run(Command::new("losetup")
             .args(["--find", "--show"])
             .arg(image))?;
-        // Detaching a device that is in use only marks it to be freed by its last user, and the open file
-        // keeps anyone else from being given it in between.
+        // Detaching a device that is in use only marks it to be freed by its last user, and the
+        // open file keeps anyone else from being given it in between.
         let held = File::open(&device);
         run(Command::new("losetup").args(["--detach", &device]))?;
         let _held = held?;
@@ -110,8 +113,10 @@ impl Mounted {
         })
     }
 
-    /// Copies the image as it was at one instant, which holds only if no write arrives during the copy.
+    /// Copies the image as it was at one instant. A copy counts only if the device's counters show
+    /// that no write was under way or arrived meanwhile.
     pub fn snapshot(&self, to: &Path) -> io::Result<()> {
+        /// A column of the device's `stat` file.
         const REQUESTS_IN_FLIGHT: usize = 8;
         for _ in 0..COPY_TRIES_MAX {
             let before = fs::read_to_string(&self.statistics)?;
