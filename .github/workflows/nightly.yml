@@ -75,6 +75,15 @@ jobs:
           path: crashgate-out
           overwrite: true
 
+  differential:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: |
+          first=$((GITHUB_RUN_ID * 10000))
+          DIFFERENTIAL_SEEDS=$first..$((first + 10000)) cargo test --locked --test differential
+
   mutants:
     runs-on: ubuntu-24.04
     timeout-minutes: 180

@@ -1,0 +1,153 @@
+//! A seeded case: a program, an oracle that suits it, and options that must not change the verdict.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::seq::IteratorRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::commands::{Assert, LOCK, Read, Then, View};
+use crate::naive::{Bounds, CrashState, Model, crash_states};
+use crate::oracle::Oracle;
+use crate::random_program::{
+    ALL_FILES, DATA_FILES, DIRS, LOG, MAIN_FILE, Program, pick, random_program,
+};
+
+/// Larger programs are drawn again, since each state costs a few processes.
+const STEPS_MAX: usize = 14;
+const STATES_FOR_COMMANDS_MAX: usize = 40;
+
+pub struct Case {
+    pub program: Program,
+    pub oracle: Oracle,
+    /// The models of `--fs`, each with the states that the naive judge finds.
+    pub models: BTreeMap<Model, Bounds>,
+    pub seed: u32,
+    pub jobs: usize,
+    pub namespace: bool,
+    pub sample: Option<usize>,
+}
+
+/// A program small enough to list all its states.
+pub fn tiny_program(rng: &mut ChaCha8Rng) -> Program {
+    loop {
+        let program = random_program(rng);
+        if (1..=STEPS_MAX).contains(&program.steps.len()) {
+            return program;
+        }
+    }
+}
+
+impl Case {
+    pub fn new(seed: u64) -> Self {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let has_commands = rng.random_bool(0.75);
+        let (program, models) = loop {
+            let program = tiny_program(rng);
+            let with_states = |model| (model, crash_states(&program.history, model));
+            let models: BTreeMap<_, _> = random_models(rng).into_iter().map(with_states).collect();
+            let is_small = |states: &Bounds| states.at_least.len() <= STATES_FOR_COMMANDS_MAX;
+            if !has_commands || models.values().all(is_small) {
+                break (program, models);
+            }
+        };
+        let mut oracle = match has_commands {
+            true => random_commands(rng, &program, &models),
+            false => Oracle::default(),
+        };
+        oracle.allow_undone = rng.random_bool(0.3);
+        for (name, chance) in [(LOCK, 0.7), (LOG, 0.5), ("d", 0.05), ("b", 0.05)] {
+            if rng.random_bool(chance) {
+                oracle.ignored.push(name);
+            }
+        }
+        Self {
+            program,
+            oracle,
+            models,
+            seed: rng.random(),
+            jobs: rng.random_range(1..=3),
+            namespace: rng.random_bool(0.6),
+            sample: rng.random_bool(0.1).then(|| rng.random_range(1..8)),
+        }
+    }
+}
+
+fn random_models(rng: &mut ChaCha8Rng) -> Vec<Model> {
+    let count = pick(rng, &[1, 2, 3, 6, 6]);
+    Model::ALL.into_iter().choose_multiple(rng, count)
+}
+
+fn random_commands(
+    rng: &mut ChaCha8Rng,
+    program: &Program,
+    models: &BTreeMap<Model, Bounds>,
+) -> Oracle {
+    let mut oracle = Oracle::default();
+    let kind = rng.random_range(0..10);
+    if kind < 4 {
+        let states = models.values().choose(rng).unwrap();
+        oracle.assert = Some(assert_among(rng, program, &states.at_least));
+        return oracle;
+    }
+    if kind < 9 {
+        oracle.read = Some(random_read(rng, program));
+        oracle.ack = !program.history.last().printed.is_empty() && rng.random_bool(0.7);
+        oracle.unchanged = !oracle.ack && rng.random_bool(0.15);
+    }
+    if kind >= 8 {
+        oracle.assert = Some(match rng.random_bool(0.6) {
+            true => Assert::KeepsPrinted(MAIN_FILE.into()),
+            false => Assert::Opens(random_read(rng, program)),
+        });
+    }
+    oracle.then = rng.random_bool(0.3).then(|| Then {
+        path: MAIN_FILE.into(),
+        obeys_lock: rng.random_bool(0.5),
+        starts_line: rng.random_bool(0.6),
+    });
+    oracle
+}
+
+/// A read of the main file, and perhaps of other files that the program has.
+fn random_read(rng: &mut ChaCha8Rng, program: &Program) -> Read {
+    let snapshots = &program.history.snapshots;
+    let is_used = |path: &str| snapshots.iter().any(|it| it.inode(path).is_some());
+    let mut views = Vec::new();
+    for path in DATA_FILES.into_iter().chain([LOG]) {
+        if path == MAIN_FILE || is_used(path) && rng.random_bool(0.5) {
+            views.push(match rng.random_range(0..12) {
+                0..6 => View::Records(path.into()),
+                6..9 => View::Bytes(vec![path.into()]),
+                9 => View::Bytes(DATA_FILES.map(String::from).into()),
+                10 => View::Required(path.into()),
+                _ => View::Exists(path.into()),
+            });
+        }
+    }
+    if is_used(LOCK) && rng.random_bool(0.6) {
+        views.push(pick(rng, &[View::Unlocked, View::BreakableLock]));
+    }
+    Read(views)
+}
+
+/// An assert that sees everything, and accepts these states, or all of them but one.
+fn assert_among(rng: &mut ChaCha8Rng, program: &Program, states: &BTreeSet<CrashState>) -> Assert {
+    let opens_lock = rng.random_bool(0.5);
+    let files = ALL_FILES.map(|path| match path {
+        LOCK if !opens_lock => View::Exists(path.into()),
+        _ => View::Bytes(vec![path.into()]),
+    });
+    let dirs = DIRS.map(|path| View::Exists(path.into()));
+    let read = Read(files.into_iter().chain(dirs).collect());
+
+    let fingerprint = |it: &CrashState| read.fingerprint(&it.files, &it.printed, it.exited);
+    let mut accepted: BTreeSet<u32> = states.iter().map(fingerprint).collect();
+    // To reject the start or the finish would give no verdict.
+    let is_start = |it: &CrashState| it.printed.is_empty() && it.files == program.start;
+    let crashes = states.iter().filter(|it| !it.exited && !is_start(it));
+    if let Some(rejected) = crashes.choose(rng).filter(|_| rng.random_bool(0.5)) {
+        accepted.remove(&fingerprint(rejected));
+    }
+    Assert::Among(read, accepted)
+}
