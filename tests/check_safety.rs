@@ -1,4 +1,4 @@
-//! `crashgate check` leaves the user's directory as it was, and no process or file behind.
+//! `crashgate check` leaves the user's files as they were, and no process or file behind.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod support;
@@ -13,6 +13,8 @@ use rustix::process::{Pid, Signal, geteuid, kill_process};
 use support::{BINARY, Ran, Sandbox, files_under};
 
 const SAFE: &str = "echo new > t; sync t; mv t f; sync .";
+const MODES: [&[&str]; 2] = [&[], &["--no-namespace"]];
+const NOBODY: u32 = 65534;
 
 fn with_data() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -34,7 +36,6 @@ fn is_running(id: &str) -> bool {
 #[test]
 #[ignore = "needs a host that allows user namespaces"]
 fn an_unprivileged_user_can_check_a_program_that_uses_the_absolute_path() {
-    const NOBODY: u32 = 65534;
     let sandbox = with_data();
     sandbox.write("my data/read-only/kept", "kept");
     fs::copy(BINARY, sandbox.path("crashgate")).unwrap();
@@ -69,36 +70,41 @@ fn an_unprivileged_user_can_check_a_program_that_uses_the_absolute_path() {
 }
 
 #[test]
-fn without_a_namespace_the_original_is_guarded() {
+fn the_path_of_the_original_leads_to_the_copy() {
     let sandbox = with_data();
     symlink(sandbox.path("my data"), sandbox.path("alias")).unwrap();
-    let check = |options: &[&str], script| {
-        sandbox.check(
-            &[&["--no-namespace", "--dir", "my data"], options].concat(),
-            script,
+    for mode in MODES {
+        let check = |options: &[&str], script: &str| {
+            sandbox.check(&[mode, &["--dir", "my data"], options].concat(), script)
+        };
+        for script in [
+            r#"echo new > "$CRASHGATE_ROOT/my data/f""#,
+            r#"echo new 1<> "$CRASHGATE_ROOT/alias/f""#,
+            r#"echo new > "../my data/f""#,
+            r#"cd "$CRASHGATE_ROOT/alias"; rm f"#,
+        ] {
+            check(&[], script).exits(1);
+            check(&["--setup", script], SAFE).exits(0);
+        }
+        for oracle in [
+            ["--read", r#"cat "$CRASHGATE_DIR/f""#],
+            ["--read", r#"cat "$CRASHGATE_ROOT/alias/f""#],
+            ["--assert", r#"test -s "$CRASHGATE_ROOT/alias/f""#],
+            [
+                "--read",
+                r#"cat f; ls "$CRASHGATE_ROOT/my data" | grep -x f"#,
+            ],
+        ] {
+            check(&oracle, SAFE).exits(0);
+            check(&oracle, "rm f; echo new > f").exits(1);
+        }
+        check(
+            &[],
+            r#"mv "$CRASHGATE_ROOT/my data" "$CRASHGATE_ROOT/moved""#,
         )
-    };
-    check(&["--read", r#"cat "$CRASHGATE_DIR/f""#], SAFE).exits(0);
-    check(&["--read", "cat f"], "echo new > f").exits(1);
-    for script in [
-        r#"echo new > "$CRASHGATE_ROOT/my data/f""#,
-        r#"echo new 1<> "$CRASHGATE_ROOT/alias/f""#,
-        r#"cd "$CRASHGATE_ROOT/alias"; rm f"#,
-        r#"mv "$CRASHGATE_ROOT/my data" "$CRASHGATE_ROOT/moved""#,
-    ] {
-        check(&[], script)
-            .exits(2)
-            .says("just before it changed the original");
-        check(&["--setup", script], SAFE)
-            .exits(2)
-            .says("just before it changed the original");
-        check(&["--read", script], SAFE)
-            .exits(2)
-            .says("just before it changed the original");
-    }
-    check(&["--read", r#"cat "$CRASHGATE_ROOT/alias/f""#], SAFE)
         .exits(2)
-        .says("reads the original");
+        .says("just before it changed the original");
+    }
     assert_untouched(&sandbox);
 }
 
@@ -120,12 +126,144 @@ fn reports_never_land_in_the_data_directory() {
 }
 
 #[test]
-fn a_change_outside_is_warned_about() {
-    let script = format!(r#"echo x > "$HOME/history"; {SAFE}"#);
-    with_data()
-        .check(&["--dir", "my data"], &script)
-        .exits(0)
-        .says("home/history, outside the data directory");
+fn commands_read_the_real_home_and_change_a_fresh_private_one() {
+    // It fails unless it finds the real files, and then its own changes.
+    let use_home = r#"(set -e; cd
+        test "$(cat history .config/app/settings)" = "$(printf 'one\nkept')"; test ! -e .cache
+        echo two >> history; test "$(wc -l < history)" = 2
+        mkdir -p .cache/app; echo x > .cache/app/t; mv .cache/app/t .cache/app/c; mv .cache/app .cache/moved
+        ln .cache/moved/c linked; ln -s history link; echo three >> link; grep -q three "$HOME/history"
+        printf '#!/bin/sh\necho ran' > tool; chmod +x tool; test "$(./tool)" = ran
+        test "$(ls | xargs)" = "history link linked tool"
+        chmod 600 .config/app/settings; ! rmdir .config/app 2> /dev/null || exit 1
+        rm -r .config; test ! -e .config/app/settings; mkdir .config; test -z "$(ls -A .config)"
+        test ! -e "$CRASHGATE_ROOT/beside"; echo x > "$CRASHGATE_ROOT/beside"; rm "$(mktemp)")"#;
+    for mode in MODES {
+        let sandbox = with_data();
+        sandbox.write("../home/history", "one\n");
+        sandbox.write("../home/.config/app/settings", "kept\n");
+        let before = files_under(&sandbox.path("../home"));
+        let assert = format!("{use_home}; test $? = 0 && grep -qx -e old -e new f");
+        let options = [
+            mode,
+            &["--dir", "my data", "--setup", use_home, "--assert", &assert],
+        ]
+        .concat();
+        sandbox
+            .check(&options, &format!("{use_home}; {SAFE}"))
+            .exits(0);
+        assert_eq!(files_under(&sandbox.path("../home")), before);
+        assert!(!sandbox.path("beside").exists());
+    }
+}
+
+#[test]
+fn any_other_write_fails_unless_it_is_allowed() {
+    // Not the home folder, and not the temporary one.
+    let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
+    let folder = elsewhere.path().to_str().unwrap();
+    let log = format!("{folder}/log");
+    let append = format!("echo x >> {log}");
+    for mode in MODES {
+        fs::write(&log, "").unwrap();
+        let sandbox = with_data();
+        let check = |options: &[&str], script: &str| {
+            sandbox.check(&[mode, &["--dir", "my data"], options].concat(), script)
+        };
+        for change in [&append, &format!("rm {log}"), &format!("chmod 0 {log}")] {
+            let refused = check(&[], &format!("{change}; {SAFE}")).exits(2);
+            refused.says(&log).says("--allow-write");
+        }
+        let read = format!("{append}; cat f");
+        check(&["--read", &read], SAFE)
+            .says(&log)
+            .says("--allow-write");
+        check(&[], &format!("mkdir -p {folder}; echo > /dev/null; {SAFE}")).exits(0);
+        assert_eq!(fs::read(&log).unwrap(), b"");
+
+        check(&["--allow-write", folder, "--read", &read], SAFE).exits(0);
+        assert!(fs::read_to_string(&log).unwrap().lines().count() > 2);
+        check(
+            &["--allow-write", "not yet"],
+            &format!("echo x > '../not yet'; {SAFE}"),
+        )
+        .exits(0);
+        assert_eq!(sandbox.read("not yet"), b"x\n");
+        check(&["--allow-write", "my data/f"], SAFE)
+            .exits(2)
+            .says("must not change");
+        check(&["--allow-write", "."], SAFE).exits(0);
+        assert_untouched(&sandbox);
+    }
+}
+
+#[test]
+fn a_saved_check_allows_writes_from_its_own_folder() {
+    let sandbox = with_data();
+    sandbox.write("logs/log", "");
+    let run = format!("echo x > $CRASHGATE_ROOT/logs/log; {SAFE}");
+    let saved = format!("[check.one]\ndir = 'my data'\nallow-write = ['logs']\nrun = '{run}'");
+    sandbox.write("crashgate.toml", saved);
+    let mut command = sandbox.command(BINARY);
+    Ran::of(command.current_dir(sandbox.path("logs")).arg("check")).exits(0);
+    assert_eq!(sandbox.read("logs/log"), b"x\n");
+}
+
+#[test]
+fn reports_are_as_private_as_the_data() {
+    let sandbox = Sandbox::new();
+    let is_readable_by_others = |setup: &str| {
+        let check = format!(
+            "umask 022; exec {BINARY} check --report r.md --setup '{setup}' -- sh -c 'echo new > f'"
+        );
+        Ran::of(sandbox.command("sh").args(["-c", &check])).exits(1);
+        [
+            "r.md",
+            "crashgate-out/report.html",
+            "crashgate-out/findings/1",
+        ]
+        .map(|path| sandbox.path(path).metadata().unwrap().permissions().mode() & 0o044 != 0)
+    };
+    assert_eq!(is_readable_by_others("echo old > f"), [true; 3]);
+    assert_eq!(
+        is_readable_by_others("echo old > f; chmod 600 f"),
+        [false; 3]
+    );
+}
+
+#[test]
+fn a_plain_user_can_check_files_that_it_cannot_read() {
+    let sandbox = Sandbox::new();
+    fs::copy(BINARY, sandbox.path("crashgate")).unwrap();
+    for (path, mode) in [("..", 0o755), ("", 0o777)] {
+        fs::set_permissions(sandbox.path(path), fs::Permissions::from_mode(mode)).unwrap();
+    }
+    if geteuid().is_root() {
+        std::os::unix::fs::chown(sandbox.path("../home"), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    let setup = "echo old > f; mkdir d; echo k > d/key; chmod 000 d/key d";
+    let script = format!("echo x > ~/cache; (umask 777; cat f > copy); {SAFE}");
+    for mode in MODES {
+        let mut command = sandbox.command(sandbox.path("crashgate").to_str().unwrap());
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.arg("check").args(mode);
+        command.args([
+            "--setup", setup, "--read", "cat f", "--", "sh", "-ec", &script,
+        ]);
+        Ran::of(&mut command).exits(0);
+        assert!(!sandbox.path("../home/cache").exists());
+    }
+}
+
+#[test]
+fn a_program_that_falls_back_from_a_rename_into_the_data_gets_no_pass() {
+    let script = "t=$(mktemp); echo new > $t; ln $t t || cp $t t; sync t; mv t f; sync .";
+    for mode in MODES {
+        let options = [mode, &["--dir", "my data"]].concat();
+        with_data().check(&options, script).exits(2).says("EXDEV");
+    }
 }
 
 #[test]
@@ -133,7 +271,7 @@ fn each_state_gets_fresh_files_with_modes_and_links() {
     let setup = "echo old > f; mkdir -p d/e; echo a > d/e/one; chmod 640 d/e/one; ln d/e/one two; ln -s two link";
     let read = "cat f link; find . ! -name t -printf '%p %m %y\n' | sort; stat -c %h two
                 echo spoilt >> two; chmod 600 two; mv d moved; mkdir d; rm link; : > litter";
-    for mode in [&[][..], &["--no-namespace"]] {
+    for mode in MODES {
         let options = [
             &["--setup", setup, "--read", read, "--dir", "my data"],
             mode,
@@ -154,7 +292,15 @@ fn daemons_are_ended_and_scratch_files_removed() {
     let daemon = r#"setsid sleep 600 & echo $! >> "$CRASHGATE_ROOT/ids"; cat f"#;
     let mut check = sandbox.command(BINARY);
     check.env("TMPDIR", sandbox.path("tmp")).args([
-        "check", "--dir", "my data", "--setup", daemon, "--read", daemon,
+        "check",
+        "--dir",
+        "my data",
+        "--allow-write",
+        ".",
+        "--setup",
+        daemon,
+        "--read",
+        daemon,
     ]);
     Ran::of(check.args(["--", "sh", "-ec", SAFE])).exits(0);
     let ids = String::from_utf8(sandbox.read("ids")).unwrap();
@@ -182,6 +328,8 @@ fn nothing_outlives_an_interrupted_or_killed_check() {
         let mut check = check
             .args([
                 "check",
+                "--allow-write",
+                ".",
                 "--timeout",
                 "10m",
                 "--read",

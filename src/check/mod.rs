@@ -1,9 +1,11 @@
 //! `crashgate check` around the engine: its settings, `crashgate.toml`, and saved findings.
 
 mod config;
+mod privacy;
 mod saved;
 mod settings;
 
 pub(crate) use self::config::{Config, Named};
+pub(crate) use self::privacy::protect_output;
 pub(crate) use self::saved::{SavedFinding, save_findings};
 pub(crate) use self::settings::Settings;

@@ -15,8 +15,8 @@ use super::Exit;
 use super::output::Output;
 use super::progress::Progress;
 use super::verify::{Destination, OUT_DEFAULT};
-use crate::check::{Config, Named, Settings, save_findings};
 use crate::report::{Checked, ProgramReport};
+use crate::check::{Config, Named, Settings, protect_output, save_findings};
 
 /// With `--faults`, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);
@@ -74,6 +74,8 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
         .collect();
 
     let cannot_write = |path: &Path| format!("cannot write to {}", path.display());
+    protect_output(&checked, &destination.out, destination.report.as_deref())
+        .with_context(|| cannot_write(&destination.out))?;
     save_findings(&mut checked, &findings_dir).with_context(|| cannot_write(&findings_dir))?;
     let report = ProgramReport::new(checked);
     report

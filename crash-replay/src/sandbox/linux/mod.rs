@@ -12,3 +12,6 @@ mod watcher;
 pub use crate::record::record_in_place as record;
 pub(crate) use pool::Sandboxes;
 pub(crate) use single::Sandbox;
+
+#[cfg(test)]
+mod tests;

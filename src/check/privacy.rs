@@ -1,0 +1,89 @@
+//! Reports and findings quote the data, so nobody may read them who cannot read the data.
+//!
+//! If any file that they may quote is closed to other users, everything that we write is for its owner
+//! alone. The folder that `--out` names keeps its mode, since it may be `.` or `/tmp`.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crash_replay::{Image, Ino, Kind};
+use rustix::fs::Mode;
+
+use crate::report::Checked;
+
+/// What `--out` holds besides the findings, whose folders are always made afresh.
+const REPORT_FILES: [&str; 5] = [
+    "report.json",
+    "REPORT.md",
+    "report.html",
+    "junit.xml",
+    "findings.sarif",
+];
+const OTHERS_READ: u32 = 0o004;
+const OTHERS_ENTER: u32 = 0o001;
+
+/// To be called before anything is written to `out` or to `report`.
+pub(crate) fn protect_output(
+    checks: &[Checked],
+    out: &Path,
+    report: Option<&Path>,
+) -> io::Result<()> {
+    if checks.iter().all(is_public) {
+        return Ok(());
+    }
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    // A file that is written again keeps its mode.
+    let files = REPORT_FILES.iter().map(|name| out.join(name));
+    for file in files
+        .chain(report.map(PathBuf::from))
+        .filter(|file| file.is_file())
+    {
+        fs::set_permissions(file, Permissions::from_mode(0o600))?;
+    }
+    Ok(())
+}
+
+fn is_public(check: &Checked) -> bool {
+    let findings = check.outcome.iter().flat_map(|outcome| &outcome.findings);
+    let cases = findings.filter_map(|finding| finding.case.as_ref());
+    let mut images = cases.flat_map(|case| [&case.before, &case.after, &case.crashed]);
+    let is_dir_public = |dir: &String| is_public_dir(dir.as_ref()).unwrap_or(false);
+    check.dir.as_ref().is_none_or(is_dir_public) && images.all(is_public_image)
+}
+
+fn is_public_image(image: &Image) -> bool {
+    let mut inodes = image
+        .walk()
+        .into_iter()
+        .map(|(_, ino)| ino)
+        .chain([Ino::ROOT]);
+    inodes.all(|ino| is_public_mode(image[ino].mode, image[ino].kind() == Kind::Dir))
+}
+
+/// A closed folder above it protects a file as well as its own mode does.
+fn is_public_dir(dir: &Path) -> io::Result<bool> {
+    let dir = dir.canonicalize()?;
+    for above in dir.ancestors().skip(1) {
+        if above.metadata()?.mode() & OTHERS_ENTER == 0 {
+            return Ok(false);
+        }
+    }
+    for entry in walkdir::WalkDir::new(dir) {
+        let metadata = entry?.metadata()?;
+        if !is_public_mode(metadata.mode(), metadata.is_dir()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn is_public_mode(mode: u32, is_dir: bool) -> bool {
+    let needed = if is_dir {
+        OTHERS_READ | OTHERS_ENTER
+    } else {
+        OTHERS_READ
+    };
+    mode & needed == needed
+}
