@@ -15,8 +15,8 @@ use super::Exit;
 use super::output::Output;
 use super::progress::Progress;
 use super::verify::{Destination, OUT_DEFAULT};
-use crate::report::{Checked, ProgramReport};
 use crate::check::{Config, Named, Settings, protect_output, save_findings};
+use crate::report::{Checked, ProgramReport};
 
 /// With `--faults`, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);

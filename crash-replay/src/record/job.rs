@@ -78,6 +78,11 @@ impl Job {
         self.is_ending |= !goes_on;
     }
 
+    /// Keeps this much time from counting against its limit.
+    pub fn grant(&mut self, time: Duration) {
+        self.time_limit = self.time_limit.map(|limit| limit.saturating_add(time));
+    }
+
     /// Collects its output, and marks it as ending if it has passed a limit.
     pub fn watch_limits(&mut self) {
         self.capture.drain();

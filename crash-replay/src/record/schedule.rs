@@ -42,7 +42,7 @@ pub trait Scheduler: Send {
     /// The index of the request that goes next. `waiting` is in order of arrival, and never empty.
     ///
     /// With `None` all stay stopped, and the tracer asks again after the next event or within a few
-    /// milliseconds.
+    /// milliseconds. Time limits stand still meanwhile, so a scheduler must not wait for ever.
     fn choose(&mut self, waiting: &[Request], tasks: &Tasks) -> Option<usize>;
 }
 
@@ -70,6 +70,7 @@ const HOLD_TIME_MAX: Duration = Duration::from_secs(3);
 pub struct SlowSyncs {
     hold: Option<Hold>,
     /// Each is halved whenever it runs out, so that a task that spins or polls for ever costs little.
+    /// The first is restored once the others come to rest.
     running_patience: Duration,
     sleeping_patience: Duration,
 }
@@ -146,7 +147,10 @@ impl SlowSyncs {
                 self.sleeping_patience /= 2;
                 Some(0)
             }
-            Activity::Blocked => Some(0),
+            Activity::Blocked => {
+                self.running_patience = RUNNING_PATIENCE;
+                Some(0)
+            }
         }
     }
 }

@@ -119,7 +119,13 @@ impl<'a, 'site> Tracer<'a, 'site> {
             }
             self.kill_ending_jobs();
             self.dispatch()?;
-            match self.wait() {
+            let held_since = (self.holder.is_none() && !self.waiting.is_empty()).then(Instant::now);
+            let report = self.wait();
+            // A delay of our own making is no hang of the program.
+            if let Some(delay) = held_since.map(|since| since.elapsed()) {
+                self.jobs.values_mut().for_each(|job| job.grant(delay));
+            }
+            match report {
                 Some((task, event)) => {
                     let result = self.handle(task, event);
                     forgive_if_killed(task, event, result)?;
