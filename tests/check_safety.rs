@@ -81,7 +81,7 @@ fn the_path_of_the_original_leads_to_the_copy() {
             r#"echo new > "$CRASHGATE_ROOT/my data/f""#,
             r#"echo new 1<> "$CRASHGATE_ROOT/alias/f""#,
             r#"echo new > "../my data/f""#,
-            r#"cd "$CRASHGATE_ROOT/alias"; rm f"#,
+            r#"cd "$CRASHGATE_ROOT/alias"; rm f; echo new > f"#,
         ] {
             check(&[], script).exits(1);
             check(&["--setup", script], SAFE).exits(0);
