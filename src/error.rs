@@ -95,6 +95,13 @@ impl Error {
         }
     }
 
+    pub(crate) fn busy(path: &Path, cause: impl Into<String>) -> Error {
+        Error::Busy {
+            path: path.to_owned(),
+            cause: cause.into(),
+        }
+    }
+
     pub(crate) fn damaged(path: &Path, cause: impl Into<String>) -> Error {
         Error::Damaged {
             path: path.to_owned(),

@@ -34,7 +34,7 @@ pub mod subjects;
 pub use error::{Error, Result};
 #[cfg(feature = "events")]
 pub use store::events;
-pub use store::json::Batch;
+pub use store::jsonl::Batch;
 pub use store::ledger;
 pub use store::queue;
 pub use store::rows;

@@ -416,14 +416,14 @@ fn a_bounded_sweep_resumes_and_an_unbounded_one_visits_every_thread() {
 }
 
 #[test]
-fn a_sweep_yields_to_a_writer_and_readers_go_on() {
+fn a_sweep_gives_way_to_a_writer_and_readers_go_on() {
     let sandbox = imported(&history());
     let writer = sql(&sandbox);
     writer
         .execute_batch("BEGIN IMMEDIATE; DELETE FROM events")
         .unwrap();
     let done = sandbox
-        .run("events sweep db --wait 1000h --json")
+        .run("events sweep db --wait 10ms --json")
         .exits(2)
         .says("busy")
         .json();

@@ -52,7 +52,7 @@ fn an_ingest_counts_what_it_did_and_keeps_its_files_private() {
     ]
     .concat();
     let plan = sandbox
-        .run_with("ledger ingest l --json --dry-run", &batch)
+        .run_with("ledger ingest l --skip-invalid --json --dry-run", &batch)
         .exits(0)
         .json();
     assert_eq!(texts(&sandbox).len(), 1);
@@ -64,7 +64,7 @@ fn an_ingest_counts_what_it_did_and_keeps_its_files_private() {
         [
             &plan,
             &sandbox
-                .run_with("ledger ingest l --json", &batch)
+                .run_with("ledger ingest l --skip-invalid --json", &batch)
                 .exits(0)
                 .json()
         ],

@@ -188,13 +188,7 @@ fn a_line_past_the_limit_is_refused() {
     )
     .exits(2)
     .says("line 1: longer than the limit of 64 MiB");
-    sandbox.write("q.jsonl", "{}\n");
-    fs::File::options()
-        .write(true)
-        .open(sandbox.path("q.jsonl"))
-        .unwrap()
-        .set_len(3 << 30)
-        .unwrap();
+    sandbox.write("q.jsonl", "{}\n".to_owned() + &"x".repeat(65 << 20));
     sandbox
         .run("queue read q.jsonl")
         .exits(2)
@@ -475,7 +469,7 @@ fn a_file_that_the_cores_share_compacts_as_a_small_one_does() {
 
 #[test]
 fn a_compaction_never_makes_the_file_look_like_another_format() {
-    for damage in [&b"[{\"id\":2}]"[..], b"{\n  \"id\": 2\n}", b"\xff\xfe"] {
+    for damage in [&b"[\n{\"id\":2},"[..], b"{\n  \"id\": 2\n}", b"\xff\xfe"] {
         let text = [b"{\"id\":1}\n", damage, b"\n{\"id\":1}\n"].concat();
         let sandbox = holding(&text);
         for flags in ["", "--dry-run"] {

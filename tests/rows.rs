@@ -278,18 +278,19 @@ fn a_recent_journal_does_not_undo_an_older_one() {
 }
 
 #[test]
-fn settling_corrects_values_and_rewrites_only_what_differs() {
+fn settling_keeps_values_unless_it_prunes_and_rewrites_only_what_differs() {
     let sandbox = small_store();
     apply(&sandbox, record("r", json!({"requestId": "a", "n": 7})));
     edit(&sandbox, &in_work("rows/requests.1.jsonl"), |log| {
         log.replace("\"n\":2", "\"n\":8")
     });
-    let work = sandbox.run("rows settle store --json").exits(0).json()["rebuilt"][0].clone();
-    assert_eq!(
-        (&work["corrected_rows"], &work["reordered_rows"]),
-        (&json!(1), &json!(1))
-    );
-    assert_eq!(values(&sandbox), json!([3, 2]));
+    sandbox
+        .run("rows settle store")
+        .exits(0)
+        .says("1 row that no journal holds: kept");
+    assert_eq!(values(&sandbox), json!([7, 8]));
+    sandbox.run("rows settle store --prune").exits(0);
+    assert_eq!(values(&sandbox), json!([7, 2]));
 
     let settled = files_under(&sandbox.path("store"));
     sandbox
@@ -299,7 +300,7 @@ fn settling_corrects_values_and_rewrites_only_what_differs() {
     assert_eq!(files_under(&sandbox.path("store")), settled);
     apply(&sandbox, request("b", 5));
     sandbox.run("rows settle store").exits(0);
-    assert_eq!(logs(&sandbox), ["requests.3.jsonl", "sessions.2.jsonl"]);
+    assert_eq!(logs(&sandbox), ["requests.4.jsonl", "sessions.1.jsonl"]);
 }
 
 #[test]

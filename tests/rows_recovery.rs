@@ -3,6 +3,7 @@
 mod support;
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crashgate::rows::Store;
@@ -12,9 +13,11 @@ use support::Sandbox;
 const WORK: &str = "11111111-2222-4333-8444-555555555555";
 
 #[test]
-fn a_journal_is_skipped_only_if_it_is_well_older_than_a_trusted_stamp() {
+fn a_journal_is_skipped_only_if_a_trusted_stamp_lists_it_and_is_well_newer() {
+    let unlisted = json!({"version": 5, "startedAt": 10_000, "summaries": {}, "journals": {}});
     let stamp = |version, at: u64, summaries| json!({"version": version, "startedAt": at, "summaries": summaries});
-    for (stamp, modified_ms, is_read) in [
+    for (mut stamp, modified_ms, is_read) in [
+        (unlisted, 7_999, true),
         (stamp(5, 10_000, json!({})), 7_999, false),
         (stamp(5, 10_000, json!({})), 8_000, true),
         (stamp(4, 10_000, json!({})), 7_999, true),
@@ -31,6 +34,10 @@ fn a_journal_is_skipped_only_if_it_is_well_older_than_a_trusted_stamp() {
             .unwrap()
             .set_modified(modified)
             .unwrap();
+        if stamp.get("journals").is_none() {
+            let file = sandbox.path(journal).metadata().unwrap();
+            stamp["journals"] = json!({"s.jsonl": format!("{}:{}:{}", file.len(), modified_ms * 1_000_000, file.ino())});
+        }
         sandbox.write("store/work-attribution/.recovered.json", stamp.to_string());
         let store = Store::at(sandbox.path("store"));
         store.recover().unwrap();

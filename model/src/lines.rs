@@ -70,3 +70,8 @@ pub(crate) fn members(line: &[u8]) -> Option<Vec<(Text, Syntax)>> {
 pub(crate) fn object(line: &[u8]) -> Option<Object> {
     Some(members(line)?.into_iter().collect())
 }
+
+/// Whether a line is an object, none of whose numbers JavaScript would change.
+pub(crate) fn has_exact_numbers(line: &[u8]) -> bool {
+    members(line).is_some_and(|members| Syntax::Object(members).has_exact_numbers())
+}

@@ -44,6 +44,15 @@ impl Time {
         })
     }
 
+    /// Reads any spelling that [`standard_form`] knows. A missing clock is midnight, and a missing zone UTC.
+    pub fn parse_leniently(text: &Text) -> Option<Self> {
+        let text = text.to_utf8()?;
+        let completions = [text.clone(), format!("{text}Z"), format!("{text}T00:00Z")];
+        completions
+            .iter()
+            .find_map(|text| Self::parse(&standard_form(text)?.as_str().into()))
+    }
+
     /// The UTC date as `YYYY-MM-DD`, if its year is from 0000 to 9999.
     pub fn utc_date(self) -> Option<String> {
         let today = self.epoch_ms.div_euclid(DAY_MS);
@@ -56,6 +65,57 @@ impl Time {
             .contains(&year)
             .then(|| format!("{year:04}-{month:02}-{day:02}"))
     }
+}
+
+/// Another spelling of ISO 8601, with the punctuation that [`Time::parse`] reads.
+///
+/// The separators of the date, the clock and the offset are optional, and the date's may be `/`. `T` may be `t` or a
+/// space, and the fraction's point a comma. A space may come before the zone, which may be `z`, `UTC`, `GMT` or hours
+/// alone. The store also reads the dates of mail headers, which this model does not.
+pub(crate) fn standard_form(text: &str) -> Option<String> {
+    let text = text.trim_matches(' ').to_ascii_uppercase();
+    let (date, rest) = text.split_once(['T', ' '])?;
+    let (clock, zone) = rest.split_at(rest.find(['Z', 'U', 'G', '+', '-'])?);
+    let clock = clock.strip_suffix(' ').unwrap_or(clock);
+    let (clock, fraction) = match clock.split_once(['.', ',']) {
+        Some((clock, digits)) if is_digits(digits) => (clock, format!(".{digits}")),
+        _ => (clock, String::new()),
+    };
+    let zone = match zone.split_at(1) {
+        _ if ["Z", "UTC", "GMT"].contains(&zone) => "Z".to_owned(),
+        (sign @ ("+" | "-"), hours) if hours.len() == 2 && is_digits(hours) => {
+            format!("{sign}{hours}:00")
+        }
+        (sign @ ("+" | "-"), offset) => {
+            sign.to_owned() + &digit_groups(offset, 2, &[':'])?.join(":")
+        }
+        _ => return None,
+    };
+    let date = digit_groups(date, 4, &['-', '/'])?.join("-");
+    let clock = digit_groups(clock, 2, &[':'])?.join(":");
+    Some(format!("{date}T{clock}{fraction}{zone}"))
+}
+
+/// A group of `first_width` digits and then groups of two, with or without one of `separators` before each.
+fn digit_groups<'a>(
+    text: &'a str,
+    first_width: usize,
+    separators: &[char],
+) -> Option<Vec<&'a str>> {
+    let (first, mut rest) = text.split_at_checked(first_width)?;
+    let mut groups = vec![first];
+    while !rest.is_empty() {
+        let (group, after) = rest
+            .strip_prefix(separators)
+            .unwrap_or(rest)
+            .split_at_checked(2)?;
+        groups.push(group);
+        rest = after;
+    }
+    groups
+        .iter()
+        .all(|group| is_digits(group))
+        .then_some(groups)
 }
 
 fn is_digits(text: &str) -> bool {

@@ -243,7 +243,7 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             if sweep.end == SweepEnd::Busy {
                 let path = target.database.path.display();
                 output.warn(format_args!(
-                    "{path} is busy, so the sweep yielded; run it again to go on"
+                    "{path} is still busy, so the sweep stopped; run it again to go on"
                 ));
                 return Ok(Exit::NoVerdict);
             }
@@ -347,10 +347,8 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             cutoff,
         } => {
             let done = target.open()?.rewind(&thread.id, cutoff)?;
-            let (verb, rows) = (
-                target.verb("Deleted", "Would delete"),
-                counted(done.removed, "row"),
-            );
+            let verb = target.verb("Deleted", "Would delete");
+            let rows = counted(done.removed, "row");
             output.result(
                 &done,
                 format!(
@@ -364,10 +362,8 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
 }
 
 fn describe_sweep(sweep: &Sweep, verb: &str) -> String {
-    let (rows, advances) = (
-        counted(sweep.work.removed, "row"),
-        counted(sweep.advances, "advance"),
-    );
+    let rows = counted(sweep.work.removed, "row");
+    let advances = counted(sweep.advances, "advance");
     let mut text = format!(
         "{verb} {rows} in {advances}: {} bytes reclaimed for reuse, longest transaction {:.1} ms.",
         sweep.freed_bytes.max(0),

@@ -94,7 +94,8 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             input,
             dry_run,
         } => {
-            let (ledger, batch) = (folder.open(), input.batch()?);
+            let ledger = folder.open();
+            let batch = input.batch()?;
             let changes = if dry_run {
                 ledger.plan_ingest(&batch)?
             } else {
@@ -116,7 +117,7 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             if undated > 0 {
                 let calls = counted(undated, "undated call");
                 output.warn(format_args!(
-                    "{calls} not stored; `at` must be like 2026-10-01T10:00:00Z or …+02:00"
+                    "{calls} not stored; `at` must be a real time with a zone"
                 ));
             }
         }
@@ -128,11 +129,16 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
                     .iter()
                     .try_for_each(|record| writeln!(out, "{record}"))?)
             })?;
+            if contents.newer > 0 {
+                let records = counted(contents.newer, "record");
+                output.warn(format_args!(
+                    "{}: {records} of a newer version kept, and not shown",
+                    folder.dir.display()
+                ));
+            }
             if contents.damaged > 0 {
-                let (dir, lines) = (
-                    folder.dir.display(),
-                    counted(contents.damaged, "damaged line"),
-                );
+                let dir = folder.dir.display();
+                let lines = counted(contents.damaged, "damaged line");
                 output.warn(format_args!(
                     "{dir}: {lines} not shown; `crashgate ledger settle` moves them to damaged.log"
                 ));
@@ -181,7 +187,8 @@ fn describe_files(changes: &Changes, dry_run: bool) -> String {
     } else {
         ["Wrote", "removed", "moved"]
     };
-    let (written, removed) = (counted(written.len() as u64, "file"), removed.len());
+    let written = counted(written.len() as u64, "file");
+    let removed = removed.len();
     let mut text =
         format!("{write} {written} and {remove} {removed}: {bytes_before} → {bytes_after} bytes");
     if bytes_before > bytes_after {

@@ -152,6 +152,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
+    // A write past `ulimit -f` would kill us with no message. With a handler it fails like any other.
+    // Unlike ignoring the signal, a handler does not pass to the programs that we run.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     match command {
         Command::Verify(args) => verify::run(args, output),
         Command::Check(args) => check::run(*args, output),

@@ -75,7 +75,8 @@ impl QueueFile {
             output.warn(format_args!("{path} does not exist, so the queue is empty"));
         }
         if figures.keyless > 0 {
-            let (rows, key) = (counted(figures.keyless, "row"), self.key.join(","));
+            let rows = counted(figures.keyless, "row");
+            let key = self.key.join(",");
             output.warn(format_args!(
                 "{path}: {rows} without the key {key} cannot be superseded; see --key"
             ));
@@ -84,12 +85,10 @@ impl QueueFile {
 
     fn recommend_compaction(&self, figures: &Figures, output: Output) {
         if figures.compaction_recommended() {
-            let (
-                path,
-                Figures {
-                    superseded, rows, ..
-                },
-            ) = (self.file.display(), figures);
+            let path = self.file.display();
+            let Figures {
+                superseded, rows, ..
+            } = figures;
             output.warn(format_args!(
                 "{path}: {superseded} of {rows} rows are superseded; `crashgate queue compact` is recommended"
             ));
@@ -138,10 +137,8 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
         Command::Read { file } => {
             let figures = output.rows(|out| Ok(file.open().read_into(out)?))?;
             if figures.damaged > 0 {
-                let (path, lines) = (
-                    file.file.display(),
-                    counted(figures.damaged, "damaged line"),
-                );
+                let path = file.file.display();
+                let lines = counted(figures.damaged, "damaged line");
                 output.warn(format_args!(
                     "{path}: {lines} not shown; see `crashgate queue doctor`"
                 ));
@@ -191,10 +188,8 @@ fn describe_compaction(
         return format!("Nothing superseded in {kept}; the file is unchanged.");
     }
     let verb = if dry_run { "Would drop" } else { "Dropped" };
-    let (dropped, reclaimed) = (
-        counted(before.superseded, "superseded row"),
-        before.bytes.saturating_sub(*bytes_after),
-    );
+    let dropped = counted(before.superseded, "superseded row");
+    let reclaimed = before.bytes.saturating_sub(*bytes_after);
     format!(
         "{verb} {dropped}, keeping {kept}: {} → {bytes_after} bytes, {reclaimed} reclaimed.",
         before.bytes
@@ -204,11 +199,9 @@ fn describe_compaction(
 fn describe_diagnosis(diagnosis: &Diagnosis) -> String {
     let Figures { rows, damaged, .. } = diagnosis.figures;
     let status = if diagnosis.is_healthy() { "ok" } else { "warn" };
-    let (problems, rows, damaged) = (
-        counted(diagnosis.problems, "problem"),
-        counted(rows, "row"),
-        counted(damaged, "damaged line"),
-    );
+    let problems = counted(diagnosis.problems, "problem");
+    let rows = counted(rows, "row");
+    let damaged = counted(damaged, "damaged line");
     let details = diagnosis
         .examples
         .iter()

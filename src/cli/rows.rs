@@ -48,12 +48,12 @@ pub(super) enum Command {
         #[command(flatten)]
         store: Writable,
     },
-    /// Rebuild every work from all the journals, and rewrite what differs
+    /// Recover from all the journals, and compact every log to one line for each key
     #[command(after_help = "Example:\n  crashgate rows settle store --dry-run")]
     Settle {
         #[command(flatten)]
         store: Writable,
-        /// Delete the rows that no journal holds, instead of keeping them
+        /// Delete the rows and values that no journal holds, instead of keeping them
         #[arg(long)]
         prune: bool,
     },
@@ -108,44 +108,23 @@ impl Writable {
         {
             return "No row changed.".into();
         }
-        let (rows, verb) = (
-            counted(*rows_written, "row"),
-            self.tense("Wrote", "Would write"),
-        );
+        let rows = counted(*rows_written, "row");
+        let verb = self.tense("Wrote", "Would write");
         let mut text = format!(
             "{verb} {rows}; {} reclaimed.",
             counted(*bytes_reclaimed, "byte")
         );
-        for Rebuilt {
-            work,
-            damage,
-            corrected_rows,
-            reordered_rows,
-            ..
-        } in rebuilt.iter().filter(|it| it.rewritten)
-        {
-            let reasons = [
-                damage.clone(),
-                (*corrected_rows > 0).then(|| {
-                    format!(
-                        "{} differed from the journals",
-                        counted(*corrected_rows, "row")
-                    )
-                }),
-                (*reordered_rows > 0).then(|| {
-                    format!(
-                        "{} written from several journals took the replay order",
-                        counted(*reordered_rows, "row")
-                    )
-                }),
-            ];
-            text += &format!("\n{} {work}", self.tense("Rebuilt", "Would rebuild"));
-            text.extend(
-                reasons
-                    .into_iter()
-                    .flatten()
-                    .map(|reason| format!("\n  {reason}")),
-            );
+        for work in rebuilt.iter().filter(|work| work.rewritten) {
+            text += &format!("\n{} {}", self.tense("Rebuilt", "Would rebuild"), work.work);
+            if let Some(damage) = &work.damage {
+                text += &format!("\n  {damage}");
+            }
+            if work.corrected_rows > 0 {
+                text += &format!(
+                    "\n  {} differed from the journals",
+                    counted(work.corrected_rows, "row")
+                );
+            }
         }
         text
     }
@@ -166,6 +145,18 @@ impl Writable {
                 "{work}: {} that no journal holds: {fate}",
                 counted(*unjournalled_rows, "row")
             ));
+        }
+        for Rebuilt {
+            work,
+            reordered_keys,
+            ..
+        } in &changes.rebuilt
+        {
+            for key in reordered_keys {
+                output.warn(format_args!(
+                    "{work}: {key} may show an older value: several journals wrote it, and their order is lost"
+                ));
+            }
         }
         if changes.damaged_lines > 0 {
             let examples: String = changes

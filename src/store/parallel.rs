@@ -1,4 +1,7 @@
 //! Spreading the parts of a large file over the cores.
+//!
+//! Results are taken in order, and only a few may wait, so memory does not follow the size of the
+//! file. A parallel iterator offers no such bound.
 
 use std::num::NonZero;
 use std::sync::mpsc::sync_channel;
@@ -20,12 +23,9 @@ pub(crate) fn in_order<P: Sync, R: Send>(
     if parts.len() < 2 {
         return parts.iter().map(work).try_for_each(take);
     }
-    let (workers, work) = (
-        thread::available_parallelism()
-            .map_or(1, NonZero::get)
-            .min(WORKERS_MAX),
-        &work,
-    );
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let workers = cores.min(WORKERS_MAX);
+    let work = &work;
     thread::scope(|scope| {
         let start = |first| {
             let (sender, results) = sync_channel(AHEAD_MAX);

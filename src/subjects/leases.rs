@@ -4,7 +4,8 @@ use crashgate_gate::Lease;
 use crashgate_gate::sim::{DEAD_PID, HOST};
 use crashgate_vfs::Vfs;
 
-use crate::store::disk::{LeaseKind, iso_time};
+use crate::store::lease::LeaseKind;
+use crate::store::time::iso_time;
 
 /// How the name of every lease ends.
 pub(super) const SUFFIX: &str = ".lock";

@@ -23,7 +23,7 @@ use crashgate_gate::{RawInputs, Rehearsal};
 pub use self::json::fuzz_json;
 use crate::queue::DAMAGE_FIRST;
 use crate::store::disk::Disk;
-use crate::store::json::refuse_other_formats;
+use crate::store::jsonl::refuse_other_formats;
 use crate::{Batch, Error};
 
 /// The commit that this binary was built from. The build script sets it for release builds.
@@ -61,6 +61,7 @@ fn project() -> Project {
     Project {
         version: env!("CARGO_PKG_VERSION").into(),
         commit: COMMIT.into(),
+        libraries: vec![format!("SQLite {}", crate::events::sqlite_version())],
         not_checked: NOT_CHECKED.map(String::from).into(),
         defects: defects::all(),
     }

@@ -1,12 +1,13 @@
 //! Wrapping a [`Vfs`]. Faults, planted bugs, counting and scheduling are all layers, so none of them
 //! needs a line in the store's code.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{File, KernelLock, Open, Sharing, Stat, Step, Vfs};
+use crate::{Attributes, File, KernelLock, Open, Sharing, Stat, Step, Vfs};
 
 /// What a file call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +84,10 @@ layer! {
     fn stat_file(file: &File) -> io::Result<Stat> [Call::Inspect, &file.path];
     fn set_mode(file: &File, mode: u32) -> io::Result<()> [Call::SetAttributes, &file.path];
     fn set_owner(file: &File, owner: (u32, u32)) -> io::Result<()> [Call::SetAttributes, &file.path];
+    fn set_attribute(file: &File, name: &OsStr, value: Option<&[u8]>) -> io::Result<()> [Call::SetAttributes, &file.path];
+    fn attributes(path: &Path) -> io::Result<Attributes> [Call::Inspect, path];
+    fn set_dir_owner(dir: &Path, owner: (u32, u32)) -> io::Result<()> [Call::SetAttributes, dir];
+    fn is_same_file(path: &Path, other: &Path) -> io::Result<bool> [Call::Inspect, path];
     fn stat(path: &Path) -> io::Result<Stat> [Call::Inspect, path];
     fn read_link(path: &Path) -> io::Result<Option<PathBuf>> [Call::Inspect, path];
     fn list(dir: &Path) -> io::Result<Vec<String>> [Call::List, dir];
@@ -96,6 +101,7 @@ layer! {
     fn now_ms() -> i64;
     fn sleep(duration: Duration) -> ();
     fn pid() -> u32;
+    fn is_root() -> bool;
     fn host() -> String;
     fn is_alive(pid: i64) -> bool;
     fn step(step: Step) -> bool;

@@ -10,6 +10,8 @@ mod real;
 mod step;
 
 use std::any::Any;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -107,6 +109,9 @@ impl Stat {
     }
 }
 
+/// The extended attributes of a file, by name. On Linux its ACL is one of them.
+pub type Attributes = BTreeMap<OsString, Vec<u8>>;
+
 /// One process's view of the machine. Paths follow symbolic links as the system call does.
 pub trait Vfs: Send + Sync {
     /// Opens or creates a file.
@@ -128,6 +133,23 @@ pub trait Vfs: Send + Sync {
     /// Sets the user and group.
     fn set_owner(&self, file: &File, owner: (u32, u32)) -> io::Result<()>;
 
+    /// Sets an extended attribute, or removes it for `None`. By default there are none.
+    fn set_attribute(&self, _file: &File, _name: &OsStr, _value: Option<&[u8]>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// The extended attributes of what `path` leads to.
+    fn attributes(&self, _path: &Path) -> io::Result<Attributes> {
+        Ok(Attributes::new())
+    }
+    /// Sets the user and group of a directory. It never follows a symbolic link.
+    fn set_dir_owner(&self, _dir: &Path, _owner: (u32, u32)) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    /// Whether two paths lead to one file or directory. By default there is only one device.
+    fn is_same_file(&self, path: &Path, other: &Path) -> io::Result<bool> {
+        Ok(self.stat(path)?.inode == self.stat(other)?.inode)
+    }
     /// Describes what `path` leads to.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
     /// The target of a symbolic link. `None` if `path` is missing or not a link.
@@ -160,6 +182,10 @@ pub trait Vfs: Send + Sync {
     fn sleep(&self, duration: Duration);
     /// The id of this process.
     fn pid(&self) -> u32;
+    /// Whether this process may give files away.
+    fn is_root(&self) -> bool {
+        false
+    }
     /// The name of this machine.
     fn host(&self) -> String;
     /// Whether a process with this id runs on this machine.

@@ -1,14 +1,17 @@
 //! The operating system's files, locks and clock.
 
+use std::ffi::OsStr;
 use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::process::{Pid, test_kill_process};
+use rustix::fs::OFlags;
+use rustix::process::{Pid, geteuid, test_kill_process};
+use xattr::FileExt as _;
 
-use crate::{File, KernelLock, Kind, Open, Sharing, Stat, Vfs};
+use crate::{Attributes, File, KernelLock, Kind, Open, Sharing, Stat, Vfs};
 
 /// The real machine.
 pub struct RealVfs;
@@ -41,7 +44,7 @@ impl Vfs for RealVfs {
         let mut options = fs::OpenOptions::new();
         // Without this, opening a named pipe would wait for ever. Regular files ignore it.
         options
-            .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32)
+            .custom_flags(OFlags::NONBLOCK.bits() as i32)
             .read(true);
         match how {
             Open::Read => &mut options,
@@ -86,6 +89,42 @@ impl Vfs for RealVfs {
 
     fn set_owner(&self, file: &File, (user, group): (u32, u32)) -> io::Result<()> {
         std::os::unix::fs::fchown(descriptor(file), Some(user), Some(group))
+    }
+
+    fn set_attribute(&self, file: &File, name: &OsStr, value: Option<&[u8]>) -> io::Result<()> {
+        match value {
+            Some(value) => descriptor(file).set_xattr(name, value),
+            None => descriptor(file).remove_xattr(name),
+        }
+    }
+
+    fn attributes(&self, path: &Path) -> io::Result<Attributes> {
+        let mut attributes = Attributes::new();
+        let names = match xattr::list_deref(path) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(attributes),
+            names => names?,
+        };
+        for name in names {
+            if let Some(value) = xattr::get_deref(path, &name)? {
+                attributes.insert(name, value);
+            }
+        }
+        Ok(attributes)
+    }
+
+    fn set_dir_owner(&self, dir: &Path, (user, group): (u32, u32)) -> io::Result<()> {
+        // Or the parent's owner could swap in a link, and be given whatever it leads to.
+        let only_a_directory = OFlags::DIRECTORY | OFlags::NOFOLLOW;
+        let dir = fs::OpenOptions::new()
+            .read(true)
+            .custom_flags(only_a_directory.bits() as i32)
+            .open(dir)?;
+        std::os::unix::fs::fchown(dir, Some(user), Some(group))
+    }
+
+    fn is_same_file(&self, path: &Path, other: &Path) -> io::Result<bool> {
+        let identity = |path| fs::metadata(path).map(|found| (found.dev(), found.ino()));
+        Ok(identity(path)? == identity(other)?)
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
@@ -168,6 +207,10 @@ impl Vfs for RealVfs {
 
     fn pid(&self) -> u32 {
         std::process::id()
+    }
+
+    fn is_root(&self) -> bool {
+        geteuid().is_root()
     }
 
     fn host(&self) -> String {

@@ -54,6 +54,9 @@ pub struct Report {
     pub(crate) version: String,
     /// The commit that the binary was built from.
     pub(crate) commit: String,
+    /// The libraries that the store's guarantees rest on, each with its version.
+    #[serde(default)]
+    pub(crate) libraries: Vec<String>,
     pub(crate) selection: Selection,
     pub(crate) shard: Option<Shard>,
     /// How many shards it was merged from. `seconds` is then their sum.
@@ -134,6 +137,7 @@ impl Report {
             reasons: Vec::new(),
             version: project.version,
             commit: project.commit,
+            libraries: project.libraries,
             selection,
             shard,
             merged_shards: None,

@@ -82,6 +82,7 @@ impl Report {
             .into_iter()
             .filter(|_| self.is_of_the_store())
             .map(|job| self.evidence_line(job));
+        let libraries: String = self.libraries.iter().map(|it| format!(", {it}")).collect();
         let shards = self
             .merged_shards
             .map(|count| format!(" over {count} shards"))
@@ -89,7 +90,7 @@ impl Report {
         vec![
             Block::alarms(&self.reasons),
             Block::Paragraph(format!(
-                "Commit {}, version {}, profile {}, seed {}, {:.0} s{shards}. File system models: {}.",
+                "Commit {}, version {}{libraries}, profile {}, seed {}, {:.0} s{shards}. File system models: {}.",
                 self.commit,
                 self.version,
                 selection.profile,

@@ -9,6 +9,8 @@ pub struct Project {
     pub version: String,
     /// The commit that it was built from.
     pub commit: String,
+    /// The libraries that its guarantees rest on, each with its version.
+    pub libraries: Vec<String>,
     /// What the gate leaves out for all its layouts, one sentence each.
     pub not_checked: Vec<String>,
     /// The real defects that its checkers have caught.

@@ -1,11 +1,12 @@
 //! Whether a completion's lifecycle can be compacted, and what finding out costs.
 
+use super::budget::{Advance, Limits};
 use super::payload::well_formed;
 use super::row::{
     AGENT_MESSAGE, COMMAND, COMMAND_DELTA, FILE_CHANGE, FILE_DELTA, ITEM_COMPLETED, ITEM_STARTED,
     KINDS, MANAGER_MESSAGE, OPERATION, Row, TURN_COMPLETED, TURN_REQUESTED, TURN_STARTED,
 };
-use super::{Advance, Limits, Thread};
+use super::thread::Thread;
 
 const LOOKUP_ROWS_MAX: usize = 8;
 /// Rows of the limit that support lookups leave unused.

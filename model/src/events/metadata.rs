@@ -1,7 +1,7 @@
 //! The `completed_item_history` column.
 
 use super::row::{FILE_DELTA, ITEM_COMPLETED, ITEM_STARTED, KINDS, Row};
-use crate::json::{DEPTH_MAX, Object, Value};
+use crate::json::{FOLDED_DEPTH_MAX, Object, Value};
 
 const VERSION: Value = Value::Number(1.0);
 /// The arrays that enclose a record's `rest`.
@@ -63,7 +63,8 @@ fn split(object: &Object, owner: &Object, never_shared: &[&str]) -> (Object, Vec
 ///
 /// The caller checks that no id or sequence repeats.
 pub(super) fn decode(owner: &Row, metadata: &str) -> Option<Vec<Row>> {
-    let metadata = Value::parse(metadata, DEPTH_MAX + WRAPPING_DEPTH).filter(Value::is_finite)?;
+    let metadata =
+        Value::parse(metadata, FOLDED_DEPTH_MAX + WRAPPING_DEPTH).filter(Value::is_finite)?;
     let [version, sequence, created_at, history] = metadata.as_array()? else {
         return None;
     };
@@ -101,7 +102,9 @@ fn restore(record: &Value, completion: &Row) -> Option<Row> {
     let is_delta =
         |name: &str| name != FILE_DELTA && KINDS.iter().any(|(_, deltas)| deltas.contains(&name));
 
-    let owner = completion.payload()?;
+    let owner = Value::parse(&completion.data, FOLDED_DEPTH_MAX)?
+        .as_object()?
+        .clone();
     let mut payload = rest.as_object()?.clone();
     if !shared_in_item.as_array()?.is_empty() {
         let item = rejoin(

@@ -14,6 +14,7 @@
 //! - A thread with no rows is as good as none.
 
 mod advance;
+mod budget;
 mod eligibility;
 mod fork;
 mod metadata;
@@ -23,7 +24,7 @@ mod thread;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use advance::{Advance, Limits};
+pub use budget::{Advance, Limits};
 pub use row::Row;
 pub use thread::Thread;
 
@@ -63,7 +64,8 @@ impl Events {
     /// A scope that the table refuses; metadata that cannot be restored, or whose owner is not a completion at
     /// its lowest record; or an id or sequence that is taken, even by an event that now lives only in metadata.
     pub fn import(&mut self, rows: &[Row]) -> Result<usize, String> {
-        let (mut threads, mut added) = (self.threads.clone(), 0);
+        let mut threads = self.threads.clone();
+        let mut added = 0;
         let history = self
             .threads
             .values()

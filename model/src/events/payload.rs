@@ -5,6 +5,7 @@ use super::row::{
     REASONING, Row, TURN_COMPLETED,
 };
 use crate::json::{Object, Value};
+use crate::lines;
 
 /// The payload of a start, delta, completion or settling row of `candidate`, if it is well formed.
 pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
@@ -32,7 +33,7 @@ pub(super) fn well_formed(row: &Row, candidate: &Row) -> Option<Object> {
         && has_shape
         && agrees("id", &candidate.item_id)
         && agrees("type", &candidate.item_kind)
-        && payload.members().all(|(_, value)| value.is_finite());
+        && lines::has_exact_numbers(row.data.as_bytes());
     is_well_formed.then_some(payload)
 }
 

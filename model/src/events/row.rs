@@ -1,6 +1,6 @@
 //! A row of the `events` table, and the names of its types and kinds.
 
-use crate::json::{DEPTH_MAX, Object, Value};
+use crate::json::{FOLDED_DEPTH_MAX, Object, Value};
 use crate::lines;
 
 pub(super) const ITEM_STARTED: &str = "item/started";
@@ -70,7 +70,7 @@ impl Row {
     ///
     /// Metadata is compared as text, and so is `data` that is not JSON.
     pub fn matches(&self, other: &Self) -> bool {
-        let parsed = |row: &Self| Value::parse(&row.data, DEPTH_MAX);
+        let parsed = |row: &Self| Value::parse(&row.data, FOLDED_DEPTH_MAX);
         let same_data =
             self.data == other.data || parsed(self).is_some_and(|data| Some(data) == parsed(other));
         same_data

@@ -1,15 +1,19 @@
 //! JSON as JavaScript reads and writes it.
 
+mod decimal;
 mod syntax;
 mod text;
 mod value;
 
+pub(crate) use decimal::exact_decimal;
 pub(crate) use syntax::Syntax;
 pub(crate) use text::Text;
 pub(crate) use value::{Object, Value};
 
-/// The deepest nesting that is accepted. It also bounds every recursion over a value.
+/// The deepest nesting that is accepted.
 pub(crate) const DEPTH_MAX: usize = 256;
+/// The deepest nesting in events that another program has folded already.
+pub(crate) const FOLDED_DEPTH_MAX: usize = 2000;
 
 #[cfg(test)]
 mod tests {

@@ -189,7 +189,8 @@ impl Object {
 
     /// Assigns a member. One that exists keeps its place.
     pub fn set(&mut self, name: impl Into<Text>, value: impl Into<Value>) {
-        let (name, value) = (name.into(), value.into());
+        let name = name.into();
+        let value = value.into();
         if let Some((_, held)) = self.0.iter_mut().find(|(held, _)| *held == name) {
             *held = value;
             return;

@@ -4,8 +4,12 @@ use std::cmp::Reverse;
 
 use crate::json::{Object, Text, Value};
 use crate::lines;
-use crate::time::Time;
+use crate::time::{Time, standard_form};
 
+const WORDS: [(&str, &[&str]); 2] = [
+    ("tool", &["claude-code", "codex"]),
+    ("agent", &["main", "subagent", "advisor"]),
+];
 const NAMES: [&str; 3] = ["key", "session_id", "repository_id"];
 const LABELS: [&str; 4] = ["tool_version", "model", "cwd", "git_branch"];
 const SUMMED_COUNTS: [&str; 4] = ["input", "output", "cache_read", "cache_write"];
@@ -26,16 +30,34 @@ pub(super) struct Call {
 pub(super) enum Refusal {
     Undated,
     Invalid,
+    /// It is dated, and names a tool or an agent that is not known.
+    Newer {
+        epoch_ms: i64,
+        utc_date: String,
+    },
 }
 
 impl Call {
     pub fn parse(line: &[u8]) -> Result<Self, Refusal> {
-        let record = lines::object(line).ok_or(Refusal::Invalid)?;
-        let time = record
+        let mut record = lines::object(line).ok_or(Refusal::Invalid)?;
+        let at = record
             .text("at")
-            .and_then(Time::parse)
+            .and_then(|at| standard_form(&at.to_utf8()?))
             .ok_or(Refusal::Undated)?;
+        record.set("at", at.as_str());
+        let time = Time::parse(&at.as_str().into()).ok_or(Refusal::Undated)?;
         let utc_date = time.utc_date().ok_or(Refusal::Undated)?;
+        let is_unknown = |(name, known): &(&str, &[&str])| {
+            record
+                .text(name)
+                .is_some_and(|word| !word.is_empty() && !word.is_one_of(known))
+        };
+        if WORDS.iter().any(is_unknown) {
+            return Err(Refusal::Newer {
+                epoch_ms: time.epoch_ms,
+                utc_date,
+            });
+        }
         if !has_valid_members(&record) {
             return Err(Refusal::Invalid);
         }
@@ -72,8 +94,9 @@ fn has_valid_members(record: &Object) -> bool {
         Some(Value::Number(count)) => count.is_finite() && count.fract() == 0.0 && *count >= 0.0,
         other => other == Some(&Value::Null),
     };
-    record.has_one_of("tool", &["claude-code", "codex"])
-        && record.has_one_of("agent", &["main", "subagent", "advisor"])
+    WORDS
+        .iter()
+        .all(|(name, known)| record.has_one_of(name, known))
         && NAMES
             .iter()
             .all(|name| record.text(name).is_some_and(|text| !text.is_empty()))

@@ -27,6 +27,8 @@ pub fn is_data_file(path: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     winners: BTreeMap<Text, Call>,
+    /// The lines of a newer version, each after its date and instant. They are filed, and never shown.
+    newer: BTreeSet<(String, i64, Vec<u8>)>,
     damaged: BTreeSet<Vec<u8>>,
 }
 
@@ -57,10 +59,13 @@ impl Ledger {
                 );
             } else if is_data_file(path) {
                 for (_, line) in lines::numbered(bytes) {
-                    if let Ok(call) = Call::parse(line) {
-                        ledger.fold(call);
-                    } else {
-                        ledger.damaged.insert(lines::without_cr(line).to_vec());
+                    let kept = lines::without_cr(line).to_vec();
+                    match Call::parse(line) {
+                        Ok(call) => ledger.fold(call),
+                        Err(Refusal::Newer { epoch_ms, utc_date }) => {
+                            _ = ledger.newer.insert((utc_date, epoch_ms, kept))
+                        }
+                        Err(Refusal::Undated | Refusal::Invalid) => _ = ledger.damaged.insert(kept),
                     }
                 }
             }
@@ -75,6 +80,7 @@ impl Ledger {
             .winners
             .values()
             .for_each(|call| self.fold(call.clone()));
+        self.newer.extend(other.newer.iter().cloned());
         self.damaged.extend(other.damaged.iter().cloned());
         self
     }
@@ -82,12 +88,13 @@ impl Ledger {
     /// Folds in the valid lines of a batch.
     ///
     /// To model a store that refuses a batch for one bad line, ingest into a clone, and keep it only if
-    /// [`Ingested::invalid`] is empty.
+    /// [`Ingested::invalid`] is empty and [`Ingested::undated`] is 0.
     pub fn ingest(&mut self, batch: &[impl AsRef<[u8]>]) -> Ingested {
         let mut ingested = Ingested::default();
         let mut held_before = BTreeMap::new();
         for (index, line) in batch.iter().map(AsRef::as_ref).enumerate() {
             match Call::parse(line) {
+                Ok(_) if !lines::has_exact_numbers(line) => ingested.invalid.push(index),
                 Ok(call) => {
                     let held = self.winners.get(&call.identity).cloned();
                     held_before.entry(call.identity.clone()).or_insert(held);
@@ -95,7 +102,7 @@ impl Ledger {
                 }
                 Err(Refusal::Undated) => ingested.undated += 1,
                 Err(Refusal::Invalid) if lines::is_blank(line) => {}
-                Err(Refusal::Invalid) => ingested.invalid.push(index),
+                Err(Refusal::Invalid | Refusal::Newer { .. }) => ingested.invalid.push(index),
             }
         }
         for (identity, held) in held_before {
@@ -126,12 +133,21 @@ impl Ledger {
     pub fn settled_files(&self) -> Files {
         let mut calls: Vec<&Call> = self.winners.values().collect();
         calls.sort_by_key(|call| (call.epoch_ms, &call.identity));
+        let known = calls
+            .iter()
+            .map(|call| (&call.utc_date, call.epoch_ms, call.canonical.as_bytes()));
+        let newer = self
+            .newer
+            .iter()
+            .map(|(date, epoch_ms, line)| (date, *epoch_ms, &line[..]));
+        let mut all: Vec<_> = known.chain(newer).collect();
+        all.sort_by_key(|&(_, epoch_ms, _)| epoch_ms);
         let mut files = Files::new();
-        for call in calls {
+        for (date, _, line) in all {
             files
-                .entry(format!("{}.jsonl", call.utc_date))
+                .entry(format!("{date}.jsonl"))
                 .or_default()
-                .extend(lines::join([&call.canonical]));
+                .extend(lines::join([line]));
         }
         if !self.damaged.is_empty() {
             files.insert(DAMAGED_LOG.to_owned(), lines::join(&self.damaged));
@@ -175,6 +191,12 @@ impl Ledger {
                     ));
                 }
             }
+        }
+        if let Some((_, _, line)) = self.newer.symmetric_difference(&found.newer).next() {
+            return Err(format!(
+                "a record of a newer version came or went: {}",
+                line.escape_ascii()
+            ));
         }
         match self.damaged.symmetric_difference(&found.damaged).next() {
             None => Ok(()),

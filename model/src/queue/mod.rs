@@ -163,7 +163,9 @@ impl Queue {
             return Ok(());
         }
         let found = found.ok_or("the file is gone")?;
-        let (found, old, new) = (found.len(), self.bytes().len(), new.bytes().len());
+        let found = found.len();
+        let old = self.bytes().len();
+        let new = new.bytes().len();
         Err(format!(
             "the file ({found} bytes) is neither the old ({old} bytes) nor the compacted ({new} bytes)"
         ))

@@ -1,6 +1,7 @@
 //! Journals, the primary data, and their records.
 
-use super::Log;
+use super::log::Log;
+use super::merge;
 use crate::json::{Object, Value};
 use crate::{DamagedLine, Files, append, lines};
 
@@ -74,6 +75,11 @@ impl Record {
         })
     }
 
+    /// As [`parse`](Self::parse), for a line of a batch, whose numbers must be stored exactly.
+    pub fn parse_incoming(line: &[u8]) -> Option<Self> {
+        Self::parse(line).filter(|_| lines::has_exact_numbers(line))
+    }
+
     /// The id of its work, as written. Ids that differ in letter case are different works.
     pub fn work_id(&self) -> &str {
         &self.work_id
@@ -87,6 +93,48 @@ impl Record {
     /// The record as `JSON.stringify` prints it.
     pub fn to_json(&self) -> String {
         self.object.to_string()
+    }
+
+    /// The key of the row that it changes, if it changes one.
+    pub(super) fn key(&self) -> Option<String> {
+        Some(self.log.key_of(&self.item()?))
+    }
+
+    /// What it makes of its key's row, or of none.
+    pub(super) fn merged_over(&self, row: Option<&Object>) -> Option<Object> {
+        let item = self.item()?;
+        Some(match (self.log, row) {
+            (Log::Continuations, Some(first)) => first.clone(),
+            (Log::Commits, row) => merge::commit(row, &item),
+            (Log::Requests, row) if self.object.has_one_of("type", &["request_cost"]) => {
+                merge::cost(row, &item)
+            }
+            (_, Some(row)) => row.overlaid(&item),
+            (_, None) => item,
+        })
+    }
+
+    /// What it brings to its log.
+    fn item(&self) -> Option<Object> {
+        if self.log == Log::Continuations {
+            let continuation = self
+                .object
+                .object("continuation")?
+                .pick(&["source", "evidence"]);
+            let row = self
+                .object
+                .pick(&["sessionId", "cwd", "recordedAt"])
+                .overlaid(&continuation);
+            return Log::Continuations.accepts(&row).then_some(row);
+        }
+        let envelope = ["type", "version", "workId"];
+        Some(
+            self.object
+                .members()
+                .filter(|(name, _)| !name.is_one_of(&envelope))
+                .cloned()
+                .collect(),
+        )
     }
 }
 

@@ -1,7 +1,8 @@
 //! The manifest's `latest`, recomputed from all live rows.
 
-use super::{Log, Summary, epoch_ms};
+use super::log::Log;
 use crate::json::{Object, Value};
+use crate::time::Time;
 
 /// The member of `latest`, the log that it comes from, and the field that a row must have.
 const RECORDED: [(&str, Log, &str); 4] = [
@@ -18,18 +19,17 @@ const ACTIVITY: [(Log, &str); 3] = [
     (Log::FileTransitions, "recordedAt"),
 ];
 
-pub(super) fn latest(summary: &Summary) -> Object {
+pub(super) fn latest<'a>(rows_of: impl Fn(Log) -> Vec<&'a Object>) -> Object {
+    let rows_of = |log| rows_of(log).into_iter();
     let mut latest = Object::default();
     let activity = ACTIVITY.iter().flat_map(|(log, time)| {
-        summary
-            .objects(*log)
-            .filter_map(|row| Some((epoch_ms(row, time)?, row.get(time)?)))
+        rows_of(*log).filter_map(|row| Some((epoch_ms(row, time)?, row.get(time)?)))
     });
     // Of equal elements, `min_by_key` gives the first and `max_by_key` the last.
     if let Some((_, text)) = activity.min_by_key(|(ms, _)| -ms) {
         latest.set("activityAt", text.clone());
     }
-    if let Some(row) = newest(summary.objects(Log::Requests), "startedAt") {
+    if let Some(row) = newest(rows_of(Log::Requests), "startedAt") {
         let repository = row
             .object("scope")
             .and_then(|scope| scope.get("repository"));
@@ -42,7 +42,7 @@ pub(super) fn latest(summary: &Summary) -> Object {
     }
     for (member, log, field) in RECORDED {
         if let Some(row) = newest(
-            summary.objects(log).filter(|row| row.text(field).is_some()),
+            rows_of(log).filter(|row| row.text(field).is_some()),
             "recordedAt",
         ) {
             latest.set(
@@ -55,6 +55,13 @@ pub(super) fn latest(summary: &Summary) -> Object {
         }
     }
     latest
+}
+
+/// The member's instant, if it is a time by the strict rule.
+fn epoch_ms(object: &Object, name: &str) -> Option<i64> {
+    Time::parse(object.text(name)?)
+        .filter(|time| time.is_strict)
+        .map(|time| time.epoch_ms)
 }
 
 fn newest<'a>(rows: impl Iterator<Item = &'a Object>, time: &str) -> Option<&'a Object> {

@@ -2,19 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use super::epoch_ms;
 use super::ordered::Ordered;
 use crate::json::{Object, Text, Value};
+use crate::time::Time;
+
+/// When a link or a lookup was made.
+pub(super) fn checked_ms(checked: &Object) -> Option<i64> {
+    Time::parse_leniently(checked.text("checkedAt")?).map(|time| time.epoch_ms)
+}
 
 /// One entry per pull request, from links in the order in which they were seen.
 pub(super) fn merge(links: &[&Value]) -> Vec<Object> {
     let mut entries = Ordered::<Object>::default();
-    let mut identity_by_url = BTreeMap::<&Text, String>::new();
+    let mut identity_by_url = BTreeMap::<Text, String>::new();
     for link in links.iter().filter_map(|link| link.as_object()) {
         let (Some(url), Some(_)) = (link.text("url"), link.text("checkedAt")) else {
             continue;
         };
-        let lacks_id = |side: &Object| side.text("id").is_none();
+        let falsy = [
+            Value::Null,
+            Value::Bool(false),
+            Value::Number(0.0),
+            "".into(),
+        ];
+        let lacks_id = |side: &Object| side.get("id").is_none_or(|id| falsy.contains(id));
         let own = identity(link);
         let by_url = identity_by_url
             .get(url)
@@ -29,6 +40,10 @@ pub(super) fn merge(links: &[&Value]) -> Vec<Object> {
         let united = entries
             .get(&joined)
             .map_or_else(|| link.clone(), |entry| unite(entry, link));
+        let old_url = entries
+            .get(&joined)
+            .and_then(|entry| entry.text("url"))
+            .cloned();
         let slot = identity(&united);
         if slot != joined {
             entries.remove(&joined);
@@ -39,7 +54,8 @@ pub(super) fn merge(links: &[&Value]) -> Vec<Object> {
                 associated.clone_from(&slot);
             }
         }
-        identity_by_url.insert(url, slot.clone());
+        identity_by_url.extend(old_url.map(|url| (url, slot.clone())));
+        identity_by_url.insert(url.clone(), slot.clone());
         entries.set(slot, united);
     }
     entries.into_values()
@@ -63,7 +79,7 @@ fn identity(link: &Object) -> String {
 
 fn unite(entry: &Object, link: &Object) -> Object {
     // An unparseable time is `None`, which is earlier than any other and equal to itself.
-    if epoch_ms(link, "checkedAt") >= epoch_ms(entry, "checkedAt") {
+    if checked_ms(link) >= checked_ms(entry) {
         entry.overlaid(link)
     } else {
         link.overlaid(entry)

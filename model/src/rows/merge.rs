@@ -1,7 +1,7 @@
 //! The rules by which a cost or a commit meets the row that is already there.
 
+use super::links;
 use super::ordered::Ordered;
-use super::{epoch_ms, links};
 use crate::json::{Object, Value};
 
 /// Weakest first.
@@ -64,7 +64,7 @@ pub(super) fn commit(row: Option<&Object>, item: &Object) -> Object {
 
 /// Gives `merged` the newer of the two lookups, or none, and says whether it is the incoming one.
 fn keep_newer(name: &str, old: &Object, item: &Object, merged: &mut Object) -> bool {
-    let checked_ms = |side: &Object| epoch_ms(side.object(name)?, "checkedAt");
+    let checked_ms = |side: &Object| links::checked_ms(side.object(name)?);
     let takes_incoming =
         checked_ms(item).is_some_and(|new| checked_ms(old).is_none_or(|old| old <= new));
     match if takes_incoming { item } else { old }.object(name) {

@@ -1,18 +1,18 @@
 //! Journals, and the row logs and manifests that derive from them. Paths are relative to the store's root.
 //!
 //! Where the format leaves room, this model reads it so:
-//! - A `checkedAt` parses when it is valid by the rule for `latest`: a real date, an hour below 24, seconds, at
-//!   most nine fraction digits, and a zone.
+//! - A `checkedAt` parses in any spelling of ISO 8601, with UTC for a missing zone.
 //! - When neither side has a usable `billingLookup` or `prLookup`, the row is left without that member.
 //! - Billing entries are united only if both sides hold an array. "Neither side has a lookup" means that the
 //!   row's is not an object and the item has no such member. An `id` never equals an entry's serialised value.
 //! - A `fileMatches` or `pullRequests` that is present but not an array counts as empty. A file match always
 //!   has `transitionIds`: its distinct strings, perhaps none.
-//! - A link has no id unless `id` is a string, and only a missing or `null` provider is `github`. Each link
-//!   associates its own url with the entry that it joins, and associations follow an entry that moves.
+//! - Only a missing or `null` provider is `github`. Each link associates its own url, and the one that its entry
+//!   had, with that entry. Associations follow an entry that moves.
 //! - For `latest`, a row has a field when it is a string, any request can be the newest, and logs are visited in
 //!   the order of [`Log::ALL`].
 
+mod catch_up;
 mod journal;
 mod latest;
 mod links;
@@ -33,8 +33,6 @@ pub use store::{Operation, Store, is_data_file};
 pub use summary::{Derived, LogFile, Row, Summary};
 
 use crate::Files;
-use crate::json::Object;
-use crate::time::Time;
 
 /// Every work, as the fold of the records applied so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -104,61 +102,4 @@ impl Work {
                 .insert(journal_path.to_owned());
         }
     }
-}
-
-impl Summary {
-    /// Folds one record in, and returns the keys that it touched.
-    fn merge(&mut self, record: &Record) -> Vec<(Log, String)> {
-        let session = (Log::Sessions, record.object.pick(&["sessionId"]));
-        let mut keys = Vec::new();
-        for (log, item) in [session]
-            .into_iter()
-            .chain(item(record).map(|item| (record.log, item)))
-        {
-            let key = log.key_of(&item);
-            let row = match (log, self.get(log, &key)) {
-                (Log::Continuations, Some(first)) => first.clone(),
-                (Log::Commits, row) => merge::commit(row, &item),
-                (Log::Requests, row) if record.object.has_one_of("type", &["request_cost"]) => {
-                    merge::cost(row, &item)
-                }
-                (_, Some(row)) => row.overlaid(&item),
-                (_, None) => item,
-            };
-            self.put(log, row);
-            keys.push((log, key));
-        }
-        keys
-    }
-}
-
-/// What a record brings to its log.
-fn item(record: &Record) -> Option<Object> {
-    if record.log == Log::Continuations {
-        let continuation = record
-            .object
-            .object("continuation")?
-            .pick(&["source", "evidence"]);
-        let row = record
-            .object
-            .pick(&["sessionId", "cwd", "recordedAt"])
-            .overlaid(&continuation);
-        return Log::Continuations.accepts(&row).then_some(row);
-    }
-    let envelope = ["type", "version", "workId"];
-    Some(
-        record
-            .object
-            .members()
-            .filter(|(name, _)| !name.is_one_of(&envelope))
-            .cloned()
-            .collect(),
-    )
-}
-
-/// The member's instant, if it is a valid time.
-fn epoch_ms(object: &Object, name: &str) -> Option<i64> {
-    Time::parse(object.text(name)?)
-        .filter(|time| time.is_strict)
-        .map(|time| time.epoch_ms)
 }

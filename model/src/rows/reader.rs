@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::summary::sorted;
-use super::{Derived, Log, LogFile, Summary};
+use super::log::Log;
+use super::summary::{Derived, LogFile, Summary, sorted};
 use crate::json::{Object, Value};
 use crate::{Files, lines};
 
@@ -112,8 +112,9 @@ impl Manifest {
             let log = Log::ALL.into_iter().find(|log| name.is(log.name()))?;
             let figure =
                 |name| u64::try_from(entry.as_object()?.get(name)?.as_safe_integer()?).ok();
-            let (generation, bytes, rows) =
-                (figure("generation")?, figure("bytes")?, figure("rows")?);
+            let generation = figure("generation")?;
+            let bytes = figure("bytes")?;
+            let rows = figure("rows")?;
             if generation < 1 || rows < 1 || bytes <= rows {
                 return None;
             }

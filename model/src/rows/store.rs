@@ -1,11 +1,16 @@
 //! A whole store: its journals byte for byte, and the rows that each work may have.
+//!
+//! The rule that matters most is stated here with no reference to how a store keeps it: if every record of a work
+//! was acknowledged, then recovering or settling leaves its rows exactly as they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::journal::{FOLDERS, is_work_id};
-use super::reader::Manifest;
-use super::stored::{Stored, log_file, merged};
-use super::{Derived, Journal, Record, Summary, Works, journals, read_derived};
+use super::catch_up::Journals;
+use super::journal::{FOLDERS, Journal, Record, is_work_id, journals};
+use super::log::Log;
+use super::reader::{Manifest, read_derived};
+use super::stored::{Stored, log_file};
+use super::summary::{Derived, Summary};
 use crate::Files;
 
 /// Something that a writer does.
@@ -14,9 +19,9 @@ use crate::Files;
 pub enum Operation {
     /// Commits in turn, each of some records of one work.
     Apply(Vec<Vec<Record>>),
-    /// Merges the journals over the rows, and rebuilds damaged works.
+    /// Adds what the journals hold and the rows lack, and rebuilds damaged works.
     Recover,
-    /// Rebuilds every work.
+    /// Recovers from all journals, and leaves one line for each key.
     Settle {
         /// Whether rows that no journal holds go.
         prune: bool,
@@ -31,6 +36,8 @@ pub struct Store {
     works: BTreeMap<String, Vec<Stored>>,
     /// Records in the journals that the next recovery must not skip.
     unmerged: Vec<Record>,
+    /// Works that were found in files, or have had a commit cut short. The rows of any other hold all its records.
+    in_doubt: BTreeSet<String>,
     /// Works whose manifest was found with a `pullRequests` that their rows do not give.
     stale_links: BTreeSet<String>,
 }
@@ -71,6 +78,7 @@ impl Store {
                 .map(|id| (id.to_owned(), vec![Stored::read(files, id)]))
                 .collect(),
             unmerged: Vec::new(),
+            in_doubt: BTreeSet::new(),
             stale_links: BTreeSet::new(),
         };
         for (id, states) in &store.works {
@@ -86,6 +94,7 @@ impl Store {
                 store.stale_links.insert(id.clone());
             }
         }
+        store.in_doubt = store.work_ids();
         if !is_stamped {
             store.unmerged = store.records();
         }
@@ -97,29 +106,24 @@ impl Store {
         if let Operation::Apply(commits) = operation {
             return commits.iter().for_each(|batch| self.commit(batch));
         }
-        let records = self.records();
-        let ids: BTreeSet<String> = records
-            .iter()
-            .map(|it| it.work_id().to_owned())
-            .chain(self.works.keys().cloned())
-            .collect();
-        for id in ids {
-            let own = of_work(&records, &id);
+        let prune = matches!(operation, Operation::Settle { prune: true });
+        for id in self.work_ids() {
+            if prune {
+                self.in_doubt.insert(id.clone());
+            } else if !self.in_doubt.contains(&id) {
+                continue;
+            }
+            let journals = self.journals_of(&id);
             let mut next = Vec::new();
             for state in self.states(&id) {
-                match (operation, &state) {
-                    (Operation::Recover, Stored::Sound(rows)) => {
-                        let recovered = merged(rows, &own);
-                        next.extend(self.may_skip(&id, rows, &recovered).then_some(state));
-                        next.push(Stored::Sound(recovered));
-                    }
-                    _ => next.push(state.rebuilt(
-                        &id,
-                        &own,
-                        &own,
-                        matches!(operation, Operation::Settle { prune: true }),
-                    )),
+                let caught_up = state.caught_up(&id, &journals, prune);
+                if let (Operation::Recover, Stored::Sound(rows), Stored::Sound(recovered)) =
+                    (operation, &state, &caught_up)
+                    && self.may_skip(&id, rows, recovered)
+                {
+                    next.push(state);
                 }
+                next.push(caught_up);
             }
             self.set_states(&id, next);
         }
@@ -137,7 +141,8 @@ impl Store {
                 "the manifest of {id} lists other pull requests than its commits do"
             ));
         }
-        let (mut before, mut why_not) = (self.clone(), String::new());
+        let mut before = self.clone();
+        let mut why_not = String::new();
         let stages = match in_flight {
             Some(Operation::Apply(commits)) if !commits.is_empty() => commits
                 .iter()
@@ -148,6 +153,14 @@ impl Store {
         for stage in stages {
             match before.explain_stage(stage.as_ref(), &found) {
                 Ok(unmerged) => {
+                    found.in_doubt.clone_from(&self.in_doubt);
+                    let is_pruning = matches!(stage, Some(Operation::Settle { prune: true }));
+                    found
+                        .in_doubt
+                        .extend(self.work_ids().into_iter().filter(|_| is_pruning));
+                    found
+                        .in_doubt
+                        .extend(unmerged.iter().map(|record| record.work_id().to_owned()));
                     found.unmerged = unmerged;
                     found.stale_links.clone_from(&self.stale_links);
                     return Ok(found);
@@ -177,7 +190,8 @@ impl Store {
             .chain(found.journals.keys())
             .collect::<BTreeSet<_>>()
         {
-            let (old, new) = (self.journal(path), found.journal(path));
+            let old = self.journal(path);
+            let new = found.journal(path);
             if old != new {
                 let own: Vec<_> = batch
                     .iter()
@@ -290,16 +304,6 @@ impl Store {
         let Some(id) = batch.first().map(Record::work_id) else {
             return;
         };
-        let states = self.states(id);
-        let is_sound = states.iter().all(|state| matches!(state, Stored::Sound(_)));
-        let journalled = |store: &Self| {
-            if is_sound {
-                Vec::new()
-            } else {
-                of_work(&store.records(), id)
-            }
-        };
-        let history = journalled(self);
         for (record, path) in batch
             .iter()
             .filter_map(|record| Some((record, record.journal_path()?)))
@@ -309,29 +313,40 @@ impl Store {
             self.journals
                 .insert(path, journal.file().unwrap_or_default().to_vec());
         }
-        let replayed = [&journalled(self), batch].concat();
-        let next = states.iter().map(|state| match state {
-            Stored::Sound(rows) => Stored::Sound(merged(rows, batch)),
-            Stored::Unsound { .. } => state.rebuilt(id, &history, &replayed, false),
-        });
-        self.set_states(id, next.collect());
+        let mut next = Vec::new();
+        for state in self.states(id) {
+            let sound = match state {
+                Stored::Sound(_) => state,
+                Stored::Unsound { .. } => state.caught_up(id, &self.journals_of(id), false),
+            };
+            next.extend(sound.shown().map(|rows| Stored::Sound(rows.merged(batch))));
+        }
+        self.set_states(id, next);
     }
 
     /// Whether a recovery that read only the recent journals can have left `rows` as they were.
     fn may_skip(&self, id: &str, rows: &Summary, recovered: &Summary) -> bool {
-        let is_contested = |log, key: &str| {
-            let works = Works::replay(&self.journals);
-            works
-                .by_id()
-                .get(id)
-                .is_some_and(|work| work.contested_keys().contains(&(log, key.to_owned())))
-        };
         let text = |rows: &Summary, log, key| rows.get(log, key).map(ToString::to_string);
-        let touched = merged(&Summary::new(id), &of_work(&self.unmerged, id));
-        touched.keys().all(|(log, key)| {
-            text(rows, log, key)
-                .is_some_and(|row| Some(row) == text(recovered, log, key) || is_contested(log, key))
-        })
+        let touched = Summary::new(id).merged(&of_work(&self.unmerged, id));
+        touched
+            .keys()
+            .all(|(log, key)| text(rows, log, key) == text(recovered, log, key))
+    }
+
+    /// The works that have a record or a file.
+    fn work_ids(&self) -> BTreeSet<String> {
+        let journalled = self
+            .records()
+            .into_iter()
+            .map(|record| record.work_id().to_owned());
+        journalled.chain(self.works.keys().cloned()).collect()
+    }
+
+    fn journals_of(&self, id: &str) -> Journals {
+        journals(&self.journals)
+            .iter()
+            .map(|(_, journal)| of_work(&journal.records(), id))
+            .collect()
     }
 
     fn journal(&self, path: &str) -> Journal {
@@ -382,7 +397,7 @@ fn difference(id: &str, expected: Option<&Summary>, found: Option<&Summary>) -> 
             }
         );
     };
-    for log in super::Log::ALL {
+    for log in Log::ALL {
         let [expected, found] = [expected, found].map(|rows| {
             rows.rows(log)
                 .into_iter()

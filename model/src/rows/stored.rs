@@ -1,7 +1,11 @@
 //! What one work's derived files hold, and what a rebuild makes of them.
 
-use super::reader::Manifest;
-use super::{Log, Record, Summary, read_summary};
+use std::collections::BTreeSet;
+
+use super::catch_up::{Journals, caught_up};
+use super::log::Log;
+use super::reader::{Manifest, read_summary};
+use super::summary::Summary;
 use crate::json::{Object, Value};
 use crate::{Files, lines};
 
@@ -15,6 +19,8 @@ pub(super) enum Stored {
         shown: Option<Summary>,
         /// The valid rows that are left.
         remains: Summary,
+        /// The logs with a line that is not a row, which may have fixed a key's place.
+        torn: BTreeSet<Log>,
         manifest: Condition,
     },
 }
@@ -41,17 +47,20 @@ impl Stored {
         Self::Unsound {
             shown: None,
             remains: Summary::new(work_id),
+            torn: BTreeSet::new(),
             manifest: Condition::Missing,
         }
     }
 
     pub(super) fn read(files: &Files, work_id: &str) -> Self {
         let mut remains = Summary::new(work_id);
+        let mut torn = BTreeSet::new();
         let Ok(manifest) = Manifest::read(files, work_id) else {
-            let manifest = read_without_manifest(files, work_id, &mut remains);
+            let manifest = read_without_manifest(files, work_id, &mut remains, &mut torn);
             return Self::Unsound {
                 shown: None,
                 remains,
+                torn,
                 manifest,
             };
         };
@@ -65,7 +74,9 @@ impl Stored {
             let committed = usize::try_from(entry.bytes)
                 .ok()
                 .and_then(|bytes| contents.get(..bytes));
-            is_sound &= put_lines(&mut remains, log, committed.unwrap_or(contents));
+            if !put_lines(&mut remains, log, committed.unwrap_or(contents)) {
+                torn.insert(log);
+            }
             is_sound &= committed.is_some_and(|committed| committed.ends_with(b"\n"));
             is_sound &= remains.objects(log).count() as u64 == entry.rows;
         }
@@ -74,12 +85,13 @@ impl Stored {
             .iter()
             .flatten()
             .for_each(|session| put_session(&mut remains, session));
-        if is_sound {
+        if is_sound && torn.is_empty() {
             return Self::Sound(remains);
         }
         Self::Unsound {
             shown: read_summary(files, work_id).ok(),
             remains,
+            torn,
             manifest: Condition::Valid,
         }
     }
@@ -108,52 +120,26 @@ impl Stored {
         }
     }
 
-    /// The work after a rebuild from `records`, of which `history` were journalled before this operation.
-    ///
-    /// If rows remain that the records do not give, the records are merged over all that remain. Without a
-    /// valid manifest the remains count only when there is no history, or they name a session that has none.
-    pub(super) fn rebuilt(
-        &self,
-        work_id: &str,
-        history: &[Record],
-        records: &[Record],
-        prune: bool,
-    ) -> Self {
-        let nothing = Summary::new(work_id);
-        let has_history = |session: &Object| {
-            history
-                .iter()
-                .any(|it| it.object.get("sessionId") == session.get("sessionId"))
-        };
-        let remains = match self {
-            Self::Sound(remains)
-            | Self::Unsound {
-                remains,
-                manifest: Condition::Valid,
-                ..
-            } => remains,
-            Self::Unsound { remains, .. } if history.is_empty() => remains,
-            Self::Unsound { remains, .. } if !remains.objects(Log::Sessions).all(has_history) => {
-                remains
+    /// The work after maintenance or a rebuild. Whatever rows remain count, even with no manifest.
+    pub(super) fn caught_up(&self, work_id: &str, journals: &Journals, prune: bool) -> Self {
+        match self {
+            Self::Sound(rows) => Self::Sound(caught_up(rows, journals, true, prune)),
+            _ if journals.iter().all(Vec::is_empty) && self.is_absent() => self.clone(),
+            Self::Unsound { remains, torn, .. } => {
+                let mut rows = caught_up(remains, journals, false, prune);
+                let replayed = Summary::new(work_id).merged(journals.iter().flatten());
+                for &log in torn {
+                    rows.reorder(log, &replayed);
+                }
+                Self::Sound(rows)
             }
-            Self::Unsound { .. } => &nothing,
-        };
-        if records.is_empty() && *self == Self::absent(work_id) {
-            return self.clone();
         }
-        let replayed = merged(&nothing, records);
-        Self::Sound(if prune || holds_all_keys(&replayed, remains) {
-            replayed
-        } else {
-            merged(remains, records)
-        })
     }
-}
 
-pub(super) fn merged(rows: &Summary, records: &[Record]) -> Summary {
-    let mut rows = rows.clone();
-    records.iter().for_each(|record| _ = rows.merge(record));
-    rows
+    /// Whether it has neither a manifest nor a row.
+    pub(super) fn is_absent(&self) -> bool {
+        matches!(self, Self::Unsound { remains, manifest: Condition::Missing, .. } if remains.keys().next().is_none())
+    }
 }
 
 fn holds_all_keys(rows: &Summary, other: &Summary) -> bool {
@@ -184,7 +170,12 @@ fn put_lines(rows: &mut Summary, log: Log, bytes: &[u8]) -> bool {
 }
 
 /// Takes the rows of a version 1 summary, or else of every generation, oldest first.
-fn read_without_manifest(files: &Files, work_id: &str, remains: &mut Summary) -> Condition {
+fn read_without_manifest(
+    files: &Files,
+    work_id: &str,
+    remains: &mut Summary,
+    torn: &mut BTreeSet<Log>,
+) -> Condition {
     let file = files.get(&format!("work/{work_id}/work.json"));
     let summary = file.and_then(|bytes| lines::object(lines::without_bom(bytes)));
     if let Some(summary) = summary
@@ -206,8 +197,11 @@ fn read_without_manifest(files: &Files, work_id: &str, remains: &mut Summary) ->
         .filter_map(|(path, bytes)| Some((log_file(path.strip_prefix(&folder)?)?, bytes)))
         .collect();
     logs.sort();
-    logs.into_iter()
-        .for_each(|((log, _), bytes)| _ = put_lines(remains, log, bytes));
+    for ((log, _), bytes) in logs {
+        if !put_lines(remains, log, bytes) {
+            torn.insert(log);
+        }
+    }
     if file.is_some() {
         Condition::Invalid
     } else {

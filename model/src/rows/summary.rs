@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::journal::Record;
+use super::log::Log;
 use super::ordered::Ordered;
-use super::{Log, latest, links, merge};
+use super::{latest, links, merge};
 use crate::json::{Object, Value};
 use crate::lines;
 
@@ -98,8 +100,63 @@ impl Summary {
 
         Derived {
             logs: self.logs.keys().map(|log| (*log, log_file(*log))).collect(),
-            latest: sorted(&latest::latest(self)).to_string(),
+            latest: sorted(&latest::latest(|log| self.objects(log).collect())).to_string(),
             pull_requests: self.pull_requests(),
+        }
+    }
+
+    /// Folds one record in, and returns the keys that it touched.
+    pub(super) fn merge(&mut self, record: &Record) -> Vec<(Log, String)> {
+        let session = record.object.pick(&["sessionId"]);
+        let session_key = Log::Sessions.key_of(&session);
+        if self.get(Log::Sessions, &session_key).is_none() {
+            self.put(Log::Sessions, session);
+        }
+        let mut keys = vec![(Log::Sessions, session_key)];
+        if let Some(key) = record.key() {
+            let row = record.merged_over(self.get(record.log, &key));
+            self.put(record.log, row.unwrap_or_default());
+            keys.push((record.log, key));
+        }
+        keys
+    }
+
+    /// These rows with `records` folded in.
+    pub(super) fn merged<'a>(&self, records: impl IntoIterator<Item = &'a Record>) -> Self {
+        let mut rows = self.clone();
+        for record in records {
+            rows.merge(record);
+        }
+        rows
+    }
+
+    /// The same work with no rows.
+    pub(super) fn emptied(&self) -> Self {
+        Self::new(&self.work_id)
+    }
+
+    /// The rows whose keys `other` has too.
+    pub(super) fn among(&self, other: &Self) -> Self {
+        let mut rows = self.emptied();
+        for log in Log::ALL {
+            for (_, row) in self
+                .entries(log)
+                .filter(|(key, _)| other.get(log, key).is_some())
+            {
+                rows.put(log, row.clone());
+            }
+        }
+        rows
+    }
+
+    /// Puts the rows of `log` in the order that their keys have in `other`, and the rest after them.
+    pub(super) fn reorder(&mut self, log: Log, other: &Self) {
+        let Some(old) = self.logs.remove(&log) else {
+            return;
+        };
+        let first = other.entries(log).filter_map(|(key, _)| old.get(key));
+        for row in first.chain(old.iter().map(|(_, row)| row)) {
+            self.put(log, row.clone());
         }
     }
 

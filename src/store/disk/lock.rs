@@ -1,4 +1,4 @@
-//! Keeping other writers out: a kernel lock for our own processes, then a lease for the original's.
+//! Keeping other writers out: a kernel lock for our own processes, then a lease for other programs'.
 //!
 //! The kernel lock is taken on the directory, so no extra file appears, and it dies with its holder.
 //! A lease can be stolen from a slow holder, so it is confirmed before each commit.
@@ -8,73 +8,121 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::lease::Holder;
-use super::{Disk, File, KernelLock, LeaseKind, Open, Sharing, Stat, unless_missing, with_suffix};
+use super::{Disk, File, KernelLock, Open, Sharing, Stat, Vfs, unless_missing, with_suffix};
 use crate::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(25);
 /// A live writer fills its lease file well within this time.
 const UNREADABLE_MS_MAX: i64 = 2000;
-/// When the queue's takeover directory counts as abandoned.
+/// When a takeover directory counts as abandoned.
 const TAKEOVER_MS_MAX: u64 = 60_000;
 /// No real lease is longer.
 const LEASE_BYTES_MAX: u64 = 4096;
 
+/// Another program's way of saying that it holds a store: a file or directory that only one can create.
+pub(crate) trait Lease {
+    /// The file that claims it for this process, as of now. `None` if the lease is a directory.
+    fn file(&self, vfs: &dyn Vfs) -> Option<LeaseFile>;
+
+    fn is_directory(&self) -> bool;
+
+    /// How long a holder may go without renewing.
+    fn renew_after_ms(&self) -> i64;
+
+    /// Names the directory that a waiter must create before it breaks a stale lease, if there is one.
+    fn takeover_suffix(&self) -> Option<&'static str>;
+
+    /// Judges someone else's lease. The caller holds the kernel lock.
+    fn holder(&self, vfs: &dyn Vfs, stat: &Stat, content: &[u8]) -> Holder;
+}
+
+pub(crate) struct LeaseFile {
+    pub mode: u32,
+    pub content: String,
+    /// Whether waiters read its age from its content, and not from its modification time.
+    pub renews_by_rewriting: bool,
+}
+
+/// What a waiter makes of someone else's lease.
+pub(crate) enum Holder {
+    Gone,
+    /// Its writer is about to fill the file, or crashed before it could.
+    Unreadable,
+    Live {
+        pid: Option<i64>,
+    },
+}
+
+/// A lease as it looked, and since when it has.
+#[derive(Clone, Copy)]
+struct Sighting {
+    stat: Stat,
+    since_ms: i64,
+}
+
 /// The right to write to a store, until it is dropped.
 pub(crate) struct Lock {
     disk: Disk,
-    kind: LeaseKind,
+    lease: Box<dyn Lease>,
     path: PathBuf,
     /// Held open so that no other lease can be given its inode number.
     file: Option<File>,
-    /// The lease as we last left it, and when that was.
-    ours: Cell<(Stat, i64)>,
+    /// The lease as we last left it.
+    ours: Cell<Sighting>,
+    /// Another lock that the same write needs.
+    also: Option<Box<Lock>>,
     _kernel: KernelLock,
 }
 
 impl Disk {
     /// Takes only the kernel lock on `dir`.
     pub(crate) fn lock_dir(&self, dir: &Path, sharing: Sharing) -> Result<KernelLock> {
-        let lock = self
-            .vfs
-            .lock(dir, sharing, self.patience)
-            .map_err(Error::io("lock", dir))?;
-        lock.ok_or_else(|| self.gave_up(dir, None))
+        let lock = self.vfs.lock(dir, sharing, self.patience);
+        lock.map_err(Error::io("lock", dir))?
+            .ok_or_else(|| self.gave_up(dir, None))
     }
 
-    /// Takes the kernel lock on `dir`, then the lease at `lease`.
-    pub(crate) fn lock(&self, dir: &Path, lease: &Path, kind: LeaseKind) -> Result<Lock> {
+    /// Takes the kernel lock on `dir`, then the lease at `path`.
+    pub(crate) fn lock(
+        &self,
+        dir: &Path,
+        path: &Path,
+        lease: impl Lease + 'static,
+    ) -> Result<Lock> {
         let kernel = self.lock_dir(dir, Sharing::Exclusive)?;
         let started_ms = self.now_ms();
-        let mut unchanged_since = None;
+        let patience_ms = u64::try_from(self.patience.as_millis()).unwrap_or(u64::MAX);
+        let mut last_seen = None;
         loop {
-            match self.create_lease(lease, kind) {
+            match self.create_lease(path, &lease) {
                 Err(error) if error.is_io(ErrorKind::AlreadyExists) => {}
                 created => {
                     let (file, stat) = created?;
-                    let ours = Cell::new((stat, self.now_ms()));
                     return Ok(Lock {
                         disk: self.clone(),
-                        kind,
-                        path: lease.into(),
+                        lease: Box::new(lease),
+                        path: path.into(),
                         file,
-                        ours,
+                        ours: Cell::new(Sighting {
+                            stat,
+                            since_ms: self.now_ms(),
+                        }),
+                        also: None,
                         _kernel: kernel,
                     });
                 }
             }
-            let holder = self.inspect_lease(lease, kind, &mut unchanged_since)?;
+            let holder = self.inspect_lease(path, &lease, &mut last_seen)?;
             let waited_ms = self.now_ms().abs_diff(started_ms);
-            let patience_ms = u64::try_from(self.patience.as_millis()).unwrap_or(u64::MAX);
             match holder {
                 Some((Holder::Live { pid }, _)) if waited_ms >= patience_ms => {
-                    return Err(self.gave_up(lease, pid));
+                    return Err(self.gave_up(path, pid));
                 }
                 // Any other obstacle clears by itself within the longest of the waits above.
                 _ if waited_ms > patience_ms.saturating_add(2 * TAKEOVER_MS_MAX) => {
-                    return Err(self.gave_up(lease, None));
+                    return Err(self.gave_up(path, None));
                 }
-                Some((Holder::Gone, stat)) if self.break_lease(lease, kind, &stat)? => {}
+                Some((Holder::Gone, stat)) if self.break_lease(path, &lease, &stat)? => {}
                 _ => self.vfs.sleep(POLL),
             }
         }
@@ -82,158 +130,180 @@ impl Disk {
 
     fn gave_up(&self, path: &Path, pid: Option<i64>) -> Error {
         let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
-        Error::Busy {
-            path: path.into(),
-            cause: format!("{holder} still holds it after {:?}", self.patience),
-        }
+        Error::busy(
+            path,
+            format!("{holder} still holds it after {:?}", self.patience),
+        )
     }
 
-    fn create_lease(&self, path: &Path, kind: LeaseKind) -> Result<(Option<File>, Stat)> {
-        let Some((mode, content)) = kind.file(&*self.vfs) else {
+    fn create_lease(&self, path: &Path, lease: &dyn Lease) -> Result<(Option<File>, Stat)> {
+        let Some(LeaseFile { mode, content, .. }) = lease.file(&*self.vfs) else {
             self.vfs
                 .create_dir(path, 0o700)
                 .map_err(Error::io("create", path))?;
-            return Ok((
-                None,
-                self.vfs.stat(path).map_err(Error::io("inspect", path))?,
-            ));
+            let stat = self.vfs.stat(path).map_err(Error::io("inspect", path))?;
+            return Ok((None, stat));
         };
         let file = self.create(path, mode)?;
-        let stat = self
-            .write(&file, content.as_bytes())
-            .and_then(|()| self.stat_file(&file));
-        stat.map(|stat| (Some(file), stat))
-            .inspect_err(|_| _ = self.vfs.remove_file(path))
+        let written = self.write(&file, content.as_bytes());
+        match written.and_then(|()| self.stat_file(&file)) {
+            Ok(stat) => Ok((Some(file), stat)),
+            Err(error) => {
+                // Or the next writer would have to wait until it counts as stale.
+                _ = self.vfs.remove_file(path);
+                Err(error)
+            }
+        }
+    }
+
+    /// `None` if the lease was released meanwhile.
+    fn read_lease(&self, path: &Path, lease: &dyn Lease) -> Result<Option<(Stat, Vec<u8>)>> {
+        if lease.is_directory() {
+            return Ok(self.stat(path)?.map(|stat| (stat, Vec::new())));
+        }
+        let Some((file, stat)) = self.open(path, Open::Read)? else {
+            return Ok(None);
+        };
+        match self.read_range(&file, 0..stat.len.min(LEASE_BYTES_MAX)) {
+            // Its holder is rewriting it. The next poll looks again.
+            Err(error) if error.is_io(ErrorKind::UnexpectedEof) => Ok(None),
+            content => Ok(Some((stat, content?))),
+        }
     }
 
     /// `None` if the lease was released meanwhile.
     fn inspect_lease(
         &self,
         path: &Path,
-        kind: LeaseKind,
-        unchanged_since: &mut Option<(Stat, i64)>,
+        lease: &dyn Lease,
+        last_seen: &mut Option<Sighting>,
     ) -> Result<Option<(Holder, Stat)>> {
-        let (stat, content) = if kind == LeaseKind::Rows {
-            let Some(stat) = self.stat(path)? else {
-                return Ok(None);
-            };
-            (stat, Vec::new())
-        } else {
-            let Some((file, stat)) = self.open(path, Open::Read)? else {
-                return Ok(None);
-            };
-            match self.read_range(&file, 0..stat.len.min(LEASE_BYTES_MAX)) {
-                Err(error) if error.is_io(ErrorKind::UnexpectedEof) => return Ok(None),
-                content => (stat, content?),
-            }
+        let Some((stat, content)) = self.read_lease(path, lease)? else {
+            return Ok(None);
         };
-        let now = self.now_ms();
+        let now_ms = self.now_ms();
         // Our own watch counts too, since a modification time can lie in the future.
-        let since = unchanged_since
-            .filter(|(seen, _)| *seen == stat)
-            .map_or(now.min(stat.modified_ms()), |seen| seen.1);
-        *unchanged_since = Some((stat, since));
-        Ok(Some(match kind.holder(&*self.vfs, &stat, &content) {
-            Holder::Unreadable if now.saturating_sub(since) >= UNREADABLE_MS_MAX => {
-                (Holder::Gone, stat)
+        let since_ms = match *last_seen {
+            Some(seen) if seen.stat == stat => seen.since_ms,
+            _ => now_ms.min(stat.modified_ms()),
+        };
+        *last_seen = Some(Sighting { stat, since_ms });
+        let holder = match lease.holder(&*self.vfs, &stat, &content) {
+            Holder::Unreadable if now_ms.saturating_sub(since_ms) >= UNREADABLE_MS_MAX => {
+                Holder::Gone
             }
-            holder => (holder, stat),
-        }))
+            holder => holder,
+        };
+        Ok(Some((holder, stat)))
     }
 
     /// Removes the lease if it is still the stale one. False if another waiter is doing that.
-    fn break_lease(&self, path: &Path, kind: LeaseKind, stale: &Stat) -> Result<bool> {
-        let remove = || match self.stat(path)? {
-            Some(stat) if stat == *stale => self.remove_lease(path, kind),
+    fn break_lease(&self, path: &Path, lease: &dyn Lease, stale: &Stat) -> Result<bool> {
+        let remove_stale = || match self.stat(path)? {
+            Some(stat) if stat == *stale => self.remove_lease(path, lease),
             _ => Ok(()),
         };
-        if kind != LeaseKind::Queue {
-            return remove().map(|()| true);
-        }
-        let takeover = with_suffix(path, ".takeover");
-        let leave = || {
+        let Some(suffix) = lease.takeover_suffix() else {
+            remove_stale()?;
+            return Ok(true);
+        };
+        let takeover = with_suffix(path, suffix);
+        let end_takeover = || {
             unless_missing(self.vfs.remove_dir(&takeover)).map_err(Error::io("remove", &takeover))
         };
         match self.vfs.create_dir(&takeover, 0o777) {
-            Ok(()) => remove().and(leave()).map(|_| true),
+            Ok(()) => {
+                let removed = remove_stale();
+                let ended = end_takeover();
+                removed.and(ended).map(|_| true)
+            }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                let age_ms = self
-                    .stat(&takeover)?
-                    .map_or(0, |stat| self.now_ms().abs_diff(stat.modified_ms()));
-                if age_ms > TAKEOVER_MS_MAX {
-                    leave().map(|_| true)
-                } else {
-                    Ok(false)
+                let age_ms = |stat: Stat| self.now_ms().abs_diff(stat.modified_ms());
+                let is_abandoned = self.stat(&takeover)?.map_or(0, age_ms) > TAKEOVER_MS_MAX;
+                if is_abandoned {
+                    end_takeover()?;
                 }
+                Ok(is_abandoned)
             }
             Err(error) => Err(Error::io("create", &takeover)(error)),
         }
     }
 
-    fn remove_lease(&self, path: &Path, kind: LeaseKind) -> Result<()> {
-        let removed = if kind == LeaseKind::Rows {
+    fn remove_lease(&self, path: &Path, lease: &dyn Lease) -> Result<()> {
+        let removed = if lease.is_directory() {
             self.vfs.remove_dir(path)
         } else {
             self.vfs.remove_file(path)
         };
-        unless_missing(removed)
-            .map(drop)
-            .map_err(Error::io("remove", path))
+        unless_missing(removed).map_err(Error::io("remove", path))?;
+        Ok(())
     }
 }
 
 impl Lock {
-    fn still_ours(&self) -> Result<()> {
-        let (ours, _) = self.ours.get();
-        match self.disk.stat(&self.path)? {
-            Some(stat) if stat.inode == ours.inode && (self.file.is_some() || stat == ours) => {
-                Ok(())
-            }
-            _ => Err(Error::Busy {
-                path: self.path.clone(),
-                cause: "another process took the lease over".into(),
-            }),
-        }
+    /// Both locks as one, which is confirmed and renewed as a whole.
+    pub(crate) fn and(mut self, other: Lock) -> Lock {
+        assert!(self.also.is_none(), "a lock joins at most one other");
+        self.also = Some(Box::new(other));
+        self
     }
 
     /// Fails if the lease is no longer ours. Call it just before each commit.
     pub(crate) fn confirm(&self) -> Result<()> {
         self.keep_alive()?;
-        self.still_ours()
+        if let Some(other) = &self.also {
+            other.confirm()?;
+        }
+        self.expect_ours()
     }
 
     /// Renews the lease if that is due, and otherwise costs no file call. Call it during long work.
     pub(crate) fn keep_alive(&self) -> Result<()> {
-        let (disk, now) = (&self.disk, self.disk.now_ms());
-        if now - self.ours.get().1 < self.kind.renew_after_ms() {
+        if let Some(other) = &self.also {
+            other.keep_alive()?;
+        }
+        let Lock { disk, path, .. } = self;
+        let now_ms = disk.now_ms();
+        if now_ms - self.ours.get().since_ms < self.lease.renew_after_ms() {
             return Ok(());
         }
-        self.still_ours()?;
-        match (&self.file, self.kind.file(&*disk.vfs)) {
-            (Some(file), Some((_, content))) if self.kind == LeaseKind::Ledger => {
+        self.expect_ours()?;
+        match (&self.file, self.lease.file(&*disk.vfs)) {
+            (Some(file), Some(renewed)) if renewed.renews_by_rewriting => {
                 disk.truncate(file, 0)?;
-                disk.write(file, content.as_bytes())?;
+                disk.write(file, renewed.content.as_bytes())?;
             }
-            _ => disk
-                .vfs
-                .touch(&self.path)
-                .map_err(Error::io("renew", &self.path))?,
+            _ => disk.vfs.touch(path).map_err(Error::io("renew", path))?,
         }
-        self.ours.set((
-            disk.vfs
-                .stat(&self.path)
-                .map_err(Error::io("inspect", &self.path))?,
-            now,
-        ));
+        let stat = disk.vfs.stat(path).map_err(Error::io("inspect", path))?;
+        self.ours.set(Sighting {
+            stat,
+            since_ms: now_ms,
+        });
         Ok(())
+    }
+
+    fn expect_ours(&self) -> Result<()> {
+        let ours = self.ours.get().stat;
+        // A directory is not held open, so its inode number alone may have gone to another's lease.
+        let is_ours =
+            |stat: Stat| stat.inode == ours.inode && (self.file.is_some() || stat == ours);
+        if self.disk.stat(&self.path)?.is_some_and(is_ours) {
+            Ok(())
+        } else {
+            Err(Error::busy(
+                &self.path,
+                "another process took the lease over",
+            ))
+        }
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
         // A lease that stays behind only makes the next writer break it.
-        _ = self
-            .still_ours()
-            .and_then(|()| self.disk.remove_lease(&self.path, self.kind));
+        if self.expect_ours().is_ok() {
+            _ = self.disk.remove_lease(&self.path, &*self.lease);
+        }
     }
 }

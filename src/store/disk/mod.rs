@@ -1,32 +1,29 @@
 //! Files as the store uses them: errors that name their path, named protocol steps, durable
 //! appends and replacements, and locks.
 //!
+//! It deals in bytes alone, and knows no layout and no format.
+//!
+//! A path is *missing* only if nothing is there. A link that leads nowhere is an error, since its
+//! target may be on a disk that is not mounted, and "empty" would be a wrong answer.
+//!
 //! We assume three things of a disk. A sync that returns has made its file, or its directory's
 //! entries, durable. A rename within a directory is atomic. An append leaves earlier bytes alone.
 
-mod append;
-mod lease;
+mod access;
 mod lock;
-#[cfg(test)]
-#[cfg(feature = "verify")]
-pub(crate) mod probe;
 mod read;
 mod replace;
-#[cfg(test)]
-#[cfg(feature = "verify")]
-mod tests;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use append::AppendSites;
 pub(crate) use crashgate_vfs::{
     Action, File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Step, Vfs,
 };
-pub(crate) use lease::{LeaseKind, iso_time};
-pub(crate) use lock::Lock;
+pub(crate) use lock::{Holder, Lease, LeaseFile, Lock};
+pub(crate) use read::PIECE_BYTES;
 pub(crate) use replace::TEMPORARY_SUFFIX;
 
 use crate::{Error, Result};
@@ -37,7 +34,7 @@ const SYMLINKS_MAX: usize = 40;
 /// One process's access to the files of a store.
 #[derive(Clone)]
 pub(crate) struct Disk {
-    vfs: Arc<dyn Vfs>,
+    pub(super) vfs: Arc<dyn Vfs>,
     /// How long to wait for another process's lock.
     pub patience: Duration,
 }
@@ -76,23 +73,67 @@ impl Disk {
 
     /// `None` if there is no such file.
     pub(crate) fn open(&self, path: &Path, how: Open) -> Result<Option<(File, Stat)>> {
-        let Some(file) =
-            unless_missing(self.vfs.open(path, how)).map_err(Error::io("open", path))?
-        else {
+        let Some(file) = self.unless_absent("open", path, self.vfs.open(path, how))? else {
             return Ok(None);
         };
         let stat = self.stat_file(&file)?;
         if stat.kind != Kind::File {
-            return Err(Error::refused(path, "not a regular file"));
+            return Err(not_a_file(path));
         }
         Ok(Some((file, stat)))
     }
 
-    /// Creates a file that must not exist yet.
-    pub(crate) fn create(&self, path: &Path, mode: u32) -> Result<File> {
-        self.vfs
-            .open(path, Open::Create { mode })
-            .map_err(Error::io("create", path))
+    /// Turns "not found" into `None`, once it is sure that no dangling link is the reason.
+    fn unless_absent<T>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        result: io::Result<T>,
+    ) -> Result<Option<T>> {
+        if let Some(found) = unless_missing(result).map_err(Error::io(action, path))? {
+            return Ok(Some(found));
+        }
+        // Without a trailing slash, which would make the system look through a link.
+        let path: PathBuf = path.components().collect();
+        for part in path.ancestors().filter(|part| !part.as_os_str().is_empty()) {
+            let exists = unless_missing(self.vfs.stat(part)).map_err(Error::io("inspect", part))?;
+            if exists.is_some() {
+                break;
+            }
+            if let Some(target) = self
+                .vfs
+                .read_link(part)
+                .map_err(Error::io("inspect", part))?
+            {
+                let cause = format!(
+                    "a symbolic link to {}, which does not exist",
+                    target.display()
+                );
+                return Err(Error::refused(part, cause));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Durably adds `bytes` to a file of `len` bytes. After an error the file is as it was, if it can be.
+    pub(crate) fn extend(
+        &self,
+        file: &File,
+        len: u64,
+        bytes: &[u8],
+        lock: &Lock,
+        site: &'static str,
+    ) -> Result<()> {
+        lock.confirm()?;
+        let extended = self
+            .write(file, bytes)
+            .and_then(|()| self.sync_file(file, site));
+        // After a failed sync these bytes read back but may never reach the disk, and later bytes
+        // would stand on that hole. If they cannot be taken back, they are a torn tail.
+        if extended.is_err() && lock.confirm().is_ok() {
+            _ = self.truncate(file, len);
+        }
+        extended
     }
 
     /// Adds all of `bytes` to the end of `file`, without syncing.
@@ -137,7 +178,13 @@ impl Disk {
 
     /// `None` if there is no such path.
     pub(crate) fn stat(&self, path: &Path) -> Result<Option<Stat>> {
-        unless_missing(self.vfs.stat(path)).map_err(Error::io("inspect", path))
+        self.unless_absent("inspect", path, self.vfs.stat(path))
+    }
+
+    pub(crate) fn is_same_file(&self, path: &Path, other: &Path) -> Result<bool> {
+        self.vfs
+            .is_same_file(path, other)
+            .map_err(Error::io("inspect", path))
     }
 
     pub(crate) fn stat_file(&self, file: &File) -> Result<Stat> {
@@ -148,25 +195,32 @@ impl Disk {
 
     /// The names in `dir`, sorted bytewise. None if it is missing.
     pub(crate) fn list(&self, dir: &Path) -> Result<Vec<String>> {
-        let mut names = unless_missing(self.vfs.list(dir))
-            .map_err(Error::io("list", dir))?
+        let mut names = self
+            .unless_absent("list", dir, self.vfs.list(dir))?
             .unwrap_or_default();
         names.sort_unstable();
         Ok(names)
     }
 
-    /// Where `path` leads if its last part is a symbolic link. The target need not exist.
+    /// Where `path` leads if its last part is a symbolic link, or else `path`, which need not exist.
     pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let mut resolved = path.to_owned();
-        for _ in 0..SYMLINKS_MAX {
-            match self
+        for links_followed in 0..SYMLINKS_MAX {
+            let target = self
                 .vfs
                 .read_link(&resolved)
-                .map_err(Error::io("inspect", &resolved))?
-            {
-                Some(target) => resolved = parent(&resolved).join(target),
-                None => return Ok(resolved),
+                .map_err(Error::io("inspect", &resolved))?;
+            if let Some(target) = target {
+                resolved = parent(&resolved).join(target);
+                continue;
             }
+            if links_followed > 0 && self.stat(&resolved)?.is_none() {
+                // Either it dangles, which this reports, or it is a link such as /dev/fd/63, which
+                // leads to a pipe or a deleted file and names no path.
+                self.stat(path)?;
+                return Err(not_a_file(path));
+            }
+            return Ok(resolved);
         }
         Err(Error::refused(path, "too many levels of symbolic links"))
     }
@@ -187,13 +241,13 @@ impl Disk {
         if parent(dir) != dir {
             self.make_dir(parent(dir), mode)?;
         }
-        match self.vfs.create_dir(dir, mode) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                Err(Error::io("create", dir)(error))
-            }
-            _ => self.sync_dir(parent(dir), site),
-        }
+        self.create_dir(dir, mode)?;
+        self.sync_dir(parent(dir), site)
     }
+}
+
+fn not_a_file(path: &Path) -> Error {
+    Error::refused(path, "not a regular file")
 }
 
 const NOT_OURS: [ErrorKind; 3] = [

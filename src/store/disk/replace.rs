@@ -26,50 +26,42 @@ pub(crate) struct Replacement<'a> {
 }
 
 impl Disk {
-    /// Starts to replace `path`, keeping its mode and owner. A new file gets `mode`.
+    /// Starts to replace `path`, keeping its access rights. A new file gets `mode`.
     pub(crate) fn begin_replacement(
         &self,
         path: &Path,
         mode: u32,
         site: &'static str,
     ) -> Result<Replacement<'_>> {
+        self.begin_replacement_like(path, path, mode, site)
+    }
+
+    /// Starts to replace `path` with a file that has the access rights of `predecessor`, or else `mode`.
+    pub(crate) fn begin_replacement_like(
+        &self,
+        path: &Path,
+        predecessor: &Path,
+        mode: u32,
+        site: &'static str,
+    ) -> Result<Replacement<'_>> {
         let target = self.resolve(path)?;
-        let old = self.stat(&target)?;
-        let (name, mode) = (
-            with_suffix(&target, TEMPORARY_SUFFIX),
-            old.map_or(mode, |old| old.mode),
-        );
-        let temporary = match self.create(&name, mode) {
+        let name = with_suffix(&target, TEMPORARY_SUFFIX);
+        let temporary = match self.create_like(&name, predecessor, mode) {
             Err(error) if error.is_io(ErrorKind::AlreadyExists) => {
                 self.sweep_temporary(&target)?;
-                self.create(&name, mode)?
+                self.create_like(&name, predecessor, mode)?
             }
             created => created?,
         };
-        let elsewhere = parent(&target) != parent(path);
-        let new = Replacement {
+        Ok(Replacement {
             disk: self,
             site,
+            elsewhere: parent(&target) != parent(path),
             target,
-            elsewhere,
             temporary,
             unwritten: Vec::new(),
             committed: false,
-        };
-        if let Some(old) = old {
-            let made = self.stat_file(&new.temporary)?;
-            if made.owner != old.owner {
-                self.vfs
-                    .set_owner(&new.temporary, old.owner)
-                    .map_err(Error::io("keep the owner of", path))?;
-            }
-            if made.mode != old.mode {
-                self.vfs
-                    .set_mode(&new.temporary, old.mode)
-                    .map_err(Error::io("keep the mode of", path))?;
-            }
-        }
-        Ok(new)
+        })
     }
 
     /// Replaces `path` with `bytes`. The caller syncs the directory.
@@ -81,10 +73,8 @@ impl Disk {
         lock: &Lock,
         site: &'static str,
     ) -> Result<()> {
-        let mut replacement = self.begin_replacement(path, mode, site)?;
-        replacement.write(bytes)?;
-        replacement.sync()?;
-        replacement.commit(lock)
+        self.begin_replacement(path, mode, site)?
+            .commit_bytes(bytes, lock)
     }
 
     /// Removes what a killed writer left of a replacement of `target`.
@@ -115,6 +105,13 @@ impl Replacement<'_> {
     pub(crate) fn sync(&mut self) -> Result<()> {
         self.flush()?;
         self.disk.sync_file(&self.temporary, self.site)
+    }
+
+    /// Writes `bytes`, syncs them and commits.
+    pub(crate) fn commit_bytes(mut self, bytes: &[u8], lock: &Lock) -> Result<()> {
+        self.write(bytes)?;
+        self.sync()?;
+        self.commit(lock)
     }
 
     /// Puts the synced file in place, if `lock` is still held.

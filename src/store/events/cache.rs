@@ -60,17 +60,18 @@ impl Cache {
             .iter()
             .map(|record| record.data.as_str())
             .chain([metadata, &event.data]);
-        let (records, units) = (
-            history.records.len() + 1,
-            texts.map(utf16_units).sum::<usize>(),
-        );
+        let records = history.records.len() + 1;
+        let units = texts.map(utf16_units).sum::<usize>();
         if units <= UTF16_UNITS_MAX {
             while self.records + records > RECORDS_MAX || self.units + units > UTF16_UNITS_MAX {
                 let oldest = self.by_owner_id.remove_lru().map(|(_, entry)| entry);
                 self.release(oldest);
             }
-            (self.records, self.units) = (self.records + records, self.units + units);
-            let (metadata, data, sequence) = (metadata.into(), event.data.clone(), event.sequence);
+            self.records += records;
+            self.units += units;
+            let metadata = metadata.into();
+            let data = event.data.clone();
+            let sequence = event.sequence;
             let entry = Entry {
                 metadata,
                 data,
@@ -86,7 +87,8 @@ impl Cache {
 
     fn release(&mut self, removed: Option<Entry>) {
         let entry = removed.expect("only entries that are there are removed");
-        (self.records, self.units) = (self.records - entry.records, self.units - entry.units);
+        self.records -= entry.records;
+        self.units -= entry.units;
     }
 }
 
@@ -155,7 +157,8 @@ mod tests {
             look_up(&mut cache, 0, text);
             cache.units
         };
-        let (mut cache, empty) = (Cache::default(), units_of(""));
+        let mut cache = Cache::default();
+        let empty = units_of("");
         assert_eq!(units_of("a🙂") - empty, 6);
         look_up(&mut cache, 0, "");
         look_up(&mut cache, 1, &"a".repeat(UTF16_UNITS_MAX / 2 - empty));

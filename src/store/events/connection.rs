@@ -1,20 +1,22 @@
 //! Opening the database, and the transactions that everything else runs in.
 
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, OpenFlags};
 
 use super::cache::Cache;
-use super::durability::is_failed_sync;
+use super::durability::Link;
+use super::failure::{Attempt, Failure, NOT_A_DATABASE};
 use super::schema::{self, Schema};
 use super::{Events, Rules};
+use crate::Result;
 use crate::store::disk::{Kind, parent, with_suffix};
-use crate::{Error, Result};
 
+/// As bb sets up its own.
+const NEW_DATABASE: &str = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL";
 const STATEMENTS_CACHED_MAX: usize = 48;
 /// SQLite takes its timeout as an `int` of milliseconds.
 const PATIENCE_MAX: Duration = Duration::from_millis(i32::MAX as u64);
@@ -23,19 +25,10 @@ const PATIENCE_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 pub(super) enum Access {
     Read,
     Write,
-    /// Write, or fail at once if someone else is writing.
-    WriteIfIdle,
+    /// Write, but wait no longer than this for another writer.
+    WriteWithin(Duration),
     /// Write, creating the database if it is missing.
     Create,
-}
-
-pub(super) struct Link {
-    pub sql: Connection,
-    read_only: bool,
-    /// `None` for a temporary copy.
-    pub file: Option<PathBuf>,
-    schema: Option<Schema>,
-    pub has_synced_folder: bool,
 }
 
 /// An open transaction.
@@ -45,63 +38,6 @@ pub(super) struct Tx<'a> {
     pub rules: &'a dyn Rules,
     pub cache: &'a mut Cache,
     pub now_ms: i64,
-}
-
-/// An [`Error`] that does not know its database's path yet.
-pub(super) enum Failure {
-    Sql(rusqlite::Error),
-    Refused(String),
-    Other(Error),
-}
-
-pub(super) type Attempt<T> = Result<T, Failure>;
-
-impl From<rusqlite::Error> for Failure {
-    fn from(error: rusqlite::Error) -> Failure {
-        Failure::Sql(error)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
-        Failure::Other(error)
-    }
-}
-
-impl Failure {
-    pub(super) fn at(self, path: &Path, access: Access) -> Error {
-        let error = match self {
-            Failure::Sql(error) => error,
-            Failure::Refused(cause) => return Error::refused(path, cause),
-            Failure::Other(error) => return error,
-        };
-        let kind = match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy) => {
-                return Error::Busy {
-                    path: path.into(),
-                    cause: "another connection is writing to it".into(),
-                };
-            }
-            Some(ErrorCode::NotADatabase) => return Error::refused(path, "not a SQLite database"),
-            Some(ErrorCode::ReadOnly) if access == Access::Read => {
-                let cause = "SQLite needs to write beside a WAL database even to read it; \
-                             copy it to a folder that you may write";
-                return Error::refused(path, cause);
-            }
-            Some(ErrorCode::DiskFull) => ErrorKind::StorageFull,
-            Some(ErrorCode::ReadOnly) => ErrorKind::PermissionDenied,
-            Some(ErrorCode::DatabaseCorrupt) => ErrorKind::InvalidData,
-            _ => ErrorKind::Other,
-        };
-        Error::io(
-            if access == Access::Read {
-                "read"
-            } else {
-                "update"
-            },
-            path,
-        )(io::Error::new(kind, error))
-    }
 }
 
 impl Events {
@@ -117,7 +53,7 @@ impl Events {
                 body(tx)
             }
         });
-        done.map_err(|failure| failure.at(&self.path, Access::Read))
+        done.map_err(|failure| failure.of_reading(&self.path))
     }
 
     /// Commits all that `body` does, durably, or none of it.
@@ -136,7 +72,7 @@ impl Events {
             }
             Ok((body(tx)?, tx.sql.total_changes() != changes_before))
         });
-        let (value, changed) = done.map_err(|failure| failure.at(&self.path, access))?;
+        let (value, changed) = done.map_err(|failure| failure.of_writing(&self.path))?;
         if let Some(link) = &mut self.link {
             link.make_durable(changed, &self.disk)?;
         }
@@ -157,13 +93,10 @@ impl Events {
                 "BEGIN IMMEDIATE"
             })?;
             let schema = Schema::current(&link.sql, link.schema)?;
-            if !schema.is_blank && !schema.has_events {
-                return Err(Failure::Refused(
-                    "a SQLite database, but it has no table of bb events".into(),
-                ));
-            }
+            refuse_other_schemas(&schema)?;
             link.schema = Some(schema);
-            let (rules, now_ms) = (&*self.rules, self.disk.now_ms());
+            let rules = &*self.rules;
+            let now_ms = self.disk.now_ms();
             let value = body(&mut Tx {
                 sql: &link.sql,
                 schema,
@@ -174,13 +107,13 @@ impl Events {
             run("COMMIT")?;
             Ok(value)
         };
-        let done = attempt();
+        let done = attempt().map_err(|failure: Failure| failure.explained_by(&link.sql));
         let is_idle = link.sql.is_autocommit() || link.sql.execute_batch("ROLLBACK").is_ok();
         // After a failed write or sync, only a new connection knows what the files hold.
-        let is_sound = is_idle && !matches!(done, Err(Failure::Sql(_)));
+        let is_sound = is_idle && !matches!(done, Err(Failure::Sql { .. }));
         if is_sound || link.file.is_none() {
             self.link = Some(link);
-        } else if matches!(&done, Err(Failure::Sql(error)) if is_failed_sync(error)) {
+        } else if done.as_ref().is_err_and(Failure::is_failed_sync) {
             // The first error is the one to report.
             _ = link.retire_after_failed_sync();
         }
@@ -188,10 +121,9 @@ impl Events {
     }
 
     fn take_link(&mut self, access: Access) -> Attempt<Link> {
-        let patience = if access == Access::WriteIfIdle {
-            Duration::ZERO
-        } else {
-            self.disk.patience
+        let patience = match access {
+            Access::WriteWithin(limit) => limit.min(self.disk.patience),
+            _ => self.disk.patience,
         };
         let patience = patience.min(PATIENCE_MAX);
         match self
@@ -209,23 +141,20 @@ impl Events {
 
     fn connect(&self, access: Access, patience: Duration) -> Attempt<Link> {
         let file = self.disk.resolve(&self.path)?;
-        match self.disk.stat(&file)? {
-            Some(stat) if stat.kind != Kind::File => {
-                return Err(Failure::Refused("not a regular file".into()));
-            }
-            Some(_) => {}
-            None if access == Access::Create => self.disk.make_dir(parent(&file), 0o777)?,
-            None => {
-                return Err(Failure::Refused(
-                    "no such database; `crashgate events import` creates one".into(),
-                ));
-            }
-        }
         let has = |suffix| {
             self.disk
                 .stat(&with_suffix(&file, suffix))
                 .map(|stat| stat.is_some())
         };
+        let refuse = |cause: &str| Err(Failure::Refused(cause.into()));
+        match self.disk.stat(&file)? {
+            Some(stat) if stat.kind != Kind::File => return refuse("not a regular file"),
+            // SQLite takes a file of one byte for an empty one, and would write over it.
+            Some(stat) if stat.len == 1 && !has("-journal")? => return refuse(NOT_A_DATABASE),
+            Some(_) => {}
+            None if access == Access::Create => self.disk.make_dir(parent(&file), 0o777)?,
+            None => return refuse("no such database; `crashgate events import` creates one"),
+        }
         // On closing, a writable connection moves a log that it found into the database, and a
         // read-only one leaves behind the log that it made. Neither is a reader's business.
         let read_only = access == Access::Read && has("-wal")? && !has("-journal")?;
@@ -241,13 +170,12 @@ impl Events {
         )?;
         sql.busy_timeout(patience)?;
         let mut link = self.link_over(sql, read_only, Some(file))?;
-        if Schema::current(&link.sql, None)?.is_blank {
+        let explain = |error| Failure::from(error).explained_by(&link.sql);
+        if Schema::current(&link.sql, None).map_err(explain)?.is_blank {
             match access {
                 // A later write connects anew, and so comes to the other arm.
                 Access::Read => link.read_only = true,
-                _ => link
-                    .sql
-                    .execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?,
+                _ => link.sql.execute_batch(NEW_DATABASE).map_err(explain)?,
             }
         }
         Ok(link)
@@ -258,7 +186,9 @@ impl Events {
         // Otherwise bb's partial indexes make SQLite plan a statement anew for each bound value.
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
-        self.rules.configure(&sql)?;
+        self.rules
+            .configure(&sql)
+            .map_err(|error| Failure::from(error).explained_by(&sql))?;
         Ok(Link {
             sql,
             read_only,
@@ -273,7 +203,7 @@ impl Events {
         let link = self
             .copy_into(Path::new(""))
             .and_then(|copy| self.link_over(copy, false, None));
-        let link = link.map_err(|failure| failure.at(&self.path, Access::Read))?;
+        let link = link.map_err(|failure| failure.of_reading(&self.path))?;
         Ok(Events {
             link: Some(link),
             ..Events::on(self.disk.clone(), self.path.clone(), self.rules.clone())
@@ -285,7 +215,7 @@ impl Events {
     pub(crate) fn copy_to(&mut self, path: &Path) -> Result<()> {
         self.copy_into(path)
             .map(drop)
-            .map_err(|failure| failure.at(&self.path, Access::Read))
+            .map_err(|failure| failure.of_reading(&self.path))
     }
 
     fn copy_into(&mut self, path: &Path) -> Attempt<Connection> {
@@ -304,11 +234,27 @@ impl Events {
     /// SQLite also does this by itself, as the log grows and when the last connection closes.
     #[cfg(feature = "verify")]
     pub(crate) fn checkpoint(&mut self) -> Result<()> {
-        let done = self.take_link(Access::WriteIfIdle).and_then(|link| {
-            link.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-            Ok(link)
-        });
-        self.link = Some(done.map_err(|failure| failure.at(&self.path, Access::Write))?);
+        let done = self
+            .take_link(Access::WriteWithin(Duration::ZERO))
+            .and_then(|link| {
+                link.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+                Ok(link)
+            });
+        self.link = Some(done.map_err(|failure| failure.of_writing(&self.path))?);
         Ok(())
     }
+}
+
+/// Every command starts here, so a database that we cannot use is never altered.
+fn refuse_other_schemas(schema: &Schema) -> Attempt<()> {
+    let cause = match schema.missing_column {
+        _ if schema.is_blank => return Ok(()),
+        _ if !schema.has_events => "a SQLite database, but it has no table of bb events".into(),
+        Some(column) => format!(
+            "its events table has no column {column}, so the bb that wrote it is too old for crashgate; \
+             open it once with a newer bb"
+        ),
+        None => return Ok(()),
+    };
+    Err(Failure::Refused(cause))
 }

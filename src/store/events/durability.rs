@@ -4,13 +4,25 @@
 
 use std::fs;
 use std::io::Write;
+use std::path::PathBuf;
 
+use rusqlite::Connection;
 use rusqlite::config::DbConfig;
-use rusqlite::ffi;
 
-use super::connection::{Attempt, Link};
+use super::failure::Attempt;
+use super::schema::Schema;
 use crate::store::disk::{Disk, Open, parent, with_suffix};
 use crate::{Error, Result};
+
+/// An open connection, and what it has learnt and synced so far.
+pub(super) struct Link {
+    pub sql: Connection,
+    pub read_only: bool,
+    /// `None` for a temporary copy.
+    pub file: Option<PathBuf>,
+    pub schema: Option<Schema>,
+    pub has_synced_folder: bool,
+}
 
 impl Link {
     /// Call it between a commit and its acknowledgement.
@@ -55,10 +67,4 @@ impl Link {
         });
         Ok(rewritten.map_err(Error::io("rewrite", &log))?)
     }
-}
-
-pub(super) fn is_failed_sync(error: &rusqlite::Error) -> bool {
-    error
-        .sqlite_error()
-        .is_some_and(|error| error.extended_code.get() == ffi::SQLITE_IOERR_FSYNC)
 }

@@ -1,13 +1,14 @@
 //! bb's rules for which lifecycles may fold, in the order that it applies them.
 
-use super::advance::{Fold, Head, Lookups};
-use super::connection::Failure;
-use super::history::{self, Record};
-use super::payload::{COMMAND_DELTA, Expected, FILE_CHANGE_DELTA, Kind};
-use super::row::{
+use super::event::{
     ITEM_COMPLETED, ITEM_STARTED, MANAGER_MESSAGE, TURN_COMPLETED, TURN_REQUESTED, TURN_STARTED,
 };
-use crate::store::json::{Json, Object, Text};
+use super::failure::Failure;
+use super::history::{self, Record};
+use super::lookups::{Head, Lookups};
+use super::payload::{COMMAND_DELTA, Expected, FILE_CHANGE_DELTA, Kind};
+use super::rules::Fold;
+use crate::store::json::{Json, Object, Text, is_safe_integer};
 
 macro_rules! skip_reasons {
     ($($reason:ident = $name:literal,)*) => {
@@ -73,6 +74,7 @@ fn skip_if(broken: bool, reason: Skip) -> Result<(), Halt> {
     if broken { Err(reason.into()) } else { Ok(()) }
 }
 
+/// The rewrite of the lifecycle that `candidate` completes. The first rule that it breaks is the one counted.
 pub(super) fn plan_fold(lookups: &mut Lookups, candidate: &Head) -> Result<Fold, Halt> {
     let kind = candidate
         .item_kind
@@ -87,23 +89,18 @@ pub(super) fn plan_fold(lookups: &mut Lookups, candidate: &Head) -> Result<Fold,
     if candidate.has_history {
         return Err(Halt::NothingToFold);
     }
-    let (mut peers, mut turn_rows) = (Vec::new(), Vec::new());
+    let mut peers = Vec::new();
+    let mut turn_rows = Vec::new();
     for event_type in [ITEM_STARTED, ITEM_COMPLETED]
         .iter()
         .chain(kind.delta_types())
     {
-        peers.extend(
-            lookups
-                .in_turn(turn, event_type, Some(item))?
-                .ok_or(Skip::SupportBudget)?,
-        );
+        let found = lookups.in_turn(turn, event_type, Some(item))?;
+        peers.extend(found.ok_or(Skip::SupportBudget)?);
     }
     for event_type in [TURN_STARTED, TURN_COMPLETED] {
-        turn_rows.extend(
-            lookups
-                .in_turn(turn, event_type, None)?
-                .ok_or(Skip::SupportBudget)?,
-        );
+        let found = lookups.in_turn(turn, event_type, None)?;
+        turn_rows.extend(found.ok_or(Skip::SupportBudget)?);
     }
     check_peers(candidate, &peers)?;
     let settling = settling_row(candidate, &turn_rows).ok_or(Skip::Unsettled)?;
@@ -144,6 +141,7 @@ fn count_of(event_type: &str, heads: &[Head]) -> usize {
         .count()
 }
 
+/// The rows of one item id must be one lifecycle, since restored events take their columns from the owner.
 fn check_peers(candidate: &Head, peers: &[Head]) -> Result<(), Halt> {
     let is_another_item = |peer: &Head| {
         let names_kind = matches!(peer.event_type, ITEM_STARTED | ITEM_COMPLETED);
@@ -250,9 +248,11 @@ fn record_of(lookups: &Lookups, head: &Head, expected: &Expected) -> Result<Reco
         .item_kind
         .as_deref()
         .map(|name| Kind::named(name).ok_or(Skip::MalformedPayload));
-    let is_safe = |number: i64| Json::Number(number as f64).as_integer().is_some();
-    let fits =
-        !head.id.is_empty() && head.sequence >= 1 && is_safe(head.sequence) && is_safe(created_at);
+
+    let fits = !head.id.is_empty()
+        && head.sequence >= 1
+        && is_safe_integer(head.sequence)
+        && is_safe_integer(created_at);
     skip_if(!fits || head.has_history, Skip::MalformedPayload)?;
     let Head {
         sequence,

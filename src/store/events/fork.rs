@@ -3,10 +3,11 @@
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::connection::{Access, Attempt, Failure, Tx};
+use super::connection::{Access, Tx};
+use super::event::{ITEM_COMPLETED, MANAGER_MESSAGE, TURN_COMPLETED, TURN_REQUESTED, TURN_STARTED};
+use super::failure::{Attempt, Failure};
 use super::import::{Importer, Outcome};
 use super::line::Incoming;
-use super::row::{ITEM_COMPLETED, MANAGER_MESSAGE, TURN_COMPLETED, TURN_REQUESTED, TURN_STARTED};
 use super::schema::has_column;
 use super::{Event, Events, StoredEvent};
 use crate::store::json::{Object, Text};
@@ -129,12 +130,10 @@ fn inherited(mut events: Vec<Event>, turn: Option<&str>) -> Option<(String, Vec<
         .filter(|found| turn.is_none_or(|wanted| wanted == *found))
         .last()?
         .clone();
-    events.truncate(
-        events
-            .iter()
-            .rposition(|event| event.turn_id.as_ref() == Some(&turn))?
-            + 1,
-    );
+    let last_of_turn = events
+        .iter()
+        .rposition(|event| event.turn_id.as_ref() == Some(&turn))?;
+    events.truncate(last_of_turn + 1);
 
     let completed: HashSet<_> = completed_turns(&events).cloned().collect();
     events.retain(|event| {

@@ -3,8 +3,8 @@
 //! `[1, completionSequence, completionCreatedAt, [1, [record, ...]]]`, where a record is
 //! `[id, sequence, createdAt, type, itemKind, [rest, sharedFields, sharedItemFields]]`.
 
+use super::event::{Event, ITEM_COMPLETED, ITEM_STARTED};
 use super::payload::{FILE_CHANGE_DELTA, Kind};
-use super::row::{Event, ITEM_COMPLETED, ITEM_STARTED};
 use crate::store::json::{Frame, Json, Members, Object, Raw, Syntax, Text};
 
 const RECORDS_MAX: usize = 3;
@@ -69,7 +69,8 @@ fn encode_record(record: &Record<Object>, owner: &Object) -> String {
 
 /// The members that differ from the owner's, and the names of those that do not.
 fn split(object: &Object, owner: &Object, never_shared: &[&str]) -> (Object, Json) {
-    let (mut rest, mut shared) = (Object::default(), Vec::new());
+    let mut rest = Object::default();
+    let mut shared = Vec::new();
     for (name, value) in object.iter() {
         if !never_shared.contains(&name.spelling()) && owner.get(name.spelling()) == Some(value) {
             shared.push(Json::String(name.clone()));
@@ -102,7 +103,8 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn of(metadata: &'a str) -> Result<Parts<'a>, Syntax> {
-        let (mut frame, mut records) = (Frame::of(metadata), Vec::new());
+        let mut frame = Frame::of(metadata);
+        let mut records = Vec::new();
         let [version, sequence, created_at] = frame.open()?;
         frame.marks(",")?;
         let [list_version] = frame.open()?;
@@ -149,7 +151,7 @@ impl History {
         ensure(records.len() <= RECORDS_MAX, "it holds more than 3 records")?;
 
         let payload =
-            Members::of(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
+            Members::of_stored(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
         let item = payload.inner("item").unwrap_or_default();
         let shared = Shared { payload, item };
         let history = History {
@@ -239,7 +241,7 @@ fn restore_payload<'a>(
     shared: &Shared<'a>,
 ) -> Decoded<String> {
     let mut members =
-        Members::of(rest.source()).map_err(|_| "a record's payload is not an object")?;
+        Members::of_stored(rest.source()).map_err(|_| "a record's payload is not an object")?;
     share(&mut members, names, &shared.payload, &["item"])?;
 
     let item = members.inner("item");

@@ -8,14 +8,14 @@ use rusqlite::params_from_iter;
 use rusqlite::types::ToSql;
 use serde::Serialize;
 
-use super::connection::{Access, Attempt, Failure, Tx};
+use super::connection::{Access, Tx};
 use super::eligibility::empty_delta;
+use super::failure::{Attempt, Failure};
 use super::line::{self, Incoming};
 use super::payload::COMMAND_DELTA;
-use super::row::COLUMNS;
-use super::schema::has_column;
+use super::schema::{COLUMNS, has_column};
 use super::{Event, Events, StoredEvent};
-use crate::store::json::{Json, Object};
+use crate::store::json::{Object, is_safe_integer};
 use crate::{Batch, Result};
 
 /// What an import stored.
@@ -41,19 +41,18 @@ impl Events {
         let (lines, skipped) =
             batch.validate_numbered(|number, text| line::parse(text).map(|_| (number, text)))?;
         self.write(Access::Create, |tx| {
-            let (mut importer, mut done) = (
-                Importer::new(tx),
-                Imported {
-                    skipped,
-                    ..Imported::default()
-                },
-            );
+            let mut importer = Importer::new(tx);
+            let mut done = Imported {
+                skipped,
+                ..Imported::default()
+            };
             for (number, text) in lines {
                 match importer.add(line::parse(text).map_err(Failure::Refused)?)? {
                     Outcome::Added => done.imported += 1,
                     Outcome::Duplicate => done.duplicates += 1,
                     Outcome::Conflict(cause) => {
-                        batch.reject(number, cause).map(|()| done.skipped += 1)?
+                        batch.reject(number, cause)?;
+                        done.skipped += 1;
                     }
                 }
             }
@@ -107,7 +106,8 @@ impl<'a, 'tx> Importer<'a, 'tx> {
     }
 
     pub(super) fn add(&mut self, mut incoming: Incoming) -> Attempt<Outcome> {
-        let (tx, thread) = (&mut *self.tx, incoming.row.event.thread_id.clone());
+        let tx = &mut *self.tx;
+        let thread = incoming.row.event.thread_id.clone();
         let folded = match self.threads.entry(thread.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(tx.folded(&thread)?),
@@ -121,7 +121,8 @@ impl<'a, 'tx> Importer<'a, 'tx> {
         if !incoming.has_sequence {
             incoming.row.event.sequence = folded.last_sequence.saturating_add(1);
         }
-        let (row, events) = (&incoming.row, incoming.events().map_err(Failure::Refused)?);
+        let row = &incoming.row;
+        let events = incoming.events().map_err(Failure::Refused)?;
         if let Some(cause) = tx.obstacle(row, &events, folded)? {
             return Ok(Outcome::Conflict(cause));
         }
@@ -179,12 +180,10 @@ impl Tx<'_> {
             let mut forms = vec![row.event.clone()];
             let is_folded = row.completed_item_history.is_some() || events.len() > 1;
             self.unfold(row, &mut forms)?;
-            known.push((
-                event,
-                forms
-                    .into_iter()
-                    .any(|stored| is_same(stored, event, incoming, is_folded)),
-            ));
+            let repeats = forms
+                .into_iter()
+                .any(|stored| is_same(stored, event, incoming, is_folded));
+            known.push((event, repeats));
         }
         if known.len() == events.len() && known.iter().all(|&(_, is_same)| is_same) {
             return Ok(Some(Outcome::Duplicate));
@@ -217,7 +216,7 @@ impl Tx<'_> {
             ..
         } in events
         {
-            if Json::Number(*sequence as f64).as_integer().is_none() {
+            if !is_safe_integer(*sequence) {
                 return Ok(Some(format!(
                     "thread {thread_id:?} has no sequence left below 2^53"
                 )));
@@ -243,20 +242,18 @@ impl Tx<'_> {
         if !has_column(self.sql, table, "id")? || exists()? {
             return Ok(true);
         }
-        Ok(self
+        // IGNORE also passes over a NOT NULL column that we cannot fill.
+        let mut insert = self
             .sql
-            .prepare_cached(&format!("INSERT OR IGNORE INTO {table} (id) VALUES (?)"))?
-            .execute([id])?
-            == 1)
+            .prepare_cached(&format!("INSERT OR IGNORE INTO {table} (id) VALUES (?)"))?;
+        Ok(insert.execute([id])? == 1)
     }
 
-    fn insert(
-        &self,
-        StoredEvent {
+    fn insert(&self, row: &StoredEvent) -> Attempt<()> {
+        let StoredEvent {
             event,
             completed_item_history,
-        }: &StoredEvent,
-    ) -> Attempt<()> {
+        } = row;
         let values: [&dyn ToSql; 13] = [
             &event.id,
             &event.thread_id,

@@ -31,7 +31,8 @@ pub(super) struct Incoming {
 impl Incoming {
     /// The logical events that it stands for.
     pub(super) fn events(&self) -> Result<Vec<Event>, String> {
-        let (owner, mut events) = (self.row.event.clone(), Vec::new());
+        let owner = self.row.event.clone();
+        let mut events = Vec::new();
         match &self.row.completed_item_history {
             Some(metadata) => History::decode(metadata, &owner)?.unfold(owner, &mut events),
             None => events.push(owner),
@@ -45,7 +46,8 @@ struct Columns<'a>([Option<Raw<'a>>; NAMES.len()]);
 
 impl<'a> Columns<'a> {
     fn of(line: &'a str) -> Result<Columns<'a>, String> {
-        let (mut values, mut unknown) = ([None; NAMES.len()], None);
+        let mut values = [None; NAMES.len()];
+        let mut unknown = None;
         let scanned = scan_object(line, |name, value| {
             match NAMES.iter().position(|&it| it == name.spelling()) {
                 Some(index) => values[index] = Some(value).filter(|value| !value.is_null()),
@@ -93,7 +95,8 @@ impl<'a> Columns<'a> {
 
 pub(super) fn parse(line: &str) -> Result<Incoming, String> {
     let columns = Columns::of(line)?;
-    let (sequence, created_at) = (columns.integer("sequence")?, columns.integer("created_at")?);
+    let sequence = columns.integer("sequence")?;
+    let created_at = columns.integer("created_at")?;
     if sequence.is_some_and(|sequence| sequence < 1) {
         return Err("\"sequence\" must be at least 1".into());
     }

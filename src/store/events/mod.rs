@@ -29,10 +29,13 @@ mod cache;
 mod connection;
 mod durability;
 mod eligibility;
+mod event;
+mod failure;
 mod fork;
 mod history;
 mod import;
 mod line;
+mod lookups;
 mod page;
 mod payload;
 mod progress;
@@ -50,22 +53,28 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use advance::Fold;
-pub use advance::{Advance, Work};
+pub use advance::Advance;
 use cache::Cache;
-use connection::{Access, Link};
+use connection::Access;
+use durability::Link;
 #[cfg(feature = "verify")]
 pub(crate) use eligibility::Skip;
+pub use event::{Event, StoredEvent};
 pub use fork::{ForkOptions, Forked};
 pub use import::Imported;
+pub use lookups::Work;
 pub use page::{Cursor, Page, PageOptions};
 pub use rewind::Rewound;
-pub use row::{Event, StoredEvent};
-pub(crate) use rules::{Original, Rules};
+pub(crate) use rules::{Fold, Original, Rules};
 pub use sweep::{Sweep, SweepEnd, SweepOptions};
 
 use crate::Result;
 use crate::store::disk::Disk;
+
+/// The version of the SQLite that is built in, such as `3.51.3`.
+pub fn sqlite_version() -> &'static str {
+    rusqlite::version()
+}
 
 /// One connection to an events database, opened when it is first needed.
 ///
@@ -95,7 +104,7 @@ impl Events {
         }
     }
 
-    /// Sets how long to wait for another writer. The default is a minute. A sweep never waits.
+    /// Sets how long to wait for another writer. The default is a minute.  
     pub fn waiting(mut self, patience: Duration) -> Events {
         self.disk.patience = patience;
         self

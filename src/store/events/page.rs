@@ -8,7 +8,8 @@ use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::str::FromStr;
 
-use super::connection::{Attempt, Tx};
+use super::connection::Tx;
+use super::failure::Attempt;
 use super::reader::put_in_order;
 use super::{Event, Events};
 use crate::{Error, Result};
@@ -57,7 +58,8 @@ impl FromStr for Cursor {
     fn from_str(text: &str) -> Result<Cursor, &'static str> {
         let mut parts = text.splitn(3, ':');
         let mut parse = || {
-            let (generation, through) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            let generation = parts.next()?.parse().ok()?;
+            let through = parts.next()?.parse().ok()?;
             Some(Cursor {
                 generation,
                 through,
@@ -118,7 +120,10 @@ impl Tx<'_> {
     ) -> Attempt<(Vec<Event>, Option<i64>)> {
         let budget = options.budget.map_or(usize::MAX, NonZeroUsize::get);
         let byte_budget = options.byte_budget.unwrap_or(usize::MAX);
-        let (mut events, mut unfolded, mut bytes, mut floor) = (Vec::new(), Vec::new(), 0, None);
+        let mut events = Vec::new();
+        let mut unfolded = Vec::new();
+        let mut bytes = 0;
+        let mut floor = None;
         let filter = "thread_id = ? AND sequence <= ? ORDER BY sequence DESC";
         self.visit_rows(filter, (thread, through), |tx, row| {
             bytes +=

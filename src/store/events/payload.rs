@@ -1,7 +1,7 @@
 //! The item kinds that fold, and the payloads that bb accepts for them.
 
-use super::row::{ITEM_COMPLETED, ITEM_STARTED, TURN_COMPLETED};
-use crate::store::json::{Json, Object};
+use super::event::{ITEM_COMPLETED, ITEM_STARTED, TURN_COMPLETED};
+use crate::store::json::{Json, Object, expect_exact_numbers};
 
 pub(super) const COMMAND_DELTA: &str = "item/commandExecution/outputDelta";
 pub(super) const FILE_CHANGE_DELTA: &str = "item/fileChange/outputDelta";
@@ -71,13 +71,14 @@ impl Expected<'_> {
             TURN_COMPLETED => is_turn_completion(&payload),
             delta_type => is_delta(&payload, delta_type),
         };
-        let is_finite = payload.iter().all(|(_, value)| is_finite(value));
+        // Folding prints the payload anew, which must not change a number.
+        let is_exact = expect_exact_numbers(data).is_ok();
         let item = payload.get("item").and_then(Json::as_object);
         let is_same_item = item.is_none_or(|item| {
             optional(item, "type", one_of(&[self.kind.name()]))
                 && optional(item, "id", |id| id == self.item_id)
         });
-        (has_provider && has_shape && is_same_item && is_finite).then_some(payload)
+        (has_provider && has_shape && is_same_item && is_exact).then_some(payload)
     }
 
     fn is_item(&self, item: &Object) -> bool {
@@ -146,15 +147,6 @@ fn is_turn_completion(payload: &Object) -> bool {
         one_of(&["completed", "failed", "interrupted"]),
     ) && optional(payload, "error", is_error)
         && optional(payload, "providerCheckpointId", is_string)
-}
-
-fn is_finite(value: &Json) -> bool {
-    match value {
-        Json::Number(number) => number.is_finite(),
-        Json::Array(elements) => elements.iter().all(is_finite),
-        Json::Object(object) => object.iter().all(|(_, inner)| is_finite(inner)),
-        _ => true,
-    }
 }
 
 fn required(object: &Object, name: &str, is_valid: impl Fn(&Json) -> bool) -> bool {

@@ -2,7 +2,8 @@
 
 use rusqlite::OptionalExtension;
 
-use super::connection::{Attempt, Tx};
+use super::connection::Tx;
+use super::failure::Attempt;
 use super::schema::create_cursors;
 
 const SWEEP_POLICY: &str = "completed-items";

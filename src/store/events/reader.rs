@@ -4,8 +4,10 @@ use std::ops::ControlFlow;
 
 use foldhash::{HashSet, HashSetExt};
 
-use super::connection::{Attempt, Tx};
-use super::row::{ITEM_COMPLETED, damaged};
+use super::connection::Tx;
+use super::event::ITEM_COMPLETED;
+use super::failure::Attempt;
+use super::row::damaged;
 use super::{Event, Events, StoredEvent};
 use crate::Result;
 use crate::store::json::Object;

@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::Events;
-use super::connection::{Access, Failure};
+use super::connection::Access;
+use super::failure::Failure;
 use super::schema::has_column;
 use crate::Result;
 

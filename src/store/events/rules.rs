@@ -2,14 +2,24 @@
 
 use rusqlite::Connection;
 
-use super::{Fold, StoredEvent};
+use super::event::StoredEvent;
 use crate::store::json::{Json, Object};
+
+/// The rewrite of one lifecycle.
+pub(crate) struct Fold {
+    pub owner_id: String,
+    pub source_ids: Vec<String>,
+    pub source_bytes: u64,
+    pub first_sequence: i64,
+    pub metadata: String,
+}
 
 pub(crate) trait Rules: Send + Sync {
     /// Makes each commit on a new connection durable. With a rollback journal, FULL would not sync the
-    /// unlink that commits. With a write-ahead log the two are the same.
+    /// unlink that commits. With a write-ahead log the two are the same. On macOS only `fullfsync`
+    /// reaches past the drive's cache.
     fn configure(&self, sql: &Connection) -> rusqlite::Result<()> {
-        sql.execute_batch("PRAGMA synchronous = EXTRA")
+        sql.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
     }
 
     /// Whether history may be cut at the request or operation with this payload.

@@ -2,6 +2,10 @@
 
 use rusqlite::Connection;
 
+/// The columns of an event, in its order.
+pub(super) const COLUMNS: &str = "id, thread_id, environment_id, scope_kind, turn_id, provider_thread_id, \
+                                  sequence, type, item_id, item_kind, parent_tool_call_id, data, created_at";
+
 pub(super) const CREATE_EVENTS: &str = "
 CREATE TABLE threads (id TEXT PRIMARY KEY NOT NULL) WITHOUT ROWID;
 CREATE TABLE environments (id TEXT PRIMARY KEY NOT NULL) WITHOUT ROWID;
@@ -63,6 +67,8 @@ pub(super) struct Schema {
     /// No table at all: a new database, or one whose creation was cut short.
     pub is_blank: bool,
     pub has_events: bool,
+    /// A column that every row needs, and that an old version of bb did not have.
+    pub missing_column: Option<&'static str>,
     pub has_history: bool,
     /// The table for sweep progress and rewrite generations.
     pub cursors: &'static str,
@@ -86,12 +92,22 @@ impl Schema {
         Ok(Schema {
             version,
             is_blank: !sql.prepare("SELECT 1 FROM sqlite_schema")?.exists(())?,
-            has_events: has_column(sql, "events", "scope_kind")?,
+            has_events: has_column(sql, "events", "thread_id")?,
+            missing_column: missing_column(sql)?,
             has_history: has_column(sql, "events", "completed_item_history")?,
             cursors,
             has_cursors: has_column(sql, cursors, "scope")?,
         })
     }
+}
+
+fn missing_column(sql: &Connection) -> rusqlite::Result<Option<&'static str>> {
+    for column in COLUMNS.split(", ") {
+        if !has_column(sql, "events", column)? {
+            return Ok(Some(column));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn has_column(sql: &Connection, table: &str, column: &str) -> rusqlite::Result<bool> {

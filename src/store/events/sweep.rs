@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::connection::{Access, Attempt, Failure, Tx};
+use super::connection::{Access, Tx};
+use super::failure::{Attempt, Failure};
+use super::lookups::Budget;
 use super::progress::Progress;
 use super::{Advance, Events, Work};
 use crate::{Error, Result};
@@ -47,7 +49,7 @@ pub enum SweepEnd {
     Complete,
     /// It reached its bound. The next sweep goes on from there.
     Bounded,
-    /// Another connection was writing. The next sweep goes on from there.
+    /// Another connection went on writing for longer than the sweep would wait. The next sweep goes on from there.
     Busy,
 }
 
@@ -66,7 +68,7 @@ pub struct Sweep {
     pub last: Option<Advance>,
     /// Bytes of whole pages that became free for reuse. The file does not shrink.
     pub freed_bytes: i64,
-    /// The longest transaction, in microseconds, with any checkpoint that its commit ran.
+    /// The longest transaction, in microseconds, with any wait before it and any checkpoint after it.
     pub longest_transaction_us: u64,
 }
 
@@ -79,7 +81,8 @@ struct Step {
 }
 
 impl Events {
-    /// Folds settled lifecycles, and yields at once to any other writer.
+    /// Folds settled lifecycles. Each advance waits for another writer as [`waiting`](Events::waiting)
+    /// says, but never past `max_time`.
     ///
     /// With a bound, it goes no further than the end of the current cycle over the threads. Without
     /// one, it visits every thread, even if an earlier sweep had stopped half way.
@@ -92,11 +95,16 @@ impl Events {
         }
         let needs_whole_cycle =
             options.until_settled || (options.max_advances, options.max_time) == (None, None);
-        let (mut sweep, started) = (Sweep::default(), Instant::now());
+        let mut sweep = Sweep::default();
+        let started = Instant::now();
         let mut removed_before_cycle = None;
         while options.max_advances != Some(sweep.advances) {
             let step_started = Instant::now();
-            let step = match self.write(Access::WriteIfIdle, |tx| tx.sweep_step(options)) {
+            let time_left = options.max_time.map_or(Duration::MAX, |limit| {
+                limit.saturating_sub(started.elapsed())
+            });
+            let step = match self.write(Access::WriteWithin(time_left), |tx| tx.sweep_step(options))
+            {
                 Err(Error::Busy { .. }) => {
                     return Ok(Sweep {
                         end: SweepEnd::Busy,
@@ -116,11 +124,13 @@ impl Events {
                 sweep.advances += 1;
                 sweep.work.add(work);
                 sweep.last = Some(advance);
-            } else if !needs_whole_cycle
-                || removed_before_cycle
-                    .is_some_and(|before| !options.until_settled || before == sweep.work.removed)
-            {
-                return Ok(sweep);
+            } else {
+                // A cycle that an earlier sweep began is not a whole one.
+                let is_last_cycle =
+                    |removed_before| !options.until_settled || removed_before == sweep.work.removed;
+                if !needs_whole_cycle || removed_before_cycle.is_some_and(is_last_cycle) {
+                    return Ok(sweep);
+                }
             }
             if options
                 .max_time
@@ -143,7 +153,8 @@ impl Tx<'_> {
                          the result of a sweep; if it can, add the column with `crashgate events migrate`";
             return Err(Failure::Refused(cause.into()));
         }
-        let (mut progress, used_before) = (self.progress()?, self.used_bytes()?);
+        let mut progress = self.progress()?;
+        let used_before = self.used_bytes()?;
         let began_cycle = progress.current_thread.is_none() && progress.last_thread.is_empty();
         let advanced = self.advance_from(&mut progress, options)?;
         self.save_progress(&progress)?;
@@ -169,19 +180,26 @@ impl Tx<'_> {
                     };
                     return Ok(None);
                 };
-                (progress.sequence, progress.upper_sequence) = (0, self.last_sequence(&thread)?);
+                progress.sequence = 0;
+                progress.upper_sequence = self.last_sequence(&thread)?;
                 thread
             }
         };
+        let budget = Budget {
+            row_limit: options.row_limit,
+            byte_budget: options.byte_budget,
+        };
         let (advance, work) =
-            self.advance(&thread, progress.sequence, progress.upper_sequence, options)?;
+            self.advance(&thread, progress.sequence, progress.upper_sequence, budget)?;
         if work.removed > 0 {
             self.raise_generation(&thread)?;
         }
         if advance.complete || advance.next_sequence >= progress.upper_sequence {
-            (progress.last_thread, progress.sequence) = (thread, 0);
+            progress.last_thread = thread;
+            progress.sequence = 0;
         } else {
-            (progress.current_thread, progress.sequence) = (Some(thread), advance.next_sequence);
+            progress.current_thread = Some(thread);
+            progress.sequence = advance.next_sequence;
         }
         Ok(Some((advance, work)))
     }
@@ -192,9 +210,7 @@ impl Tx<'_> {
                 .prepare_cached(pragma)?
                 .query_row((), |row| row.get::<_, i64>(0))
         };
-        Ok(
-            (read("PRAGMA page_count")? - read("PRAGMA freelist_count")?)
-                * read("PRAGMA page_size")?,
-        )
+        let used_pages = read("PRAGMA page_count")? - read("PRAGMA freelist_count")?;
+        Ok(used_pages * read("PRAGMA page_size")?)
     }
 }

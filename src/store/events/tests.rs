@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ffi};
 
-use super::connection::{Access, Failure};
-use super::durability::is_failed_sync;
+use super::failure::Failure;
 use super::{Events, Original};
-use crate::store::disk::probe::Probe;
+use crate::store::probe::Probe;
 use crate::{Batch, Result};
 use crashgate_vfs::Call;
 
@@ -36,25 +35,32 @@ fn pragma<T: rusqlite::types::FromSql>(sql: &Connection, name: &str) -> T {
 
 #[test]
 fn sqlite_s_errors_keep_their_kind() {
-    let error = |code| rusqlite::Error::SqliteFailure(ffi::Error::new(code), None);
-    let reported = |code, access| Failure::Sql(error(code)).at(Path::new("db"), access);
-    assert!(reported(ffi::SQLITE_FULL, Access::Write).is_io(ErrorKind::StorageFull));
-    assert!(reported(ffi::SQLITE_READONLY, Access::Write).is_io(ErrorKind::PermissionDenied));
-    assert!(reported(ffi::SQLITE_CORRUPT, Access::Read).is_io(ErrorKind::InvalidData));
+    let failure = |code| Failure::from(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None));
+    let of_reading = |code| failure(code).of_reading(Path::new("db"));
+    let of_writing = |code| failure(code).of_writing(Path::new("db"));
+    assert!(of_writing(ffi::SQLITE_FULL).is_io(ErrorKind::StorageFull));
+    assert!(of_writing(ffi::SQLITE_READONLY).is_io(ErrorKind::PermissionDenied));
+    assert!(of_reading(ffi::SQLITE_CORRUPT).is_io(ErrorKind::InvalidData));
     assert!(
-        reported(ffi::SQLITE_IOERR, Access::Read)
+        of_reading(ffi::SQLITE_IOERR)
             .to_string()
             .starts_with("cannot read db")
     );
     assert!(
-        reported(ffi::SQLITE_IOERR, Access::Create)
+        of_writing(ffi::SQLITE_IOERR)
             .to_string()
             .starts_with("cannot update db")
     );
-    assert!(
-        is_failed_sync(&error(ffi::SQLITE_IOERR_FSYNC))
-            && !is_failed_sync(&error(ffi::SQLITE_IOERR))
-    );
+    assert!(failure(ffi::SQLITE_IOERR_FSYNC).is_failed_sync());
+    assert!(!failure(ffi::SQLITE_IOERR).is_failed_sync());
+}
+
+#[test]
+fn a_connection_syncs_past_the_drive_s_cache() {
+    let probe = Probe::new();
+    let mut events = open(&probe);
+    note(&mut events, "a").unwrap();
+    assert!(pragma::<bool>(&events.link.unwrap().sql, "fullfsync"));
 }
 
 #[test]
@@ -81,7 +87,8 @@ fn one_connection_serves_reads_writes_and_refusals_and_syncs_only_what_sqlite_do
 #[test]
 fn a_handle_that_began_by_reading_can_write() {
     let probe = Probe::new();
-    let (mut writer, mut reader) = (open(&probe), open(&probe));
+    let mut writer = open(&probe);
+    let mut reader = open(&probe);
     note(&mut writer, "a").unwrap();
     reader.timeline("t").unwrap();
     probe.forget();
@@ -95,7 +102,8 @@ fn a_database_without_tables_reads_as_empty_and_gets_a_log_at_its_first_write() 
     for set_up in ["", "PRAGMA user_version = 1"] {
         let probe = Probe::new();
         sql(&probe).execute_batch(set_up).unwrap();
-        let (mut events, before) = (open(&probe), probe.disk().read(&probe.path("db")).unwrap());
+        let mut events = open(&probe);
+        let before = probe.disk().read(&probe.path("db")).unwrap();
         assert_eq!(events.threads().unwrap(), [""; 0]);
         assert_eq!(probe.disk().read(&probe.path("db")).unwrap(), before);
         note(&mut events, "a").unwrap();

@@ -1,7 +1,8 @@
 //! Looking at an object's text without building its values.
 
-use super::scan::Syntax;
-use super::{Json, Raw, Text, scan_object};
+use super::scan::{Raw, Syntax, scan_object, scan_stored_object};
+use super::text::Text;
+use super::value::Json;
 
 /// The top-level members of one object. Of a repeated name, the last counts.
 #[derive(Default)]
@@ -11,6 +12,13 @@ impl<'a> Members<'a> {
     pub(crate) fn of(object: &'a str) -> Result<Members<'a>, Syntax> {
         let mut members = Vec::with_capacity(16);
         scan_object(object, |name, value| members.push((name, value)))?;
+        Ok(Members(members))
+    }
+
+    /// As [`of`](Members::of), for an object that another program stored, which may nest deeper.
+    pub(crate) fn of_stored(object: &'a str) -> Result<Members<'a>, Syntax> {
+        let mut members = Vec::with_capacity(16);
+        scan_stored_object(object, |name, value| members.push((name, value)))?;
         Ok(Members(members))
     }
 
@@ -28,7 +36,7 @@ impl<'a> Members<'a> {
 
     /// The members of a member that is an object.
     pub(crate) fn inner(&self, name: &str) -> Option<Members<'a>> {
-        Members::of(self.get(name)?.source()).ok()
+        Members::of_stored(self.get(name)?.source()).ok()
     }
 
     /// As they are written, repeated names included.
@@ -43,10 +51,13 @@ impl<'a> Members<'a> {
 
 /// A value as `JSON.stringify(value, null, 2)` prints it.
 pub(crate) fn indented(value: &Json) -> String {
-    let (compact, mut text, mut depth) = (value.to_string(), String::new(), 0);
+    let compact = value.to_string();
+    let mut text = String::new();
+    let mut depth = 0;
     let mut previous = "";
     for token in Raw(&compact).tokens().map(Raw::source) {
-        let (opened, closing) = (matches!(previous, "{" | "["), matches!(token, "}" | "]"));
+        let opened = matches!(previous, "{" | "[");
+        let closing = matches!(token, "}" | "]");
         depth = depth + usize::from(opened) - usize::from(closing);
         if previous == "," || opened != closing {
             text.push('\n');

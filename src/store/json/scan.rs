@@ -1,20 +1,25 @@
 //! A strict JSON syntax check that builds nothing. Every other reader of JSON starts here.
 
-use super::Text;
-use super::plain::{EXACT_DIGITS_MAX, digits_end, ordinary_end, plain_member};
+use super::fast_path::{EXACT_DIGITS_MAX, digits_end, ordinary_end, plain_member};
+use super::text::Text;
 
 /// The deepest nesting accepted. A line's own object is level 1.
 const NESTING_MAX: usize = 256;
+/// The limit for what another program has stored already, and only we can give back. It bounds the
+/// scanner's recursion, well within a thread's stack.
+const STORED_NESTING_MAX: usize = 2000;
 
 /// Why some text is not the JSON that was expected.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Syntax {
     #[error("not valid JSON: unexpected character at byte {0}")]
     Unexpected(usize),
+    #[error("not valid JSON: {found} at byte {byte}")]
+    Foreign { found: &'static str, byte: usize },
     #[error("not valid JSON: it ends early")]
     Unfinished,
-    #[error("nested deeper than the limit of {NESTING_MAX} levels")]
-    TooDeep,
+    #[error("nested deeper than the limit of {0} levels")]
+    TooDeep(usize),
     #[error("not a JSON object")]
     NotAnObject,
 }
@@ -34,6 +39,11 @@ impl<'a> Raw<'a> {
 
     pub(crate) fn is_string(self) -> bool {
         self.0.starts_with('"')
+    }
+
+    pub(crate) fn is_number(self) -> bool {
+        self.0
+            .starts_with(|first: char| first == '-' || first.is_ascii_digit())
     }
 
     #[inline]
@@ -58,11 +68,6 @@ impl<'a> Raw<'a> {
     /// The string itself, unless it holds a lone surrogate.
     pub(crate) fn as_string(self) -> Option<String> {
         super::text::decode(self.0.strip_prefix('"')?.strip_suffix('"')?)
-    }
-
-    /// A whole number that a double holds exactly.
-    pub(crate) fn as_integer(self) -> Option<i64> {
-        super::Json::Number(self.as_number()?).as_integer()
     }
 
     /// The elements of an array.
@@ -100,9 +105,24 @@ pub(crate) fn scan_object<'a>(
     line: &'a str,
     member: impl FnMut(Text<'a>, Raw<'a>),
 ) -> Result<bool, Syntax> {
-    let mut scanner = Scanner::new(line);
+    scan_object_with(Scanner::new(line), member)
+}
+
+/// As [`scan_object`], with the deeper limit for what is stored already.
+pub(super) fn scan_stored_object<'a>(
+    text: &'a str,
+    member: impl FnMut(Text<'a>, Raw<'a>),
+) -> Result<bool, Syntax> {
+    scan_object_with(Scanner::of_stored(text), member)
+}
+
+#[inline]
+fn scan_object_with<'a>(
+    mut scanner: Scanner<'a>,
+    member: impl FnMut(Text<'a>, Raw<'a>),
+) -> Result<bool, Syntax> {
     if scanner.peek()? != b'{' {
-        scan_value(line)?;
+        scan_value(scanner.text)?;
         return Err(Syntax::NotAnObject);
     }
     scanner.object(1, member)?;
@@ -123,7 +143,7 @@ pub(crate) struct Frame<'a>(Scanner<'a>);
 
 impl<'a> Frame<'a> {
     pub(crate) fn of(text: &'a str) -> Self {
-        Frame(Scanner::new(text))
+        Frame(Scanner::of_stored(text))
     }
 
     /// Passes these punctuation marks.
@@ -151,9 +171,42 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// Names what people and other languages write where JSON allows no such thing. `rest` starts at the
+/// first byte that does not fit.
+fn foreign_syntax(before: &[u8], rest: &[u8]) -> Option<&'static str> {
+    let starts_with_any = |starts: &[&str]| {
+        starts
+            .iter()
+            .any(|start| rest.starts_with(start.as_bytes()))
+    };
+    // The scanner has taken the first letter of `nan` for that of `null`.
+    let is_lower_case_nan = before.ends_with(b"n") && rest.starts_with(b"an");
+    Some(
+        if starts_with_any(&["NaN", "Infinity", "inf"]) || is_lower_case_nan {
+            "NaN or Infinity, which JSON cannot hold (write null or a string),"
+        } else if starts_with_any(&["//", "/*", "#"]) {
+            "a comment"
+        } else if starts_with_any(&["```", "~~~"]) {
+            "a Markdown code fence"
+        } else if starts_with_any(&["'"]) {
+            "a single quote in place of a double one"
+        } else if starts_with_any(&["True", "False", "None"]) {
+            "Python's spelling of true, false or null"
+        } else if starts_with_any(&["}", "]"]) && before.trim_ascii_end().ends_with(b",") {
+            "a trailing comma before the bracket"
+        } else if starts_with_any(&["{"]) && before.ends_with(b"\r") {
+            "a line that ends in CR alone, before the object"
+        } else {
+            return None;
+        },
+    )
+}
+
 struct Scanner<'a> {
     text: &'a str,
     at: usize,
+    nesting_max: usize,
+    /// Whether all so far is surely spelled as JavaScript would print it.
     canonical: bool,
 }
 
@@ -162,7 +215,15 @@ impl<'a> Scanner<'a> {
         Scanner {
             text,
             at: 0,
+            nesting_max: NESTING_MAX,
             canonical: true,
+        }
+    }
+
+    fn of_stored(text: &'a str) -> Self {
+        Scanner {
+            nesting_max: STORED_NESTING_MAX,
+            ..Scanner::new(text)
         }
     }
 
@@ -173,10 +234,14 @@ impl<'a> Scanner<'a> {
 
     #[cold]
     fn error(&self) -> Syntax {
-        if self.at < self.text.len() {
-            Syntax::Unexpected(self.at + 1)
-        } else {
-            Syntax::Unfinished
+        let byte = self.at + 1;
+        if self.at >= self.text.len() {
+            return Syntax::Unfinished;
+        }
+        let (before, rest) = self.text.as_bytes().split_at(self.at);
+        match foreign_syntax(before, rest) {
+            Some(found) => Syntax::Foreign { found, byte },
+            None => Syntax::Unexpected(byte),
         }
     }
 
@@ -185,7 +250,10 @@ impl<'a> Scanner<'a> {
     fn peek(&mut self) -> Result<u8, Syntax> {
         loop {
             match self.byte().ok_or(Syntax::Unfinished)? {
-                b' ' | b'\t' | b'\r' | b'\n' => (self.at, self.canonical) = (self.at + 1, false),
+                b' ' | b'\t' | b'\r' | b'\n' => {
+                    self.at += 1;
+                    self.canonical = false;
+                }
                 byte => return Ok(byte),
             }
         }
@@ -233,8 +301,8 @@ impl<'a> Scanner<'a> {
     }
 
     fn container(&mut self, opening: u8, depth: usize) -> Result<(), Syntax> {
-        if depth > NESTING_MAX {
-            return Err(Syntax::TooDeep);
+        if depth > self.nesting_max {
+            return Err(Syntax::TooDeep(self.nesting_max));
         }
         if opening == b'{' {
             self.canonical = false; // Nobody looks for repeated names in here.
@@ -272,7 +340,9 @@ impl<'a> Scanner<'a> {
         if self.eat_mark(b'}')? {
             return Ok(());
         }
-        let (text, mut at) = (self.text, self.at);
+        let text = self.text;
+        // A local, which the fast path can keep in a register.
+        let mut at = self.at;
         loop {
             let (name, value, end) = match plain_member(text.as_bytes(), at) {
                 Some((value, end)) => (
@@ -430,7 +500,7 @@ mod tests {
         assert_eq!(scan_object(&nested(NESTING_MAX), |_, _| {}), Ok(true));
         assert_eq!(
             scan_object(&nested(NESTING_MAX + 1), |_, _| {}),
-            Err(Syntax::TooDeep)
+            Err(Syntax::TooDeep(NESTING_MAX))
         );
     }
 
@@ -487,7 +557,7 @@ mod tests {
         assert!(scan_value(&nested(NESTING_MAX)).is_ok());
         assert_eq!(
             scan_value(&nested(NESTING_MAX + 1)).unwrap_err(),
-            Syntax::TooDeep
+            Syntax::TooDeep(NESTING_MAX)
         );
     }
 

@@ -74,7 +74,7 @@ impl<'a> Text<'a> {
 /// In a valid literal, a backslash comes before any quote or control character.
 #[inline]
 fn has_escape(inside: &str) -> bool {
-    super::plain::ordinary_end(inside.as_bytes(), 0) < inside.len()
+    super::fast_path::ordinary_end(inside.as_bytes(), 0) < inside.len()
 }
 
 /// The string that a valid literal's inside stands for, unless it holds a lone surrogate.

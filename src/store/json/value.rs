@@ -4,8 +4,8 @@ use std::fmt;
 
 use indexmap::IndexMap;
 
-use super::scan::{Syntax, scan_value};
-use super::{Raw, Text};
+use super::scan::{Raw, Syntax, scan_value};
+use super::text::Text;
 
 /// A JSON value. Equality is deep and ignores member order; `Display` gives the canonical text.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +65,17 @@ impl Json {
     }
 }
 
+/// Whether JavaScript holds this number and both its neighbours exactly.
+pub(crate) fn is_safe_integer(number: i64) -> bool {
+    Json::Number(number as f64).as_integer().is_some()
+}
+
 impl Raw<'_> {
+    /// A whole number that a double holds exactly.
+    pub(crate) fn as_integer(self) -> Option<i64> {
+        Json::Number(self.as_number()?).as_integer()
+    }
+
     pub(crate) fn to_json(self) -> Json {
         let mut tokens = self
             .tokens()

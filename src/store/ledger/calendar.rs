@@ -1,10 +1,10 @@
 //! UTC days, and the file names that stand for days and months. No time zone is ever consulted.
 
 use jiff::SignedDuration;
-use jiff::civil::{Date, date};
+use jiff::civil::Date;
 
-pub(super) const DAY_MS: i64 = 86_400_000;
-const EPOCH: Date = date(1970, 1, 1);
+use crate::store::time::{DAY_MS, EPOCH};
+
 const EXTENSION: &str = ".jsonl";
 
 /// Days since 1970.
@@ -61,6 +61,11 @@ impl Period {
     }
 }
 
+/// The name of the month file that a day's records come from in the older layout.
+pub(super) fn month_file_name(day_file_name: &str) -> String {
+    [month_of(day_file_name), EXTENSION].concat()
+}
+
 /// The `2026-10` of a day's or a month's file name.
 pub(super) fn month_of(file_name: &str) -> &str {
     &file_name[..7]
@@ -68,11 +73,14 @@ pub(super) fn month_of(file_name: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use jiff::civil::date;
+
     use super::*;
 
     #[test]
     fn named_days_are_the_years_0000_to_9999() {
-        let (first, last) = (Day::on(date(0, 1, 1)), Day::on(date(9999, 12, 31)));
+        let first = Day::on(date(0, 1, 1));
+        let last = Day::on(date(9999, 12, 31));
         assert_eq!([first.name(), last.name()], ["0000-01-01", "9999-12-31"]);
         assert!(first.has_name() && last.has_name());
         assert!(!Day(first.0 - 1).has_name() && !Day(last.0 + 1).has_name());

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use jiff::civil::Date;
 use serde::Serialize;
 
-use super::calendar::{DAY_MS, Day};
-use super::{Record, Rejection, Rules};
-use crate::store::json::{Json, Raw, Text, scan_object};
+use super::calendar::Day;
+use super::rules::{Record, Rejection, Rules};
+use crate::store::json::{Json, Object, Raw, Text, expect_exact_numbers, scan_object};
+use crate::store::time;
 
 /// The rules of the AIDD usage ledger.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +66,7 @@ const TOOL: usize = 1;
 const KEY: usize = 2;
 const SESSION: usize = 3;
 const BILLED: [usize; 4] = [4, 5, 6, 7];
+const AGENT: usize = 10;
 
 /// Unrolled, so that each comparison is with a constant.
 #[inline(always)]
@@ -106,7 +107,9 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn scan(line: &'a str) -> Result<Call<'a>, Rejection> {
-        let (mut members, mut unknown, mut repeats) = ([None; MEMBERS.len()], Vec::new(), false);
+        let mut members = [None; MEMBERS.len()];
+        let mut unknown = Vec::new();
+        let mut repeats = false;
         let canonical = scan_object(line, |name, value| match position_of(name.spelling()) {
             Some(position) => repeats |= members[position].replace(value).is_some(),
             None => unknown.push(name),
@@ -139,62 +142,103 @@ impl<'a> Call<'a> {
     }
 
     fn push_sort_key(&self, position: usize, key: &mut Vec<u8>) {
-        self.text(position).inspect(|text| text.push_sort_key(key));
+        if let Some(text) = self.text(position) {
+            text.push_sort_key(key);
+        }
+    }
+
+    /// Its instant, and the standard form of `at` if that is spelled another way.
+    fn time(&self) -> Option<(i64, Option<String>)> {
+        let at = self.text(AT)?;
+        if let Some(instant_ms) = time::instant_ms(at.spelling()) {
+            return Some((instant_ms, None));
+        }
+        let standard = time::standard_form(at.spelling())?;
+        Some((time::instant_ms(&standard)?, Some(standard)))
+    }
+
+    /// Why it is not a valid call, if it is not.
+    fn broken_rule(&self) -> Option<String> {
+        MEMBERS
+            .iter()
+            .zip(self.members)
+            .find_map(|((name, expect), value)| match value {
+                None => Some(format!("the member {name} is missing")),
+                Some(value) if expect.accepts(value) => None,
+                Some(_) => Some(format!("{name} must be {}", expect.in_words())),
+            })
+    }
+
+    /// Whether it names a tool or an agent that we do not know. Damage does not make up words, but a
+    /// later version of the original does.
+    fn is_of_a_newer_version(&self) -> bool {
+        let is_unknown_word = |position: usize| {
+            let (_, expect) = MEMBERS[position];
+            self.members[position]
+                .is_some_and(|value| Expect::Name.accepts(value) && !expect.accepts(value))
+        };
+        is_unknown_word(TOOL) || is_unknown_word(AGENT)
     }
 }
 
 impl Rules for Calls {
     fn read<'a>(&self, line: &'a str) -> Result<Record<'a>, Rejection> {
         let call = Call::scan(line)?;
-        let instant_ms = call
-            .text(AT)
-            .and_then(|at| instant_ms(at.spelling()))
-            .ok_or(Rejection::Undated)?;
-        for ((name, expect), value) in MEMBERS.iter().zip(call.members) {
-            match value {
-                None => return Err(Rejection::Invalid(format!("the member {name} is missing"))),
-                Some(value) if expect.accepts(value) => {}
-                Some(_) => {
-                    return Err(Rejection::Invalid(format!(
-                        "{name} must be {}",
-                        expect.in_words()
-                    )));
-                }
+        let time = call
+            .time()
+            .filter(|&(instant_ms, _)| Day::of(instant_ms).has_name());
+        let (instant_ms, standard_at) = time.ok_or(Rejection::Undated)?;
+        if let Some(cause) = call.broken_rule() {
+            if call.is_of_a_newer_version() {
+                return Err(Rejection::Newer { instant_ms, cause });
             }
+            return Err(Rejection::Invalid(cause));
         }
-        let mut identity =
-            Vec::with_capacity(16 + call.members[KEY].map_or(0, |key| key.source().len()));
+
+        let key_bytes = call.members[KEY].map_or(0, |key| key.source().len());
+        let mut identity = Vec::with_capacity(16 + key_bytes);
         call.push_sort_key(TOOL, &mut identity);
         identity.push(0);
         call.push_sort_key(KEY, &mut identity);
-        let text = match call.canonical {
-            true => Cow::Borrowed(line),
-            false => Json::parse(line)
-                .map_err(|syntax| Rejection::Invalid(syntax.to_string()))?
-                .to_string()
-                .into(),
-        };
-        Ok(Record::new(identity, instant_ms, text))
+
+        if call.canonical && standard_at.is_none() {
+            return Ok(Record::new(identity, instant_ms, Cow::Borrowed(line)));
+        }
+        let mut object =
+            Object::parse(line).map_err(|syntax| Rejection::Invalid(syntax.to_string()))?;
+        if let Some(at) = standard_at {
+            object.set("at", Some(Json::String(Text::new(&at))));
+        }
+        Ok(Record::new(identity, instant_ms, object.to_string()))
+    }
+
+    fn check_incoming(&self, line: &str, record: &Record<'_>) -> Result<(), String> {
+        // A line that is stored as it came has lost nothing.
+        if record.text() == line {
+            Ok(())
+        } else {
+            expect_exact_numbers(line)
+        }
     }
 
     /// The larger total wins; then the earlier instant, the lower session, the lower text.
     fn beats(&self, challenger: &Record<'_>, holder: &Record<'_>) -> bool {
         let rank = |record: &Record<'_>| {
-            let (call, mut session) = (Call::of(record), Vec::new());
+            let call = Call::of(record);
+            let total: f64 = call.billed().iter().sum();
+            let mut session = Vec::new();
             call.push_sort_key(SESSION, &mut session);
-            (
-                -call.billed().iter().sum::<f64>(),
-                record.instant_ms(),
-                session,
-            )
+            (-total, record.instant_ms(), session)
         };
-        let (ours, theirs) = (rank(challenger), rank(holder));
-        ours < theirs
-            || (ours == theirs
-                && challenger
-                    .text()
-                    .encode_utf16()
-                    .lt(holder.text().encode_utf16()))
+        let has_lower_text = || {
+            challenger
+                .text()
+                .encode_utf16()
+                .lt(holder.text().encode_utf16())
+        };
+        let ours = rank(challenger);
+        let theirs = rank(holder);
+        ours < theirs || (ours == theirs && has_lower_text())
     }
 }
 
@@ -210,86 +254,6 @@ impl DayTotals {
         for (column, count) in columns.into_iter().zip(Call::of(record).billed()) {
             *column = column.saturating_add(count as u128);
             self.total = self.total.saturating_add(count as u128);
-        }
-    }
-}
-
-/// Reads `YYYY-MM-DDTHH:MM[:SS[.fraction]]` and then `Z` or `±HH:MM`. Libraries accept more than that.
-fn instant_ms(text: &str) -> Option<i64> {
-    let mut rest = text;
-    let mut field = |prefix: &str, digits: usize| {
-        let (number, after) = rest.strip_prefix(prefix)?.split_at_checked(digits)?;
-        let number = number.bytes().try_fold(0, |n: i64, b| {
-            b.is_ascii_digit().then(|| n * 10 + i64::from(b - b'0'))
-        })?;
-        rest = after;
-        Some(number)
-    };
-    let date = Date::new(
-        field("", 4)? as i16,
-        field("-", 2)? as i8,
-        field("-", 2)? as i8,
-    )
-    .ok()?;
-    let (hour, minute, second) = (field("T", 2)?, field(":", 2)?, field(":", 2));
-    let mut millisecond = 0;
-    if let Some(second_tenths) = second.and_then(|_| field(".", 1)) {
-        millisecond =
-            second_tenths * 100 + field("", 1).unwrap_or(0) * 10 + field("", 1).unwrap_or(0);
-        while field("", 1).is_some() {}
-    }
-    let zone = [("+", 1), ("-", -1)]
-        .into_iter()
-        .find_map(|(sign, way)| Some((way, field(sign, 2)?, field(":", 2))));
-    let offset_minutes = match (zone, rest) {
-        (None, "Z") => 0,
-        (Some((way, hours @ 0..=23, Some(minutes @ 0..=59))), "") => way * (hours * 60 + minutes),
-        _ => return None,
-    };
-    let second = second.unwrap_or(0);
-    let clock_ms = ((hour * 60 + minute) * 60 + second) * 1000 + millisecond;
-    let instant_ms = Day::on(date).0 * DAY_MS + clock_ms - offset_minutes * 60_000;
-    (minute < 60 && second < 60 && clock_ms <= DAY_MS && Day::of(instant_ms).has_name())
-        .then_some(instant_ms)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn usable_times_are_exactly_those_of_the_format() {
-        assert_eq!(instant_ms("1970-01-01T24:00Z"), Some(DAY_MS));
-        assert_eq!(instant_ms("1970-01-01T02:00:01.2349+02:00"), Some(1234));
-        assert_eq!(instant_ms("1969-12-31T23:30:00.5-00:30"), Some(500));
-        for unusable in [
-            "2026-02-30T10:00Z",
-            "2026-10-01T10:00:00",
-            "2026-10-01T10:00z",
-            "2026-10-01T10:00+0200",
-            "2026-10-01T10:00+02Z",
-            "2026-10-01T10:00:60Z",
-            "2026-10-01T24:00:01Z",
-            "2026-10-01T10:00.5Z",
-            "0000-01-01T00:00+00:01",
-        ] {
-            assert_eq!(instant_ms(unusable), None, "{unusable}");
-        }
-    }
-
-    #[test]
-    fn every_field_of_a_time_counts() {
-        assert_eq!(
-            instant_ms("1970-01-03T04:59:59.07+01:45"),
-            Some(2 * DAY_MS + 11_699_070)
-        );
-        for unusable in [
-            "1970-01-01T04:60Z",
-            "1970-01-01T04:00+24:00",
-            "1970-01-01T04:00+00:60",
-            "1970-01-01T0a:00Z",
-        ] {
-            assert_eq!(instant_ms(unusable), None, "{unusable}");
         }
     }
 }

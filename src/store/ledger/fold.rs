@@ -6,39 +6,38 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::calendar::Period;
-use super::rules::admit;
-use super::{Record, Rules};
+use super::rules::{Record, Rules, read_stored};
 use crate::Result;
-use crate::store::json::{Lines, as_text, line_parts, read_parts, refuse_other_formats};
+use crate::store::jsonl::{Lines, as_text, line_parts, read_parts, refuse_other_formats};
 
 /// What one core reads at a time.
 const PART_BYTES: u64 = 256 << 10;
 
 /// A day or month file that was read.
-pub(super) struct Sheet<'a> {
+pub(super) struct LoadedFile<'a> {
     pub name: &'a str,
     pub period: Period,
     pub bytes: &'a [u8],
     pub damaged: bool,
 }
 
-/// A record, and the sheet that it was found in. An incoming one has none.
+/// A record, and the file that it was found in. An incoming one has none.
 pub(super) struct Found<'a> {
     pub record: Record<'a>,
-    pub sheet: Option<usize>,
+    pub file: Option<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Holdings<'a> {
-    pub sheets: Vec<Sheet<'a>>,
+pub(super) struct Loaded<'a> {
+    pub files: Vec<LoadedFile<'a>>,
     /// Stored records first, then incoming ones.
     pub found: Vec<Found<'a>>,
     pub damaged_lines: u64,
     pub damage: BTreeSet<&'a [u8]>,
 }
 
-impl<'a> Holdings<'a> {
-    pub(super) fn add_sheet(
+impl<'a> Loaded<'a> {
+    pub(super) fn add_file(
         &mut self,
         rules: &impl Rules,
         dir: &Path,
@@ -46,21 +45,23 @@ impl<'a> Holdings<'a> {
         period: Period,
         bytes: &'a [u8],
     ) -> Result<()> {
-        let (path, sheet, damaged_before) =
-            (dir.join(name), Some(self.sheets.len()), self.damaged_lines);
+        let path = dir.join(name);
+        let file = Some(self.files.len());
+        let damaged_before = self.damaged_lines;
         refuse_other_formats(path.display(), bytes)?;
         let parts = line_parts(bytes.len() as u64, PART_BYTES, |offset| {
             Ok(memchr::memchr(b'\n', &bytes[offset as usize..]).map(|end| offset + end as u64 + 1))
         })?;
         let read = |Range { start, end }| {
-            let (mut found, mut damage) = (Vec::new(), Vec::new());
+            let mut found = Vec::new();
+            let mut damage = Vec::new();
             let mut lines = Lines::resuming(path.display(), start, 0);
             lines.split(&bytes[start as usize..end as usize], |line| {
                 match as_text(line.content())
                     .ok()
-                    .and_then(|text| admit(rules, text).ok())
+                    .and_then(|text| read_stored(rules, text))
                 {
-                    Some(record) => found.push(Found { record, sheet }),
+                    Some(record) => found.push(Found { record, file }),
                     None => damage.push(line.content()),
                 }
                 Ok(())
@@ -73,7 +74,7 @@ impl<'a> Holdings<'a> {
             self.damage.extend(damage);
             Ok(())
         })?;
-        self.sheets.push(Sheet {
+        self.files.push(LoadedFile {
             name,
             period,
             bytes,
@@ -85,8 +86,8 @@ impl<'a> Holdings<'a> {
     /// Whether the record was found in the file of its own day.
     pub(super) fn is_home(&self, found: &Found<'_>) -> bool {
         found
-            .sheet
-            .is_some_and(|sheet| self.sheets[sheet].period == Period::Day(Some(found.record.day())))
+            .file
+            .is_some_and(|file| self.files[file].period == Period::Day(Some(found.record.day())))
     }
 
     /// For each position in `found`, the position of its identity's winner. On a tie the earlier stays.

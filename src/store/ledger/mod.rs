@@ -22,14 +22,16 @@ use serde::Serialize;
 
 use self::calendar::Period;
 pub use self::calls::{Calls, DayTotals};
-use self::fold::Holdings;
+use self::fold::Loaded;
 use self::plan::Scope;
 pub use self::rules::{Record, Rejection, Rules};
-use crate::store::disk::{Disk, LeaseKind, Open, Sharing};
+use crate::store::disk::{Disk, Open, Sharing, Stat};
+use crate::store::lease::LeaseKind;
 use crate::{Batch, Error, Result};
 
 pub(crate) const LEASE_NAME: &str = ".lock";
 const DAMAGED_LOG: &str = "damaged.log";
+const UNDATED: &str = "it is undated: its time must be a real one with a zone, such as 2026-10-01T10:00:00Z or 2026-10-01 12:00 +02:00";
 const DIR_MODE: u32 = 0o700;
 /// How often a reader starts over because a writer that knows only the lease changed the files.
 const READ_ATTEMPTS_MAX: usize = 50;
@@ -50,9 +52,9 @@ pub struct Changes {
     pub added: u64,
     /// Identities whose stored record lost to an incoming one.
     pub updated: u64,
-    /// Incoming lines with no usable time. They are not stored.
+    /// Incoming lines with no usable time passed over, with [`Batch::skip_invalid`].
     pub undated: u64,
-    /// Invalid incoming lines passed over, with [`Batch::skip_invalid`].
+    /// Other invalid incoming lines passed over, with [`Batch::skip_invalid`].
     pub skipped: u64,
     /// Identities now in the files that were read or written. A settle reads all.
     pub records: u64,
@@ -76,6 +78,8 @@ pub struct Contents {
     pub records: Vec<String>,
     /// Damaged lines that are still in day and month files.
     pub damaged: u64,
+    /// Records that a newer version wrote, which are kept and not shown.
+    pub newer: u64,
 }
 
 impl Ledger {
@@ -94,9 +98,12 @@ impl Ledger {
 
     /// The sums of each day that has a call, in date order.
     pub fn totals(&self) -> Result<Vec<DayTotals>> {
-        self.with_holdings(|holdings| {
+        self.with_loaded(|loaded| {
             let mut days = BTreeMap::new();
-            for record in holdings.into_winners(&self.rules) {
+            for record in loaded.into_winners(&self.rules) {
+                if record.is_newer {
+                    continue;
+                }
                 let day = record.day();
                 days.entry(day)
                     .or_insert_with(|| DayTotals {
@@ -149,7 +156,7 @@ impl<R: Rules> Ledger<R> {
 
     /// Says what [`ingest`](Ledger::ingest) would do, and changes nothing.
     pub fn plan_ingest(&self, batch: &Batch) -> Result<Changes> {
-        self.with_incoming(batch, |incoming| self.rehearse(incoming, Scope::Touched))
+        self.with_incoming(batch, |incoming| self.dry_run(incoming, Scope::Touched))
     }
 
     /// Brings every file to its canonical bytes: splits months, drops superseded copies, moves
@@ -171,44 +178,50 @@ impl<R: Rules> Ledger<R> {
 
     /// Says what [`settle`](Ledger::settle) would do, and changes nothing.
     pub fn plan_settle(&self) -> Result<Changes> {
-        self.rehearse(Vec::new(), Scope::All)
+        self.dry_run(Vec::new(), Scope::All)
     }
 
     /// Folds every day and month file. The answer is the same before and after a settle.
     pub fn read(&self) -> Result<Contents> {
-        self.with_holdings(|holdings| {
-            let damaged = holdings.damaged_lines;
-            let mut winners = holdings.into_winners(&self.rules);
-            winners.sort_unstable_by(|a, b| a.identity.cmp(&b.identity));
+        self.with_loaded(|loaded| {
+            let damaged = loaded.damaged_lines;
+            let winners = loaded.into_winners(&self.rules).into_iter();
+            let (newer, mut known): (Vec<_>, Vec<_>) = winners.partition(|record| record.is_newer);
+            known.sort_unstable_by(|a, b| a.identity.cmp(&b.identity));
             Contents {
-                records: winners
+                records: known
                     .into_iter()
                     .map(|record| record.text.into_owned())
                     .collect(),
                 damaged,
+                newer: newer.len() as u64,
             }
         })
     }
 
+    /// Validates a batch, and adds what it passed over to the changes that `update` makes.
     fn with_incoming(
         &self,
         batch: &Batch,
         update: impl FnOnce(Vec<Record<'_>>) -> Result<Changes>,
     ) -> Result<Changes> {
-        let (lines, skipped) = batch.validate(|line| match rules::admit(&self.rules, line) {
-            Ok(record) => Ok(Some(record)),
-            Err(Rejection::Undated) => Ok(None),
-            Err(Rejection::Invalid(cause)) => Err(cause),
+        let mut undated = 0;
+        let (records, rejected) = batch.validate(|line| match rules::admit(&self.rules, line) {
+            Ok(record) => self.rules.check_incoming(line, &record).map(|()| record),
+            Err(Rejection::Undated) => {
+                undated += 1;
+                Err(UNDATED.into())
+            }
+            Err(Rejection::Invalid(cause) | Rejection::Newer { cause, .. }) => Err(cause),
         })?;
-        let undated = lines.iter().filter(|record| record.is_none()).count() as u64;
         Ok(Changes {
             undated,
-            skipped,
-            ..update(lines.into_iter().flatten().collect())?
+            skipped: rejected - undated,
+            ..update(records)?
         })
     }
 
-    fn rehearse(&self, incoming: Vec<Record<'_>>, scope: Scope) -> Result<Changes> {
+    fn dry_run(&self, incoming: Vec<Record<'_>>, scope: Scope) -> Result<Changes> {
         let _lock = self
             .disk
             .stat(&self.dir)?
@@ -217,49 +230,64 @@ impl<R: Rules> Ledger<R> {
         self.update(&self.disk.list(&self.dir)?, incoming, scope, None)
     }
 
-    fn with_holdings<T>(&self, view: impl FnOnce(Holdings<'_>) -> T) -> Result<T> {
-        let (files, mut holdings) = (self.snapshot()?, Holdings::default());
-        for (name, period, bytes) in &files {
-            holdings.add_sheet(&self.rules, &self.dir, name, *period, bytes)?;
+    fn with_loaded<T>(&self, view: impl FnOnce(Loaded<'_>) -> T) -> Result<T> {
+        let files = self.snapshot()?;
+        let mut loaded = Loaded::default();
+        for file in &files {
+            loaded.add_file(&self.rules, &self.dir, &file.name, file.period, &file.bytes)?;
         }
-        Ok(view(holdings))
+        Ok(view(loaded))
     }
 
     /// Every day and month file, as they all were at one moment.
-    fn snapshot(&self) -> Result<Vec<(String, Period, Vec<u8>)>> {
+    fn snapshot(&self) -> Result<Vec<FileContent>> {
         if self.disk.stat(&self.dir)?.is_none() {
             return Ok(Vec::new());
         }
         let _lock = self.disk.lock_dir(&self.dir, Sharing::Shared)?;
-        let list = || {
-            let names = self.disk.list(&self.dir)?.into_iter();
-            Ok(names
-                .filter_map(|name| Some((Period::of(&name)?, name)))
-                .collect::<Vec<_>>())
-        };
         for _ in 0..READ_ATTEMPTS_MAX {
-            let (listing, mut files, mut stats) = (list()?, Vec::new(), Vec::new());
-            for (period, name) in &listing {
-                let opened = self.disk.open(&self.dir.join(name), Open::Read)?;
-                stats.push(opened.as_ref().map(|(_, stat)| *stat));
-                if let Some((file, stat)) = opened {
-                    files.push((
-                        name.clone(),
-                        *period,
-                        self.disk.read_range(&file, 0..stat.len)?,
-                    ));
-                }
-            }
-            let stats_now = listing
-                .iter()
-                .map(|(_, name)| self.disk.stat(&self.dir.join(name)));
-            if stats_now.collect::<Result<Vec<_>>>()? == stats && list()? == listing {
+            if let Some(files) = self.try_snapshot()? {
                 return Ok(files);
             }
         }
-        Err(Error::Busy {
-            path: self.dir.clone(),
-            cause: "its files keep changing".into(),
-        })
+        Err(Error::busy(&self.dir, "its files keep changing"))
     }
+
+    /// `None` if a writer that knows only the lease changed a file meanwhile.
+    fn try_snapshot(&self) -> Result<Option<Vec<FileContent>>> {
+        let list = || -> Result<Vec<_>> {
+            let names = self.disk.list(&self.dir)?.into_iter();
+            Ok(names
+                .filter_map(|name| Some((Period::of(&name)?, name)))
+                .collect())
+        };
+        let listing = list()?;
+        let mut files = Vec::new();
+        for (period, name) in &listing {
+            let Some((file, stat)) = self.disk.open(&self.dir.join(name), Open::Read)? else {
+                return Ok(None);
+            };
+            let bytes = self.disk.read_range(&file, 0..stat.len)?;
+            files.push(FileContent {
+                name: name.clone(),
+                period: *period,
+                stat,
+                bytes,
+            });
+        }
+        for file in &files {
+            if self.disk.stat(&self.dir.join(&file.name))? != Some(file.stat) {
+                return Ok(None);
+            }
+        }
+        Ok((list()? == listing).then_some(files))
+    }
+}
+
+/// A day or month file, as a reader found it.
+struct FileContent {
+    name: String,
+    period: Period,
+    stat: Stat,
+    bytes: Vec<u8>,
 }

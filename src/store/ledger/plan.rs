@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::calendar::{Day, Period, month_of};
-use super::fold::{Holdings, Sheet};
+use super::fold::{Loaded, LoadedFile};
 use super::{Record, Rules};
 
 /// Which files to bring to their canonical bytes.
@@ -33,115 +33,121 @@ pub(super) struct Plan<'a> {
 
 #[derive(Default)]
 struct DayPlan<'h> {
-    sheet: Option<&'h Sheet<'h>>,
+    file: Option<&'h LoadedFile<'h>>,
+    /// The records that belong in this day.
     winners: Vec<&'h Record<'h>>,
     /// Records in this file whose winner belongs in another.
     leaving: Vec<&'h Record<'h>>,
+    /// Whether some winner is not in the file yet.
     gains: bool,
-    untidy: bool,
+    /// Whether the file may differ from its canonical bytes for any other reason.
+    needs_rewrite: bool,
+    /// Whether one of its winners beat a copy, which may now be dropped.
     relied_on: bool,
 }
 
 impl<'a> Plan<'a> {
-    /// Every day that a winner belongs in must be among the sheets, or have no file.
-    pub(super) fn new(holdings: &'a Holdings<'a>, rules: &impl Rules, scope: Scope) -> Plan<'a> {
-        let Holdings { sheets, found, .. } = holdings;
-        let winners = holdings.winners(rules);
+    /// Every day that a winner belongs in must be among the files, or have no file.
+    pub(super) fn new(loaded: &'a Loaded<'a>, rules: &impl Rules, scope: Scope) -> Plan<'a> {
+        let Loaded { files, found, .. } = loaded;
+        let winners = loaded.winners(rules);
         let mut plan = Plan::default();
         let mut days = BTreeMap::<Day, DayPlan>::new();
-        let day_of = |sheet: &Sheet| {
-            if let Period::Day(day) = sheet.period {
+        let day_of = |file: &LoadedFile| {
+            if let Period::Day(day) = file.period {
                 day
             } else {
                 None
             }
         };
-        let months: Vec<_> = sheets
+        let months: Vec<_> = files
             .iter()
-            .filter(|sheet| sheet.period == Period::Month)
+            .filter(|file| file.period == Period::Month)
             .collect();
-        for sheet in sheets {
+        for file in files {
             let split = months
                 .iter()
-                .any(|month| month_of(month.name) == month_of(sheet.name));
-            let untidy = scope == Scope::All || sheet.damaged || split;
-            days.extend(day_of(sheet).map(|day| {
-                (
+                .any(|month| month_of(month.name) == month_of(file.name));
+            let needs_rewrite = scope == Scope::All || file.damaged || split;
+            if let Some(day) = day_of(file) {
+                days.insert(
                     day,
                     DayPlan {
-                        sheet: Some(sheet),
-                        untidy,
+                        file: Some(file),
+                        needs_rewrite,
                         ..DayPlan::default()
                     },
-                )
-            }));
+                );
+            }
         }
 
+        // The incoming winners that beat a stored record.
         let mut displaced = BTreeSet::new();
         for (position, copy) in found.iter().enumerate() {
             let winner = &found[winners[position]];
             let home = days.entry(winner.record.day()).or_default();
             if winners[position] == position {
                 home.winners.push(&copy.record);
-                home.gains |= !holdings.is_home(copy);
-                plan.records += 1;
-                plan.added += u64::from(copy.sheet.is_none());
+                home.gains |= !loaded.is_home(copy);
+                plan.records += u64::from(!copy.record.is_newer);
+                plan.added += u64::from(copy.file.is_none());
             } else {
                 home.relied_on = true;
             }
-            let Some(sheet) = copy.sheet else { continue };
-            if winner.sheet.is_none() {
+            let Some(file) = copy.file else { continue };
+            if winner.file.is_none() {
                 displaced.insert(winners[position]);
             }
-            if let Some(day) = day_of(&sheets[sheet])
-                .filter(|&day| winners[position] != position || day != copy.record.day())
-            {
+            let Some(day) = day_of(&files[file]) else {
+                continue;
+            };
+            let stays = winners[position] == position && day == copy.record.day();
+            if !stays {
                 let filed = days.entry(day).or_default();
-                filed.untidy = true;
-                filed
-                    .leaving
-                    .extend((day != winner.record.day()).then_some(&copy.record));
+                filed.needs_rewrite = true;
+                if day != winner.record.day() {
+                    filed.leaving.push(&copy.record);
+                }
             }
         }
         plan.updated = displaced.len() as u64;
         plan.added -= plan.updated;
 
-        days.into_iter()
-            .for_each(|(day, day_plan)| plan.add_day(day, day_plan));
-        let unreal_days = sheets
-            .iter()
-            .filter(|sheet| sheet.period == Period::Day(None));
+        for (day, day_plan) in days {
+            plan.add_day(day, day_plan);
+        }
+        let unreal_days = files.iter().filter(|file| file.period == Period::Day(None));
         plan.removals
-            .extend(unreal_days.chain(months).map(|sheet| sheet.name));
+            .extend(unreal_days.chain(months).map(|file| file.name));
         plan
     }
 
-    fn add_day(
-        &mut self,
-        day: Day,
-        DayPlan {
-            sheet,
+    fn add_day(&mut self, day: Day, day_plan: DayPlan<'a>) {
+        let DayPlan {
+            file,
             winners,
             leaving,
             gains,
-            untidy,
+            needs_rewrite,
             relied_on,
-        }: DayPlan<'a>,
-    ) {
-        let (arrivals, stored) = (self.arrivals.len(), sheet.map(|sheet| sheet.bytes));
+        } = day_plan;
+        let arrivals = self.arrivals.len();
+        let stored = file.map(|file| file.bytes);
         if winners.is_empty() {
             return self
                 .removals
-                .extend(sheet.filter(|_| untidy).map(|sheet| sheet.name));
+                .extend(file.filter(|_| needs_rewrite).map(|file| file.name));
         }
-        if gains || (untidy && leaving.is_empty()) {
+        // Records that are leaving stay for now: their winners are not durable in their own days yet.
+        if gains || (needs_rewrite && leaving.is_empty()) {
             let bytes = day_bytes([&winners[..], &leaving[..]].concat());
             if Some(&bytes[..]) != stored {
                 self.arrivals.push((day.file_name(), bytes));
             }
         }
+        // A day that is not written must still be durable before a copy of its records goes.
         if (relied_on || gains) && self.arrivals.len() == arrivals {
-            self.relied_on.extend(sheet.map(|sheet| sheet.name));
+            self.relied_on.extend(file.map(|file| file.name));
         }
         if !leaving.is_empty() {
             self.departures.push((day.file_name(), day_bytes(winners)));

@@ -3,13 +3,19 @@
 use std::borrow::Cow;
 
 use super::calendar::Day;
-use crate::store::json::LINE_BYTES_MAX;
+use crate::store::jsonl::LINE_BYTES_MAX;
 
 /// A kind of record. The ledger's files settle to the same bytes whatever the history, provided
 /// that [`beats`](Rules::beats) is a strict total order on the texts of one identity.
 pub trait Rules: Sync {
     /// Reads one line, incoming or stored. Reading the text that it returns must give the same record.
     fn read<'a>(&self, line: &'a str) -> Result<Record<'a>, Rejection>;
+
+    /// A further check of an incoming `line`, which [`read`](Rules::read) has made `record` of.
+    /// An error makes the line invalid. Stored lines are never checked this way.
+    fn check_incoming(&self, _line: &str, _record: &Record<'_>) -> Result<(), String> {
+        Ok(())
+    }
 
     /// Whether `challenger` replaces `holder`, a different text of the same identity.
     fn beats(&self, challenger: &Record<'_>, holder: &Record<'_>) -> bool;
@@ -21,6 +27,8 @@ pub struct Record<'a> {
     pub(super) identity: Vec<u8>,
     pub(super) instant_ms: i64,
     pub(super) text: Cow<'a, str>,
+    /// A line of a newer version. It is filed like any record, and is never shown or replaced.
+    pub(super) is_newer: bool,
 }
 
 impl<'a> Record<'a> {
@@ -35,6 +43,7 @@ impl<'a> Record<'a> {
             identity: identity.into(),
             instant_ms,
             text: text.into(),
+            is_newer: false,
         }
     }
 
@@ -53,14 +62,22 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Why a line is not a record. A stored line that is rejected for any reason is damage.
+/// Why a line is not a record. An incoming one refuses its batch, unless invalid lines are skipped.
+/// A stored one is damage, unless it is `Newer`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rejection {
-    /// It has no usable time. An ingest counts it and goes on.
+    /// It has no usable time. Where invalid lines are skipped, it is counted apart from the others.
     Undated,
-    /// It breaks this rule. An ingest refuses its batch.
+    /// It breaks this rule.
     Invalid(String),
+    /// A later version of the program wrote it. It stays in its day, where that program looks for it.
+    Newer {
+        /// When it happened, in milliseconds since 1970.
+        instant_ms: i64,
+        /// The rule that it breaks.
+        cause: String,
+    },
 }
 
 /// Reads a line by `rules`, and rejects what the ledger could not read back.
@@ -77,4 +94,20 @@ pub(super) fn admit<'a>(rules: &impl Rules, line: &'a str) -> Result<Record<'a>,
         )));
     }
     Ok(record)
+}
+
+/// Reads a stored line. `None` if it is damage.
+pub(super) fn read_stored<'a>(rules: &impl Rules, line: &'a str) -> Option<Record<'a>> {
+    match admit(rules, line) {
+        Ok(record) => Some(record),
+        Err(Rejection::Newer { instant_ms, .. }) if Day::of(instant_ms).has_name() => {
+            // We cannot tell which of two such lines wins, so each text is an identity of its own.
+            let identity = [b"\xff", line.as_bytes()].concat();
+            Some(Record {
+                is_newer: true,
+                ..Record::new(identity, instant_ms, line)
+            })
+        }
+        Err(_) => None,
+    }
 }

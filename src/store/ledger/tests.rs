@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::calendar::DAY_MS;
 use super::{Calls, Ledger, Record, Rejection, Rules};
-use crate::store::disk::probe::Probe;
-use crate::store::json::LINE_BYTES_MAX;
+use crate::store::jsonl::LINE_BYTES_MAX;
+use crate::store::probe::Probe;
+use crate::store::time::DAY_MS;
 use crate::{Batch, Error};
 use crashgate_vfs::Call;
 
@@ -48,7 +48,12 @@ fn holding(files: &[(&str, &str)]) -> (Probe, Ledger<Words>) {
 fn a_record_that_could_not_be_read_back_is_not_stored() {
     let (_probe, ledger) = holding(&[]);
     let plan = |line: &str| ledger.plan_ingest(&Batch::from_lines([line]));
-    assert_eq!(plan("a 3000000 x").unwrap().undated, 1);
+    assert!(
+        plan("a 3000000 x")
+            .unwrap_err()
+            .to_string()
+            .contains("undated")
+    );
     assert_eq!(plan(&format!("a 1 {LINE_BYTES_MAX}")).unwrap().added, 1);
     for line in ["a 1 x/y", &format!("a 1 {}", LINE_BYTES_MAX + 1)] {
         assert!(

@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::calendar::{Day, Period, month_of};
-use super::fold::{Found, Holdings};
+use super::calendar::{Day, Period, month_file_name, month_of};
+use super::fold::{Found, Loaded};
 use super::plan::{Plan, Scope};
 use super::{Changes, DAMAGED_LOG, Ledger, Record, Rules};
 use crate::Result;
@@ -36,14 +36,13 @@ impl<R: Rules> Ledger<R> {
             })
         };
         let listing: Vec<_> = names.iter().map(String::as_str).filter_map(list).collect();
-        let mut holdings = self.load(&listing, &incoming, scope, lock)?;
-        holdings
-            .found
-            .extend(incoming.into_iter().map(|record| Found {
-                record,
-                sheet: None,
-            }));
-        let plan = Plan::new(&holdings, &self.rules, scope);
+        let mut loaded = self.load(&listing, &incoming, scope, lock)?;
+        loaded.found.extend(
+            incoming
+                .into_iter()
+                .map(|record| Found { record, file: None }),
+        );
+        let plan = Plan::new(&loaded, &self.rules, scope);
         if let Some(lock) = lock {
             for orphan in names
                 .iter()
@@ -51,10 +50,10 @@ impl<R: Rules> Ledger<R> {
             {
                 self.disk.sweep_temporary(&self.dir.join(orphan))?;
             }
-            self.save_damage(&holdings.damage, lock)?;
+            self.save_damage(&loaded.damage, lock)?;
             self.carry_out(&plan, lock)?;
         }
-        Ok(Changes::of(&holdings, &plan))
+        Ok(Changes::of(&loaded, &plan))
     }
 
     /// Reads the window round the incoming records, and then the true day of each stray record
@@ -65,7 +64,7 @@ impl<R: Rules> Ledger<R> {
         incoming: &[Record<'_>],
         scope: Scope,
         lock: Option<&Lock>,
-    ) -> Result<Holdings<'a>> {
+    ) -> Result<Loaded<'a>> {
         let mut days: BTreeSet<Day> = incoming
             .iter()
             .flat_map(|it| [-1, 0, 1].map(|by| Day(it.day().0 + by)))
@@ -83,9 +82,10 @@ impl<R: Rules> Ledger<R> {
             .filter(|month| window.iter().any(|day| day.starts_with(month)))
             .collect();
 
-        let mut holdings = Holdings::default();
+        let mut loaded = Loaded::default();
         loop {
-            let (sheets_known, records_known) = (holdings.sheets.len(), holdings.found.len());
+            let files_known = loaded.files.len();
+            let records_known = loaded.found.len();
             for file in listing.iter().filter(|file| file.bytes.get().is_none()) {
                 let in_window =
                     matches!(file.period, Period::Day(Some(day)) if days.contains(&day));
@@ -95,7 +95,7 @@ impl<R: Rules> Ledger<R> {
                         .disk
                         .read(&self.dir.join(file.name))?
                         .unwrap_or_default();
-                    holdings.add_sheet(
+                    loaded.add_file(
                         &self.rules,
                         &self.dir,
                         file.name,
@@ -104,12 +104,12 @@ impl<R: Rules> Ledger<R> {
                     )?;
                 }
             }
-            if holdings.sheets.len() == sheets_known {
-                return Ok(holdings);
+            if loaded.files.len() == files_known {
+                return Ok(loaded);
             }
-            let strays = holdings.found[records_known..]
+            let strays = loaded.found[records_known..]
                 .iter()
-                .filter(|found| !holdings.is_home(found));
+                .filter(|found| !loaded.is_home(found));
             days.extend(strays.map(|found| found.record.day()));
         }
     }
@@ -119,7 +119,8 @@ impl<R: Rules> Ledger<R> {
         if damage.is_empty() {
             return Ok(());
         }
-        let (path, site) = (self.dir.join(DAMAGED_LOG), "ledger.damage");
+        let path = self.dir.join(DAMAGED_LOG);
+        let site = "ledger.damage";
         self.disk.begin(site, &path)?;
         let old = self.disk.read(&path)?.unwrap_or_default();
         let lines: BTreeSet<&[u8]> = old
@@ -140,7 +141,8 @@ impl<R: Rules> Ledger<R> {
     }
 
     fn carry_out(&self, plan: &Plan<'_>, lock: &Lock) -> Result<()> {
-        let (disk, dir) = (&self.disk, &self.dir);
+        let disk = &self.disk;
+        let dir = &self.dir;
         if plan
             .removals
             .iter()
@@ -149,7 +151,19 @@ impl<R: Rules> Ledger<R> {
             disk.begin("ledger.split", dir)?;
         }
         for (name, bytes) in &plan.arrivals {
-            disk.replace(&dir.join(name), bytes, FILE_MODE, lock, "ledger.arrive")?;
+            // A new day that is split off a month may be read by whoever could read the month.
+            let day = dir.join(name);
+            let month = month_file_name(name);
+            let is_split_off =
+                plan.removals.contains(&month.as_str()) && disk.stat(&day)?.is_none();
+            let predecessor = if is_split_off {
+                dir.join(month)
+            } else {
+                day.clone()
+            };
+            let replacement =
+                disk.begin_replacement_like(&day, &predecessor, FILE_MODE, "ledger.arrive")?;
+            replacement.commit_bytes(bytes, lock)?;
         }
         for name in &plan.relied_on {
             // The original never syncs what it writes.
@@ -174,23 +188,23 @@ impl<R: Rules> Ledger<R> {
 }
 
 impl Changes {
-    fn of(holdings: &Holdings<'_>, plan: &Plan<'_>) -> Changes {
+    fn of(loaded: &Loaded<'_>, plan: &Plan<'_>) -> Changes {
         let written: BTreeMap<_, _> = plan
             .arrivals
             .iter()
             .chain(&plan.departures)
             .map(|(name, bytes)| (name.clone(), bytes.len() as u64))
             .collect();
-        let touched = holdings
-            .sheets
+        let touched = loaded
+            .files
             .iter()
             .filter(|it| written.contains_key(it.name) || plan.removals.contains(&it.name));
         Changes {
             added: plan.added,
             updated: plan.updated,
             records: plan.records,
-            damaged: holdings.damaged_lines,
-            bytes_before: touched.map(|sheet| sheet.bytes.len() as u64).sum(),
+            damaged: loaded.damaged_lines,
+            bytes_before: touched.map(|file| file.bytes.len() as u64).sum(),
             bytes_after: written.values().sum(),
             written: written.into_keys().collect(),
             removed: plan.removals.iter().map(|&name| name.into()).collect(),

@@ -1,10 +1,11 @@
 //! TokenTracker's rules for a row: counts that add up, in a bucket on the half hour.
 
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde::Serialize;
 
-use super::Figures;
-use crate::store::json::{Json, Line, Object, as_text};
+use super::survey::Figures;
+use crate::store::json::{Json, Object};
+use crate::store::jsonl::{Line, as_text};
+use crate::store::time::lenient_instant_ms;
 
 const EXAMPLES_MAX: usize = 5;
 const BUCKET_MS: i64 = 30 * 60 * 1000;
@@ -97,7 +98,8 @@ fn problems(row: &Object) -> Vec<String> {
             .unwrap_or(0.0);
     }
     if let Some(total) = count("total_tokens").filter(|&total| total != sum) {
-        let (total, sum) = (Json::Number(total), Json::Number(sum));
+        let total = Json::Number(total);
+        let sum = Json::Number(sum);
         problems.push(format!(
             "total_tokens is {total}, but the columns add up to {sum}"
         ));
@@ -105,22 +107,13 @@ fn problems(row: &Object) -> Vec<String> {
     match row
         .get("hour_start")
         .and_then(Json::as_str)
-        .and_then(instant)
+        .and_then(lenient_instant_ms)
     {
         None => problems.push("hour_start is not a time".into()),
-        Some(start) if start.as_millisecond() % BUCKET_MS != 0 => {
+        Some(start_ms) if start_ms % BUCKET_MS != 0 => {
             problems.push("hour_start is not on a 30-minute UTC boundary".into());
         }
         Some(_) => {}
     }
     problems
-}
-
-/// A time without a zone is read as UTC, so that the answer is the same on every machine.
-fn instant(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| {
-        Offset::UTC
-            .to_timestamp(text.parse::<DateTime>().ok()?)
-            .ok()
-    })
 }

@@ -1,6 +1,7 @@
 //! A row's key: the values of some members, compared as JSON values with no coercion.
 
-use crate::store::json::{Raw, Text, as_text, scan_object};
+use crate::store::json::{Decimal, Raw, Text, scan_object};
+use crate::store::jsonl::as_text;
 
 /// What a line is to the queue.
 #[derive(Debug, PartialEq)]
@@ -68,9 +69,7 @@ fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
             key.extend_from_slice(text.spelling().as_bytes());
             key.push(b'"');
         }
-        None if token.source().ends_with(|c: char| c.is_ascii_digit()) => {
-            push_number(token.source(), key)
-        }
+        None if token.is_number() => push_number(token.source(), key),
         None => key.extend(token.source().as_bytes()),
     };
     if value.is_string() {
@@ -82,24 +81,12 @@ fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
 
 /// Numbers compare by their exact decimal value. Doubles would merge neighbouring 64-bit ids.
 fn push_number(source: &str, key: &mut Vec<u8>) {
-    let (mantissa, exponent) = source.split_once(['e', 'E']).unwrap_or((source, "0"));
-    let digits_in_exponent = exponent.trim_start_matches(['+', '-']).len();
-    let Some(exponent) = exponent
-        .parse::<i64>()
-        .ok()
-        .filter(|_| digits_in_exponent <= 15)
-    else {
-        return key.extend(format!("~{source}").as_bytes());
+    let spelling = match Decimal::parse(source) {
+        Some(value) => value.to_string(),
+        // Marked, so that it equals only the same text.
+        None => format!("~{source}"),
     };
-    let (sign, mantissa) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = [whole, fraction].concat();
-    let significant = digits.trim_end_matches('0');
-    let exponent = exponent + whole.len() as i64 - significant.len() as i64;
-    match significant.trim_start_matches('0') {
-        "" => key.push(b'0'),
-        digits => key.extend(format!("{sign}{digits}e{exponent}").as_bytes()),
-    }
+    key.extend(spelling.as_bytes());
 }
 
 #[cfg(test)]
@@ -108,7 +95,8 @@ mod tests {
 
     fn same_key(a: &str, b: &str) -> bool {
         let key = |value| {
-            let (line, mut key) = (format!(r#"{{"k":{value}}}"#), Vec::new());
+            let line = format!(r#"{{"k":{value}}}"#);
+            let mut key = Vec::new();
             assert_eq!(
                 KeyReader::new(&["k".into()]).classify(line.as_bytes(), &mut key),
                 Class::Keyed

@@ -24,7 +24,8 @@ pub(super) struct LastOfKey {
 impl LastOfKey {
     /// Notes rows in file order. Each comes with the end of its key in `keys`, where the next one's starts.
     pub(super) fn add(&mut self, keys: &[u8], rows: &[(Range<u64>, usize)]) {
-        let (mut start, mut hashed) = (0, Vec::with_capacity(GROUP));
+        let mut start = 0;
+        let mut hashed = Vec::with_capacity(GROUP);
         for group in rows.chunks(GROUP) {
             hashed.clear();
             hashed.extend(group.iter().map(|&(_, end)| {

@@ -22,10 +22,12 @@ use serde::Serialize;
 pub use survey::Figures;
 use survey::Survey;
 
-use crate::store::disk::{
-    AppendSites, Disk, File, KernelLock, LeaseKind, Lock, Open, Sharing, parent,
-};
-use crate::store::json::{BOM, refuse_other_formats, scan_object};
+use crate::store::disk::{Disk, File, Lock, Open, Sharing, Stat, parent};
+use crate::store::json::scan_object;
+use crate::store::jsonl::OtherFormats;
+use crate::store::jsonl::{self, AppendSites};
+use crate::store::jsonl::{BOM, TELLING_LINES, refuse_other_formats};
+use crate::store::lease::LeaseKind;
 use crate::{Batch, Error, Result};
 
 pub(crate) const DEFAULT_KEY: [&str; 3] = ["source", "model", "hour_start"];
@@ -39,8 +41,6 @@ const APPEND: AppendSites = AppendSites {
     torn_tail: "queue.torn-tail",
     newline: "queue.newline",
 };
-/// How many lines at the start of a file can show that it is of another format.
-const TELLING_LINES: usize = 2;
 /// How often a compaction starts over because the file grew under it.
 const COMPACTION_ATTEMPTS_MAX: usize = 3;
 
@@ -120,9 +120,15 @@ impl Queue {
         if self.disk.stat(&self.path)?.is_none() {
             self.disk.make_dir(parent(&self.path), 0o777)?;
         }
-        let (target, lock, _target_lock) = self.lock()?;
-        self.disk
-            .append_lines(&target, lines.as_bytes(), FILE_MODE, &lock, &APPEND)?;
+        let (target, lock) = self.lock()?;
+        jsonl::append(
+            &self.disk,
+            &target,
+            lines.as_bytes(),
+            FILE_MODE,
+            &lock,
+            &APPEND,
+        )?;
         Ok(Appended {
             appended: rows.len() as u64,
             skipped,
@@ -161,7 +167,7 @@ impl Queue {
         let mut diagnosis = Diagnosis::default();
         if let Some((file, len)) = self.snapshot()? {
             diagnosis.figures = Survey::of(&self.disk, &file, len, &self.key, None)?.figures;
-            self.disk.for_each_line(&file, len, |line| {
+            jsonl::for_each_line(&self.disk, &file, 0..len, 0, OtherFormats::Refuse, |line| {
                 diagnosis.examine(line);
                 Ok(())
             })?;
@@ -182,7 +188,7 @@ impl Queue {
         if self.disk.stat(&self.path)?.is_none() {
             return Ok(Compaction::default());
         }
-        let (target, lock, _target_lock) = self.lock()?;
+        let (target, lock) = self.lock()?;
         for _ in 0..COMPACTION_ATTEMPTS_MAX {
             if let ControlFlow::Break(compaction) = self.try_compact(&target, &lock)? {
                 // Even with no change: a killed compaction may have renamed and not synced.
@@ -190,10 +196,10 @@ impl Queue {
                 return Ok(compaction);
             }
         }
-        Err(Error::Busy {
-            path: target,
-            cause: "a process that ignores the lock keeps writing to it".into(),
-        })
+        Err(Error::busy(
+            &target,
+            "a process that ignores the lock keeps writing to it",
+        ))
     }
 
     fn try_compact(&self, target: &Path, lock: &Lock) -> Result<ControlFlow<Compaction>> {
@@ -214,10 +220,8 @@ impl Queue {
         let compaction = self.compacted(&file, survey, |bytes| replacement.write(bytes))?;
         replacement.sync()?;
         // No defence against a writer that ignores the lock, but it leaves that writer a far smaller window.
-        if disk
-            .stat(target)?
-            .is_none_or(|now| (now.inode, now.len) != (stat.inode, stat.len))
-        {
+        let is_as_read = |now: Stat| now.inode == stat.inode && now.len == stat.len;
+        if !disk.stat(target)?.is_some_and(is_as_read) {
             return Ok(ControlFlow::Continue(()));
         }
         replacement.commit(lock)?;
@@ -293,16 +297,24 @@ impl Queue {
             .map(|(file, stat)| (file, stat.len)))
     }
 
-    /// The lease lies beside the name that we were given, where the original looks for it. If that
-    /// is a link into another folder, that folder is locked too, against writers by another name.
-    fn lock(&self) -> Result<(PathBuf, Lock, Option<KernelLock>)> {
-        let (disk, dir) = (&self.disk, parent(&self.path));
-        let lock = disk.lock(dir, &dir.join(LEASE_NAME), LeaseKind::Queue)?;
+    /// Returns the real file, and the right to write to it.
+    ///
+    /// The original looks for the lease beside whichever name it was given. So if ours is a link into
+    /// another folder, both folders are locked.
+    fn lock(&self) -> Result<(PathBuf, Lock)> {
+        let disk = &self.disk;
+        let lock = |dir: &Path| disk.lock(dir, &dir.join(LEASE_NAME), LeaseKind::Queue);
         let target = disk.resolve(&self.path)?;
-        let elsewhere = target != self.path && disk.stat(parent(&target))? != disk.stat(dir)?;
-        let target_lock = elsewhere
-            .then(|| disk.lock_dir(parent(&target), Sharing::Exclusive))
-            .transpose()?;
-        Ok((target, lock, target_lock))
+        let mut dirs = [parent(&self.path), parent(&target)];
+        if target == self.path || disk.is_same_file(dirs[0], dirs[1])? {
+            return Ok((target, lock(parent(&self.path))?));
+        }
+        // In an order that every process agrees on, or links that cross could make two wait for each other.
+        let inode = |dir| Ok::<_, Error>(disk.stat(dir)?.map(|stat| stat.inode));
+        if inode(dirs[0])? > inode(dirs[1])? {
+            dirs.reverse();
+        }
+        let both = lock(dirs[0])?.and(lock(dirs[1])?);
+        Ok((target, both))
     }
 }

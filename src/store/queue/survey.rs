@@ -8,7 +8,7 @@ use super::key::{Class, KeyReader};
 use super::last::LastOfKey;
 use crate::Result;
 use crate::store::disk::{Disk, File, Lock};
-use crate::store::json::read_parts;
+use crate::store::jsonl::{self, OtherFormats, read_parts};
 
 /// The original suggests compaction from this many rows, once half of them are superseded.
 const RECOMMEND_FROM_ROWS: u64 = 5000;
@@ -66,8 +66,9 @@ struct Part {
 
 impl Part {
     fn read(disk: &Disk, file: &File, range: Range<u64>, key: &[String]) -> Result<(Part, u64)> {
-        let (mut part, mut reader) = (Part::default(), KeyReader::new(key));
-        let lines = disk.for_each_line_in(file, range, 0, |line| {
+        let mut part = Part::default();
+        let mut reader = KeyReader::new(key);
+        let lines = jsonl::for_each_line(disk, file, range, 0, OtherFormats::Refuse, |line| {
             let range = line.offset..line.offset + line.stored.len() as u64;
             match reader.classify(line.stored, &mut part.keys) {
                 Class::Keyed => part.keyed.push((range, part.keys.len())),
@@ -99,7 +100,8 @@ impl Survey {
         };
         let mut last_of_key = LastOfKey::default();
         let read = |range| Part::read(disk, file, range, key);
-        read_parts(&disk.line_parts(file, len, PART_BYTES)?, read, |part| {
+        let parts = jsonl::file_parts(disk, file, len, PART_BYTES)?;
+        read_parts(&parts, read, |part| {
             lock.map_or(Ok(()), Lock::keep_alive)?;
             survey.figures.rows += part.keyed.len() as u64;
             last_of_key.add(&part.keys, &part.keyed);
@@ -140,12 +142,13 @@ impl Survey {
         file: &File,
         mut visit: impl FnMut(&[u8], bool) -> Result<()>,
     ) -> Result<()> {
-        let (mut rest, mut window) = (&self.runs[..], Vec::new());
+        let mut rest = &self.runs[..];
+        let mut window = Vec::new();
         while let Some(first) = rest.first() {
             let start = first.range.start;
-            let near;
-            (near, rest) =
-                rest.split_at(rest.partition_point(|run| run.range.start - start < WINDOW_BYTES));
+            let near_count = rest.partition_point(|run| run.range.start - start < WINDOW_BYTES);
+            let (near, far) = rest.split_at(near_count);
+            rest = far;
             window.clear();
             disk.read_more(file, start..near[near.len() - 1].range.end, &mut window)?;
             for run in near {
@@ -168,13 +171,11 @@ mod tests {
 
     #[test]
     fn neighbours_of_one_kind_share_a_run_that_starts_within_one_window() {
-        let (mut survey, far) = (
-            Survey {
-                figures: Figures::default(),
-                runs: Vec::new(),
-            },
-            10 + WINDOW_BYTES,
-        );
+        let mut survey = Survey {
+            figures: Figures::default(),
+            runs: Vec::new(),
+        };
+        let far = 10 + WINDOW_BYTES;
         let lines = [
             (10..19, false),
             (20..far - 1, false),
@@ -202,7 +203,7 @@ mod tests {
     #[test]
     #[cfg(feature = "verify")]
     fn survivors_within_one_window_are_fetched_by_one_read() {
-        use crate::store::disk::{Open, probe::Probe};
+        use crate::store::{disk::Open, probe::Probe};
         for (gap, reads) in [(WINDOW_BYTES - 1, 1), (WINDOW_BYTES, 2)] {
             let probe = Probe::new();
             probe.put(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Queue;
-use crate::store::disk::probe::Probe;
+use crate::store::probe::Probe;
 use crate::{Batch, Error};
 use crashgate_vfs::Call;
 

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::Store;
-use super::manifest::document;
+use super::document::parse_document;
 use crate::store::disk::Sharing;
-use crate::store::json::{Json, indented};
+use crate::store::json::{Json, expect_exact_numbers, indented};
 use crate::{Error, Result};
 
 const TOTALS: &str = "cost-totals.json";
@@ -26,11 +26,14 @@ impl Store {
     /// The report is due on this store's first pass, when either file is missing, and five minutes
     /// after it was last written.
     pub fn publish_costs(&self, work: &str, totals: &str, report: &str) -> Result<Published> {
-        let (disk, dir) = (&self.disk, self.work_dir(work)?);
+        let disk = &self.disk;
+        let dir = self.work_dir(work)?;
         let checked = |name: &str, text: &str| {
             let refuse =
                 |cause| Error::refused(&dir.join(name), format!("the new content is {cause}"));
-            let members = document(text.as_bytes()).map_err(refuse)?;
+            let members = parse_document(text.as_bytes()).map_err(refuse)?;
+            let json = text.trim_start_matches('\u{feff}');
+            expect_exact_numbers(json).map_err(|cause| Error::refused(&dir.join(name), cause))?;
             match members.string("workId") {
                 Some(other) if other != work => {
                     Err(refuse(format!("for the work \"{other:.60}\"")))
@@ -38,26 +41,28 @@ impl Store {
                 _ => Ok(Json::Object(members)),
             }
         };
-        let (totals, report) = (checked(TOTALS, totals)?, checked(REPORT, report)?);
+        let totals = checked(TOTALS, totals)?;
+        let report = checked(REPORT, report)?;
         if disk.stat(&dir)?.is_none() {
             return Err(Error::refused(&dir, "no such work"));
         }
         let _work = disk.lock_dir(&dir, Sharing::Exclusive)?;
-        let (now_ms, last_ms) = (disk.now_ms(), self.memory().reported_ms.get(work).copied());
-        let is_due = last_ms
-            .is_none_or(|last_ms| !(0..REPORT_EVERY_MS).contains(&(now_ms - last_ms)))
-            || disk
-                .stat(&dir.join(TOTALS))?
-                .and(disk.stat(&dir.join(REPORT))?)
-                .is_none();
+        let now_ms = disk.now_ms();
+        let last_ms = self.memory().reported_ms.get(work).copied();
+        // A clock that went back counts as due too, or it could put the report off for ever.
+        let is_recent =
+            last_ms.is_some_and(|last_ms| (0..REPORT_EVERY_MS).contains(&(now_ms - last_ms)));
+        let exists = |name| disk.stat(&dir.join(name)).map(|stat| stat.is_some());
+        let is_due = !is_recent || !exists(TOTALS)? || !exists(REPORT)?;
         if self.dry_run {
             return Ok(Published { report: is_due });
         }
-        for (name, value) in [(TOTALS, totals)]
-            .into_iter()
-            .chain(is_due.then_some((REPORT, report)))
-        {
-            self.replace_unleased(&dir.join(name), &(indented(&value) + "\n"), "rows.costs")?;
+        let publish = |name, value| {
+            self.replace_document(&dir.join(name), &(indented(value) + "\n"), "rows.costs")
+        };
+        publish(TOTALS, &totals)?;
+        if is_due {
+            publish(REPORT, &report)?;
         }
         disk.sync_dir(&dir, "rows.costs")?;
         if is_due {
@@ -68,7 +73,7 @@ impl Store {
 
     /// A work's cost totals as one line of JSON. `None` if they are missing or not a JSON object.
     pub fn cost_totals(&self, work: &str) -> Result<Option<String>> {
-        let totals = self.read_document(&self.work_dir(work)?.join(TOTALS))?;
-        Ok(totals.and_then(Result::ok).map(|totals| totals.to_string()))
+        let totals = self.read_valid_document(&self.work_dir(work)?.join(TOTALS))?;
+        Ok(totals.map(|totals| totals.to_string()))
     }
 }

@@ -1,93 +1,137 @@
 //! Rows merged in memory, before any of them is written.
 
+use std::path::Path;
+
 use indexmap::map::Entry;
 
-use super::Store;
-use super::log::ByKey;
-use super::rules::{Record, session_row};
+use super::log::{ByKey, keep_alive};
+use super::rules::{Record, Schema, session_row};
 use crate::store::disk::Lock;
-use crate::store::json::LINE_BYTES_MAX;
+use crate::store::jsonl::{LINE_BYTES_MAX, too_long};
 use crate::{Error, Result};
 
-pub(super) struct Row {
-    pub text: String,
+/// Finds the committed row of a log number and a key.
+pub(super) type StoredRows<'a> = dyn Fn(usize, &str) -> Result<Option<String>> + 'a;
+
+/// For a draft that builds on no log.
+pub(super) fn no_stored_rows(_log: usize, _key: &str) -> Result<Option<String>> {
+    Ok(None)
+}
+
+struct Row {
+    text: String,
     /// The line that its log has for this key.
     stored: Option<String>,
 }
 
 /// By log number, the rows that records have touched, in the order of the first touch.
 pub(super) struct Draft<'a> {
-    store: &'a Store,
+    pub schema: &'a Schema,
+    /// The store, for errors.
+    root: &'a Path,
     logs: Vec<ByKey<Row>>,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(store: &'a Store) -> Draft<'a> {
-        Draft {
-            store,
-            logs: store.schema.logs.iter().map(|_| ByKey::default()).collect(),
-        }
+    pub(super) fn new(schema: &'a Schema, root: &'a Path) -> Draft<'a> {
+        let logs = schema.logs.iter().map(|_| ByKey::default()).collect();
+        Draft { schema, root, logs }
     }
 
-    /// Starts from a row that no log holds.
+    /// Starts from a row that is to be written whether or not it changes.
     pub(super) fn insert(&mut self, log: usize, key: String, text: String) {
         self.logs[log].insert(key, Row { text, stored: None });
     }
 
-    pub(super) fn get(&self, log: usize, key: &str) -> Option<&str> {
-        self.logs[log].get(key).map(|row| row.text.as_str())
+    /// The row here, or else the stored one.
+    pub(super) fn current(
+        &self,
+        log: usize,
+        key: &str,
+        stored: &StoredRows<'_>,
+    ) -> Result<Option<String>> {
+        match self.logs[log].get(key) {
+            Some(row) => Ok(Some(row.text.clone())),
+            None => stored(log, key),
+        }
     }
 
-    /// Merges records over the rows here, or else over those that `stored` finds by log and key.
+    /// Merges records over the rows here, or else over the stored ones.
     pub(super) fn merge<'r>(
         &mut self,
         records: impl IntoIterator<Item = &'r Record>,
+        stored: &StoredRows<'_>,
         lock: Option<&Lock>,
-        stored: impl Fn(usize, &str) -> Result<Option<String>>,
     ) -> Result<()> {
-        let Store { schema, root, .. } = self.store;
+        let schema = self.schema;
         for (count, record) in (1..).zip(records) {
-            super::keep_alive(lock, count)?;
-            let (sessions, session) = (schema.sessions(), record.session.spelling());
-            if !self.logs[sessions].contains_key(session) {
-                let row = Row {
-                    text: session_row(session),
-                    stored: stored(sessions, session)?,
-                };
-                self.logs[sessions].insert(session.into(), row);
+            keep_alive(lock, count)?;
+            self.add_session(record.session.spelling(), stored)?;
+            if let Some((log, key)) = &record.place {
+                self.update(*log, key, stored, |row| {
+                    schema.rules.merge(schema.logs[*log], row, &record.text)
+                })?;
             }
-            let Some((log, ref key)) = record.place else {
-                continue;
-            };
-            let merged =
-                |row: Option<&str>| schema.rules.merge(schema.logs[log], row, &record.text);
-            let row = match self.logs[log].entry(key.clone()) {
-                Entry::Occupied(mut held) => {
-                    held.get_mut().text = merged(Some(&held.get().text));
-                    held.into_mut()
-                }
-                Entry::Vacant(free) => {
-                    let stored = stored(log, key)?;
-                    free.insert(Row {
-                        text: merged(stored.as_deref()),
-                        stored,
-                    })
-                }
-            };
-            // Such a row would be damage to the next reader, and no rebuild could mend it.
-            let fault = if row.text.len() > LINE_BYTES_MAX {
-                format!("be longer than the limit of {} MiB", LINE_BYTES_MAX >> 20)
-            } else if row.text.contains('\n') || schema.key(log, &row.text).as_ref() != Ok(key) {
-                "not be one line of JSON with the key of its record".into()
-            } else {
-                continue;
-            };
-            return Err(Error::refused(
-                root,
-                format!("a row of {} would {fault}", schema.logs[log]),
-            ));
         }
         Ok(())
+    }
+
+    pub(super) fn add_session(&mut self, session: &str, stored: &StoredRows<'_>) -> Result<()> {
+        let sessions = self.schema.sessions();
+        if !self.logs[sessions].contains_key(session) {
+            let row = Row {
+                text: session_row(session),
+                stored: stored(sessions, session)?,
+            };
+            self.logs[sessions].insert(session.into(), row);
+        }
+        Ok(())
+    }
+
+    /// Replaces the current row of `key` with what `change` makes of it.
+    pub(super) fn update(
+        &mut self,
+        log: usize,
+        key: &str,
+        stored: &StoredRows<'_>,
+        change: impl FnOnce(Option<&str>) -> String,
+    ) -> Result<()> {
+        let row = match self.logs[log].entry(key.into()) {
+            Entry::Occupied(held) => {
+                let row = held.into_mut();
+                row.text = change(Some(&row.text));
+                row
+            }
+            Entry::Vacant(free) => {
+                let stored = stored(log, key)?;
+                free.insert(Row {
+                    text: change(stored.as_deref()),
+                    stored,
+                })
+            }
+        };
+        // Such a row would be damage to the next reader, and no rebuild could mend it.
+        let fault = if row.text.len() > LINE_BYTES_MAX {
+            format!("be {}", too_long())
+        } else if row.text.contains('\n') || self.schema.key(log, &row.text).as_deref() != Ok(key) {
+            "not be one line of JSON with the key of its record".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::refused(
+            self.root,
+            format!("a row of {} would {fault}", self.schema.logs[log]),
+        ))
+    }
+
+    /// Keeps only the rows of `log` whose keys pass.
+    pub(super) fn retain(&mut self, log: usize, keeps: impl Fn(&str) -> bool) {
+        self.logs[log].retain(|key, _| keeps(key));
+    }
+
+    /// Sorts the rows of `log`. Those of equal rank keep their order.
+    pub(super) fn sort(&mut self, log: usize, rank: impl Fn(&str) -> usize) {
+        self.logs[log].sort_by_cached_key(|key, _| rank(key));
     }
 
     /// The key and text of each row of `log` that differs from its stored line.
@@ -110,5 +154,9 @@ impl<'a> Draft<'a> {
     pub(super) fn all_changes(&self) -> impl Iterator<Item = (usize, &str, &str)> {
         (0..self.logs.len())
             .flat_map(|log| self.changes(log).map(move |(key, row)| (log, key, row)))
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        self.all_changes().next().is_some()
     }
 }

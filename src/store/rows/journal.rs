@@ -3,18 +3,23 @@
 //! One journal can hold several works, so a work's lock does not cover it. Our processes also take
 //! the kernel lock on the journals' folder, always after the work's and only for a moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::log::keep_alive;
 use super::rules::Record;
+use super::stamp::{Stamp, Stats};
 use super::{FILE_MODE, Store};
-use crate::store::disk::{AppendSites, Kind, Lock, Open, Sharing, TEMPORARY_SUFFIX};
-use crate::store::json::{LINE_BYTES_MAX, Object, as_text};
+use crate::store::disk::{Kind, Lock, Open, Sharing, TEMPORARY_SUFFIX};
+use crate::store::json::{Object, expect_exact_numbers};
+use crate::store::jsonl::{self, AppendSites, LINE_BYTES_MAX, OtherFormats, as_text, too_long};
 use crate::{Error, Result};
 
+const TRANSITIONS: &str = "transitions";
 const JOURNALS: &str = "work-attribution";
 const EXTENSION: &str = ".jsonl";
 const NAME_BYTES_MAX: usize = 255 - TEMPORARY_SUFFIX.len();
@@ -36,34 +41,89 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'(')
     .remove(b')');
 
-/// A record on its way in, and the name of its journal.
-pub(super) struct Incoming {
-    pub record: Record,
-    journal: String,
+/// Names a journal. The order is that of replay: the top folder, then `transitions`, each by name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct JournalName {
+    is_in_transitions: bool,
+    file_name: Arc<str>,
 }
 
-/// Which records to read from the journals.
+impl JournalName {
+    /// Its path within the journals' folder.
+    fn path(&self) -> String {
+        if self.is_in_transitions {
+            format!("{TRANSITIONS}/{}", self.file_name)
+        } else {
+            self.file_name.to_string()
+        }
+    }
+}
+
+/// A record, and the journal that holds it or is about to.
+#[derive(Clone)]
+pub(super) struct Journalled {
+    pub record: Record,
+    pub journal: JournalName,
+}
+
+/// Which records to read from the journals. The default is all.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Selection<'a> {
-    pub work: Option<&'a str>,
-    pub modified_since_ms: Option<i64>,
-    /// Whether to leave the disk as it is. Otherwise what is read is synced, since rows will rest on it.
-    pub dry_run: bool,
+    /// Only those of these works.
+    pub works: Option<&'a HashSet<&'a str>>,
+    /// Only those of the journals that this does not cover.
+    pub stamp: Option<&'a Stamp>,
 }
 
-/// Records by work, in replay order.
+/// What a reading of the journals found.
 #[derive(Default)]
 pub(super) struct Replay {
-    pub works: BTreeMap<String, Vec<Record>>,
-    /// Whether some journal was too old to be read.
-    pub skipped_older: bool,
+    /// Records by work, in replay order.
+    pub works: BTreeMap<String, Vec<Journalled>>,
+    /// Every journal, read or skipped, as it was just before.
+    pub journals: Stats,
+    pub has_skipped_a_journal: bool,
     pub damaged_lines: u64,
     pub damage: Vec<String>,
 }
 
 impl Replay {
-    pub(super) fn take(&mut self, work: &str) -> Vec<Record> {
+    pub(super) fn take(&mut self, work: &str) -> Vec<Journalled> {
         self.works.remove(work).unwrap_or_default()
+    }
+
+    /// Takes one work's records, as if only they had been selected.
+    pub(super) fn split_off(&mut self, work: &str) -> Replay {
+        Replay {
+            works: [(work.to_owned(), self.take(work))].into(),
+            damaged_lines: self.damaged_lines,
+            damage: self.damage.clone(),
+            ..Replay::default()
+        }
+    }
+
+    /// Adds records where a new reading would find them: each at the end of its journal.
+    pub(super) fn add(&mut self, appended: &[&Journalled]) {
+        for &journalled in appended {
+            self.push(journalled.clone());
+        }
+        for records in self.works.values_mut() {
+            records.sort_by(|a, b| a.journal.cmp(&b.journal));
+        }
+    }
+
+    fn push(&mut self, journalled: Journalled) {
+        self.works
+            .entry(journalled.record.work.clone())
+            .or_default()
+            .push(journalled);
+    }
+
+    fn note_damage(&mut self, damage: Error) {
+        self.damaged_lines += 1;
+        if self.damage.len() < DAMAGE_EXAMPLES_MAX {
+            self.damage.push(damage.to_string());
+        }
     }
 }
 
@@ -73,15 +133,15 @@ impl Store {
     }
 
     /// Checks a line as it will be journalled, which is as JavaScript would print it.
-    pub(super) fn admit(&self, line: &str) -> Result<Incoming, String> {
+    pub(super) fn admit(&self, line: &str) -> Result<Journalled, String> {
         let text = Object::parse(line)
             .map_err(|syntax| syntax.to_string())?
             .to_string();
         if text.len() > LINE_BYTES_MAX {
-            return Err(format!(
-                "longer than the limit of {} MiB",
-                LINE_BYTES_MAX >> 20
-            ));
+            return Err(too_long());
+        }
+        if text != line {
+            expect_exact_numbers(line)?;
         }
         let record = self.schema.record(text)?;
         let session = record
@@ -95,48 +155,70 @@ impl Store {
                 "sessionId is longer than the limit of {limit} bytes once percent-encoded"
             ));
         }
-        Ok(Incoming { record, journal })
+        let journal = JournalName {
+            is_in_transitions: false,
+            file_name: journal.into(),
+        };
+        Ok(Journalled { record, journal })
     }
 
     /// Durably adds records to their sessions' journals.
-    pub(super) fn journal(&self, batch: &[&Incoming], lock: &Lock) -> Result<()> {
-        let mut lines: IndexMap<&str, String> = IndexMap::new();
-        for Incoming { record, journal } in batch {
-            lines
-                .entry(journal)
+    pub(super) fn journal(&self, batch: &[&Journalled], lock: &Lock) -> Result<()> {
+        let mut by_journal: IndexMap<&str, String> = IndexMap::new();
+        for Journalled { record, journal } in batch {
+            by_journal
+                .entry(&journal.file_name)
                 .or_default()
                 .extend([&record.text, "\n"]);
         }
         let dir = self.journals();
         let _journals = self.disk.lock_dir(&dir, Sharing::Exclusive)?;
-        lines.iter().try_for_each(|(name, lines)| {
-            self.disk
-                .append_lines(&dir.join(name), lines.as_bytes(), FILE_MODE, lock, &APPEND)
-        })
+        for (name, lines) in by_journal {
+            jsonl::append(
+                &self.disk,
+                &dir.join(name),
+                lines.as_bytes(),
+                FILE_MODE,
+                lock,
+                &APPEND,
+            )?;
+        }
+        Ok(())
     }
 
-    /// Reads the top-level journals, then those in `transitions`, each in the order of their names.
+    /// Reads the journals. Unless this is a dry run, what it selects is synced, since rows will rest on it.
     pub(super) fn replay(&self, selection: Selection<'_>, lock: Option<&Lock>) -> Result<Replay> {
-        let (disk, top, mut replay) = (&self.disk, self.journals(), Replay::default());
+        let disk = &self.disk;
+        let top = self.journals();
+        let mut replay = Replay::default();
         if disk.stat(&top)?.is_none() {
             return Ok(replay);
         }
         let _journals = disk.lock_dir(&top, Sharing::Shared)?;
-        for dir in [top.clone(), top.join("transitions")] {
-            let mut relied_on = false;
+        for is_in_transitions in [false, true] {
+            let dir = if is_in_transitions {
+                top.join(TRANSITIONS)
+            } else {
+                top.clone()
+            };
+            let mut has_synced_a_journal = false;
             for name in disk.list(&dir)? {
                 if name.ends_with(EXTENSION) {
-                    relied_on |= self.read_journal(dir.join(name), selection, lock, &mut replay)?;
-                } else if let Some(target) = name
-                    .strip_suffix(TEMPORARY_SUFFIX)
-                    .filter(|_| !selection.dry_run)
+                    let journal = JournalName {
+                        is_in_transitions,
+                        file_name: name.into(),
+                    };
+                    has_synced_a_journal |=
+                        self.read_journal(&journal, selection, lock, &mut replay)?;
+                } else if let Some(target) = name.strip_suffix(TEMPORARY_SUFFIX)
+                    && !self.dry_run
                 {
                     disk.sweep_temporary(&dir.join(target))?;
                 }
             }
-            if relied_on {
+            if has_synced_a_journal {
                 disk.sync_dir(&dir, "rows.replay")?;
-                if dir != top {
+                if is_in_transitions {
                     disk.sync_dir(&top, "rows.replay")?;
                 }
             }
@@ -147,61 +229,76 @@ impl Store {
     /// True if it synced the journal.
     fn read_journal(
         &self,
-        path: PathBuf,
+        journal: &JournalName,
         selection: Selection<'_>,
         lock: Option<&Lock>,
         replay: &mut Replay,
     ) -> Result<bool> {
-        let modified_ms = self
+        let name = journal.path();
+        let path = self.journals().join(&name);
+        let Some(stat) = self
             .disk
             .stat(&path)?
-            .filter(|stat| stat.kind == Kind::File)
-            .map(|it| it.modified_ms());
-        let wanted = modified_ms.is_some() && modified_ms >= selection.modified_since_ms;
-        replay.skipped_older |= !wanted;
-        let opened = if wanted {
-            self.disk.open(&path, Open::Read)?
-        } else {
-            None
-        };
-        let Some((file, stat)) = opened else {
+            .filter(|stat| stat.kind != Kind::Directory)
+        else {
             return Ok(false);
         };
-        let mut selected = false;
-        self.disk.for_each_line(&file, stat.len, |line| {
-            super::keep_alive(lock, line.number)?;
-            match as_text(line.content()).and_then(|text| self.schema.record(text.into())) {
-                Ok(record) if selection.work.is_some_and(|work| work != record.work) => {}
-                Ok(record) => {
-                    selected = true;
-                    replay
-                        .works
-                        .entry(record.work.clone())
-                        .or_default()
-                        .push(record);
-                }
-                Err(cause) => {
-                    replay.damaged_lines += 1;
-                    if replay.damage.len() < DAMAGE_EXAMPLES_MAX {
-                        let file = path.display().to_string();
-                        replay.damage.push(
-                            Error::Line {
-                                file,
-                                line: line.number,
-                                cause,
-                            }
-                            .to_string(),
-                        );
+        let is_covered = selection
+            .stamp
+            .is_some_and(|stamp| stamp.covers_journal(&name, &stat));
+        replay.journals.insert(name, stat);
+        if is_covered {
+            replay.has_skipped_a_journal = true;
+            return Ok(false);
+        }
+        let Some((file, stat)) = self.disk.open(&path, Open::Read)? else {
+            return Ok(false);
+        };
+
+        let is_selected = |record: &Record| {
+            selection
+                .works
+                .is_none_or(|works| works.contains(record.work.as_str()))
+        };
+        let mut has_selected = false;
+        jsonl::for_each_line(
+            &self.disk,
+            &file,
+            0..stat.len,
+            0,
+            OtherFormats::ReadAsDamage,
+            |line| {
+                keep_alive(lock, line.number)?;
+                let text = as_text(line.content());
+                match text
+                    .clone()
+                    .and_then(|text| self.schema.record(text.into()))
+                {
+                    Ok(record) if is_selected(&record) => {
+                        has_selected = true;
+                        replay.push(Journalled {
+                            record,
+                            journal: journal.clone(),
+                        });
                     }
+                    Ok(_) => {}
+                    Err(_)
+                        if text
+                            .is_ok_and(|text| self.schema.extras.is_of_a_newer_version(text)) => {}
+                    Err(cause) => replay.note_damage(Error::Line {
+                        file: path.display().to_string(),
+                        line: line.number,
+                        cause,
+                    }),
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         // A writer may have been killed between its write and its sync.
-        let relied_on = selected && !selection.dry_run;
-        if relied_on {
+        let must_sync = has_selected && !self.dry_run;
+        if must_sync {
             self.disk.sync_file(&file, "rows.replay")?;
         }
-        Ok(relied_on)
+        Ok(must_sync)
     }
 }

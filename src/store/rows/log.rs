@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::manifest::Entry;
 use super::{FILE_MODE, Store};
 use crate::store::disk::{File, Lock, Open, Stat};
-use crate::store::json::{Line, as_text};
+use crate::store::jsonl::{self, Line, OtherFormats, as_text};
 use crate::{Error, Result};
 
 pub(super) const LOGS_DIR: &str = "rows";
@@ -16,6 +16,15 @@ const WRITE_BYTES_MAX: usize = 4 << 20;
 /// Keys in the order of their first appearance.
 pub(super) type ByKey<T> = IndexMap<String, T, foldhash::fast::RandomState>;
 
+/// Renews the lease now and then, in a loop over rows that has reached number `count`.
+pub(super) fn keep_alive(lock: Option<&Lock>, count: u64) -> Result<()> {
+    match lock {
+        Some(lock) if count.is_multiple_of(64) => lock.keep_alive(),
+        _ => Ok(()),
+    }
+}
+
+/// Where a key's last line lies in its log.
 pub(super) struct Position {
     offset: u64,
     /// Without the LF.
@@ -50,9 +59,10 @@ impl Index {
 
     /// Whether the file can only have been appended to since.
     fn still_describes(&self, entry: Entry, now: Stat) -> bool {
-        (self.generation, self.seen.inode) == (entry.generation, now.inode)
-            && (entry.bytes > self.bytes
-                || (entry.bytes == self.bytes && now.modified_ns == self.seen.modified_ns))
+        let is_same_file = self.generation == entry.generation && self.seen.inode == now.inode;
+        let has_grown = entry.bytes > self.bytes;
+        let is_untouched = entry.bytes == self.bytes && now.modified_ns == self.seen.modified_ns;
+        is_same_file && (has_grown || is_untouched)
     }
 
     fn record(&mut self, key: String, position: Position) {
@@ -127,7 +137,8 @@ impl Store {
         &self,
         file: &File,
         range: std::ops::Range<u64>,
-        (lines_before, lock): (u64, Option<&Lock>),
+        lines_before: u64,
+        lock: Option<&Lock>,
         mut visit: impl FnMut(Line<'_>, &str) -> Result<(), String>,
     ) -> Result<()> {
         let damaged = |line, cause| Error::damaged(&file.path, format!("line {line}: {cause}"));
@@ -137,17 +148,21 @@ impl Store {
                 "the committed bytes do not end in a newline",
             ));
         }
-        let scanned = self
-            .disk
-            .for_each_line_in(file, range, lines_before, |line| {
-                super::keep_alive(lock, line.number)?;
+        let scanned = jsonl::for_each_line(
+            &self.disk,
+            file,
+            range,
+            lines_before,
+            OtherFormats::ReadAsDamage,
+            |line| {
+                keep_alive(lock, line.number)?;
                 as_text(line.content())
                     .and_then(|row| visit(line, row))
                     .map_err(|cause| damaged(line.number, cause))
-            });
+            },
+        );
         scanned.map(drop).map_err(|error| match error {
             Error::Line { line, cause, .. } => damaged(line, cause),
-            Error::NotJsonLines { .. } => Error::damaged(&file.path, "it is not JSON Lines"),
             other => other,
         })
     }
@@ -158,7 +173,8 @@ impl<'a> Log<'a> {
     pub(super) fn open(
         store: &'a Store,
         dir: &Path,
-        (number, entry): (usize, Entry),
+        number: usize,
+        entry: Entry,
         cached: Option<Index>,
         lock: Option<&Lock>,
     ) -> Result<Log<'a>> {
@@ -170,12 +186,11 @@ impl<'a> Log<'a> {
         let (file, stat) = store.open_committed(dir, number, entry, how)?;
         let cached = cached.filter(|index| index.still_describes(entry, stat));
         let mut index = cached.unwrap_or_else(|| Index::new(entry.generation, stat));
-        let (schema, unread) = (&store.schema, index.bytes..entry.bytes);
-        store.for_each_row(&file, unread, (index.lines, lock), |line, row| {
-            let (key, links) = (
-                schema.checked_key(number, row)?,
-                schema.extras.links(schema.logs[number], row),
-            );
+        let schema = &store.schema;
+        let unread = index.bytes..entry.bytes;
+        store.for_each_row(&file, unread, index.lines, lock, |line, row| {
+            let key = schema.checked_key(number, row)?;
+            let links = schema.extras.links(schema.logs[number], row);
             index.record(
                 key,
                 Position {
@@ -187,7 +202,8 @@ impl<'a> Log<'a> {
             index.lines = line.number;
             Ok(())
         })?;
-        (index.bytes, index.seen) = (entry.bytes, stat);
+        index.bytes = entry.bytes;
+        index.seen = stat;
         if index.positions.len() as u64 != entry.rows {
             let cause = format!(
                 "it has {} rows, and its manifest says {}",
@@ -205,15 +221,23 @@ impl<'a> Log<'a> {
         })
     }
 
+    /// Creates a generation, with the access rights of the generation `predecessor` if there is one.
     pub(super) fn create(
         store: &'a Store,
         dir: &Path,
         number: usize,
         generation: u64,
+        predecessor: Option<u64>,
     ) -> Result<Log<'a>> {
-        let file = store
-            .disk
-            .create(&store.log_path(dir, number, generation), FILE_MODE)?;
+        let path = |generation| store.log_path(dir, number, generation);
+        let file = match predecessor {
+            Some(predecessor) => {
+                store
+                    .disk
+                    .create_like(&path(generation), &path(predecessor), FILE_MODE)?
+            }
+            None => store.disk.create(&path(generation), FILE_MODE)?,
+        };
         let index = Index::new(generation, store.disk.stat_file(&file)?);
         Ok(Log {
             store,
@@ -260,24 +284,15 @@ impl<'a> Log<'a> {
         let Some(&Position { offset, len, .. }) = self.index.positions.get(key) else {
             return Ok(None);
         };
-        let line = String::from_utf8(
-            self.store
-                .disk
-                .read_range(&self.file, offset..offset + u64::from(len))?,
-        );
-        let is_intact = |row: &String| {
-            self.store
-                .schema
-                .checked_key(self.number, row)
-                .is_ok_and(|it| it == key)
-        };
-        let changed = || {
-            Error::damaged(
+        let Store { disk, schema, .. } = self.store;
+        let bytes = disk.read_range(&self.file, offset..offset + u64::from(len))?;
+        match String::from_utf8(bytes) {
+            Ok(row) if schema.checked_key(self.number, &row).as_deref() == Ok(key) => Ok(Some(row)),
+            _ => Err(Error::damaged(
                 &self.file.path,
                 format!("the row at byte {offset} has changed"),
-            )
-        };
-        line.ok().filter(is_intact).map(Some).ok_or_else(changed)
+            )),
+        }
     }
 
     /// Visits the current line of each key.
@@ -287,7 +302,7 @@ impl<'a> Log<'a> {
         mut visit: impl FnMut(&str, &str) -> Result<()>,
     ) -> Result<()> {
         for (count, key) in (1..).zip(self.index.positions.keys()) {
-            super::keep_alive(Some(lock), count)?;
+            keep_alive(Some(lock), count)?;
             self.row(key)?.map_or(Ok(()), |row| visit(key, &row))?;
         }
         Ok(())
@@ -329,11 +344,10 @@ impl<'a> Log<'a> {
         self.store.disk.sync_file(&self.file, "rows.log")?;
         self.index.seen = self.store.disk.stat_file(&self.file)?;
         if self.index.seen.len != self.index.bytes {
-            let cause = "a process that ignores the lock wrote to it".into();
-            return Err(Error::Busy {
-                path: self.file.path.clone(),
-                cause,
-            });
+            return Err(Error::busy(
+                &self.file.path,
+                "a process that ignores the lock wrote to it",
+            ));
         }
         Ok(())
     }

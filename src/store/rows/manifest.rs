@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::Store;
+use super::document::Document;
 use super::rules::Schema;
-use crate::store::disk::Open;
-use crate::store::json::{BOM, Json, LINE_BYTES_MAX, Object, Text, as_text};
+use crate::store::json::{Json, Object, Text};
 use crate::{Error, Result};
 
 pub(super) const MANIFEST: &str = "work.json";
-/// Version 1 holds every row, so this is far above any version 2 manifest.
-const DOCUMENT_BYTES_MAX: u64 = 16 * LINE_BYTES_MAX as u64;
 
+/// What a manifest commits of one log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Entry {
     pub generation: u64,
@@ -100,10 +99,9 @@ impl Manifest {
         };
         let mut logs = vec![None; schema.logs.len()];
         for (name, entry) in object("logs")?.iter() {
-            match (
-                schema.number(name.spelling()),
-                ["generation", "bytes", "rows"].map(|it| positive(entry, it)),
-            ) {
+            let figures = ["generation", "bytes", "rows"].map(|figure| positive(entry, figure));
+            match (schema.number(name.spelling()), figures) {
+                // Each row takes at least a byte and a newline.
                 (Some(log), [Some(generation), Some(bytes), Some(rows)]) if bytes > rows => {
                     logs[log] = Some(Entry {
                         generation,
@@ -152,25 +150,21 @@ impl Manifest {
 
     /// The file's text. Inline sessions are never written.
     pub(super) fn encode(&self, schema: &Schema, work: &str) -> String {
-        let logs = self.entries().map(
-            |(
-                log,
-                Entry {
-                    generation,
-                    bytes,
-                    rows,
-                },
-            )| {
-                format!(
-                    r#""{}":{{"generation":{generation},"bytes":{bytes},"rows":{rows}}}"#,
-                    schema.logs[log]
-                )
-            },
-        );
-        let (logs, at) = (
-            logs.collect::<Vec<_>>().join(","),
-            self.updated_at.spelling(),
-        );
+        let encode_entry = |(log, entry): (usize, Entry)| {
+            let Entry {
+                generation,
+                bytes,
+                rows,
+            } = entry;
+            let name = schema.logs[log];
+            format!(r#""{name}":{{"generation":{generation},"bytes":{bytes},"rows":{rows}}}"#)
+        };
+        let logs = self
+            .entries()
+            .map(encode_entry)
+            .collect::<Vec<_>>()
+            .join(",");
+        let at = self.updated_at.spelling();
         let Manifest {
             latest,
             pull_requests,
@@ -180,12 +174,6 @@ impl Manifest {
             "{{\"version\":2,\"workId\":\"{work}\",\"updatedAt\":\"{at}\",\"logs\":{{{logs}}},\"latest\":{latest},\"pullRequests\":{pull_requests}}}\n"
         )
     }
-}
-
-/// One JSON object that fills a file, or why these bytes are none.
-pub(super) fn document(bytes: &[u8]) -> Result<Object, String> {
-    Object::parse(as_text(bytes.strip_prefix(BOM).unwrap_or(bytes))?)
-        .map_err(|syntax| syntax.to_string())
 }
 
 impl Store {
@@ -207,30 +195,18 @@ impl Store {
         Ok(names)
     }
 
-    /// `None` if the file is missing.
-    pub(super) fn read_document(&self, path: &Path) -> Result<Option<Result<Object, String>>> {
-        let Some((file, stat)) = self.disk.open(path, Open::Read)? else {
-            return Ok(None);
-        };
-        if stat.len > DOCUMENT_BYTES_MAX {
-            let cause = format!("larger than the limit of {} GiB", DOCUMENT_BYTES_MAX >> 30);
-            return Err(Error::refused(path, cause));
-        }
-        Ok(Some(document(&self.disk.read_range(&file, 0..stat.len)?)))
-    }
-
     /// Refuses a manifest of a later version, which a rebuild would destroy.
     pub(super) fn read_manifest(&self, work: &str) -> Result<Found> {
         let path = self.work_dir(work)?.join(MANIFEST);
         let members = match self.read_document(&path)? {
-            None => return Ok(Found::Missing),
-            Some(Err(cause)) => {
+            Document::Missing => return Ok(Found::Missing),
+            Document::Invalid(cause) => {
                 return Ok(Found::Invalid {
                     cause,
                     members: Object::default(),
                 });
             }
-            Some(Ok(members)) => members,
+            Document::Valid(members) => members,
         };
         Ok(match members.get("version").and_then(Json::as_integer) {
             Some(version @ 3..) => {

@@ -34,7 +34,8 @@ impl Memory {
         if index.positions.len() > rows_max {
             return;
         }
-        (self.uses, self.rows) = (self.uses + 1, self.rows + index.positions.len());
+        self.uses += 1;
+        self.rows += index.positions.len();
         self.by_last_use.insert(self.uses, (work.to_owned(), log));
         self.indexes
             .insert((work.to_owned(), log), (self.uses, index));

@@ -1,6 +1,7 @@
 //! Row logs committed by a manifest, and derived from journals.
 //!
-//! - A record is stored once its journal is synced. Every row can be made again from the journals.
+//! - A record is stored once its journal is synced. Every row can be made again from the journals,
+//!   but only the logs know in which order two journals wrote a key, so maintenance starts from them.
 //! - A row exists once the manifest's length for its log covers it. Renaming the manifest commits.
 //! - Bytes below that length never change; damage there makes the next writer rebuild the work.
 //! - Bytes past it are an unfinished commit; readers ignore them and the next writer cuts them off.
@@ -17,39 +18,44 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod apply;
+mod catch_up;
 mod costs;
+mod document;
 mod draft;
 mod journal;
-mod kimchi;
 mod log;
 mod maintain;
 mod manifest;
 mod memory;
 mod read;
 mod rebuild;
+mod reconcile;
 mod rules;
+mod salvage;
+mod stamp;
 #[cfg(test)]
 #[cfg(feature = "verify")]
 mod tests;
 mod work;
+mod work_summary;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use costs::Published;
-use indexmap::{IndexMap, IndexSet};
+
 pub use read::{Listed, Summary};
 pub use rules::Rules;
 use serde::Serialize;
 
 use self::journal::Replay;
-use self::kimchi::Kimchi;
 use self::memory::Memory;
 use self::rules::Schema;
-use self::work::Work;
-use crate::store::disk::{Disk, Lock};
-use crate::{Batch, Result};
+use self::work_summary::WorkSummary;
+
+use crate::store::disk::Disk;
 
 const FILE_MODE: u32 = 0o600;
 const DIR_MODE: u32 = 0o700;
@@ -65,7 +71,9 @@ pub struct Store {
     schema: Arc<Schema>,
     memory: Arc<Mutex<Memory>>,
     records_per_commit: usize,
-    compaction: (f64, u64),
+    /// A log is compacted once it is both this many times its live size, and this many bytes over it.
+    compaction_ratio: f64,
+    compaction_waste_bytes: u64,
     cached_rows_max: usize,
     dry_run: bool,
 }
@@ -76,7 +84,7 @@ pub struct Store {
 pub struct Applied {
     /// Records journalled and merged.
     pub applied: u64,
-    /// Invalid lines passed over, with [`Batch::skip_invalid`].
+    /// Invalid lines passed over, with [`Batch::skip_invalid`](crate::Batch::skip_invalid).
     pub skipped: u64,
     /// What that did to the logs.
     #[serde(flatten)]
@@ -109,17 +117,21 @@ pub struct Rebuilt {
     pub rewritten: bool,
     /// What was wrong with its files, if anything.
     pub damage: Option<String>,
-    /// Rows that differed from what their one journal gives.
+    /// Rows that lacked some of their records.
     pub corrected_rows: u64,
-    /// Rows that differed and were written from several journals, which replay by name, not by time.
+    /// How many keys `reordered_keys` names.
     pub reordered_rows: u64,
-    /// Rows that no journal holds. Only [`Store::settle_and_prune`] deletes them.
+    /// The log and key of each row that several journals wrote, and whose line was or may have been
+    /// lost. The journals cannot tell which wrote last, so it may now show an older value.
+    pub reordered_keys: Vec<String>,
+    /// Rows that no journal holds, or with a value that none gives. Only [`Store::settle_and_prune`] drops those.
     pub unjournalled_rows: u64,
 }
 
 impl Changes {
     fn note_damage(&mut self, replay: Replay) {
-        (self.damaged_lines, self.damage) = (replay.damaged_lines, replay.damage);
+        self.damaged_lines = replay.damaged_lines;
+        self.damage = replay.damage;
     }
 }
 
@@ -133,10 +145,11 @@ impl Store {
         Store {
             disk,
             root,
-            schema: Arc::new(Schema::new(Arc::new(Kimchi), &Kimchi)),
+            schema: Arc::new(Schema::new(Arc::new(WorkSummary), &WorkSummary)),
             memory: Arc::default(),
             records_per_commit: 1,
-            compaction: (1.5, 1 << 20),
+            compaction_ratio: 1.5,
+            compaction_waste_bytes: 1 << 20,
             cached_rows_max: 200_000,
             dry_run: false,
         }
@@ -173,7 +186,8 @@ impl Store {
     /// `waste_bytes` larger than them. The defaults are 1.5 and 1 MiB.
     pub fn compacting_above(self, ratio: f64, waste_bytes: u64) -> Store {
         Store {
-            compaction: (ratio, waste_bytes),
+            compaction_ratio: ratio,
+            compaction_waste_bytes: waste_bytes,
             ..self
         }
     }
@@ -191,56 +205,8 @@ impl Store {
         Store { dry_run, ..self }
     }
 
-    /// Journals records and commits their rows, creating the store if it is missing.
-    ///
-    /// After an error, some of the records may be stored. Applying them again is safe.
-    pub fn apply(&self, batch: &Batch) -> Result<Applied> {
-        let (records, skipped) = batch.validate(|line| self.admit(line))?;
-        let works: IndexSet<_> = records
-            .iter()
-            .map(|incoming| &incoming.record.work)
-            .collect();
-        // A work of a later version refuses the batch before any other work has changed.
-        works
-            .iter()
-            .skip(1)
-            .try_for_each(|work| self.read_manifest(work).map(drop))?;
-        if records.is_empty() && !self.dry_run {
-            self.disk.make_dir(&self.journals(), DIR_MODE)?;
-        }
-        let mut changes = Changes::default();
-        // With nothing written, a later group would not see the rows of an earlier one.
-        for group in records.chunks(if self.dry_run {
-            usize::MAX
-        } else {
-            self.records_per_commit
-        }) {
-            let mut by_work: IndexMap<&str, Vec<_>> = IndexMap::new();
-            for incoming in group {
-                by_work
-                    .entry(&incoming.record.work)
-                    .or_default()
-                    .push(incoming);
-            }
-            for (id, batch) in by_work {
-                Work::open(self, id, self.dry_run)?.apply(&batch, &mut changes)?;
-            }
-        }
-        Ok(Applied {
-            applied: records.len() as u64,
-            skipped,
-            changes,
-        })
-    }
-
     /// Never hold this across a call to the disk.
     fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Renews the lease now and then, in a loop that has reached item `count`.
-fn keep_alive(lock: Option<&Lock>, count: u64) -> Result<()> {
-    lock.filter(|_| count.is_multiple_of(64))
-        .map_or(Ok(()), Lock::keep_alive)
 }

@@ -71,7 +71,8 @@ impl Store {
     ///
     /// Fails with [`Error::Damaged`] if a log is not as the manifest says.
     pub fn show(&self, work: &str) -> Result<Option<Summary>> {
-        let (dir, mut damaged) = (self.work_dir(work)?, None);
+        let dir = self.work_dir(work)?;
+        let mut damaged = None;
         for _ in 0..READ_ATTEMPTS_MAX {
             let found = self.read_manifest(work)?;
             let (version, logs) = match &found {
@@ -117,7 +118,8 @@ impl Store {
     }
 
     fn committed_rows(&self, work: &str, manifest: &Manifest) -> Result<Vec<Vec<String>>> {
-        let (dir, sessions) = (self.work_dir(work)?, self.schema.sessions());
+        let dir = self.work_dir(work)?;
+        let sessions = self.schema.sessions();
         // Once all are open, a compaction can delete them and do no harm.
         let open = |(log, entry)| {
             Ok((
@@ -129,7 +131,7 @@ impl Store {
         let files = manifest.entries().map(open).collect::<Result<Vec<_>>>()?;
         let mut logs = vec![ByKey::default(); manifest.logs.len()];
         for (log, entry, file) in files {
-            self.for_each_row(&file, 0..entry.bytes, (0, None), |_, row| {
+            self.for_each_row(&file, 0..entry.bytes, 0, None, |_, row| {
                 logs[log].insert(self.schema.key(log, row)?, row.to_owned());
                 Ok(())
             })?;
@@ -215,7 +217,8 @@ impl Store {
             pull_requests,
             ..
         } = manifest;
-        let (at, counts) = (updated_at.spelling(), counts.join(","));
+        let at = updated_at.spelling();
+        let counts = counts.join(",");
         format!(
             r#""updatedAt":"{at}","rows":{{{counts}}},"latest":{latest},"pullRequests":{pull_requests}"#
         )

@@ -1,285 +1,231 @@
-//! Making a work's logs anew from its journal records, with one line for each key.
+//! Writing a work's logs anew, with one line for each key.
 //!
-//! The journals are the truth, unless the logs hold a row that no journal does. Then some journal
-//! is gone, and the logs are the only copy: the records are merged over them instead.
+//! A rebuild starts from the rows that are left, since only they know in which order several journals
+//! wrote a key, and they are the only copy of what a lost journal held. The journals fill in the rest.
 
-use std::collections::{HashMap, HashSet};
+use indexmap::IndexSet;
 
-use super::draft::Draft;
+use super::catch_up::{KeyReport, Policy, RowState};
+use super::draft::{Draft, no_stored_rows};
+use super::journal::Journalled;
 use super::log::Log;
 use super::manifest::{Found, Manifest};
-use super::rules::{Record, session_row};
+use super::rules::Schema;
+use super::salvage::Salvage;
 use super::work::{State, Work, unless_damaged};
-use super::{Changes, Rebuilt, Store};
-use crate::store::disk::Open;
-use crate::store::json::{Json, Lines, as_text};
+use super::{Changes, Rebuilt};
 use crate::{Error, Result};
 
-pub(super) enum Rebuild {
-    /// Every log gets a new generation. The last `batch` records are being applied, and come
-    /// earlier too, from their journals.
-    Damaged { damage: Error, batch: usize },
+pub(super) enum Rebuild<'b> {
+    /// Every log gets a new generation. `batch` is being applied: it is among the journals' records,
+    /// and is merged once more at the end, since it is known to be the newest.
+    Damaged {
+        damage: Error,
+        batch: &'b [&'b Journalled],
+    },
     /// Only what differs is written.
     Settle { prune: bool },
 }
 
-/// The rows that a rebuild arrives at.
-struct Outcome<'a> {
-    rows: Draft<'a>,
-    report: Rebuilt,
-    /// Whether the work had no manifest, no rows and no records before this batch.
-    is_new: bool,
+/// A work's committed logs, each checked in full.
+struct CheckedLogs<'a> {
+    /// By log number, those that are as the manifest says.
+    intact: Vec<Option<Log<'a>>>,
+    /// The numbers of those that are not.
+    damaged: Vec<usize>,
+    first_damage: Option<Error>,
 }
 
 impl<'a> Work<'a> {
+    /// `records` are all those of the work, in replay order.
+    ///
     /// True if it changed a work that was there before, and said so in `changes`.
     pub(super) fn rebuild(
         &self,
-        records: &[Record],
-        why: Rebuild,
+        records: &[Journalled],
+        why: Rebuild<'_>,
         changes: &mut Changes,
     ) -> Result<bool> {
-        let (store, lock) = (self.store, self.lock.as_ref());
-        let (settling, prune, batch) = match why {
-            Rebuild::Damaged { batch, .. } => (false, false, batch),
-            Rebuild::Settle { prune } => (true, prune, 0),
+        let checked = self.check_logs()?;
+        let is_settling = matches!(why, Rebuild::Settle { .. });
+        let (damage, batch, prune) = match why {
+            Rebuild::Damaged { damage, batch } => (Some(damage), batch, false),
+            Rebuild::Settle { prune } => (checked.first_damage, &[][..], prune),
         };
-        let stored = self.stored_bytes()?;
-        let Outcome {
-            rows,
-            mut report,
-            is_new,
-        } = self.outcome(records, batch, prune, &stored)?;
-        let mut state = State::new(digest(store, &rows));
-        let mut damage = match why {
-            Rebuild::Damaged { damage, .. } => Some(damage),
-            Rebuild::Settle { .. } => self.keep_equal_logs(&mut state, &rows, &stored)?,
+        let mut salvage = self.salvage()?;
+        let has_history = records.len() > batch.len() || salvage.rows.has_changes();
+        let is_new = matches!(self.found, Found::Missing) && !has_history;
+
+        let policy = Policy {
+            is_sound: damage.is_none(),
+            prune,
         };
-        if is_new {
-            damage = None;
+        let mut report = self.complete(&mut salvage, records, policy, &checked.damaged)?;
+        let Salvage {
+            mut rows, bytes, ..
+        } = salvage;
+        rows.merge(
+            batch.iter().map(|it| &it.record),
+            &no_stored_rows,
+            self.lock.as_ref(),
+        )?;
+
+        let mut state = State::new(summarize(&self.store.schema, &rows));
+        for (log, open) in checked.intact.into_iter().enumerate() {
+            if let Some(open) = open.filter(|_| is_settling && rows.fills(log, &bytes[log])) {
+                state.manifest.logs[log] = Some(open.entry());
+                state.logs[log] = Some(open);
+            }
         }
         let to_write: Vec<_> = (0..state.logs.len())
             .filter(|&log| state.logs[log].is_none())
             .collect();
-        let written = to_write
-            .iter()
-            .map(|&log| rows.changes(log).count() as u64)
-            .sum::<u64>();
-        let unchanged = written == 0 && (is_new || (settling && self.is_described_by(&state)));
+        let rows_written: usize = to_write.iter().map(|&log| rows.changes(log).count()).sum();
+        let is_unchanged =
+            rows_written == 0 && (is_new || (is_settling && self.is_described_by(&state.manifest)));
         let bytes_after: usize = rows.all_changes().map(|(_, _, row)| row.len() + 1).sum();
         let bytes_reclaimed = self.bytes_on_disk()?.saturating_sub(bytes_after as u64);
-        if let Some(lock) = lock {
+
+        if let Some(lock) = &self.lock {
             self.prepare(&mut state, lock)?;
-            if unchanged {
+            if is_unchanged {
                 self.finish(state, true, lock)?;
             } else {
-                if damage.is_some() {
-                    store.disk.begin("rows.rebuild", &self.dir)?;
+                if damage.is_some() && !is_new {
+                    self.store.disk.begin("rows.rebuild", &self.dir)?;
                 }
-                to_write
-                    .iter()
-                    .try_for_each(|&log| self.write(&mut state, log, &rows, lock))?;
+                for log in to_write {
+                    self.write(&mut state, log, &rows, lock)?;
+                }
                 state.manifest.updated_at = self.now();
                 self.publish(&mut state, lock)?;
                 self.tidy(state, true, lock)?;
             }
         }
-        changes.rows_written += written;
+
+        changes.rows_written += rows_written as u64;
         changes.bytes_reclaimed += bytes_reclaimed;
-        let reported = !is_new && (!unchanged || report.unjournalled_rows > 0);
-        if reported {
-            (report.damage, report.rewritten) =
-                (damage.map(|damage| damage.to_string()), !unchanged);
+        let is_reported = !is_new && (!is_unchanged || report.unjournalled_rows > 0);
+        if is_reported {
+            report.damage = damage.map(|damage| damage.to_string());
+            report.rewritten = !is_unchanged;
             changes.rebuilt.push(report);
         }
-        Ok(reported)
+        Ok(is_reported)
     }
 
-    fn outcome(
+    /// Completes the salvaged rows from the journals, and says how the two compared.
+    fn complete(
         &self,
-        records: &[Record],
-        batch: usize,
-        prune: bool,
-        stored: &[Vec<u8>],
-    ) -> Result<Outcome<'a>> {
-        let (store, lock) = (self.store, self.lock.as_ref());
-        let history = earlier_sessions(records, batch);
-        let mut rows = Draft::new(store);
-        rows.merge(records, lock, |_, _| Ok(None))?;
-        let is_settled = matches!(&self.found, Found::Current(manifest) if manifest.inline_sessions.is_none())
-            && (0..stored.len()).all(|log| rows.fills(log, &stored[log]));
-        let mut old = if is_settled {
-            Draft::new(store)
-        } else {
-            self.readable_rows(stored)?
+        salvage: &mut Salvage<'_>,
+        records: &[Journalled],
+        policy: Policy,
+        damaged_logs: &[usize],
+    ) -> Result<Rebuilt> {
+        let schema = &*self.store.schema;
+        let rows = &mut salvage.rows;
+        let keys = rows.catch_up(records, &no_stored_rows, policy, self.lock.as_ref())?;
+
+        let mut report = Rebuilt {
+            work: self.id.into(),
+            ..Rebuilt::default()
         };
-        // Without a manifest nothing is committed, so the files count only if a journal is gone too.
-        let is_known = |(session, _): (&str, &str)| history.contains(session);
-        if self.is_uncommitted()
-            && !history.is_empty()
-            && old.changes(store.schema.sessions()).all(is_known)
+        // By log number, the keys that have a record, in replay order.
+        let mut journalled = vec![IndexSet::new(); schema.logs.len()];
+        journalled[schema.sessions()].extend(records.iter().map(|it| it.record.session.spelling()));
+        for KeyReport {
+            log,
+            key,
+            has_several_journals,
+            state,
+        } in keys
         {
-            old = Draft::new(store);
-        }
-        let is_new = matches!(self.found, Found::Missing)
-            && history.is_empty()
-            && old.all_changes().next().is_none();
-        let report = compare(self.id, &old, &rows, records);
-        if report.unjournalled_rows > 0 && !prune {
-            rows = Draft::new(store);
-            old.all_changes().for_each(|(log, key, row)| {
-                rows.insert(log, key.into(), store.schema.extras.respelled(row))
-            });
-            rows.merge(records, lock, |_, _| Ok(None))?;
-        }
-        Ok(Outcome {
-            rows,
-            report,
-            is_new,
-        })
-    }
-
-    fn is_uncommitted(&self) -> bool {
-        matches!(self.found, Found::Missing | Found::Invalid { .. })
-    }
-
-    /// By log number, the committed bytes that are still there, or with no manifest all of them.
-    fn stored_bytes(&self) -> Result<Vec<Vec<u8>>> {
-        let Store { disk, schema, .. } = self.store;
-        let mut stored = vec![Vec::new(); schema.logs.len()];
-        for (log, generation) in self.store.log_files(&self.dir)? {
-            let committed = match &self.found {
-                Found::Current(manifest) => manifest.logs[log]
-                    .filter(|entry| entry.generation == generation)
-                    .map(|entry| entry.bytes),
-                _ => self.is_uncommitted().then_some(u64::MAX),
-            };
-            let Some(committed) = committed else { continue };
-            if let Some((file, stat)) =
-                disk.open(&self.store.log_path(&self.dir, log, generation), Open::Read)?
-            {
-                if !stored[log].is_empty() {
-                    stored[log].push(b'\n');
-                }
-                disk.read_more(&file, 0..stat.len.min(committed), &mut stored[log])?;
+            journalled[log].insert(key);
+            report.corrected_rows += u64::from(state == RowState::Behind);
+            report.unjournalled_rows += u64::from(state == RowState::Unexplained);
+            let was_replayed =
+                state == RowState::Absent || (state == RowState::Unexplained && policy.prune);
+            // In a damaged log, the line that is left of a key need not be its last.
+            if has_several_journals && (was_replayed || damaged_logs.contains(&log)) {
+                report.reordered_keys.push(format!(
+                    "{} {}",
+                    schema.logs[log],
+                    key.trim_end_matches(',')
+                ));
             }
         }
-        Ok(stored)
+        report.reordered_rows = report.reordered_keys.len() as u64;
+
+        for (log, journalled) in journalled.iter().enumerate() {
+            let orphans = rows
+                .changes(log)
+                .filter(|(key, _)| !journalled.contains(key));
+            report.unjournalled_rows += orphans.count() as u64;
+            if policy.prune {
+                rows.retain(log, |key| journalled.contains(key));
+            }
+            if salvage.has_unreadable_line[log] {
+                rows.sort(log, |key| {
+                    journalled.get_index_of(key).unwrap_or(usize::MAX)
+                });
+            }
+        }
+        Ok(report)
+    }
+
+    fn check_logs(&self) -> Result<CheckedLogs<'a>> {
+        let mut checked = CheckedLogs {
+            intact: self.store.schema.logs.iter().map(|_| None).collect(),
+            damaged: Vec::new(),
+            first_damage: None,
+        };
+        let manifest = match self.found.current(&self.dir) {
+            Ok(manifest) => manifest,
+            Err(damage) => {
+                return Ok(CheckedLogs {
+                    first_damage: Some(damage),
+                    ..checked
+                });
+            }
+        };
+        for (log, entry) in manifest.entries() {
+            let opened = Log::open(self.store, &self.dir, log, entry, None, self.lock.as_ref());
+            match unless_damaged(opened)? {
+                Ok(open) => checked.intact[log] = Some(open),
+                Err(damage) => {
+                    checked.damaged.push(log);
+                    checked.first_damage.get_or_insert(damage);
+                }
+            }
+        }
+        Ok(checked)
     }
 
     fn bytes_on_disk(&self) -> Result<u64> {
-        let len = |(log, generation)| {
-            self.store
-                .disk
-                .stat(&self.store.log_path(&self.dir, log, generation))
-        };
-        self.store
-            .log_files(&self.dir)?
-            .into_iter()
-            .map(|file| Ok(len(file)?.map_or(0, |stat| stat.len)))
-            .sum()
-    }
-
-    /// Every valid row of the logs and of the manifest itself, whatever damage lies between them.
-    fn readable_rows(&self, stored: &[Vec<u8>]) -> Result<Draft<'a>> {
-        let (schema, mut rows) = (&self.store.schema, Draft::new(self.store));
-        let mut offer = |log: usize, row: &str| {
-            if let Ok(key) = schema.checked_key(log, row) {
-                rows.insert(log, key, row.into());
-            }
-        };
-        for (log, bytes) in stored.iter().enumerate() {
-            // A line past the limit is damage too, and ends what can be read.
-            _ = Lines::of(schema.logs[log]).split(bytes, |line| {
-                as_text(line.content())
-                    .into_iter()
-                    .for_each(|row| offer(log, row));
-                super::keep_alive(self.lock.as_ref(), line.number)
-            });
+        let mut bytes = 0;
+        for (log, generation) in self.store.log_files(&self.dir)? {
+            let path = self.store.log_path(&self.dir, log, generation);
+            bytes += self.store.disk.stat(&path)?.map_or(0, |stat| stat.len);
         }
-        match &self.found {
-            Found::Current(Manifest {
-                inline_sessions: Some(sessions),
-                ..
-            }) => {
-                sessions
-                    .iter()
-                    .for_each(|id| offer(schema.sessions(), &session_row(id.spelling())));
-            }
-            Found::Version1(summary) => {
-                for (log, name) in schema.logs.iter().enumerate() {
-                    for row in summary
-                        .get(name)
-                        .and_then(Json::as_array)
-                        .unwrap_or_default()
-                    {
-                        let session = row.as_str().filter(|_| log == schema.sessions());
-                        offer(log, &session.map_or_else(|| row.to_string(), session_row));
-                    }
-                }
-            }
-            _ => {}
-        }
-        Ok(rows)
+        Ok(bytes)
     }
 
-    /// Moves the logs that already hold exactly `rows` into `state`. Returns the first damage found.
-    fn keep_equal_logs(
-        &self,
-        state: &mut State<'a>,
-        rows: &Draft<'_>,
-        stored: &[Vec<u8>],
-    ) -> Result<Option<Error>> {
-        let manifest = match self.found.current(&self.dir) {
-            Ok(manifest) => manifest,
-            Err(damage) => return Ok(Some(damage)),
+    /// Whether the stored manifest says all that `new` does.
+    fn is_described_by(&self, new: &Manifest) -> bool {
+        let Found::Current(old) = &self.found else {
+            return false;
         };
-        let mut first_damage = None;
-        for (log, entry) in manifest.entries() {
-            match unless_damaged(Log::open(
-                self.store,
-                &self.dir,
-                (log, entry),
-                None,
-                self.lock.as_ref(),
-            ))? {
-                Ok(open) if rows.fills(log, &stored[log]) => {
-                    (state.manifest.logs[log], state.logs[log]) = (Some(entry), Some(open));
-                }
-                Ok(_) => {}
-                Err(damage) => first_damage = first_damage.or(Some(damage)),
-            }
-        }
-        Ok(first_damage)
+        old.inline_sessions.is_none()
+            && old.logs == new.logs
+            && old.latest == new.latest
+            && old.pull_requests == new.pull_requests
     }
-
-    fn is_described_by(&self, State { manifest: new, .. }: &State<'_>) -> bool {
-        matches!(&self.found, Found::Current(old) if old.inline_sessions.is_none()
-            && (&old.logs, &old.latest, &old.pull_requests) == (&new.logs, &new.latest, &new.pull_requests))
-    }
-}
-
-/// The sessions that had records before the batch, which `records` holds twice.
-fn earlier_sessions(records: &[Record], batch: usize) -> HashSet<&str> {
-    let mut counts: HashMap<&str, isize> = HashMap::new();
-    for (position, record) in records.iter().enumerate() {
-        *counts.entry(record.session.spelling()).or_default() += if position < records.len() - batch
-        {
-            1
-        } else {
-            -1
-        };
-    }
-    counts
-        .into_iter()
-        .filter(|&(_, count)| count > 0)
-        .map(|(session, _)| session)
-        .collect()
 }
 
 /// A manifest with no logs yet, which sums up `rows`.
-fn digest(Store { schema, .. }: &Store, rows: &Draft<'_>) -> Manifest {
-    let (mut manifest, mut links) = (Manifest::empty(schema), Vec::new());
+fn summarize(schema: &Schema, rows: &Draft<'_>) -> Manifest {
+    let mut manifest = Manifest::empty(schema);
+    let mut links = Vec::new();
     for (log, _, row) in rows.all_changes() {
         schema
             .extras
@@ -290,52 +236,4 @@ fn digest(Store { schema, .. }: &Store, rows: &Draft<'_>) -> Manifest {
         .extras
         .pull_requests(&mut links.iter().map(Box::as_ref));
     manifest
-}
-
-/// How the rows that were stored differ from those that the journals give.
-fn compare(work: &str, old: &Draft<'_>, replayed: &Draft<'_>, records: &[Record]) -> Rebuilt {
-    let (mut first_writer, mut shared) = (HashMap::new(), HashSet::new());
-    for (record, (log, key)) in records
-        .iter()
-        .filter_map(|record| Some((record, record.place.as_ref()?)))
-    {
-        if *first_writer.entry((log, key)).or_insert(&record.session) != &record.session {
-            shared.insert((*log, key.as_str()));
-        }
-    }
-    let mut report = Rebuilt {
-        work: work.into(),
-        ..Rebuilt::default()
-    };
-    for (log, key, row) in old.all_changes() {
-        match replayed.get(log, key) {
-            None => report.unjournalled_rows += 1,
-            Some(same) if same == row => {}
-            Some(_) if shared.contains(&(log, key)) => report.reordered_rows += 1,
-            Some(_) => report.corrected_rows += 1,
-        }
-    }
-    report
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_session_that_only_the_batch_has_is_not_an_earlier_one() {
-        let store = Store::at("unused");
-        let record = |session: &str| {
-            let work =
-                r#""version":1,"type":"request","workId":"11111111-2222-4333-8444-555555555555""#;
-            store
-                .schema
-                .record(format!(
-                    r#"{{{work},"sessionId":"{session}","requestId":"r"}}"#
-                ))
-                .unwrap()
-        };
-        let records = ["old", "new", "old", "new", "old"].map(record);
-        assert_eq!(earlier_sessions(&records, 2), HashSet::from(["old"]));
-    }
 }

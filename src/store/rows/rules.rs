@@ -33,6 +33,11 @@ pub(super) trait Extras: Send + Sync {
         Ok(())
     }
 
+    /// Whether a journal line that is no record for us is one that a later version of the original wrote.
+    fn is_of_a_newer_version(&self, _line: &str) -> bool {
+        false
+    }
+
     /// What a reader demands of a row, or what a writer does.
     fn check_row(&self, _log: &str, _row: &Members<'_>, _for_writing: bool) -> Result<(), String> {
         Ok(())
@@ -149,10 +154,8 @@ impl Schema {
     }
 
     fn read_key(&self, log: usize, row: &str, for_writing: bool) -> Result<String, String> {
-        let (members, name) = (
-            Members::of(row).map_err(|syntax| syntax.to_string())?,
-            self.logs[log],
-        );
+        let members = Members::of(row).map_err(|syntax| syntax.to_string())?;
+        let name = self.logs[log];
         if log == self.sessions() {
             return Ok(required_text(&members, "sessionId")?.spelling().into());
         }

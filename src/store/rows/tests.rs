@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::draft::{Draft, no_stored_rows};
 use super::{Changes, Store};
-use crate::store::disk::probe::Probe;
-use crate::store::json::LINE_BYTES_MAX;
+use crate::store::jsonl::LINE_BYTES_MAX;
+use crate::store::probe::Probe;
 use crate::{Batch, Error, Result};
 use crashgate_vfs::Call;
 
@@ -193,7 +194,7 @@ fn a_long_scan_renews_the_lease_every_64_rows() {
             Ok(())
         });
         let store = open(&probe);
-        super::Work::open(&store, WORK, false)
+        super::work::Work::open(&store, WORK)
             .unwrap()
             .load()
             .map(drop)
@@ -318,11 +319,11 @@ fn without_a_manifest_the_rows_of_every_generation_are_kept() {
 fn a_recovery_opens_a_work_only_if_its_logs_may_have_changed() {
     for (age_ms, tail, locks) in [(2001, "", 0), (2000, "", 1), (2001, "torn", 1)] {
         let (probe, store) = warm(1);
+        probe.set_modified("work-attribution/s.jsonl", 0);
         store.recover().unwrap();
         probe.put(LOG, probe.text(LOG) + tail);
         probe.set_modified(LOG, probe.clock_ms() - age_ms);
         probe.set_modified(&LOG.replace("requests", "sessions"), 0);
-        probe.set_modified("work-attribution/s.jsonl", 0);
         probe.forget();
         store.recover().unwrap();
         assert_eq!(
@@ -366,6 +367,26 @@ fn a_recovery_reads_each_journal_once_and_syncs_what_it_rests_on() {
         ],
         [1, 1]
     );
+}
+
+#[test]
+fn a_batch_of_new_works_reads_the_journals_once() {
+    let (probe, store) = warm(1);
+    let of_work = |n: usize| request(0, "a").replace(WORK, &format!("{n:08}{}", &WORK[8..]));
+    probe.put(
+        "work-attribution/crashed.jsonl",
+        of_work(7).replace("\"0\"", "\"left\""),
+    );
+    store
+        .apply(&Batch::from_lines((0..20).map(of_work)))
+        .unwrap();
+    assert_eq!(probe.count(Call::List, "work-attribution"), 1);
+    assert_eq!(probe.count(Call::Open, "crashed.jsonl"), 1);
+    let with_history = store
+        .show(&format!("00000007{}", &WORK[8..]))
+        .unwrap()
+        .unwrap();
+    assert_eq!(with_history.rows("requests").len(), 2);
 }
 
 #[test]
@@ -417,7 +438,7 @@ fn a_record_or_a_row_past_the_line_limit_is_refused() {
     let merge = |extra: usize| {
         let second = request(0, &"x".repeat(extra - r#","w":"""#.len())).replace("\"v\"", "\"w\"");
         let records = [&longest, &second].map(|text| store.schema.record(text.clone()).unwrap());
-        super::draft::Draft::new(&store).merge(&records, None, |_, _| Ok(None))
+        Draft::new(&store.schema, &store.root).merge(&records, &no_stored_rows, None)
     };
     merge(spare).unwrap();
     assert!(

@@ -1,16 +1,18 @@
 //! One work under its lock: loading it, committing to it and compacting it.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::draft::Draft;
-use super::journal::{Incoming, Selection};
+use super::draft::{Draft, StoredRows};
+use super::journal::{Replay, Selection};
 use super::log::{LOGS_DIR, Log};
 use super::manifest::{Found, MANIFEST, Manifest};
-use super::rebuild::Rebuild;
 use super::rules::{Record, session_row};
 use super::{Changes, DIR_MODE, FILE_MODE, Store};
-use crate::store::disk::{LeaseKind, Lock, Open, iso_time};
+use crate::store::disk::{Lock, Open, with_suffix};
 use crate::store::json::{Object, Text};
+use crate::store::lease::LeaseKind;
+use crate::store::time::iso_time;
 use crate::{Error, Result};
 
 /// A generation above this was never made by counting, and its successor might not be valid.
@@ -35,6 +37,12 @@ pub(super) struct State<'a> {
     created: bool,
 }
 
+/// Rows that are ready to commit, and the logs that they were merged over.
+pub(super) struct Merged<'a> {
+    state: State<'a>,
+    pub draft: Draft<'a>,
+}
+
 impl<'a> State<'a> {
     pub(super) fn new(manifest: Manifest) -> State<'a> {
         State {
@@ -46,9 +54,10 @@ impl<'a> State<'a> {
 }
 
 impl<'a> Work<'a> {
-    pub(super) fn open(store: &'a Store, id: &'a str, dry_run: bool) -> Result<Work<'a>> {
-        let (disk, dir) = (&store.disk, store.work_dir(id)?);
-        if dry_run {
+    pub(super) fn open(store: &'a Store, id: &'a str) -> Result<Work<'a>> {
+        let disk = &store.disk;
+        let dir = store.work_dir(id)?;
+        if store.dry_run {
             return Ok(Work {
                 store,
                 id,
@@ -58,25 +67,19 @@ impl<'a> Work<'a> {
                 first_pass: true,
             });
         }
-        let folders = [store.journals(), dir.clone(), dir.join(LOGS_DIR)];
+        let journals = store.journals();
+        let logs = dir.join(LOGS_DIR);
         let was_tidy = store.memory().tidy_works.remove(id);
-        let first_pass = !was_tidy
-            || disk
-                .stat(&folders[0])?
-                .and(disk.stat(&folders[2])?)
-                .is_none();
+        let first_pass =
+            !was_tidy || disk.stat(&journals)?.is_none() || disk.stat(&logs)?.is_none();
         if first_pass {
-            folders
-                .iter()
-                .try_for_each(|folder| disk.make_dir(folder, DIR_MODE))?;
+            for folder in [&journals, &dir, &logs] {
+                disk.make_dir(folder, DIR_MODE)?;
+            }
         }
-        let mut lease = disk
-            .resolve(&dir)?
-            .components()
-            .collect::<PathBuf>()
-            .into_os_string();
-        lease.push(".lock");
-        let lock = disk.lock(&dir, lease.as_ref(), LeaseKind::Rows)?;
+        // The original puts its lease beside the real folder. A link's target may end in a slash.
+        let real_dir: PathBuf = disk.resolve(&dir)?.components().collect();
+        let lock = disk.lock(&dir, &with_suffix(&real_dir, ".lock"), LeaseKind::Rows)?;
         Ok(Work {
             store,
             id,
@@ -87,57 +90,35 @@ impl<'a> Work<'a> {
         })
     }
 
-    /// Journals a batch and commits its rows, rebuilding the work if it is new or damaged.
-    pub(super) fn apply(&self, batch: &[&Incoming], changes: &mut Changes) -> Result<()> {
-        let records = || batch.iter().map(|incoming| &incoming.record);
-        // Merging comes first, so that a record which it refuses never reaches a journal.
-        let merged = unless_damaged(self.merge(records()))?;
-        if merged.is_err() {
-            Draft::new(self.store).merge(records(), self.lock.as_ref(), |_, _| Ok(None))?;
-        }
-        if let Some(lock) = &self.lock {
-            self.store.journal(batch, lock)?;
-        }
-        let Err(damage) = unless_damaged(merged.and_then(|merged| self.commit(merged, changes)))?
-        else {
-            return Ok(());
-        };
+    /// Reads this work's records from all the journals.
+    pub(super) fn replay(&self) -> Result<Replay> {
+        let only_this = HashSet::from([self.id]);
         let selection = Selection {
-            work: Some(self.id),
-            dry_run: self.lock.is_none(),
-            ..Selection::default()
+            works: Some(&only_this),
+            stamp: None,
         };
-        let mut replay = self.store.replay(selection, self.lock.as_ref())?;
-        let mut journalled = replay.take(self.id);
-        if self.lock.is_none() {
-            journalled.extend(records().cloned());
-        }
-        journalled.extend(records().cloned());
-        if self.rebuild(
-            &journalled,
-            Rebuild::Damaged {
-                damage,
-                batch: batch.len(),
-            },
-            changes,
-        )? {
-            changes.note_damage(replay);
-        }
-        Ok(())
+        self.store.replay(selection, self.lock.as_ref())
+    }
+
+    pub(super) fn draft(&self) -> Draft<'a> {
+        Draft::new(&self.store.schema, &self.store.root)
     }
 
     /// Opens and checks the logs. Of a log that is cached, only new lines are read.
     pub(super) fn load(&self) -> Result<State<'a>> {
-        let mut state = State::new(self.found.current(&self.dir)?.clone());
-        for (log, entry) in self.found.current(&self.dir)?.entries() {
+        let manifest = self.found.current(&self.dir)?;
+        let mut state = State::new(manifest.clone());
+        for (log, entry) in manifest.entries() {
             let cached = self.store.memory().take_index(self.id, log);
-            state.logs[log] = Some(Log::open(
+            let open = Log::open(
                 self.store,
                 &self.dir,
-                (log, entry),
+                log,
+                entry,
                 cached,
                 self.lock.as_ref(),
-            )?);
+            )?;
+            state.logs[log] = Some(open);
         }
         Ok(state)
     }
@@ -146,41 +127,38 @@ impl<'a> Work<'a> {
     pub(super) fn merge<'r>(
         &self,
         records: impl IntoIterator<Item = &'r Record>,
-    ) -> Result<(State<'a>, Draft<'a>)> {
-        let (state, mut draft, sessions) = (
-            self.load()?,
-            Draft::new(self.store),
-            self.store.schema.sessions(),
-        );
-        for session in state
-            .manifest
-            .inline_sessions
-            .iter()
-            .flatten()
-            .map(Text::spelling)
-        {
+    ) -> Result<Merged<'a>> {
+        self.draft_over_logs(|draft, stored| draft.merge(records, stored, self.lock.as_ref()))
+    }
+
+    /// Lets `fill` make a draft that builds on the committed rows.
+    pub(super) fn draft_over_logs(
+        &self,
+        fill: impl FnOnce(&mut Draft<'a>, &StoredRows<'_>) -> Result<()>,
+    ) -> Result<Merged<'a>> {
+        let state = self.load()?;
+        let sessions = self.store.schema.sessions();
+        let mut draft = self.draft();
+        for session in state.manifest.inline_sessions.iter().flatten() {
+            let session = session.spelling();
             draft.insert(sessions, session.into(), session_row(session));
         }
-        draft.merge(records, self.lock.as_ref(), |log, key| {
-            match &state.logs[log] {
-                Some(open) if log == sessions => Ok(open
-                    .index
-                    .positions
-                    .contains_key(key)
-                    .then(|| session_row(key))),
-                Some(open) => open.row(key),
-                None => Ok(None),
-            }
+        fill(&mut draft, &|log, key| match &state.logs[log] {
+            // A session's row is nothing but its key, so it need not be read.
+            Some(open) if log == sessions => Ok(open
+                .index
+                .positions
+                .contains_key(key)
+                .then(|| session_row(key))),
+            Some(open) => open.row(key),
+            None => Ok(None),
         })?;
-        Ok((state, draft))
+        Ok(Merged { state, draft })
     }
 
     /// Appends the changed rows, commits them, and compacts the logs that are due.
-    pub(super) fn commit(
-        &self,
-        (mut state, draft): (State<'a>, Draft<'a>),
-        changes: &mut Changes,
-    ) -> Result<()> {
+    pub(super) fn commit(&self, merged: Merged<'a>, changes: &mut Changes) -> Result<()> {
+        let Merged { mut state, draft } = merged;
         let written = draft.all_changes().count() as u64;
         changes.rows_written += written;
         let Some(lock) = &self.lock else {
@@ -229,7 +207,7 @@ impl<'a> Work<'a> {
             .iter_mut()
             .flatten()
             .try_for_each(|log| log.cut_tail(lock))?;
-        // kimchi syncs no folder, and a tool that copied the store may have synced nothing.
+        // The original syncs no folder, and a tool that copied the store may have synced nothing.
         if self.first_pass {
             state.logs.iter().flatten().try_for_each(Log::adopt)?;
             self.store
@@ -277,12 +255,15 @@ impl<'a> Work<'a> {
             generation += 1;
         }
         state.created = true;
-        Log::create(self.store, &self.dir, log, generation)
+        let committed = named.filter(|&named| files.contains(&(log, named)));
+        let newest = files.iter().rfind(|file| file.0 == log).map(|file| file.1);
+        Log::create(self.store, &self.dir, log, generation, committed.or(newest))
     }
 
     /// Commits the state durably. True if it has a new generation.
     pub(super) fn publish(&self, state: &mut State<'a>, lock: &Lock) -> Result<bool> {
-        let (disk, created) = (&self.store.disk, std::mem::take(&mut state.created));
+        let disk = &self.store.disk;
+        let created = std::mem::take(&mut state.created);
         if created {
             disk.sync_dir(&self.dir.join(LOGS_DIR), "rows.log")?;
         }
@@ -305,22 +286,21 @@ impl<'a> Work<'a> {
     }
 
     fn is_due(&self, state: &State<'_>, log: usize) -> bool {
-        let (ratio, waste_bytes) = self.store.compaction;
-        log != self.store.schema.sessions()
-            && state.logs[log]
-                .as_ref()
-                .map(|open| &open.index)
-                .is_some_and(|index| {
-                    index.bytes as f64 > ratio * index.live_bytes as f64
-                        && index.bytes - index.live_bytes > waste_bytes
-                })
+        let store = self.store;
+        let Some(Log { index, .. }) = &state.logs[log] else {
+            return false;
+        };
+        let is_over_ratio = index.bytes as f64 > store.compaction_ratio * index.live_bytes as f64;
+        let is_over_waste = index.bytes - index.live_bytes > store.compaction_waste_bytes;
+        log != store.schema.sessions() && is_over_ratio && is_over_waste
     }
 
     /// Copies the live lines of each due log to its next generation, and commits those.
     fn compact(&self, state: &mut State<'a>, lock: &Lock, changes: &mut Changes) -> Result<()> {
         let Store { disk, schema, .. } = self.store;
         disk.begin("rows.compact", &self.dir)?;
-        let (mut latest, mut reclaimed) = (Object::default(), 0);
+        let mut latest = Object::default();
+        let mut reclaimed = 0;
         for log in 0..schema.sessions() {
             let mut next = self
                 .is_due(state, log)

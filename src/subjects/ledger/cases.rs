@@ -5,7 +5,7 @@ use crashgate_gate::{Actor, Case, Files, Race, Scenario, files};
 
 use super::{LedgerSubject, Op};
 use crate::ledger::LEASE_NAME;
-use crate::store::disk::LeaseKind;
+use crate::store::lease::LeaseKind;
 use crate::subjects::jsonl;
 
 const READ_COMMAND: &str = "ledger read store";
@@ -202,13 +202,19 @@ fn arbitrary_line(u: &mut Unstructured<'_>) -> Result<String> {
     Ok(match u.int_in_range(0..=15)? {
         0 => call(
             "a",
-            u.choose(&["2026-02-30T12:00Z", "2026-10-01T12:00", ""])?,
+            u.choose(&[
+                "2026-02-30T12:00Z",
+                "2026-10-01T12:00",
+                "",
+                "2026-10-02 00:30+0100",
+            ])?,
             9,
         ),
         1 => on(1, "a", 9).replace(
             r#""input":1"#,
             u.choose(&[r#""input":-1"#, r#""input":1e999"#, r#""other":1"#])?,
         ),
+        2 => on(2, "a", 9).replace("main", "reviewer"),
         _ => arbitrary_call(u)?,
     })
 }

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{batch, batch_lines, copy_of_folder, disk_of};
 use crate::ledger::{LEASE_NAME, Ledger};
-use crate::store::disk::LeaseKind;
+use crate::store::lease::LeaseKind;
 
 const SPLITS: &str = "random splits";
 

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::{batch, batch_lines, disk_of, jsonl};
 use crate::Error;
 use crate::queue::{LEASE_NAME, Queue};
-use crate::store::disk::LeaseKind;
+use crate::store::lease::LeaseKind;
 
 const FILE: &str = "queue.jsonl";
 const READ_COMMAND: &str = "queue read store/queue.jsonl --key id";

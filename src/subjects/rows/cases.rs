@@ -111,6 +111,11 @@ pub(super) fn scenarios() -> Vec<Scenario<RowsSubject>> {
             vec![apply([request("t", "a", 2)]), Op::Recover],
         )
         .adopting_unsynced_work(),
+        after(
+            "maintain a key that two sessions wrote against the order of their names",
+            vec![SetupStep::Do(apply([request("r", "a", 2)]))],
+            vec![Op::Recover, Op::Settle],
+        ),
         Scenario::new(
             "compaction",
             on_a_work(

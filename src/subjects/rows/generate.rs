@@ -8,8 +8,9 @@ use super::{OTHER_WORK, Op, RowsSubject, WORK};
 use crate::store::json::{Json, Object};
 use crate::subjects::jsonl;
 
-/// Two spellings of one instant, a later one, and some that are no time at all.
-const TIMES: [&str; 6] = [
+/// A time that only a `checkedAt` may be, two spellings of one instant, a later one, and some that are no time at all.
+const TIMES: [&str; 7] = [
+    r#""2026-01-05 10:01+0000""#,
     r#""2026-01-05T10:00:00Z""#,
     r#""2026-01-05T12:00:00.0009+02:00""#,
     r#""2026-01-05T10:00:01.5Z""#,
@@ -72,7 +73,7 @@ fn commit(u: &mut Unstructured<'_>) -> Result<String> {
     )?;
     let link: [(&str, &[&str]); 4] = [
         ("checkedAt", &TIMES),
-        ("id", &[r#""P""#, r#""Q""#]),
+        ("id", &[r#""P""#, r#""Q""#, "7"]),
         ("state", &["1", "2"]),
         ("provider", &["null", r#""github""#, r#""gitlab""#]),
     ];
@@ -172,7 +173,7 @@ fn arbitrary_record(u: &mut Unstructured<'_>) -> Result<String> {
         &[
             ("recordedAt", &TIMES),
             ("cwd", &[r#""é""#]),
-            ("7", &["1.50", "1e999"]),
+            ("7", &["1.50", "-0", "1e21", "1.50", "1e999"]),
         ],
         u,
     )?;

@@ -28,7 +28,7 @@ use self::expected::Expected;
 use super::{batch, batch_lines, copy_of_folder, disk_of};
 use crate::Error;
 use crate::rows::Store;
-use crate::store::disk::LeaseKind;
+use crate::store::lease::LeaseKind;
 
 const COMMITS: &str = "random commits and compactions";
 const WORK: &str = "11111111-2222-4333-8444-555555555555";
@@ -104,7 +104,7 @@ fn cost_document(version: u32) -> String {
 
 /// The valid records of a batch, as they read back from a journal.
 fn records(lines: &Content) -> Vec<Record> {
-    let journalled = |line| Record::parse(Record::parse(line)?.to_json().as_bytes());
+    let journalled = |line| Record::parse(Record::parse_incoming(line)?.to_json().as_bytes());
     let has_journal = |record: &Record| {
         record
             .journal_path()

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crashgate_gate::{LastStep, PlantedBug, Suite};
 
@@ -28,6 +29,12 @@ pub(super) fn of_this_layout() -> Vec<PlantedBug> {
             Suite::Model,
             "A replay misses the last record of a journal.",
             || ShortJournals,
+        ),
+        PlantedBug::in_layer(
+            "roll-row-back",
+            Suite::Model,
+            "Maintenance lets the order of the journals' names decide, not the stored row.",
+            ReplayOrderDecides::default,
         ),
     ]
 }
@@ -115,5 +122,31 @@ impl Layer for ShortJournals {
             buffer[last_start + 1..read - 1].fill(b' ');
         }
         Ok(read)
+    }
+}
+
+/// Hides the requests log from a writer that has just read the journals, until its update ends.
+/// It then has only replay order to go by.
+#[derive(Default)]
+struct ReplayOrderDecides {
+    is_hiding: AtomicBool,
+}
+
+impl Layer for ReplayOrderDecides {
+    fn step(&self, below: &dyn Vfs, step: Step) -> bool {
+        match step.site {
+            "rows.replay" => self.is_hiding.store(true, Ordering::Relaxed),
+            "rows.commit" | "rows.unchanged" => self.is_hiding.store(false, Ordering::Relaxed),
+            _ => {}
+        }
+        below.step(step)
+    }
+
+    fn open(&self, below: &dyn Vfs, path: &Path, how: Open) -> io::Result<File> {
+        let is_requests_log = path.to_string_lossy().contains("/rows/requests.");
+        if is_requests_log && how.creates().is_none() && self.is_hiding.load(Ordering::Relaxed) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        below.open(path, how)
     }
 }

@@ -5,8 +5,10 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::store::disk::probe::Probe;
-use crate::store::disk::{AppendSites, Disk, File, LeaseKind, Lock, Open, RealVfs, Vfs, parent};
+use crate::store::disk::{Disk, File, Lock, Open, RealVfs, Vfs, parent};
+use crate::store::jsonl::{self, AppendSites};
+use crate::store::lease::LeaseKind;
+use crate::store::probe::Probe;
 use crashgate_vfs::{Call, Layer};
 
 const PIECE: usize = 256 << 10;
@@ -24,9 +26,14 @@ fn lock(probe: &Probe) -> Lock {
 }
 
 fn append(probe: &Probe) -> crate::Result<()> {
-    probe
-        .disk()
-        .append_lines(&probe.path("log"), b"{}\n", 0o600, &lock(probe), &SITES)
+    jsonl::append(
+        &probe.disk(),
+        &probe.path("log"),
+        b"{}\n",
+        0o600,
+        &lock(probe),
+        &SITES,
+    )
 }
 
 #[test]
@@ -62,13 +69,7 @@ fn an_append_reads_only_the_two_ends_of_a_log() {
 #[test]
 fn an_endless_last_line_is_refused_after_a_few_reads() {
     let probe = Probe::new();
-    probe.put("log", "{}\n");
-    RealVfs
-        .truncate(
-            &RealVfs.open(&probe.path("log"), Open::Append).unwrap(),
-            65 << 20,
-        )
-        .unwrap();
+    probe.put("log", "{}\n".to_owned() + &"x".repeat(65 << 20));
     let error = append(&probe).unwrap_err().to_string();
     assert!(
         error.ends_with("the last line is longer than the limit of 64 MiB"),
@@ -107,15 +108,15 @@ fn a_short_read_goes_on_where_it_stopped() {
             below.read_at(file, &mut buffer[..1], offset)
         }
     }
-    let (probe, disk) = (Probe::new(), Disk::over(ByteByByte.over(Arc::new(RealVfs))));
+    let probe = Probe::new();
+    let disk = Disk::over(ByteByByte.over(Arc::new(RealVfs)));
     probe.put("file", "abcdef");
-    let (file, mut bytes) = (
-        disk.open(&probe.path("file"), Open::Read)
-            .unwrap()
-            .unwrap()
-            .0,
-        b"xy".to_vec(),
-    );
+    let file = disk
+        .open(&probe.path("file"), Open::Read)
+        .unwrap()
+        .unwrap()
+        .0;
+    let mut bytes = b"xy".to_vec();
     disk.read_more(&file, 2..6, &mut bytes).unwrap();
     assert_eq!(bytes, b"xycdef");
     assert!(
@@ -137,7 +138,7 @@ fn parts_end_just_after_a_newline_however_far_that_is() {
         .open(&probe.path("file"), Open::Read)
         .unwrap()
         .unwrap();
-    let parts = probe.disk().line_parts(&file, stat.len, 10).unwrap();
+    let parts = jsonl::file_parts(&probe.disk(), &file, stat.len, 10).unwrap();
     assert_eq!(
         parts,
         [0..10_000, 10_000..20_000, 20_000..30_000, 30_000..30_050]
@@ -154,10 +155,15 @@ fn only_the_start_of_a_file_can_show_another_format() {
         .unwrap()
         .unwrap();
     assert_eq!(
-        probe
-            .disk()
-            .for_each_line_in(&file, 0..stat.len, 0, |_| Ok(()))
-            .unwrap(),
+        jsonl::for_each_line(
+            &probe.disk(),
+            &file,
+            0..stat.len,
+            0,
+            jsonl::OtherFormats::Refuse,
+            |_| Ok(())
+        )
+        .unwrap(),
         PIECE as u64 - 1
     );
     assert_eq!(probe.count(Call::Read, "file"), 2);
@@ -174,13 +180,11 @@ fn a_replacement_gathers_small_writes_into_pieces() {
         (&[1, PIECE + 1], 2),
     ] {
         let probe = Probe::new();
-        let (disk, pieces) = (
-            probe.disk(),
-            sizes
-                .iter()
-                .zip(["a", "b"])
-                .map(|(&size, it)| it.repeat(size)),
-        );
+        let disk = probe.disk();
+        let pieces = sizes
+            .iter()
+            .zip(["a", "b"])
+            .map(|(&size, it)| it.repeat(size));
         let mut new = disk
             .begin_replacement(&probe.path("file"), 0o600, "test")
             .unwrap();

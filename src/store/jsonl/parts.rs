@@ -12,7 +12,8 @@ pub(crate) fn line_parts(
     part_bytes: u64,
     mut next_line: impl FnMut(u64) -> Result<Option<u64>>,
 ) -> Result<Vec<Range<u64>>> {
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     while start + part_bytes < len
         && let Some(end) = next_line(start + part_bytes)?
     {

@@ -3,8 +3,9 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use crate::store::disk::probe::Probe;
-use crate::store::disk::{Disk, LeaseKind, Lock, RealVfs, Vfs};
+use crate::store::disk::{Disk, Lock, RealVfs, Vfs};
+use crate::store::lease::LeaseKind;
+use crate::store::probe::Probe;
 use crate::{Error, Result};
 use crashgate_vfs::Call;
 

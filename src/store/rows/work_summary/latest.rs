@@ -1,8 +1,7 @@
 //! The manifest's `latest`: what a listing shows of a work without opening its logs.
 
-use jiff::civil::DateTime;
-
 use crate::store::json::{Json, Members, Object, Raw};
+use crate::store::time;
 
 /// Folds one row in. Of two rows with the same time, the one folded later wins.
 pub(super) fn fold(latest: &mut Object, log: &str, row: &str) {
@@ -48,35 +47,15 @@ pub(super) fn fold(latest: &mut Object, log: &str, row: &str) {
     }
 }
 
-/// A time with a real date, seconds, at most nine fraction digits, and `Z` or an offset.
-pub(super) fn instant_ms(time: Option<&Json>) -> Option<i64> {
-    let has_shape = |text: &str, shape: &str| {
-        let fits = |(byte, wanted): (u8, u8)| match wanted {
-            b'0'..=b'9' => (b'0'..=wanted).contains(&byte),
-            _ => byte == wanted,
-        };
-        text.len() == shape.len() && text.bytes().zip(shape.bytes()).all(fits)
-    };
-    let text = time?.as_str()?;
-    let (local, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
-    let shape = "9999-99-99T99:59:59.999999999".get(..local.len().max(19))?;
-    if !has_shape(local, shape)
-        || !["Z", "+29:59", "-29:59"]
-            .iter()
-            .any(|shape| has_shape(zone, shape))
-    {
-        return None;
-    }
-    let minutes =
-        |digits: std::ops::Range<usize>| zone.get(digits).map_or(0, |n| n.parse().unwrap_or(0));
-    let offset_minutes: i64 = minutes(1..3) * 60 + minutes(4..6);
-    let local = local
-        .parse::<DateTime>()
-        .ok()?
-        .duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
-    let sign = if zone.starts_with('-') { -1 } else { 1 };
-    (offset_minutes < 24 * 60)
-        .then(|| local.as_nanos().div_euclid(1_000_000) as i64 - sign * offset_minutes * 60_000)
+/// For `latest`, the original wants seconds, at most nine fraction digits, and an hour below 24.
+fn instant_ms(at: Option<&Json>) -> Option<i64> {
+    const WITH_SECONDS: usize = "2026-01-05T10:00:00".len();
+    const WITH_NANOSECONDS: usize = "2026-01-05T10:00:00.123456789".len();
+    let text = at?.as_str()?;
+    let zone_start = text.rfind(['Z', '+', '-'])?;
+    let is_strict =
+        (WITH_SECONDS..=WITH_NANOSECONDS).contains(&zone_start) && !text.contains("T24");
+    time::instant_ms(text).filter(|_| is_strict)
 }
 
 #[cfg(test)]
@@ -106,11 +85,9 @@ mod tests {
 
     #[test]
     fn the_newest_of_each_kind_is_shown_and_a_commit_is_no_activity() {
-        let (early, late, same) = (
-            "2026-01-05T10:00:00Z",
-            "2026-01-05T11:00:00Z",
-            "2026-01-05T12:00:00+01:00",
-        );
+        let early = "2026-01-05T10:00:00Z";
+        let late = "2026-01-05T11:00:00Z";
+        let same = "2026-01-05T12:00:00+01:00";
         let mut latest = Object::default();
         for (log, row) in [
             (

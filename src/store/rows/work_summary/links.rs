@@ -2,51 +2,66 @@
 
 use indexmap::IndexMap;
 
-use super::latest::instant_ms;
 use crate::store::json::{Json, Object};
+use crate::store::time::lenient_instant_ms;
 
-fn identity(link: &Object) -> String {
-    let provider = link
-        .get("provider")
-        .filter(|provider| **provider != Json::Null);
-    let provider = provider.map_or_else(|| "\"github\"".into(), Json::to_string);
-    let (host, name) = (
-        link.get("host").unwrap_or(&Json::Null),
-        link.string("host")
-            .and(link.string("id"))
-            .or(link.string("url")),
-    );
-    format!("{provider},{host},{}", name.unwrap_or_default())
+/// When a link or a lookup was made. The original reads this with `Date.parse`, which takes many spellings.
+pub(super) fn checked_ms(checked: &Object) -> Option<i64> {
+    lenient_instant_ms(checked.string("checkedAt")?)
 }
 
+/// The provider, the host and the id, or the URL where the id cannot stand for it.
+fn identity(link: &Object) -> String {
+    let provider = match link.get("provider") {
+        None | Some(Json::Null) => "\"github\"".into(),
+        Some(provider) => provider.to_string(),
+    };
+    let host = link.get("host").unwrap_or(&Json::Null);
+    let id_on_a_host = link.string("host").and(link.string("id"));
+    let name = id_on_a_host.or(link.string("url")).unwrap_or_default();
+    format!("{provider},{host},{name}")
+}
+
+/// As the original tests it: by JavaScript's truthiness, whatever the type.
+fn has_id(link: &Object) -> bool {
+    match link.get("id") {
+        None | Some(Json::Null | Json::Bool(false) | Json::Number(0.0)) => false,
+        Some(id) => id.as_str() != Some(""),
+    }
+}
+
+/// One entry for each pull request, from links in the order in which they were seen.
 pub(super) fn united<'a>(links: impl Iterator<Item = &'a Json>) -> Json {
     let mut entries: IndexMap<String, Object> = IndexMap::new();
-    let mut identity_by_url: IndexMap<&str, String> = IndexMap::new();
+    let mut identity_by_url: IndexMap<String, String> = IndexMap::new();
     for link in links.filter_map(Json::as_object) {
         let (Some(url), Some(_)) = (link.string("url"), link.string("checkedAt")) else {
             continue;
         };
-        let by_url = identity_by_url.get(url).filter(|&slot| {
+        // A URL can pass to another pull request, so it never joins two links that both have an id.
+        let may_join = |slot: &&String| {
             entries
-                .get(slot)
-                .is_some_and(|entry| entry.string("id").and(link.string("id")).is_none())
-        });
-        let slot = Some(identity(link))
-            .filter(|own| entries.contains_key(own))
-            .or(by_url.cloned());
-        let entry = slot
-            .as_ref()
-            .map_or_else(|| link.clone(), |slot| joined(&entries[slot], link));
+                .get(*slot)
+                .is_some_and(|entry| !has_id(entry) || !has_id(link))
+        };
+        let by_identity = Some(identity(link)).filter(|own| entries.contains_key(own));
+        let slot = by_identity.or_else(|| identity_by_url.get(url).filter(may_join).cloned());
+
+        let old = slot.as_ref().map(|slot| &entries[slot]);
+        let old_url = old.and_then(|old| old.string("url")).map(str::to_owned);
+        let entry = old.map_or_else(|| link.clone(), |old| joined(old, link));
         let new_slot = identity(&entry);
         if let Some(slot) = slot.filter(|slot| *slot != new_slot) {
             entries.shift_remove(&slot);
-            identity_by_url
-                .values_mut()
-                .filter(|known| **known == slot)
-                .for_each(|known| known.clone_from(&new_slot));
+            for known in identity_by_url.values_mut().filter(|known| **known == slot) {
+                known.clone_from(&new_slot);
+            }
         }
-        entries.insert(new_slot.clone(), entry);
-        identity_by_url.insert(url, new_slot);
+        // The entry takes back the URL that it had, even if another link has used that since.
+        for url in old_url.into_iter().chain([url.to_owned()]) {
+            identity_by_url.insert(url, new_slot.clone());
+        }
+        entries.insert(new_slot, entry);
     }
     Json::Array(entries.into_values().map(Json::Object).collect())
 }
@@ -54,7 +69,7 @@ pub(super) fn united<'a>(links: impl Iterator<Item = &'a Json>) -> Json {
 /// The members of both, the loser's first.
 fn joined(old: &Object, new: &Object) -> Object {
     // An unparseable time is `None`, which is earlier than any other.
-    let new_wins = instant_ms(new.get("checkedAt")) >= instant_ms(old.get("checkedAt"));
+    let new_wins = checked_ms(new) >= checked_ms(old);
     let (mut loser, winner) = if new_wins {
         (old.clone(), new)
     } else {
@@ -132,6 +147,24 @@ mod tests {
             unite(&[&gains_an_id[..], &[["i", "", "b", "09"]]].concat()),
             ["@b", "1@a"]
         );
+    }
+
+    #[test]
+    fn an_update_takes_a_link_s_old_url_back() {
+        let links = [
+            ["h", "1", "a", "10"],
+            ["h", "2", "a", "11"],
+            ["h", "1", "b", "12"],
+            ["h", "", "a", "13"],
+        ];
+        assert_eq!(unite(&links), ["1@a", "2@a"]);
+    }
+
+    #[test]
+    fn an_id_of_any_type_counts_unless_it_is_falsy() {
+        let counts = |id: &str| has_id(&Object::parse(&format!(r#"{{"id":{id}}}"#)).unwrap());
+        assert!(["7", "\"0\"", "true", "[]"].into_iter().all(counts));
+        assert!(!["0", "\"\"", "false", "null"].into_iter().any(counts));
     }
 
     #[test]

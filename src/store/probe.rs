@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
-use super::{Disk, RealVfs, Step, Vfs};
+use super::disk::{Disk, RealVfs, Step, Vfs};
 use crashgate_vfs::{Call, Layer};
 
 type Hook = Box<dyn FnMut(&Probe, Call, &Path) -> io::Result<()> + Send>;

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use super::rules::{Extras, Rules, required_text};
 use crate::store::json::{Json, Members, Object, Raw};
 
-pub(super) struct Kimchi;
+pub(super) struct WorkSummary;
 
 const LOGS: [&str; 7] = [
     "workLinks",
@@ -19,6 +19,19 @@ const LOGS: [&str; 7] = [
     "fileTransitions",
     "fileObservations",
     "continuations",
+];
+
+const RECORD_TYPES: [&str; 10] = [
+    "work",
+    "work_link",
+    "request",
+    "request_dispatch",
+    "request_response",
+    "request_cost",
+    "plan",
+    "commit",
+    "file_transition",
+    "file_observation",
 ];
 
 /// The members that make a log's key, and those that must be strings.
@@ -109,7 +122,7 @@ fn members_of(text: &str) -> Result<Members<'_>, String> {
     Members::of(text).map_err(|syntax| syntax.to_string())
 }
 
-impl Rules for Kimchi {
+impl Rules for WorkSummary {
     fn logs(&self) -> &[&'static str] {
         &LOGS
     }
@@ -162,7 +175,7 @@ impl Rules for Kimchi {
     }
 }
 
-impl Extras for Kimchi {
+impl Extras for WorkSummary {
     fn check_work_id(&self, id: &str) -> Result<(), String> {
         let fits = |(at, byte): (usize, u8)| match at {
             8 | 13 | 18 | 23 => byte == b'-',
@@ -174,6 +187,16 @@ impl Extras for Kimchi {
             return Ok(());
         }
         Err(format!("the work id \"{id:.60}\" is not a UUID"))
+    }
+
+    fn is_of_a_newer_version(&self, line: &str) -> bool {
+        let Ok(record) = Members::of(line) else {
+            return false;
+        };
+        let has_unknown_type = record
+            .text("type")
+            .is_some_and(|kind| !RECORD_TYPES.contains(&kind.spelling()));
+        has_unknown_type && record.text("workId").is_some()
     }
 
     fn check_row(&self, log: &str, row: &Members<'_>, for_writing: bool) -> Result<(), String> {
@@ -198,7 +221,10 @@ impl Extras for Kimchi {
     }
 
     fn links(&self, log: &str, row: &str) -> Option<Box<str>> {
-        let row = (log == "commits").then(|| Members::of(row).ok())??;
+        if log != "commits" {
+            return None;
+        }
+        let row = Members::of(row).ok()?;
         row.get("pullRequests").map(|links| links.source().into())
     }
 
@@ -257,17 +283,17 @@ mod tests {
             let mut record = all.clone();
             record["type"] = json!(kind);
             let text = record.to_string();
-            assert_eq!(Kimchi.place(&text), Ok(Some((log, key.into()))));
-            assert_eq!(Kimchi.key(log, &text).ok(), Some(key.into()));
+            assert_eq!(WorkSummary.place(&text), Ok(Some((log, key.into()))));
+            assert_eq!(WorkSummary.key(log, &text).ok(), Some(key.into()));
             assert_eq!(
-                Kimchi.key_of_members(log, &members_of(&text).unwrap()),
+                WorkSummary.key_of_members(log, &members_of(&text).unwrap()),
                 Some(key.into())
             );
             for name in needs.split(' ') {
                 let mut broken = record.clone();
                 broken[name] = json!(2);
                 assert!(
-                    Kimchi
+                    WorkSummary
                         .place(&broken.to_string())
                         .unwrap_err()
                         .starts_with(name),
@@ -281,7 +307,7 @@ mod tests {
     fn a_continuation_needs_a_source_and_evidence() {
         let place = |evidence| {
             let continuation = json!({"source": "x", "evidence": evidence});
-            Kimchi.place(
+            WorkSummary.place(
                 &json!({"version": 1, "type": "work", "sessionId": "s", "continuation": continuation})
                     .to_string(),
             )
@@ -296,7 +322,7 @@ mod tests {
     #[test]
     fn a_reader_demands_less_of_a_row_than_a_writer() {
         let passes = |row, for_writing| {
-            Kimchi
+            WorkSummary
                 .check_row("plans", &members_of(row).unwrap(), for_writing)
                 .is_ok()
         };

@@ -66,7 +66,7 @@ impl<N: Display> Lines<N> {
         while start < piece.len() {
             let rest = &piece[start..];
             let stored = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
-            self.expect_at_most(stored.len())?;
+            self.expect_within_limit(stored)?;
             self.number += 1;
             if !is_blank(stored) {
                 visit(Line {
@@ -86,18 +86,28 @@ impl<N: Display> Lines<N> {
         self.number
     }
 
-    /// Refuses the next line if `bytes` of it are already too many.
-    pub(crate) fn expect_at_most(&self, bytes: usize) -> Result<()> {
-        if bytes <= LINE_BYTES_MAX {
+    /// Refuses the next line if this start of it is already too long.
+    pub(crate) fn expect_within_limit(&self, line: &[u8]) -> Result<()> {
+        if is_within_limit(line) {
             return Ok(());
         }
-        let cause = format!("longer than the limit of {} MiB", LINE_BYTES_MAX >> 20);
         Err(Error::Line {
             file: self.file.to_string(),
             line: self.number + 1,
-            cause,
+            cause: too_long(),
         })
     }
+}
+
+/// A power cut in a large append leaves one long run of zeros or 0xFF, neither of which JSON can
+/// hold. That is damage like any other, so the limit does not apply to it.
+pub(super) fn is_within_limit(line: &[u8]) -> bool {
+    line.len() <= LINE_BYTES_MAX || memchr::memchr2(0x00, 0xff, line).is_some()
+}
+
+/// What is said of a line past [`LINE_BYTES_MAX`].
+pub(crate) fn too_long() -> String {
+    format!("longer than the limit of {} MiB", LINE_BYTES_MAX >> 20)
 }
 
 /// A line's text, or why it has none.
@@ -111,44 +121,14 @@ pub(crate) fn is_blank(line: &[u8]) -> bool {
     !line.starts_with(b"{") && str::from_utf8(line).is_ok_and(|text| text.chars().all(is_space))
 }
 
-/// Refuses a file whose first bytes show that it is not JSON Lines at all. Treating each of its
-/// lines as damage would hide the cause, and rewriting it would ruin it.
-///
-/// No torn write can start like this: a torn `{` is followed by another row, not by a member.
-pub(crate) fn refuse_other_formats(file: impl Display, head: &[u8]) -> Result<()> {
-    let mut lines = head
-        .strip_prefix(BOM)
-        .unwrap_or(head)
-        .split(|&byte| byte == b'\n')
-        .map(<[u8]>::trim_ascii);
-    let mut next_line = || lines.find(|line| !line.is_empty()).unwrap_or_default();
-    let found = match next_line() {
-        _ if matches!(
-            head,
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, b'"', 0, ..]
-        ) =>
-        {
-            "UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`"
-        }
-        [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'{', ..]) => {
-            "a JSON array; convert it with `jq -c '.[]'`"
-        }
-        b"{" if next_line().starts_with(b"\"") => "pretty-printed JSON; convert it with `jq -c .`",
-        _ => return Ok(()),
-    };
-    Err(Error::NotJsonLines {
-        file: file.to_string(),
-        found,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn lines_keep_their_numbers_and_offsets_across_pieces() {
-        let (mut lines, mut seen) = (Lines::of("file"), Vec::new());
+        let mut lines = Lines::of("file");
+        let mut seen = Vec::new();
         for piece in ["\u{feff}a\r\n\n", "\u{feff}b\n", "c"] {
             let visit = |line: Line<'static>| {
                 seen.push((line.number, line.offset, line.content()));
@@ -184,29 +164,5 @@ mod tests {
     #[test]
     fn the_first_byte_that_is_not_utf8_is_counted_from_one() {
         assert_eq!(as_text(b"ab\xff").unwrap_err(), "not UTF-8 at byte 3");
-    }
-
-    #[test]
-    fn damage_is_not_taken_for_another_format() {
-        let is_refused = |head: &[u8]| refuse_other_formats("file", head).is_err();
-        for other in [
-            &b"\xfe\xff\0{"[..],
-            b"{\0\"\0",
-            b"\n [ {",
-            b"[\n",
-            b"\xef\xbb\xbf{\r\n\r\n \"a\"",
-        ] {
-            assert!(is_refused(other), "{other:?}");
-        }
-        for damage in [
-            &b""[..],
-            b"[1]\n",
-            b"{\n{}\n",
-            b"{",
-            b"{\0\0\0",
-            b"x\n\"a\"",
-        ] {
-            assert!(!is_refused(damage), "{damage:?}");
-        }
     }
 }

@@ -2,8 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::latest::instant_ms;
-use super::links;
+use super::links::{self, checked_ms};
 use crate::store::json::{Json, Object};
 
 /// From weakest to strongest.
@@ -35,8 +34,8 @@ fn continuation(record: &Object) -> Object {
 
 /// Leaves the newer lookup in the item, or none on either side. True if that is the item's own.
 fn keep_newer(row: &mut Object, item: &mut Object, name: &'static str) -> bool {
-    let checked_ms = |side: &Object| instant_ms(side.get(name)?.as_object()?.get("checkedAt"));
-    let incoming_wins = checked_ms(item).is_some() && checked_ms(item) >= checked_ms(row);
+    let lookup_ms = |side: &Object| checked_ms(side.get(name)?.as_object()?);
+    let incoming_wins = lookup_ms(item).is_some() && lookup_ms(item) >= lookup_ms(row);
     if !incoming_wins {
         let old = row
             .get(name)
@@ -105,6 +104,13 @@ fn distinct_strings<'a>(values: impl Iterator<Item = &'a Json>) -> Vec<Json> {
     distinct.into_iter().cloned().map(Json::String).collect()
 }
 
+/// The matches of one file that were found by its strongest method.
+struct StrongestMatch<'a> {
+    strength: usize,
+    first: &'a Object,
+    transitions: Vec<&'a Json>,
+}
+
 fn strongest_matches<'a>(matches: impl Iterator<Item = &'a Json>) -> Json {
     let mut strongest = IndexMap::new();
     for found in matches.filter_map(Json::as_object) {
@@ -116,22 +122,23 @@ fn strongest_matches<'a>(matches: impl Iterator<Item = &'a Json>) -> Json {
         else {
             continue;
         };
-        let held = strongest
-            .entry((path, worktree))
-            .or_insert((strength, found, Vec::new()));
-        if strength > held.0 {
-            *held = (strength, found, Vec::new());
+        let new = || StrongestMatch {
+            strength,
+            first: found,
+            transitions: Vec::new(),
+        };
+        let held = strongest.entry((path, worktree)).or_insert_with(new);
+        if strength > held.strength {
+            *held = new();
         }
-        if strength == held.0 {
-            held.2.extend(elements(found, "transitionIds"));
+        if strength == held.strength {
+            held.transitions.extend(elements(found, "transitionIds"));
         }
     }
-    let entries = strongest.into_values().map(|(_, found, transitions)| {
-        let mut entry = found.pick(&["path", "worktree", "method"]);
-        entry.set(
-            "transitionIds",
-            Some(Json::Array(distinct_strings(transitions.into_iter()))),
-        );
+    let entries = strongest.into_values().map(|held| {
+        let transitions = distinct_strings(held.transitions.into_iter());
+        let mut entry = held.first.pick(&["path", "worktree", "method"]);
+        entry.set("transitionIds", Some(Json::Array(transitions)));
         Json::Object(entry)
     });
     Json::Array(entries.collect())

@@ -3,7 +3,8 @@
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use super::{LINE_BYTES_MAX, Lines, as_text, refuse_other_formats};
+use super::format::refuse_other_formats;
+use super::lines::{LINE_BYTES_MAX, Lines, as_text, too_long};
 use crate::{Error, Result};
 
 /// A batch is held in memory, so that one bad line can refuse all of it.
@@ -40,22 +41,22 @@ impl Batch {
     }
 
     fn read_at_most(bytes_max: u64, name: &str, mut source: impl BufRead) -> Result<Batch> {
-        let (mut bytes, mut lines) = (Vec::new(), Lines::of(name));
-        loop {
-            let start = bytes.len();
+        let mut bytes = Vec::new();
+        for number in 1.. {
             let mut line = source.by_ref().take(LINE_BYTES_MAX as u64 + 1);
-            if line
+            let read = line
                 .read_until(b'\n', &mut bytes)
-                .map_err(Error::io("read", Path::new(name)))?
-                == 0
-            {
-                return Ok(Batch {
-                    name: name.into(),
-                    bytes,
-                    skip_invalid: false,
+                .map_err(Error::io("read", Path::new(name)))?;
+            if read == 0 {
+                break;
+            }
+            if read > LINE_BYTES_MAX && !bytes.ends_with(b"\n") {
+                return Err(Error::Line {
+                    file: name.into(),
+                    line: number,
+                    cause: too_long(),
                 });
             }
-            lines.split(&bytes[start..], |_| Ok(()))?;
             if bytes.len() as u64 > bytes_max {
                 let cause = format!(
                     "larger than the limit of {} GiB; send it in parts",
@@ -64,6 +65,11 @@ impl Batch {
                 return Err(Error::refused(Path::new(name), cause));
             }
         }
+        Ok(Batch {
+            name: name.into(),
+            bytes,
+            skip_invalid: false,
+        })
     }
 
     /// Whether to store the valid records and count the others, instead of refusing the batch.
@@ -88,11 +94,15 @@ impl Batch {
         mut parse: impl FnMut(u64, &'a str) -> Result<T, String>,
     ) -> Result<(Vec<T>, u64)> {
         refuse_other_formats(&self.name, &self.bytes)?;
-        let (mut valid, mut skipped) = (Vec::new(), 0);
+        let mut valid = Vec::new();
+        let mut skipped = 0;
         Lines::of(&self.name).split(&self.bytes, |line| {
             match as_text(line.content()).and_then(|text| parse(line.number, text)) {
                 Ok(record) => valid.push(record),
-                Err(cause) => self.reject(line.number, cause).map(|()| skipped += 1)?,
+                Err(cause) => {
+                    self.reject(line.number, cause)?;
+                    skipped += 1;
+                }
             }
             Ok(())
         })?;

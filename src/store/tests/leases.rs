@@ -8,7 +8,9 @@ use std::time::Duration;
 use crash_replay::{Image, SimDisk};
 
 use crate::Result;
-use crate::store::disk::{Disk, LeaseKind, Lock, Vfs, iso_time};
+use crate::store::disk::{Disk, Lock, Vfs};
+use crate::store::lease::LeaseKind;
+use crate::store::time::iso_time;
 use crashgate_gate::sim::{DEAD_PID, FOREIGN_PID, HOST, Machine};
 use crashgate_vfs::Layer;
 

@@ -6,8 +6,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use crate::store::disk::probe::Probe;
 use crate::store::disk::{Action, Kind, Open, RealVfs, Sharing, Step, Vfs};
+use crate::store::probe::Probe;
 
 #[test]
 fn a_stat_gives_kind_size_mode_and_time() {
@@ -51,12 +51,11 @@ fn only_a_missing_path_or_a_plain_file_is_no_link() {
 
 #[test]
 fn readers_share_a_lock_and_a_writer_waits_out_its_patience() {
-    let (probe, patience) = (Probe::new(), Duration::from_millis(20));
+    let probe = Probe::new();
+    let patience = Duration::from_millis(20);
     let lock = |sharing| RealVfs.lock(&probe.path(""), sharing, patience).unwrap();
-    let (readers, started) = (
-        [lock(Sharing::Shared), lock(Sharing::Shared)],
-        Instant::now(),
-    );
+    let readers = [lock(Sharing::Shared), lock(Sharing::Shared)];
+    let started = Instant::now();
     assert!(readers.iter().all(Option::is_some) && lock(Sharing::Exclusive).is_none());
     assert!(started.elapsed() >= patience);
 }
