@@ -10,7 +10,9 @@ mod bytes;
 pub mod check;
 pub mod conformance;
 mod continuation;
+mod diagnose;
 mod fault;
+mod finding;
 mod image;
 mod model;
 mod no_verdict;
@@ -23,11 +25,15 @@ mod sandbox;
 mod script;
 mod search;
 mod sim_disk;
+mod survey;
+mod text;
 mod timestamp;
 mod trace;
 
 pub use bytes::{Content, Digest, Name, PAGE_BYTES};
+pub use diagnose::{Diagnosis, Explained, diagnose};
 pub use fault::{CallClass, FallibleCall, Fault, FaultKind, Faults};
+pub use finding::{Excerpt, Failure, FileView, Finding, Harm, Proof, Step, Verdict};
 pub use image::{Body, Change, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
 pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;
@@ -40,5 +46,6 @@ pub use search::{
     Tears, allows, search, shrink,
 };
 pub use sim_disk::{LockId, LockMode, SimDisk, Stat};
+pub use survey::{Judge, JudgedStates, Judgement, ModelOutcome, Rejected};
 pub use timestamp::Timestamp;
 pub use trace::{InvalidTrace, Mark, Op, OpKind, Trace};

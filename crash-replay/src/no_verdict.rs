@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::InvalidTrace;
+
 /// A reason why nothing can be said, either way, about a program.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -51,4 +53,10 @@ pub enum NoVerdict {
     /// The caller asked us to stop.
     #[error("interrupted")]
     Cancelled,
+}
+
+impl From<InvalidTrace> for NoVerdict {
+    fn from(cause: InvalidTrace) -> Self {
+        io::Error::other(cause).into()
+    }
 }

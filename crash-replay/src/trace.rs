@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
+use crate::text::bytes;
 use crate::{Content, Entry, Image, Ino, Name, Timestamp};
 
 /// A durable starting state, and the successful calls made on it, one after another.
@@ -106,6 +107,10 @@ pub enum Mark {
     Began(usize),
     /// The caller's operation with this number was acknowledged.
     Acknowledged(usize),
+    /// The program has crashed or ended, and its recovery begins.
+    Restart,
+    /// The recovery is over, and the next write begins.
+    NextWrite,
 }
 
 impl OpKind {
@@ -173,7 +178,7 @@ impl Trace {
     }
 
     /// The marks among the first `point` operations.
-    pub fn marks(&self, point: usize) -> impl DoubleEndedIterator<Item = &Mark> {
+    pub fn marks(&self, point: usize) -> impl DoubleEndedIterator<Item = &Mark> + Clone {
         self.ops[..point.min(self.ops.len())]
             .iter()
             .filter_map(|op| match &op.kind {
@@ -278,12 +283,10 @@ impl Namer {
             OpKind::SyncFailed { ino } => format!("fsync {} fails", self.inode(*ino)),
             OpKind::Mark(Mark::Output(text)) => format!("print {}", bytes(text.len() as u64)),
             OpKind::Mark(Mark::Exit(code)) => format!("exit {code}"),
+            OpKind::Mark(Mark::Restart) => "restart".into(),
+            OpKind::Mark(Mark::NextWrite) => "begin the next write".into(),
             OpKind::Mark(Mark::Began(number)) => format!("begin operation {number}"),
             OpKind::Mark(Mark::Acknowledged(number)) => format!("acknowledge operation {number}"),
         }
     }
-}
-
-fn bytes(count: u64) -> String {
-    format!("{count} byte{}", if count == 1 { "" } else { "s" })
 }

@@ -61,14 +61,7 @@ fn a_mapped_writer_with_no_msync_is_corrupt() {
         (Verdict::Fail, Harm::Corrupt)
     );
     assert_eq!(
-        outcome.findings[0]
-            .case
-            .as_ref()
-            .unwrap()
-            .judge()
-            .unwrap()
-            .unwrap()
-            .kind,
+        outcome.cases[0].judge().unwrap().unwrap().kind,
         Harm::Corrupt
     );
     assert!(

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crash_replay::check::{Case, FINDING_FILE, Finding, Trial};
+use crash_replay::check::{Case, FINDING_FILE, Finding, SavedOracles};
 use serde::{Deserialize, Serialize};
 
 use crate::report::Checked;
@@ -17,50 +17,45 @@ pub(crate) struct SavedFinding {
     command: String,
     #[serde(flatten)]
     pub finding: Finding,
-    trial: Trial,
+    #[serde(rename = "trial")]
+    oracles: SavedOracles,
 }
 
 impl SavedFinding {
     /// The states in `folder`, which holds this finding.
     pub(crate) fn case(&self, folder: &Path) -> io::Result<Case> {
-        Case::load(folder, self.trial.clone())
+        Case::load(folder, self.oracles.clone())
     }
 }
 
 /// Saves each finding in the next numbered folder of `dir`, and notes where.
 pub(crate) fn save_findings(checks: &mut [Checked], dir: &Path) -> io::Result<()> {
     let mut numbers = 1..;
-    for Checked {
-        command,
-        outcome,
-        folders,
-        ..
-    } in checks
-    {
+    for check in checks {
+        let Some(outcome) = &check.outcome else {
+            continue;
+        };
         let mut cases = Vec::new();
-        for (finding, number) in outcome
+        for ((finding, case), number) in outcome
+            .findings
             .iter()
-            .flat_map(|outcome| &outcome.findings)
+            .zip(&outcome.cases)
             .zip(&mut numbers)
         {
-            let (folder, case) = (
-                dir.join(number.to_string()),
-                finding.case.as_ref().expect("it was just found"),
-            );
-            let (command, finding, trial) = (command.clone(), finding.clone(), case.trial.clone());
+            let folder = dir.join(number.to_string());
             let saved = SavedFinding {
                 schema: 1,
                 source: "check".into(),
-                command,
-                finding,
-                trial,
+                command: check.command.clone(),
+                finding: finding.clone(),
+                oracles: case.oracles.clone(),
             };
             fs::create_dir_all(&folder)?;
             fs::write(
                 folder.join(FINDING_FILE),
                 serde_json::to_vec_pretty(&saved)?,
             )?;
-            folders.push(folder.display().to_string());
+            check.folders.push(folder.display().to_string());
             cases.push((case, folder));
         }
         Case::save_all(cases)?;

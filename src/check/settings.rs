@@ -26,13 +26,31 @@ pub(crate) struct Settings {
     /// After the read, write again with this command, and read again
     #[arg(long, value_name = "CMD")]
     then: Option<String>,
+    /// Each line of the program's stdout that matches this acknowledges a commit, which no crash may undo
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    ack: Option<String>,
+    /// The read must show the same before and after the program, as for a compaction or a migration
+    #[arg(long)]
+    unchanged: bool,
+    /// Start this server first, and again on each state; the program is its client, and $CRASHGATE_PORT is free
+    #[arg(long, value_name = "CMD")]
+    serve: Option<String>,
+    /// This exits 0 once the server answers [default: once it listens]
+    #[arg(long, value_name = "CMD")]
+    ready: Option<String>,
     /// Only these models: kill, ext4-journal, ext4, xfs, btrfs, posix [default: all]
     #[arg(long, value_name = "M,…", value_delimiter = ',')]
     fs: Vec<Model>,
-    /// Also run the program with ENOSPC, EIO, a short write or a failed sync at each call in turn
+    /// With 2, what an oracle or a server changes as it opens a state is crashed too; 1 turns that off [default: 2]
+    #[arg(long, value_name = "N")]
+    crashes: Option<usize>,
+    /// Also run the program with each I/O error and signal at each call in turn, and crash those runs
     #[arg(long)]
     pub faults: bool,
-    /// Accept that a crash brings back the old state after the program has exited 0
+    /// Also flip a bit, or zero a block, at each place in the finished files; the read must notice
+    #[arg(long)]
+    damage: bool,
+    /// Accept that a crash brings back an earlier state than the program had promised
     #[arg(long, value_name = "WHAT")]
     allow: Vec<Allowance>,
     /// Let commands really change this path outside the data directory; may be repeated
@@ -44,14 +62,18 @@ pub(crate) struct Settings {
     /// These paths are not data, such as locks and logs; may be repeated
     #[arg(long, value_name = "GLOB")]
     ignore_path: Vec<String>,
-    /// The time limit of the program and of each command [default: 10s]
+    /// The time limit of the program and of each command [default: scaled from the clean run]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     #[serde(deserialize_with = "duration")]
     timeout: Option<Duration>,
     /// Cut the search short at this many states; with no finding by then, there is no verdict
     #[arg(long, value_name = "N")]
     max_states: Option<NonZero<usize>>,
-    /// Sample a model that has more states than this [default: 1000]
+    /// Cut the check short after this long; with no finding by then, there is no verdict
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(deserialize_with = "duration")]
+    max_time: Option<Duration>,
+    /// Sample a model that has more states than this [default: 1000, or what fits in about a minute]
     #[arg(long, value_name = "N")]
     sample: Option<NonZero<usize>>,
     /// Decides every sample [default: 0]
@@ -110,6 +132,13 @@ impl Settings {
             read: self.read.or(saved.read),
             assert: self.assert.or(saved.assert),
             then: self.then.or(saved.then),
+            ack: self.ack.or(saved.ack),
+            unchanged: self.unchanged || saved.unchanged,
+            serve: self.serve.or(saved.serve),
+            ready: self.ready.or(saved.ready),
+            crashes: self.crashes.or(saved.crashes),
+            damage: self.damage || saved.damage,
+            max_time: self.max_time.or(saved.max_time),
             fs: if self.fs.is_empty() {
                 saved.fs
             } else {
@@ -145,6 +174,8 @@ impl Settings {
                 self.fs.iter().copied().collect()
             })
             .faults(self.faults)
+            .damage(self.damage)
+            .unchanged(self.unchanged)
             .allow_undone(self.allow.contains(&Allowance::Undone))
             .namespace(!self.no_namespace);
         check = set(check, &self.dir, Check::dir);
@@ -153,6 +184,11 @@ impl Settings {
         check = set(check, &self.read, Check::read);
         check = set(check, &self.assert, Check::assert);
         check = set(check, &self.then, Check::then);
+        check = set(check, &self.ack, Check::ack);
+        check = set(check, &self.serve, Check::serve);
+        check = set(check, &self.ready, Check::ready);
+        check = set(check, self.crashes, Check::crashes);
+        check = set(check, self.max_time, Check::max_time);
         check = set(check, &self.ignore, Check::ignore);
         check = set(check, &self.ignore_path, Check::ignore_path);
         check = set(check, self.timeout, Check::timeout);

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, bail};
 use crash_replay::Program;
+use crash_replay::check::Check;
 
 use super::Exit;
 use super::output::Output;
@@ -20,6 +21,8 @@ use crate::report::{Checked, ProgramReport};
 
 /// With `--faults`, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);
+/// A check that ends sooner than this shows only its result.
+const QUICK_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -30,6 +33,7 @@ With neither --read nor --assert, each file must hold its old or its new bytes.
 Examples:
   crashgate check --setup 'seq 1000 > f' -- gzip f
   crashgate check --dir data --read 'todo list' -- todo add milk
+  crashgate check --dir data --read 'todo list' --ack '^added' -- todo add milk eggs bread
   crashgate check --faults --dir data --read 'todo list' -- todo add milk
   crashgate check                       # every check in crashgate.toml")]
 pub(super) struct Args {
@@ -95,24 +99,20 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
         settings,
         root,
     } = named;
-    let (command, started) = (program.to_string(), Instant::now());
-    let progress = Progress::new("recording", 0, output);
-    let check = settings
-        .check(program)
-        .root(root)
-        .cancel_on(interrupted.clone());
-    let result = check
-        .on_progress(move |at| progress.set(at.stage, at.done as u64, at.total as u64))
-        .run();
-
-    let (outcome, error) = result.map_or_else(
-        |why| (None, Some(why.to_string())),
-        |outcome| (Some(outcome), None),
-    );
+    let command = program.to_string();
+    let started = Instant::now();
     let lead = name
         .as_ref()
         .map(|name| format!("{name}: "))
         .unwrap_or_default();
+    let check = settings
+        .check(program)
+        .root(root)
+        .cancel_on(interrupted.clone());
+    let (outcome, error) = match with_progress(check, lead.clone(), output).run() {
+        Ok(outcome) => (Some(outcome), None),
+        Err(why) => (None, Some(why.to_string())),
+    };
     let warnings = outcome.iter().flat_map(|outcome| &outcome.warnings);
     warnings.for_each(|warning| output.warn(format_args!("{lead}warning: {warning}")));
     error
@@ -128,6 +128,30 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
         error,
         folders: Vec::new(),
     }
+}
+
+/// Shows how far a check has come and, in one that takes a while, its first failure as soon as that is known.
+fn with_progress(check: Check, lead: String, output: Output) -> Check {
+    let progress = Progress::new("recording", 0, output);
+    let started = Instant::now();
+    let untold = Arc::new(Mutex::new(None));
+    let found = untold.clone();
+    check
+        .on_first_failure(move |failure| {
+            let line = format!(
+                "{lead}found a state that is {}: {}",
+                failure.kind, failure.symptom
+            );
+            *found.lock().expect("nothing panics under it") = Some(line);
+        })
+        .on_progress(move |at| {
+            progress.set(at.stage, at.done as u64, at.total as u64);
+            if started.elapsed() >= QUICK_CHECK
+                && let Some(line) = untold.lock().expect("nothing panics under it").take()
+            {
+                output.warn(line);
+            }
+        })
 }
 
 /// Passes on what is piped to us. A program that runs many times needs it read ahead, and then a pipe that

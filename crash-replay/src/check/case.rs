@@ -3,14 +3,16 @@
 use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::judge::{Judge, Oracles, Promise};
-use super::outcome::Failure;
-use crate::sandbox::Sandboxes;
-use crate::{Image, NoVerdict};
+use super::commands::Commands;
+use super::oracle::{self, ReadOracle, References, SavedResult};
+use super::panel::Panel;
+use super::promise::Promise;
+use super::spec::OracleSpec;
+use crate::sandbox::{Sandboxes, Settings};
+use crate::{Failure, Fault, Harm, Image, NoVerdict};
 
 const FOLDERS: [&str; 3] = ["before", "after", "crashed"];
 
@@ -25,17 +27,38 @@ pub struct Case {
     /// The files that fail.
     pub crashed: Image,
     /// How they were judged.
-    pub trial: Trial,
+    pub oracles: SavedOracles,
 }
 
-/// The oracles, and what the program had promised by the crash. Its serialized form is stable.
+/// The oracles, and what the program had promised by the crash. Its serialized form only ever gains members.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Trial {
-    pub(super) oracles: Oracles,
+pub struct SavedOracles {
+    #[serde(rename = "oracles")]
+    pub(super) spec: OracleSpec,
     pub(super) promise: Promise,
+    /// The legal results that the saved files do not give.
+    #[serde(default)]
+    pub(super) results: Vec<SavedResult>,
+    #[serde(default)]
+    pub(super) objection: Objection,
     /// The path at which commands saw the files.
     pub(super) dir: Option<String>,
     pub(super) namespace: bool,
+}
+
+/// What is wrong in a case.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Objection {
+    /// An oracle rejects its state.
+    #[default]
+    Rejected,
+    /// The whole run changes what the read shows, under `--unchanged`.
+    ChangedRead,
+    /// Its state lacks the commit that had just been acknowledged.
+    EarlyAcknowledgement,
+    /// The program never ended after this fault. Its files do not show that.
+    Hung(Fault),
 }
 
 impl Case {
@@ -44,68 +67,85 @@ impl Case {
     pub fn save_all<'a>(cases: impl IntoIterator<Item = (&'a Self, PathBuf)>) -> io::Result<()> {
         let mut written = Default::default();
         for (case, dir) in cases {
-            for (image, folder) in [&case.before, &case.after, &case.crashed]
-                .into_iter()
-                .zip(FOLDERS)
-            {
-                image.write_sharing(&dir.join(folder), &mut written)?;
+            let trees = [&case.before, &case.after, &case.crashed];
+            for (tree, folder) in trees.into_iter().zip(FOLDERS) {
+                tree.write_sharing(&dir.join(folder), &mut written)?;
             }
         }
         Ok(())
     }
 
     /// Reads what [`save_all`](Self::save_all) wrote into `dir`.
-    pub fn load(dir: &Path, trial: Trial) -> io::Result<Self> {
+    pub fn load(dir: &Path, oracles: SavedOracles) -> io::Result<Self> {
         // Archives and version control drop empty folders.
-        let load = |folder| {
-            if folder == "before" && !dir.join(folder).exists() {
-                Ok(Image::default())
-            } else {
-                Image::load(dir.join(folder))
-            }
+        let load = |folder| match dir.join(folder) {
+            path if folder == "before" && !path.exists() => Ok(Image::default()),
+            path => Image::load(path),
         };
         let [before, after, crashed] = FOLDERS.map(load);
         Ok(Self {
             before: before?,
             after: after?,
             crashed: crashed?,
-            trial,
+            oracles,
         })
     }
 
     /// Runs the oracles again, on copies. `None` if they now accept the state.
     pub fn judge(&self) -> Result<Option<Failure>, NoVerdict> {
-        let Trial {
-            oracles,
-            promise,
-            dir,
-            namespace,
-        } = &self.trial;
-        let original = dir.as_deref().map(Path::new).filter(|dir| dir.is_dir());
-        let sandboxes = Sandboxes::new(
-            crate::sandbox::Settings {
-                original: original.map(Into::into),
-                count: 1,
-                namespaces: *namespace,
-                ..Default::default()
-            },
-            &self.after,
-        )?;
-        let cancel = Arc::default();
-        Judge::new(
-            oracles,
-            &sandboxes,
-            &cancel,
-            [self.before.clone(), self.after.clone()],
-        )?
-        .judge_afresh(promise, &self.crashed)
+        let saved = &self.oracles;
+        if let Objection::Hung(fault) = saved.objection {
+            return Err(NoVerdict::Unjudgeable(format!(
+                "the program hung after {}, which its files do not show; run the check again",
+                fault.kind
+            )));
+        }
+        let settings = Settings {
+            original: saved
+                .dir
+                .as_ref()
+                .map(PathBuf::from)
+                .filter(|dir| dir.is_dir()),
+            count: 1,
+            namespaces: saved.namespace,
+            own_network: saved.spec.serve.is_some(),
+            allow_write: saved.spec.allow_write.clone(),
+            ..Settings::default()
+        };
+        let sandboxes = Sandboxes::new(settings, &self.after)?;
+        let commands = Commands::new(&saved.spec, &sandboxes);
+        let references = References {
+            before: &self.before,
+            after: &self.after,
+            promise: None,
+            live_read: None,
+        };
+        let learn = |line| ReadOracle::new(&commands, line, &references);
+        let mut read = saved.spec.read.as_deref().map(learn).transpose()?;
+        if let Some(read) = &mut read {
+            read.confirm_repeatable(&references)?;
+            if matches!(saved.objection, Objection::ChangedRead) {
+                return Ok(read.change().map(changed_read));
+            }
+            read.restore_results(&saved.results);
+        }
+        let panel = Panel::new(oracle::build(&commands, &references, read.as_ref())?);
+        Ok(panel.rule_afresh(&self.crashed, &saved.promise)?.failure)
     }
+}
+
+/// The failure of a whole run under `--unchanged`, given how the read differs.
+pub(super) fn changed_read(difference: String) -> Failure {
+    Failure::new(
+        Harm::Corrupt,
+        format!("after the program, read {difference}"),
+    )
 }
 
 impl fmt::Debug for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Case")
-            .field("trial", &self.trial)
+            .field("oracles", &self.oracles)
             .finish_non_exhaustive()
     }
 }

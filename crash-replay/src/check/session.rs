@@ -1,413 +1,242 @@
-//! One check from start to end.
+//! What the stages of one check share, and the judge that they all put their states before.
 
-use std::path::{Path, PathBuf};
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::diagnose::{Cause, diagnose};
-use super::examiner::Examiner;
-use super::judge::{Judge, Promise};
-use super::outcome::{Failure, Finding, Harm, Outcome, Step, Verdict};
-use super::reading::{failure, printable};
-use super::story::{Story, file_view, listed};
-use super::{Case, Check, Progress, START_BYTES_MAX, Trial, faults};
-use crate::image::real::failed;
-use crate::sandbox::Sandboxes;
+use super::budget::Budget;
+use super::builder::{Check, SAMPLE_DEFAULT};
+use super::case::Objection;
+use super::clean_run::CleanRun;
+use super::commands::Commands;
+use super::oracle::{ReadOracle, References};
+use super::panel::{Panel, Ruling};
+use super::promise::Promise;
+use super::spec::IgnoredPaths;
+use super::workers::Workers;
 use crate::{
-    Coverage, Exit, Fault, Image, Mark, Model, ModelSet, NoVerdict, OpKind, Options, Program,
-    Recording, SideFiles, SideMode, Trace,
+    Finding, Harm, Image, Judge, Judgement, NoVerdict, Options, SideFiles, SideMode, State,
 };
 
-/// A failing state with its explanation, from a crash or from a fault.
-pub(super) struct Exhibit {
-    pub failure: Failure,
-    pub crashed: Image,
+pub(super) struct Session<'a> {
+    pub check: &'a Check,
+    pub budget: &'a Budget,
+    pub commands: &'a Commands<'a>,
+    pub workers: &'a Workers,
+    pub clean: &'a CleanRun,
+    pub read: Option<&'a ReadOracle<'a>>,
+    pub panel: Panel<'a>,
+    pub ignored: IgnoredPaths,
+}
+
+/// A finding, and the state that it is about.
+pub(super) struct Evidence {
+    pub finding: Finding,
+    pub files: Image,
     pub promise: Promise,
-    pub fs: ModelSet,
-    pub narrow_on_ext4: bool,
-    pub summary: String,
-    pub fix: Vec<String>,
-    pub fault: Option<Fault>,
-    pub steps: Vec<Step>,
+    pub objection: Objection,
 }
 
-pub(super) fn run(check: &Check) -> Result<Outcome, NoVerdict> {
-    check.oracles.validate()?;
-    if check.models.is_empty() {
-        return Err(NoVerdict::Unjudgeable(
-            "no file system model is selected".into(),
-        ));
-    }
-    let original = check
-        .dir
-        .as_deref()
-        .map(|dir| dir.canonicalize().map_err(failed("read", dir)))
-        .transpose()?;
-    let copy = original
-        .as_deref()
-        .map(load_start)
-        .transpose()?
-        .unwrap_or_default();
-    let sandboxes = Sandboxes::new(
-        crate::sandbox::Settings {
-            original: original.clone(),
-            count: check.jobs,
-            namespaces: check.namespace,
-            cancel: check.cancel.clone(),
-            allow_write: check.allow_write.clone(),
-            ..Default::default()
-        },
-        &copy,
-    )?;
-    let result = run_in(check, &sandboxes, original, copy);
-    match (result, sandboxes.refused_writes()) {
-        (Ok(mut outcome), Some(refused)) => {
-            outcome.warnings.push(refused);
-            Ok(outcome)
-        }
-        (Err(cause), Some(refused)) => Err(NoVerdict::Unjudgeable(format!(
-            "{cause}\n  note: {refused}"
-        ))),
-        (result, None) => result,
-    }
-}
-
-fn run_in(
-    check: &Check,
-    sandboxes: &Sandboxes,
-    original: Option<PathBuf>,
-    copy: Image,
-) -> Result<Outcome, NoVerdict> {
-    let start = set_up(check, sandboxes, copy)?;
-
-    (check.progress)(Progress {
-        stage: "recording",
-        done: 0,
-        total: 1,
-    });
-    let program = check
-        .oracles
-        .prepare(locate(check, &start), &check.cancel)
-        .under_test();
-    let recording = sandboxes.with(&start, |sandbox| {
-        sandbox.record(
-            &program.clone().into(),
-            if check.faults {
-                crate::Faults::List
-            } else {
-                crate::Faults::Off
-            },
-        )
-    })?;
-    let mut warnings =
-        accept(&recording).map_err(|refusal| with_path_hint(refusal, check, &start))?;
-    // Only `--assert` looks at what was printed, and each print multiplies the states.
-    let trace = if check.oracles.assert.is_some() {
-        recording.trace.clone()
-    } else {
-        without_output(&recording.trace)
-    };
-    let judge = Judge::new(
-        &check.oracles,
-        &sandboxes,
-        &check.cancel,
-        [start, trace.end()?],
-    )?;
-    judge.confirm_assert(&Promise::at(&trace, usize::MAX))?;
-    warnings.extend(judge.warnings());
-
-    let ignored = judge.ignored.clone();
-    let options = Options {
-        models: check.models,
-        seed: check.seed,
-        budget: check.sample,
-        states_max: check.max_states,
-        side_files: Some(SideFiles::new(SideMode::OneVariant, move |path| {
-            ignored.contains(path)
-        })),
-        ..Options::default()
-    };
-    let examiner = Examiner {
-        judge: &judge,
-        options,
-        jobs: sandboxes.count,
-        cancel: &check.cancel,
-        progress: &check.progress,
-    };
-    let survey = examiner.survey(&trace, "judging crash states")?;
-    if judge.has_given_up() {
-        warnings.push("commands kept hanging, so the search was cut short".into());
-    }
-
-    let harms: &[Harm] = if check.allow_undone {
-        &[Harm::Corrupt]
-    } else {
-        &[Harm::Corrupt, Harm::Undone]
-    };
-    let (mut exhibits, mut proof) = (Vec::new(), None);
-    if survey
-        .failing
-        .iter()
-        .any(|failing| harms.contains(&failing.failure.kind))
-    {
-        judge.confirm_repeatable()?;
-        let story = Story::new(&trace);
-        let causes;
-        (causes, proof) = diagnose(&examiner, &story, &survey, harms)?;
-        exhibits.extend(causes.into_iter().map(|cause| exhibit(&story, cause)));
-    }
-    let (mut fault_runs, mut faults_cut_short) = (None, false);
-    if check.faults {
-        let injected = faults::inject(&sandboxes, &examiner, &program, &recording)?;
-        (fault_runs, faults_cut_short) = (Some(injected.summary), injected.is_cut_short);
-        exhibits.extend(injected.exhibits);
-        warnings.extend(injected.warnings);
-    }
-    if !exhibits.is_empty() {
-        judge.confirm_repeatable()?;
-    }
-    let compares_bytes = check.oracles.read.is_none() && check.oracles.assert.is_none();
-    if compares_bytes
-        && exhibits
-            .iter()
-            .any(|exhibit| exhibit.failure.kind == Harm::Corrupt)
-    {
-        warnings.push(
-            "bytes were compared, since there is no --read; give one if the program can repair such files"
-                .into(),
-        );
-    }
-    let mapped = recording
-        .mapped
-        .iter()
-        .filter(|path| !judge.ignored.contains(path));
-    if mapped.clone().next().is_some() {
-        let names = listed(mapped.map(|path| super::reading::shown_path(path)));
-        warnings.push(format!(
-            "stores into the mapping of {names} are seen only at the next call, and taken to be in file order"
-        ));
-    }
-
-    let findings = exhibits
-        .into_iter()
-        .map(|exhibit| confirm(check, &judge, original.as_deref(), exhibit));
-    let findings = findings.collect::<Result<Vec<_>, _>>()?;
-    let verdict = match survey.coverage() {
-        _ if !findings.is_empty() => Verdict::Fail,
-        Coverage::CutShort => Verdict::Incomplete,
-        _ if faults_cut_short || !recording.doubts.is_empty() => Verdict::Incomplete,
-        _ => Verdict::Pass,
-    };
-    Ok(Outcome {
-        verdict,
-        operations: trace
-            .ops
-            .iter()
-            .filter(|op| !matches!(op.kind, OpKind::Mark(_)))
-            .count(),
-        states: survey.passing.len() + survey.failing.len(),
-        coverage: survey.coverage(),
-        models: survey.models,
-        findings,
-        proof,
-        faults: fault_runs,
-        warnings,
-    })
-}
-
-/// Reads the user's directory, having first made sure that it fits.
-fn load_start(dir: &Path) -> Result<Image, NoVerdict> {
-    let (mut bytes, mut unread) = (0, vec![dir.to_owned()]);
-    while let Some(below) = unread.pop() {
-        for entry in below.read_dir().map_err(failed("list", &below))? {
-            let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
-            bytes += metadata.len();
-            unread.extend(metadata.is_dir().then_some(path));
-            if bytes > START_BYTES_MAX {
-                let excess = format!(
-                    "{} holds more than the limit of {} GiB",
-                    dir.display(),
-                    START_BYTES_MAX >> 30
-                );
-                return Err(NoVerdict::TooLarge(excess));
-            }
+impl Evidence {
+    /// For a state that an oracle rejects.
+    pub fn new(finding: Finding, files: Image, promise: Promise) -> Self {
+        Self {
+            finding,
+            files,
+            promise,
+            objection: Objection::Rejected,
         }
     }
-    Ok(Image::load(dir)?)
 }
 
-fn set_up(check: &Check, sandboxes: &Sandboxes, copy: Image) -> Result<Image, NoVerdict> {
-    let Some(setup) = &check.setup else {
-        return Ok(copy);
-    };
-    sandboxes.with(&copy, |sandbox| {
-        let output = sandbox
-            .run(
-                &check
-                    .oracles
-                    .prepare(Program::shell(setup), &check.cancel)
-                    .into(),
-            )?
-            .outputs
-            .remove(0);
-        if !output.exit.success() {
-            return Err(NoVerdict::Unjudgeable(format!(
-                "--setup {}",
-                failure(output.exit, &output.stdout, &output.stderr)
-            )));
+/// What the oracles learn from, in a clean run.
+pub(super) fn references(clean: &CleanRun) -> References<'_> {
+    References {
+        before: clean.before(),
+        after: &clean.after,
+        promise: Some(&clean.promise),
+        live_read: clean.live_read(),
+    }
+}
+
+impl<'a> Session<'a> {
+    /// The kinds of failure that fail the check.
+    pub fn harms(&self) -> &'static [Harm] {
+        match self.check.allow_undone {
+            true => &[Harm::Corrupt],
+            false => &[Harm::Corrupt, Harm::Undone],
         }
-        sandbox.load_start()
-    })
-}
-
-/// The program runs in the data directory, but `./build/app` is usually meant from where the user stands.
-fn locate(check: &Check, start: &Image) -> Program {
-    let mut program = check.program.clone();
-    let path = PathBuf::from(&program.arguments[0]);
-    if let Some(whole) = only_in_root(check, start, &path).filter(|_| path.components().count() > 1)
-    {
-        program.arguments[0] = whole.into();
     }
-    program
-}
 
-/// Arguments are not ours to rewrite, but one that names a file outside the copy is a likely cause.
-fn with_path_hint(refusal: NoVerdict, check: &Check, start: &Image) -> NoVerdict {
-    match check.program.arguments[1..]
-        .iter()
-        .find_map(|word| only_in_root(check, start, word.as_ref()))
-    {
-        Some(path) => NoVerdict::Unjudgeable(format!(
-            "{refusal}\n  note: the program runs in the data directory; to name {}, give that whole path",
-            path.display()
-        )),
-        None => refusal,
+    pub fn sample(&self) -> usize {
+        self.check.sample.unwrap_or(SAMPLE_DEFAULT)
     }
-}
 
-/// The whole path of a file that the project has and the data directory lacks.
-fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
-    let whole = std::path::absolute(check.root.clone().unwrap_or_default().join(path)).ok()?;
-    (path.is_relative() && start.lookup(path).is_err() && whole.exists()).then_some(whole)
-}
+    /// Whether no more commands are to run.
+    pub fn is_stopped(&self) -> bool {
+        self.budget.is_stopped() || self.commands.has_given_up()
+    }
 
-/// Refuses a recording with nothing to judge, and otherwise gives its warnings.
-fn accept(recording: &Recording) -> Result<Vec<String>, NoVerdict> {
-    let mut warnings = [&recording.notes[..], &recording.doubts].concat();
-    if !recording.outside.is_empty() {
-        let paths = listed(
-            recording
-                .outside
+    /// The search that the user asked for.
+    pub fn options(&self) -> Options {
+        Options {
+            models: self.check.models,
+            seed: self.check.seed,
+            budget: self.sample(),
+            simple_states_max: SAMPLE_DEFAULT,
+            states_max: self.check.max_states,
+            side_files: self.side_files(),
+            cancel: Some(self.budget.stop.clone()),
+            ..Options::default()
+        }
+    }
+
+    /// Comparing bytes cannot see an ignored file, so one form of it is enough. A command can see whether it exists
+    /// and how large it is, and one that reads it can see all.
+    fn side_files(&self) -> Option<SideFiles> {
+        let ignored = self.ignored.clone();
+        if ignored.is_empty() {
+            None
+        } else if self.check.spec.has_commands() {
+            let read = self.commands.paths_read()?;
+            let is_side =
+                move |path: &std::path::Path| ignored.contains(path) && !read.contains(path);
+            Some(SideFiles::new(SideMode::EveryVariant, is_side))
+        } else {
+            Some(SideFiles::new(SideMode::OneVariant, move |path| {
+                ignored.contains(path)
+            }))
+        }
+    }
+
+    /// How many ignored files commands have read so far. When that grows, an earlier search was too narrow.
+    pub fn ignored_files_read(&self) -> usize {
+        match self.commands.paths_read() {
+            Some(paths) => paths
                 .iter()
-                .map(|path| printable(&path.to_string_lossy())),
-        );
-        warnings.push(format!(
-            "the program also changed {paths}, outside the data directory; that is not checked"
-        ));
-    }
-    let output = recording.output();
-    let changes_a_file = |op: &crate::Op| !super::remedy::sync_targets(&op.kind).is_empty();
-    let refusal = match output.exit {
-        Exit::TimedOut => "the program did not finish in time; raise --timeout".into(),
-        exit if !exit.success() => {
-            format!("the program fails with no crash: it {}", failure(exit, &output.stdout, &output.stderr))
+                .filter(|path| self.ignored.contains(path))
+                .count(),
+            None => usize::MAX,
         }
-        _ if !recording.trace.ops.iter().any(changes_a_file) => {
-            "nothing was written in the data directory; name the one that the program uses with --dir".into()
+    }
+
+    /// A judge of the states of a trace that begins with `promise` already made.
+    pub fn runner(&self, promise: Promise) -> StateRunner<'_> {
+        StateRunner {
+            session: self,
+            promise,
+            stage: None,
+            is_alone: false,
+            begun: 0,
+            fresh: None,
         }
-        _ => return Ok(warnings),
+    }
+
+    /// The panel's ruling on a state, or `None` if the check has been stopped.
+    pub fn rule(&self, state: &State, promise: &Promise) -> Result<Option<Ruling>, NoVerdict> {
+        if self.is_stopped() {
+            return Ok(None);
+        }
+        unless_cancelled(self.panel.rule(state.digest(), || state.image(), promise))
+    }
+}
+
+/// A result, or `None` if its commands were ended because the check was stopped.
+pub(super) fn unless_cancelled<T>(result: Result<T, NoVerdict>) -> Result<Option<T>, NoVerdict> {
+    match result {
+        Err(NoVerdict::Cancelled) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The [`Judge`] of `check`: it runs the oracles on each state.
+pub(super) struct StateRunner<'a> {
+    session: &'a Session<'a>,
+    promise: Promise,
+    /// What its progress is reported as, if it is.
+    stage: Option<&'static str>,
+    /// Whether it runs on one of the workers, and so cannot use the others.
+    is_alone: bool,
+    begun: usize,
+    fresh: Option<&'a AtomicUsize>,
+}
+
+impl<'a> StateRunner<'a> {
+    /// Reports each state as a step of this stage.
+    pub fn reporting(self, stage: &'static str) -> Self {
+        Self {
+            stage: Some(stage),
+            ..self
+        }
+    }
+
+    /// Judges one state at a time if `is_alone`, for use on one of the workers.
+    pub fn alone(self, is_alone: bool) -> Self {
+        Self { is_alone, ..self }
+    }
+
+    /// Counts in `fresh` the states for which a command had to run.
+    pub fn counting(self, fresh: &'a AtomicUsize) -> Self {
+        Self {
+            fresh: Some(fresh),
+            ..self
+        }
+    }
+
+    fn rule(&self, state: &State) -> Result<Option<Ruling>, NoVerdict> {
+        self.session.rule(state, &self.promise.until(state))
+    }
+}
+
+fn judgement(ruling: Option<Ruling>, fresh: Option<&AtomicUsize>) -> Judgement {
+    let Some(ruling) = ruling else {
+        return Judgement::Skipped;
     };
-    Err(NoVerdict::Unjudgeable(
-        [vec![refusal], warnings].concat().join("\n  note: "),
-    ))
+    if let Some(fresh) = fresh {
+        fresh.fetch_add(ruling.is_fresh.into(), Ordering::Relaxed);
+    }
+    ruling
+        .failure
+        .map_or(Judgement::Accepted, Judgement::Rejected)
 }
 
-fn without_output(trace: &Trace) -> Trace {
-    let mut trace = trace.clone();
-    trace
-        .ops
-        .retain(|op| !matches!(op.kind, OpKind::Mark(Mark::Output(_))));
-    trace
-}
+impl Judge for StateRunner<'_> {
+    type Error = NoVerdict;
 
-fn exhibit(story: &Story, cause: Cause) -> Exhibit {
-    let Cause {
-        failing,
-        account,
-        fs,
-        summary,
-        notes,
-        mut fix,
-        may_be_a_step,
-        ..
-    } = cause;
-    if failing.failure.kind == Harm::Undone {
-        fix.push("or accept it with --allow undone".into());
+    fn judge(&mut self, state: &State) -> Result<Judgement, NoVerdict> {
+        Ok(judgement(self.rule(state)?, self.fresh))
     }
-    if may_be_a_step {
-        fix.push("or, if these are steps in between of a program that commits several times, judge them with --assert in place of --read".into());
-    }
-    Exhibit {
-        crashed: failing.state.image(),
-        promise: Promise::at(failing.state.trace(), failing.state.point()),
-        narrow_on_ext4: fs.contains(Model::Ext4)
-            && failing.failure.kind == Harm::Corrupt
-            && failing.state.is_narrow_on_ext4(),
-        failure: failing.failure,
-        fs,
-        summary,
-        fix,
-        fault: None,
-        steps: story.steps(&account, &notes),
-    }
-}
 
-/// Judges the example once more, so that a flaky oracle raises no alarm.
-fn confirm(
-    check: &Check,
-    judge: &Judge,
-    original: Option<&Path>,
-    exhibit: Exhibit,
-) -> Result<Finding, NoVerdict> {
-    let Exhibit {
-        failure,
-        crashed,
-        promise,
-        fs,
-        narrow_on_ext4,
-        summary,
-        fix,
-        fault,
-        steps,
-    } = exhibit;
-    if !judge.has_given_up() && judge.judge_afresh(&promise, &crashed)?.is_none() {
-        return Err(NoVerdict::Unjudgeable(format!(
-            "the oracle is not repeatable: a state that it rejected ({}) passed when judged again",
-            failure.symptom
-        )));
+    fn judge_each(
+        &mut self,
+        states: &mut (dyn Iterator<Item = State> + Send),
+        each: &mut (dyn FnMut(State, Judgement) -> ControlFlow<()> + Send),
+    ) -> Result<(), NoVerdict> {
+        if self.is_alone {
+            for state in states {
+                let judgement = self.judge(&state)?;
+                if each(state, judgement).is_break() {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        let session = self.session;
+        let mut begun = self.begun;
+        let total = begun
+            + states
+                .size_hint()
+                .1
+                .unwrap_or(session.sample().saturating_mul(2));
+        let reported = states.inspect(|_| {
+            if let Some(stage) = self.stage {
+                session.check.report_progress(stage, begun, total);
+            }
+            begun += 1;
+        });
+        let work = |state: State| Ok((self.rule(&state)?, state));
+        let take = |(ruling, state)| each(state, judgement(ruling, self.fresh));
+        session.workers.in_order(reported, work, take)?;
+        self.begun = begun;
+        Ok(())
     }
-    let dir = original.map(|dir| dir.to_string_lossy().into_owned());
-    let trial = Trial {
-        oracles: check.oracles.clone(),
-        promise,
-        dir,
-        namespace: check.namespace,
-    };
-    let file = file_view(judge, &crashed);
-    let case = Some(Case {
-        before: judge.before.clone(),
-        after: judge.after.clone(),
-        crashed,
-        trial,
-    });
-    Ok(Finding {
-        kind: failure.kind,
-        fs,
-        narrow_on_ext4,
-        summary,
-        symptom: failure.symptom,
-        fix,
-        fault,
-        steps,
-        file,
-        case,
-    })
 }

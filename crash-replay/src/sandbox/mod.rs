@@ -6,6 +6,7 @@
 
 mod scratch;
 mod settings;
+mod size;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[path = "linux/mod.rs"]
@@ -19,3 +20,4 @@ pub(crate) use platform::{Sandbox, Sandboxes};
 pub use scratch::scratch_dir;
 pub(crate) use settings::Settings;
 pub use settings::{Containment, Isolation};
+pub(crate) use size::refuse_if_too_large;

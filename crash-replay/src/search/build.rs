@@ -256,18 +256,17 @@ impl History {
     }
 
     fn push_page(&mut self, ino: Ino, index: u64, value: Value) {
-        const FREED: Value = Value::Cut { from: 0 };
         let cell = self.page_cell(ino, index);
         let previous = self.latest(cell);
         let block_needs = previous.needs;
-        let has_block = ![FREED, Value::StartPage { allocated: false }].contains(&previous.value);
+        let has_block = previous.has_block();
         // A truncate has nothing to do in a hole.
         if !has_block && !matches!(value, Value::Written { .. }) {
             return;
         }
         let effect = self.push(cell, value);
         // An overwrite needs no more of the journal than the write that allocated its block.
-        if has_block && value != FREED {
+        if has_block && self.version(effect).has_block() {
             self.version_mut(effect).needs = block_needs;
         }
         self.cells[cell].was_cut |= matches!(value, Value::Cut { .. });

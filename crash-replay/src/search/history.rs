@@ -115,6 +115,14 @@ impl Version {
         len
     }
 
+    /// Whether a page at this version has a block, and is no hole.
+    pub fn has_block(&self) -> bool {
+        !matches!(
+            self.value,
+            Value::Cut { from: 0 } | Value::StartPage { allocated: false }
+        )
+    }
+
     pub fn is_cut_inside(&self) -> bool {
         matches!(self.value, Value::Cut { from: 1.. })
     }

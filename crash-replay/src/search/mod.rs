@@ -37,7 +37,7 @@ pub use fate::Fate;
 use history::History;
 pub use options::{Options, SideFiles, SideMode, Tears};
 pub use shrink::shrink;
-pub(crate) use spread::spread;
+pub(crate) use spread::{round_robin, spread};
 pub use state::State;
 pub use states::{StateSpace, States};
 use strategy::{Odometer, Strategy};

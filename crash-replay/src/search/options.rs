@@ -58,7 +58,7 @@ impl Options {
     }
 
     /// Whether states that differ only in side files count as one.
-    pub(super) fn is_data_only(&self) -> bool {
+    pub(crate) fn is_data_only(&self) -> bool {
         let mode = self.side_files.as_ref().map(|side| side.mode);
         mode == Some(SideMode::OneVariant)
     }

@@ -27,7 +27,7 @@ fn are_coprime(a: usize, b: usize) -> bool {
 }
 
 /// The first item of each group, then the second of each, and so on. A group is opened only when its turn comes.
-pub(super) fn round_robin<Group: Iterator>(
+pub(crate) fn round_robin<Group: Iterator>(
     groups: impl Iterator<Item = Group>,
 ) -> impl Iterator<Item = Group::Item> {
     let mut unopened = groups.fuse();

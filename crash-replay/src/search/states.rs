@@ -55,6 +55,10 @@ impl StateSpace {
         States::new(self, true)
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// As [`states`](Self::states), for a caller that takes them all and needs no order.
     pub(super) fn states_as_listed(&self) -> States<'_> {
         let may_be_cut = self.options.states_max != usize::MAX;
@@ -400,6 +404,12 @@ impl Iterator for States<'_> {
             return Some(self.hand_out(found));
         }
         None
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let is_all_listed = self.listing.torn == self.space.options.models;
+        let listed = self.listing.found.len().saturating_sub(self.seen.len());
+        (0, is_all_listed.then_some(listed))
     }
 }
 

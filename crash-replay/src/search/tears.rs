@@ -73,10 +73,7 @@ impl History {
     fn torn_overwrites(&self, page: Effect, durable: usize) -> Vec<Shape> {
         let cell = &self.cells[page.cell];
         let mut older_versions = vec![page.version - 1];
-        let has_block = matches!(
-            cell.versions[durable].value,
-            Value::StartPage { allocated: true } | Value::Written { .. }
-        );
+        let has_block = cell.versions[durable].has_block();
         if has_block && durable < page.version - 1 {
             older_versions.push(durable);
         }
@@ -90,16 +87,18 @@ impl History {
         shapes
     }
 
-    /// A bit for each sector that the versions of a page after `older` wrote to. None, unless all of them are
-    /// writes and one replaces bytes: an append alone tears by its length.
+    /// A bit for each sector that the versions of a page after `older` wrote to. None, unless one of them
+    /// replaces bytes and none is a truncate: an append alone tears by its length.
     fn overwritten_sectors(&self, page: Effect, older: usize) -> u8 {
         let page_start = self.cells[page.cell].page_index() * PAGE_BYTES;
         let mut sectors = 0;
         let mut replaces_bytes = false;
         for version in older + 1..=page.version {
             let effect = Effect { version, ..page };
-            let Value::Written { len_before } = self.version(effect).value else {
-                return 0;
+            let len_before = match self.version(effect).value {
+                Value::Written { len_before } => len_before,
+                Value::Regrown => continue,
+                _ => return 0,
             };
             let (offset, _) = self.write_of(self.version(effect));
             replaces_bytes |= offset.max(page_start) < len_before;
@@ -110,6 +109,9 @@ impl History {
 
     /// A bit for each sector of a page that the write behind one of its versions touched.
     pub fn sectors_written(&self, page: Effect) -> u8 {
+        if !matches!(self.version(page).value, Value::Written { .. }) {
+            return 0;
+        }
         let page_start = self.cells[page.cell].page_index() * PAGE_BYTES;
         let within = |at: u64| at.saturating_sub(page_start).min(PAGE_BYTES) as usize;
         let (offset, data) = self.write_of(self.version(page));

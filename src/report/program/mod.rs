@@ -1,13 +1,14 @@
 //! The result of `crashgate check`, as plain data, and its renderings.
 
 mod outline;
+mod sentences;
 mod terminal;
 
 use std::io;
 use std::path::Path;
 
-use crash_replay::check::{FaultRuns, Harm, ModelOutcome, Outcome, Proof, Verdict};
-use crash_replay::{Coverage, ModelSet};
+use crash_replay::ModelSet;
+use crash_replay::check::{Harm, ModelOutcome, Outcome, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::text::counted;
@@ -118,99 +119,13 @@ impl Checked {
             .map_or("in a scratch directory".into(), |dir| {
                 format!("on a copy of {dir}")
             });
-        format!(
-            "Recorded {} {place}.",
-            counted(outcome.operations, "operation")
-        )
-    }
-}
-
-/// The worst that can happen under a model.
-fn model_verdict(model: &ModelOutcome) -> &'static str {
-    match model.coverage {
-        _ if model.corrupt > 0 => "corrupt",
-        _ if model.undone > 0 => "undone",
-        Coverage::CutShort => "unknown",
-        _ => "ok",
-    }
-}
-
-fn coverage_words(coverage: Coverage) -> &'static str {
-    match coverage {
-        Coverage::Exhaustive => "all tried",
-        Coverage::Sampled => "sampled",
-        Coverage::CutShort => "cut short",
-    }
-}
-
-/// What follows the findings, one sentence each.
-fn conclusions(outcome: &Outcome) -> Vec<String> {
-    let has_undone = outcome.models.iter().any(|model| model.undone > 0);
-    let is_allowed = has_undone
-        && !outcome
-            .findings
-            .iter()
-            .any(|it| it.kind == Harm::Undone && it.fault.is_none());
-    let verdict = match (outcome.verdict, outcome.coverage) {
-        (Verdict::Fail, _) => None,
-        (Verdict::Incomplete, _) => {
-            Some("No verdict: nothing failed, but the search was cut short.")
+        let operations = counted(outcome.operations, "operation");
+        match outcome.commits {
+            0 => format!("Recorded {operations} {place}."),
+            commits => format!(
+                "Recorded {operations} and {} {place}.",
+                counted(commits, "commit")
+            ),
         }
-        (Verdict::Pass, Coverage::Exhaustive) => Some("Pass: no state fails."),
-        (Verdict::Pass, _) => {
-            Some("Pass: no sampled state fails. Try more with --sample or another --seed.")
-        }
-    };
-    let sentences = [
-        outcome
-            .proof
-            .as_ref()
-            .map(|proof| proof_sentence(proof, outcome)),
-        outcome.faults.as_ref().map(faults_sentence),
-        is_allowed.then(|| "A crash can undo the update, which --allow undone accepts.".into()),
-        verdict.map(Into::into),
-    ];
-    sentences.into_iter().flatten().collect()
-}
-
-fn proof_sentence(proof: &Proof, outcome: &Outcome) -> String {
-    let numbers: Vec<_> = proof.findings.iter().map(usize::to_string).collect();
-    let is_partial = numbers.len()
-        < outcome
-            .findings
-            .iter()
-            .filter(|finding| finding.fault.is_none())
-            .count();
-    let cured = if is_partial {
-        "only the other findings remain"
-    } else {
-        "no state fails"
-    };
-    let fixes = match numbers.len() {
-        count if count < outcome.findings.len() => format!("the fix for {}", numbers.join(" and ")),
-        1 => "this fix".into(),
-        2 => "both fixes".into(),
-        count => format!("all {count} fixes"),
-    };
-    let result = match (proof.failing, proof.coverage) {
-        (0, Coverage::Exhaustive) => cured.into(),
-        (0, coverage) => format!("{cured} ({})", coverage_words(coverage)),
-        (1, _) => "1 state still fails".into(),
-        (failing, _) => format!("{} still fail", counted(failing, "state")),
-    };
-    format!("With {fixes} applied to the recording, {result}.")
-}
-
-fn faults_sentence(faults: &FaultRuns) -> String {
-    let coverage = if faults.exhaustive {
-        Coverage::Exhaustive
-    } else {
-        Coverage::Sampled
-    };
-    let (runs, calls) = (counted(faults.runs, "run"), counted(faults.calls, "call"));
-    format!(
-        "I/O faults: {runs} over {calls}, {}; {} ended badly.",
-        coverage_words(coverage),
-        faults.failing
-    )
+    }
 }

@@ -2,7 +2,8 @@
 
 use crash_replay::check::{Finding, ModelOutcome, Outcome};
 
-use super::{Checked, ProgramReport, conclusions, coverage_words, model_verdict};
+use super::sentences::{conclusions, containment, coverage_words, model_verdict};
+use super::{Checked, ProgramReport};
 use crate::report::junit;
 use crate::report::page::{Block, Page, Phrase};
 
@@ -83,7 +84,8 @@ fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
         Block::Paragraph(check.recorded_sentence(outcome)),
         Block::table(&columns, outcome.models.iter().map(row)),
     ];
-    blocks.extend(conclusions(outcome).into_iter().map(Block::Paragraph));
+    let sentences = containment(outcome).into_iter().chain(conclusions(outcome));
+    blocks.extend(sentences.map(Block::Paragraph));
     blocks.push(Block::alarms(
         outcome
             .warnings
@@ -106,17 +108,20 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
     } else {
         ""
     };
-    let facts = [
-        format!("On: {}{narrow}", finding.fs),
-        format!("Seen: {}", finding.symptom),
-    ];
+    let mut facts = Vec::new();
+    if !finding.fs.is_empty() {
+        facts.push(format!("On: {}{narrow}", finding.fs));
+    }
+    facts.push(format!("Seen: {}", finding.symptom));
+    let label = if finding.suggestion {
+        "Suggested fix"
+    } else {
+        "Fix"
+    };
+    facts.extend(finding.fix.iter().map(|fix| format!("{label}: {fix}")));
     let blocks = [
         Block::Subsection(format!("{number}. {}: {}", finding.kind, finding.summary)),
-        Block::bullets(
-            facts
-                .into_iter()
-                .chain(finding.fix.iter().map(|fix| format!("Fix: {fix}"))),
-        ),
+        Block::bullets(facts),
         Block::Timeline(finding.steps.iter().map(Into::into).collect()),
     ];
     blocks

@@ -5,8 +5,9 @@ use std::fmt;
 use crash_replay::Coverage;
 use crash_replay::check::{ModelOutcome, Outcome};
 
-use super::{Checked, ProgramReport, conclusions, counted, coverage_words, model_verdict};
-use crate::report::text::grouped;
+use super::sentences::{conclusions, containment, coverage_words, model_verdict};
+use super::{Checked, ProgramReport};
+use crate::report::text::{counted, grouped};
 
 impl fmt::Display for ProgramReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,7 +26,13 @@ impl fmt::Display for ProgramReport {
 }
 
 fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome) -> fmt::Result {
-    writeln!(f, "{}\n", check.recorded_sentence(outcome))?;
+    writeln!(f, "{}", check.recorded_sentence(outcome))?;
+    if let Some(sentence) = containment(outcome) {
+        writeln!(f, "{sentence}")?;
+    }
+    writeln!(f)?;
+    let of_models = outcome.models.iter().map(|model| model.coverage);
+    let coverage = of_models.max().unwrap_or(Coverage::Exhaustive);
     let row = |title: &str, cell: &dyn Fn(&ModelOutcome) -> String| {
         let padded =
             |model: &ModelOutcome| format!("{:1$}", cell(model), model.fs.name().len().max(9) + 2);
@@ -45,9 +52,9 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
         f,
         "{states}{}, {}",
         counted(outcome.states, "distinct state"),
-        coverage_words(outcome.coverage)
+        coverage_words(coverage)
     )?;
-    if outcome.coverage != Coverage::Exhaustive {
+    if coverage != Coverage::Exhaustive {
         writeln!(
             f,
             "{}",

@@ -185,6 +185,7 @@ impl Sandbox {
     /// The files as they are now, to be the start of the check. Later states take their owners from them.
     pub fn load_start(&self) -> Result<Image, NoVerdict> {
         let dir = &self.folders.data;
+        crate::sandbox::size::refuse_if_too_large(dir)?;
         let files = Image::load_with(dir, Permission::Take)?;
         *lock(&self.shared.baseline) = Arc::new(Baseline::new(files.clone(), Some(dir))?);
         Ok(files)

@@ -1,0 +1,327 @@
+//! The one run with no crash: its starting files, its recording, and that recording made ready for the search.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+use regex::bytes::Regex;
+
+use super::builder::Check;
+use super::commands::Commands;
+use super::oracle::{failure, server_failure};
+use super::promise::Promise;
+use crate::diagnose::sync_targets;
+use crate::sandbox::refuse_if_too_large;
+use crate::text::{listed, printable};
+use crate::{
+    Content, Entry, Exit, Faults, Image, Ino, Mark, NoVerdict, Op, OpKind, Output, Program,
+    Recording, Trace,
+};
+
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+
+pub(super) struct CleanRun {
+    /// The program, ready to run again.
+    pub program: Program,
+    /// As it was recorded, with all output.
+    pub recording: Recording,
+    /// As it is searched.
+    pub trace: Trace,
+    pub after: Image,
+    pub promise: Promise,
+    pub filter: MarkFilter,
+}
+
+/// Reads the user's directory, having first made sure that it fits.
+pub(super) fn load_original(dir: &Path) -> Result<Image, NoVerdict> {
+    refuse_if_too_large(dir)?;
+    Ok(Image::load(dir)?)
+}
+
+/// The starting files: `copy`, after `--setup`.
+pub(super) fn set_up(check: &Check, commands: &Commands, copy: Image) -> Result<Image, NoVerdict> {
+    let Some(setup) = &check.setup else {
+        return Ok(copy);
+    };
+    commands.sandboxes.with(&copy, |sandbox| {
+        let run = sandbox.run(&commands.shell(setup).into())?;
+        let output = run.last_output();
+        if !output.exit.success() {
+            return Err(NoVerdict::Unjudgeable(format!(
+                "--setup {}",
+                failure(output)
+            )));
+        }
+        sandbox.load_start()
+    })
+}
+
+impl CleanRun {
+    /// Records the program, and refuses a run with nothing to judge.
+    pub fn record(check: &Check, commands: &Commands, start: &Image) -> Result<Self, NoVerdict> {
+        let filter = MarkFilter::new(check)?;
+        let program = commands.prepare(locate(check, start)).under_test();
+        let mut programs = vec![program.clone()];
+        // A server is asked what it holds before it is killed: that, not its files, is what it promised.
+        if check.spec.serve.is_some() {
+            programs.extend(check.spec.read.as_deref().map(|line| commands.shell(line)));
+        }
+        let script = commands.script(programs);
+        let faults = if check.faults {
+            Faults::List
+        } else {
+            Faults::Off
+        };
+        let mut recording = commands
+            .sandboxes
+            .with(start, |sandbox| sandbox.record(&script, faults))?;
+        if script.server.is_some() {
+            end_at_exit(&mut recording);
+        }
+        if let Some(why) = refusal(&recording) {
+            return Err(NoVerdict::Unjudgeable(with_notes(why, &recording, check)));
+        }
+
+        let trace = filter.apply(&recording.trace);
+        let promise = Promise::at_end_of(&trace);
+        if let (Some(pattern), 0) = (&check.ack, promise.acknowledged) {
+            let pattern = printable(pattern);
+            let why = format!("no line of the program's stdout matches --ack `{pattern}`");
+            return Err(NoVerdict::Unjudgeable(why));
+        }
+        Ok(Self {
+            program,
+            after: trace.end()?,
+            promise,
+            trace,
+            recording,
+            filter,
+        })
+    }
+
+    pub fn before(&self) -> &Image {
+        &self.trace.start
+    }
+
+    /// What `--read` printed while the server still ran.
+    pub fn live_read(&self) -> Option<&Output> {
+        self.recording.run.outputs.get(1)
+    }
+
+    /// Whether the search varies the file at this path, or would if it were still there.
+    pub fn is_searched(&self, path: &Path) -> bool {
+        let database = path.to_str().and_then(|path| path.strip_suffix("-shm"));
+        !database
+            .and_then(|path| self.after.file(path))
+            .is_some_and(is_sqlite)
+    }
+
+    /// The number of operations that changed or synced a file.
+    pub fn operations(&self) -> usize {
+        self.trace.ops.len() - self.trace.marks(usize::MAX).count()
+    }
+}
+
+/// Leaves out what a server did after its client had ended, since it is killed then.
+pub(super) fn end_at_exit(recording: &mut Recording) {
+    let is_exit = |op: &Op| matches!(op.kind, OpKind::Mark(Mark::Exit(_)));
+    if let Some(exit) = recording.trace.ops.iter().position(is_exit) {
+        recording.trace.ops.truncate(exit + 1);
+        recording.calls.retain(|call| call.point <= exit);
+    }
+}
+
+/// The program runs in the data directory, but `./build/app` is usually meant from where the user stands.
+fn locate(check: &Check, start: &Image) -> Program {
+    let mut program = check.program.clone();
+    let path = PathBuf::from(&program.arguments[0]);
+    let has_folder = path.components().count() > 1;
+    if let Some(whole) = only_in_root(check, start, &path).filter(|_| has_folder) {
+        program.arguments[0] = whole.into();
+    }
+    program
+}
+
+/// The whole path of a file that the project has and the data directory lacks.
+fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
+    let root = check.root.clone().unwrap_or_default();
+    let whole = std::path::absolute(root.join(path)).ok()?;
+    (path.is_relative() && start.lookup(path).is_err() && whole.exists()).then_some(whole)
+}
+
+fn refusal(recording: &Recording) -> Option<String> {
+    if let Some(how) = &recording.run.server_failure {
+        return Some(format!("with no crash, {}", server_failure(how)));
+    }
+    let output = &recording.run.outputs[0];
+    let changes_a_file = |op: &Op| !sync_targets(&op.kind).is_empty();
+    if output.exit == Exit::TimedOut {
+        Some("the program did not finish in time; raise --timeout".into())
+    } else if !output.exit.success() {
+        Some(format!(
+            "the program fails with no crash: it {}",
+            failure(output)
+        ))
+    } else if !recording.trace.ops.iter().any(changes_a_file) {
+        Some("nothing was written in the data directory; name the one that the program uses with --dir".into())
+    } else {
+        None
+    }
+}
+
+/// A refusal, with whatever may have led to it.
+fn with_notes(why: String, recording: &Recording, check: &Check) -> String {
+    let mut lines = vec![why];
+    lines.extend(recording.notes.clone());
+    if !recording.outside.is_empty() {
+        let paths = listed(
+            recording
+                .outside
+                .iter()
+                .map(|it| printable(&it.to_string_lossy())),
+        );
+        lines.push(format!(
+            "the program wrote to {paths}, outside the data directory"
+        ));
+    }
+    // Arguments are not ours to rewrite, but one that names a file outside the copy is a likely cause.
+    let mut arguments = check.program.arguments[1..].iter();
+    if let Some(path) =
+        arguments.find_map(|word| only_in_root(check, &recording.trace.start, word.as_ref()))
+    {
+        lines.push(format!(
+            "the program runs in the data directory; to name {}, give that whole path",
+            path.display()
+        ));
+    }
+    lines.join("\n  note: ")
+}
+
+/// Keeps of a recording what can bear on a verdict. Each mark multiplies the states, so output stays only as far as
+/// an oracle looks at it.
+pub(super) struct MarkFilter {
+    keeps_output: bool,
+    ack: Option<Regex>,
+}
+
+impl MarkFilter {
+    fn new(check: &Check) -> Result<Self, NoVerdict> {
+        let refuse = |cause| NoVerdict::Unjudgeable(format!("bad --ack pattern: {cause}"));
+        Ok(Self {
+            keeps_output: check.spec.assert.is_some(),
+            ack: check
+                .ack
+                .as_deref()
+                .map(Regex::new)
+                .transpose()
+                .map_err(refuse)?,
+        })
+    }
+
+    pub fn keeps_output(&self) -> bool {
+        self.keeps_output
+    }
+
+    pub fn apply(&self, recorded: &Trace) -> Trace {
+        let mut trace = Trace::new(recorded.start.clone());
+        let mut lines = AckLines::default();
+        for op in without_sqlite_index(recorded) {
+            let OpKind::Mark(Mark::Output(text)) = &op.kind else {
+                trace.ops.push(op);
+                continue;
+            };
+            let commits = self
+                .ack
+                .as_ref()
+                .map(|pattern| lines.acknowledged_by(text, pattern));
+            let acknowledgements = commits.into_iter().flatten().map(|commit| Op {
+                kind: OpKind::Mark(Mark::Acknowledged(commit)),
+                ..op.clone()
+            });
+            let acknowledgements: Vec<Op> = acknowledgements.collect();
+            trace.ops.extend(self.keeps_output.then_some(op));
+            trace.ops.extend(acknowledgements);
+        }
+        trace
+    }
+}
+
+/// Finds acknowledgements in output that arrives in pieces.
+#[derive(Default)]
+struct AckLines {
+    line: Vec<u8>,
+    is_line_counted: bool,
+    commits: usize,
+}
+
+impl AckLines {
+    /// The commits that this piece acknowledges. A line does so as soon as it matches: its reader need not wait for
+    /// the newline.
+    fn acknowledged_by(&mut self, piece: &[u8], pattern: &Regex) -> std::ops::Range<usize> {
+        let first = self.commits + 1;
+        for part in piece.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend(part);
+            let text = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
+            let text = text.strip_suffix(b"\r").unwrap_or(text);
+            if !self.is_line_counted && pattern.is_match(text) {
+                self.is_line_counted = true;
+                self.commits += 1;
+            }
+            if part.ends_with(b"\n") {
+                self.line.clear();
+                self.is_line_counted = false;
+            }
+        }
+        first..self.commits + 1
+    }
+}
+
+fn is_sqlite(content: &Content) -> bool {
+    *content.bytes(0..SQLITE_MAGIC.len() as u64) == *SQLITE_MAGIC
+}
+
+/// The operations of a trace, without those on the `-shm` file beside a SQLite database. SQLite rebuilds that index
+/// whenever it is the first to open the database, so nothing in it survives a crash.
+pub(super) fn without_sqlite_index(trace: &Trace) -> Vec<Op> {
+    let end = trace.end().expect("the recorder has replayed it");
+    let is_index = |at: &Entry| {
+        let Some(stem) = at.name.to_str().and_then(|name| name.strip_suffix("-shm")) else {
+            return false;
+        };
+        let has_database = |files: &Image| {
+            let content = files
+                .child(at.dir, stem.as_ref())
+                .and_then(|ino| files[ino].content());
+            content.is_some_and(is_sqlite)
+        };
+        has_database(&trace.start) || has_database(&end)
+    };
+    let at_start = trace.start.walk().into_iter().map(|(_, ino)| ino);
+    let mut indices: HashSet<Ino> = at_start
+        .filter(|ino| trace.start[*ino].names().iter().any(is_index))
+        .collect();
+    let mut kept = Vec::new();
+    for op in &trace.ops {
+        let concerns_index = match &op.kind {
+            OpKind::Create {
+                ino, at: Some(at), ..
+            } => is_index(at) && indices.insert(*ino),
+            OpKind::Unlink { at } => is_index(at),
+            OpKind::Truncate { ino, .. }
+            | OpKind::Fallocate { ino, .. }
+            | OpKind::Chmod { ino, .. }
+            | OpKind::Touch { ino, .. }
+            | OpKind::Write { ino, .. } => indices.contains(ino),
+            _ => false,
+        };
+        kept.extend((!concerns_index).then(|| op.clone()));
+    }
+    // A program that moves or syncs the index, or its directory, treats it as more than that.
+    let without = Trace {
+        start: trace.start.clone(),
+        ops: kept,
+    };
+    match without.end() {
+        Ok(_) => without.ops,
+        Err(_) => trace.ops.clone(),
+    }
+}

@@ -1,0 +1,95 @@
+//! The first crash: judging the states of the clean run's recording, and explaining those that fail.
+
+use super::budget::Stage;
+use super::promise::Promise;
+use super::session::{Evidence, Session};
+use crate::{
+    Explained, Harm, JudgedStates, Judgement, NoVerdict, Proof, State, StateSpace, diagnose,
+};
+
+/// The judged states of the recording.
+pub(super) struct Crashes {
+    pub judged: JudgedStates,
+    /// The first of those that do not fail the check, in the order of the search.
+    pub survivors: Vec<State>,
+    /// Whether those are all of them.
+    pub has_all_survivors: bool,
+}
+
+/// Searches the recording. If commands turn out to read an ignored file, it searches again with that file as data.
+pub(super) fn search(session: &Session) -> Result<Crashes, NoVerdict> {
+    loop {
+        let ignored_files_read = session.ignored_files_read();
+        let crashes = search_once(session)?;
+        let has_ended = session.is_stopped() || crashes.judged.shows_any(session.harms());
+        if has_ended || session.ignored_files_read() == ignored_files_read {
+            return Ok(crashes);
+        }
+    }
+}
+
+fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
+    let check = session.check;
+    let space = StateSpace::new(&session.clean.trace, &session.options())?;
+    let mut runner = session
+        .runner(Promise::default())
+        .reporting("judging crash states");
+    let clock = session.budget.begin(Stage::Crashes);
+    let mut survivors = Vec::new();
+    let mut has_all_survivors = true;
+    let mut has_failed = false;
+    let mut count = 0;
+
+    let judged = JudgedStates::survey(&space, &mut runner, |state, judgement| {
+        count += 1;
+        match judgement {
+            Judgement::Rejected(failure) if session.harms().contains(&failure.kind) => {
+                if !has_failed {
+                    (check.first_failure)(failure);
+                }
+                has_failed = true;
+            }
+            _ if check.spec.has_commands() && survivors.len() < session.sample() => {
+                survivors.push(state.clone())
+            }
+            _ => has_all_survivors = false,
+        }
+        clock.next(count, has_failed || check.faults || check.damage)
+    })?;
+    Ok(Crashes {
+        judged,
+        survivors,
+        has_all_survivors,
+    })
+}
+
+/// The findings for the rejected states of a trace that begins with `promise` already made.
+pub(super) fn explain(
+    session: &Session,
+    judged: &JudgedStates,
+    promise: &Promise,
+    harms: &[Harm],
+) -> Result<(Vec<Evidence>, Option<Proof>), NoVerdict> {
+    let mut runner = session
+        .runner(promise.clone())
+        .reporting("finding causes and fixes");
+    let diagnosis = diagnose(judged, &mut runner, harms, session.budget.for_diagnosis())?;
+    let evidence = |explained: Explained| {
+        let mut finding = explained.finding;
+        if finding.kind == Harm::Undone && !session.check.allow_undone {
+            finding.fix.push("or accept it with --allow undone".into());
+        }
+        if explained.may_be_a_commit && session.check.ack.is_none() {
+            finding.fix.push(SEVERAL_COMMITS.into());
+        }
+        let state = &explained.state;
+        Evidence::new(finding, state.image(), promise.until(state))
+    };
+    Ok((
+        diagnosis.findings.into_iter().map(evidence).collect(),
+        diagnosis.proof,
+    ))
+}
+
+const SEVERAL_COMMITS: &str = "or, if these are steps in between of a program that commits several times, \
+                               name the line that it prints after each with --ack, or judge them with --assert";

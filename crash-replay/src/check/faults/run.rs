@@ -1,0 +1,377 @@
+//! One run with a fault, judged in four ways until one fails:
+//!
+//! 1. The files that it leaves.
+//! 2. Those files once everything has reached the disk, but for the pages that a failed sync dropped.
+//! 3. A crash at any moment from the fault on.
+//! 4. A restart that trusts the page cache, one more write, and then a power cut.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::advice::{Aftermath, Mishap};
+use crate::check::case::Objection;
+use crate::check::clean_run::end_at_exit;
+use crate::check::commands::has_hung;
+use crate::check::promise::Promise;
+use crate::check::recovery::{Restart, Restarts};
+use crate::check::session::{Evidence, Session, unless_cancelled};
+use crate::diagnose::Account;
+use crate::survey::Ending;
+use crate::{
+    Coverage, Failure, Fault, Faults, Harm, Judge, JudgedStates, Judgement, Model, NoVerdict,
+    OpKind, Options, Recording, Rejected, StateSpace, Trace, shrink,
+};
+
+/// The crash states of one faulted run are sampled past this many.
+const STATES_PER_RUN: usize = 200;
+/// Most of those are known from other runs. Commands run on at most this many that are not.
+const NEW_STATES_PER_RUN: usize = 48;
+const BOTH_HARMS: &[Harm] = &[Harm::Corrupt, Harm::Undone];
+
+/// What became of one run.
+pub(super) enum FaultedRun {
+    /// The check was stopped first.
+    Stopped,
+    Unjudged(Unjudged),
+    Judged {
+        states: usize,
+        coverage: Coverage,
+        failure: Option<Box<Evidence>>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unjudged {
+    NotStruck,
+    /// The fault lasted, and the program waited it out. That may be right, and shows nothing.
+    NeverEnded,
+}
+
+impl fmt::Display for Unjudged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotStruck => "took another path, so the fault did not strike",
+            Self::NeverEnded => "went on retrying past the limits",
+        })
+    }
+}
+
+pub(super) struct Injector<'a> {
+    session: &'a Session<'a>,
+    restarts: Option<&'a Restarts>,
+    crashes_runs: bool,
+}
+
+/// The judging of one run, as far as it has come.
+struct Judging<'a> {
+    session: &'a Session<'a>,
+    states: usize,
+    coverage: Coverage,
+}
+
+impl<'a> Injector<'a> {
+    pub fn new(session: &'a Session, restarts: Option<&'a Restarts>, crashes_runs: bool) -> Self {
+        Self {
+            session,
+            restarts,
+            crashes_runs,
+        }
+    }
+
+    fn record(&self, faults: Faults) -> Result<Recording, NoVerdict> {
+        let clean = self.session.clean;
+        let commands = self.session.commands;
+        let time_limit = commands.time_limit_after(clean.recording.run.elapsed);
+        let script = commands.script(vec![clean.program.clone().timeout(time_limit)]);
+        let mut recording = commands
+            .sandboxes
+            .with(clean.before(), |it| it.record(&script, faults))?;
+        if script.server.is_some() {
+            end_at_exit(&mut recording);
+        }
+        Ok(recording)
+    }
+
+    /// Refuses a program whose second clean run does not pass for its first, since every faulted run would fail.
+    pub fn confirm_same_result(&self) -> Result<(), NoVerdict> {
+        let clean = self.session.clean;
+        let again = self.record(Faults::List)?;
+        let trace = clean.filter.apply(&again.trace);
+        let promise = Promise::at_end_of(&trace);
+        let ruling = self.session.panel.rule_on(&trace.end()?, &promise)?;
+        let was_rejected = || self.session.panel.rule_on(&clean.after, &clean.promise);
+        let why = match ruling.failure {
+            _ if !promise.exited => format!("it {}", again.output().exit),
+            Some(failure) if was_rejected()?.failure.is_none() => failure.symptom,
+            _ => return Ok(()),
+        };
+        Err(NoVerdict::Unjudgeable(format!(
+            "--faults needs a program that gives the same result each time, but after a second run {why}; \
+             leave out what varies with --read and --ignore, or use --assert"
+        )))
+    }
+
+    pub fn run(&self, fault: Fault) -> Result<FaultedRun, NoVerdict> {
+        if self.session.is_stopped() {
+            return Ok(FaultedRun::Stopped);
+        }
+        Ok(unless_cancelled(self.record_and_judge(fault))?.unwrap_or(FaultedRun::Stopped))
+    }
+
+    fn record_and_judge(&self, fault: Fault) -> Result<FaultedRun, NoVerdict> {
+        let session = self.session;
+        let recording = match self.record(Faults::Inject(fault)) {
+            Err(NoVerdict::TooLarge(_)) if fault.lasting => {
+                return Ok(FaultedRun::Unjudged(Unjudged::NeverEnded));
+            }
+            recorded => recorded?,
+        };
+        if !recording.injected {
+            return Ok(FaultedRun::Unjudged(Unjudged::NotStruck));
+        }
+        let is_hung = has_hung(&recording.run);
+        if is_hung {
+            session.commands.note_hang();
+        }
+        let call = &recording.calls[fault.call];
+        let trace = session.clean.filter.apply(&recording.trace);
+        let before_fault = session.clean.filter.apply(&recording.trace.cut(call.point));
+        let mishap = Mishap {
+            fault,
+            call: self.call_in_words(fault),
+            point: before_fault.ops.len().min(trace.ops.len()),
+            exit: recording.output().exit,
+        };
+
+        let mut judging = Judging {
+            session,
+            states: 0,
+            coverage: Coverage::Exhaustive,
+        };
+        let mut failure = judging.files_left(&mishap, &trace)?;
+        if failure.is_none() && is_hung {
+            if fault.lasting {
+                return Ok(FaultedRun::Unjudged(Unjudged::NeverEnded));
+            }
+            failure = Some(hang(session, &mishap, &trace)?);
+        }
+        if failure.is_none() && fault.kind.drops_pages() {
+            failure = judging.dropped_pages(&mishap, &trace)?;
+        }
+        if failure.is_none() && self.crashes_runs {
+            failure = judging.crashes(&mishap, &trace)?;
+        }
+        if let (None, Some(restarts)) = (&failure, self.restarts.filter(|_| self.crashes_runs)) {
+            failure = judging.restart(restarts, &mishap, &trace)?;
+        }
+        Ok(FaultedRun::Judged {
+            states: judging.states,
+            coverage: judging.coverage,
+            failure: failure.map(Box::new),
+        })
+    }
+
+    /// The call as the clean run made it: `write t, 4 bytes`, or `read todos.json`.
+    fn call_in_words(&self, fault: Fault) -> String {
+        let recording = &self.session.clean.recording;
+        let call = &recording.calls[fault.call];
+        let text = crate::text::printable(&call.to_string());
+        let is_write =
+            |op: &&crate::Op| matches!(op.kind, OpKind::Write { .. }) && call.verb == "write";
+        match recording
+            .trace
+            .ops
+            .get(call.point)
+            .filter(is_write)
+            .map(|op| &op.kind)
+        {
+            Some(OpKind::Write { data, .. }) => {
+                format!("{text}, {}", crate::text::bytes(data.len() as u64))
+            }
+            _ => text,
+        }
+    }
+}
+
+fn hang(session: &Session, mishap: &Mishap, trace: &Trace) -> Result<Evidence, NoVerdict> {
+    let failure = Failure::new(Harm::Corrupt, format!("the program {}", mishap.exit));
+    let account = Account::with_no_loss(trace.ops.len());
+    let finding = mishap.finding(
+        Aftermath::Hang,
+        trace,
+        &account,
+        failure,
+        session.check.models,
+    );
+    Ok(Evidence {
+        objection: Objection::Hung(mishap.fault),
+        ..Evidence::new(finding, trace.end()?, Promise::at_end_of(trace))
+    })
+}
+
+impl Judging<'_> {
+    /// With no crash, a lost update is not one that `--allow undone` accepts.
+    fn files_left(
+        &mut self,
+        mishap: &Mishap,
+        trace: &Trace,
+    ) -> Result<Option<Evidence>, NoVerdict> {
+        let files = trace.end()?;
+        let promise = Promise::at_end_of(trace);
+        let Some(failure) = self.session.panel.rule_on(&files, &promise)?.failure else {
+            return Ok(None);
+        };
+        let account = Account::with_no_loss(trace.ops.len());
+        let models = self.session.check.models;
+        let finding = mishap.finding(Aftermath::FilesLeft, trace, &account, failure, models);
+        Ok(Some(Evidence::new(finding, files, promise)))
+    }
+
+    fn dropped_pages(
+        &mut self,
+        mishap: &Mishap,
+        trace: &Trace,
+    ) -> Result<Option<Evidence>, NoVerdict> {
+        let mut settled = trace.clone();
+        settled.insert(trace.ops.len(), OpKind::SyncAll);
+        let mut options = self.options(usize::MAX);
+        // The cache forgets those pages with or without a power cut, so asking only about kills is no way out.
+        if options.models == Model::Kill.into() {
+            options.models = Model::Ext4.into();
+        }
+        let rejected = self.search(&settled, &options, BOTH_HARMS)?;
+        self.evidence(
+            mishap,
+            Aftermath::DroppedPages,
+            rejected,
+            &Promise::default(),
+        )
+    }
+
+    fn crashes(&mut self, mishap: &Mishap, trace: &Trace) -> Result<Option<Evidence>, NoVerdict> {
+        let rejected = self.search(trace, &self.options(mishap.point), self.session.harms())?;
+        self.evidence(mishap, Aftermath::Crash, rejected, &Promise::default())
+    }
+
+    fn restart(
+        &mut self,
+        restarts: &Restarts,
+        mishap: &Mishap,
+        trace: &Trace,
+    ) -> Result<Option<Evidence>, NoVerdict> {
+        let session = self.session;
+        let nothing = Promise::default();
+        let recovering = session
+            .panel
+            .rule_on(&trace.end()?, &Promise::at_end_of(trace))?
+            .recovering;
+        let mut oracles = restarts.worth_recording(recovering);
+        // Even a `--then` that never syncs must outlast pages that were dropped before it began.
+        let writes_over_dropped =
+            mishap.fault.kind.drops_pages() && session.check.spec.then.is_some();
+        if oracles.is_empty() && writes_over_dropped && !restarts.has_consuming_oracle() {
+            oracles.push(0);
+        }
+        for oracle in oracles {
+            let restart = Restart::record(session, trace.clone(), &nothing, oracle, true)?;
+            let mut rejected = None;
+            if writes_over_dropped {
+                let mut settled = restart.trace.clone();
+                settled.insert(settled.ops.len(), OpKind::SyncAll);
+                rejected = self.search(&settled, &self.options(usize::MAX), BOTH_HARMS)?;
+            }
+            if rejected.is_none() {
+                let crashed = restarts.crash(session, &restart, NEW_STATES_PER_RUN, true)?;
+                self.states += crashed.states;
+                self.coverage = self.coverage.max(crashed.coverage);
+                rejected = crashed
+                    .failing
+                    .and_then(|judged| worst(&judged, session.harms()));
+            }
+            if rejected.is_some() {
+                return self.evidence(mishap, Aftermath::Restart, rejected, &nothing);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The search of one run, from this crash point on.
+    fn options(&self, from: usize) -> Options {
+        Options {
+            points: from..=usize::MAX,
+            budget: STATES_PER_RUN,
+            simple_states_max: STATES_PER_RUN,
+            states_max: usize::MAX,
+            ..self.session.options()
+        }
+    }
+
+    /// The first state of a search that shows one of `harms`.
+    fn search(
+        &mut self,
+        trace: &Trace,
+        options: &Options,
+        harms: &[Harm],
+    ) -> Result<Option<Rejected>, NoVerdict> {
+        let fresh = AtomicUsize::new(0);
+        let mut runner = self
+            .session
+            .runner(Promise::default())
+            .alone(true)
+            .counting(&fresh);
+        let space = StateSpace::new(trace, options)?;
+        let judged = JudgedStates::survey(&space, &mut runner, |_, judgement| match judgement {
+            Judgement::Rejected(failure) if harms.contains(&failure.kind) => {
+                ControlFlow::Break(Ending::Enough)
+            }
+            _ if fresh.load(Ordering::Relaxed) > NEW_STATES_PER_RUN => {
+                ControlFlow::Break(Ending::Enough)
+            }
+            _ => ControlFlow::Continue(()),
+        })?;
+        self.states += judged.count;
+        self.coverage = self.coverage.max(judged.coverage());
+        Ok(worst(&judged, harms))
+    }
+
+    fn evidence(
+        &self,
+        mishap: &Mishap,
+        aftermath: Aftermath,
+        rejected: Option<Rejected>,
+        promise: &Promise,
+    ) -> Result<Option<Evidence>, NoVerdict> {
+        let Some(mut rejected) = rejected else {
+            return Ok(None);
+        };
+        let mut runner = self.session.runner(promise.clone()).alone(true);
+        let harm = rejected.failure.kind;
+        let mut fails_alike = |state: &crate::State| match runner.judge(state) {
+            Ok(Judgement::Rejected(failure)) if failure.kind == harm => Some(failure),
+            _ => None,
+        };
+        let simplest = shrink(&rejected.state, |state| fails_alike(state).is_some());
+        if let Some(failure) = fails_alike(&simplest) {
+            rejected = Rejected {
+                state: simplest,
+                failure,
+            };
+        }
+        let Rejected { state, failure } = rejected;
+        let account = Account::of_recorded(&state);
+        let finding = mishap.finding(aftermath, state.trace(), &account, failure, state.models());
+        Ok(Some(Evidence::new(
+            finding,
+            state.image(),
+            promise.until(&state),
+        )))
+    }
+}
+
+fn worst(judged: &JudgedStates, harms: &[Harm]) -> Option<Rejected> {
+    harms
+        .iter()
+        .find_map(|harm| judged.rejected_as(*harm).next())
+        .cloned()
+}

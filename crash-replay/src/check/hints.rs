@@ -1,0 +1,82 @@
+//! What to add to a check whose pass is true, and weaker than it looks.
+
+use super::promise::Promise;
+use super::session::Session;
+use crate::diagnose::sync_targets;
+use crate::text::shown_path;
+use crate::{Mark, NoVerdict, Op, OpKind, State};
+
+/// The tears of one append are all alike, so a few tell.
+const TEARS_INSPECTED_MAX: usize = 20;
+
+/// `survivors` are crash states that passed.
+pub(super) fn for_a_pass(session: &Session, survivors: &[State]) -> Result<Vec<String>, NoVerdict> {
+    let check = session.check;
+    let mut hints = Vec::new();
+    if check.spec.then.is_none()
+        && let Some(log) = torn_tail_left_in_place(session, survivors)?
+    {
+        hints.push(format!(
+            "A torn tail of {log} is skipped, but stays in the file, where it can swallow the next record. \
+             Add --then with a command that writes one."
+        ));
+    }
+    if check.ack.is_none()
+        && check.spec.assert.is_none()
+        && prints_between_writes(&session.clean.recording.trace.ops)
+    {
+        hints.push(
+            "The program prints between its writes. If those lines report commits, add --ack."
+                .into(),
+        );
+    }
+    if !check.unchanged && session.read.is_some_and(|read| read.change().is_none()) {
+        hints.push(
+            "The read shows the same before and after. For maintenance, demand that with --unchanged; \
+             otherwise make the read show the update."
+                .into(),
+        );
+    }
+    Ok(hints)
+}
+
+/// The name of a file that a passing state has part of an append in, which no oracle cut off.
+fn torn_tail_left_in_place(
+    session: &Session,
+    survivors: &[State],
+) -> Result<Option<String>, NoVerdict> {
+    let clean = session.clean;
+    for state in survivors
+        .iter()
+        .filter(|it| it.is_tear())
+        .take(TEARS_INSPECTED_MAX)
+    {
+        let ruling = session.rule(state, &Promise::default().until(state))?;
+        if ruling.is_none_or(|ruling| !ruling.recovering.is_empty()) {
+            continue;
+        }
+        let files = state.image();
+        for path in files
+            .changes_from(clean.before())
+            .into_iter()
+            .map(|change| change.path)
+        {
+            let lengths =
+                [clean.before(), &files, &clean.after].map(|it| it.file(&path).map(|it| it.len()));
+            if let [Some(before), Some(now), Some(after)] = lengths
+                && (before + 1..after).contains(&now)
+                && !session.ignored.contains(&path)
+            {
+                return Ok(Some(shown_path(&path)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn prints_between_writes(ops: &[Op]) -> bool {
+    let is_write = |op: &&Op| !sync_targets(&op.kind).is_empty();
+    let is_output = |op: &&Op| matches!(op.kind, OpKind::Mark(Mark::Output(_)));
+    let mut rest = ops.iter();
+    rest.find(is_write).is_some() && rest.find(is_output).is_some() && rest.find(is_write).is_some()
+}

@@ -1,0 +1,101 @@
+//! The oracles: which legal result a state shows, if any.
+//!
+//! An oracle only says what it sees. Whether that honours what the program had promised is decided in one place, the
+//! panel, for all of them. To add an oracle, implement [`Oracle`] in a file here and list it in [`build`].
+
+mod assert;
+mod files;
+mod read;
+mod reading;
+
+use super::commands::Commands;
+use super::promise::{Commit, Promise};
+use crate::sandbox::Sandbox;
+use crate::{Digest, Image, NoVerdict, Output, Program};
+use assert::AssertOracle;
+use files::FilesOracle;
+pub(super) use read::{ReadOracle, SavedResult};
+pub(super) use reading::{Mask, failure, server_failure};
+
+/// One way of judging a state.
+pub(super) trait Oracle: Sync {
+    /// What the files show. It may depend on no more of the promise than [`sees`](Self::sees) covers.
+    fn observe(&self, files: &Image, promise: &Promise) -> Result<Observed, NoVerdict>;
+
+    /// A digest of all that it uses of a promise. An observation is reused for equal files and equal digests.
+    fn sees(&self, _promise: &Promise) -> Digest {
+        Digest::default()
+    }
+
+    /// The command with which it opens a state, if it runs one. What that changes is a recovery.
+    fn opener(&self, _sandbox: &Sandbox, _promise: &Promise) -> Result<Option<Program>, NoVerdict> {
+        Ok(None)
+    }
+}
+
+/// What an oracle made of a state.
+#[derive(Clone)]
+pub(super) struct Observed {
+    pub shown: Shown,
+    /// Whether it may have changed the files as it opened them.
+    pub has_recovered: bool,
+}
+
+/// What a state shows. Each text says what the oracle saw.
+#[derive(Clone)]
+pub(super) enum Shown {
+    /// The result of this commit, or of an earlier one that looks the same.
+    Legal {
+        commit: Commit,
+        /// Whether it may hold the write of `--then` too.
+        has_next_write: bool,
+        words: String,
+    },
+    /// The read succeeds, and prints no legal result.
+    Wrong(String),
+    /// The oracle refuses it.
+    Refused(String),
+    /// A command never ended.
+    Hung(String),
+}
+
+impl Shown {
+    /// A legal result, to an oracle that has no way to miss the write of `--then`.
+    pub fn legal(commit: Commit, words: impl Into<String>) -> Self {
+        Self::Legal {
+            commit,
+            has_next_write: true,
+            words: words.into(),
+        }
+    }
+}
+
+/// The states of the clean run from which the oracles learn what is legal.
+pub(super) struct References<'a> {
+    pub before: &'a Image,
+    pub after: &'a Image,
+    /// What the whole run promised. Absent for a saved finding, whose oracles were tried on the clean run before.
+    pub promise: Option<&'a Promise>,
+    /// What `--read` printed while the server still ran. Its files are a crash state even then, since it is killed.
+    pub live_read: Option<&'a Output>,
+}
+
+/// The oracles that the user asked for, in the order in which they judge. It refuses those that reject a clean run.
+pub(super) fn build<'a>(
+    commands: &'a Commands,
+    references: &References,
+    read: Option<&'a ReadOracle>,
+) -> Result<Vec<Box<dyn Oracle + 'a>>, NoVerdict> {
+    let mut oracles: Vec<Box<dyn Oracle>> = Vec::new();
+    if let Some(read) = read {
+        oracles.push(Box::new(read));
+    }
+    if let Some(command) = &commands.spec.assert {
+        oracles.push(Box::new(AssertOracle::new(commands, command, references)?));
+    }
+    if oracles.is_empty() {
+        let ignored = commands.spec.ignored_paths()?;
+        oracles.push(Box::new(FilesOracle::new(references, ignored)));
+    }
+    Ok(oracles)
+}

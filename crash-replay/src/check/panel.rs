@@ -1,0 +1,141 @@
+//! The oracles of a check together: the one place where what a state shows is held against what was promised.
+//!
+//! Observations are cached by the digest of every file that an oracle could see, ignored paths included, and of all
+//! that it sees of the promise. Leaving anything out of that key would let one state's verdict stand for another.
+
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
+
+use super::oracle::{Observed, Oracle, Shown};
+use super::promise::{Commit, END, NextWrite, Promise};
+use crate::{Digest, Failure, Harm, Image, NoVerdict};
+
+pub(super) struct Panel<'a> {
+    oracles: Vec<Box<dyn Oracle + 'a>>,
+    /// By oracle, files and promise. Two threads may work out the same one.
+    cache: Mutex<HashMap<(usize, Digest, Digest), Observed>>,
+}
+
+/// What the panel makes of a state.
+#[derive(Default)]
+pub(super) struct Ruling {
+    pub failure: Option<Failure>,
+    /// The positions of the oracles that may have changed the files as they opened them.
+    pub recovering: Vec<usize>,
+    /// Whether any command had to run.
+    pub is_fresh: bool,
+}
+
+impl<'a> Panel<'a> {
+    pub fn new(oracles: Vec<Box<dyn Oracle + 'a>>) -> Self {
+        Self {
+            oracles,
+            cache: Mutex::default(),
+        }
+    }
+
+    pub fn oracles(&self) -> &[Box<dyn Oracle + 'a>] {
+        &self.oracles
+    }
+
+    /// Judges the files that have this digest. They are built only if an oracle has not seen them yet.
+    pub fn rule(
+        &self,
+        digest: Digest,
+        files: impl FnOnce() -> Image,
+        promise: &Promise,
+    ) -> Result<Ruling, NoVerdict> {
+        let files = std::cell::LazyCell::new(files);
+        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_fresh = false;
+        let ruling = self.combine(promise, |position, oracle| {
+            let key = (position, digest, oracle.sees(promise));
+            if let Some(known) = cache().get(&key) {
+                return Ok(known.clone());
+            }
+            is_fresh = true;
+            let observed = oracle.observe(&files, promise)?;
+            Ok(cache().entry(key).or_insert(observed).clone())
+        })?;
+        Ok(Ruling { is_fresh, ..ruling })
+    }
+
+    /// As [`rule`](Self::rule), for files whose digest is not known yet.
+    pub fn rule_on(&self, files: &Image, promise: &Promise) -> Result<Ruling, NoVerdict> {
+        self.rule(files.digest(), || files.clone(), promise)
+    }
+
+    /// Judges files, trusting no earlier observation.
+    pub fn rule_afresh(&self, files: &Image, promise: &Promise) -> Result<Ruling, NoVerdict> {
+        self.combine(promise, |_, oracle| oracle.observe(files, promise))
+    }
+
+    /// All must accept, and the worst objection counts.
+    fn combine(
+        &self,
+        promise: &Promise,
+        mut observe: impl FnMut(usize, &dyn Oracle) -> Result<Observed, NoVerdict>,
+    ) -> Result<Ruling, NoVerdict> {
+        let mut ruling = Ruling::default();
+        for (position, oracle) in self.oracles.iter().enumerate() {
+            let observed = observe(position, &**oracle)?;
+            if observed.has_recovered {
+                ruling.recovering.push(position);
+            }
+            match objection(observed.shown, promise) {
+                Some(failure) if failure.kind == Harm::Corrupt => {
+                    ruling.failure = Some(failure);
+                    break;
+                }
+                failure => ruling.failure = ruling.failure.or(failure),
+            }
+        }
+        Ok(ruling)
+    }
+}
+
+/// Why a state that shows this breaks the promise, if it does.
+fn objection(shown: Shown, promise: &Promise) -> Option<Failure> {
+    match shown {
+        // Noticing damage is all that can be asked.
+        Shown::Refused(_) if promise.is_damaged => None,
+        Shown::Refused(symptom) | Shown::Hung(symptom) => {
+            Some(Failure::new(Harm::Corrupt, symptom))
+        }
+        Shown::Wrong(symptom) => Some(Failure {
+            is_readable: true,
+            ..Failure::new(Harm::Corrupt, symptom)
+        }),
+        Shown::Legal { commit, words, .. } if commit < promise.required() => {
+            // Damage that silently cuts off commits is no undoing that a user would allow.
+            let harm = if promise.is_damaged {
+                Harm::Corrupt
+            } else {
+                Harm::Undone
+            };
+            Some(Failure::new(
+                harm,
+                words + &lost_commits(commit, promise.acknowledged),
+            ))
+        }
+        Shown::Legal {
+            has_next_write: false,
+            ..
+        } if promise.next_write == NextWrite::Acknowledged => Some(Failure::new(
+            Harm::Undone,
+            "read lacks the write of --then, which had exited 0",
+        )),
+        Shown::Legal { .. } => None,
+    }
+}
+
+/// `, so commits 3 to 5 are lost`, or nothing if every acknowledged commit is there.
+fn lost_commits(shown: Commit, acknowledged: Commit) -> String {
+    assert!(shown != END, "nothing comes after the end");
+    match acknowledged.saturating_sub(shown) {
+        0 => String::new(),
+        1 => format!(", so commit {acknowledged} is lost"),
+        _ => format!(", so commits {} to {acknowledged} are lost", shown + 1),
+    }
+}

@@ -1,0 +1,361 @@
+//! One check from start to end: record the program, learn what is legal, judge each kind of failure, and explain.
+//!
+//! A stage that is stopped keeps what it has found. The verdict is a pass only if every stage ran to its end.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use super::budget::Budget;
+use super::builder::Check;
+use super::case::{Case, Objection, SavedOracles};
+use super::clean_run::{self, CleanRun};
+use super::commands::Commands;
+use super::crashes::{self, Crashes};
+use super::oracle::{self, Mask, ReadOracle};
+use super::outcome::Outcome;
+use super::panel::Panel;
+use super::promise::Promise;
+use super::recovery::{self, Restarts};
+use super::session::{Evidence, Session, references, unless_cancelled};
+use super::spec::OracleSpec;
+use super::workers::Workers;
+use super::{damage, faults, hints, probe, whole_run};
+use crate::real_files::failed;
+use crate::sandbox::{Sandboxes, Settings};
+use crate::text::{listed, shown_path};
+use crate::{Coverage, FileView, Harm, Image, Mark, NoVerdict, OpKind, Verdict};
+
+impl Check {
+    /// Records the program, judges its crash states, and explains those that fail.
+    ///
+    /// # Errors
+    /// If the program fails or writes nothing, an oracle cannot tell states apart, or a write was missed.
+    pub fn run(&self) -> Result<Outcome, NoVerdict> {
+        self.validate()?;
+        let is_size_chosen = self.sample.is_some() || self.max_states != usize::MAX;
+        let budget = Budget::start(&self.cancel, self.max_time, is_size_chosen);
+        let resolve = |dir: &Path| dir.canonicalize().map_err(failed("read", dir));
+        let original = self.dir.as_deref().map(resolve).transpose()?;
+        let copy = original
+            .as_deref()
+            .map(clean_run::load_original)
+            .transpose()?;
+        let copy = copy.unwrap_or_default();
+        let settings = Settings {
+            original: original.clone(),
+            count: self.jobs,
+            namespaces: self.namespace,
+            own_network: self.spec.serve.is_some(),
+            allow_write: self.spec.allow_write.clone(),
+            cancel: budget.stop.clone(),
+        };
+        let sandboxes = Sandboxes::new(settings, &copy)?;
+
+        match self.run_in(&sandboxes, &budget, copy, original.as_deref()) {
+            Ok(outcome) if outcome.verdict == Verdict::Incomplete && self.is_cancelled() => {
+                Err(NoVerdict::Cancelled)
+            }
+            Err(NoVerdict::Cancelled) if !self.is_cancelled() => Err(NoVerdict::Unjudgeable(
+                "--max-time ran out before any state was judged".into(),
+            )),
+            // A write that was refused is the likeliest reason for a command to fail.
+            Err(NoVerdict::Unjudgeable(why)) => {
+                Err(NoVerdict::Unjudgeable(match sandboxes.refused_writes() {
+                    Some(refused) => format!("{why}\n  note: {refused}"),
+                    None => why,
+                }))
+            }
+            result => result,
+        }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+
+    fn validate(&self) -> Result<(), NoVerdict> {
+        let spec = &self.spec;
+        let needs_read = [
+            ("--ack", self.ack.is_some()),
+            ("--unchanged", self.unchanged),
+            ("--damage", self.damage),
+        ];
+        let lacking_read = needs_read
+            .into_iter()
+            .find(|(_, is_given)| *is_given && spec.read.is_none());
+        let why = if let Some((option, _)) = lacking_read {
+            format!("{option} needs --read")
+        } else if spec.then.is_some() && !spec.has_commands() {
+            "--then needs --read or --assert".into()
+        } else if spec.serve.is_some() && !spec.has_commands() {
+            "--serve needs --read or --assert".into()
+        } else if spec.ready.is_some() && spec.serve.is_none() {
+            "--ready needs --serve".into()
+        } else if !(1..=2).contains(&self.crashes) {
+            "--crashes is 1 or 2".into()
+        } else if self.models.is_empty() {
+            "no file system model is selected".into()
+        } else {
+            return Mask::new(&spec.ignore).and(spec.ignored_paths()).map(drop);
+        };
+        Err(NoVerdict::Unjudgeable(why))
+    }
+
+    fn run_in(
+        &self,
+        sandboxes: &Sandboxes,
+        budget: &Budget,
+        copy: Image,
+        original: Option<&Path>,
+    ) -> Result<Outcome, NoVerdict> {
+        let commands = Commands::new(&self.spec, sandboxes);
+        let workers = Workers::new(sandboxes.count)?;
+        let start = clean_run::set_up(self, &commands, copy)?;
+        self.report_progress("recording", 0, 1);
+        let clean = CleanRun::record(self, &commands, &start)?;
+
+        let read = self.learn_results(&commands, &workers, &clean)?;
+        let oracles = oracle::build(&commands, &references(&clean), read.as_ref())?;
+        commands.end_clean_runs();
+        let session = Session {
+            check: self,
+            budget,
+            commands: &commands,
+            workers: &workers,
+            clean: &clean,
+            read: read.as_ref(),
+            panel: Panel::new(oracles),
+            ignored: self.spec.ignored_paths()?,
+        };
+        let (mut outcome, evidence) = judge(&session)?;
+        conclude(&session, &mut outcome, evidence, original)?;
+        Ok(outcome)
+    }
+
+    /// Runs the read on the files at the start, at each acknowledgement and at the end.
+    fn learn_results<'a>(
+        &'a self,
+        commands: &'a Commands,
+        workers: &Workers,
+        clean: &CleanRun,
+    ) -> Result<Option<ReadOracle<'a>>, NoVerdict> {
+        let Some(line) = &self.spec.read else {
+            return Ok(None);
+        };
+        let mut read = ReadOracle::new(commands, line, &references(clean))?;
+        read.confirm_repeatable(&references(clean))?;
+
+        let mut files = clean.before().clone();
+        let at_acknowledgements = clean.trace.ops.iter().filter_map(|op| {
+            files.apply(op).expect("the trace has been replayed before");
+            let OpKind::Mark(Mark::Acknowledged(commit)) = op.kind else {
+                return None;
+            };
+            self.report_progress(
+                "reading each commit",
+                commit - 1,
+                clean.promise.acknowledged,
+            );
+            Some((files.clone(), commit))
+        });
+        let mut results = Vec::new();
+        let work = |(files, commit)| read.result_of(&files, commit);
+        workers.in_order(at_acknowledgements, work, |result| {
+            results.extend(result);
+            ControlFlow::Continue(())
+        })?;
+        read.add_results(results);
+        Ok(Some(read))
+    }
+}
+
+/// Runs every stage that was asked for. The outcome has no findings and no verdict yet.
+fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
+    let check = session.check;
+    let crashes = crashes::search(session)?;
+    let mut outcome = outcome_of(session, &crashes);
+    let mut evidence = Vec::new();
+    if let Some(changed) = whole_run::changed_result(session) {
+        // Any crash finding would be measured against a result that is itself wrong.
+        return Ok((outcome, vec![changed]));
+    }
+    let is_crash_safe = !crashes.judged.shows_any(session.harms());
+    if !is_crash_safe {
+        confirm_repeatable(session)?;
+        (evidence, outcome.proof) = crashes::explain(
+            session,
+            &crashes.judged,
+            &Promise::default(),
+            session.harms(),
+        )?;
+    }
+    evidence.extend(whole_run::early_acknowledgement(session)?);
+
+    let mut restarts = None;
+    if check.crashes > 1 && is_crash_safe && !session.is_stopped() {
+        restarts = unless_cancelled(Restarts::calibrate(session))?;
+    }
+    if let Some(restarts) = restarts.as_ref().filter(|_| evidence.is_empty()) {
+        let recoveries = recovery::search(session, restarts, &crashes)?;
+        outcome.warnings.extend(restarts.warning(session));
+        outcome.lower_coverage(recoveries.summary.as_ref().map(|it| it.coverage));
+        outcome.recovery = recoveries.summary;
+        outcome.proof = recoveries.proof;
+        evidence = recoveries.evidence;
+    }
+    if check.faults {
+        let injected = faults::inject(session, restarts.as_ref(), is_crash_safe)?;
+        outcome.lower_coverage(Some(injected.coverage));
+        outcome.faults = Some(injected.summary);
+        outcome.warnings.extend(injected.warnings);
+        evidence.extend(injected.evidence);
+    }
+    if check.damage {
+        let (runs, unnoticed) = damage::inflict(session)?;
+        outcome.lower_coverage(Some(runs.coverage));
+        outcome.damage = Some(runs);
+        evidence.extend(unnoticed);
+    }
+
+    if evidence.is_empty() && !session.is_stopped() {
+        unless_cancelled(probe::confirm_oracles_can_fail(session))?;
+        outcome.hints = hints::for_a_pass(session, &crashes.survivors)?;
+    }
+    if evidence.is_empty() && session.is_stopped() {
+        outcome.coverage = Coverage::CutShort;
+    }
+    Ok((outcome, evidence))
+}
+
+fn outcome_of(session: &Session, crashes: &Crashes) -> Outcome {
+    let clean = session.clean;
+    Outcome {
+        verdict: Verdict::Incomplete,
+        operations: clean.operations(),
+        commits: clean.promise.acknowledged,
+        states: crashes.judged.count,
+        coverage: crashes.judged.coverage(),
+        models: crashes.judged.models.clone(),
+        findings: Vec::new(),
+        cases: Vec::new(),
+        allows_undone: session.check.allow_undone,
+        proof: None,
+        recovery: None,
+        faults: None,
+        damage: None,
+        containment: Some(session.commands.sandboxes.describe()),
+        warnings: clean.recording.notes.clone(),
+        hints: Vec::new(),
+    }
+}
+
+impl Outcome {
+    fn lower_coverage(&mut self, of_stage: Option<Coverage>) {
+        self.coverage = self.coverage.max(of_stage.unwrap_or(Coverage::Exhaustive));
+    }
+}
+
+/// Reads the clean states again, so that a clock in the output raises no alarm.
+fn confirm_repeatable(session: &Session) -> Result<(), NoVerdict> {
+    match session.read.filter(|_| !session.is_stopped()) {
+        Some(read) => {
+            unless_cancelled(read.confirm_repeatable(&references(session.clean))).map(drop)
+        }
+        None => Ok(()),
+    }
+}
+
+/// Confirms the findings, and gives the verdict.
+fn conclude(
+    session: &Session,
+    outcome: &mut Outcome,
+    evidence: Vec<Evidence>,
+    original: Option<&Path>,
+) -> Result<(), NoVerdict> {
+    let clean = session.clean;
+    if !evidence.is_empty() {
+        confirm_repeatable(session)?;
+    }
+    for evidence in evidence {
+        confirm(session, &evidence)?;
+        let mut finding = evidence.finding;
+        let trees = [clean.before(), &clean.after, &evidence.files];
+        finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));
+        outcome.findings.push(finding);
+        outcome.cases.push(Case {
+            before: clean.before().clone(),
+            after: clean.after.clone(),
+            crashed: evidence.files,
+            oracles: SavedOracles {
+                spec: OracleSpec {
+                    timeout: Some(session.commands.time_limit()),
+                    ..session.check.spec.clone()
+                },
+                promise: evidence.promise,
+                results: session
+                    .read
+                    .map(ReadOracle::results_to_save)
+                    .unwrap_or_default(),
+                objection: evidence.objection,
+                dir: original.map(|dir| dir.to_string_lossy().into_owned()),
+                namespace: session.check.namespace,
+            },
+        });
+    }
+    outcome.warnings.extend(warnings(session, outcome));
+
+    let doubts = &clean.recording.doubts;
+    outcome.verdict = if !outcome.findings.is_empty() {
+        Verdict::Fail
+    } else if !doubts.is_empty() {
+        return Err(NoVerdict::Unjudgeable(doubts.join("\n  and: ")));
+    } else if outcome.coverage == Coverage::CutShort {
+        Verdict::Incomplete
+    } else {
+        Verdict::Pass
+    };
+    Ok(())
+}
+
+/// Judges an example once more, so that a flaky oracle raises no alarm.
+fn confirm(session: &Session, evidence: &Evidence) -> Result<(), NoVerdict> {
+    if session.is_stopped() || !matches!(evidence.objection, Objection::Rejected) {
+        return Ok(());
+    }
+    match unless_cancelled(
+        session
+            .panel
+            .rule_afresh(&evidence.files, &evidence.promise),
+    )? {
+        Some(ruling) if ruling.failure.is_none() => Err(NoVerdict::Unjudgeable(format!(
+            "the oracle is not repeatable: a state that it rejected ({}) passed when judged again",
+            evidence.finding.symptom
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn warnings(session: &Session, outcome: &Outcome) -> Vec<String> {
+    let mut warnings = Vec::from_iter(session.commands.sandboxes.refused_writes());
+    if session.commands.has_given_up() {
+        warnings.push("commands kept hanging, so the search was cut short".into());
+    }
+    let is_corrupt = outcome.findings.iter().any(|it| it.kind == Harm::Corrupt);
+    if is_corrupt && !session.check.spec.has_commands() {
+        warnings.push(
+            "bytes were compared, since there is no --read; give one if the program can repair such files".into(),
+        );
+    }
+    let mapped = session.clean.recording.mapped.iter();
+    let is_data = |path: &&std::path::PathBuf| {
+        !session.ignored.contains(path) && session.clean.is_searched(path)
+    };
+    let names = listed(mapped.filter(is_data).map(|path| shown_path(path)));
+    if !names.is_empty() {
+        warnings.push(format!(
+            "stores into the mapping of {names} are seen only at the next call, and taken to be in file order"
+        ));
+    }
+    warnings
+}

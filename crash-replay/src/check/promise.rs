@@ -1,0 +1,81 @@
+//! What the world had been told by the time of a crash. No crash takes that back, so it is what a state must honour.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Content, Mark, State, Trace};
+
+/// The place of a legal result in the run: 0 at the start, `k` at the `k`-th acknowledgement, and [`END`] at the exit.
+pub(super) type Commit = usize;
+pub(super) const START: Commit = 0;
+pub(super) const END: Commit = usize::MAX;
+
+/// It is saved with each finding, so it only ever gains members.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Promise {
+    pub stdout: Content,
+    /// Whether the program had exited 0.
+    pub exited: bool,
+    /// The last commit that it had acknowledged.
+    pub acknowledged: Commit,
+    pub next_write: NextWrite,
+    /// Whether the finished files were damaged afterwards. A read may then refuse them.
+    pub is_damaged: bool,
+}
+
+/// How far `--then` had come, in a restart that was crashed too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum NextWrite {
+    #[default]
+    NotBegun,
+    UnderWay,
+    Acknowledged,
+}
+
+impl Promise {
+    /// What a whole trace promises.
+    pub fn at_end_of(trace: &Trace) -> Self {
+        Self::default().through(trace)
+    }
+
+    /// This promise, and what a whole trace adds to it.
+    pub fn through(&self, trace: &Trace) -> Self {
+        self.followed_by(trace.marks(usize::MAX))
+    }
+
+    /// This promise, and what the trace of `state` adds to it by the crash.
+    pub fn until(&self, state: &State) -> Self {
+        self.followed_by(state.trace().marks(state.point()))
+    }
+
+    fn followed_by<'m>(&self, marks: impl Iterator<Item = &'m Mark>) -> Self {
+        let mut promise = self.clone();
+        for mark in marks {
+            let is_of_program = promise.next_write == NextWrite::NotBegun;
+            match mark {
+                Mark::Output(text) => {
+                    let end = promise.stdout.len() as u64;
+                    promise.stdout.write_bytes(end, text);
+                }
+                Mark::Acknowledged(commit) => promise.acknowledged = *commit,
+                Mark::Exit(code) if is_of_program => promise.exited = *code == 0,
+                Mark::Exit(0) => promise.next_write = NextWrite::Acknowledged,
+                Mark::NextWrite => promise.next_write = NextWrite::UnderWay,
+                Mark::Exit(_) | Mark::Began(_) | Mark::Restart => {}
+            }
+        }
+        promise
+    }
+
+    /// The earliest result that a state may show.
+    pub fn required(&self) -> Commit {
+        if self.exited { END } else { self.acknowledged }
+    }
+
+    /// Whether `--then` is still to be run on the state. It has been if the crash came after it began, and damage is
+    /// judged by the read alone.
+    pub fn awaits_next_write(&self) -> bool {
+        self.next_write == NextWrite::NotBegun && !self.is_damaged
+    }
+}

@@ -1,0 +1,398 @@
+//! The second crash: during what an oracle or a server changes as it opens a crash state.
+//!
+//! That recovery is recorded and searched like any program. After a power cut, the state that it opens is on the
+//! disk. After a kill or a fault it is only in the page cache, so what the first run never synced can still be lost,
+//! although the recovery has seen it.
+//!
+//! The states of a second crash must honour the same promise as the first, and are not recovered a third time.
+
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use foldhash::HashSet;
+
+use super::budget::Stage;
+use super::clean_run::without_sqlite_index;
+use super::crashes::{self, Crashes};
+use super::outcome::RecoveryCrashes;
+use super::promise::{NextWrite, Promise};
+use super::session::{Evidence, Session, unless_cancelled};
+use crate::diagnose::sync_targets;
+use crate::survey::Ending;
+use crate::{
+    Coverage, Faults, Harm, Image, JudgedStates, Judgement, Mark, NoVerdict, Op, OpKind, Options,
+    Proof, State, StateSpace, Trace,
+};
+
+/// The fewest new states that are judged of one recovery. Recording it costs as much as several.
+const STATES_PER_RECOVERY_MIN: usize = 16;
+/// The sample that shows whether `--then` is itself safe.
+const CALIBRATION_STATES: usize = 100;
+/// Most states of a recovery are known from the first crash, so more are drawn than will be run.
+const DRAWN_PER_JUDGED: usize = 4;
+
+/// What can be demanded of the commands that restart, as seen on the finished files.
+#[derive(Clone, Default)]
+pub(super) struct Restarts {
+    /// The oracles that use up the data as they read it. What they change is no recovery.
+    consuming: Vec<usize>,
+    /// Whether a crash inside `--then` is safe on undamaged files. If not, it would be blamed on the program.
+    is_then_atomic: bool,
+    /// Whether `--then` is durable when it exits.
+    is_then_durable: bool,
+}
+
+/// A recorded restart, joined to what came before it.
+pub(super) struct Restart {
+    pub trace: Trace,
+    /// What had been promised before `trace` begins.
+    pub promise: Promise,
+    /// The crash points at which the recovery begins, and at which `--then` does.
+    begins: usize,
+    next_write_begins: Option<usize>,
+}
+
+impl Restart {
+    /// Records one oracle opening the files that `earlier` ends in and, if `writes_next`, `--then` after it. `earlier`
+    /// begins with `promise` already made.
+    pub fn record(
+        session: &Session,
+        earlier: Trace,
+        promise: &Promise,
+        oracle: usize,
+        writes_next: bool,
+    ) -> Result<Self, NoVerdict> {
+        let commands = session.commands;
+        let then = commands.spec.then.as_deref().filter(|_| writes_next);
+        let recording = commands.with(&earlier.end()?, |sandbox| {
+            let opener =
+                session.panel.oracles()[oracle].opener(sandbox, &promise.through(&earlier))?;
+            let programs = opener
+                .into_iter()
+                .chain(then.map(|line| commands.shell(line)));
+            sandbox.record(&commands.script(programs.collect()), Faults::Off)
+        })?;
+
+        let mut later = Trace::new(recording.trace.start.clone());
+        later.insert(0, OpKind::Mark(Mark::Restart));
+        let mut next_write = None;
+        for op in without_sqlite_index(&recording.trace) {
+            let is_opener = next_write.is_none();
+            let kind = match op.kind {
+                OpKind::Mark(Mark::Exit(_)) if is_opener && then.is_some() => {
+                    next_write = Some(later.ops.len() + 1);
+                    OpKind::Mark(Mark::NextWrite)
+                }
+                // An oracle promises nothing.
+                OpKind::Mark(_) if is_opener => continue,
+                OpKind::Mark(Mark::Output(_)) if !session.clean.filter.keeps_output() => continue,
+                kind => kind,
+            };
+            later.ops.push(Op { kind, ..op });
+        }
+        let offset = earlier.ops.len();
+        Ok(Self {
+            trace: earlier.followed_by(later)?,
+            promise: promise.clone(),
+            begins: offset + 1,
+            next_write_begins: next_write.map(|point| offset + point),
+        })
+    }
+
+    fn changes_anything(&self) -> bool {
+        let mut ops = self.trace.ops[self.begins..].iter();
+        ops.any(|op| !sync_targets(&op.kind).is_empty())
+    }
+
+    /// The crash points at which a state must pass.
+    fn points(&self, restarts: &Restarts) -> Vec<RangeInclusive<usize>> {
+        let end = self.trace.ops.len();
+        let Some(next_write) = self.next_write_begins else {
+            return vec![self.begins..=end];
+        };
+        let recovery = self.begins..=next_write - 1;
+        match (restarts.is_then_atomic, restarts.is_then_durable) {
+            (true, true) => vec![self.begins..=end],
+            (true, false) => vec![self.begins..=end - 1],
+            (false, true) => vec![recovery, end..=end],
+            (false, false) => vec![recovery],
+        }
+    }
+}
+
+/// What a crash state leaves in the page cache as well as on the disk, and what was promised before that trace.
+fn history_of(state: &State) -> (Trace, Promise) {
+    if state.is_prefix() && state.loses_nothing() {
+        (state.trace().cut(state.point()), Promise::default())
+    } else {
+        (Trace::new(state.image()), Promise::default().until(state))
+    }
+}
+
+impl Restarts {
+    /// Tries the restart on the finished files.
+    pub fn calibrate(session: &Session) -> Result<Self, NoVerdict> {
+        let clean = session.clean;
+        let mut restarts = Self::default();
+        let finished = || Trace::new(clean.after.clone());
+        let ruling = session.panel.rule_on(&clean.after, &clean.promise)?;
+        if ruling.failure.is_some() || !session.check.spec.has_commands() {
+            return Ok(restarts);
+        }
+        for oracle in ruling.recovering {
+            let opened: Image =
+                Restart::record(session, finished(), &clean.promise, oracle, false)?
+                    .trace
+                    .end()?;
+            if session
+                .panel
+                .rule_on(&opened, &clean.promise)?
+                .failure
+                .is_some()
+            {
+                restarts.consuming.push(oracle);
+            }
+        }
+        if session.check.spec.then.is_some() && restarts.consuming.is_empty() {
+            let restart = Restart::record(session, finished(), &clean.promise, 0, true)?;
+            restarts.calibrate_then(session, &restart)?;
+        }
+        Ok(restarts)
+    }
+
+    fn calibrate_then(&mut self, session: &Session, restart: &Restart) -> Result<(), NoVerdict> {
+        let Some(next_write) = restart.next_write_begins else {
+            return Ok(());
+        };
+        let options = Options {
+            points: next_write..=usize::MAX,
+            budget: CALIBRATION_STATES,
+            simple_states_max: CALIBRATION_STATES,
+            states_max: usize::MAX,
+            ..session.options()
+        };
+        let space = StateSpace::new(&restart.trace, &options)?;
+        let mut runner = session.runner(restart.promise.clone());
+        let mut failing_stages = HashSet::default();
+        let mut count = 0;
+        JudgedStates::survey(&space, &mut runner, |state, judgement| {
+            if matches!(judgement, Judgement::Rejected(_)) {
+                failing_stages.insert(restart.promise.until(state).next_write);
+            }
+            count += 1;
+            match count < CALIBRATION_STATES && failing_stages.len() < 2 {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(Ending::Enough),
+            }
+        })?;
+        self.is_then_atomic = !failing_stages.contains(&NextWrite::UnderWay);
+        self.is_then_durable = !failing_stages.contains(&NextWrite::Acknowledged);
+        Ok(())
+    }
+
+    fn crashes_then(&self) -> bool {
+        self.is_then_atomic || self.is_then_durable
+    }
+
+    /// The oracles whose restart is worth recording, given those that changed a state as they opened it.
+    pub fn worth_recording(&self, mut recovering: Vec<usize>) -> Vec<usize> {
+        if recovering.is_empty() && self.crashes_then() {
+            recovering.push(0);
+        }
+        recovering.retain(|oracle| !self.consuming.contains(oracle));
+        recovering
+    }
+
+    pub fn has_consuming_oracle(&self) -> bool {
+        !self.consuming.is_empty()
+    }
+
+    /// What was left out, if anything.
+    pub fn warning(&self, session: &Session) -> Option<String> {
+        if self.has_consuming_oracle() {
+            Some(
+                "the oracle rejects the finished files once it has run on them, so what it changes was not crashed"
+                    .into(),
+            )
+        } else if session.check.spec.then.is_some()
+            && !(self.is_then_atomic && self.is_then_durable)
+        {
+            let gap = if self.is_then_atomic {
+                "after it"
+            } else {
+                "inside it"
+            };
+            Some(format!(
+                "--then is not safe on its own, so the power was not cut {gap}"
+            ))
+        } else {
+            None
+        }
+    }
+
+    /// Judges the second crashes of one restart, until one fails or commands have run on `allowance` new states.
+    /// `is_alone`: this runs on one of the workers.
+    pub fn crash(
+        &self,
+        session: &Session,
+        restart: &Restart,
+        allowance: usize,
+        is_alone: bool,
+    ) -> Result<Crashed, NoVerdict> {
+        let fresh = AtomicUsize::new(0);
+        let mut crashed = Crashed::default();
+        let budget = allowance.saturating_mul(DRAWN_PER_JUDGED);
+        for points in restart.points(self) {
+            let options = Options {
+                points,
+                budget,
+                simple_states_max: budget,
+                states_max: usize::MAX,
+                ..session.options()
+            };
+            let space = StateSpace::new(&restart.trace, &options)?;
+            let mut runner = session
+                .runner(restart.promise.clone())
+                .alone(is_alone)
+                .counting(&fresh);
+            let judged = JudgedStates::survey(&space, &mut runner, |_, _| {
+                match fresh.load(Ordering::Relaxed) > allowance {
+                    true => ControlFlow::Break(Ending::Enough),
+                    false => ControlFlow::Continue(()),
+                }
+            })?;
+            crashed.states += judged.count;
+            crashed.coverage = crashed.coverage.max(judged.coverage());
+            if judged.shows_any(session.harms()) {
+                crashed.failing = Some(judged);
+                break;
+            }
+        }
+        crashed.fresh = fresh.into_inner();
+        Ok(crashed)
+    }
+}
+
+/// The second crashes of one restart.
+pub(super) struct Crashed {
+    pub states: usize,
+    pub fresh: usize,
+    pub coverage: Coverage,
+    /// The search in which a state fails the check.
+    pub failing: Option<JudgedStates>,
+}
+
+impl Default for Crashed {
+    fn default() -> Self {
+        Self {
+            states: 0,
+            fresh: 0,
+            coverage: Coverage::Exhaustive,
+            failing: None,
+        }
+    }
+}
+
+/// What the second crashes of a check showed.
+#[derive(Default)]
+pub(super) struct Recoveries {
+    /// Absent if no oracle changed any state.
+    pub summary: Option<RecoveryCrashes>,
+    pub evidence: Vec<Evidence>,
+    pub proof: Option<Proof>,
+}
+
+/// Crashes the recoveries of the states that survived the first crash, the likeliest first. They share one sample.
+pub(super) fn search(
+    session: &Session,
+    restarts: &Restarts,
+    crashes: &Crashes,
+) -> Result<Recoveries, NoVerdict> {
+    let mut candidates = Vec::new();
+    for state in &crashes.survivors {
+        let ruling = session.rule(state, &Promise::default().until(state))?;
+        let oracles = restarts.worth_recording(ruling.map(|it| it.recovering).unwrap_or_default());
+        candidates.extend(oracles.into_iter().map(|oracle| (state, oracle)));
+    }
+    let mut summary = RecoveryCrashes {
+        recoveries: 0,
+        states: 0,
+        coverage: match crashes.has_all_survivors {
+            true => Coverage::Exhaustive,
+            false => Coverage::Sampled,
+        },
+        failing: 0,
+    };
+    let mut recoveries = Recoveries::default();
+    let check = session.check;
+    let clock = session.budget.begin(Stage::Recoveries);
+    let states_left = check.max_states.saturating_sub(crashes.judged.count);
+    let mut runs_left = session.sample();
+
+    for (position, &(state, oracle)) in candidates.iter().enumerate() {
+        let next = match clock.next(position, check.faults || check.damage) {
+            _ if session.is_stopped() || summary.states >= states_left => {
+                ControlFlow::Break(Ending::CutShort)
+            }
+            _ if runs_left == 0 => ControlFlow::Break(Ending::Enough),
+            next => next,
+        };
+        if let ControlFlow::Break(ending) = next {
+            summary.coverage = summary.coverage.max(ending.into());
+            break;
+        }
+        check.report_progress("crashing recoveries", position, candidates.len());
+        let (earlier, promise) = history_of(state);
+        let recorded = Restart::record(session, earlier, &promise, oracle, restarts.crashes_then());
+        let Some(restart) = unless_cancelled(recorded)? else {
+            summary.coverage = Coverage::CutShort;
+            break;
+        };
+        // Recording is a run too, even if it shows that the files were only opened for writing.
+        runs_left -= 1;
+        if !restart.changes_anything() {
+            continue;
+        }
+
+        let allowance = STATES_PER_RECOVERY_MIN.max(runs_left / (candidates.len() - position));
+        let crashed = restarts.crash(session, &restart, allowance, false)?;
+        runs_left = runs_left.saturating_sub(crashed.fresh);
+        summary.recoveries += 1;
+        summary.states += crashed.states;
+        summary.coverage = summary.coverage.max(crashed.coverage);
+        if let Some(judged) = crashed.failing {
+            let is_harmful = |harm: Harm| session.harms().contains(&harm);
+            summary.failing = judged
+                .rejected
+                .iter()
+                .filter(|it| is_harmful(it.failure.kind))
+                .count();
+            if position + 1 < candidates.len() {
+                summary.coverage = Coverage::CutShort;
+            }
+            (check.first_failure)(&judged.rejected[0].failure);
+            (recoveries.evidence, recoveries.proof) =
+                crashes::explain(session, &judged, &restart.promise, session.harms())?;
+            tell_of_first_crash(&mut recoveries.evidence, state);
+            break;
+        }
+    }
+    let is_worth_telling = summary.recoveries > 0 || summary.coverage == Coverage::CutShort;
+    recoveries.summary = is_worth_telling.then_some(summary);
+    Ok(recoveries)
+}
+
+fn tell_of_first_crash(evidence: &mut [Evidence], first: &State) {
+    let crash = if first.is_prefix() {
+        "a kill"
+    } else {
+        "a power cut"
+    };
+    for Evidence { finding, .. } in evidence {
+        finding.summary = format!(
+            "in the restart after {crash} at #{} of the program, {}",
+            first.point(),
+            finding.summary
+        );
+    }
+}

@@ -1,0 +1,60 @@
+//! How the user wants states judged. It is saved with each finding, so it only ever gains members.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use globset::{Glob, GlobSet, GlobSetBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::NoVerdict;
+
+/// The commands and patterns of a check, as they were typed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct OracleSpec {
+    pub read: Option<String>,
+    pub assert: Option<String>,
+    pub then: Option<String>,
+    pub serve: Option<String>,
+    pub ready: Option<String>,
+    pub ignore: Vec<String>,
+    pub ignore_path: Vec<String>,
+    pub allow_write: Vec<PathBuf>,
+    /// `None` to scale it from the clean run.
+    pub timeout: Option<Duration>,
+    /// Variables for every command.
+    pub environment: Vec<(String, String)>,
+}
+
+impl OracleSpec {
+    /// Whether commands judge, which can see any file. If not, bytes are compared.
+    pub fn has_commands(&self) -> bool {
+        self.read.is_some() || self.assert.is_some()
+    }
+
+    pub fn ignored_paths(&self) -> Result<IgnoredPaths, NoVerdict> {
+        let refuse = |cause| NoVerdict::Unjudgeable(format!("bad --ignore-path pattern: {cause}"));
+        let mut globs = GlobSetBuilder::new();
+        for pattern in &self.ignore_path {
+            let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
+            let anywhere = if pattern.contains('/') { "" } else { "**/" };
+            globs.add(Glob::new(&format!("{anywhere}{pattern}")).map_err(refuse)?);
+        }
+        Ok(IgnoredPaths(globs.build().map_err(refuse)?))
+    }
+}
+
+/// Paths that are not data.
+#[derive(Clone)]
+pub(super) struct IgnoredPaths(GlobSet);
+
+impl IgnoredPaths {
+    /// Whether a pattern matches the path, or a directory above it.
+    pub fn contains(&self, path: &Path) -> bool {
+        !self.0.is_empty() && path.ancestors().any(|path| self.0.is_match(path))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

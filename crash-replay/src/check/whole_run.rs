@@ -1,0 +1,62 @@
+//! Findings that need no crash: the clean run itself breaks a promise.
+
+use super::case::{Objection, changed_read};
+use super::promise::Promise;
+use super::session::{Evidence, Session};
+use crate::diagnose::{Account, TraceLabels, sync_targets};
+use crate::{Failure, Finding, Harm, Mark, NoVerdict, OpKind};
+
+/// Under `--unchanged`, a run that changes what the read shows.
+pub(super) fn changed_result(session: &Session) -> Option<Evidence> {
+    let difference = session.read.filter(|_| session.check.unchanged)?.change()?;
+    let clean = session.clean;
+    let summary = "a whole run, with no crash, changes what the read shows";
+    let mut finding = Finding::new(changed_read(difference), session.check.models, summary);
+    finding.fix = vec![
+        "carry over all that the read showed before, the contents of any log or journal included"
+            .into(),
+    ];
+    let account = Account::with_no_loss(clean.trace.ops.len());
+    finding.steps = TraceLabels::new(&clean.trace).steps(&account, &[]);
+    Some(Evidence {
+        objection: Objection::ChangedRead,
+        ..Evidence::new(finding, clean.after.clone(), clean.promise.clone())
+    })
+}
+
+/// Under `--ack`, an acknowledgement that is printed before its write. The search cannot see that: the result at
+/// the acknowledgement is legal by definition.
+pub(super) fn early_acknowledgement(session: &Session) -> Result<Option<Evidence>, NoVerdict> {
+    let Some(commit) = session.read.and_then(|read| read.early_acknowledgement()) else {
+        return Ok(None);
+    };
+    let trace = &session.clean.trace;
+    let mark = OpKind::Mark(Mark::Acknowledged(commit));
+    let index = trace.ops.iter().position(|op| op.kind == mark);
+    let index = index.expect("a result comes from an acknowledgement");
+    let write = (index..trace.ops.len()).find(|op| !sync_targets(&trace.ops[*op].kind).is_empty());
+
+    let symptom =
+        format!("at acknowledgement {commit}, read shows nothing new; more follows the last one");
+    let summary = format!("commit {commit} is acknowledged before it is written");
+    let mut finding = Finding::new(
+        Failure::new(Harm::Undone, symptom),
+        session.check.models,
+        summary,
+    );
+    finding.fix =
+        vec!["write and sync each commit, and only then print its acknowledgement".into()];
+    let mut notes = vec![(index, "comes too early".into())];
+    notes.extend(write.map(|op| (op, "is what it should have waited for".into())));
+    finding.steps = TraceLabels::new(trace).steps(&Account::with_no_loss(index + 1), &notes);
+
+    // What was really promised is the next result.
+    let promise = Promise {
+        acknowledged: commit + 1,
+        ..Promise::at_end_of(&trace.cut(index + 1))
+    };
+    Ok(Some(Evidence {
+        objection: Objection::EarlyAcknowledgement,
+        ..Evidence::new(finding, trace.image_at(index)?, promise)
+    }))
+}

@@ -1,0 +1,177 @@
+//! The storage engines that we know by their files, and the setting that makes each durable.
+//!
+//! Their users cannot add a sync or move an unlink inside them, and such advice can be harmful: the unlink of
+//! SQLite's journal is its commit. To teach a finding about another engine, add a row to [`ENGINES`].
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Image, Ino};
+
+#[derive(PartialEq, Eq)]
+pub(super) struct Engine {
+    pub name: &'static str,
+    sign: Sign,
+    /// Follows "in SQLite,".
+    pub setting: &'static str,
+}
+
+/// How an engine's files are recognised.
+#[derive(PartialEq, Eq)]
+enum Sign {
+    /// One file with these bytes at this offset, and beside it those that add one of these endings to its name.
+    Magic {
+        offset: u64,
+        bytes: &'static [u8],
+        endings: &'static [&'static str],
+    },
+    /// All that is in or below a directory with these entries.
+    Directory(&'static [&'static str]),
+    /// Whatever has a name that starts so, or lies below such a name.
+    Name(&'static str),
+}
+
+const ENGINES: &[Engine] = &[
+    Engine {
+        name: "SQLite",
+        sign: Sign::Magic {
+            offset: 0,
+            bytes: b"SQLite format 3\0",
+            endings: &["-wal", "-journal", "-shm"],
+        },
+        setting: "set `PRAGMA synchronous=FULL` in WAL mode, or `EXTRA` with a rollback journal; \
+                  keep `journal_mode` away from OFF and MEMORY",
+    },
+    Engine {
+        name: "LMDB",
+        sign: Sign::Magic {
+            offset: 16,
+            bytes: &0xBEEF_C0DE_u32.to_le_bytes(),
+            endings: &["-lock"],
+        },
+        setting: "open the environment without `MDB_NOSYNC`, `MDB_NOMETASYNC` and `MDB_MAPASYNC`",
+    },
+    Engine {
+        name: "redb",
+        sign: Sign::Magic {
+            offset: 0,
+            bytes: b"redb\x1A\x0A\xA9\x0D\x0A",
+            endings: &[],
+        },
+        setting: "commit with `Durability::Immediate`, and create a new database under a temporary name",
+    },
+    Engine {
+        name: "DuckDB",
+        sign: Sign::Magic {
+            offset: 8,
+            bytes: b"DUCK",
+            endings: &[".wal"],
+        },
+        setting: "no setting adds syncs: run `CHECKPOINT` before you report a commit",
+    },
+    Engine {
+        name: "gdbm",
+        sign: Sign::Magic {
+            offset: 1,
+            bytes: b"\x9A\x57\x13",
+            endings: &[],
+        },
+        setting: "a sync does not make a change atomic: turn on `gdbm_failure_atomic`, \
+                  which needs a file system with reflinks",
+    },
+    Engine {
+        name: "LevelDB or RocksDB",
+        sign: Sign::Directory(&["CURRENT", "LOCK"]),
+        setting: "write with the option `sync` set, and leave the write-ahead log on",
+    },
+    Engine {
+        name: "PostgreSQL",
+        sign: Sign::Directory(&["PG_VERSION", "pg_wal"]),
+        setting: "keep `fsync`, `synchronous_commit` and `full_page_writes` on",
+    },
+    Engine {
+        name: "etcd",
+        sign: Sign::Directory(&["snap", "wal"]),
+        setting: "leave out `--unsafe-no-fsync`",
+    },
+    Engine {
+        name: "git",
+        sign: Sign::Directory(&["HEAD", "objects", "refs"]),
+        setting: "set `core.fsync=all`; it syncs no directory, so run `sync -f .` after a command that must last",
+    },
+    Engine {
+        name: "Redis",
+        sign: Sign::Name("appendonly"),
+        setting: "set `appendfsync always`",
+    },
+];
+
+/// One database of an engine.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Database {
+    pub engine: &'static Engine,
+    /// Its main file, or its directory.
+    pub path: PathBuf,
+}
+
+impl Database {
+    /// The database among `files` that `path` belongs to.
+    pub fn at(path: &Path, files: &Image) -> Option<Self> {
+        ENGINES.iter().find_map(|engine| {
+            let path = engine.sign.database_of(path, files)?;
+            Some(Self { engine, path })
+        })
+    }
+
+    /// Whether the database is a single file, which a program might as well copy or move by itself.
+    pub fn is_one_file(&self) -> bool {
+        matches!(self.engine.sign, Sign::Magic { .. })
+    }
+}
+
+impl Sign {
+    fn database_of(&self, path: &Path, files: &Image) -> Option<PathBuf> {
+        let found = match self {
+            Self::Magic {
+                offset,
+                bytes,
+                endings,
+            } => {
+                let has_magic = |main: &&Path| {
+                    let range = *offset..offset + bytes.len() as u64;
+                    files
+                        .file(main)
+                        .is_some_and(|it| *it.bytes(range) == **bytes)
+                };
+                let mains = endings
+                    .iter()
+                    .filter_map(|ending| without_ending(path, ending));
+                mains.chain([path]).find(has_magic)
+            }
+            Self::Directory(entries) => path.ancestors().find(|dir| {
+                let has_all = |dir: Ino| {
+                    entries
+                        .iter()
+                        .all(|it| files.child(dir, it.as_ref()).is_some())
+                };
+                files.exactly(dir).is_some_and(has_all)
+            }),
+            Self::Name(start) => {
+                let starts_so = |above: &&Path| {
+                    let name = above.file_name().unwrap_or_default();
+                    name.as_bytes().starts_with(start.as_bytes())
+                };
+                path.ancestors().filter(starts_so).last()
+            }
+        };
+        found.map(Path::to_owned)
+    }
+}
+
+fn without_ending<'p>(path: &'p Path, ending: &str) -> Option<&'p Path> {
+    let stem = path
+        .as_os_str()
+        .as_bytes()
+        .strip_suffix(ending.as_bytes())?;
+    Some(Path::new(std::ffi::OsStr::from_bytes(stem)))
+}

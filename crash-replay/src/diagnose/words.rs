@@ -1,0 +1,312 @@
+//! Causes and fixes in words. Nothing is decided here.
+//!
+//! Advice is part of the verdict: it must be something that the user can do, and that loses no data.
+
+use std::ops::RangeInclusive;
+
+use super::draft::{Cause, DraftFinding, Fix, MissingSync, Overtaker, SpanShape};
+use super::edit::{Account, AddedSync, Rework, sync_targets};
+use super::labels::{Note, TraceLabels};
+use super::spans::changes;
+use crate::text::{listed, shown_path};
+use crate::{Harm, Mark, OpKind, Rejected};
+
+const SYNC_LINES_MAX: usize = 8;
+const LOST_NOTED_MAX: usize = 3;
+
+/// The cause in one line.
+pub(super) fn summary(labels: &TraceLabels, draft: &DraftFinding) -> String {
+    match &draft.cause {
+        Cause::NonAtomic { ops, shape } => span_summary(labels, ops, shape),
+        _ if draft.kind() == Harm::Undone => undone_summary(labels, &draft.account).into(),
+        Cause::Overtaken { by, syncs } => overtaken_summary(labels, *by, syncs),
+        Cause::Unexplained => "a crash can leave files that are rejected".into(),
+    }
+}
+
+fn undone_summary(labels: &TraceLabels, account: &Account) -> &'static str {
+    let mut marks = labels.trace.marks(account.point);
+    if marks.clone().any(|mark| *mark == Mark::NextWrite) {
+        "the next write can vanish after it has succeeded"
+    } else if marks.any(|mark| matches!(mark, Mark::Acknowledged(_))) {
+        "a commit can vanish after it was acknowledged; what remains is consistent"
+    } else {
+        "the update can vanish after exit 0; the old data is intact"
+    }
+}
+
+fn overtaken_summary(labels: &TraceLabels, by: Overtaker, syncs: &[MissingSync]) -> String {
+    let mut in_order = syncs.to_vec();
+    in_order.sort_by_key(|missing| missing.sync);
+    let names =
+        |op_of: fn(&MissingSync) -> usize| listed(in_order.iter().map(|it| labels.name(op_of(it))));
+    let behind = names(|missing| missing.lost);
+    let ahead = names(|missing| missing.sync.before);
+    let shown = syncs[0].sync;
+    let is_one_file = |it: &MissingSync| labels.path(it.lost) == labels.path(it.sync.before);
+
+    match (by, labels.op(shown.before)) {
+        (Overtaker::Promise, OpKind::Mark(Mark::Exit(_))) => {
+            format!("the change to {behind} can be lost or partial after exit 0")
+        }
+        (Overtaker::Promise, _) => {
+            format!("the change to {behind} can be lost after the program has reported it")
+        }
+        (Overtaker::OwnName, _) => {
+            let writes_it = |op: &usize| matches!(labels.op(*op), OpKind::Write { ino, .. } if *ino == shown.ino);
+            match (0..shown.before).filter(writes_it).count() {
+                0 | 1 => format!("{ahead} can come back empty or zero-filled"),
+                _ => format!("{ahead} can come back empty, partial or zero-filled"),
+            }
+        }
+        (Overtaker::Removal, _) => format!("{ahead} can be gone before {behind} is on the disk"),
+        (Overtaker::Change, _) if syncs.iter().any(is_one_file) => {
+            let ops = in_order.iter().flat_map(|it| [it.lost, it.sync.before]);
+            let names = listed(ops.map(|op| labels.name(op)));
+            format!("the unsynced changes to {names} can reach the disk out of order")
+        }
+        (Overtaker::Change, _) => format!("{ahead} can reach the disk before {behind}"),
+    }
+}
+
+/// The files that a span changes. A database goes by its own name, and a file that is renamed by its last.
+fn changed_names(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> String {
+    let renames = ops
+        .clone()
+        .filter(|op| matches!(labels.op(*op), OpKind::Rename { .. }));
+    let renamed_at: foldhash::HashMap<_, _> = renames.map(|op| (labels.ino(op), op)).collect();
+    let has_last_name = |op: &usize| {
+        renamed_at
+            .get(&labels.ino(*op))
+            .is_none_or(|last| op >= last)
+    };
+    let name = |op: usize| match labels.database(op) {
+        Some(database) => shown_path(&database.path),
+        None => labels.name(op),
+    };
+    listed(changes(labels, ops).filter(has_last_name).map(name))
+}
+
+/// The last operation of a span that changes anything; its very last may be a sync or the exit.
+fn last_change(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> usize {
+    changes(labels, ops).last().unwrap_or(*ops.end())
+}
+
+fn span_summary(labels: &TraceLabels, ops: &RangeInclusive<usize>, shape: &SpanShape) -> String {
+    let name = labels.name(*ops.start());
+    let last_name = labels.name(last_change(labels, ops));
+    match shape {
+        SpanShape::EarlyPromise => match labels.op(*ops.start()) {
+            OpKind::Mark(Mark::Exit(_)) => {
+                format!("the program exits before {last_name} is written")
+            }
+            _ => format!("the program reports success before {last_name} is written"),
+        },
+        SpanShape::PathLeftEmpty(path) => {
+            format!(
+                "{} is taken away before its new version is in place",
+                shown_path(path)
+            )
+        }
+        SpanShape::LeftBehind => {
+            format!("a crash can leave {name} behind, and the next run does not cope")
+        }
+        SpanShape::RemovedEarly => format!("{name} is removed before {last_name} is in place"),
+        SpanShape::Truncated => {
+            format!(
+                "{name} is truncated and rewritten in place, so it can be left empty or partial"
+            )
+        }
+        SpanShape::UnderFinalName => {
+            format!("{name} is written under its final name, so it can be left empty or partial")
+        }
+        SpanShape::Appended => format!("{name} can be left with part of the append"),
+        SpanShape::AppendedInSteps => {
+            format!("{name} can be left with only some of its new records")
+        }
+        SpanShape::Overwritten | SpanShape::PagesOverwritten => {
+            format!("{name} is overwritten in place, so it can be left part old and part new")
+        }
+        SpanShape::SeveralFiles | SpanShape::BesideEngine | SpanShape::InsideEngine(_) => {
+            let names = changed_names(labels, ops);
+            format!(
+                "the update of {names} takes several steps, and a crash between them leaves a mix"
+            )
+        }
+    }
+}
+
+/// The part that some operations play.
+pub(super) fn notes(labels: &TraceLabels, draft: &DraftFinding) -> Vec<Note> {
+    let mut notes = match &draft.cause {
+        Cause::Overtaken { by, syncs } => {
+            let ahead = syncs[0].sync.before;
+            let mut notes = loss_notes(labels, &draft.account, ahead);
+            let note = match by {
+                Overtaker::Promise => "comes before that is durable",
+                _ => "reaches the disk first",
+            };
+            notes.push((ahead, note.into()));
+            notes
+        }
+        Cause::NonAtomic { ops, shape } => span_notes(labels, ops, shape),
+        Cause::Unexplained => loss_notes(labels, &draft.account, draft.account.point),
+    };
+    if let Some(torn) = draft.account.splits_character {
+        match notes.iter_mut().find(|(op, _)| *op == torn) {
+            Some((_, note)) => note.push_str("; here it is cut inside a UTF-8 character"),
+            None => notes.push((torn, "is cut inside a UTF-8 character".into())),
+        }
+    }
+    notes
+}
+
+/// Notes on the first operations before `ahead` that are lost.
+fn loss_notes(labels: &TraceLabels, account: &Account, ahead: usize) -> Vec<Note> {
+    let note = |lost: usize| {
+        let targets = sync_targets(labels.op(lost));
+        let covers = |op: &usize| matches!(labels.op(*op), OpKind::Sync { ino, .. } if targets.contains(ino));
+        match (ahead..labels.trace.ops.len()).find(covers) {
+            Some(sync) => (lost, format!("not synced until #{}", sync + 1)),
+            None => (lost, "never synced".into()),
+        }
+    };
+    let losses = account.lost().filter(|lost| *lost < ahead);
+    losses.take(LOST_NOTED_MAX).map(note).collect()
+}
+
+fn span_notes(labels: &TraceLabels, ops: &RangeInclusive<usize>, shape: &SpanShape) -> Vec<Note> {
+    let first_note = match shape {
+        SpanShape::EarlyPromise | SpanShape::RemovedEarly => "comes too early",
+        SpanShape::PathLeftEmpty(_) => "leaves the name empty",
+        SpanShape::LeftBehind => "is meant to go again",
+        SpanShape::Truncated => "destroys the only copy",
+        SpanShape::UnderFinalName => "shows the file before it is whole",
+        SpanShape::Appended => "can stop part way",
+        SpanShape::Overwritten | SpanShape::PagesOverwritten => "changes the only copy",
+        SpanShape::AppendedInSteps
+        | SpanShape::SeveralFiles
+        | SpanShape::BesideEngine
+        | SpanShape::InsideEngine(_) => "takes effect first",
+    };
+    let mut notes = vec![(*ops.start(), first_note.into())];
+    let last = last_change(labels, ops);
+    if last > *ops.start() {
+        notes.push((last, "the data is wrong until this is done".into()));
+    }
+    notes
+}
+
+/// One line for each fix, with no repeats.
+pub(super) fn fixes(labels: &TraceLabels, fixes: &[Fix]) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut syncs = 0;
+    for fix in fixes {
+        syncs += usize::from(matches!(fix, Fix::Sync(_)));
+        let line = match fix {
+            Fix::Sync(_) if syncs > SYNC_LINES_MAX => continue,
+            Fix::Sync(sync) => sync_fix(labels, *sync),
+            Fix::Rework(rework) => rework_fix(labels, rework),
+            Fix::Setting(engine) => format!("in {}, {}", engine.name, engine.setting),
+            Fix::Advice(shape, ops) => advice(labels, shape, ops),
+        };
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+    if syncs > SYNC_LINES_MAX {
+        lines.push(format!(
+            "and {} more syncs of the same kind",
+            syncs - SYNC_LINES_MAX
+        ));
+    }
+    lines
+}
+
+fn sync_fix(labels: &TraceLabels, AddedSync { before, ino }: AddedSync) -> String {
+    let mut what = labels.name_at(ino, before);
+    if labels.is_directory(ino) {
+        what.push_str(" (the directory)");
+    }
+    let changes_it = |op: &usize| sync_targets(labels.op(*op)).contains(&ino);
+    let after_number = (0..before).rfind(changes_it).map_or(0, |op| op + 1);
+    match labels.op(before) {
+        OpKind::Mark(Mark::Exit(_)) => format!("fsync {what} after #{after_number}"),
+        _ => format!("fsync {what} between #{after_number} and #{}", before + 1),
+    }
+}
+
+fn rework_fix(labels: &TraceLabels, rework: &Rework) -> String {
+    match rework {
+        Rework::Replace { ops, .. } => format!(
+            "write a temporary file, fsync it, rename it to {}, then fsync the directory",
+            labels.name(*ops.start())
+        ),
+        Rework::RemoveLast { ops } => {
+            let last = last_change(labels, ops);
+            format!(
+                "unlink {} only after #{}, once {} and its directory are synced; then fsync the directory",
+                labels.name(*ops.start()),
+                last + 1,
+                labels.name(last)
+            )
+        }
+    }
+}
+
+fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) -> String {
+    let name = labels.name(*ops.start());
+    match shape {
+        SpanShape::EarlyPromise => {
+            let last = last_change(labels, ops);
+            format!("finish and sync #{} before #{}", last + 1, ops.start() + 1)
+        }
+        SpanShape::PathLeftEmpty(path) => {
+            let name = shown_path(path);
+            format!(
+                "leave {name} in place: write a temporary file, fsync it, rename it over {name}, \
+                 then fsync the directory"
+            )
+        }
+        SpanShape::LeftBehind => format!(
+            "have the next run ignore or remove a stale {name}; for a lock, prefer flock, which ends with its holder"
+        ),
+        SpanShape::Appended => format!(
+            "end each record with a terminator or a checksum; have readers skip a torn tail of {name}, \
+             and writers cut it off before they append"
+        ),
+        SpanShape::AppendedInSteps => format!(
+            "end the batch with a commit record; have readers skip the tail of {name} after the last one, \
+             and writers cut it off before they append"
+        ),
+        SpanShape::PagesOverwritten => format!(
+            "write an intent first: put the new pages in a checksummed journal, fsync it, and only then \
+             overwrite {name}; replay a whole journal at the next start"
+        ),
+        SpanShape::BesideEngine => format!(
+            "{} cannot commit together, so make the steps safe to repeat: record what is done in the same \
+             transaction as the data, and have the next run skip or finish it",
+            changed_names(labels, ops)
+        ),
+        SpanShape::InsideEngine(engine) => format!(
+            "make these changes one transaction; if they are one, in {}, {}",
+            engine.name, engine.setting
+        ),
+        SpanShape::SeveralFiles
+        | SpanShape::RemovedEarly
+        | SpanShape::Truncated
+        | SpanShape::UnderFinalName
+        | SpanShape::Overwritten => {
+            "commit in one step: write the new data under new names, then switch to it with a single rename".into()
+        }
+    }
+}
+
+/// A state that fails even with the fixes applied.
+pub(super) fn remaining(account: &Account, rejected: &Rejected) -> String {
+    let models = rejected.state.models();
+    format!(
+        "after #{} on {models}, {}",
+        account.point, rejected.failure.symptom
+    )
+}

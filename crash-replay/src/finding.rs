@@ -1,0 +1,292 @@
+//! Verdicts and findings, as they are shown and stored. `check` and the gate both end in these.
+//!
+//! The serialized forms only ever gain members, so that what a release has stored keeps opening.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::shown_path;
+use crate::{Content, Coverage, Fate, Fault, Image, ModelSet, PAGE_BYTES};
+
+const EXCERPT_BYTES_MAX: usize = 2048;
+
+/// Whether a program or a store holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// No state that was judged fails. See the coverage for whether that was all of them.
+    Pass,
+    /// There is a finding.
+    Fail,
+    /// No finding, but the search was cut short.
+    Incomplete,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Incomplete => "incomplete",
+        })
+    }
+}
+
+/// How a state fails, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Harm {
+    /// It is no legal result.
+    Corrupt,
+    /// It is an earlier result than the program had promised, by its exit or by an acknowledgement.
+    Undone,
+}
+
+impl fmt::Display for Harm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Corrupt => "corrupt",
+            Self::Undone => "undone",
+        })
+    }
+}
+
+/// A judge's objection to a state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// How bad it is.
+    pub kind: Harm,
+    /// What the judge saw: `read exits 1: Unexpected end of JSON input`.
+    pub symptom: String,
+    /// Whether the read succeeded, and only printed something else.
+    #[serde(skip)]
+    pub(crate) is_readable: bool,
+}
+
+impl Failure {
+    /// A failure of this kind, in which the judge saw `symptom`.
+    pub fn new(kind: Harm, symptom: impl Into<String>) -> Self {
+        Self {
+            kind,
+            symptom: symptom.into(),
+            is_readable: false,
+        }
+    }
+}
+
+/// One cause of failing states, with the simplest state that shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How bad it is.
+    pub kind: Harm,
+    /// The models under which it can happen.
+    pub fs: ModelSet,
+    /// Whether ext4 starts the missing writes by itself, which makes the loss rare there but not impossible.
+    pub narrow_on_ext4: bool,
+    /// The cause, in one line.
+    pub summary: String,
+    /// What the judge saw in the example state.
+    pub symptom: String,
+    /// What to change. All lines are needed, except one that starts with "or".
+    pub fix: Vec<String>,
+    /// Whether the fix is only a suggestion. A fix is proved if the user can make it, and the recording passes
+    /// with it applied.
+    #[serde(default)]
+    pub suggestion: bool,
+    /// The injected fault that leads to it; absent for a crash.
+    pub fault: Option<Fault>,
+    /// The recorded operations, with what became of each in the example state. Of a long recording, only
+    /// those near the ones that have a note.
+    pub steps: Vec<Step>,
+    /// The file that differs most tellingly in the example state.
+    pub file: Option<FileView>,
+}
+
+impl Finding {
+    /// A finding with no fix and no evidence yet.
+    pub fn new(failure: Failure, fs: ModelSet, summary: impl Into<String>) -> Self {
+        Self {
+            kind: failure.kind,
+            fs,
+            narrow_on_ext4: false,
+            summary: summary.into(),
+            symptom: failure.symptom,
+            fix: Vec::new(),
+            suggestion: true,
+            fault: None,
+            steps: Vec::new(),
+            file: None,
+        }
+    }
+
+    /// The word that leads each line of [`fix`](Self::fix).
+    pub fn fix_label(&self) -> &'static str {
+        if self.suggestion {
+            "suggested fix"
+        } else {
+            "fix"
+        }
+    }
+}
+
+/// Several lines, without a last newline.
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind, self.summary)?;
+        let involved = self.steps.iter().filter(|step| step.note.is_some());
+        let widths = involved.clone().map(|step| step.label().chars().count());
+        let width = widths.max().unwrap_or(0);
+        for step in involved {
+            let note = step.note.as_deref().unwrap_or_default();
+            write!(f, "\n     {:width$}   {note}", step.label())?;
+        }
+        write!(f, "\n   {}", self.symptom)?;
+        if !self.fs.is_empty() {
+            write!(f, "\n   on: {}", self.fs)?;
+        }
+        if self.narrow_on_ext4 {
+            f.write_str(" (narrow window on ext4)")?;
+        }
+        for fix in &self.fix {
+            write!(f, "\n   {}: {fix}", self.fix_label())?;
+        }
+        Ok(())
+    }
+}
+
+/// One recorded operation, in one state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its position, from 1.
+    pub number: usize,
+    /// `write todos.json.tmp, 412 bytes`.
+    pub operation: String,
+    /// What of it reached the disk; absent if the crash came before it.
+    pub fate: Option<Fate>,
+    /// Its part in the finding, if it has one: `never synced`.
+    pub note: Option<String>,
+}
+
+impl Step {
+    /// The step at position `number`, counted from 1, with no note.
+    pub fn new(number: usize, operation: impl Into<String>, fate: Option<Fate>) -> Self {
+        Self {
+            number,
+            operation: operation.into(),
+            fate,
+            note: None,
+        }
+    }
+
+    /// `#2 write todos.json.tmp, 412 bytes`.
+    pub fn label(&self) -> String {
+        format!("#{} {}", self.number, self.operation)
+    }
+}
+
+/// One file at three moments. A side is absent where the file is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FileView {
+    /// Relative to the data directory.
+    pub path: String,
+    /// Before the program.
+    pub before: Option<Excerpt>,
+    /// After a whole run.
+    pub after: Option<Excerpt>,
+    /// In the failing state.
+    pub crashed: Option<Excerpt>,
+}
+
+/// At most 2 KiB of a file, from shortly before the first byte at which its failing state departs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Excerpt {
+    /// The length of the whole file.
+    pub len: usize,
+    /// Where `bytes` start.
+    pub offset: usize,
+    /// Percent-encoded when serialized.
+    pub bytes: Content,
+}
+
+impl FileView {
+    /// Excerpts of a file's bytes before the program, after it, and in a failing state.
+    pub fn new(path: String, sides: [Option<&[u8]>; 3]) -> Self {
+        let contents = sides.map(|side| side.map(Content::from));
+        Self::of_contents(path, contents.each_ref().map(Option::as_ref))
+    }
+
+    /// Of the files that `is_data` accepts, one that is neither old nor new in a failing state or, failing that,
+    /// one that is not new. The trees are those before the program, after it, and in that state.
+    pub fn most_telling(trees: [&Image; 3], is_data: impl Fn(&Path) -> bool) -> Option<Self> {
+        let [_, after, crashed] = trees;
+        let sides = |path: &Path| trees.map(|tree| tree[tree.exactly(path)?].content());
+        let rank = |path: &PathBuf| match sides(path) {
+            [_, after, crashed] if after == crashed => None,
+            // A temporary file says the least.
+            [None, None, _] => Some(2),
+            [before, _, crashed] if before == crashed => Some(1),
+            _ => Some(0),
+        };
+        let changed = crashed.changes_from(after).into_iter();
+        let paths = changed.map(|it| it.path).filter(|path| is_data(path));
+        let (_, path) = paths.filter_map(|path| Some((rank(&path)?, path))).min()?;
+        Some(Self::of_contents(shown_path(&path), sides(&path)))
+    }
+
+    fn of_contents(path: String, [before, after, crashed]: [Option<&Content>; 3]) -> Self {
+        let agreeing = after.zip(crashed).map_or(0, agreeing_bytes);
+        let excerpt = |content: &Content| {
+            let latest_offset = content.len().saturating_sub(EXCERPT_BYTES_MAX);
+            let offset = agreeing
+                .saturating_sub(EXCERPT_BYTES_MAX / 2)
+                .min(latest_offset);
+            let bytes = content.bytes(offset as u64..(offset + EXCERPT_BYTES_MAX) as u64);
+            Excerpt {
+                len: content.len(),
+                offset,
+                bytes: Content::from(&*bytes),
+            }
+        };
+        Self {
+            path,
+            before: before.map(excerpt),
+            after: after.map(excerpt),
+            crashed: crashed.map(excerpt),
+        }
+    }
+}
+
+/// The length of the beginning that two contents share.
+fn agreeing_bytes((ours, theirs): (&Content, &Content)) -> usize {
+    let shorter = ours.len().min(theirs.len());
+    let Some(index) = ours.pages_differing_from(theirs).next() else {
+        return shorter;
+    };
+    let our_page = ours.page(index);
+    let their_page = theirs.page(index);
+    let pairs = our_page.iter().zip(their_page.iter());
+    let within_page = pairs.take_while(|(a, b)| a == b).count();
+    shorter.min((index * PAGE_BYTES) as usize + within_page)
+}
+
+/// The result of searching again with fixes applied to the recording.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Proof {
+    /// The findings, numbered from 1, whose fixes were applied.
+    pub findings: Vec<usize>,
+    /// How many states still fail, those of the other findings aside.
+    pub failing: usize,
+    /// Where and how the first of those fails.
+    #[serde(default)]
+    pub example: Option<String>,
+    /// How complete that search was.
+    pub coverage: Coverage,
+}
