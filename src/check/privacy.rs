@@ -46,8 +46,7 @@ pub(crate) fn protect_output(
 }
 
 fn is_public(check: &Checked) -> bool {
-    let findings = check.outcome.iter().flat_map(|outcome| &outcome.findings);
-    let cases = findings.filter_map(|finding| finding.case.as_ref());
+    let cases = check.outcome.iter().flat_map(|outcome| &outcome.cases);
     let mut images = cases.flat_map(|case| [&case.before, &case.after, &case.crashed]);
     let is_dir_public = |dir: &String| is_public_dir(dir.as_ref()).unwrap_or(false);
     check.dir.as_ref().is_none_or(is_dir_public) && images.all(is_public_image)

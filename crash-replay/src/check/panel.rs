@@ -21,6 +21,8 @@ pub(super) struct Panel<'a> {
 #[derive(Default)]
 pub(super) struct Ruling {
     pub failure: Option<Failure>,
+    /// The earliest result that an oracle took it for.
+    pub commit: Option<Commit>,
     /// The positions of the oracles that may have changed the files as they opened them.
     pub recovering: Vec<usize>,
     /// Whether any command had to run.
@@ -83,6 +85,9 @@ impl<'a> Panel<'a> {
             if observed.has_recovered {
                 ruling.recovering.push(position);
             }
+            if let Shown::Legal { commit, .. } = observed.shown {
+                ruling.commit = Some(ruling.commit.map_or(commit, |other| other.min(commit)));
+            }
             match objection(observed.shown, promise) {
                 Some(failure) if failure.kind == Harm::Corrupt => {
                     ruling.failure = Some(failure);
@@ -114,10 +119,7 @@ fn objection(shown: Shown, promise: &Promise) -> Option<Failure> {
             } else {
                 Harm::Undone
             };
-            Some(Failure::new(
-                harm,
-                words + &lost_commits(commit, promise.acknowledged),
-            ))
+            Some(Failure::new(harm, words + &what_is_lost(commit, promise)))
         }
         Shown::Legal {
             has_next_write: false,
@@ -130,11 +132,13 @@ fn objection(shown: Shown, promise: &Promise) -> Option<Failure> {
     }
 }
 
-/// `, so commits 3 to 5 are lost`, or nothing if every acknowledged commit is there.
-fn lost_commits(shown: Commit, acknowledged: Commit) -> String {
+/// `, so commits 3 to 5 are lost`. Nothing, if only the exit promised more than the state shows.
+fn what_is_lost(shown: Commit, promise: &Promise) -> String {
     assert!(shown != END, "nothing comes after the end");
+    let acknowledged = promise.acknowledged;
     match acknowledged.saturating_sub(shown) {
-        0 => String::new(),
+        0 if promise.exited => String::new(),
+        0 => ", though it showed more after the first crash".into(),
         1 => format!(", so commit {acknowledged} is lost"),
         _ => format!(", so commits {} to {acknowledged} are lost", shown + 1),
     }

@@ -18,6 +18,8 @@ pub(super) struct Promise {
     pub exited: bool,
     /// The last commit that it had acknowledged.
     pub acknowledged: Commit,
+    /// What the state of an earlier power cut showed. That was on the disk, so a second crash may not lose it.
+    pub recovered: Commit,
     pub next_write: NextWrite,
     /// Whether the finished files were damaged afterwards. A read may then refuse them.
     pub is_damaged: bool,
@@ -70,7 +72,8 @@ impl Promise {
 
     /// The earliest result that a state may show.
     pub fn required(&self) -> Commit {
-        if self.exited { END } else { self.acknowledged }
+        let promised = if self.exited { END } else { self.acknowledged };
+        promised.max(self.recovered)
     }
 
     /// Whether `--then` is still to be run on the state. It has been if the crash came after it began, and damage is

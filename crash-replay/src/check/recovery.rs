@@ -4,7 +4,8 @@
 //! disk. After a kill or a fault it is only in the page cache, so what the first run never synced can still be lost,
 //! although the recovery has seen it.
 //!
-//! The states of a second crash must honour the same promise as the first, and are not recovered a third time.
+//! The states of a second crash must honour the same promise as the first, and may not lose what the first left on
+//! the disk. They are not recovered a third time.
 
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,7 +16,7 @@ use super::budget::Stage;
 use super::clean_run::without_sqlite_index;
 use super::crashes::{self, Crashes};
 use super::outcome::RecoveryCrashes;
-use super::promise::{NextWrite, Promise};
+use super::promise::{Commit, NextWrite, Promise, START};
 use super::session::{Evidence, Session, unless_cancelled};
 use crate::diagnose::sync_targets;
 use crate::survey::Ending;
@@ -120,12 +121,36 @@ impl Restart {
     }
 }
 
-/// What a crash state leaves in the page cache as well as on the disk, and what was promised before that trace.
-fn history_of(state: &State) -> (Trace, Promise) {
-    if state.is_prefix() && state.loses_nothing() {
-        (state.trace().cut(state.point()), Promise::default())
-    } else {
-        (Trace::new(state.image()), Promise::default().until(state))
+/// A way in which a restart can come upon a crash state.
+#[derive(Clone, Copy)]
+enum FirstCrash {
+    /// The state is on the disk, and showed this result.
+    PowerCut(Commit),
+    /// The state is in the page cache, over a disk that lacks some of it.
+    Kill,
+}
+
+impl FirstCrash {
+    /// Every way for a state that showed `commit`.
+    fn ways(state: &State, commit: Commit) -> impl Iterator<Item = Self> {
+        let is_the_run_itself = state.is_prefix() && state.loses_nothing();
+        let has_unsynced = is_the_run_itself && !state.fates().is_empty();
+        let kill = has_unsynced.then_some(Self::Kill);
+        kill.into_iter().chain([Self::PowerCut(commit)])
+    }
+
+    /// The trace that the restart follows, and what was promised before that begins.
+    fn history(self, state: &State) -> (Trace, Promise) {
+        match self {
+            Self::Kill => (state.trace().cut(state.point()), Promise::default()),
+            Self::PowerCut(recovered) => {
+                let promise = Promise {
+                    recovered,
+                    ..Promise::default().until(state)
+                };
+                (Trace::new(state.image()), promise)
+            }
+        }
     }
 }
 
@@ -310,9 +335,13 @@ pub(super) fn search(
 ) -> Result<Recoveries, NoVerdict> {
     let mut candidates = Vec::new();
     for state in &crashes.survivors {
-        let ruling = session.rule(state, &Promise::default().until(state))?;
-        let oracles = restarts.worth_recording(ruling.map(|it| it.recovering).unwrap_or_default());
-        candidates.extend(oracles.into_iter().map(|oracle| (state, oracle)));
+        let Some(ruling) = session.rule(state, &Promise::default().until(state))? else {
+            break;
+        };
+        for oracle in restarts.worth_recording(ruling.recovering) {
+            let ways = FirstCrash::ways(state, ruling.commit.unwrap_or(START));
+            candidates.extend(ways.map(|first| (state, first, oracle)));
+        }
     }
     let mut summary = RecoveryCrashes {
         recoveries: 0,
@@ -329,7 +358,7 @@ pub(super) fn search(
     let states_left = check.max_states.saturating_sub(crashes.judged.count);
     let mut runs_left = session.sample();
 
-    for (position, &(state, oracle)) in candidates.iter().enumerate() {
+    for (position, &(state, first, oracle)) in candidates.iter().enumerate() {
         let next = match clock.next(position, check.faults || check.damage) {
             _ if session.is_stopped() || summary.states >= states_left => {
                 ControlFlow::Break(Ending::CutShort)
@@ -342,7 +371,7 @@ pub(super) fn search(
             break;
         }
         check.report_progress("crashing recoveries", position, candidates.len());
-        let (earlier, promise) = history_of(state);
+        let (earlier, promise) = first.history(state);
         let recorded = Restart::record(session, earlier, &promise, oracle, restarts.crashes_then());
         let Some(restart) = unless_cancelled(recorded)? else {
             summary.coverage = Coverage::CutShort;
@@ -373,7 +402,7 @@ pub(super) fn search(
             (check.first_failure)(&judged.rejected[0].failure);
             (recoveries.evidence, recoveries.proof) =
                 crashes::explain(session, &judged, &restart.promise, session.harms())?;
-            tell_of_first_crash(&mut recoveries.evidence, state);
+            tell_of_first_crash(&mut recoveries.evidence, state, first);
             break;
         }
     }
@@ -382,17 +411,13 @@ pub(super) fn search(
     Ok(recoveries)
 }
 
-fn tell_of_first_crash(evidence: &mut [Evidence], first: &State) {
-    let crash = if first.is_prefix() {
-        "a kill"
-    } else {
-        "a power cut"
+fn tell_of_first_crash(evidence: &mut [Evidence], state: &State, first: FirstCrash) {
+    let point = state.point();
+    let crash = match first {
+        FirstCrash::Kill => "a kill".into(),
+        FirstCrash::PowerCut(_) => format!("a crash at the program's operation {point}"),
     };
     for Evidence { finding, .. } in evidence {
-        finding.summary = format!(
-            "in the restart after {crash} at #{} of the program, {}",
-            first.point(),
-            finding.summary
-        );
+        finding.summary = format!("in the restart after {crash}, {}", finding.summary);
     }
 }

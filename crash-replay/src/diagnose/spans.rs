@@ -263,7 +263,15 @@ fn classify(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> SpanShape {
     {
         return SpanShape::PathLeftEmpty(path);
     }
-    if matches!(labels.op(first), OpKind::Unlink { .. }) && first < *ops.end() {
+    let is_written_again = changes()
+        .skip(1)
+        .any(|index| labels.ino(index) == labels.ino(first));
+    let takes_data_away = match labels.op(first) {
+        OpKind::Unlink { .. } => true,
+        OpKind::Truncate { len: 0, .. } => !is_written_again,
+        _ => false,
+    };
+    if takes_data_away && changes().count() > 1 {
         return SpanShape::RemovedEarly;
     }
 

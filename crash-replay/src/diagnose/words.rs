@@ -28,6 +28,8 @@ fn undone_summary(labels: &TraceLabels, account: &Account) -> &'static str {
     let mut marks = labels.trace.marks(account.point);
     if marks.clone().any(|mark| *mark == Mark::NextWrite) {
         "the next write can vanish after it has succeeded"
+    } else if marks.clone().any(|mark| *mark == Mark::Restart) {
+        "a second crash can undo what the first left safe"
     } else if marks.any(|mark| matches!(mark, Mark::Acknowledged(_))) {
         "a commit can vanish after it was acknowledged; what remains is consistent"
     } else {
@@ -111,7 +113,10 @@ fn span_summary(labels: &TraceLabels, ops: &RangeInclusive<usize>, shape: &SpanS
         SpanShape::LeftBehind => {
             format!("a crash can leave {name} behind, and the next run does not cope")
         }
-        SpanShape::RemovedEarly => format!("{name} is removed before {last_name} is in place"),
+        SpanShape::RemovedEarly => match labels.op(*ops.start()) {
+            OpKind::Truncate { .. } => format!("{name} is emptied before {last_name} is in place"),
+            _ => format!("{name} is removed before {last_name} is in place"),
+        },
         SpanShape::Truncated => {
             format!(
                 "{name} is truncated and rewritten in place, so it can be left empty or partial"
@@ -244,9 +249,13 @@ fn rework_fix(labels: &TraceLabels, rework: &Rework) -> String {
         ),
         Rework::RemoveLast { ops } => {
             let last = last_change(labels, ops);
+            let name = labels.name(*ops.start());
+            let (verb, synced) = match labels.op(*ops.start()) {
+                OpKind::Truncate { .. } => ("truncate", "it"),
+                _ => ("unlink", "the directory"),
+            };
             format!(
-                "unlink {} only after #{}, once {} and its directory are synced; then fsync the directory",
-                labels.name(*ops.start()),
+                "{verb} {name} only after #{}, once {} and its directory are synced; then fsync {synced}",
                 last + 1,
                 labels.name(last)
             )
