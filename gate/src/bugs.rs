@@ -11,10 +11,14 @@ use std::time::Duration;
 use crashgate_vfs::{Action, File, KernelLock, Layer, Open, Sharing, Stat, Step, Vfs};
 
 use crate::layout::Layout;
+use crate::mount::STORE;
 use crate::report::Suite;
 
 /// Begins the name of a bug that drops one sync.
 pub(crate) const DROP_PREFIX: &str = "drop:";
+/// Begins the name of a bug that drops the lock on one path.
+pub(crate) const DROP_LOCK_PREFIX: &str = "drop-lock:";
+const NO_SYNC: &str = "no-sync";
 /// Ends the name of a lease that only one process knows of.
 pub(crate) const PRIVATE_LEASE_SUFFIX: &str = ".private";
 
@@ -27,6 +31,8 @@ pub struct PlantedBug {
     pub(crate) about: String,
     /// The suite that should catch it.
     pub(crate) suite: Suite,
+    /// True if nobody promised that the store needs what this drops. Its survival is then only noted.
+    pub(crate) may_survive: bool,
     wrap: Option<Wrap>,
 }
 
@@ -37,6 +43,7 @@ impl PlantedBug {
             name: name.into(),
             about: about.into(),
             suite,
+            may_survive: false,
             wrap: None,
         }
     }
@@ -110,6 +117,35 @@ impl PlantedBug {
         })
     }
 
+    /// The bug that takes every sync out of a black box's trace.
+    pub(crate) fn dropping_every_sync() -> PlantedBug {
+        PlantedBug::in_layout(NO_SYNC, Suite::Crash, "Every sync is skipped.")
+    }
+
+    /// A black box's bug of this name, which drops what the store was seen to do.
+    pub(crate) fn seen(name: &str) -> Option<PlantedBug> {
+        if name == NO_SYNC {
+            return Some(PlantedBug::dropping_every_sync());
+        }
+        let bug = if let Some(path) = name.strip_prefix(DROP_LOCK_PREFIX) {
+            let path = Path::new(STORE).join(path);
+            let make = move || DropLock(path.clone());
+            PlantedBug::in_layer(name, Suite::Locks, "This one lock is skipped.", make)
+        } else if name.starts_with(DROP_PREFIX) {
+            PlantedBug::in_layout(name, Suite::Crash, "This one sync is skipped.")
+        } else {
+            return None;
+        };
+        Some(PlantedBug {
+            may_survive: true,
+            ..bug
+        })
+    }
+
+    pub(crate) fn drops_seen_sync(&self, sync: &str) -> bool {
+        self.name == NO_SYNC || self.dropped_sync() == Some(sync)
+    }
+
     /// The sync that this bug drops, if that is all it does.
     pub(crate) fn dropped_sync(&self) -> Option<&str> {
         self.name.strip_prefix(DROP_PREFIX)
@@ -163,6 +199,24 @@ impl<F: Fn(Step) -> bool + Send + Sync + 'static> Layer for DropSyncs<F> {
             return Ok(());
         }
         below.sync_dir(dir)
+    }
+}
+
+/// Skips the lock on every path that ends in this one.
+struct DropLock(PathBuf);
+
+impl Layer for DropLock {
+    fn lock(
+        &self,
+        below: &dyn Vfs,
+        path: &Path,
+        sharing: Sharing,
+        patience: Duration,
+    ) -> io::Result<Option<KernelLock>> {
+        if path.ends_with(&self.0) {
+            return Ok(Some(Box::new(())));
+        }
+        below.lock(path, sharing, patience)
     }
 }
 

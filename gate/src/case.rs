@@ -130,8 +130,14 @@ impl<L: Layout> Case<L> {
     // A trace's marks name operations by number: first the case's own, then the layout's settle,
     // probe and recovery.
 
+    /// The numbers that the case's own process runs.
     pub(crate) fn numbers(&self) -> Vec<usize> {
-        (0..self.ops.len()).collect()
+        let own = 0..self.ops.len();
+        // A black box recovers whenever it opens.
+        if L::IS_BLACK_BOX {
+            return self.after_restart(own);
+        }
+        own.collect()
     }
 
     pub(crate) fn settle_number(&self) -> Option<usize> {

@@ -27,6 +27,8 @@ pub(crate) struct Context {
     pub host: Host,
     /// The name by which a child finds the same row of the matrix.
     pub layout: String,
+    /// The test that the gate runs in, which is how its findings are replayed.
+    pub test: Option<String>,
     pub bug: Option<PlantedBug>,
     pub reached: Reached,
     /// Where to write each crash state out and judge it on real files, as the benchmark's baseline does.

@@ -62,11 +62,22 @@ type DrawStart<L> = dyn Fn(&mut Unstructured<'_>) -> arbitrary::Result<(L, Files
 type DrawOp<L, Op> =
     dyn Fn(&L, &[&Op], &mut Unstructured<'_>) -> arbitrary::Result<Op> + Send + Sync;
 
+/// What a case's setup does to the files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DamageKind {
+    None,
+    /// Now and then, what happens to files of lines.
+    Textual,
+    /// At least once, what upsets lengths, offsets and checksums.
+    Binary,
+}
+
 /// Makes the random cases of one family.
 #[derive(Clone)]
 pub(crate) struct Generator<L: Layout> {
     pub setup: RangeInclusive<usize>,
     pub ops: RangeInclusive<usize>,
+    pub damage: DamageKind,
     pub start: Arc<DrawStart<L>>,
     pub op: Arc<DrawOp<L, L::Op>>,
 }
@@ -116,9 +127,10 @@ impl<L: Layout> Generator<L> {
         let stopped = RefCell::new(None::<Box<Stopped<L>>>);
         // The smallest failure is the last one seen, so the runner's own copy of it is not needed.
         _ = TestRunner::new(config).run(&strategy, |(start, setup, ops)| {
-            let case = self
-                .grow(start, &setup, &ops)
-                .expect("noise does not run out");
+            // A generator may refuse some seeds. If it refuses all, the check is reported as empty.
+            let Ok(case) = self.grow(start, &setup, &ops) else {
+                return Ok(());
+            };
             let is_shrinking = stopped.borrow().is_some();
             let stop = if is_shrinking {
                 let result = trial(&case, &mut Tally::default());
@@ -131,6 +143,16 @@ impl<L: Layout> Generator<L> {
             Err(TestCaseError::fail("stopped"))
         });
         stopped.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// One case, which a seed always gives again.
+    pub(crate) fn case_of_seed(&self, seed: u64) -> arbitrary::Result<Case<L>> {
+        let random = &mut ChaCha8Rng::seed_from_u64(seed);
+        let [setup, ops] = [&self.setup, &self.ops].map(|lengths| {
+            let len = random.random_range(lengths.clone());
+            (0..len).map(|_| random.random()).collect::<Vec<u64>>()
+        });
+        self.grow(random.random(), &setup, &ops)
     }
 
     /// Each part has a seed of its own, so that dropping one leaves the others much as they were.
@@ -148,7 +170,11 @@ impl<L: Layout> Generator<L> {
 
     fn start_case(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<Case<L>> {
         let (layout, files) = (self.start)(u)?;
-        Ok(Case::new(layout, files, Vec::new()))
+        let mut case = Case::new(layout, files, Vec::new());
+        if self.damage == DamageKind::Binary {
+            case.setup.push(damage(binary_edit(u)?, u)?);
+        }
+        Ok(case)
     }
 
     fn next_op(&self, case: &Case<L>, u: &mut Unstructured<'_>) -> arbitrary::Result<L::Op> {
@@ -166,28 +192,47 @@ impl<L: Layout> Generator<L> {
         case: &mut Case<L>,
         u: &mut Unstructured<'_>,
     ) -> arbitrary::Result<()> {
-        let edit = match u.int_in_range(0..=19)? {
-            ..=12 => {
-                case.setup.push(SetupStep::Do(self.next_op(case, u)?));
-                return Ok(());
-            }
-            13..=14 => None,
-            15..=16 => Some(Edit::Append((*u.choose(&JUNK)?).into())),
-            17 => Some(Edit::CutTail(*u.choose(&[1, 1, 2, 9, 40])?)),
-            18 => Some(Edit::Zero(u.int_in_range(8..=4000)?)),
-            _ => Some(Edit::Remove),
+        let step = match (u.int_in_range(0..=19)?, self.damage) {
+            (..=12, _) | (15.., DamageKind::None) => SetupStep::Do(self.next_op(case, u)?),
+            (13..=14, _) => SetupStep::Restart,
+            (_, DamageKind::Binary) => damage(binary_edit(u)?, u)?,
+            (15..=16, _) => damage(Edit::Append((*u.choose(&JUNK)?).into()), u)?,
+            (17, _) => damage(Edit::CutTail(*u.choose(&[1, 1, 2, 9, 40])?), u)?,
+            (18, _) => damage(Edit::Zero(u.int_in_range(8..=4000)?), u)?,
+            _ => damage(Edit::Remove, u)?,
         };
-        let pick = u.int_in_range(0..=255)?;
-        case.setup.push(match edit {
-            None => SetupStep::Restart,
-            Some(edit) => SetupStep::Damage(Damage {
-                path_has: String::new(),
-                pick,
-                edit,
-            }),
-        });
+        case.setup.push(step);
         Ok(())
     }
+}
+
+/// `edit`, done to any one of the files.
+fn damage<Op>(edit: Edit, u: &mut Unstructured<'_>) -> arbitrary::Result<SetupStep<Op>> {
+    Ok(SetupStep::Damage(Damage {
+        path_has: String::new(),
+        pick: u.int_in_range(0..=255)?,
+        edit,
+    }))
+}
+
+fn binary_edit(u: &mut Unstructured<'_>) -> arbitrary::Result<Edit> {
+    // All ones is the largest length, and all zeros the emptiest.
+    let len = *u.choose(&[1, 1, 4, 8, 16])?;
+    let junk = match u.int_in_range(0..=2)? {
+        0 => vec![0xff; len],
+        1 => vec![0; len],
+        _ => (0..len)
+            .map(|_| u.arbitrary())
+            .collect::<arbitrary::Result<_>>()?,
+    };
+    Ok(match u.int_in_range(0..=9)? {
+        // Headers are at the start, and are read first.
+        ..=2 => Edit::Overwrite(u.int_in_range(0..=64)?, junk.into()),
+        3..=6 => Edit::Overwrite(u.arbitrary::<u32>()? as usize, junk.into()),
+        7 => Edit::Append(junk.into()),
+        8 => Edit::CutTail(*u.choose(&[1, 3, 9, 5000, usize::MAX])?),
+        _ => Edit::Remove,
+    })
 }
 
 /// Random bytes, enough to draw one operation from with `arbitrary`. A seed always gives the same ones.

@@ -117,6 +117,19 @@ impl Job {
         Job::new(Goal::Check(check), vec![task])
     }
 
+    /// A job that runs a finding's trial again.
+    pub(crate) fn replaying<L: Layout>(saved: &SavedFinding) -> serde_json::Result<Job> {
+        let found = &saved.finding;
+        let check = Check::new(
+            found.suite,
+            &found.layout,
+            &found.scenario,
+            "one saved case",
+        );
+        let cases = Cases::<L>::Large(Arc::new(saved.case()?));
+        Ok(Job::for_check(check, cases, saved.trial.clone()))
+    }
+
     pub(crate) fn suite(&self) -> Suite {
         match &self.goal {
             Goal::Check(check) => check.suite,

@@ -1,10 +1,12 @@
 //! Checks a store against a model, through crashes, I/O faults, junk and races.
 //!
-//! The gate is a matrix. Each row is a store, described by a [`Layout`] and a [`Workload`]. Each
-//! column is a suite that explores states, and holds every one of them to the same four
-//! [properties](report::Property). A run ends in a [`Report`].
+//! For a store of your own, implement [`Subject`] and call [`Gate`] from a test. That is all that most
+//! stores need.
 //!
-//! The gate knows no store: what it needs to know of one, it asks through these traits.
+//! Underneath, the gate is a [`Matrix`]. Each row is a store, and each column a suite that explores
+//! states and holds every one to the same four [properties](report::Property). A store whose files a
+//! model can read may implement [`Layout`] and [`Workload`] itself, for named scenarios that are
+//! searched whole, leases and the soak. The gate knows no store: it asks through these traits.
 
 mod backend;
 mod bugs;
@@ -31,12 +33,16 @@ mod saved;
 mod serve;
 mod session;
 pub mod sim;
+mod subject;
 mod subprocess;
 mod suites;
+mod syncs;
 mod threads;
 mod trial;
 mod violation;
 mod workload;
+
+pub use crash_replay::Model;
 
 pub use bugs::{LastStep, PlantedBug};
 pub use case::{Actor, Case, Damage, Edit, SetupStep, files};
@@ -53,6 +59,7 @@ pub use report::{Profile, Report, Suite};
 pub use row::Row;
 pub use run::Run;
 pub use saved::SavedFinding;
+pub use subject::{Gate, Subject};
 pub use suites::binary::CommandLine;
 pub use suites::soak::{Record, Soak, SoakRun, SoakWrite};
 pub use workload::{Effort, Race, RawInputs, Rehearsal, Sample, Scenario, Workload};

@@ -16,6 +16,7 @@ use crate::kernel::KernelRun;
 use crate::report::evidence::{Evidence, Job};
 use crate::report::{
     Finding, Profile, Project, Report, SCHEMA, Selection, Shard, Suite, checks_listed_in,
+    command_of_test,
 };
 use crate::row::{AnyRow, Row};
 use crate::run::Run;
@@ -58,6 +59,7 @@ impl Matrix {
             from: Vec::new(),
             key: Vec::new(),
             plant: None,
+            test: None,
         }
     }
 
@@ -189,7 +191,16 @@ impl Matrix {
 
     /// Runs a finding's trial again on today's code. `None` if it no longer fails.
     pub fn replay(&self, saved: &SavedFinding, host: &Host) -> Result<Option<Finding>> {
-        let Finding { layout, plant, .. } = &saved.finding;
+        let Finding {
+            layout,
+            plant,
+            test,
+            ..
+        } = &saved.finding;
+        if let Some(test) = test {
+            let command = format!("CRASHGATE_REPLAY=FOLDER {}", command_of_test(test));
+            return Err(format!("only its own test has the store's code; run `{command}`").into());
+        }
         let (row, context) = self.row_with_bug(layout, plant.as_deref(), host)?;
         let again = row.replay(saved, &context)?;
         Ok(again.map(|saved| saved.finding))

@@ -16,7 +16,7 @@ use crate::bugs::PlantedBug;
 use crate::context::{Context, Host};
 use crate::env::Reached;
 use crate::job::{Goal, Job, Outcome};
-use crate::report::{Coverage, Distinct, Hunt, Report, Suite};
+use crate::report::{Coverage, Distinct, Hunt, RedundantSync, Report, Suite};
 use crate::saved::SavedFinding;
 
 /// One finding for each layout and suite says enough, and these are the first of those.
@@ -138,7 +138,7 @@ impl Run {
         count_finished(0);
         let run_job = |place: usize| {
             let planned = &self.jobs[place];
-            let outcome = planned.job.run(&planned.context(host, reached));
+            let outcome = planned.job.run(&self.context(planned, host, reached));
             count_finished(1);
             (place, outcome)
         };
@@ -147,14 +147,13 @@ impl Run {
         let with_its_job = |(place, outcome)| (&self.jobs[place], outcome);
         outcomes.into_iter().map(with_its_job).collect()
     }
-}
 
-impl PlannedJob {
-    fn context(&self, host: &Host, reached: &Reached) -> Context {
-        let mut context = Context::new(host, &self.layout);
-        match &self.job.goal {
+    fn context(&self, planned: &PlannedJob, host: &Host, reached: &Reached) -> Context {
+        let mut context = Context::new(host, &planned.layout);
+        context.test = self.blank.selection.test.clone();
+        match &planned.job.goal {
             Goal::Check(_) => {
-                context.bug = self.selected_bug.clone();
+                context.bug = planned.selected_bug.clone();
                 context.reached = reached.clone();
             }
             // What a store with a bug reaches says nothing of the real one, so it is not counted.
@@ -162,7 +161,9 @@ impl PlannedJob {
         }
         context
     }
+}
 
+impl PlannedJob {
     /// Adds the job's outcome to the report. Returns its finding, unless it was hunting for one.
     fn record(&self, outcome: Outcome, report: &mut Report) -> Option<SavedFinding> {
         let Outcome {
@@ -180,6 +181,12 @@ impl PlannedJob {
                 check.violations = u64::from(finding.is_some());
                 report.add_check(check);
                 finding
+            }
+            Goal::Catch(bug) if bug.may_survive && note.is_none() => {
+                let reason = "No check that ran failed without it.";
+                let unneeded = RedundantSync::new(&self.layout, &bug.name, reason);
+                report.planted.redundant.push(unneeded);
+                None
             }
             Goal::Catch(bug) => {
                 let unfinished =

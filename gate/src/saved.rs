@@ -27,7 +27,7 @@ pub struct SavedFinding {
     source: String,
     #[serde(flatten)]
     pub(crate) finding: Finding,
-    trial: Trial,
+    pub(crate) trial: Trial,
     case: serde_json::Value,
     state: Option<Image>,
 }
@@ -54,6 +54,7 @@ impl SavedFinding {
                 account: violation.account,
                 crash: violation.crash,
                 folder: None,
+                test: context.test.clone(),
                 saved: None,
             },
             trial: trial.clone(),
@@ -80,9 +81,13 @@ impl SavedFinding {
         Ok(true)
     }
 
+    pub(crate) fn case<L: Layout>(&self) -> serde_json::Result<Case<L>> {
+        Case::deserialize(&self.case)
+    }
+
     /// Runs the trial again on today's code. `None` if it no longer fails.
     pub(crate) fn replay<L: Layout>(&self, context: &Context) -> Result<Option<SavedFinding>> {
-        let case: Case<L> = serde_json::from_value(self.case.clone())?;
+        let case: Case<L> = self.case()?;
         match subprocess::run(&self.trial, &case, context, &mut Tally::default()) {
             Ok(()) => Ok(None),
             Err(Stop::Violation(violation)) => {

@@ -14,7 +14,7 @@ use crate::report::Property;
 use crate::suites::binary::CommandLine;
 use crate::suites::states::Depth;
 use crate::suites::tally::Tally;
-use crate::suites::{binary, crash, faults, fuzz, locks, model};
+use crate::suites::{binary, crash, faults, fuzz, locks, model, survey};
 use crate::violation::Stop;
 
 /// Each variant is one function of a suite, which says what it does.
@@ -25,6 +25,7 @@ pub(crate) enum Trial {
         real_disk: bool,
     },
     RawBytes,
+    Junk,
     FuzzedSequence,
     FailedCalls {
         faults_max: usize,
@@ -55,6 +56,7 @@ pub(crate) enum Trial {
         depth: Depth,
     },
     SameTrace,
+    Survey,
     Race {
         actors: Vec<Actor>,
         preemptions: usize,
@@ -90,7 +92,7 @@ impl Trial {
     fn counts_whole_cases(&self) -> bool {
         matches!(
             self,
-            Trial::Sequence { .. } | Trial::RawBytes | Trial::FuzzedSequence
+            Trial::Sequence { .. } | Trial::RawBytes | Trial::Junk | Trial::FuzzedSequence
         )
     }
 
@@ -103,6 +105,8 @@ impl Trial {
         match self {
             Trial::Sequence { real_disk } => model::sequence(case, *real_disk, context),
             Trial::RawBytes => fuzz::raw_bytes(case, context),
+            Trial::Junk => fuzz::junk(case, context),
+            Trial::Survey => survey::droppable(case, context, tally),
             Trial::FuzzedSequence => fuzz::sequence(case, context),
             Trial::FailedCalls {
                 faults_max,

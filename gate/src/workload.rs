@@ -10,7 +10,7 @@ use arbitrary::Unstructured;
 use crate::bugs::PlantedBug;
 use crate::case::{Actor, Case};
 use crate::error::Result;
-use crate::generate::{Family, Generator};
+use crate::generate::{DamageKind, Family, Generator};
 use crate::layout::Layout;
 use crate::mount::Files;
 use crate::report::Profile;
@@ -76,6 +76,7 @@ pub(crate) fn generator_of<L: Workload>(family: &'static Family) -> Generator<L>
     Generator {
         setup: family.setup.clone(),
         ops: family.ops.clone(),
+        damage: DamageKind::Textual,
         start: Arc::new(|u| L::arbitrary_start(family.name, u)),
         op: Arc::new(L::arbitrary_op),
     }

@@ -17,6 +17,7 @@ use crate::case::Case;
 use crate::context::Context;
 use crate::layout::{Backend, Layout};
 use crate::mount::Mount;
+use crate::syncs;
 use crate::violation::Stop;
 
 pub(crate) fn mount<L: Layout>(image: &Image) -> Result<Mount, Stop> {
@@ -34,8 +35,18 @@ pub(crate) fn record<L: Layout>(
     script: &Script,
     context: &Context,
 ) -> Result<ProcessRun, Stop> {
-    match L::BACKEND {
-        Backend::Simulated => simulated::record(case, earlier, script, context),
-        Backend::Recorded => recorded::record(case, earlier, script, context),
+    let first = earlier.ops.len();
+    let mut run = match L::BACKEND {
+        Backend::Simulated => simulated::record(case, earlier, script, context)?,
+        Backend::Recorded => recorded::record(case, earlier, script, context)?,
+    };
+    if let Some(bug) = context.bug.as_ref().filter(|_| L::IS_BLACK_BOX) {
+        // From the last, so that the indices of the others hold.
+        for (index, sync) in syncs::named(case, &run.trace, first).into_iter().rev() {
+            if bug.drops_seen_sync(&sync) {
+                run.trace.ops.remove(index);
+            }
+        }
     }
+    Ok(run)
 }

@@ -7,7 +7,7 @@ use crash_replay::check::{FileView, Step};
 use serde::{Deserialize, Serialize};
 
 use super::Suite;
-use super::selection::named_as_in_json;
+use super::selection::{command_of_test, named_as_in_json};
 
 /// A violation, and where in the matrix it showed. It displays as a short account.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct Finding {
     pub(crate) crash: Option<Crash>,
     /// Where it is saved, to be replayed.
     pub folder: Option<String>,
+    /// The test that found it, if a [`Gate`](crate::Gate) did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) test: Option<String>,
     /// The content of its `finding.json`.
     #[serde(skip)]
     pub(crate) saved: Option<Vec<u8>>,
@@ -132,6 +135,17 @@ impl From<&Step> for TracedOperation {
     }
 }
 
+impl Finding {
+    /// The command that runs it again, once it is saved.
+    pub(super) fn replay_command(&self) -> Option<String> {
+        let folder = shell_words::quote(self.folder.as_ref()?);
+        Some(match &self.test {
+            Some(test) => format!("CRASHGATE_REPLAY={folder} {}", command_of_test(test)),
+            None => format!("crashgate replay {folder}"),
+        })
+    }
+}
+
 impl fmt::Display for Property {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "not {}", format!("{self:?}").to_lowercase())
@@ -145,12 +159,13 @@ impl fmt::Display for Finding {
             "{}, {} suite, {}",
             self.layout, self.suite, self.scenario
         )?;
-        self.account
-            .iter()
-            .try_for_each(|step| writeln!(f, "     {step}"))?;
+        for step in &self.account {
+            writeln!(f, "     {step}")?;
+        }
         writeln!(f, "   {}: {}", self.property, self.summary)?;
-        self.folder.iter().try_for_each(|folder| {
-            writeln!(f, "   crashgate replay {}", shell_words::quote(folder))
-        })
+        if let Some(command) = self.replay_command() {
+            writeln!(f, "   {command}")?;
+        }
+        Ok(())
     }
 }

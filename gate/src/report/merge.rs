@@ -197,6 +197,7 @@ impl Report {
             .into_iter()
             .for_each(|check| self.add_check(check));
         self.add_reached(shard.reached);
+        self.planted.redundant.extend(shard.planted.redundant);
         for bug in shard.planted.bugs {
             // Every shard lists the bug that `--plant` names.
             match self

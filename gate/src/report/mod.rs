@@ -32,6 +32,7 @@ pub use self::finding::{Fate, Finding, Property, TracedOperation};
 pub use self::merge::{Part, merge};
 pub(crate) use self::outline::checks_listed_in;
 pub use self::project::{Defect, Project};
+pub(crate) use self::selection::command_of_test;
 pub use self::selection::{Profile, Selection, Shard, Source, Suite};
 pub use self::verdict::in_capitals;
 use self::verdict::verdict_of;
@@ -109,8 +110,8 @@ impl Hunt {
     }
 }
 
-/// A sync that is not dropped as a planted bug, since no scenario could show its loss.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A sync or lock whose loss no check shows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RedundantSync {
     pub layout: String,
     pub step: String,
@@ -159,6 +160,20 @@ impl Report {
         self.verdict
     }
 
+    /// For tests.
+    ///
+    /// # Panics
+    /// With the findings in words, unless the verdict is a pass.
+    #[track_caller]
+    pub fn assert_pass(&self) {
+        assert!(self.verdict == Verdict::Pass, "\n{self}");
+    }
+
+    /// The names of the syncs and locks that no check needed.
+    pub fn unneeded(&self) -> impl Iterator<Item = &str> {
+        self.planted.redundant.iter().map(|it| it.step.as_str())
+    }
+
     /// The first violation of each layout and suite.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
@@ -189,6 +204,10 @@ impl Report {
         self.planted
             .bugs
             .sort_by_key(|bug| (place(&bug.layout), bug.name.clone()));
+        self.planted
+            .redundant
+            .sort_by_key(|it| (place(&it.layout), it.step.clone()));
+        self.planted.redundant.dedup();
         self.matrix.clear();
         for check in &mut self.checks {
             check.count();

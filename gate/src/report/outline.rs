@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::evidence::{Evidence, Job, Table};
 use super::page::{self, Block, Page, Phrase, section};
 use super::text::{counted, grouped};
-use super::{Check, Coverage, Finding, Hunt, Report, Suite, in_capitals};
+use super::{Check, Coverage, Finding, Hunt, Report, Selection, Suite, in_capitals};
 
 const CHECKS: &str = "Checks";
 const PROPERTIES: &str = "\
@@ -107,9 +107,12 @@ impl Report {
         ]
     }
 
-    /// Whether this is a verdict on the store, and not on a part of a run, a planted bug or a user's data.
+    /// Whether this is a verdict on the store, and not on a part of a run, a planted bug, a user's data or a test's subject.
     fn is_of_the_store(&self) -> bool {
-        self.shard.is_none() && self.selection.plant.is_none() && self.selection.from.is_empty()
+        let Selection {
+            plant, from, test, ..
+        } = &self.selection;
+        self.shard.is_none() && plant.is_none() && from.is_empty() && test.is_none()
     }
 
     fn matrix_table(&self) -> Block {
@@ -256,15 +259,12 @@ impl Report {
         let mut blocks = vec![Block::table(&columns, self.planted.bugs.iter().map(row))];
         let redundant = &self.planted.redundant;
         if !redundant.is_empty() {
-            let about = "These syncs stay in the store, but are not dropped as bugs, since no scenario could show their loss.";
+            let about = "No check needs these. That does not show that they can go: the case that needs one may be one that the gate does not try.";
             let rows = redundant
                 .iter()
                 .map(|it| [&it.layout, &it.step, &it.reason].map(Phrase::plain).into());
             blocks.push(Block::Paragraph(about.into()));
-            blocks.push(Block::table(
-                &["Layout", "Sync", "Why it is redundant"],
-                rows,
-            ));
+            blocks.push(Block::table(&["Layout", "Sync or lock", "Why"], rows));
         }
         blocks
     }
@@ -334,9 +334,7 @@ fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
         blocks.push(Block::Timeline(crash.operations.clone()));
         blocks.extend(crash.file.clone().map(Block::File));
     }
-    let replay =
-        |folder: &String| Block::Code(format!("crashgate replay {}", shell_words::quote(folder)));
-    blocks.extend(it.folder.iter().map(replay));
+    blocks.extend(it.replay_command().map(Block::Code));
     blocks
 }
 

@@ -29,6 +29,9 @@ pub struct Selection {
     pub key: Vec<String>,
     /// A bug to switch on in every check.
     pub plant: Option<String>,
+    /// The test that a [`Gate`](crate::Gate) runs in. It is empty in a program that is no test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) test: Option<String>,
 }
 
 /// How much a run does.
@@ -108,6 +111,11 @@ impl Selection {
     /// The command that makes this run again.
     pub(crate) fn command(&self, shard: Option<Shard>) -> String {
         let Selection { profile, seed, .. } = self;
+        if let Some(test) = &self.test {
+            let shard = shard.map_or(String::new(), |shard| format!("CRASHGATE_SHARD={shard} "));
+            let command = command_of_test(test);
+            return format!("CRASHGATE_PROFILE={profile} CRASHGATE_SEED={seed} {shard}{command}");
+        }
         let mut words = vec![format!(
             "crashgate verify --profile {profile} --seed {seed}"
         )];
@@ -132,6 +140,13 @@ impl Selection {
             words.push(format!("--shard {shard}"));
         }
         words.join(" ")
+    }
+}
+
+pub(crate) fn command_of_test(test: &str) -> String {
+    match test {
+        "" => "cargo run".into(),
+        test => format!("cargo test {}", quote(test)),
     }
 }
 

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::text::grouped;
 use super::{Check, Coverage, Report, Suite, in_capitals};
 
+const NAME_WIDTH_MIN: usize = 8;
 const FINDINGS_SHOWN: usize = 3;
 const REASONS_SHOWN: usize = 6;
 
@@ -45,6 +48,8 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name_widths = self.layouts().into_iter().map(str::len);
+        let width = name_widths.fold(NAME_WIDTH_MIN, usize::max);
         let mut row = |name: &str, cell: &dyn Fn(Suite) -> String| {
             let cells: String = self
                 .selection
@@ -52,7 +57,7 @@ impl fmt::Display for Report {
                 .iter()
                 .map(|&suite| format!("{:>13}", cell(suite)))
                 .collect();
-            writeln!(f, "{name:<8}{cells}")
+            writeln!(f, "{name:<width$}{cells}")
         };
         row("", &|suite| suite.to_string())?;
         row("", &|suite| suite.unit().into())?;
@@ -97,6 +102,9 @@ impl fmt::Display for Report {
             )?;
         }
         writeln!(f, "; seed {}, {:.1} s.", self.selection.seed, self.seconds)?;
+        if self.selection.test.is_some() && !self.planted.redundant.is_empty() {
+            writeln!(f, "No check needed: {}.", self.unneeded().format(", "))?;
+        }
         for it in &self.evidence {
             let stale = if self.is_stale(it) { " (stale)" } else { "" };
             writeln!(

@@ -42,7 +42,7 @@ pub(crate) fn at_calls<L: Layout>(
     let mut judge = Judge::new(case, context)?;
     let listing = Script {
         lists_calls: true,
-        ..Script::new(case.numbers())
+        ..Script::new(faulted_numbers(case))
     };
     let calls = judge.all_succeeded(judge.run(&listing)?)?.calls;
     for fault in choose_faults(&calls, faults_max, depth.seed, tally) {
@@ -58,6 +58,15 @@ pub(crate) fn at_calls<L: Layout>(
         inject(&mut judge, &injection, retry, depth, tally)?;
     }
     Ok(())
+}
+
+/// A black box's operations are random and may change nothing, so a write follows whose loss would show.
+fn faulted_numbers<L: Layout>(case: &Case<L>) -> Vec<usize> {
+    let mut numbers = case.numbers();
+    if L::IS_BLACK_BOX {
+        numbers.push(case.probe_number());
+    }
+    numbers
 }
 
 /// A signal is left to the kills of the crash suite, and Rust gives no way to see a failed close.
@@ -125,7 +134,7 @@ fn inject<L: Layout>(
     let script = Script {
         mishap: Some(*mishap),
         retry,
-        ..Script::new(judge.case.numbers())
+        ..Script::new(faulted_numbers(judge.case))
     };
     let run = judge.run(&script).map_err(after_injection)?;
     if matches!(mishap, Mishap::Fault(_)) && !run.has_struck {

@@ -9,11 +9,13 @@ use super::states::Depth;
 use super::tally::Tally;
 use super::{crash, model};
 use crate::backend::{self, Script};
-use crate::case::Case;
+use crate::case::{Case, SetupStep};
 use crate::context::Context;
 use crate::layout::{Backend, Layout};
 use crate::mount::store_files;
+use crate::panics::catching;
 use crate::report::Property;
+use crate::session::Session;
 use crate::violation::Stop;
 
 /// Few enough for a fuzzer to try many sequences a second.
@@ -47,6 +49,47 @@ pub(crate) fn raw_bytes<L: Layout>(case: &Case<L>, context: &Context) -> Result<
         }
         None => Ok(()),
     }
+}
+
+/// For a store whose files no model can read. The case's setup makes them, and all its damage is done
+/// once the store is closed. The store may then refuse anything, but must not panic.
+pub(crate) fn junk<L: Layout>(case: &Case<L>, context: &Context) -> Result<(), Stop> {
+    let is_damage = |step: &SetupStep<L::Op>| matches!(step, SetupStep::Damage(_));
+    let (damages, steps): (Vec<_>, Vec<_>) = case.setup.iter().cloned().partition(is_damage);
+    let mut session = Session::start(&case.layout, backend::mount::<L>(&case.image())?, context)?;
+    session.play(&steps)?;
+    let (mount, _) = session.close();
+
+    let mut account: Vec<String> = steps.iter().map(SetupStep::to_string).collect();
+    for step in damages {
+        if let SetupStep::Damage(damage) = step
+            && let Some(path) = damage.inflict::<L>(&mount).map_err(Stop::unable)?
+        {
+            account.push(format!("close; {path} {}", damage.edit));
+        }
+    }
+    let damaged = mount.image().ok();
+
+    let layout = &case.layout;
+    let mut store = layout.open(&context.env(&mount));
+    let writes = case.ops.iter().map(Some);
+    for op in [None].into_iter().chain(writes).chain([None]) {
+        let result = catching(|| match op {
+            Some(op) => layout.apply(&mut store, op).map(drop),
+            None => layout.observe(&mut store).map(drop),
+        });
+        let call = op.map_or("reading".into(), L::Op::to_string);
+        if let Err(failure) = result
+            && failure.is_panic()
+        {
+            return Err(failure
+                .breaks(Property::Sound, call)
+                .after(account)
+                .in_state(damaged));
+        }
+        account.push(call);
+    }
+    Ok(())
 }
 
 pub(crate) fn sequence<L: Layout>(case: &Case<L>, context: &Context) -> Result<(), Stop> {

@@ -12,4 +12,5 @@ pub(crate) mod locks;
 pub(crate) mod model;
 pub(crate) mod soak;
 pub(crate) mod states;
+pub(crate) mod survey;
 pub(crate) mod tally;

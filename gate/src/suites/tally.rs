@@ -14,6 +14,8 @@ pub(crate) struct Tally {
     pub sequences: Vec<u64>,
     /// Whether anything within the bounds was left out.
     pub is_sampled: bool,
+    /// The planted bugs that would each drop a sync or lock that a survey saw.
+    pub droppable: Vec<String>,
 }
 
 impl Tally {
@@ -21,6 +23,7 @@ impl Tally {
         self.cases.extend(other.cases);
         self.tears.extend(other.tears);
         self.sequences.extend(other.sequences);
+        self.droppable.extend(other.droppable);
         self.is_sampled |= other.is_sampled;
     }
 

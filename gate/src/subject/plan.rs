@@ -1,0 +1,380 @@
+//! The checks of a [`Subject`]. It has no named scenarios, so every case is random, and every count is
+//! of a sample.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arbitrary::Unstructured;
+use crash_replay::Model;
+
+use super::black_box::{BlackBox, Call, Subject};
+use crate::backend::Retry;
+use crate::bugs::PlantedBug;
+use crate::case::{Actor, Case};
+use crate::context::Context;
+use crate::generate::{DamageKind, Generator, noise};
+use crate::job::{Batch, Cases, Goal, Job, Task};
+use crate::layout::Backend;
+use crate::mount::Files;
+use crate::report::{Check, Selection, Suite};
+use crate::subprocess;
+use crate::suites::locks;
+use crate::suites::states::Depth;
+use crate::suites::tally::Tally;
+use crate::trial::Trial;
+
+/// A job that fails shrinks its case, so more jobs would only find the same bug more often.
+const CASES_PER_JOB: usize = 25;
+/// How many operations are drawn in search of one that changes an empty store.
+const PROBE_DRAWS_MAX: u64 = 64;
+/// Operations are few, so that most of a search is spent on each one's own states.
+const SETUP: RangeInclusive<usize> = 0..=6;
+const OPS: RangeInclusive<usize> = 1..=4;
+/// Sequences with no crash are cheap, and length is what takes a store past its thresholds.
+const LONG_SETUP: RangeInclusive<usize> = 0..=40;
+
+pub(super) type DrawOp<Op> =
+    Arc<dyn Fn(&mut Unstructured<'_>) -> arbitrary::Result<Op> + Send + Sync>;
+
+pub(super) struct Planner<'a, S: Subject> {
+    pub selection: &'a Selection,
+    pub context: &'a Context,
+    pub draw: &'a DrawOp<S::Op>,
+    /// Multiplies the number of sequences of each check.
+    pub scale: f64,
+    pub has_races: bool,
+}
+
+/// Random cases with a setup and operations of these lengths.
+pub(super) fn generator<S: Subject>(
+    draw: &DrawOp<S::Op>,
+    setup: RangeInclusive<usize>,
+    ops: RangeInclusive<usize>,
+) -> Generator<BlackBox<S>> {
+    let draw_probe = draw.clone();
+    let draw_op = draw.clone();
+    Generator {
+        setup,
+        ops,
+        damage: DamageKind::None,
+        start: Arc::new(move |u| {
+            let probe = probe::<S>(&draw_probe, u.arbitrary()?)?;
+            Ok((BlackBox { probe }, Files::new()))
+        }),
+        op: Arc::new(move |_, _, u| draw_op(u).map(Call::Apply)),
+    }
+}
+
+pub(super) fn usual_cases<S: Subject>(draw: &DrawOp<S::Op>) -> Generator<BlackBox<S>> {
+    generator::<S>(draw, SETUP, OPS)
+}
+
+pub(super) fn cases_with_junk<S: Subject>(draw: &DrawOp<S::Op>) -> Generator<BlackBox<S>> {
+    Generator {
+        damage: DamageKind::Binary,
+        ..usual_cases::<S>(draw)
+    }
+}
+
+/// An operation that changes an empty store, and so most likely any other. Only the loss of such a
+/// one can be seen.
+fn probe<S: Subject>(draw: &DrawOp<S::Op>, seed: u64) -> arbitrary::Result<S::Op> {
+    let draw_from = |seed: u64| draw(&mut Unstructured::new(&noise(seed)));
+    for attempt in 1..PROBE_DRAWS_MAX {
+        let op = draw_from(seed.wrapping_add(attempt))?;
+        let mut model = S::Model::default();
+        S::step(&mut model, &op);
+        if model != S::Model::default() {
+            return Ok(op);
+        }
+    }
+    draw_from(seed)
+}
+
+impl<S: Subject> Planner<'_, S> {
+    pub(super) fn checks(&self) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        self.add_model_and_fuzz_jobs(&mut jobs);
+        self.add_fault_jobs(&mut jobs);
+        self.add_crash_jobs(&mut jobs);
+        if self.has_races {
+            for (name, trial) in self.races() {
+                let Trial::Race {
+                    actors,
+                    preemptions,
+                } = &trial
+                else {
+                    unreachable!("these are races");
+                };
+                let check = self.check(
+                    Suite::Locks,
+                    name,
+                    &locks::bounds(actors.len(), *preemptions),
+                );
+                jobs.extend(self.jobs(check, [2, 10, 40], self.racing_cases(), trial));
+            }
+        }
+        jobs
+    }
+
+    fn add_model_and_fuzz_jobs(&self, jobs: &mut Vec<Job>) {
+        let bounds = format!("up to {} steps", LONG_SETUP.end() + OPS.end());
+        let check = self.check(Suite::Model, "random sequences", &bounds);
+        let cases = generator::<S>(self.draw, LONG_SETUP, OPS);
+        jobs.extend(self.jobs(
+            check,
+            [25, 250, 2000],
+            cases,
+            Trial::Sequence { real_disk: false },
+        ));
+
+        let check = self.check(
+            Suite::Fuzz,
+            "junk in the files",
+            "no panic or hang; not coverage-guided",
+        );
+        let cases = cases_with_junk::<S>(self.draw);
+        jobs.extend(self.jobs(check, [50, 500, 5000], cases, Trial::Junk));
+    }
+
+    fn add_fault_jobs(&self, jobs: &mut Vec<Job>) {
+        let faults_max = self.pick([24, 60, 150]);
+        let bounds = format!("up to {faults_max} faults a sequence, once and lasting");
+        for (name, retry) in [
+            ("fail, go on, cut the power", Retry::SameHandleOrReopen),
+            ("fail, reopen, write, cut the power", Retry::Reopen),
+        ] {
+            let depth = self.after_mishap();
+            let trial = Trial::FailedCalls {
+                faults_max,
+                retry,
+                depth,
+            };
+            let check = self.check(Suite::Faults, name, &bounds);
+            jobs.extend(self.jobs(check, [6, 25, 100], usual_cases::<S>(self.draw), trial));
+        }
+    }
+
+    fn add_crash_jobs(&self, jobs: &mut Vec<Job>) {
+        let mut add = |name, bounds: String, counts, cases, trial| {
+            jobs.extend(self.jobs(
+                self.check(Suite::Crash, name, &bounds),
+                counts,
+                cases,
+                trial,
+            ));
+        };
+        let usual = || usual_cases::<S>(self.draw);
+        let depth = self.per_sequence();
+        let bounds = || format!("up to {} states a sequence", depth.judged_max);
+        add(
+            "a new store",
+            bounds(),
+            [2, 5, 20],
+            self.new_stores(),
+            Trial::Crash { depth },
+        );
+        add(
+            "random sequences",
+            bounds(),
+            [10, 50, 300],
+            usual(),
+            Trial::Crash { depth },
+        );
+
+        let first_crashes = self.pick([4, 10, 20]);
+        let bounds = format!("up to {first_crashes} first crashes a sequence");
+        let depth = self.judging(self.pick([15, 30, 50]));
+        let trial = Trial::SecondCrash {
+            first_crashes,
+            depth,
+        };
+        add(
+            "a second crash inside the recovery",
+            bounds,
+            [4, 15, 60],
+            usual(),
+            trial,
+        );
+
+        let bounds = format!("up to {} kills a sequence", self.kills_max());
+        add(
+            "kill, retry, then power loss",
+            bounds,
+            [4, 20, 80],
+            usual(),
+            self.kills(),
+        );
+    }
+
+    fn races(&self) -> [(&'static str, Trial); 2] {
+        let race = |actors| Trial::Race {
+            actors,
+            preemptions: self.pick([1, 2, 2]),
+        };
+        let writer = |number| Actor::Writer(vec![number]);
+        [
+            ("two writers", race(vec![writer(0), writer(1)])),
+            (
+                "a writer and a reader",
+                race(vec![writer(0), Actor::Reader]),
+            ),
+        ]
+    }
+
+    /// A job for each sync and lock that some cases were seen to make, which tries to do without it.
+    /// One more drops every sync. If that is not caught, the checks have shown nothing.
+    pub(super) fn hunts(&self) -> Vec<Job> {
+        let mut makers: BTreeMap<String, Vec<Arc<Case<BlackBox<S>>>>> = BTreeMap::new();
+        let cases = self.cases_to_hunt_in();
+        for case in &cases {
+            for name in self.bugs_seen_in(case) {
+                makers.entry(name).or_default().push(case.clone());
+            }
+        }
+        let mut jobs = Vec::new();
+        // A kill loses nothing that was written, synced or not.
+        if self.selection.fs.iter().any(|model| model != Model::Kill) {
+            jobs.push(self.hunt(PlantedBug::dropping_every_sync(), &cases));
+        }
+        for (name, cases) in makers {
+            let bug = PlantedBug::seen(&name).expect("the survey gives only such names");
+            let cases = &cases[..cases.len().min(self.pick([2, 4, 8]))];
+            if bug.suite != Suite::Locks || self.has_races {
+                jobs.push(self.hunt(bug, cases));
+            }
+        }
+        jobs
+    }
+
+    fn cases_to_hunt_in(&self) -> Vec<Arc<Case<BlackBox<S>>>> {
+        let count = self.pick([6, 16, 40]);
+        let mut cases = Vec::new();
+        for number in 0..count {
+            // The first makes a new store. Each of the others has enough operations for a race.
+            let setup = if number == 0 { 0..=0 } else { 1..=*SETUP.end() };
+            let generator = generator::<S>(self.draw, setup, 2..=*OPS.end());
+            let case = generator.case_of_seed(self.selection.seed.wrapping_add(number));
+            cases.extend(case.ok().map(Arc::new));
+        }
+        cases
+    }
+
+    /// None if the case cannot run, which the checks report.
+    fn bugs_seen_in(&self, case: &Case<BlackBox<S>>) -> Vec<String> {
+        let mut tally = Tally::default();
+        _ = subprocess::run(&Trial::Survey, case, self.context, &mut tally);
+        tally.droppable
+    }
+
+    fn hunt(&self, bug: PlantedBug, cases: &[Arc<Case<BlackBox<S>>>]) -> Job {
+        let trials = match bug.suite {
+            Suite::Locks => self.races().into(),
+            _ => vec![
+                (
+                    "random sequences",
+                    Trial::Crash {
+                        depth: self.per_sequence(),
+                    },
+                ),
+                ("kill, retry, then power loss", self.kills()),
+            ],
+        };
+        let mut tasks = Vec::new();
+        for (scenario, trial) in trials {
+            tasks.extend(cases.iter().map(|case| Task {
+                scenario: scenario.into(),
+                cases: Cases::Large(case.clone()),
+                trial: trial.clone(),
+            }));
+        }
+        Job::new(Goal::Catch(bug), tasks)
+    }
+
+    /// What these checks leave out, for the report.
+    pub(super) fn not_checked(&self) -> Vec<&'static str> {
+        let mut gaps = vec![
+            "Operations that the generator does not make, and sizes or lengths of history that it does not reach.",
+            "What a read gives after junk is put into the files. It must only not panic or hang.",
+            "Threads that share one open store, leases, signals and errors from close.",
+        ];
+        match (S::BACKEND, self.has_races) {
+            (Backend::Recorded, _) => {
+                gaps.push("Races between processes. For a store that does its own I/O, `crashgate check --race` tries them.");
+            }
+            (Backend::Simulated, false) => {
+                gaps.push("Races between processes, and so locks: Gate::races adds them.")
+            }
+            (Backend::Simulated, true) => {
+                gaps.push("Races of more than two processes, or beyond their preemption bound.")
+            }
+        }
+        if S::settle().is_none() {
+            gaps.push("Maintenance after each recovery: Subject::settle adds it.");
+        }
+        if S::settle().is_none() || S::canonical(&S::Model::default()).is_none() {
+            gaps.push("The bytes of the files: Subject::canonical adds them, after a settle.");
+        }
+        gaps
+    }
+
+    fn jobs(
+        &self,
+        check: Check,
+        counts: [usize; 3],
+        cases: Generator<BlackBox<S>>,
+        trial: Trial,
+    ) -> Vec<Job> {
+        let count = (self.pick(counts) as f64 * self.scale).ceil() as usize;
+        let job = |batch| {
+            Job::for_check(
+                check.clone(),
+                Cases::Random(cases.clone(), batch),
+                trial.clone(),
+            )
+        };
+        Batch::split(&check, self.selection.seed, count, CASES_PER_JOB)
+            .map(job)
+            .collect()
+    }
+
+    fn check(&self, suite: Suite, name: &str, bounds: &str) -> Check {
+        Check::new(suite, &self.context.layout, name, bounds)
+    }
+
+    fn new_stores(&self) -> Generator<BlackBox<S>> {
+        generator::<S>(self.draw, 0..=0, 1..=1)
+    }
+
+    fn racing_cases(&self) -> Generator<BlackBox<S>> {
+        generator::<S>(self.draw, 0..=2, 2..=2)
+    }
+
+    fn kills_max(&self) -> usize {
+        self.pick([6, 15, 30])
+    }
+
+    fn kills(&self) -> Trial {
+        Trial::KillAndRetry {
+            kills_max: self.kills_max(),
+            depth: self.after_mishap(),
+        }
+    }
+
+    fn per_sequence(&self) -> Depth {
+        self.judging(self.pick([60, 200, 500]))
+    }
+
+    fn after_mishap(&self) -> Depth {
+        self.judging(self.pick([4, 8, 16]))
+    }
+
+    fn judging(&self, states: usize) -> Depth {
+        Depth::judging(self.selection.fs, self.selection.seed, states)
+    }
+
+    fn pick<T: Copy>(&self, values: [T; 3]) -> T {
+        self.selection.profile.pick(values)
+    }
+}
