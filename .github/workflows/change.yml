@@ -21,6 +21,7 @@ jobs:
       - run: cargo fmt --all --check
       - run: cargo clippy --locked --workspace --all-targets -- -D warnings
       - run: cargo test --locked --workspace
+      - run: cargo test --locked --manifest-path examples/own-store/Cargo.toml --target-dir target
       - run: cargo run --locked -- report current REPORT.md
 
   gate:

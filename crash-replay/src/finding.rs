@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::text::shown_path;
-use crate::{Content, Coverage, Fate, Fault, Image, ModelSet, PAGE_BYTES};
+use crate::{Content, Coverage, Fate, Fault, Image, ModelSet, PAGE_BYTES, State};
 
 const EXCERPT_BYTES_MAX: usize = 2048;
 
@@ -186,6 +186,38 @@ impl Step {
     /// `#2 write todos.json.tmp, 412 bytes`.
     pub fn label(&self) -> String {
         format!("#{} {}", self.number, self.operation)
+    }
+}
+
+impl State {
+    /// Every operation of the trace, with what became of it here. Each has the number that
+    /// [`Trace::describe`](crate::Trace::describe) and findings show, so no index needs converting.
+    ///
+    /// ```
+    /// use crash_replay::{Fate, Image, Options, SimDisk, search};
+    ///
+    /// let mut disk = SimDisk::new(Image::default());
+    /// disk.create("new")?;
+    /// let trace = disk.trace().unwrap();
+    /// search(trace, &Options::default(), |state| {
+    ///     let step = &state.steps()[0];
+    ///     assert_eq!(step.label(), trace.describe()[0]);
+    ///     assert_eq!(step.fate == Some(Fate::Kept), state.image().file("new").is_some());
+    ///     std::ops::ControlFlow::Continue(())
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn steps(&self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for (index, line) in self.trace().describe().iter().enumerate() {
+            let operation = line.split_once(' ').map_or("", |(_number, words)| words);
+            let fate = (index < self.point()).then_some(Fate::Kept);
+            steps.push(Step::new(index + 1, operation, fate));
+        }
+        for (index, fate) in self.fates() {
+            steps[index].fate = Some(fate);
+        }
+        steps
     }
 }
 

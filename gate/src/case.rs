@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
+use std::path::Path;
 
 use crash_replay::{Content, Image, SimDisk};
-use crashgate_vfs::Open;
+use crashgate_vfs::{Open, Vfs};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;
-use crate::mount::{Files, Mount, STORE};
+use crate::mount::{Files, Mount, STORE, in_store};
 
 /// Starting files, and what is done to them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -179,53 +180,54 @@ impl<Op> SetupStep<Op> {
 impl Damage {
     /// Changes the file in place, as a dying disk would. Returns its path, if there was one to strike.
     pub(crate) fn inflict<L: Layout>(&self, mount: &Mount) -> io::Result<Option<String>> {
-        let is_target = |path: &str| L::may_damage(path) && path.contains(&self.path_has);
-        let targets = mount.files(is_target).map_err(io::Error::other)?;
+        let image = mount.image()?;
+        let mut targets = BTreeMap::new();
+        for (path, content) in image.files() {
+            let is_target = |name: &&str| L::may_damage(name) && name.contains(&self.path_has);
+            if let Some(name) = in_store(&path).filter(is_target) {
+                targets.insert(name.to_owned(), content);
+            }
+        }
         let position = self.pick.checked_rem(targets.len());
-        let Some((name, bytes)) = position.and_then(|at| targets.into_iter().nth(at)) else {
+        let Some((name, content)) = position.and_then(|at| targets.into_iter().nth(at)) else {
             return Ok(None);
         };
-        let vfs = mount.new_process();
         let path = mount.root().join(&name);
-        let Some(damaged) = self.edit.applied_to(bytes) else {
-            vfs.remove_file(&path)?;
-            return Ok(Some(name));
-        };
-        let file = vfs.open(&path, Open::Append)?;
-        vfs.truncate(&file, 0)?;
-        if !damaged.is_empty() && vfs.append(&file, &damaged)? < damaged.len() {
-            return Err(ErrorKind::WriteZero.into());
-        }
+        self.edit.make(&*mount.new_process(), &path, content)?;
         Ok(Some(name))
     }
 }
 
 impl Edit {
-    /// `None` if the file goes.
-    fn applied_to(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
-        match self {
-            Edit::Append(more) => bytes.extend_from_slice(more),
-            Edit::CutTail(count) => bytes.truncate(bytes.len().saturating_sub(*count)),
-            Edit::Zero(offset) => {
-                if let Some(offset) = offset.checked_rem(bytes.len()) {
-                    bytes[offset] = 0;
-                }
-            }
-            Edit::Overwrite(offset, junk) => {
-                // Many stores grow their files ahead of need, and nothing reads the unused part.
-                let used = bytes
-                    .iter()
-                    .rposition(|&byte| byte != 0)
-                    .map_or(0, |last| last + 1);
-                let start = offset.checked_rem(used).unwrap_or(0);
-                for (byte, junk) in bytes[start..].iter_mut().zip(junk.iter()) {
-                    *byte = *junk;
-                }
-            }
-            Edit::Remove => return None,
+    /// Touches only the bytes concerned, since a file that was grown ahead of need may be huge.
+    fn make(&self, vfs: &dyn Vfs, path: &Path, content: &Content) -> io::Result<()> {
+        let file = vfs.open(path, Open::Update)?;
+        let len = content.len();
+        let (offset, bytes) = match self {
+            Edit::Remove => return vfs.remove_file(path),
+            Edit::CutTail(count) => return vfs.truncate(&file, len.saturating_sub(*count) as u64),
+            Edit::Append(more) => (Some(len), &more[..]),
+            Edit::Zero(offset) => (offset.checked_rem(len), &[0][..]),
+            Edit::Overwrite(offset, junk) => (offset.checked_rem(used_len(content)), &junk[..]),
+        };
+        if let Some(offset) = offset
+            && vfs.write_at(&file, bytes, offset as u64)? < bytes.len()
+        {
+            return Err(ErrorKind::WriteZero.into());
         }
-        Some(bytes)
+        Ok(())
     }
+}
+
+/// The length without trailing zeros, which nothing reads.
+fn used_len(content: &Content) -> usize {
+    let ends = content
+        .runs(0..content.len() as u64)
+        .filter_map(|(start, bytes)| {
+            let last = bytes.iter().rposition(|&byte| byte != 0)?;
+            Some(start as usize + last + 1)
+        });
+    ends.max().unwrap_or(0)
 }
 
 /// Follows the name of a file.

@@ -21,6 +21,8 @@ use crate::violation::Stop;
 
 const WORK_VARIABLE: &str = "CRASHGATE_WORK";
 const REPLY_PREFIX: &str = "@crashgate ";
+/// A child that finds itself hanging ends with this code.
+pub(crate) const HANG_EXIT_CODE: i32 = 124;
 const STDERR_LINES_SHOWN: usize = 4;
 
 /// How to start this program again so that it calls [`Matrix::serve`](crate::Matrix::serve).
@@ -133,7 +135,10 @@ pub(crate) fn ended_early(exit: Exit, stderr: &[u8], has_begun: bool) -> Stop {
         .iter()
         .any(|signal| exit == Exit::Signal(signal.as_raw()));
     if has_begun && !was_stopped {
-        Property::Sound.broken(said)
+        let is_hang = [Exit::TimedOut, Exit::Code(HANG_EXIT_CODE)].contains(&exit);
+        Property::Sound
+            .broken(said)
+            .amend(|violation| violation.is_hang = is_hang)
     } else {
         Stop::Unable(said)
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crashgate_vfs::{Action, Layer, OnStep, Step, Vfs};
 use serde::Serialize;
@@ -29,8 +30,12 @@ pub(crate) struct Context {
     pub layout: String,
     /// The test that the gate runs in, which is how its findings are replayed.
     pub test: Option<String>,
+    /// How long one call into a recorded store may take, if the default is not wanted.
+    pub call_timeout: Option<Duration>,
     pub bug: Option<PlantedBug>,
     pub reached: Reached,
+    /// Whether to search for the cause of a failing state. That is done once for each finding.
+    pub diagnoses: bool,
     /// Where to write each crash state out and judge it on real files, as the benchmark's baseline does.
     pub states_in: Option<PathBuf>,
 }

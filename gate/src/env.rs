@@ -55,12 +55,12 @@ impl Env {
     /// durable on return, since a store that sees only a [`Handle`] could not see to that.
     pub fn open(&self, name: &str) -> io::Result<Handle> {
         let path = self.root.join(name);
-        let file = match self.vfs.open(&path, Open::Update) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let create = Open::CreateForUpdate { mode: FILE_MODE };
-                self.vfs.open(&path, create)?
+        let create = Open::CreateForUpdate { mode: FILE_MODE };
+        let file = match self.vfs.open(&path, create) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.vfs.open(&path, Open::Update)?
             }
-            opened => opened?,
+            created => created?,
         };
         // Every time, since the process that made the file may have died before this line.
         self.vfs.sync_dir(&self.root)?;

@@ -131,12 +131,13 @@ impl<L: Layout> Generator<L> {
             let Ok(case) = self.grow(start, &setup, &ops) else {
                 return Ok(());
             };
-            let is_shrinking = stopped.borrow().is_some();
-            let stop = if is_shrinking {
-                let result = trial(&case, &mut Tally::default());
-                result.err().filter(Stop::is_violation)
-            } else {
-                trial(&case, &mut tally.borrow_mut()).err()
+            let stop = match &*stopped.borrow() {
+                None => trial(&case, &mut tally.borrow_mut()).err(),
+                Some(smallest) if smallest.stop.is_worth_shrinking() => {
+                    let result = trial(&case, &mut Tally::default());
+                    result.err().filter(Stop::is_violation)
+                }
+                Some(_) => None,
             };
             let Some(stop) = stop else { return Ok(()) };
             stopped.replace(Some(Box::new(Stopped { case, stop })));

@@ -76,6 +76,7 @@ pub(crate) struct Job {
 
 trait Tasks: Send + Sync {
     fn run(&self, suite: Suite, context: &Context) -> Outcome;
+    fn replay(&self, saved: &SavedFinding, context: &Context) -> Option<SavedFinding>;
 }
 
 impl Batch {
@@ -140,9 +141,23 @@ impl Job {
     pub(crate) fn run(&self, context: &Context) -> Outcome {
         self.tasks.run(self.suite(), context)
     }
+
+    /// One of this job's findings, with its causes. One that does not show again stands as it was.
+    pub(crate) fn diagnosed(&self, saved: SavedFinding, context: &Context) -> SavedFinding {
+        let has_a_crash_to_explain =
+            saved.finding.crash.is_some() && saved.finding.suite != Suite::Faults;
+        if !has_a_crash_to_explain {
+            return saved;
+        }
+        self.tasks.replay(&saved, context).unwrap_or(saved)
+    }
 }
 
 impl<L: Layout> Tasks for Vec<Task<L>> {
+    fn replay(&self, saved: &SavedFinding, context: &Context) -> Option<SavedFinding> {
+        saved.replay::<L>(context).ok().flatten()
+    }
+
     fn run(&self, suite: Suite, context: &Context) -> Outcome {
         let mut outcome = Outcome {
             tally: Tally::default(),

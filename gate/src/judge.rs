@@ -56,6 +56,10 @@ impl<L: Layout> Timeline<L> {
         &self.0[begun - 1].1
     }
 
+    pub(crate) fn after_marks(&self, marks: usize) -> &Phase<L> {
+        &self.0[marks].1
+    }
+
     pub(crate) fn of(&self, state: &State) -> &Phase<L> {
         self.at(state.phase().map_or(0, |mark| mark + 1))
     }

@@ -8,6 +8,7 @@
 //! model can read may implement [`Layout`] and [`Workload`] itself, for named scenarios that are
 //! searched whole, leases and the soak. The gate knows no store: it asks through these traits.
 
+mod advice;
 mod backend;
 mod bugs;
 mod case;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use crash_replay::ModelSet;
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use crash_replay::conformance::Outside;
 use serde::Serialize;
 

@@ -51,9 +51,7 @@ impl Mount {
 
     /// Real files, on a file system in memory if there is one with the room.
     pub(crate) fn scratch(image: &Image) -> io::Result<Mount> {
-        let files = image.files();
-        let bytes: u64 = files.iter().map(|(_, content)| content.len() as u64).sum();
-        let parent = crash_replay::scratch_dir(ROOM_BYTES_MIN + ROOM_FACTOR * bytes);
+        let parent = crash_replay::scratch_dir(ROOM_BYTES_MIN + ROOM_FACTOR * file_bytes(image));
         Mount::folder(image, &parent)
     }
 
@@ -104,6 +102,11 @@ impl Mount {
             Err(error) => Err(format!("cannot read the store's files: {error}")),
         }
     }
+}
+
+pub(crate) fn file_bytes(image: &Image) -> u64 {
+    let files = image.files();
+    files.iter().map(|(_, content)| content.len() as u64).sum()
 }
 
 /// An image's path as the store knows it, if it is inside the store's folder.

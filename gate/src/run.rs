@@ -78,15 +78,22 @@ impl Run {
         let started = Instant::now();
         let reached = Reached::default();
         let mut report = self.blank.clone();
-        let mut findings = Vec::new();
+        let mut violations = Vec::new();
         for (planned, outcome) in self.run_jobs(host, &reached, progress) {
-            findings.extend(planned.record(outcome, &mut report));
+            violations.extend(
+                planned
+                    .record(outcome, &mut report)
+                    .map(|saved| (planned, saved)),
+            );
         }
-        let place = |saved: &SavedFinding| (saved.finding.suite, saved.finding.layout.clone());
-        let mut findings: Vec<_> = findings
+        let mut findings: Vec<SavedFinding> = violations
             .into_iter()
-            .unique_by(place)
+            .unique_by(|(planned, _)| (planned.job.suite(), &planned.layout))
             .take(FINDINGS_MAX)
+            .map(|(planned, saved)| {
+                let context = self.context(planned, host, &Reached::default());
+                planned.job.diagnosed(saved, &context)
+            })
             .collect();
 
         if let Some(bug) = self

@@ -8,6 +8,7 @@ use std::path::Path;
 use crash_replay::Image;
 use serde::{Deserialize, Serialize};
 
+use crate::advice;
 use crate::case::Case;
 use crate::context::Context;
 use crate::error::Result;
@@ -41,6 +42,12 @@ impl SavedFinding {
         violation: Violation,
         context: &Context,
     ) -> Self {
+        // After a fault, syncs that happen to hide the loss are not the cure.
+        let causes = if violation.causes.is_empty() || violation.fault.is_some() {
+            vec![advice::suggestion(suite, &violation)]
+        } else {
+            violation.causes
+        };
         SavedFinding {
             schema: SCHEMA,
             source: "verify".into(),
@@ -53,6 +60,7 @@ impl SavedFinding {
                 summary: violation.message,
                 account: violation.account,
                 crash: violation.crash,
+                causes,
                 folder: None,
                 test: context.test.clone(),
                 saved: None,
@@ -85,9 +93,13 @@ impl SavedFinding {
         Case::deserialize(&self.case)
     }
 
-    /// Runs the trial again on today's code. `None` if it no longer fails.
+    /// Runs the trial again on today's code, and diagnoses it. `None` if it no longer fails.
     pub(crate) fn replay<L: Layout>(&self, context: &Context) -> Result<Option<SavedFinding>> {
         let case: Case<L> = self.case()?;
+        let context = &Context {
+            diagnoses: true,
+            ..context.clone()
+        };
         match subprocess::run(&self.trial, &case, context, &mut Tally::default()) {
             Ok(()) => Ok(None),
             Err(Stop::Violation(violation)) => {

@@ -20,17 +20,21 @@ use crate::case::Case;
 use crate::child::{WorkKind, ended_early, replies, reply};
 use crate::context::Context;
 use crate::layout::Layout;
+use crate::mount::file_bytes;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
 use crate::violation::Stop;
 
 const POLL: Duration = Duration::from_millis(2);
+/// A larger state is left out of its finding, which still has the case that leads to it.
+const STATE_BYTES_MAX: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub(crate) struct Request<L: Layout> {
     trial: Trial,
     case: Case<L>,
+    diagnoses: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +72,7 @@ fn run_in_child<L: Layout>(
     let request = Request {
         trial: trial.clone(),
         case: case.clone(),
+        diagnoses: context.diagnoses,
     };
     let child = context.child(WorkKind::Trial, &request)?;
     let output = wait_for(child.command(), context).map_err(Stop::unable)?;
@@ -138,8 +143,19 @@ impl<L: Layout> Request<L> {
             std::process::exit(2)
         });
         reply(&Reply::Began)?;
+        let context = &Context {
+            diagnoses: self.diagnoses,
+            ..context.clone()
+        };
         let mut tally = Tally::default();
         let result = self.trial.run_here(&self.case, context, &mut tally);
+        let result = result.map_err(|stop| {
+            stop.amend(|violation| {
+                violation
+                    .state
+                    .take_if(|state| file_bytes(state) > STATE_BYTES_MAX);
+            })
+        });
         let reached = context.reached.counts();
         reply(&Reply::Finished {
             result,

@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 
-use crash_replay::Image;
+use crash_replay::{Fault, Finding, Image};
 use serde::{Deserialize, Serialize};
 
 use crate::report::{Crash, Property};
@@ -27,6 +27,12 @@ pub(crate) struct Violation {
     /// The files in which it shows.
     pub state: Option<Image>,
     pub crash: Option<Crash>,
+    /// The fault that was injected before it.
+    pub fault: Option<Fault>,
+    /// What a diagnosis found, if one was asked for.
+    pub causes: Vec<Finding>,
+    /// Seeing a hang again takes a whole timeout, so its case is not shrunk.
+    pub is_hang: bool,
 }
 
 impl Stop {
@@ -36,6 +42,11 @@ impl Stop {
 
     pub(crate) fn is_violation(&self) -> bool {
         matches!(self, Stop::Violation(_))
+    }
+
+    /// Whether a smaller case could stop in the same way, and soon.
+    pub(crate) fn is_worth_shrinking(&self) -> bool {
+        matches!(self, Stop::Violation(violation) if !violation.is_hang)
     }
 
     /// Adds to a violation, and leaves other stops as they are.
@@ -85,6 +96,9 @@ impl Property {
             account: Vec::new(),
             state: None,
             crash: None,
+            fault: None,
+            causes: Vec::new(),
+            is_hang: false,
         }))
     }
 }

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use crashgate_gate::{Host, Launcher};
 
 use self::output::Output;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error};
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use crashgate_gate::report::evidence::Job;
 use crashgate_gate::report::{Part, Profile, Report, in_capitals, merge};
 use serde_json::json;

@@ -211,7 +211,7 @@ fn evidence(seconds: u32, results: &[(&str, Figures)]) -> Evidence {
 
 #[cfg(test)]
 mod tests {
-    use crash_replay::check::Verdict;
+    use crash_replay::Verdict;
 
     use super::*;
 

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 
 /// Each job writes a JSON file for `crashgate report merge`.
 #[derive(Parser)]

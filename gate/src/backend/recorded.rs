@@ -30,7 +30,10 @@ pub(crate) fn record<L: Layout>(
     let mut child_run = ChildRun::new(case, &mount, &script.numbers);
     child_run.retry = script.retry;
     let child = context.child(WorkKind::Operations, &child_run)?;
-    let program = child.program().timeout(TIMEOUT);
+    // Closing, and a retry, come on top of the script's own calls.
+    let calls = script.numbers.len() as u32 + 3;
+    let timeout = context.call_timeout.map_or(TIMEOUT, |each| each * calls);
+    let program = child.program().timeout(timeout);
 
     let recorded = crash_replay::record(mount.top(), &program, script.faults());
     context.go_on()?;

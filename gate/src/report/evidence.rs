@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

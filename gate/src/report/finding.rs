@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crash_replay::ModelSet;
-use crash_replay::check::{FileView, Step};
+use crash_replay::{FileView, Step};
 use serde::{Deserialize, Serialize};
 
 use super::Suite;
@@ -28,6 +28,9 @@ pub struct Finding {
     /// The steps that led to it.
     pub account: Vec<String>,
     pub(crate) crash: Option<Crash>,
+    /// Why it happens and what to change, as `check` would say it. Empty in a report of version 0.1.
+    #[serde(default)]
+    pub causes: Vec<crash_replay::Finding>,
     /// Where it is saved, to be replayed.
     pub folder: Option<String>,
     /// The test that found it, if a [`Gate`](crate::Gate) did.
@@ -136,6 +139,16 @@ impl From<&Step> for TracedOperation {
 }
 
 impl Finding {
+    pub(super) fn causes_and_fixes(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for cause in &self.causes {
+            lines.push(format!("cause: {}", cause.summary));
+            let label = cause.fix_label();
+            lines.extend(cause.fix.iter().map(|fix| format!("{label}: {fix}")));
+        }
+        lines
+    }
+
     /// The command that runs it again, once it is saved.
     pub(super) fn replay_command(&self) -> Option<String> {
         let folder = shell_words::quote(self.folder.as_ref()?);
@@ -163,6 +176,9 @@ impl fmt::Display for Finding {
             writeln!(f, "     {step}")?;
         }
         writeln!(f, "   {}: {}", self.property, self.summary)?;
+        for line in self.causes_and_fixes() {
+            writeln!(f, "   {line}")?;
+        }
         if let Some(command) = self.replay_command() {
             writeln!(f, "   {command}")?;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::text::{grouped, visible};

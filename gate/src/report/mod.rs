@@ -21,7 +21,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::counts::{Check, Coverage, Distinct};

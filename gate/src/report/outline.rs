@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 use serde_json::Value;
 
 use super::evidence::{Evidence, Job, Table};
@@ -324,6 +324,7 @@ fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
             it.layout, it.suite, it.scenario
         )),
         Block::alarms([format!("{}: {}", it.property, it.summary)]),
+        Block::bullets(it.causes_and_fixes()),
         Block::Code(it.account.join("\n")),
     ];
     if let Some(crash) = &it.crash {

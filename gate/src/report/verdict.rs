@@ -1,6 +1,6 @@
 //! How a run's verdict is reached, and shown.
 
-use crash_replay::check::Verdict;
+use crash_replay::Verdict;
 
 /// The verdict, and the reasons for it. A gap never hides a failure, and is never a pass.
 pub(crate) fn verdict_of(failures: Vec<String>, gaps: Vec<String>) -> (Verdict, Vec<String>) {

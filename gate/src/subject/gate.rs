@@ -16,7 +16,7 @@ use super::harness::{self, setting};
 use super::plan::{self, DrawOp, Planner};
 use super::watchdog;
 use crate::bugs::PlantedBug;
-use crate::child::Work;
+use crate::child::{Work, WorkKind};
 use crate::context::{Context, Host};
 use crate::error::Result;
 use crate::job::Job;
@@ -287,7 +287,11 @@ impl<S: Subject> Gate<S> {
         if let Some(name) = &work.bug {
             context.bug = Some(PlantedBug::seen(name).ok_or("no such planted bug")?);
         }
-        watchdog::arm(self.timeout);
+        context.call_timeout = Some(self.timeout);
+        // The recorder times its own child, and would hold each sync for a thread that sleeps.
+        if !matches!(work.kind, WorkKind::Operations) {
+            watchdog::arm(self.timeout);
+        }
         Ok(serve::<BlackBox<S>>(work, &context)?)
     }
 

@@ -37,6 +37,8 @@ const LONG_SETUP: RangeInclusive<usize> = 0..=40;
 pub(super) type DrawOp<Op> =
     Arc<dyn Fn(&mut Unstructured<'_>) -> arbitrary::Result<Op> + Send + Sync>;
 
+type SharedCase<S> = Arc<Case<BlackBox<S>>>;
+
 pub(super) struct Planner<'a, S: Subject> {
     pub selection: &'a Selection,
     pub context: &'a Context,
@@ -92,6 +94,19 @@ fn probe<S: Subject>(draw: &DrawOp<S::Op>, seed: u64) -> arbitrary::Result<S::Op
     draw_from(seed)
 }
 
+fn tasks<S: Subject>(
+    check: &Check,
+    trial: &Trial,
+    cases: &[SharedCase<S>],
+) -> Vec<Task<BlackBox<S>>> {
+    let task = |case: &SharedCase<S>| Task {
+        scenario: check.scenario.clone(),
+        cases: Cases::Large(case.clone()),
+        trial: trial.clone(),
+    };
+    cases.iter().map(task).collect()
+}
+
 impl<S: Subject> Planner<'_, S> {
     pub(super) fn checks(&self) -> Vec<Job> {
         let mut jobs = Vec::new();
@@ -99,19 +114,7 @@ impl<S: Subject> Planner<'_, S> {
         self.add_fault_jobs(&mut jobs);
         self.add_crash_jobs(&mut jobs);
         if self.has_races {
-            for (name, trial) in self.races() {
-                let Trial::Race {
-                    actors,
-                    preemptions,
-                } = &trial
-                else {
-                    unreachable!("these are races");
-                };
-                let check = self.check(
-                    Suite::Locks,
-                    name,
-                    &locks::bounds(actors.len(), *preemptions),
-                );
+            for (check, trial) in self.races() {
                 jobs.extend(self.jobs(check, [2, 10, 40], self.racing_cases(), trial));
             }
         }
@@ -157,103 +160,88 @@ impl<S: Subject> Planner<'_, S> {
     }
 
     fn add_crash_jobs(&self, jobs: &mut Vec<Job>) {
-        let mut add = |name, bounds: String, counts, cases, trial| {
-            jobs.extend(self.jobs(
-                self.check(Suite::Crash, name, &bounds),
-                counts,
-                cases,
-                trial,
-            ));
-        };
         let usual = || usual_cases::<S>(self.draw);
-        let depth = self.per_sequence();
-        let bounds = || format!("up to {} states a sequence", depth.judged_max);
-        add(
-            "a new store",
-            bounds(),
-            [2, 5, 20],
-            self.new_stores(),
-            Trial::Crash { depth },
-        );
-        add(
-            "random sequences",
-            bounds(),
-            [10, 50, 300],
-            usual(),
-            Trial::Crash { depth },
-        );
+        let [(crash_check, crash), (kill_check, kill)] = self.crashes();
+        let check = self.check(Suite::Crash, "a new store", &crash_check.bounds);
+        jobs.extend(self.jobs(check, [2, 5, 20], self.new_stores(), crash.clone()));
+        jobs.extend(self.jobs(crash_check, [6, 40, 300], usual(), crash));
+        jobs.extend(self.jobs(kill_check, [2, 10, 60], usual(), kill));
 
         let first_crashes = self.pick([4, 10, 20]);
         let bounds = format!("up to {first_crashes} first crashes a sequence");
+        let check = self.check(Suite::Crash, "a second crash inside the recovery", &bounds);
         let depth = self.judging(self.pick([15, 30, 50]));
         let trial = Trial::SecondCrash {
             first_crashes,
             depth,
         };
-        add(
-            "a second crash inside the recovery",
-            bounds,
-            [4, 15, 60],
-            usual(),
-            trial,
-        );
-
-        let bounds = format!("up to {} kills a sequence", self.kills_max());
-        add(
-            "kill, retry, then power loss",
-            bounds,
-            [4, 20, 80],
-            usual(),
-            self.kills(),
-        );
+        jobs.extend(self.jobs(check, [4, 15, 60], usual(), trial));
     }
 
-    fn races(&self) -> [(&'static str, Trial); 2] {
-        let race = |actors| Trial::Race {
-            actors,
-            preemptions: self.pick([1, 2, 2]),
+    /// The two checks that can show whether a sync is needed.
+    fn crashes(&self) -> [(Check, Trial); 2] {
+        let states = self.pick([60, 200, 500]);
+        let bounds = format!("up to {states} states a sequence");
+        let crash_check = self.check(Suite::Crash, "random sequences", &bounds);
+        let crash = Trial::Crash {
+            depth: self.judging(states),
+        };
+        let kills_max = self.pick([4, 15, 30]);
+        let bounds = format!("up to {kills_max} kills a sequence");
+        let kill_check = self.check(Suite::Crash, "kill, retry, then power loss", &bounds);
+        let depth = self.after_mishap();
+        let kill = Trial::KillAndRetry { kills_max, depth };
+        [(crash_check, crash), (kill_check, kill)]
+    }
+
+    fn races(&self) -> [(Check, Trial); 2] {
+        let preemptions = self.pick([1, 2, 2]);
+        let race = |name, actors: Vec<Actor>| {
+            let bounds = locks::bounds(actors.len(), preemptions);
+            let check = self.check(Suite::Locks, name, &bounds);
+            (
+                check,
+                Trial::Race {
+                    actors,
+                    preemptions,
+                },
+            )
         };
         let writer = |number| Actor::Writer(vec![number]);
         [
-            ("two writers", race(vec![writer(0), writer(1)])),
-            (
-                "a writer and a reader",
-                race(vec![writer(0), Actor::Reader]),
-            ),
+            race("two writers", vec![writer(0), writer(1)]),
+            race("a writer and a reader", vec![writer(0), Actor::Reader]),
         ]
     }
 
     /// A job for each sync and lock that some cases were seen to make, which tries to do without it.
     /// One more drops every sync. If that is not caught, the checks have shown nothing.
     pub(super) fn hunts(&self) -> Vec<Job> {
-        let mut makers: BTreeMap<String, Vec<Arc<Case<BlackBox<S>>>>> = BTreeMap::new();
         let cases = self.cases_to_hunt_in();
-        for case in &cases {
-            for name in self.bugs_seen_in(case) {
-                makers.entry(name).or_default().push(case.clone());
-            }
-        }
-        let mut jobs = Vec::new();
+        let mut jobs = self.controls(&cases);
         // A kill loses nothing that was written, synced or not.
         if self.selection.fs.iter().any(|model| model != Model::Kill) {
             jobs.push(self.hunt(PlantedBug::dropping_every_sync(), &cases));
         }
-        for (name, cases) in makers {
+        for (name, cases) in self.survey(&cases) {
             let bug = PlantedBug::seen(&name).expect("the survey gives only such names");
-            let cases = &cases[..cases.len().min(self.pick([2, 4, 8]))];
             if bug.suite != Suite::Locks || self.has_races {
-                jobs.push(self.hunt(bug, cases));
+                jobs.push(self.hunt(bug, &cases));
             }
         }
         jobs
     }
 
-    fn cases_to_hunt_in(&self) -> Vec<Arc<Case<BlackBox<S>>>> {
-        let count = self.pick([6, 16, 40]);
+    fn cases_to_hunt_in(&self) -> Vec<SharedCase<S>> {
+        let count = (self.pick([5.0, 12.0, 30.0]) * self.scale).ceil().max(2.0) as u64;
         let mut cases = Vec::new();
-        for number in 0..count {
-            // The first makes a new store. Each of the others has enough operations for a race.
-            let setup = if number == 0 { 0..=0 } else { 1..=*SETUP.end() };
+        for number in 1..=count {
+            // The last makes a new store. Each has enough operations for a race.
+            let setup = if number == count {
+                0..=0
+            } else {
+                2..=*SETUP.end()
+            };
             let generator = generator::<S>(self.draw, setup, 2..=*OPS.end());
             let case = generator.case_of_seed(self.selection.seed.wrapping_add(number));
             cases.extend(case.ok().map(Arc::new));
@@ -261,35 +249,45 @@ impl<S: Subject> Planner<'_, S> {
         cases
     }
 
-    /// None if the case cannot run, which the checks report.
-    fn bugs_seen_in(&self, case: &Case<BlackBox<S>>) -> Vec<String> {
-        let mut tally = Tally::default();
-        _ = subprocess::run(&Trial::Survey, case, self.context, &mut tally);
-        tally.droppable
+    /// The name of each bug that could drop something, with the cases that make what it drops.
+    fn survey(&self, cases: &[SharedCase<S>]) -> BTreeMap<String, Vec<SharedCase<S>>> {
+        let mut makers = BTreeMap::<_, Vec<_>>::new();
+        for case in cases {
+            let mut tally = Tally::default();
+            // The controls report why a case cannot run.
+            if subprocess::run(&Trial::Survey, case, self.context, &mut tally).is_err() {
+                break;
+            }
+            for name in tally.droppable {
+                makers.entry(name).or_default().push(case.clone());
+            }
+        }
+        makers
     }
 
-    fn hunt(&self, bug: PlantedBug, cases: &[Arc<Case<BlackBox<S>>>]) -> Job {
-        let trials = match bug.suite {
-            Suite::Locks => self.races().into(),
-            _ => vec![
-                (
-                    "random sequences",
-                    Trial::Crash {
-                        depth: self.per_sequence(),
-                    },
-                ),
-                ("kill, retry, then power loss", self.kills()),
-            ],
-        };
-        let mut tasks = Vec::new();
-        for (scenario, trial) in trials {
-            tasks.extend(cases.iter().map(|case| Task {
-                scenario: scenario.into(),
-                cases: Cases::Large(case.clone()),
-                trial: trial.clone(),
-            }));
+    /// A bug counts as caught when a case fails with it. That means nothing unless the same case passes
+    /// without it, so these cases are among the checks too.
+    fn controls(&self, cases: &[SharedCase<S>]) -> Vec<Job> {
+        let mut trials = Vec::from(self.crashes());
+        if self.has_races {
+            trials.extend(self.races());
         }
-        Job::new(Goal::Catch(bug), tasks)
+        let control = |(check, trial): (Check, Trial)| {
+            let tasks = tasks(&check, &trial, cases);
+            Job::new(Goal::Check(check), tasks)
+        };
+        trials.into_iter().map(control).collect()
+    }
+
+    fn hunt(&self, bug: PlantedBug, cases: &[SharedCase<S>]) -> Job {
+        let trials = match bug.suite {
+            Suite::Locks => self.races(),
+            _ => self.crashes(),
+        };
+        let tasks = trials
+            .iter()
+            .flat_map(|(check, trial)| tasks(check, trial, cases));
+        Job::new(Goal::Catch(bug), tasks.collect())
     }
 
     /// What these checks leave out, for the report.
@@ -349,21 +347,6 @@ impl<S: Subject> Planner<'_, S> {
 
     fn racing_cases(&self) -> Generator<BlackBox<S>> {
         generator::<S>(self.draw, 0..=2, 2..=2)
-    }
-
-    fn kills_max(&self) -> usize {
-        self.pick([6, 15, 30])
-    }
-
-    fn kills(&self) -> Trial {
-        Trial::KillAndRetry {
-            kills_max: self.kills_max(),
-            depth: self.after_mishap(),
-        }
-    }
-
-    fn per_sequence(&self) -> Depth {
-        self.judging(self.pick([60, 200, 500]))
     }
 
     fn after_mishap(&self) -> Depth {

@@ -5,8 +5,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::child::HANG_EXIT_CODE;
+
 const POLL: Duration = Duration::from_millis(200);
-const EXIT_CODE: i32 = 3;
 
 static CALLS: Mutex<Calls> = Mutex::new(Calls {
     running: Vec::new(),
@@ -56,7 +57,7 @@ pub(super) fn arm(limit: Duration) {
                 .is_some_and(|since| since.elapsed() > limit);
             if is_overdue && let Some(call) = calls.running.last() {
                 eprintln!("{call} hangs for more than {limit:?}");
-                std::process::exit(EXIT_CODE);
+                std::process::exit(HANG_EXIT_CODE);
             }
         }
     });

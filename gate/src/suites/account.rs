@@ -1,11 +1,13 @@
 //! Telling a trace, or one of its crash states, to a reader: in the store's own words, and briefly.
 
-use crash_replay::check::FileView;
+use std::path::Path;
+
+use crash_replay::FileView;
 use crash_replay::{Mark, OpKind, State, Trace};
 
 use crate::case::Case;
-use crate::layout::{Layout, names_a_lease};
-use crate::mount::{STORE, store_files};
+use crate::layout::{Layout, is_side_path, names_a_lease};
+use crate::mount::{STORE, in_store};
 use crate::report::{Crash, Fate, TracedOperation};
 
 /// An account shows no more of the end of a trace than this.
@@ -74,23 +76,12 @@ pub(super) fn illustrate<L: Layout>(case: &Case<L>, state: &State) -> Crash {
     }
 }
 
-/// A data file that is not as a whole run leaves it; for choice, one that is not as it began either.
 fn most_telling_file<L: Layout>(state: &State) -> Option<FileView> {
     let trace = state.trace();
-    let before = store_files(&trace.start, L::is_data);
-    let after = store_files(&trace.end().unwrap_or_default(), L::is_data);
-    let crashed = store_files(&state.image(), L::is_data);
-
-    let paths = crashed.keys().chain(after.keys());
-    let unfinished: Vec<_> = paths
-        .filter(|&path| crashed.get(path) != after.get(path))
-        .collect();
-    let mangled = unfinished
-        .iter()
-        .find(|&&path| crashed.get(path) != before.get(path));
-    let path = *mangled.or(unfinished.first())?;
-    let versions = [&before, &after, &crashed].map(|files| files.get(path).map(Vec::as_slice));
-    Some(FileView::new(path.clone(), versions))
+    let trees = [&trace.start, &trace.end().ok()?, &state.image()];
+    let mut file = FileView::most_telling(trees, |path| !is_side_path::<L>(path))?;
+    file.path = in_store(Path::new(&file.path))?.into();
+    Some(file)
 }
 
 /// Each operation of a trace in words, with paths as the store knows them.

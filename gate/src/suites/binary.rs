@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crash_replay::check::{Check, Harm, Verdict};
+use crash_replay::check::Check;
 use crash_replay::{Coverage, Program, Trace};
+use crash_replay::{Harm, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::states::Depth;

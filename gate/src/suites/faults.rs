@@ -130,7 +130,13 @@ fn inject<L: Layout>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let Injection { mishap, target, .. } = injection;
-    let after_injection = |stop: Stop| stop.after([format!("inject {mishap} ({target})")]);
+    let after_injection = |stop: Stop| {
+        let stop = stop.after([format!("inject {mishap} ({target})")]);
+        match *mishap {
+            Mishap::Fault(fault) => stop.amend(|violation| violation.fault = Some(fault)),
+            Mishap::FailedStep(_) => stop,
+        }
+    };
     let script = Script {
         mishap: Some(*mishap),
         retry,

@@ -6,6 +6,7 @@
 mod account;
 pub(crate) mod binary;
 pub(crate) mod crash;
+mod diagnosis;
 pub(crate) mod faults;
 pub(crate) mod fuzz;
 pub(crate) mod locks;

@@ -5,8 +5,8 @@ use std::ops::{ControlFlow, RangeInclusive};
 use crash_replay::{Coverage, ModelSet, OpKind, Options, SideFiles, SideMode, State, Tears, Trace};
 use serde::{Deserialize, Serialize};
 
-use super::account;
 use super::tally::Tally;
+use super::{account, diagnosis};
 use crate::judge::{Judge, Phase};
 use crate::layout::{Layout, is_side_path};
 use crate::violation::Stop;
@@ -108,10 +108,17 @@ pub(super) fn judge_all<L: Layout>(
 ) -> Result<(), Stop> {
     let timeline = judge.timeline_from(phase, trace);
     let timeline = timeline.map_err(|stop| stop.after(account::of_trace(judge.case, trace)))?;
-    for state in find::<L>(trace, points, depth, tally)? {
+    for state in find::<L>(trace, points.clone(), depth, tally)? {
         let phase = timeline.of(&state);
         if let Err(stop) = judge.state(phase, &state.image()) {
-            return Err(shrunk_and_told(judge, phase, &state, stop));
+            let mut stop = shrunk_and_told(judge, phase, &state, stop);
+            if judge.context.diagnoses {
+                let options = depth.options::<L>(points);
+                stop = stop.amend(|violation| {
+                    violation.causes = diagnosis::causes(judge, &timeline, &state, &options);
+                });
+            }
+            return Err(stop);
         }
         let digest = state.data_digest().0 as u64;
         if state.is_tear() {

@@ -132,7 +132,7 @@ impl Workload for EventsSubject {
     const NOT_CHECKED: &[&str] = &[
         "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
         "events: one commit leaves too many crash states to try them all, so each search is a sample.",
-        "events: failed reads, damage to the database file, and crashes while fuzzing.",
+        "events: damage to the database file, and crashes while fuzzing.",
         "events: the id of a folded event being used again in another thread, which an import does not notice.",
     ];
 

@@ -158,7 +158,7 @@ fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
 
 #[cfg(test)]
 mod tests {
-    use crash_replay::check::Verdict;
+    use crash_replay::Verdict;
 
     use super::super::mutant::example;
     use super::*;

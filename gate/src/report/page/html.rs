@@ -1,6 +1,6 @@
 //! A page as one HTML file, with no script and nothing to fetch.
 
-use crash_replay::check::{Excerpt, FileView};
+use crash_replay::{Excerpt, FileView};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{Block, Page, Phrase, versions};

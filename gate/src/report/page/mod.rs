@@ -5,7 +5,7 @@
 mod html;
 mod markdown;
 
-use crash_replay::check::{Excerpt, FileView, Verdict};
+use crash_replay::{Excerpt, FileView, Verdict};
 
 pub(super) use self::markdown::table_rows;
 use super::TracedOperation;

@@ -1,0 +1,91 @@
+//! A store with a file trait. It gets a handle on the simulated disk, and runs in memory.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use arbitrary::Arbitrary;
+use crashgate_gate::{Backend, Env, Gate, Handle, Result, Subject};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use serde::{Deserialize, Serialize};
+
+const TABLE: TableDefinition<u8, &[u8]> = TableDefinition::new("table");
+
+#[derive(Debug)]
+struct File(Handle);
+
+impl redb::StorageBackend for File {
+    fn len(&self) -> io::Result<u64> {
+        self.0.size()
+    }
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.0.read_exact_at(out, offset)
+    }
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+    fn sync_data(&self) -> io::Result<()> {
+        self.0.sync_all()
+    }
+    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(data, offset)
+    }
+}
+
+/// One transaction. It sets each key to a value, or removes it.
+#[derive(Clone, Debug, Arbitrary, Serialize, Deserialize)]
+struct Commit([(u8, Option<Vec<u8>>); 2]);
+
+struct Redb;
+
+impl Subject for Redb {
+    const BACKEND: Backend = Backend::Simulated;
+
+    type Op = Commit;
+    type Store = Database;
+    type Model = BTreeMap<u8, Vec<u8>>;
+
+    fn open(env: &Env) -> Result<Database> {
+        let mut file = env.open("db")?;
+        file.lock()?;
+        Ok(Database::builder().create_with_backend(File(file))?)
+    }
+
+    fn apply(db: &mut Database, commit: &Commit) -> Result<()> {
+        let transaction = db.begin_write()?;
+        for (key, value) in &commit.0 {
+            let mut table = transaction.open_table(TABLE)?;
+            match value {
+                Some(value) => table.insert(key % 8, value.as_slice())?,
+                None => table.remove(key % 8)?,
+            };
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn step(model: &mut Self::Model, commit: &Commit) {
+        for (key, value) in &commit.0 {
+            match value {
+                Some(value) => model.insert(key % 8, value.clone()),
+                None => model.remove(&(key % 8)),
+            };
+        }
+    }
+
+    fn observe(db: &mut Database) -> Result<Self::Model> {
+        let table = match db.begin_read()?.open_table(TABLE) {
+            Err(TableError::TableDoesNotExist(_)) => return Ok(BTreeMap::new()),
+            table => table?,
+        };
+        let mut entries = BTreeMap::new();
+        for entry in table.iter()? {
+            let (key, value) = entry?;
+            entries.insert(key.value(), value.value().to_vec());
+        }
+        Ok(entries)
+    }
+}
+
+#[test]
+fn redb_loses_nothing() {
+    Gate::<Redb>::new().races().run().assert_pass();
+}
