@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::commands::{Assert, LOCK, Read, Then, View};
-use crate::naive::{Bounds, CrashState, Model, crash_states};
+use crate::naive::{Bounds, CrashState, Judge, Model, crash_states};
 use crate::oracle::Oracle;
 use crate::random_program::{
     ALL_FILES, DATA_FILES, DIRS, LOG, MAIN_FILE, Program, pick, random_program,
@@ -15,7 +15,8 @@ use crate::random_program::{
 
 /// Larger programs are drawn again, since each state costs a few processes.
 const STEPS_MAX: usize = 14;
-const STATES_FOR_COMMANDS_MAX: usize = 40;
+const STATES_FOR_COMMANDS_MAX: usize = 24;
+const ORACLE_TRIES: usize = 4;
 
 pub struct Case {
     pub program: Program,
@@ -41,7 +42,7 @@ pub fn tiny_program(rng: &mut ChaCha8Rng) -> Program {
 impl Case {
     pub fn new(seed: u64) -> Self {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-        let has_commands = rng.random_bool(0.75);
+        let has_commands = rng.random_bool(0.7);
         let (program, models) = loop {
             let program = tiny_program(rng);
             let with_states = |model| (model, crash_states(&program.history, model));
@@ -51,15 +52,18 @@ impl Case {
                 break (program, models);
             }
         };
-        let mut oracle = match has_commands {
-            true => random_commands(rng, &program, &models),
-            false => Oracle::default(),
+        // Only a pass can be a false pass, so about half of the cases look for an oracle that passes.
+        let tries = if rng.random_bool(0.6) {
+            ORACLE_TRIES
+        } else {
+            0
         };
-        oracle.allow_undone = rng.random_bool(0.3);
-        for (name, chance) in [(LOCK, 0.7), (LOG, 0.5), ("d", 0.05), ("b", 0.05)] {
-            if rng.random_bool(chance) {
-                oracle.ignored.push(name);
+        let mut oracle = random_oracle(rng, has_commands, &program, &models);
+        for _ in 0..tries {
+            if passes(&oracle, &program, &models) {
+                break;
             }
+            oracle = random_oracle(rng, has_commands, &program, &models);
         }
         Self {
             program,
@@ -76,6 +80,32 @@ impl Case {
 fn random_models(rng: &mut ChaCha8Rng) -> Vec<Model> {
     let count = pick(rng, &[1, 2, 3, 6, 6]);
     Model::ALL.into_iter().choose_multiple(rng, count)
+}
+
+fn passes(oracle: &Oracle, program: &Program, models: &BTreeMap<Model, Bounds>) -> bool {
+    let judge = Judge::new(&program.history, oracle);
+    let has_verdict = judge.refusal().is_none() && !judge.is_blind();
+    let fails = |states: &Bounds| judge.is_finding(judge.worst(&states.at_least));
+    has_verdict && !judge.fails_without_crash() && !models.values().any(fails)
+}
+
+fn random_oracle(
+    rng: &mut ChaCha8Rng,
+    has_commands: bool,
+    program: &Program,
+    models: &BTreeMap<Model, Bounds>,
+) -> Oracle {
+    let mut oracle = match has_commands {
+        true => random_commands(rng, program, models),
+        false => Oracle::default(),
+    };
+    oracle.allow_undone = rng.random_bool(0.3);
+    for (name, chance) in [(LOCK, 0.7), (LOG, 0.5), ("d", 0.05), ("b", 0.05)] {
+        if rng.random_bool(chance) {
+            oracle.ignored.push(name);
+        }
+    }
+    oracle
 }
 
 fn random_commands(

@@ -6,16 +6,18 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::ensure;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
 
-use crate::case::Case;
+use crate::case::tiny_program;
 use crate::child::Role;
 use crate::files;
 use crate::naive::{CrashState, Model, crash_states};
 
 /// A kill falls between calls, so no write stops at a page edge here.
 pub fn compare(seed: u64, folder: &Path) -> anyhow::Result<Vec<&'static str>> {
-    let program = Case::new(seed).program;
+    let program = tiny_program(&mut ChaCha8Rng::seed_from_u64(seed));
     let allowed: BTreeSet<CrashState> = crash_states(&program.history, Model::Kill).at_least;
     for done in 1..=program.steps.len() {
         let data = folder.join(format!("killed-after-{done}"));

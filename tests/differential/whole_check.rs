@@ -111,11 +111,6 @@ fn compare_output(case: &Case, output: &Output) -> anyhow::Result<Vec<&'static s
         return Ok(vec!["no verdict"]);
     }
 
-    let fails = |verdict| match verdict {
-        Verdict::Ok => false,
-        Verdict::Undone => !case.oracle.allow_undone,
-        Verdict::Corrupt => true,
-    };
     let report = serde_json::from_slice(&output.stdout);
     let reported = report.map_or(Vec::new(), |report: Report| report.models);
     let mut notes = Vec::new();
@@ -128,7 +123,7 @@ fn compare_output(case: &Case, output: &Output) -> anyhow::Result<Vec<&'static s
         let at_most = judge.worst(&states.at_most);
         let Some(reported) = reported.iter().find(|it| it.fs == name) else {
             ensure!(may_lack_models, "check says nothing of {name}");
-            has_finding |= fails(at_least);
+            has_finding |= judge.is_finding(at_least);
             continue;
         };
         if !reported.exhaustive {
@@ -146,7 +141,7 @@ fn compare_output(case: &Case, output: &Output) -> anyhow::Result<Vec<&'static s
                  as in {witness:?}"
             );
         }
-        has_finding |= fails(found);
+        has_finding |= judge.is_finding(found);
     }
 
     let (expected, outcome) = if has_finding {

@@ -69,6 +69,14 @@ impl<'a> Judge<'a> {
         }
     }
 
+    pub fn is_finding(&self, verdict: Verdict) -> bool {
+        match verdict {
+            Verdict::Ok => false,
+            Verdict::Undone => !self.oracle.allow_undone,
+            Verdict::Corrupt => true,
+        }
+    }
+
     /// Why `check` must give no verdict, whatever the crash states are.
     pub fn refusal(&self) -> Option<&'static str> {
         let read = self.oracle.read.as_ref();
