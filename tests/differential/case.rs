@@ -117,7 +117,7 @@ fn random_commands(
     let kind = rng.random_range(0..10);
     if kind < 4 {
         let states = models.values().choose(rng).unwrap();
-        oracle.assert = Some(assert_among(rng, program, &states.at_least));
+        oracle.assert = Some(assert_among(rng, program, states));
         return oracle;
     }
     if kind < 9 {
@@ -162,7 +162,7 @@ fn random_read(rng: &mut ChaCha8Rng, program: &Program) -> Read {
 }
 
 /// An assert that sees everything, and accepts these states, or all of them but one.
-fn assert_among(rng: &mut ChaCha8Rng, program: &Program, states: &BTreeSet<CrashState>) -> Assert {
+fn assert_among(rng: &mut ChaCha8Rng, program: &Program, states: &Bounds) -> Assert {
     let opens_lock = rng.random_bool(0.5);
     let files = ALL_FILES.map(|path| match path {
         LOCK if !opens_lock => View::Exists(path.into()),
@@ -172,10 +172,13 @@ fn assert_among(rng: &mut ChaCha8Rng, program: &Program, states: &BTreeSet<Crash
     let read = Read(files.into_iter().chain(dirs).collect());
 
     let fingerprint = |it: &CrashState| read.fingerprint(&it.files, &it.printed, it.exited);
-    let mut accepted: BTreeSet<u32> = states.iter().map(fingerprint).collect();
+    let mut accepted: BTreeSet<u32> = states.at_most.iter().map(fingerprint).collect();
     // To reject the start or the finish would give no verdict.
     let is_start = |it: &CrashState| it.printed.is_empty() && it.files == program.start;
-    let crashes = states.iter().filter(|it| !it.exited && !is_start(it));
+    let crashes = states
+        .at_least
+        .iter()
+        .filter(|it| !it.exited && !is_start(it));
     if let Some(rejected) = crashes.choose(rng).filter(|_| rng.random_bool(0.5)) {
         accepted.remove(&fingerprint(rejected));
     }

@@ -18,7 +18,7 @@ use crate::naive::{CrashState, Model, crash_states};
 /// A kill falls between calls, so no write stops at a page edge here.
 pub fn compare(seed: u64, folder: &Path) -> anyhow::Result<Vec<&'static str>> {
     let program = tiny_program(&mut ChaCha8Rng::seed_from_u64(seed));
-    let allowed: BTreeSet<CrashState> = crash_states(&program.history, Model::Kill).at_least;
+    let allowed: BTreeSet<CrashState> = crash_states(&program.history, Model::Kill).at_most;
     for done in 1..=program.steps.len() {
         let data = folder.join(format!("killed-after-{done}"));
         files::save(&program.start, &data)?;

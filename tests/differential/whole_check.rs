@@ -130,7 +130,7 @@ fn compare_output(case: &Case, output: &Output) -> anyhow::Result<Vec<&'static s
             notes.push("a model was sampled");
             at_least = Verdict::Ok;
         } else if at_least != at_most {
-            notes.push("btrfs was only bounded");
+            notes.push("a verdict was only bounded");
         }
         let found = reported.worst();
         if !(at_least..=at_most).contains(&found) {

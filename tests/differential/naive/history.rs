@@ -195,6 +195,12 @@ impl History {
         &self.snapshots[self.end()]
     }
 
+    /// Whether there is a step at `time`, and it prints.
+    pub fn prints(&self, time: usize) -> bool {
+        let printed = |time: usize| &self.snapshots[time].printed;
+        (1..=self.end()).contains(&time) && printed(time) != printed(time - 1)
+    }
+
     /// The entries that the step at `time` added, removed or pointed elsewhere.
     pub fn changed_entries(&self, time: usize) -> BTreeSet<&Entry> {
         let before = &self.snapshots[time - 1].names;

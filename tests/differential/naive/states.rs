@@ -18,8 +18,10 @@ pub struct CrashState {
     pub files: Files,
 }
 
-/// The states of a model. The two sets are equal, except for btrfs after an `fsync` or `fdatasync`:
-/// the manual says what those may log, not what they do, and promises only the inclusions.
+/// The states of a model. The two sets differ only where the manual leaves a choice:
+///
+/// - For btrfs after an `fsync` or `fdatasync`, it promises only the inclusions.
+/// - Lines printed with no other step between them may be recorded as one piece of output.
 #[derive(Default)]
 pub struct Bounds {
     pub at_least: BTreeSet<CrashState>,
@@ -30,9 +32,14 @@ pub fn crash_states(history: &History, model: Model) -> Bounds {
     let mut bounds = Bounds::default();
     for point in 0..=history.end() {
         let is_sync = |event: &Event| matches!(event, Event::Synced { .. });
-        if model == Model::Btrfs && history.events[..=point].iter().any(is_sync) {
+        let is_inexact = model == Model::Btrfs && history.events[..=point].iter().any(is_sync);
+        let widest = if is_inexact { Model::Posix } else { model };
+        if history.prints(point) && history.prints(point + 1) {
+            let at_most = states_at(history, widest, point);
+            bounds.at_most.extend(at_most);
+        } else if is_inexact {
             let at_least = states_at(history, Model::Ext4Journal, point);
-            let at_most = states_at(history, Model::Posix, point);
+            let at_most = states_at(history, widest, point);
             bounds.at_least.extend(at_least);
             bounds.at_most.extend(at_most);
         } else {

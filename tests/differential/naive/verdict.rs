@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::history::{History, paths};
+use super::history::{Event, History, Inode, paths};
 use super::states::CrashState;
 use crate::commands::{Assert, Outcome, Read, Then};
 use crate::files::{Files, Item};
@@ -36,8 +36,7 @@ impl<'a> Judge<'a> {
         let finish = state(history.end(), true);
         let mut legal = vec![start.clone()];
         if let Some(read) = oracle.read.as_ref().filter(|_| oracle.ack) {
-            let printed = |time: usize| &history.snapshots[time].printed;
-            let acks = (1..=history.end()).filter(|time| printed(*time) != printed(time - 1));
+            let acks = (1..=history.end()).filter(|time| history.prints(*time));
             let acknowledged = acks.map(|time| state(time, false));
             legal.extend(acknowledged.filter(|state| read.run(&state.files).is_some()));
         }
@@ -116,8 +115,19 @@ impl<'a> Judge<'a> {
         if !self.oracle.has_commands() {
             return false;
         }
-        let mut targets = vec![self.touched_paths()];
-        if self.oracle.assert.is_some() {
+        // A program that only removes files leaves nothing of its own to spoil. To bring those
+        // files back spoils its work.
+        let touched = self.touched_paths();
+        let only_removes = touched.is_empty();
+        let unremoved = CrashState {
+            files: self.start.files.clone(),
+            ..self.finish.clone()
+        };
+        if only_removes && self.verdict(&unremoved) != Verdict::Ok {
+            return false;
+        }
+        let mut targets = vec![touched];
+        if only_removes || self.oracle.assert.is_some() {
             targets.push(self.finish.files.keys().cloned().collect());
         }
         let spoilers: [fn(&[u8]) -> Option<Vec<u8>>; 3] = [
@@ -143,14 +153,20 @@ impl<'a> Judge<'a> {
             .all(|paths| spoilers.iter().all(|spoil| accepts_spoiled(paths, *spoil)))
     }
 
-    /// The finished files that the program wrote, or gave their path.
+    /// The finished files that the program wrote, synced, named or took a name from.
     fn touched_paths(&self) -> Vec<String> {
         let history = self.history;
+        let touches = |inode: Inode, time: usize| {
+            let file = history.file(inode);
+            let syncs =
+                matches!(history.events[time], Event::Synced { inode: it, .. } if it == inode);
+            let writes = file.resizes(time) || !file.written(time).is_empty();
+            syncs || writes || history.changes_names_of(inode, time)
+        };
         let mut finished = paths(&history.last().names);
         finished.retain(|(path, inode)| {
-            let file = history.file(*inode);
-            let writes = |time| file.resizes(time) || !file.written(time).is_empty();
-            history.snapshots[0].inode(path) != Some(*inode) || (1..=history.end()).any(writes)
+            let is_file = self.finish.files[path] != Item::Dir;
+            is_file && (1..=history.end()).any(|time| touches(*inode, time))
         });
         finished.into_iter().map(|(path, _)| path).collect()
     }
@@ -176,11 +192,10 @@ impl<'a> Judge<'a> {
                 return Verdict::Corrupt;
             }
         }
-        let is_promised = |legal: &CrashState| {
-            legal.printed.len() <= state.printed.len() && (state.exited || !legal.exited)
-        };
-        let promised = self.legal.iter().rposition(is_promised);
-        if Some(shown) < promised {
+        // An acknowledgement at which the read fails has no result, but still outdates earlier ones.
+        let shown = &self.legal[shown];
+        let is_before_ack = self.oracle.ack && shown.printed.len() < state.printed.len();
+        if is_before_ack || state.exited && !shown.exited {
             Verdict::Undone
         } else {
             Verdict::Ok
