@@ -498,7 +498,6 @@ fn holes_and_reserved_space_are_not_written_bytes() {
 
 #[test]
 fn refuses_a_misaligned_direct_write_even_on_a_tmpfs() {
-    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let program = this_test(|| {
         let mut options = File::options();
         options
@@ -508,6 +507,7 @@ fn refuses_a_misaligned_direct_write_even_on_a_tmpfs() {
         let refusal = options.open("t").and_then(|mut file| file.write(b"new"));
         assert_eq!(refusal.unwrap_err().raw_os_error(), Some(libc::EINVAL));
     });
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     assert!(
         record(&dir, &program, None)
             .unwrap()

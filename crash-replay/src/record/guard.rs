@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{MutexGuard, PoisonError};
 
-use libc::{O_APPEND, O_CREAT, O_EXCL, O_TMPFILE, O_TRUNC};
+use libc::{O_ACCMODE, O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_TMPFILE, O_TRUNC};
 use rustix::io::Errno;
 
 use super::call::{Action, Call, Target};
@@ -317,6 +317,7 @@ fn would_change(action: &Action, subject: &Subject) -> bool {
         Action::Link | Action::Remove | Action::Rename { .. } => true,
         Action::Open { flags } if flags & O_TMPFILE == O_TMPFILE => true,
         Action::Open { flags } if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => false,
+        Action::Open { flags } if flags & (O_ACCMODE | O_TRUNC) == O_RDONLY => false,
         Action::Open { .. } => real.is_file() && real.nlink() > 0,
         _ => subject.apparent.is_absolute() && real.nlink() > 0 && !is_terminal(&subject.apparent),
     }

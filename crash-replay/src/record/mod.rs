@@ -7,9 +7,9 @@
 //!                 ├ recorder        what does it do?          effect, mappings, builder, verify
 //!                 └ inject          is it to fail?
 //!
-//! syscalls ─ filter, arguments, lookup, call     which calls stop, and what each means
-//! ptrace, tracee, stopped, arch                  reading and changing a stopped task
-//! job, launch, spawn, capture, supervise         starting programs, traced or not
+//! syscalls ─ filter, arguments, lookup, call      which calls stop, and what each means
+//! ptrace, tracee, stopped, arch                   reading and changing a stopped task
+//! job, launch, spawn, capture, supervise, reaper  starting and ending programs, traced or not
 //! ```
 #![allow(unsafe_code)]
 
@@ -32,6 +32,7 @@ mod observer;
 mod places;
 mod play;
 mod ptrace;
+mod reaper;
 mod recorder;
 mod schedule;
 mod shadow;

@@ -18,6 +18,7 @@ use super::filter::FOREIGN_ARCHITECTURE;
 use super::job::Job;
 use super::observer::{Examined, Observer, Pending};
 use super::ptrace::{self, Event};
+use super::reaper::Reaper;
 use super::schedule::{Request, Scheduler};
 use super::site::Site;
 use super::tasks::{JobId, Role, Tasks};
@@ -38,6 +39,7 @@ pub struct Tracer<'a, 'site> {
     jobs: BTreeMap<JobId, Job>,
     jobs_started: usize,
     tasks: Tasks,
+    reaper: Reaper,
     /// Tasks that are stopped at a call that we have not looked at yet.
     arrived: VecDeque<Pid>,
     /// Tasks that wait for the scheduler, in order of arrival.
@@ -69,6 +71,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
             jobs: BTreeMap::new(),
             jobs_started: 0,
             tasks: Tasks::default(),
+            reaper: Reaper::new(),
             arrived: VecDeque::new(),
             waiting: Vec::new(),
             in_flight: BTreeMap::new(),
@@ -147,6 +150,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
             .expect("a job is finished once")
             .is_ending = true;
         self.run_until(|tracer| tracer.is_over(id))?;
+        self.reaper.reap();
         let job = self.jobs.remove(&id).expect("looked up above");
         if job.was_outlived() {
             let note = "a background process was still running at the timeout, and was ended there";
@@ -257,6 +261,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
     }
 
     fn ended(&mut self, task: Pid, exit: Exit) -> Result<(), NoVerdict> {
+        self.reaper.add(task);
         let Some(id) = self.tasks.job_of(task) else {
             return Ok(());
         };
@@ -368,8 +373,9 @@ impl Drop for Tracer<'_, '_> {
     fn drop(&mut self) {
         self.tasks.iter().for_each(|(task, _)| kill_task(task));
         while let Ok(Some((task, event))) = ptrace::next_event(None, true) {
-            if !matches!(event, Event::Ended(_)) {
-                kill_task(task);
+            match event {
+                Event::Ended(_) => self.reaper.add(task),
+                _ => kill_task(task),
             }
         }
     }

@@ -164,6 +164,26 @@ fn a_server_that_exits_or_never_gets_ready_runs_no_command() {
 }
 
 #[test]
+fn no_process_id_of_an_earlier_command_still_answers() {
+    // One child is killed, and one has ended without its parent reaping it.
+    let leave = Program::shell(
+        "sh -c 'true & echo $! > ids; sleep 100 & echo $! $$ >> ids; exec sleep 100' & sleep 0.2",
+    );
+    let script = Script {
+        server: None,
+        commands: vec![
+            leave,
+            Program::shell("for id in $(cat ids); do ls -d /proc/$id; done"),
+        ],
+    };
+    in_both_modes(Settings::default(), |sandboxes| {
+        for _ in 0..2 {
+            assert_eq!(stdout(&run(sandboxes, &start(), &script)), "");
+        }
+    });
+}
+
+#[test]
 fn a_command_that_hangs_is_the_last() {
     let hang = Program::shell("sleep 100").timeout(Duration::from_millis(50));
     let script = Script {
