@@ -106,7 +106,8 @@ fn causes_that_no_sync_cures_say_what_does() {
 
 #[test]
 fn two_bugs_make_two_findings() {
-    let options = ["--setup", "echo old | tee f > g", "--allow", "undone"];
+    let each_is_whole = "grep -qx -e old -e new f && grep -qx -e old -e new g";
+    let options = ["--setup", "echo old | tee f > g", "--assert", each_is_whole];
     let (_, report) =
         Sandbox::new().verdicts(&options, &format!("echo new > g; sync g; {UNSYNCED}"));
     let summaries: Vec<_> = report["findings"]
@@ -232,17 +233,18 @@ fn no_verdict_comes_with_its_reason() {
 fn an_unrepeatable_read_shows_the_line_and_can_be_masked() {
     let read = ["--read", "date +now=%s%N; cat f"];
     check(&read, SAFE).exits(2).says("`now=").says("--ignore");
-    for pattern in ["[0-9]{12,}", "^now"] {
+    // A pattern never takes more than it matches, since the rest of its line may be the data.
+    check(&[read, ["--ignore", "^now"]].concat(), SAFE)
+        .exits(2)
+        .says("not repeatable");
+    for pattern in ["[0-9]{12,}", "^now.*"] {
         check(&[read, ["--ignore", pattern]].concat(), SAFE).exits(0);
         check(&[read, ["--ignore", pattern]].concat(), UNSYNCED).exits(1);
     }
 }
 
 #[test]
-fn a_blind_read_and_a_sample_are_said() {
-    check(&["--read", "echo same"], UNSYNCED)
-        .exits(0)
-        .says("the same before and after");
+fn a_sample_is_said() {
     let (_, report) =
         Sandbox::new().verdicts(&["--sample", "5"], "seq 5000 > t; sync t; mv t f; sync .");
     assert_eq!(

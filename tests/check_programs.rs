@@ -45,10 +45,14 @@ fn judge(name: &str, cause: &str, fix: &str) {
         "{findings:#}"
     );
     let proof = &report["checks"][0]["outcome"]["proof"];
-    assert!(
-        proof["failing"] == 0 || name == "stale-cursor-compaction",
-        "{proof}"
-    );
+    // These fixes are advice, which no edit of a recording stands for.
+    let is_advice = [
+        "glued-jsonl-tail",
+        "sqlite-sync-off",
+        "stale-cursor-compaction",
+    ]
+    .contains(&name);
+    assert!(proof["failing"] == 0 || is_advice, "{proof}");
 }
 
 macro_rules! programs {
@@ -62,12 +66,12 @@ macro_rules! programs {
 }
 
 programs! {
-    glued_jsonl_tail: "history.jsonl can be left with part of the append", "temporary file";
+    glued_jsonl_tail: "history.jsonl can be left with part of the append", "torn tail";
     manifest_before_data: "manifest.json can reach the disk before readings.jsonl", "fsync readings.jsonl between";
     migration_deletes_source: "notes.json is removed before notes.db", "unlink notes.json only after";
     missing_dir_fsync: "can vanish after exit 0", "fsync . (the directory) after";
     rename_without_fsync: "state.json can come back empty", "fsync state.json.";
-    sqlite_sync_off: "shop.db-journal", "fsync shop.db between";
+    sqlite_sync_off: "shop.db-journal", "PRAGMA synchronous";
     stale_cursor_compaction: "queue-1.jsonl and cursor.json takes several steps", "single rename";
     truncate_in_place: "settings.json is truncated and rewritten in place", "temporary file";
 }

@@ -34,6 +34,16 @@ fn shell(sandbox: &Sandbox, script: &str) -> Ran {
     )
 }
 
+/// The lines of some output, with the mode and file system that `check` names left out.
+fn on_any_host(output: &str) -> Vec<&str> {
+    const CONTAINMENT: &str = "Commands ran on ";
+    let general = |line| match str::starts_with(line, CONTAINMENT) {
+        true => CONTAINMENT,
+        false => line,
+    };
+    output.split('\n').map(general).collect()
+}
+
 #[test]
 fn the_commands_of_each_page_work_in_order() {
     let mut blocks_run = 0;
@@ -49,8 +59,8 @@ fn the_commands_of_each_page_work_in_order() {
                         .split_once('\n')
                         .unwrap();
                     assert_eq!(
-                        shell(&sandbox, command).stdout,
-                        shown,
+                        on_any_host(&shell(&sandbox, command).stdout),
+                        on_any_host(shown),
                         "in {}",
                         page.display()
                     );

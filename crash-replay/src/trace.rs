@@ -1,14 +1,13 @@
 //! What a program did to its files, by inode.
 
 use std::io;
-use std::ops::Range;
 use std::path::PathBuf;
 
 use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use crate::text::bytes;
-use crate::{Content, Entry, Image, Ino, Name, Timestamp};
+use crate::{Entry, Image, Ino, Mark, Op, OpKind};
 
 /// A durable starting state, and the successful calls made on it, one after another.
 ///
@@ -19,109 +18,6 @@ pub struct Trace {
     pub start: Image,
     /// The operations.
     pub ops: Vec<Op>,
-}
-
-/// One call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Op {
-    /// When it ran. It becomes the modification time of what it changes.
-    #[serde(rename = "time_ms")]
-    pub time: Timestamp,
-    /// What it did.
-    pub kind: OpKind,
-}
-
-/// What a call did. A new inode takes any unused number, such as [`Image::next_ino`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each variant's comment covers its fields")]
-pub enum OpKind {
-    /// A new empty file; `O_TMPFILE` gives it no name.
-    Create {
-        ino: Ino,
-        at: Option<Entry>,
-        mode: u32,
-    },
-    /// A new directory.
-    Mkdir { ino: Ino, at: Entry, mode: u32 },
-    /// A new symbolic link.
-    Symlink { ino: Ino, at: Entry, target: Name },
-    /// One more name for `ino`.
-    Link { ino: Ino, at: Entry },
-    /// Removes a name of a file or symbolic link.
-    Unlink { at: Entry },
-    /// Removes an empty directory.
-    Rmdir { at: Entry },
-    /// Moves a name, replacing whatever `to` named.
-    Rename { from: Entry, to: Entry },
-    /// Swaps two names (`RENAME_EXCHANGE`).
-    Exchange { a: Entry, b: Entry },
-    /// Sets a file's length.
-    Truncate { ino: Ino, len: u64 },
-    /// Reserves space, and grows the file unless `keep_size`. Record the modes that change bytes as writes.
-    Fallocate {
-        ino: Ino,
-        offset: u64,
-        len: u64,
-        keep_size: bool,
-    },
-    /// Sets the permission bits.
-    Chmod { ino: Ino, mode: u32 },
-    /// Sets the modification time. Times never tell two crash states apart.
-    Touch {
-        ino: Ino,
-        #[serde(rename = "mtime_ms")]
-        mtime: Timestamp,
-    },
-    /// Writes bytes.
-    Write {
-        ino: Ino,
-        offset: u64,
-        data: Content,
-    },
-    /// `fsync` of a file or directory, or `fdatasync` if `data_only`; of just `range` for `O_SYNC` and `msync`.
-    Sync {
-        ino: Ino,
-        data_only: bool,
-        range: Option<Range<u64>>,
-    },
-    /// `sync` or `syncfs`.
-    SyncAll,
-    /// A sync that returned an error. No later sync covers the pages that were dirty, until they are written again.
-    SyncFailed { ino: Ino },
-    /// Something that the outside world saw, and that no crash takes back.
-    Mark(Mark),
-}
-
-/// A promise or a sign of progress. The last one before a crash point is that point's *phase*.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Mark {
-    /// The program printed these bytes.
-    Output(Content),
-    /// The program exited with this code.
-    Exit(i32),
-    /// The caller's operation with this number began.
-    Began(usize),
-    /// The caller's operation with this number was acknowledged.
-    Acknowledged(usize),
-    /// The program has crashed or ended, and its recovery begins.
-    Restart,
-    /// The recovery is over, and the next write begins.
-    NextWrite,
-}
-
-impl OpKind {
-    /// A plain `fsync` of a file or directory.
-    pub fn fsync(ino: Ino) -> Self {
-        Self::Sync {
-            ino,
-            data_only: false,
-            range: None,
-        }
-    }
 }
 
 /// An operation that cannot follow those before it.

@@ -40,6 +40,8 @@ impl Stage {
     }
 }
 
+/// Once a state has failed, more states only add to the counts, so a stage needs less time and no minimum.
+const TIME_WITH_A_FAILURE: Duration = Duration::from_secs(10);
 const DIAGNOSIS_TIME: Duration = Duration::from_secs(20);
 /// Under `--max-time`, the part of the remaining time that a stage takes if other work is waiting for it.
 const STAGE_SHARE: f64 = 0.6;
@@ -116,6 +118,14 @@ pub(super) struct StageClock {
 }
 
 impl StageClock {
+    /// Whether a stage in which a state has failed goes on. Its diagnosis needs time too.
+    pub fn next_after_a_failure(&self, steps: usize) -> ControlFlow<Ending> {
+        if self.fits_itself && self.started.elapsed() >= TIME_WITH_A_FAILURE {
+            return ControlFlow::Break(Ending::Enough);
+        }
+        self.next(steps, true)
+    }
+
     /// Whether the stage goes on after `steps` steps. `is_awaited`: a diagnosis or a later stage needs time too.
     pub fn next(&self, steps: usize, is_awaited: bool) -> ControlFlow<Ending> {
         let elapsed = self.started.elapsed();

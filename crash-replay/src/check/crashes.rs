@@ -54,7 +54,10 @@ fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
             }
             _ => has_all_survivors = false,
         }
-        clock.next(count, has_failed || check.faults || check.damage)
+        match has_failed {
+            true => clock.next_after_a_failure(count),
+            false => clock.next(count, check.faults || check.damage),
+        }
     })?;
     Ok(Crashes {
         judged,

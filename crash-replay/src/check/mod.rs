@@ -34,6 +34,7 @@ mod promise;
 mod recovery;
 mod session;
 mod spec;
+mod times;
 mod whole_run;
 mod workers;
 

@@ -20,7 +20,7 @@ use super::recovery::{self, Restarts};
 use super::session::{Evidence, Session, references, unless_cancelled};
 use super::spec::OracleSpec;
 use super::workers::Workers;
-use super::{damage, faults, hints, probe, whole_run};
+use super::{damage, faults, hints, probe, times, whole_run};
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::text::{listed, shown_path};
@@ -191,6 +191,11 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
         )?;
     }
     evidence.extend(whole_run::early_acknowledgement(session)?);
+    if evidence.is_empty() && check.spec.has_commands() {
+        let (stamped_early, coverage) = times::search(session)?;
+        outcome.lower_coverage(Some(coverage));
+        evidence.extend(stamped_early);
+    }
 
     let mut restarts = None;
     if check.crashes > 1 && is_crash_safe && !session.is_stopped() {

@@ -51,7 +51,8 @@ impl Promise {
         self.followed_by(state.trace().marks(state.point()))
     }
 
-    fn followed_by<'m>(&self, marks: impl Iterator<Item = &'m Mark>) -> Self {
+    /// This promise, and what these marks add to it.
+    pub fn followed_by<'m>(&self, marks: impl Iterator<Item = &'m Mark>) -> Self {
         let mut promise = self.clone();
         for mark in marks {
             let is_of_program = promise.next_write == NextWrite::NotBegun;

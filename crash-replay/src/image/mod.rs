@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Content, Digest, Name, Timestamp};
+use crate::{Content, Digest, Entry, Ino, Name, Timestamp};
 use layered::Layered;
 
 /// Files are held in memory, so growing one past this fails with `EFBIG`.
@@ -24,34 +24,6 @@ pub(crate) const FILE_MODE: u32 = 0o644;
 pub(crate) const DIR_MODE: u32 = 0o755;
 pub(crate) const SYMLINK_MODE: u32 = 0o777;
 const SYMLINKS_FOLLOWED_MAX: u32 = 40;
-
-/// The identity of a file, directory or symbolic link. Never reused within a trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ino(pub u32);
-
-impl Ino {
-    /// The top directory of every image.
-    pub const ROOT: Self = Self(0);
-}
-
-/// A name in a directory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Entry {
-    /// The directory that holds the name.
-    pub dir: Ino,
-    /// A single path component.
-    pub name: Name,
-}
-
-impl Entry {
-    /// The entry `name` in `dir`.
-    pub fn new(dir: Ino, name: impl AsRef<OsStr>) -> Self {
-        Self {
-            dir,
-            name: Name::new(name),
-        }
-    }
-}
 
 /// The type of an inode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -178,16 +150,33 @@ impl Image {
     pub fn from_files<P: AsRef<Path>, B: AsRef<[u8]>>(
         files: impl IntoIterator<Item = (P, B)>,
     ) -> Self {
-        let mut disk = crate::SimDisk::unrecorded(Self::default());
+        let mut image = Self::default();
         for (path, bytes) in files {
             let path = path.as_ref();
-            path.parent()
-                .map_or(Ok(()), |parent| disk.mkdir_all(parent))
-                .and_then(|()| disk.create(path))
-                .and_then(|ino| disk.write_at(ino, 0, bytes.as_ref()))
-                .unwrap_or_else(|cause| panic!("cannot add {}: {cause}", path.display()));
+            let added = image.add_file(path, bytes.as_ref().into());
+            added.unwrap_or_else(|cause| panic!("cannot add {}: {cause}", path.display()));
         }
-        disk.into_image()
+        image
+    }
+
+    fn add_file(&mut self, path: &Path, content: Content) -> Result<(), Errno> {
+        let mut dir = Ino::ROOT;
+        for name in path.parent().into_iter().flatten() {
+            dir = match self.resolve(dir, name, true, &mut 0) {
+                Err(Errno::NOENT) => self.add_node(Entry::new(dir, name), Body::Dir, DIR_MODE)?,
+                found => found?,
+            };
+        }
+        let at = Entry::new(dir, path.file_name().ok_or(Errno::INVAL)?);
+        self.add_node(at, Body::File(content), FILE_MODE).map(drop)
+    }
+
+    fn add_node(&mut self, at: Entry, body: Body, mode: u32) -> Result<Ino, Errno> {
+        self.check_vacant(&at)?;
+        let ino = self.next_ino;
+        self.put(ino, Node::new(body, mode, Timestamp::default()));
+        self.bind(&at, Some(ino));
+        Ok(ino)
     }
 
     /// The lowest inode number above all that are in use.

@@ -1,0 +1,98 @@
+//! Advice is part of the verdict: it can be followed, and following it loses nothing.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod support;
+
+use support::Sandbox;
+
+/// The terminal output of a check that fails.
+fn finding(options: &[&str], script: &str) -> String {
+    Sandbox::new().check(options, script).exits(1).stdout
+}
+
+#[test]
+fn a_log_is_told_to_cut_its_tail_and_a_page_file_to_write_an_intent() {
+    let of_log = finding(&["--setup", "seq 99 > log"], "echo 100 >> log; sync log");
+    assert!(
+        of_log.contains("suggested fix:") && of_log.contains("torn tail"),
+        "{of_log}"
+    );
+    let overwrite = "dd if=/dev/zero of=pages bs=1k count=1 conv=notrunc,fsync";
+    let of_pages = finding(&["--setup", "seq 9999 > pages"], overwrite);
+    assert!(of_pages.contains("write an intent first"), "{of_pages}");
+    assert!(!(of_log + &of_pages).contains("rename"));
+}
+
+#[test]
+fn a_tear_inside_a_character_is_said() {
+    let options = [
+        "--setup",
+        "echo a > log",
+        "--assert",
+        r"tr -d '\0\377' < log | iconv -f utf8 -t utf16",
+    ];
+    assert!(finding(&options, "echo é >> log; sync log").contains("inside a UTF-8 character"));
+}
+
+#[test]
+fn growing_a_new_file_destroys_nothing() {
+    let options = [
+        "--setup",
+        ": > other",
+        "--assert",
+        "[ -e other ] && { [ ! -s f ] || grep -q x f; }",
+    ];
+    let text = finding(&options, "truncate -s 9 f; printf x 1<> f; sync f .");
+    assert!(
+        text.contains("under its final name") && !text.contains("destroys"),
+        "{text}"
+    );
+}
+
+#[test]
+fn work_after_the_exit_hides_no_other_cause() {
+    let options = ["--setup", "echo old > f", "--read", "cat f"];
+    let text = finding(
+        &options,
+        "(while [ -e /proc/$$/cwd ]; do :; done; echo new > t; mv t f; sync .) &",
+    );
+    assert!(
+        text.contains("fsync t") && text.contains("exits before f is written"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_pass_with_a_torn_tail_in_place_suggests_then() {
+    let options = ["--setup", "echo a. > log", "--read", r"grep -ax '.\.' log"];
+    Sandbox::new()
+        .check(&options, "echo b. >> log; sync log")
+        .exits(0)
+        .says("Add --then");
+}
+
+#[test]
+#[ignore = "needs sqlite3"]
+fn inside_sqlite_the_setting_is_the_fix_but_a_moved_database_needs_a_sync() {
+    let options = [
+        "--setup",
+        "sqlite3 db 'create table t(n)'",
+        "--read",
+        "[ -e moved ] && sqlite3 moved 'select 1 from t union select 2' || sqlite3 db 'select * from t'",
+        "--fs",
+        "ext4-journal",
+    ];
+    let inside = finding(
+        &options,
+        "sqlite3 db 'pragma synchronous=full; insert into t values(1)'",
+    );
+    assert!(
+        inside.contains("PRAGMA synchronous") && !inside.contains("fix: fsync"),
+        "{inside}"
+    );
+    let moved = finding(&options, "mv db moved");
+    assert!(
+        moved.contains("fix: fsync .") && !moved.contains("PRAGMA"),
+        "{moved}"
+    );
+}

@@ -1,0 +1,179 @@
+//! Programs that commit many times, maintenance, and searches that are cut short.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod support;
+
+use support::{Ran, Sandbox};
+
+/// A log of numbers, whose reader skips a line that does not end in a semicolon.
+const LOG: [&str; 4] = ["--setup", ": > log", "--read", "sed -n '/^[0-9]*;$/p' log"];
+const ACK: [&str; 2] = ["--ack", "^ok"];
+
+fn check(options: &[&str], script: &str) -> Ran {
+    Sandbox::new().check(&[&LOG, options].concat(), script)
+}
+
+/// `count` appends, each acknowledged, and each synced but for the one numbered `unsynced`.
+fn commits(count: usize, unsynced: usize) -> String {
+    format!(
+        r#"for n in $(seq {count}); do echo "$n;" >> log; [ $n = {unsynced} ] || sync log; echo ok; done"#
+    )
+}
+
+#[test]
+fn each_acknowledged_commit_must_last() {
+    check(&ACK, &commits(5, 0))
+        .exits(0)
+        .says("5 commits")
+        .says("all tried");
+    check(&ACK, &commits(5, 3))
+        .exits(1)
+        .says("read shows the data of commit 2, so commit 3 is lost")
+        .says("no state fails");
+}
+
+#[test]
+fn a_sync_that_a_loop_lacks_is_found_in_every_turn() {
+    check(
+        &[&ACK[..], &["--fs", "ext4-journal"]].concat(),
+        r#"for n in $(seq 20); do echo "$n;" >> log; echo ok; done"#,
+    )
+    .exits(1)
+    .says("and 12 more syncs of the same kind")
+    .says("no state fails");
+}
+
+#[test]
+fn a_state_between_two_commits_is_corrupt() {
+    let two_records = r#"echo "1;" >> log; sync log; echo "2;" >> log; sync log; echo ok"#;
+    check(&ACK, two_records)
+        .exits(1)
+        .says("corrupt")
+        .says("commit record");
+}
+
+#[test]
+fn an_acknowledgement_before_its_write_is_a_finding_that_replays() {
+    let sandbox = Sandbox::new();
+    let early = r#"echo "1;" >> log; sync log; echo ok; echo ok; echo "2;" >> log; sync log"#;
+    sandbox
+        .check(&[&LOG[..], &ACK, &["--allow", "undone"]].concat(), early)
+        .exits(1)
+        .says("commit 2 is acknowledged before it is written");
+    sandbox.run("replay crashgate-out/findings/1").exits(1);
+}
+
+#[test]
+fn a_saved_finding_knows_the_results_in_between() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .check(&[&LOG[..], &ACK].concat(), &commits(4, 3))
+        .exits(1);
+    sandbox
+        .run("replay crashgate-out/findings/1")
+        .exits(1)
+        .says("undone")
+        .says("commit 3 is lost");
+}
+
+#[test]
+fn an_acknowledgement_counts_once_however_it_is_printed() {
+    let in_pieces =
+        r#"echo "1;" >> log; sync log; printf o; printf k; printf ', done\r\nnot ok\n'"#;
+    check(&ACK, in_pieces).exits(0).says("1 commit ");
+    check(&["--ack", "never"], in_pieces)
+        .exits(2)
+        .says("matches --ack");
+    Sandbox::new()
+        .check(&ACK, in_pieces)
+        .exits(2)
+        .says("--ack needs --read");
+}
+
+#[test]
+fn a_program_that_commits_in_steps_is_told_about_ack() {
+    check(&[], &commits(2, 0)).exits(1).says("with --ack");
+}
+
+#[test]
+fn then_follows_whichever_commit_a_state_shows() {
+    let glued = ["--then", r#"echo "9;" >> log"#];
+    let on_its_own_line = ["--then", r#"printf '\n9;\n' >> log"#];
+    check(&[ACK, glued].concat(), &commits(2, 0))
+        .exits(1)
+        .says("after --then");
+    check(&[ACK, on_its_own_line].concat(), &commits(2, 0)).exits(0);
+}
+
+#[test]
+fn then_works_with_assert_which_sees_what_it_prints() {
+    let kept = r#"while read n; do grep -qax "$n;" log || exit 1; done < "$CRASHGATE_STDOUT""#;
+    let with = |then: &str| {
+        let options = ["--setup", ": > log", "--assert", kept, "--then", then];
+        Sandbox::new().check(&options, r#"echo "1;" >> log; sync log; echo 1"#)
+    };
+    with(r#"echo "9;" >> log; echo 9"#)
+        .exits(1)
+        .says("after --then");
+    with(r#"printf '\n9;\n' >> log; echo 9"#).exits(0);
+}
+
+#[test]
+fn maintenance_must_leave_the_read_unchanged() {
+    let options = ["--setup", "printf 'b\na\nb\n' > f", "--read", "sort -u f"];
+    let rewrite = |filter: &str| format!("{filter} f > t; sync t; mv t f; sync .");
+    let unchanged = [&options[..], &["--unchanged"]].concat();
+    let sandbox = Sandbox::new();
+    sandbox
+        .check(&options, &rewrite("sort -u"))
+        .exits(0)
+        .says("--unchanged");
+    sandbox.check(&unchanged, &rewrite("sort -u")).exits(0);
+    sandbox
+        .check(&unchanged, &rewrite("head -n 1"))
+        .exits(1)
+        .says("read loses `a`");
+    sandbox
+        .run("replay crashgate-out/findings/1")
+        .exits(1)
+        .says("loses `a`");
+}
+
+#[test]
+fn a_small_budget_is_spread_over_the_whole_run() {
+    let limited = [&ACK[..], &["--max-states", "120"]].concat();
+    check(&limited, &commits(40, 38))
+        .exits(1)
+        .says("commit 38 is lost");
+    check(&limited, &commits(40, 0)).exits(2).says("cut short");
+}
+
+/// The read hangs on one kind of state, so the time runs out however fast the machine is.
+#[test]
+fn a_search_that_runs_out_of_time_keeps_its_findings() {
+    let run = |read: &str, script: &str| {
+        let options = [
+            "--setup",
+            "echo old > f",
+            "--jobs",
+            "1",
+            "--timeout",
+            "1h",
+            "--max-time",
+            "5s",
+        ];
+        Sandbox::new().check(&[&options[..], &["--read", read]].concat(), script)
+    };
+    let hangs_on_a_torn_file =
+        |name: &str| format!(r#"[ "$(cat {name} 2> /dev/null)" != ne ] || sleep 3600; cat f"#);
+    run(&hangs_on_a_torn_file("f"), "echo new > t; mv t f")
+        .exits(1)
+        .says("1. corrupt")
+        .says("cut short");
+    run(
+        &hangs_on_a_torn_file("t"),
+        "echo new > t; sync t; mv t f; sync .",
+    )
+    .exits(2)
+    .says("No verdict");
+}
