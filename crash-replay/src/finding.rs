@@ -18,7 +18,7 @@ const EXCERPT_BYTES_MAX: usize = 2048;
 pub enum Verdict {
     /// No state that was judged fails. See the coverage for whether that was all of them.
     Pass,
-    /// There is a finding.
+    /// There is a finding that no baseline knows.
     Fail,
     /// No finding, but the search was cut short.
     Incomplete,
@@ -89,6 +89,12 @@ pub struct Finding {
     pub narrow_on_ext4: bool,
     /// The cause, in one line.
     pub summary: String,
+    /// The summary without what differs from run to run, by which a baseline knows it.
+    #[serde(default)]
+    pub key: String,
+    /// Whether the baseline has it, so that it does not fail the check.
+    #[serde(default)]
+    pub known: bool,
     /// What the judge saw in the example state.
     pub symptom: String,
     /// What to change. All lines are needed, except one that starts with "or".
@@ -114,6 +120,8 @@ impl Finding {
             fs,
             narrow_on_ext4: false,
             summary: summary.into(),
+            key: String::new(),
+            known: false,
             symptom: failure.symptom,
             fix: Vec::new(),
             suggestion: true,
@@ -137,6 +145,9 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.kind, self.summary)?;
+        if self.known {
+            f.write_str(" (known)")?;
+        }
         let involved = self.steps.iter().filter(|step| step.note.is_some());
         let widths = involved.clone().map(|step| step.label().chars().count());
         let width = widths.max().unwrap_or(0);

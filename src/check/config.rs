@@ -33,13 +33,14 @@ pub(crate) struct Named {
 }
 
 impl Config {
+    /// The nearest folder, of `dir` and those above it, that has a `crashgate.toml`.
+    pub(super) fn folder(dir: &Path) -> Option<&Path> {
+        dir.ancestors().find(|dir| dir.join(FILE_NAME).is_file())
+    }
+
     /// Reads the nearest `crashgate.toml` in or above `dir`.
     pub(crate) fn find(dir: &Path) -> anyhow::Result<Config> {
-        let Some(path) = dir
-            .ancestors()
-            .map(|dir| dir.join(FILE_NAME))
-            .find(|path| path.is_file())
-        else {
+        let Some(path) = Self::folder(dir).map(|folder| folder.join(FILE_NAME)) else {
             bail!(
                 "no program follows `--`, and there is no {FILE_NAME} here or above; try `crashgate check --help`"
             );
@@ -70,6 +71,7 @@ impl Config {
             let program = program
                 .with_context(|| format!("{file}: [check.{name}] needs `run`, the program"))?;
             saved.dir = saved.dir.map(|dir| root.join(dir));
+            saved.baseline = saved.baseline.map(|file| root.join(file));
             saved.allow_write = saved
                 .allow_write
                 .iter()

@@ -1,10 +1,12 @@
 //! `crashgate check` around the engine: its settings, `crashgate.toml`, and saved findings.
 
+mod checkout;
 mod config;
 mod privacy;
 mod saved;
 mod settings;
 
+pub(crate) use self::checkout::commit;
 pub(crate) use self::config::{Config, Named};
 pub(crate) use self::privacy::protect_output;
 pub(crate) use self::saved::{SavedFinding, save_findings};

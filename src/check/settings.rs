@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use crash_replay::check::Check;
 use crash_replay::{Model, ModelSet, Program};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
-#[derive(Clone, Default, clap::Args, Deserialize)]
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Settings {
     /// Start from a copy of this directory, which is never changed [default: an empty one]
@@ -53,6 +54,9 @@ pub(crate) struct Settings {
     /// Accept that a crash brings back an earlier state than the program had promised
     #[arg(long, value_name = "WHAT")]
     allow: Vec<Allowance>,
+    /// Fail only on findings that this earlier report.json lacks
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
     /// Let commands really change this path outside the data directory; may be repeated
     #[arg(long, value_name = "PATH")]
     pub allow_write: Vec<PathBuf>,
@@ -87,10 +91,11 @@ pub(crate) struct Settings {
     no_namespace: bool,
     /// The program. On the command line it follows `--`.
     #[arg(skip)]
+    #[serde(skip_serializing)]
     pub run: Option<Run>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Deserialize)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Allowance {
     Undone,
@@ -124,10 +129,34 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duratio
 }
 
 impl Settings {
+    /// The options that are set, by name and as a user writes them. The seed is always among them.
+    pub(crate) fn given(&self) -> Map<String, Value> {
+        let seeded = Settings {
+            seed: Some(self.seed.unwrap_or_default()),
+            ..self.clone()
+        };
+        // Only a path that is not UTF-8 fails here.
+        let Ok(Value::Object(mut options)) = serde_json::to_value(seeded) else {
+            return Map::new();
+        };
+        options.retain(|_, value| match value {
+            Value::Null | Value::Bool(false) => false,
+            Value::Array(values) => !values.is_empty(),
+            _ => true,
+        });
+        for value in options.values_mut().filter(|value| value.is_object()) {
+            if let Ok(time) = Duration::deserialize(&*value) {
+                *value = humantime::format_duration(time).to_string().into();
+            }
+        }
+        options
+    }
+
     /// These settings, with `saved` for those that are not given. Patterns add up.
     pub(crate) fn over(self, saved: Settings) -> Settings {
         Settings {
             dir: self.dir.or(saved.dir),
+            baseline: self.baseline.or(saved.baseline),
             setup: self.setup.or(saved.setup),
             read: self.read.or(saved.read),
             assert: self.assert.or(saved.assert),
@@ -179,6 +208,7 @@ impl Settings {
             .allow_undone(self.allow.contains(&Allowance::Undone))
             .namespace(!self.no_namespace);
         check = set(check, &self.dir, Check::dir);
+        check = set(check, &self.baseline, Check::baseline);
         check = set(check, &self.allow_write, Check::allow_write);
         check = set(check, &self.setup, Check::setup);
         check = set(check, &self.read, Check::read);

@@ -16,8 +16,8 @@ use super::Exit;
 use super::output::Output;
 use super::progress::Progress;
 use super::verify::{Destination, OUT_DEFAULT};
-use crate::check::{Config, Named, Settings, protect_output, save_findings};
-use crate::report::{Checked, ProgramReport};
+use crate::check::{Config, Named, Settings, commit, protect_output, save_findings};
+use crate::report::{Checked, ProgramReport, not_checked};
 
 /// With `--faults`, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);
@@ -69,6 +69,8 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
             }]
         }
     };
+    refuse_own_report_as_baseline(&checks, &destination.out)?;
+    let commit = checks.first().and_then(|check| commit(&check.root));
     let findings_dir = prepare(&mut destination, &checks, output)?;
 
     let interrupted = super::interruption()?;
@@ -81,7 +83,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     protect_output(&checked, &destination.out, destination.report.as_deref())
         .with_context(|| cannot_write(&destination.out))?;
     save_findings(&mut checked, &findings_dir).with_context(|| cannot_write(&findings_dir))?;
-    let report = ProgramReport::new(checked);
+    let report = ProgramReport::new(checked, commit);
     report
         .write(&destination.out)
         .with_context(|| cannot_write(&destination.out))?;
@@ -109,6 +111,7 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
         .check(program)
         .root(root)
         .cancel_on(interrupted.clone());
+    let check = name.iter().fold(check, Check::name);
     let (outcome, error) = match with_progress(check, lead.clone(), output).run() {
         Ok(outcome) => (Some(outcome), None),
         Err(why) => (None, Some(why.to_string())),
@@ -118,11 +121,18 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
     error
         .iter()
         .for_each(|error| output.warn(format_args!("{lead}{error}")));
+    let options = settings.given();
+    let not_checked = outcome
+        .iter()
+        .flat_map(|it| not_checked(it, &options))
+        .collect();
     let dir = settings.dir.map(|dir| dir.display().to_string());
     Checked {
         name,
         command,
         dir,
+        options,
+        not_checked,
         seconds: started.elapsed().as_secs_f64(),
         outcome,
         error,
@@ -180,6 +190,22 @@ fn with_our_input(program: Program, runs_again: bool) -> anyhow::Result<Program>
         }
     }
     Ok(program.stdin(bytes))
+}
+
+/// A baseline that each run overwrites would know every finding on the second try.
+fn refuse_own_report_as_baseline(checks: &[Named], out: &Path) -> anyhow::Result<()> {
+    let Ok(report) = out.join("report.json").canonicalize() else {
+        return Ok(());
+    };
+    let mut baselines = checks.iter().flat_map(|check| &check.settings.baseline);
+    match baselines.find(|file| file.canonicalize().is_ok_and(|file| file == report)) {
+        Some(file) => bail!(
+            "this run would overwrite its baseline {}; copy that out of {} first",
+            file.display(),
+            out.display()
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Readies the output folder, keeping it out of every data directory. Returns the folder for findings.

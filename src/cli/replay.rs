@@ -21,6 +21,9 @@ pub(super) struct Args {
     /// Also write the files in which it shows to this folder, which must be new or empty
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
+    /// The project's folder, $CRASHGATE_ROOT [default: the one it was found in; for a finding that was moved, the one you are in]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
 }
 
 #[derive(serde::Deserialize)]
@@ -54,7 +57,8 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
         ),
         "check" => of_a_program(
             &serde_json::from_slice(&bytes).with_context(not_a_finding)?,
-            file.parent().unwrap_or(&file),
+            std::path::absolute(&file)?.parent().unwrap_or(&file),
+            args.root.as_deref(),
             args.into.as_deref(),
             output,
         ),
@@ -79,14 +83,34 @@ fn of_the_gate(saved: &SavedFinding, into: Option<&Path>, output: Output) -> any
 fn of_a_program(
     saved: &crate::check::SavedFinding,
     folder: &Path,
+    root: Option<&Path>,
     into: Option<&Path>,
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let case = saved.case(folder)?;
+    let root = match root {
+        Some(root) => Some(
+            root.canonicalize()
+                .with_context(|| format!("cannot find {}", root.display()))?,
+        ),
+        None => saved.root_here(folder, &std::env::current_dir()?),
+    };
+    if let Some((was, is)) = saved
+        .root()
+        .zip(root.as_deref())
+        .filter(|(was, is)| was != is)
+    {
+        output.warn(format_args!(
+            "found in {}, and replayed in {}; --root names another",
+            was.display(),
+            is.display()
+        ));
+    }
+    let case = saved.case(folder, root.as_deref())?;
     into.map(|dir| case.crashed.write_to(dir)).transpose()?;
     let finding = case.judge().context("cannot replay")?.map(|failure| {
         let mut finding = saved.finding.clone();
         (finding.kind, finding.symptom) = (failure.kind, failure.symptom);
+        finding.known = false;
         finding
     });
     conclude(finding, output)

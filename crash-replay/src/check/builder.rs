@@ -11,6 +11,7 @@ use crate::{Failure, ModelSet, Program};
 
 /// A model with more states than this is sampled, unless [`Check::sample`] says otherwise.
 pub(super) const SAMPLE_DEFAULT: usize = 1000;
+pub(super) const ROOT_VARIABLE: &str = "CRASHGATE_ROOT";
 
 /// How far a check has come.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +31,8 @@ pub struct Progress {
 #[must_use]
 pub struct Check {
     pub(super) program: Program,
+    pub(super) name: Option<String>,
+    pub(super) baseline: Option<PathBuf>,
     pub(super) dir: Option<PathBuf>,
     pub(super) root: Option<PathBuf>,
     pub(super) setup: Option<String>,
@@ -61,6 +64,8 @@ impl Check {
                 ..OracleSpec::default()
             },
             program,
+            name: None,
+            baseline: None,
             dir: None,
             root: None,
             setup: None,
@@ -94,7 +99,20 @@ impl Check {
     pub fn root(mut self, root: impl Into<PathBuf>) -> Self {
         let root = root.into();
         self.root = Some(root.clone());
-        self.env("CRASHGATE_ROOT", root.to_string_lossy())
+        self.env(ROOT_VARIABLE, root.to_string_lossy())
+    }
+
+    /// Fails only on findings that this file lacks. It is the `report.json` of an earlier run, or an
+    /// [`Outcome`](super::Outcome) as JSON.
+    pub fn baseline(mut self, file: impl Into<PathBuf>) -> Self {
+        self.baseline = Some(file.into());
+        self
+    }
+
+    /// The name under which the baseline lists this check, as in `crashgate.toml`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
     }
 
     /// Runs this command first. The files that it leaves are the start, and count as durable.

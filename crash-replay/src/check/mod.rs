@@ -16,6 +16,7 @@
 //! A pass means that no state that was tried fails, and that the oracle was seen to reject one. Whatever a check
 //! guesses or leaves out may cause a false alarm or no verdict, never a pass.
 
+mod baseline;
 mod budget;
 mod builder;
 mod case;
@@ -29,6 +30,7 @@ mod oracle;
 mod outcome;
 mod panel;
 mod pipeline;
+mod portable;
 mod probe;
 mod promise;
 mod recovery;
@@ -43,6 +45,7 @@ pub use builder::Check;
 pub use builder::Progress;
 pub use case::{Case, SavedOracles};
 pub use outcome::{DamageRuns, FaultRuns, Outcome, RecoveryCrashes};
+pub use portable::PackedTrees;
 
 /// The file that describes a saved finding, in its folder.
 pub const FINDING_FILE: &str = "finding.json";

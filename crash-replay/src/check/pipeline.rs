@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
+use super::baseline::{self, Baseline};
 use super::budget::Budget;
 use super::builder::Check;
 use super::case::{Case, Objection, SavedOracles};
@@ -109,6 +110,8 @@ impl Check {
         copy: Image,
         original: Option<&Path>,
     ) -> Result<Outcome, NoVerdict> {
+        let load = |file| Baseline::load(file, self.name.as_deref());
+        let baseline = self.baseline.as_deref().map(load).transpose()?;
         let commands = Commands::new(&self.spec, sandboxes);
         let workers = Workers::new(sandboxes.count)?;
         let start = clean_run::set_up(self, &commands, copy)?;
@@ -129,7 +132,7 @@ impl Check {
             ignored: self.spec.ignored_paths()?,
         };
         let (mut outcome, evidence) = judge(&session)?;
-        conclude(&session, &mut outcome, evidence, original)?;
+        conclude(&session, &mut outcome, evidence, original, baseline)?;
         Ok(outcome)
     }
 
@@ -277,6 +280,7 @@ fn conclude(
     outcome: &mut Outcome,
     evidence: Vec<Evidence>,
     original: Option<&Path>,
+    baseline: Option<Baseline>,
 ) -> Result<(), NoVerdict> {
     let clean = session.clean;
     if !evidence.is_empty() {
@@ -287,6 +291,7 @@ fn conclude(
         let mut finding = evidence.finding;
         let trees = [clean.before(), &clean.after, &evidence.files];
         finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));
+        finding.key = baseline::key(&finding, clean.before(), &clean.after);
         outcome.findings.push(finding);
         outcome.cases.push(Case {
             before: clean.before().clone(),
@@ -309,9 +314,12 @@ fn conclude(
         });
     }
     outcome.warnings.extend(warnings(session, outcome));
+    if let Some(baseline) = baseline {
+        baseline.apply(outcome, session.is_stopped());
+    }
 
     let doubts = &clean.recording.doubts;
-    outcome.verdict = if !outcome.findings.is_empty() {
+    outcome.verdict = if outcome.findings.iter().any(|finding| !finding.known) {
         Verdict::Fail
     } else if !doubts.is_empty() {
         return Err(NoVerdict::Unjudgeable(doubts.join("\n  and: ")));

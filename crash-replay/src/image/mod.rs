@@ -2,6 +2,7 @@
 
 mod apply;
 mod layered;
+pub(crate) mod packed;
 pub(crate) mod real;
 mod saved;
 

@@ -1,16 +1,20 @@
 //! The result of `crashgate check`, as plain data, and its renderings.
 
 mod outline;
+mod provenance;
 mod sentences;
 mod terminal;
 
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 use crash_replay::ModelSet;
 use crash_replay::check::{Harm, ModelOutcome, Outcome, Verdict};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
+pub(crate) use self::provenance::not_checked;
 use super::text::counted;
 
 /// All that one run of `crashgate check` found. Its JSON is `report.json`.
@@ -20,6 +24,12 @@ pub(crate) struct ProgramReport {
     /// `check`. The gate's report shares the file's name.
     pub source: String,
     pub verdict: Verdict,
+    /// The commit of the project that was checked, if it is a git checkout.
+    pub commit: Option<String>,
+    /// crashgate's own.
+    pub version: String,
+    /// When the run ended, in UTC.
+    pub date: String,
     /// The sums over all checks.
     pub models: Vec<ModelOutcome>,
     /// The findings of all checks in brief. The evidence is under `checks`.
@@ -33,6 +43,9 @@ pub(crate) struct Brief {
     pub kind: Harm,
     pub fs: ModelSet,
     pub summary: String,
+    /// What a baseline knows it by.
+    pub key: String,
+    pub known: bool,
     pub fix: Vec<String>,
     pub folder: String,
 }
@@ -44,6 +57,9 @@ pub(crate) struct Checked {
     pub name: Option<String>,
     pub command: String,
     pub dir: Option<String>,
+    /// The options that were set, and the seed.
+    pub options: Map<String, Value>,
+    pub not_checked: Vec<String>,
     pub seconds: f64,
     pub outcome: Option<Outcome>,
     /// Why there is no verdict.
@@ -53,7 +69,7 @@ pub(crate) struct Checked {
 }
 
 impl ProgramReport {
-    pub(crate) fn new(checks: Vec<Checked>) -> ProgramReport {
+    pub(crate) fn new(checks: Vec<Checked>, commit: Option<String>) -> ProgramReport {
         let (mut models, mut findings) = (Vec::<ModelOutcome>::new(), Vec::new());
         for (check, outcome) in checks
             .iter()
@@ -78,6 +94,8 @@ impl ProgramReport {
                     kind: finding.kind,
                     fs: finding.fs,
                     summary: finding.summary.clone(),
+                    key: finding.key.clone(),
+                    known: finding.known,
                     fix: finding.fix.clone(),
                     folder: folder.clone(),
                 },
@@ -93,6 +111,9 @@ impl ProgramReport {
             schema: 1,
             source: "check".into(),
             verdict,
+            commit,
+            version: env!("CARGO_PKG_VERSION").into(),
+            date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             models,
             findings,
             checks,
@@ -110,6 +131,13 @@ impl Checked {
         self.outcome
             .as_ref()
             .map_or(Verdict::Incomplete, |outcome| outcome.verdict)
+    }
+
+    /// Such as `add: pass (sampled)`, for a check with a name.
+    fn heading(&self) -> Option<String> {
+        let verdict = self.verdict();
+        let qualifiers = provenance::qualifiers(verdict, self.outcome.iter());
+        Some(format!("{}: {verdict}{qualifiers}", self.name.as_ref()?))
     }
 
     fn recorded_sentence(&self, outcome: &Outcome) -> String {

@@ -9,15 +9,10 @@ use crate::report::page::{Block, Page, Phrase};
 
 impl ProgramReport {
     pub(crate) fn page(&self) -> Page {
-        let mut blocks = Vec::new();
+        let mut blocks = vec![Block::Paragraph(self.run_sentence())];
         for check in &self.checks {
-            blocks.extend(
-                check
-                    .name
-                    .iter()
-                    .map(|name| Block::Section(format!("{name}: {}", check.verdict()))),
-            );
-            blocks.push(Block::Code(check.command.clone()));
+            blocks.extend(check.heading().map(Block::Section));
+            blocks.push(Block::Code(check.command_line()));
             if let Some(error) = &check.error {
                 blocks.extend([
                     Block::Paragraph("No verdict:".into()),
@@ -33,10 +28,7 @@ impl ProgramReport {
         }
         let verdict = self.verdict;
         Page {
-            title: format!(
-                "crashgate check: {}",
-                crashgate_gate::report::in_capitals(verdict)
-            ),
+            title: format!("crashgate check: {}", self.headline()),
             verdict,
             blocks,
         }
@@ -99,6 +91,8 @@ fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
             shell_words::quote(folder)
         )));
     }
+    blocks.push(Block::Subsection("Not checked".into()));
+    blocks.push(Block::bullets(&check.not_checked));
     blocks
 }
 
@@ -119,8 +113,12 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
         "Fix"
     };
     facts.extend(finding.fix.iter().map(|fix| format!("{label}: {fix}")));
+    let known = if finding.known { " (known)" } else { "" };
     let blocks = [
-        Block::Subsection(format!("{number}. {}: {}", finding.kind, finding.summary)),
+        Block::Subsection(format!(
+            "{number}. {}: {}{known}",
+            finding.kind, finding.summary
+        )),
         Block::bullets(facts),
         Block::Timeline(finding.steps.iter().map(Into::into).collect()),
     ];

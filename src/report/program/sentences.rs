@@ -46,10 +46,20 @@ pub(super) fn conclusions(outcome: &Outcome) -> Vec<String> {
     if has_undone && outcome.allows_undone {
         sentences.push("A crash can undo the update, which --allow undone accepts.".into());
     }
+    let has_known = outcome.findings.iter().any(|finding| finding.known);
     let verdict = match (outcome.verdict, outcome.coverage) {
         (Verdict::Fail, _) => None,
+        (Verdict::Incomplete, _) if has_known => {
+            Some("No verdict: nothing new failed, but the search was cut short.")
+        }
         (Verdict::Incomplete, _) => {
             Some("No verdict: nothing failed, but the search was cut short.")
+        }
+        (Verdict::Pass, Coverage::Exhaustive) if has_known => {
+            Some("Pass: the baseline has every finding.")
+        }
+        (Verdict::Pass, _) if has_known => {
+            Some("Pass: the baseline has every finding of the sampled states.")
         }
         (Verdict::Pass, Coverage::Exhaustive) => Some("Pass: no state fails."),
         (Verdict::Pass, _) => {

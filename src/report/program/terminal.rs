@@ -12,8 +12,8 @@ use crate::report::text::{counted, grouped};
 impl fmt::Display for ProgramReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for check in &self.checks {
-            if let Some(name) = &check.name {
-                writeln!(f, "== {name}: {}", check.verdict())?;
+            if let Some(heading) = check.heading() {
+                writeln!(f, "== {heading}")?;
             }
             match &check.outcome {
                 Some(outcome) => write_outcome(f, check, outcome)?,

@@ -1,0 +1,105 @@
+//! What a report says was run, and what was left out, so that a reviewer needs nothing beside it.
+
+use crash_replay::check::Outcome;
+use crash_replay::{Coverage, ModelSet, Verdict};
+use serde_json::{Map, Value};
+
+use super::sentences::coverage_words;
+use super::{Checked, ProgramReport};
+use crate::report::counted;
+
+impl ProgramReport {
+    /// The verdict, with whatever makes a pass weaker than it sounds.
+    pub(super) fn headline(&self) -> String {
+        let verdict = crashgate_gate::report::in_capitals(self.verdict);
+        let outcomes = self.checks.iter().flat_map(|check| &check.outcome);
+        format!("{verdict}{}", qualifiers(self.verdict, outcomes))
+    }
+
+    pub(super) fn run_sentence(&self) -> String {
+        let commit = match &self.commit {
+            Some(commit) => format!("Commit {commit}"),
+            None => "No git commit".into(),
+        };
+        format!("{commit}, crashgate {}, {}.", self.version, self.date)
+    }
+}
+
+/// Such as ` (sampled, 2 known findings)`. Only a pass needs them.
+pub(super) fn qualifiers<'a>(
+    verdict: Verdict,
+    outcomes: impl Iterator<Item = &'a Outcome> + Clone,
+) -> String {
+    let mut words = Vec::new();
+    if outcomes
+        .clone()
+        .any(|it| it.coverage != Coverage::Exhaustive)
+    {
+        words.push("sampled".into());
+    }
+    let known = outcomes.map(|it| it.findings.len()).sum::<usize>();
+    if known > 0 {
+        words.push(counted(known, "known finding"));
+    }
+    match words.is_empty() || verdict != Verdict::Pass {
+        true => String::new(),
+        false => format!(" ({})", words.join(", ")),
+    }
+}
+
+impl Checked {
+    /// The check as a command line.
+    pub(super) fn command_line(&self) -> String {
+        let mut lines = vec!["crashgate check".to_owned()];
+        for (option, value) in &self.options {
+            let values = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice);
+            lines.extend(values.iter().map(|value| match value {
+                Value::Bool(_) => format!("--{option}"),
+                Value::String(text) => format!("--{option} {}", shell_words::quote(text)),
+                number => format!("--{option} {number}"),
+            }));
+        }
+        lines.push(format!("-- {}", self.command));
+        lines.join(" \\\n  ")
+    }
+}
+
+/// What the verdict says nothing about, one phrase each.
+pub(crate) fn not_checked(outcome: &Outcome, options: &Map<String, Value>) -> Vec<String> {
+    let mut left_out = vec!["Other inputs, and whatever the oracle does not look at.".to_owned()];
+    let searched: ModelSet = outcome.models.iter().map(|model| model.fs).collect();
+    let other_models = ModelSet::ALL.without(searched);
+    if !other_models.is_empty() {
+        left_out.push(format!("These models: {other_models} (--fs)."));
+    }
+    if outcome.coverage != Coverage::Exhaustive {
+        let how = coverage_words(outcome.coverage);
+        left_out.push(format!(
+            "The states that were not tried: the search was {how}."
+        ));
+    }
+    let stages = [
+        (
+            outcome.allows_undone,
+            "That a finished update stays (--allow undone).",
+        ),
+        (
+            outcome.recovery.is_none(),
+            "Crashes in recovery: none was recorded.",
+        ),
+        (
+            outcome.faults.is_none(),
+            "I/O errors and signals (--faults).",
+        ),
+        (outcome.damage.is_none(), "Damaged files (--damage)."),
+        (
+            !options.contains_key("race"),
+            "Other commands at the same time (--race).",
+        ),
+    ];
+    let skipped = stages.into_iter().filter(|(is_left_out, _)| *is_left_out);
+    left_out.extend(skipped.map(|(_, phrase)| phrase.to_owned()));
+    left_out
+}
