@@ -14,14 +14,21 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - run: cargo build --locked --release
+      - uses: actions/checkout@v6
+      - run: cargo xtask dist
+      - run: sudo apt-get update && sudo apt-get install -y python3-pytest
+      - run: packaging/tests/installed target/dist
       # An archive keeps the file executable.
-      - run: tar -czf crashgate-x86_64-linux.tar.gz -C target/release crashgate
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: binary
-          path: crashgate-x86_64-linux.tar.gz
+          path: target/dist/*.tar.gz
+      - uses: actions/upload-artifact@v6
+        with:
+          name: packages
+          path: |
+            target/dist/*.tgz
+            target/dist/*.whl
 
   # The run's id is the seed: it is fresh each night, and the same for every shard and retry.
   part:
@@ -40,7 +47,7 @@ jobs:
           - { name: soak, run: ./crashgate soak --kills 10000 }
           - { name: kernel, run: sudo ./crashgate kernel, packages: xfsprogs btrfs-progs }
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: binary
       - run: tar -xzf crashgate-x86_64-linux.tar.gz
@@ -48,7 +55,7 @@ jobs:
         run: sudo apt-get update && sudo apt-get install -y ${{ matrix.packages }}
       - run: ${{ matrix.run }} --seed "$GITHUB_RUN_ID"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: part-${{ matrix.name }}
           path: crashgate-out
@@ -58,8 +65,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/cache@v4
+      - uses: actions/checkout@v6
+      - uses: actions/cache@v5
         with:
           path: fuzz/corpus
           key: corpus-${{ github.run_id }}
@@ -69,7 +76,7 @@ jobs:
       - if: ${{ failure() }}
         run: cp -r fuzz/artifacts crashgate-out/
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: part-fuzz
           path: crashgate-out
@@ -79,7 +86,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: |
           first=$((GITHUB_RUN_ID * 10000))
           DIFFERENTIAL_SEEDS=$first..$((first + 10000)) cargo test --locked --test differential
@@ -88,11 +95,11 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 180
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: cargo install --locked cargo-mutants@^27
       - run: cargo xtask mutants --sample 300
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: part-mutants
           path: crashgate-out
@@ -104,7 +111,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
       - run: tar -xzf binary/crashgate-x86_64-linux.tar.gz
       - name: Fetch the last release's report, if there is a release
         env:
@@ -120,7 +127,7 @@ jobs:
           ./crashgate report merge part-*/{report,soak,fuzz,mutants,kernel}.json "${baseline[@]}" \
             --report "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: report
           path: crashgate-out

@@ -18,10 +18,12 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
-          pattern: "{binary,report}"
+          pattern: "{binary,packages,report}"
       - run: tar -xzf binary/crashgate-x86_64-linux.tar.gz
+      - name: The tag is the version that was packaged
+        run: test -f "packages/crashgate-${GITHUB_REF_NAME#v}.tgz"
       - run: >-
           ./crashgate report require report/report.json --commit "$GITHUB_SHA"
           --profile nightly --evidence soak,fuzz,mutants,kernel
@@ -30,4 +32,34 @@ jobs:
           GH_REPO: ${{ github.repository }}
         run: >-
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes
-          binary/*.tar.gz report/REPORT.md report/report.json report/report.html
+          binary/*.tar.gz packages/* report/REPORT.md report/report.json report/report.html
+
+  # Both registries trust this workflow by its identity, so there is no token to keep.
+  npm:
+    needs: release
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      id-token: write
+    steps:
+      - uses: actions/setup-node@v6
+        with:
+          node-version: 24
+      - uses: actions/download-artifact@v7
+        with:
+          name: packages
+      - run: npm publish ./crashgate-*.tgz
+
+  pypi:
+    needs: release
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      id-token: write
+    steps:
+      - uses: actions/download-artifact@v7
+        with:
+          name: packages
+          path: dist
+      - run: rm dist/*.tgz
+      - uses: pypa/gh-action-pypi-publish@release/v1

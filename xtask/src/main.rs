@@ -1,7 +1,8 @@
-//! `cargo xtask`: the evidence jobs that need this checkout and cargo.
+//! `cargo xtask`: the jobs that need this checkout and cargo.
 
 #[path = "../../build/checkout.rs"]
 mod checkout;
+mod dist;
 mod fuzz;
 mod mutants;
 
@@ -12,8 +13,9 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 use clap::Parser;
 use crash_replay::Verdict;
+use crashgate_gate::report::evidence::Evidence;
 
-/// Each job writes a JSON file for `crashgate report merge`.
+/// Each job but dist writes a JSON file for `crashgate report merge`.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 struct Cli {
@@ -31,6 +33,8 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Job {
+    /// Build a static binary, and the archive, npm package and wheel that carry it
+    Dist(dist::Args),
     /// Run every cargo-fuzz target, and write fuzz.json
     Fuzz(fuzz::Args),
     /// Try cargo-mutants' changes to the store against the tests and the gate, and write mutants.json
@@ -50,19 +54,27 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { job, out }: Cli) -> anyhow::Result<Verdict> {
+    match job {
+        Job::Dist(args) => dist::run(args).map(|()| Verdict::Pass),
+        Job::Fuzz(args) => write_evidence(&out, || fuzz::run(&args)),
+        Job::Mutants(args) => write_evidence(&out, || mutants::run(&args)),
+    }
+}
+
+fn write_evidence(
+    out: &Path,
+    job: impl FnOnce() -> anyhow::Result<Evidence>,
+) -> anyhow::Result<Verdict> {
     let commit =
         checkout::commit(root()).context("cannot ask git which commit this checkout holds")?;
     let (started, cannot_write) = (Instant::now(), || {
         format!("cannot write to {}", out.display())
     });
-    std::fs::create_dir_all(&out).with_context(cannot_write)?;
-    let mut evidence = match job {
-        Job::Fuzz(args) => fuzz::run(&args)?,
-        Job::Mutants(args) => mutants::run(&args)?,
-    };
+    std::fs::create_dir_all(out).with_context(cannot_write)?;
+    let mut evidence = job()?;
     evidence.commit = commit;
     evidence.seconds += started.elapsed().as_secs_f64();
-    let file = evidence.write(&out).with_context(cannot_write)?;
+    let file = evidence.write(out).with_context(cannot_write)?;
     println!("{evidence}Evidence: {}", file.display());
     Ok(evidence.verdict)
 }

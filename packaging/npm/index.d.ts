@@ -1,0 +1,71 @@
+export type Model = "kill" | "ext4-journal" | "ext4" | "xfs" | "btrfs" | "posix";
+
+/** The options of `crashgate check`, in camel case. `crashgate check --help` explains each. */
+export interface Options {
+  /** The program: a line for `sh -c`, or its name and arguments. It runs in a copy of the data directory. */
+  run: string | readonly string[];
+  /** The folder that relative paths start at, which commands know as `$CRASHGATE_ROOT`. */
+  cwd?: string;
+  /** Variables to add for the program and every command. */
+  env?: Readonly<Record<string, string>>;
+  /** Ends the check, as when a test runs out of time. */
+  signal?: AbortSignal;
+  /** The folder for reports and findings. By default a temporary one, which is kept only if it holds a finding. */
+  out?: string;
+  dir?: string;
+  setup?: string;
+  read?: string;
+  assert?: string;
+  then?: string;
+  ack?: string;
+  unchanged?: boolean;
+  serve?: string;
+  ready?: string;
+  fs?: readonly Model[];
+  crashes?: 1 | 2;
+  faults?: boolean;
+  damage?: boolean;
+  race?: readonly string[];
+  raceThreads?: boolean;
+  pause?: string;
+  allow?: readonly "undone"[];
+  baseline?: string;
+  allowWrite?: readonly string[];
+  ignore?: readonly string[];
+  ignorePath?: readonly string[];
+  timeout?: string;
+  maxStates?: number;
+  maxTime?: string;
+  sample?: number;
+  seed?: number;
+  jobs?: number;
+  noNamespace?: boolean;
+}
+
+export interface Finding {
+  kind: "corrupt" | "undone" | "race";
+  fs: Model[];
+  summary: string;
+  fix: string[];
+  /** Whether the baseline has it. */
+  known: boolean;
+  /** What to give to `crashgate replay`. */
+  folder: string;
+}
+
+/** The main members of `report.json`. */
+export interface Report {
+  verdict: "pass" | "fail" | "incomplete";
+  findings: Finding[];
+  models: { fs: Model; states: number; exhaustive: boolean; corrupt: number; undone: number }[];
+}
+
+/** A check found something, or reached no verdict. The message is what `crashgate check` printed. */
+export class CheckError extends Error {
+  constructor(message: string, report?: Report);
+  /** Absent if the check never began, as with a wrong option. */
+  report: Report | undefined;
+}
+
+/** Crash-tests a program. Rejects with a `CheckError` unless it passes. */
+export function check(options: Options): Promise<Report>;
