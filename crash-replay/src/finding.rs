@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::race::Order;
 use crate::text::shown_path;
 use crate::{Content, Coverage, Fate, Fault, Image, ModelSet, PAGE_BYTES, State};
 
@@ -42,6 +43,8 @@ pub enum Harm {
     Corrupt,
     /// It is an earlier result than the program had promised, by its exit or by an acknowledgement.
     Undone,
+    /// With no crash, commands or threads that run at once give a result that no serial order gives, or never end.
+    Race,
 }
 
 impl fmt::Display for Harm {
@@ -49,6 +52,7 @@ impl fmt::Display for Harm {
         f.pad(match self {
             Self::Corrupt => "corrupt",
             Self::Undone => "undone",
+            Self::Race => "race",
         })
     }
 }
@@ -110,6 +114,9 @@ pub struct Finding {
     pub steps: Vec<Step>,
     /// The file that differs most tellingly in the example state.
     pub file: Option<FileView>,
+    /// For a race, the order of calls in which it shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
 }
 
 impl Finding {
@@ -128,6 +135,7 @@ impl Finding {
             fault: None,
             steps: Vec::new(),
             file: None,
+            order: None,
         }
     }
 
@@ -154,6 +162,9 @@ impl fmt::Display for Finding {
         for step in involved {
             let note = step.note.as_deref().unwrap_or_default();
             write!(f, "\n     {:width$}   {note}", step.label())?;
+        }
+        if let Some(order) = &self.order {
+            write!(f, "{order}")?;
         }
         write!(f, "\n   {}", self.symptom)?;
         if !self.fs.is_empty() {

@@ -19,6 +19,7 @@ mod model;
 mod no_verdict;
 mod op;
 mod program;
+pub mod race;
 mod real_files;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;

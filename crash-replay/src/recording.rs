@@ -29,6 +29,8 @@ pub struct Recording {
     /// Files that it could change through a shared mapping. Stores are seen at its next recorded call, so
     /// their order since the call before is not known.
     pub mapped: Vec<PathBuf>,
+    /// Whether its threads or processes could have changed the files in another order. Only a check looks.
+    pub(crate) has_overlap: bool,
     /// What else a reader of the verdict should know, such as a call that we refused or do not know.
     pub notes: Vec<String>,
     /// Why the program may act otherwise outside the recorder, so that no pass may rest on this recording.

@@ -47,10 +47,27 @@ pub(crate) struct Settings {
     crashes: Option<usize>,
     /// Also run the program with each I/O error and signal at each call in turn, and crash those runs
     #[arg(long)]
-    pub faults: bool,
+    faults: bool,
     /// Also flip a bit, or zero a block, at each place in the finished files; the read must notice
     #[arg(long)]
     damage: bool,
+    /// Also run this at the same time as the program, in each order of their calls; may be repeated
+    #[arg(long, value_name = "CMD")]
+    #[serde(deserialize_with = "one_or_more")]
+    race: Vec<String>,
+    /// Also try the orders of the program's own threads and children
+    #[arg(long)]
+    race_threads: bool,
+    /// In a race, also hold one for this long while the others wait or poll
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(deserialize_with = "duration")]
+    pause: Option<Duration>,
+    /// In a race, interrupt commands at most this often in one order [default: 2]
+    #[arg(long, value_name = "N")]
+    preemptions: Option<usize>,
+    /// In a race, also try the orders that differ only in calls that do not conflict
+    #[arg(long)]
+    no_prune: bool,
     /// Accept that a crash brings back an earlier state than the program had promised
     #[arg(long, value_name = "WHAT")]
     allow: Vec<Allowance>,
@@ -128,6 +145,19 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duratio
         .map_err(serde::de::Error::custom)
 }
 
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a command line, or a list of them")]
+    enum Lines {
+        One(String),
+        More(Vec<String>),
+    }
+    Ok(match Lines::deserialize(deserializer)? {
+        Lines::One(line) => vec![line],
+        Lines::More(lines) => lines,
+    })
+}
+
 impl Settings {
     /// The options that are set, by name and as a user writes them. The seed is always among them.
     pub(crate) fn given(&self) -> Map<String, Value> {
@@ -152,6 +182,11 @@ impl Settings {
         options
     }
 
+    /// Whether the program runs more than once.
+    pub(crate) fn runs_again(&self) -> bool {
+        self.faults || self.race_threads || !self.race.is_empty()
+    }
+
     /// These settings, with `saved` for those that are not given. Patterns add up.
     pub(crate) fn over(self, saved: Settings) -> Settings {
         Settings {
@@ -167,6 +202,11 @@ impl Settings {
             ready: self.ready.or(saved.ready),
             crashes: self.crashes.or(saved.crashes),
             damage: self.damage || saved.damage,
+            race: [saved.race, self.race].concat(),
+            race_threads: self.race_threads || saved.race_threads,
+            pause: self.pause.or(saved.pause),
+            preemptions: self.preemptions.or(saved.preemptions),
+            no_prune: self.no_prune || saved.no_prune,
             max_time: self.max_time.or(saved.max_time),
             fs: if self.fs.is_empty() {
                 saved.fs
@@ -204,6 +244,8 @@ impl Settings {
             })
             .faults(self.faults)
             .damage(self.damage)
+            .race_threads(self.race_threads)
+            .prune(!self.no_prune)
             .unchanged(self.unchanged)
             .allow_undone(self.allow.contains(&Allowance::Undone))
             .namespace(!self.no_namespace);
@@ -217,6 +259,9 @@ impl Settings {
         check = set(check, &self.ack, Check::ack);
         check = set(check, &self.serve, Check::serve);
         check = set(check, &self.ready, Check::ready);
+        check = set(check, &self.race, Check::race);
+        check = set(check, self.pause, Check::pause);
+        check = set(check, self.preemptions, Check::preemptions);
         check = set(check, self.crashes, Check::crashes);
         check = set(check, self.max_time, Check::max_time);
         check = set(check, &self.ignore, Check::ignore);

@@ -19,7 +19,7 @@ use super::verify::{Destination, OUT_DEFAULT};
 use crate::check::{Config, Named, Settings, commit, protect_output, save_findings};
 use crate::report::{Checked, ProgramReport, not_checked};
 
-/// With `--faults`, standard input counts as empty if it has been silent for this long.
+/// For a program that runs many times, standard input counts as empty if it has been silent for this long.
 const INPUT_WAIT: Duration = Duration::from_secs(1);
 /// A check that ends sooner than this shows only its result.
 const QUICK_CHECK: Duration = Duration::from_secs(1);
@@ -35,6 +35,7 @@ Examples:
   crashgate check --dir data --read 'todo list' -- todo add milk
   crashgate check --dir data --read 'todo list' --ack '^added' -- todo add milk eggs bread
   crashgate check --faults --dir data --read 'todo list' -- todo add milk
+  crashgate check --dir data --read 'todo list' --race 'todo add eggs' -- todo add milk
   crashgate check                       # every check in crashgate.toml")]
 pub(super) struct Args {
     /// Checks saved in crashgate.toml [default: all, if no program is given]
@@ -60,7 +61,8 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let checks = match program.split_first() {
         None => Config::find(&here)?.select(&names, &settings)?,
         Some((name, arguments)) => {
-            let program = with_our_input(Program::new(name).args(arguments), settings.faults)?;
+            let program =
+                with_our_input(Program::new(name).args(arguments), settings.runs_again())?;
             vec![Named {
                 name: None,
                 program,

@@ -20,6 +20,7 @@ pub(super) enum Stage {
     Recoveries,
     Faults,
     Damage,
+    Races,
 }
 
 impl Stage {
@@ -27,6 +28,7 @@ impl Stage {
         Duration::from_secs(match self {
             Self::Crashes => 40,
             Self::Recoveries | Self::Damage => 20,
+            Self::Races => 30,
             Self::Faults => 60,
         })
     }
@@ -34,7 +36,7 @@ impl Stage {
     /// The least that makes a sample, however slow the commands or busy the machine.
     fn steps_min(self) -> usize {
         match self {
-            Self::Crashes | Self::Faults | Self::Damage => 100,
+            Self::Crashes | Self::Faults | Self::Damage | Self::Races => 100,
             Self::Recoveries => 4,
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use super::race::RaceSpec;
 use super::spec::OracleSpec;
 use crate::{Failure, ModelSet, Program};
 
@@ -43,6 +44,7 @@ pub struct Check {
     pub(super) crashes: usize,
     pub(super) faults: bool,
     pub(super) damage: bool,
+    pub(super) race: RaceSpec,
     pub(super) allow_undone: bool,
     pub(super) sample: Option<usize>,
     pub(super) max_states: usize,
@@ -75,6 +77,7 @@ impl Check {
             crashes: 2,
             faults: false,
             damage: false,
+            race: RaceSpec::default(),
             allow_undone: false,
             sample: None,
             max_states: usize::MAX,
@@ -221,6 +224,40 @@ impl Check {
     /// the new data or the old.
     pub fn damage(mut self, damage: bool) -> Self {
         self.damage = damage;
+        self
+    }
+
+    /// Also runs this command at the same time as the program, in each order of their calls on the data. The read,
+    /// and the output of each command that exits 0, must be as if they had run one after another.
+    pub fn race(mut self, command: impl Into<String>) -> Self {
+        self.race.rivals.push(command.into());
+        self
+    }
+
+    /// Also tries the orders of the program's own threads and children. The legal results are those of the runs in
+    /// which none is interrupted.
+    pub fn race_threads(mut self, threads: bool) -> Self {
+        self.race.threads = threads;
+        self
+    }
+
+    /// In a race, also holds one for this long while another waits or polls, so that timeouts run out and locks
+    /// grow old.
+    pub fn pause(mut self, pause: Duration) -> Self {
+        self.race.pause = pause;
+        self
+    }
+
+    /// How often one order of a race may interrupt a command that could have gone on. The default is 2.
+    pub fn preemptions(mut self, preemptions: usize) -> Self {
+        self.race.preemptions = preemptions;
+        self
+    }
+
+    /// With `false`, a race also tries the orders that differ only in calls that do not conflict. That is for
+    /// commands that affect each other outside the data directory too.
+    pub fn prune(mut self, prunes: bool) -> Self {
+        self.race.prunes = prunes;
         self
     }
 

@@ -10,6 +10,7 @@ use super::commands::Commands;
 use super::oracle::{self, ReadOracle, References, SavedResult};
 use super::panel::Panel;
 use super::promise::Promise;
+use super::race::SavedRace;
 use super::spec::OracleSpec;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::{Failure, Fault, Harm, Image, NoVerdict};
@@ -59,6 +60,8 @@ pub(super) enum Objection {
     EarlyAcknowledgement,
     /// The program never ended after this fault. Its files do not show that.
     Hung(Fault),
+    /// This order of calls gives a result that no serial order does. The commands are run again.
+    Race(Box<SavedRace>),
 }
 
 impl Case {
@@ -114,6 +117,9 @@ impl Case {
         };
         let sandboxes = Sandboxes::new(settings, &self.after)?;
         let commands = Commands::new(&saved.spec, &sandboxes);
+        if let Objection::Race(race) = &saved.objection {
+            return race.replay(&commands, &self.before);
+        }
         let references = References {
             before: &self.before,
             after: &self.after,

@@ -56,7 +56,10 @@ fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
         }
         match has_failed {
             true => clock.next_after_a_failure(count),
-            false => clock.next(count, check.faults || check.damage),
+            false => clock.next(
+                count,
+                check.faults || check.damage || check.race.is_asked_for(),
+            ),
         }
     })?;
     Ok(Crashes {

@@ -33,6 +33,7 @@ mod pipeline;
 mod portable;
 mod probe;
 mod promise;
+mod race;
 mod recovery;
 mod session;
 mod spec;
@@ -44,7 +45,7 @@ pub use crate::{Excerpt, FileView, Finding, Harm, ModelOutcome, Proof, Step, Ver
 pub use builder::Check;
 pub use builder::Progress;
 pub use case::{Case, SavedOracles};
-pub use outcome::{DamageRuns, FaultRuns, Outcome, RecoveryCrashes};
+pub use outcome::{DamageRuns, FaultRuns, Outcome, RaceRuns, RecoveryCrashes};
 pub use portable::PackedTrees;
 
 /// The file that describes a saved finding, in its folder.

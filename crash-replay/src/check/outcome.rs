@@ -40,6 +40,9 @@ pub struct Outcome {
     /// Present if the finished files were damaged.
     #[serde(default)]
     pub damage: Option<DamageRuns>,
+    /// Present if commands or threads were raced.
+    #[serde(default)]
+    pub races: Option<RaceRuns>,
     /// Where and how the commands ran.
     #[serde(default)]
     pub containment: Option<Containment>,
@@ -111,4 +114,20 @@ pub struct DamageRuns {
     pub coverage: Coverage,
     /// At how many the damage went unnoticed.
     pub unnoticed: u64,
+}
+
+/// The orders of a race that were run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RaceRuns {
+    /// How many orders were run and judged.
+    pub schedules: usize,
+    /// The bound: no order interrupts a command or a thread more often than this.
+    pub preemptions: usize,
+    /// Whether every order within the bound was run, or cannot differ from one that was.
+    pub exhaustive: bool,
+    /// The highest bound of which that is true, if any.
+    pub exhaustive_up_to: Option<usize>,
+    /// False if a higher bound would add no order.
+    pub bound_matters: bool,
 }

@@ -21,7 +21,8 @@ use super::recovery::{self, Restarts};
 use super::session::{Evidence, Session, references, unless_cancelled};
 use super::spec::OracleSpec;
 use super::workers::Workers;
-use super::{damage, faults, hints, probe, times, whole_run};
+use super::{damage, faults, hints, probe, race, times, whole_run};
+use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::text::{listed, shown_path};
@@ -93,6 +94,14 @@ impl Check {
             "--serve needs --read or --assert".into()
         } else if spec.ready.is_some() && spec.serve.is_none() {
             "--ready needs --serve".into()
+        } else if self.race.is_asked_for() && spec.serve.is_some() {
+            "--race and --race-threads cannot be used with --serve".into()
+        } else if self.race.rivals.len() > race::RIVALS_MAX {
+            format!("--race may be given at most {} times", race::RIVALS_MAX)
+        } else if !self.race.is_asked_for() && !self.race.pause.is_zero() {
+            "--pause needs --race or --race-threads".into()
+        } else if self.race.is_asked_for() && matches!(self.program.input, Input::Inherited) {
+            "a program that is raced runs many times, so it cannot inherit its input".into()
         } else if !(1..=2).contains(&self.crashes) {
             "--crashes is 1 or 2".into()
         } else if self.models.is_empty() {
@@ -212,6 +221,14 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
         outcome.proof = recoveries.proof;
         evidence = recoveries.evidence;
     }
+    if check.race.is_asked_for()
+        && let Some(raced) = race::explore(session)?
+    {
+        outcome.lower_coverage(Some(raced.coverage));
+        outcome.races = Some(raced.summary);
+        outcome.warnings.extend(raced.warnings);
+        evidence.extend(raced.evidence);
+    }
     if check.faults {
         let injected = faults::inject(session, restarts.as_ref(), is_crash_safe)?;
         outcome.lower_coverage(Some(injected.coverage));
@@ -252,6 +269,7 @@ fn outcome_of(session: &Session, crashes: &Crashes) -> Outcome {
         recovery: None,
         faults: None,
         damage: None,
+        races: None,
         containment: Some(session.commands.sandboxes.describe()),
         warnings: clean.recording.notes.clone(),
         hints: Vec::new(),
@@ -290,7 +308,9 @@ fn conclude(
         confirm(session, &evidence)?;
         let mut finding = evidence.finding;
         let trees = [clean.before(), &clean.after, &evidence.files];
-        finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));
+        if finding.kind != Harm::Race {
+            finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));
+        }
         finding.key = baseline::key(&finding, clean.before(), &clean.after);
         outcome.findings.push(finding);
         outcome.cases.push(Case {
@@ -353,6 +373,13 @@ fn warnings(session: &Session, outcome: &Outcome) -> Vec<String> {
     let mut warnings = Vec::from_iter(session.commands.sandboxes.refused_writes());
     if session.commands.has_given_up() {
         warnings.push("commands kept hanging, so the search was cut short".into());
+    }
+    if session.clean.recording.has_overlap && !session.check.race.threads {
+        warnings.push(
+            "the program's threads or processes overlap on the data, and only one order was checked; \
+             try the others with --race-threads, or give separate commands with --race"
+                .into(),
+        );
     }
     let is_corrupt = outcome.findings.iter().any(|it| it.kind == Harm::Corrupt);
     if is_corrupt && !session.check.spec.has_commands() {

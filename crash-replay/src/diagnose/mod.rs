@@ -157,6 +157,7 @@ fn fall_back<J: Judge>(
 fn name_every_model(judged: &JudgedStates, harm: Harm, drafts: &mut [DraftFinding]) {
     let failing = judged.models.iter().filter(|model| match harm {
         Harm::Undone => model.undone > 0,
+        Harm::Race => false,
         _ => model.corrupt > 0,
     });
     let mut unnamed: ModelSet = failing.map(|model| model.fs).collect();

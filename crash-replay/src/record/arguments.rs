@@ -96,6 +96,11 @@ impl<'a> Arguments<'a> {
         Ok(words.try_into().expect("as many as were asked for"))
     }
 
+    /// The bytes that this argument points to.
+    pub fn bytes_at(&self, index: usize, length: usize) -> io::Result<Vec<u8>> {
+        self.tracee.bytes(self.word(index), length)
+    }
+
     /// A path that starts at the working directory.
     pub fn path(&self, index: usize, follow: bool) -> io::Result<Target> {
         self.resolve(AT_FDCWD, index, follow, 0)
@@ -167,13 +172,19 @@ impl<'a> Arguments<'a> {
             is_vectored: true,
             offset,
             flags,
-            may_block: false,
+            ..WriteRequest::default()
         };
         Ok(Action::Write(request).on([self.fd(0)]))
     }
 
     /// A write whose bytes the kernel takes from another file. `offset_address` is 0 if there is no offset.
-    pub fn copy(&self, index: usize, offset_address: u64, may_block: bool) -> io::Result<Call> {
+    pub fn copy(
+        &self,
+        source: usize,
+        index: usize,
+        offset_address: u64,
+        may_block: bool,
+    ) -> io::Result<Call> {
         let offset = match offset_address {
             0 => None,
             address => Some(self.tracee.words(address, 1)?[0]),
@@ -181,6 +192,7 @@ impl<'a> Arguments<'a> {
         let request = WriteRequest {
             offset,
             may_block,
+            source: Some(self.int(source)),
             ..WriteRequest::default()
         };
         Ok(Action::Write(request).on([self.fd(index)]))

@@ -83,9 +83,18 @@ impl<'a> TraceBuilder<'a> {
     /// The path relative to the data directory, if the call gave a path inside it.
     pub fn relative<'path>(&self, name: &'path Target) -> Option<&'path Path> {
         match name {
-            Target::Path(argument) => argument.path.strip_prefix(&self.site.places.data).ok(),
+            Target::Path(argument) => self.relative_path(&argument.path),
             Target::Descriptor(_) => None,
         }
+    }
+
+    pub fn relative_path<'path>(&self, path: &'path Path) -> Option<&'path Path> {
+        path.strip_prefix(&self.site.places.data).ok()
+    }
+
+    /// The files before the first operation.
+    pub fn start(&self) -> &Image {
+        &self.trace.start
     }
 
     /// The entry, present or not, that a path inside the directory names.

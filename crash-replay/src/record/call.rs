@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use libc::{O_ACCMODE, O_CREAT, O_PATH, O_RDONLY, O_TRUNC};
 use nix::sys::uio::RemoteIoVec;
@@ -29,6 +30,8 @@ pub struct PathArgument {
     /// Whether the kernel, left alone, would end up elsewhere, so that the argument must be rewritten.
     pub is_diverted: bool,
     pub form: PathForm,
+    /// The symbolic links that it leads through.
+    pub links: Vec<PathBuf>,
 }
 
 /// How a path was passed, which decides how it can be rewritten.
@@ -91,6 +94,10 @@ pub enum Action {
     /// Uses a path in some other way that changes nothing: chdir, exec, connect.
     Visit,
     Close,
+    Lock(LockRequest),
+    Nap(Nap),
+    /// Asks for a signal at some later time.
+    SetTimer,
     /// Gives a socket an address. For a Unix socket, that makes the file.
     Bind {
         socket: i32,
@@ -124,6 +131,36 @@ pub struct WriteRequest {
     pub flags: i32,
     /// Whether it may wait for another task, as a splice from a pipe does.
     pub may_block: bool,
+    /// The descriptor from which the kernel takes the bytes, if it does.
+    pub source: Option<i32>,
+}
+
+#[derive(Debug)]
+pub struct LockRequest {
+    pub change: LockChange,
+    pub bytes: Range<u64>,
+    /// Whether it waits for a lock that is held.
+    pub waits: bool,
+    /// Whether the lock belongs to the process, and not to the open file.
+    pub is_per_process: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockChange {
+    Shared,
+    Exclusive,
+    Release,
+    Test,
+}
+
+/// A wait that ends by itself after some time.
+#[derive(Clone, Copy, Debug)]
+pub struct Nap {
+    pub time: Duration,
+    /// Whether it waits for nothing but the time.
+    pub is_plain: bool,
+    /// What the call returns if the time runs out.
+    pub result_at_timeout: i64,
 }
 
 impl WriteRequest {

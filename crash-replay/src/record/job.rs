@@ -83,6 +83,10 @@ impl Job {
         self.time_limit = self.time_limit.map(|limit| limit.saturating_add(time));
     }
 
+    pub fn run_out_of_time(&mut self) {
+        self.time_limit = Some(Duration::ZERO);
+    }
+
     /// Collects its output, and marks it as ending if it has passed a limit.
     pub fn watch_limits(&mut self) {
         self.capture.drain();

@@ -46,11 +46,11 @@ impl Lookup<'_> {
             path: start,
             is_diverted: false,
             form,
+            links: Vec::new(),
         };
         self.divert(&mut reached);
 
         let mut ahead: Vec<OsString> = path.iter().rev().map(Into::into).collect();
-        let mut links = 0;
         while let Some(name) = ahead.pop() {
             let is_last = ahead.is_empty();
             match name.as_bytes() {
@@ -72,11 +72,11 @@ impl Lookup<'_> {
                         return Ok(Target::Descriptor(fd));
                     }
                     if let Ok(link) = fs::read_link(self.tracee.reach_path(&reached.path)) {
-                        links += 1;
-                        if links > LINKS_MAX {
+                        if reached.links.len() >= LINKS_MAX {
                             return Err(nix::Error::ELOOP.into());
                         }
-                        reached.path = parent;
+                        let link_path = std::mem::replace(&mut reached.path, parent);
+                        reached.links.push(link_path);
                         ahead.extend(link.iter().rev().map(Into::into));
                     }
                 }

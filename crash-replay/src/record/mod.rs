@@ -45,6 +45,7 @@ mod tasks;
 mod tracee;
 mod tracer;
 mod verify;
+mod waits;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -58,7 +59,7 @@ pub use namespace::Blueprint;
 use observer::Observer;
 pub use places::Places;
 use recorder::Recorder;
-pub use schedule::{FirstIn, Scheduler, SlowSyncs};
+pub use schedule::{FirstIn, Scheduler, SlowSyncs, Turns};
 pub use shadow::Shadow;
 pub use site::{Confinement, Site};
 use tracer::Tracer;
@@ -118,6 +119,7 @@ pub fn record(
             calls: observer.injector.map(|it| it.calls).unwrap_or_default(),
             outside: log.outside.into_keys().collect(),
             mapped: recorded.mapped,
+            has_overlap: false,
             notes: log.notes.into_iter().collect(),
             doubts: log.doubts.into_iter().collect(),
         };

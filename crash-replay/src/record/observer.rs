@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 
 use enumset::EnumSet;
 
+use super::builder::TraceBuilder;
 use super::call::{Action, Call, Target};
 use super::effect::Effect;
 use super::guard::Guard;
@@ -20,8 +21,8 @@ use super::stopped::StoppedCall;
 use super::syscalls::{Group, decode};
 use super::tasks::{JobId, Role};
 use super::tracee::{Tracee, opaque_process};
-use crate::NoVerdict;
 use crate::fault::Strike;
+use crate::{Ino, NoVerdict};
 
 pub struct Observer<'a> {
     pub guard: Guard<'a>,
@@ -38,8 +39,8 @@ pub struct Observer<'a> {
 /// A stopped call that has been understood. It holds only until another call runs.
 pub struct Examined {
     pub stopped: StoppedCall,
-    job: JobId,
-    call: Call,
+    pub job: JobId,
+    pub call: Call,
     plan: Option<Plan>,
 }
 
@@ -55,6 +56,11 @@ pub enum Pending {
 }
 
 impl Examined {
+    /// Our inode for the first file that the call names, if that is part of the data.
+    pub fn ino(&self) -> Option<Ino> {
+        self.plan.as_ref()?.ino
+    }
+
     /// `None` if the call has nothing to do with the data, and need not wait for a turn.
     pub fn access(&self) -> Option<Access> {
         self.plan.as_ref().map(|plan| plan.effect.access())
@@ -94,6 +100,10 @@ impl<'a> Observer<'a> {
             bound: BTreeMap::new(),
             segments: SharedMemory::default(),
         }
+    }
+
+    pub fn builder(&self) -> Option<&TraceBuilder<'a>> {
+        self.recorder.as_ref().map(Recorder::builder)
     }
 
     /// The calls that it needs to see of a job with this role.

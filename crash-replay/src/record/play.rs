@@ -20,6 +20,9 @@ pub fn play(tracer: &mut Tracer, script: &Script, port: Option<u16>) -> Result<R
     let started = Instant::now();
     let mut run = Run::default();
     match &script.server {
+        None if tracer.starts_all_at_once() => {
+            run.outputs = run_together(tracer, &script.commands)?
+        }
         None => run.outputs = run_commands(tracer, &script.commands)?,
         Some(server) => {
             let job = tracer.start(&server.program, Role::Server)?;
@@ -56,6 +59,13 @@ fn run_commands(tracer: &mut Tracer, commands: &[Program]) -> Result<Vec<Output>
         }
     }
     Ok(outputs)
+}
+
+fn run_together(tracer: &mut Tracer, commands: &[Program]) -> Result<Vec<Output>, NoVerdict> {
+    let started = commands.iter().map(|it| tracer.start(it, Role::Command));
+    let jobs: Vec<JobId> = started.collect::<Result<_, _>>()?;
+    tracer.run_until(|tracer| jobs.iter().all(|job| tracer.is_over(*job)))?;
+    jobs.into_iter().map(|job| tracer.finish(job)).collect()
 }
 
 /// A server that has been started.

@@ -4,15 +4,27 @@
 //! [`Scheduler`] only delays them, and a real machine could delay any of them too. So every order that a
 //! scheduler brings about is one that the program could meet.
 
+mod actors;
+mod describe;
+mod family;
+mod overlap;
+mod polling;
+mod rest;
+mod turns;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use enumset::EnumSet;
 use nix::unistd::Pid;
 
+use super::builder::TraceBuilder;
+use super::observer::Examined;
 use super::syscalls::Group;
-use super::tasks::{Activity, Role, Tasks};
+use super::tasks::{Activity, JobId, Role, Tasks};
 use crate::Ino;
+use overlap::Overlap;
+pub use turns::Turns;
 
 /// A task that is stopped at the start of a call on the data, or of a write to a command's stdout.
 pub struct Request {
@@ -33,10 +45,55 @@ pub enum Access {
     SyncAll,
 }
 
+/// What becomes of tasks, besides their requests.
+#[derive(Clone, Copy)]
+pub enum TaskEvent {
+    /// A job has started, with this as its main process.
+    Started {
+        task: Pid,
+        job: JobId,
+    },
+    Spawned {
+        parent: Pid,
+        child: Pid,
+    },
+    /// A call has returned that was recorded, or that [`Scheduler::begins`] asked to hear of.
+    Returned {
+        task: Pid,
+        result: i64,
+    },
+    Ended {
+        task: Pid,
+        job: JobId,
+    },
+}
+
 pub trait Scheduler: Send {
     /// Calls that it needs to see, beyond the changes and syncs that every recording stops at.
     fn groups(&self) -> EnumSet<Group> {
         EnumSet::empty()
+    }
+
+    /// Whether the commands of a script run side by side, and not one after another.
+    fn starts_all_at_once(&self) -> bool {
+        false
+    }
+
+    /// Whether a call becomes a request. Any other goes at once.
+    fn holds(&mut self, call: &Examined, _: Option<&TraceBuilder>) -> bool {
+        call.access().is_some()
+    }
+
+    /// Hears of each stopped call as it goes on. Tells whether it needs to hear of its return.
+    fn begins(&mut self, _: &Examined, _: Option<&TraceBuilder>) -> bool {
+        false
+    }
+
+    fn notice(&mut self, _: TaskEvent) {}
+
+    /// Whether all jobs are to end as if their time were up. It is asked every few milliseconds.
+    fn gives_up(&mut self, _: &Tasks) -> bool {
+        false
     }
 
     /// The index of the request that goes next. `waiting` is in order of arrival, and never empty.
@@ -73,6 +130,7 @@ pub struct SlowSyncs {
     /// The first is restored once the others come to rest.
     running_patience: Duration,
     sleeping_patience: Duration,
+    overlap: Overlap,
 }
 
 /// A sync that is being held.
@@ -94,12 +152,18 @@ impl Default for SlowSyncs {
             hold: None,
             running_patience: RUNNING_PATIENCE,
             sleeping_patience: SLEEPING_PATIENCE,
+            overlap: Overlap::default(),
         }
     }
 }
 
 impl Scheduler for SlowSyncs {
+    fn notice(&mut self, event: TaskEvent) {
+        self.overlap.notice(event);
+    }
+
     fn choose(&mut self, waiting: &[Request], tasks: &Tasks) -> Option<usize> {
+        self.overlap.look_at(waiting, tasks);
         let first = &waiting[0];
         let is_sync = matches!(first.access, Access::Sync(_) | Access::SyncAll);
         let anyone_can_print = tasks.iter().any(|(_, job)| job.role == Role::Command);
@@ -117,6 +181,11 @@ impl Scheduler for SlowSyncs {
 }
 
 impl SlowSyncs {
+    /// Whether tasks of a command could have changed the data in another order than the one that was recorded.
+    pub fn has_seen_overlap(&self) -> bool {
+        self.overlap.is_seen
+    }
+
     /// The sync is the first request.
     fn choose_during_sync(&mut self, waiting: &[Request], tasks: &Tasks) -> Option<usize> {
         let sync = &waiting[0];

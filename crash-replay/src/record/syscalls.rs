@@ -12,6 +12,7 @@ use super::arguments::Arguments;
 use super::call::{Action, Call};
 use super::shadow::Shadow;
 use super::tracee::Tracee;
+use super::waits;
 
 // Calls since Linux 5.1 have the same number on every processor.
 const FCHMODAT2: c_long = 452;
@@ -35,6 +36,8 @@ pub enum Group {
     Lookups,
     /// They read, list, stat or close what is open.
     Reads,
+    /// They take locks or wait, or look at a file in a way that only the order of a race bears on.
+    Waits,
     /// They show that a server is ready.
     Listening,
     /// They change files, or leave something behind, where no tracer sees it.
@@ -80,9 +83,9 @@ pub const SYSCALLS: &[Syscall] = {
         row(Writes, SYS_writev,          |it| it.vectored_write(None, 0)),
         row(Writes, SYS_pwritev,         |it| it.vectored_write(Some(it.word(3)), 0)),
         row(Writes, SYS_pwritev2,        |it| it.vectored_write(it.offset_unless_minus_one(3), it.int(5))),
-        row(Writes, SYS_sendfile,        |it| it.copy(0, 0, false)),
-        row(Writes, SYS_splice,          |it| it.copy(2, it.word(3), true)),
-        row(Writes, SYS_copy_file_range, |it| it.copy(2, it.word(3), false)),
+        row(Writes, SYS_sendfile,        |it| it.copy(1, 0, 0, false)),
+        row(Writes, SYS_splice,          |it| it.copy(0, 2, it.word(3), true)),
+        row(Writes, SYS_copy_file_range, |it| it.copy(0, 2, it.word(3), false)),
         row(Writes, SYS_ioctl,           ioctl),
         row(Writes, SYS_fallocate,       fallocate),
         row(Writes, SYS_ftruncate,       |it| Ok(Truncate { len: it.word(1) }.on([it.fd(0)]))),
@@ -150,6 +153,21 @@ pub const SYSCALLS: &[Syscall] = {
         row(Reads, SYS_getdents64, |it| Ok(List.on([it.fd(0)]))),
         row(Reads, SYS_fstat,      |it| Ok(Stat.on([it.fd(0)]))),
         row(Reads, SYS_close,      |it| Ok(Close.on([it.fd(0)]))),
+
+        row(Waits, SYS_flock,           |it| Ok(waits::flock(it))),
+        row(Waits, SYS_fcntl,           waits::fcntl).only_with(1, F_GETLK & F_SETLK & F_SETLKW & F_OFD_GETLK),
+        row(Waits, SYS_dup3,            |it| Ok(Close.on([it.fd(1)]))),
+        row(Waits, SYS_lseek,           |it| Ok(Stat.on([it.fd(0)]))).only_with(2, SEEK_END | SEEK_HOLE),
+        row(Waits, SYS_nanosleep,       |it| waits::for_time(it, 0, true)),
+        row(Waits, SYS_clock_nanosleep, waits::clock_nanosleep),
+        row(Waits, SYS_pselect6,        |it| waits::for_time(it, 4, it.int(0) == 0)),
+        row(Waits, SYS_ppoll,           |it| waits::for_time(it, 2, it.int(1) == 0)),
+        row(Waits, SYS_epoll_pwait,     |it| Ok(waits::for_milliseconds(it.int(3), it.int(2) == 0))),
+        row(Waits, SYS_epoll_pwait2,    |it| waits::for_time(it, 3, false)),
+        row(Waits, SYS_futex,           waits::futex).only_with(3, -1),
+        row(Waits, SYS_setitimer,       |_| Ok(SetTimer.on([]))),
+        row(Waits, SYS_timer_settime,   |_| Ok(SetTimer.on([]))),
+        row(Waits, SYS_timerfd_settime, |_| Ok(SetTimer.on([]))),
 
         row(Listening, SYS_listen, |it| Ok(Listen { socket: it.int(0) }.on([]))),
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
+use super::arch::SPAWNS;
 use super::tracee::{Fields, Tracee};
 
 /// One started program, with all of its threads and children.
@@ -72,18 +73,24 @@ impl Tasks {
     /// The most that the tasks not in `held` would do. It does not depend on how loaded the machine is:
     /// a task that waits for a processor counts as running.
     pub fn activity(&self, held: &[Pid]) -> Activity {
-        let others = || self.iter().filter(|(task, _)| !held.contains(task));
-        let scan = || -> Option<Vec<u64>> { others().map(|it| sleeps_so_far(it.0)).collect() };
-        // One task may wake another that the scan has passed, and then fall asleep. That leaves a trace
-        // in its count of sleeps, so two scans that agree show a moment at which all were asleep.
-        let first = scan();
-        if first.is_none() || first != scan() {
+        let mut others = self.iter().filter(|(task, _)| !held.contains(task));
+        if !self.are_asleep(held) {
             Activity::Running
-        } else if others().any(|(task, job)| job.role == Role::Command && is_in_plain_sleep(task)) {
+        } else if others.any(|(task, job)| job.role == Role::Command && is_in_plain_sleep(task)) {
             Activity::Sleeping
         } else {
             Activity::Blocked
         }
+    }
+
+    /// Whether none of the tasks that are not in `held` is running, or has something to report to us.
+    pub fn are_asleep(&self, held: &[Pid]) -> bool {
+        let others = || self.0.keys().filter(|task| !held.contains(task));
+        let scan = || -> Option<Vec<u64>> { others().map(|task| sleeps_so_far(*task)).collect() };
+        // One task may wake another that the scan has passed, and then fall asleep. That leaves a trace
+        // in its count of sleeps, so two scans that agree show a moment at which all were asleep.
+        let first = scan();
+        first.is_some() && first == scan()
     }
 
     /// The processor time that each process has used so far.
@@ -100,14 +107,21 @@ fn sleeps_so_far(task: Pid) -> Option<u64> {
     // A main thread that has ended stays a zombie, with nothing to report, until the others end too.
     let lingers = state.starts_with('Z') && status.get("Threads") != Some("1");
     let sleeps = status.get("voluntary_ctxt_switches").unwrap_or("0");
-    (state.starts_with('S') || lingers).then(|| sleeps.parse().unwrap_or(0))
+    // A parent waits in this state until the child that borrows its memory has execed.
+    let lends_memory =
+        state.starts_with('D') && current_call(task).is_some_and(|it| SPAWNS.contains(&it));
+    (state.starts_with('S') || lingers || lends_memory).then(|| sleeps.parse().unwrap_or(0))
+}
+
+/// The number of the call in which a sleeping task is.
+fn current_call(task: Pid) -> Option<libc::c_long> {
+    let line = fs::read_to_string(Tracee(task).proc("syscall")).ok()?;
+    line.split(' ').next()?.parse().ok()
 }
 
 fn is_in_plain_sleep(task: Pid) -> bool {
-    let line = fs::read_to_string(Tracee(task).proc("syscall")).unwrap_or_default();
-    let number = line.split(' ').next().and_then(|it| it.parse().ok());
     matches!(
-        number,
+        current_call(task),
         Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)
     )
 }

@@ -19,7 +19,7 @@ use super::job::Job;
 use super::observer::{Examined, Observer, Pending};
 use super::ptrace::{self, Event};
 use super::reaper::Reaper;
-use super::schedule::{Request, Scheduler};
+use super::schedule::{Access, Request, Scheduler, TaskEvent};
 use super::site::Site;
 use super::tasks::{JobId, Role, Tasks};
 use super::tracee::Tracee;
@@ -90,7 +90,9 @@ impl<'a, 'site> Tracer<'a, 'site> {
             role,
         };
         self.jobs_started += 1;
-        self.tasks.insert(job.main.expect("just started"), id);
+        let task = job.main.expect("just started");
+        self.tasks.insert(task, id);
+        self.scheduler.notice(TaskEvent::Started { task, job: id });
         if let Some(recorder) = self
             .observer
             .recorder
@@ -102,6 +104,10 @@ impl<'a, 'site> Tracer<'a, 'site> {
         self.jobs.insert(id, job);
         self.last_event = Instant::now();
         Ok(id)
+    }
+
+    pub fn starts_all_at_once(&self) -> bool {
+        self.scheduler.starts_all_at_once()
     }
 
     /// Whether all of the job's tasks are gone.
@@ -188,6 +194,9 @@ impl<'a, 'site> Tracer<'a, 'site> {
 
     fn watch_limits(&mut self) {
         self.last_watch = Instant::now();
+        if self.scheduler.gives_up(&self.tasks) {
+            self.jobs.values_mut().for_each(Job::run_out_of_time);
+        }
         self.jobs.values_mut().for_each(Job::watch_limits);
     }
 
@@ -219,6 +228,8 @@ impl<'a, 'site> Tracer<'a, 'site> {
             Event::CallReturns => self.call_returns(task)?,
             Event::Spawned => {
                 let child = Pid::from_raw(ptrace::message(task)? as i32);
+                let parent = task;
+                self.scheduler.notice(TaskEvent::Spawned { parent, child });
                 // The child may have come and gone before its parent could report it.
                 if ptrace::is_ours(child) {
                     self.tasks.insert(child, id);
@@ -266,6 +277,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
             return Ok(());
         };
         self.forget(task)?;
+        self.scheduler.notice(TaskEvent::Ended { task, job: id });
         let job = self.jobs.get_mut(&id).expect("a job outlives its tasks");
         if job.main.take_if(|main| *main == task).is_none() {
             return Ok(());
@@ -317,12 +329,12 @@ impl<'a, 'site> Tracer<'a, 'site> {
             return Err(NoVerdict::MissedWrite(reason.into()));
         }
         let examined = self.examine(task)?;
-        match examined.access() {
-            Some(access) => {
-                self.waiting.push(Request { task, access });
-                Ok(Some(examined))
-            }
-            None => self.begin(examined).map(|()| None),
+        if self.scheduler.holds(&examined, self.observer.builder()) {
+            let access = examined.access().unwrap_or(Access::Look);
+            self.waiting.push(Request { task, access });
+            Ok(Some(examined))
+        } else {
+            self.begin(examined).map(|()| None)
         }
     }
 
@@ -332,10 +344,11 @@ impl<'a, 'site> Tracer<'a, 'site> {
     }
 
     fn begin(&mut self, examined: Examined) -> Result<(), NoVerdict> {
+        let awaits_return = self.scheduler.begins(&examined, self.observer.builder());
         let (stopped, pending) = self.observer.begin(examined)?;
         let task = stopped.tracee.0;
         let original = stopped.commit()?.then_some(stopped.original);
-        if pending.is_none() && original.is_none() {
+        if pending.is_none() && original.is_none() && !awaits_return {
             return Ok(ptrace::resume(task, 0)?);
         }
         ptrace::resume_until_return(task)?;
@@ -358,6 +371,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
                 None => returned.result(),
             };
             let mut registers = call.original.unwrap_or(returned);
+            self.scheduler.notice(TaskEvent::Returned { task, result });
             registers.set_result(result);
             self.in_flight.remove(&task);
             self.holder.take_if(|holder| *holder == task);

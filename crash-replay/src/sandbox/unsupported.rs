@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::settings::{Containment, Settings};
+use crate::race::{Choice, Played, Rules};
 use crate::script::Script;
 use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
 
@@ -56,6 +57,10 @@ impl Sandbox {
     }
 
     pub fn record(&self, _: &Script, _: Faults) -> Result<Recording, NoVerdict> {
+        match *self {}
+    }
+
+    pub fn race(&self, _: &Script, _: Rules, _: &[Choice]) -> Result<Played, NoVerdict> {
         match *self {}
     }
 

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use crash_replay::ModelSet;
-use crash_replay::check::{Harm, ModelOutcome, Outcome, Verdict};
+use crash_replay::check::{Harm, ModelOutcome, Outcome, RaceRuns, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -34,6 +34,9 @@ pub(crate) struct ProgramReport {
     pub models: Vec<ModelOutcome>,
     /// The findings of all checks in brief. The evidence is under `checks`.
     pub findings: Vec<Brief>,
+    /// Over all checks that raced: the sum of the orders, and the weakest claim about them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub races: Option<RaceRuns>,
     pub checks: Vec<Checked>,
 }
 
@@ -116,6 +119,7 @@ impl ProgramReport {
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             models,
             findings,
+            races: races_of(&checks),
             checks,
         }
     }
@@ -124,6 +128,20 @@ impl ProgramReport {
     pub(crate) fn write(&self, dir: &Path) -> io::Result<()> {
         super::write_renderings(dir, self, &self.page(), &self.junit())
     }
+}
+
+fn races_of(checks: &[Checked]) -> Option<RaceRuns> {
+    let all = checks
+        .iter()
+        .filter_map(|check| check.outcome.as_ref()?.races.clone());
+    all.reduce(|mut sum, races| {
+        sum.schedules += races.schedules;
+        sum.preemptions = sum.preemptions.min(races.preemptions);
+        sum.exhaustive &= races.exhaustive;
+        sum.exhaustive_up_to = sum.exhaustive_up_to.min(races.exhaustive_up_to);
+        sum.bound_matters |= races.bound_matters;
+        sum
+    })
 }
 
 impl Checked {

@@ -1,6 +1,7 @@
 //! What the report of `crashgate check` says, as a page and as tests.
 
 use crash_replay::check::{Finding, ModelOutcome, Outcome};
+use crash_replay::race::Order;
 
 use super::sentences::{conclusions, containment, coverage_words, model_verdict};
 use super::{Checked, ProgramReport};
@@ -124,5 +125,34 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
     ];
     blocks
         .into_iter()
+        .chain(finding.order.iter().flat_map(order_blocks))
         .chain(finding.file.clone().map(Block::File))
+}
+
+/// The commands, their calls in one column each, and the result beside the legal ones.
+fn order_blocks(order: &Order) -> [Block; 3] {
+    let headings = order
+        .columns
+        .iter()
+        .map(String::as_str)
+        .chain(["Part in the race"]);
+    let call_row = |cells: Vec<&str>| {
+        let phrase = |(column, cell): (usize, &&str)| match cell.is_empty() {
+            true => Phrase::plain(""),
+            false if column == order.columns.len() => Phrase::Alarm(cell.to_string()),
+            false => Phrase::Name(cell.to_string()),
+        };
+        cells.iter().enumerate().map(phrase).collect()
+    };
+    let result_row = |(position, (name, result)): (usize, (&str, &str))| {
+        vec![Phrase::plain(name), Phrase::alarm_if(position == 0, result)]
+    };
+    [
+        Block::Code(order.commands.join("\n")),
+        Block::table(&Vec::from_iter(headings), order.cells().map(call_row)),
+        Block::table(
+            &["Order", "Result"],
+            order.results().enumerate().map(result_row),
+        ),
+    ]
 }

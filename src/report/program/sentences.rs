@@ -2,7 +2,10 @@
 
 use crash_replay::Coverage;
 use crash_replay::Verdict;
-use crash_replay::check::{DamageRuns, FaultRuns, ModelOutcome, Outcome, Proof, RecoveryCrashes};
+use crash_replay::check::{
+    DamageRuns, FaultRuns, ModelOutcome, Outcome, Proof, RaceRuns, RecoveryCrashes,
+};
+use crash_replay::race::Order;
 
 use crate::report::text::{counted, grouped};
 
@@ -39,6 +42,13 @@ pub(super) fn conclusions(outcome: &Outcome) -> Vec<String> {
             .map(|proof| proof_sentence(proof, outcome)),
     );
     sentences.extend(outcome.recovery.as_ref().map(recovery_sentence));
+    let failing_order = outcome.findings.iter().find_map(|it| it.order.as_ref());
+    sentences.extend(
+        outcome
+            .races
+            .as_ref()
+            .map(|races| races_sentence(races, failing_order)),
+    );
     sentences.extend(outcome.faults.as_ref().map(faults_sentence));
     sentences.extend(outcome.damage.as_ref().map(damage_sentence));
 
@@ -79,7 +89,10 @@ fn proof_sentence(proof: &Proof, outcome: &Outcome) -> String {
         2 => "both fixes".into(),
         count => format!("all {count} fixes"),
     };
-    let of_crashes = outcome.findings.iter().filter(|it| it.fault.is_none());
+    let of_crashes = outcome
+        .findings
+        .iter()
+        .filter(|it| it.fault.is_none() && it.order.is_none());
     let cured = match numbers.len() < of_crashes.count() {
         true => "only the other findings remain",
         false => "no state fails",
@@ -106,6 +119,27 @@ fn recovery_sentence(crashes: &RecoveryCrashes) -> String {
         coverage_words(crashes.coverage),
         crashes.failing
     )
+}
+
+fn races_sentence(races: &RaceRuns, failing: Option<&Order>) -> String {
+    let orders = counted(races.schedules, "order");
+    let up_to = |bound| format!("with up to {}", counted(bound, "preemption"));
+    let bound = up_to(races.preemptions);
+    match (failing, races.exhaustive_up_to) {
+        (Some(order), _) => format!(
+            "Races: {orders} tried {bound}, the fewest first; the one that failed has {}.",
+            order.preemptions
+        ),
+        _ if races.exhaustive && !races.bound_matters => {
+            format!("Races: {orders} {bound}, all tried, and a higher bound adds none; 0 failed.")
+        }
+        _ if races.exhaustive => format!("Races: {orders} {bound}, all tried; 0 failed."),
+        (None, Some(complete)) => format!(
+            "Races: {orders}: all {}, and a sample of those {bound}; 0 failed.",
+            up_to(complete)
+        ),
+        (None, None) => format!("Races: {orders} {bound}, sampled; 0 failed."),
+    }
 }
 
 fn faults_sentence(faults: &FaultRuns) -> String {

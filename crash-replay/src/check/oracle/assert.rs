@@ -7,7 +7,7 @@ use crate::check::promise::{END, Promise};
 use crate::sandbox::Sandbox;
 use crate::{Digest, Image, NoVerdict, Program, Run};
 
-pub(super) struct AssertOracle<'a> {
+pub(in crate::check) struct AssertOracle<'a> {
     commands: &'a Commands<'a>,
     line: &'a str,
 }

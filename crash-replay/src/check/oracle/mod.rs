@@ -12,10 +12,10 @@ use super::commands::Commands;
 use super::promise::{Commit, Promise};
 use crate::sandbox::Sandbox;
 use crate::{Digest, Image, NoVerdict, Output, Program};
-use assert::AssertOracle;
+pub(super) use assert::AssertOracle;
 use files::FilesOracle;
 pub(super) use read::{ReadOracle, SavedResult};
-pub(super) use reading::{Mask, failure, server_failure};
+pub(super) use reading::{Mask, Reading, failure, server_failure};
 
 /// One way of judging a state.
 pub(super) trait Oracle: Sync {

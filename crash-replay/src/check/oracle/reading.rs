@@ -56,7 +56,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// A command's exit and stdout, and its stderr if it failed.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Reading {
+pub(in crate::check) struct Reading {
     pub exit: Exit,
     stdout: Vec<u8>,
     stderr: Vec<u8>,
@@ -83,6 +83,26 @@ impl Reading {
     /// `exits 1: Unexpected end of JSON input`.
     pub fn failure(&self) -> String {
         ending(self.exit, &self.stdout, &self.stderr)
+    }
+
+    pub fn is_silent_success(&self) -> bool {
+        self.exit.success() && self.stdout.is_empty()
+    }
+
+    /// ``prints `a\nb` ``, or how it failed.
+    pub fn brief(&self) -> String {
+        match self.exit.success() {
+            true => format!("prints {}", Self::excerpt(&self.stdout)),
+            false => self.failure(),
+        }
+    }
+
+    /// The beginning of some text, quoted on one line.
+    pub fn excerpt(text: &[u8]) -> String {
+        match text {
+            [] => "nothing".into(),
+            _ => quote(&text[..text.len().min(8 * LINE_CHARS_MAX)]),
+        }
     }
 
     /// The first line in which the two differ, from each side. A side that has ended gives `None`.

@@ -6,7 +6,7 @@
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 #[cfg(target_arch = "x86_64")]
-pub use x86_64::{ALIASES, AUDIT_ARCH, RED_ZONE_BYTES, Registers};
+pub use x86_64::{ALIASES, AUDIT_ARCH, RED_ZONE_BYTES, Registers, SPAWNS};
 
 /// An older system call, as the common one that does the same: `open(p, f)` is `openat(AT_FDCWD, p, f)`.
 pub struct Alias {

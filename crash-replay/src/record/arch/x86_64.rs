@@ -14,6 +14,9 @@ pub const AUDIT_ARCH: u32 = 0xC000_003E;
 /// A function may keep data this far below its stack pointer.
 pub const RED_ZONE_BYTES: u64 = 128;
 
+/// The calls that can start a child which borrows its parent's memory.
+pub const SPAWNS: &[c_long] = &[SYS_vfork, SYS_clone, SYS_clone3];
+
 /// The registers of a task that is stopped at a system call.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Registers(user_regs_struct);
@@ -103,4 +106,10 @@ pub const ALIASES: &[Alias] = &[
     alias(SYS_access,    SYS_faccessat,  &[CWD, Argument(0), Argument(1)]),
     alias(SYS_readlink,  SYS_readlinkat, &[CWD, Argument(0)]),
     alias(SYS_getdents,  SYS_getdents64, &[Argument(0)]),
+    alias(SYS_dup2,      SYS_dup3,       &[Argument(0), Argument(1)]),
+    alias(SYS_alarm,     SYS_setitimer,  &[]),
+    // Only the timeouts of these are read. That of `select` has microseconds, so its fraction comes out too short.
+    alias(SYS_select,     SYS_pselect6,    &[Argument(0), UNUSED, UNUSED, UNUSED, Argument(4)]),
+    alias(SYS_poll,       SYS_epoll_pwait, &[UNUSED, UNUSED, Argument(1), Argument(2)]),
+    alias(SYS_epoll_wait, SYS_epoll_pwait, &[UNUSED, UNUSED, Argument(2), Argument(3)]),
 ];

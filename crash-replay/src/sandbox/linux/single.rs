@@ -11,9 +11,10 @@ use super::layout::Folders;
 use super::mirror::Mirror;
 use super::port;
 use super::refusals::Refusals;
+use crate::race::{Choice, Played, Rules};
 use crate::real_files::{Permission, failed};
 use crate::record::{
-    self, Blueprint, Confinement, FirstIn, Places, Scheduler, Shadow, Site, SlowSyncs,
+    self, Blueprint, Confinement, FirstIn, Places, Scheduler, Shadow, Site, SlowSyncs, Turns,
 };
 use crate::script::Script;
 use crate::{Faults, Image, NoVerdict, Recording, Run};
@@ -150,10 +151,25 @@ impl Sandbox {
     pub fn record(&self, script: &Script, faults: Faults) -> Result<Recording, NoVerdict> {
         // Only the program under test makes promises whose place among the syncs matters.
         if script.commands.iter().any(|command| command.terminal) {
-            self.record_with(script, faults, &mut SlowSyncs::default())
+            let mut scheduler = SlowSyncs::default();
+            let mut recording = self.record_with(script, faults, &mut scheduler)?;
+            recording.has_overlap = scheduler.has_seen_overlap();
+            Ok(recording)
         } else {
             self.record_with(script, faults, &mut FirstIn)
         }
+    }
+
+    /// Runs the commands of a script against each other, in the order of `schedule`.
+    pub fn race(
+        &self,
+        script: &Script,
+        rules: Rules,
+        schedule: &[Choice],
+    ) -> Result<Played, NoVerdict> {
+        let mut turns = Turns::new(rules, schedule);
+        let recording = self.record_with(script, Faults::Off, &mut turns)?;
+        turns.finish(recording)
     }
 
     /// As [`record`](Self::record), with the calls on the data in the order that `scheduler` chooses.

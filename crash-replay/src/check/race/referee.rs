@@ -1,0 +1,370 @@
+//! Runs the commands in a given order, and holds the result against those of the serial orders.
+//!
+//! A result is legal if some serial order gives the same data, and the same output from each command that exited 0.
+//! A command that failed may be left out of that order. Where threads race, each run in which nobody was preempted
+//! is legal too, and only those are if there is one command.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::result::{Data, RunResult, reading_of};
+use crate::check::commands::Commands;
+use crate::check::oracle::{AssertOracle, Mask, Oracle, Reading, References, Shown, failure};
+use crate::check::promise::Promise;
+use crate::check::spec::IgnoredPaths;
+use crate::race::{Choice, Played, Rules, Wrong, letter, preemptions};
+use crate::script::Script;
+use crate::{Content, Digest, Image, NoVerdict, Program};
+
+/// A turn may sleep or compute for this long, and for as long as all the commands took by themselves.
+const PATIENCE_MIN: Duration = Duration::from_millis(1500);
+/// A whole run gets this many of the time limits of one turn.
+const RUN_TIME_LIMITS: u32 = 10;
+
+pub(super) struct Referee<'a> {
+    commands: &'a Commands<'a>,
+    start: &'a Image,
+    /// The program, and then each `--race`.
+    pub programs: Vec<Program>,
+    pub rules: Rules,
+    mask: Mask,
+    ignored: IgnoredPaths,
+    assert: Option<AssertOracle<'a>>,
+    /// By the files, and by what `--assert` is told.
+    data: Mutex<HashMap<Digest, Data>>,
+    /// By the commands that ran, in their order. `None` if that never ends.
+    serial: Mutex<BTreeMap<Vec<usize>, Option<RunResult>>>,
+    uninterrupted: Mutex<Vec<RunResult>>,
+}
+
+/// A run, and what it came to unless it hung.
+pub(super) struct Trial {
+    pub played: Played,
+    pub result: Option<RunResult>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Every order of all of `required` and any of `optional`, the longest first.
+fn serial_orders(required: &[usize], optional: &[usize]) -> Vec<Vec<usize>> {
+    let mut orders = Vec::new();
+    for first in required.iter().chain(optional) {
+        let without =
+            |commands: &[usize]| Vec::from_iter(commands.iter().copied().filter(|it| it != first));
+        let rests = serial_orders(&without(required), &without(optional));
+        orders.extend(rests.into_iter().map(|rest| [vec![*first], rest].concat()));
+    }
+    orders.extend(required.is_empty().then(Vec::new));
+    orders.sort_by_key(|order| std::cmp::Reverse(order.len()));
+    orders
+}
+
+/// `A, then B`, or `B alone`.
+fn order_name(order: &[usize], commands: usize) -> String {
+    let letters: Vec<String> = order.iter().map(|it| letter(*it).into()).collect();
+    match order.len() {
+        0 => "none of them".into(),
+        count if count < commands => format!("{} alone", letters.join(", then ")),
+        _ => letters.join(", then "),
+    }
+}
+
+impl<'a> Referee<'a> {
+    /// Runs every serial order, and refuses commands that cannot be judged by those.
+    pub fn new(
+        commands: &'a Commands,
+        start: &'a Image,
+        programs: Vec<Program>,
+        threads: bool,
+        pause: Duration,
+    ) -> Result<Self, NoVerdict> {
+        let references = References {
+            before: start,
+            after: start,
+            promise: None,
+            live_read: None,
+        };
+        let assert = commands.spec.assert.as_deref();
+        let mut referee = Self {
+            commands,
+            start,
+            programs,
+            rules: Rules {
+                is_serial: false,
+                threads,
+                pause,
+                patience: PATIENCE_MIN,
+                time_limit: commands.time_limit(),
+            },
+            mask: Mask::new(&commands.spec.ignore)?,
+            ignored: commands.spec.ignored_paths()?,
+            assert: assert
+                .map(|line| AssertOracle::new(commands, line, &references))
+                .transpose()?,
+            data: Mutex::default(),
+            serial: Mutex::default(),
+            uninterrupted: Mutex::default(),
+        };
+        let mut slowest = Duration::ZERO;
+        for order in serial_orders(&referee.everyone(), &[]) {
+            let started = Instant::now();
+            if referee.serial_result(&order)?.is_some() {
+                slowest = slowest.max(started.elapsed());
+            }
+        }
+        referee.rules.patience += slowest;
+        referee.rules.time_limit = commands.time_limit_after(slowest);
+        referee.refuse_bad_commands()?;
+        Ok(referee)
+    }
+
+    fn everyone(&self) -> Vec<usize> {
+        (0..self.programs.len()).collect()
+    }
+
+    fn refuse_bad_commands(&self) -> Result<(), NoVerdict> {
+        let refuse = |why| Err(NoVerdict::Unjudgeable(why));
+        let serial = lock(&self.serial);
+        let ended = || {
+            serial
+                .iter()
+                .filter_map(|(order, it)| Some((order, it.as_ref()?)))
+        };
+        let Some((_, first)) = ended().next() else {
+            return refuse(
+                "the commands do not end even one after another; raise --timeout".into(),
+            );
+        };
+        for command in self.everyone() {
+            if ended().all(|(_, result)| result.has_failed(command)) {
+                let how = first.outputs[command]
+                    .as_ref()
+                    .map(Reading::failure)
+                    .unwrap_or_default();
+                let program = &self.programs[command];
+                return refuse(format!(
+                    "`{program}` fails in every serial order, with no race: it {how}"
+                ));
+            }
+        }
+        for (order, result) in ended() {
+            let failed_read = result.data.read.as_ref().filter(|it| !it.exit.success());
+            let of_read = failed_read.map(|it| format!("read {}", it.failure()));
+            if let Some(why) = of_read.or(result.data.objection.clone()) {
+                let name = order_name(order, self.programs.len());
+                return refuse(format!(
+                    "with no race, in the order {name} (A is the program), {why}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn play(&self, order: &[usize], rules: Rules, schedule: &[Choice]) -> Result<Trial, NoVerdict> {
+        let time_limit = rules
+            .time_limit
+            .saturating_add(rules.pause)
+            .saturating_mul(RUN_TIME_LIMITS);
+        let program = |command: &usize| self.programs[*command].clone().timeout(time_limit);
+        let script = Script {
+            server: None,
+            commands: order.iter().map(program).collect(),
+        };
+        let sandboxes = self.commands.sandboxes;
+        let played =
+            sandboxes.with(self.start, |sandbox| sandbox.race(&script, rules, schedule))?;
+        if played.has_hung() {
+            return Ok(Trial {
+                played,
+                result: None,
+            });
+        }
+        let mut outputs = vec![None; self.programs.len()];
+        let mut promise = Promise::default();
+        for (&command, output) in order.iter().zip(&played.outputs) {
+            outputs[command] = Some(reading_of(output.clone(), &self.mask, rules.threads));
+            if command == 0 && self.assert.is_some() {
+                promise.stdout = Content::from(&*output.stdout);
+                promise.exited = output.exit.success();
+            }
+        }
+        let result = RunResult {
+            data: self.judge_data(&played.files, &promise)?,
+            files: played.files.clone(),
+            outputs,
+        };
+        Ok(Trial {
+            played,
+            result: Some(result),
+        })
+    }
+
+    fn judge_data(&self, files: &Image, promise: &Promise) -> Result<Data, NoVerdict> {
+        let key = files
+            .digest()
+            .joined(promise.stdout.digest(), promise.exited.into());
+        if let Some(known) = lock(&self.data).get(&key) {
+            return Ok(known.clone());
+        }
+        let commands = self.commands;
+        let mut data = Data {
+            read: None,
+            objection: None,
+            digest: None,
+        };
+        if let Some(line) = &commands.spec.read {
+            let visit = commands.with(files, |sandbox| {
+                commands.run(sandbox, vec![commands.shell(line)])
+            })?;
+            data.read = Some(Reading::new(visit.run.last_output().clone(), &self.mask));
+        }
+        if let Some(assert) = &self.assert
+            && let Shown::Refused(symptom) | Shown::Hung(symptom) =
+                assert.observe(files, promise)?.shown
+        {
+            data.objection = Some(symptom);
+        }
+        if !commands.spec.has_commands() {
+            data.digest = Some(files.digest_without(|path| self.ignored.contains(path)));
+        }
+        lock(&self.data).insert(key, data.clone());
+        Ok(data)
+    }
+
+    fn run_serially(&self, order: &[usize]) -> Result<Option<RunResult>, NoVerdict> {
+        let rules = Rules {
+            is_serial: true,
+            ..self.rules
+        };
+        Ok(self.play(order, rules, &[])?.result)
+    }
+
+    fn serial_result(&self, order: &[usize]) -> Result<Option<RunResult>, NoVerdict> {
+        if let Some(known) = lock(&self.serial).get(order) {
+            return Ok(known.clone());
+        }
+        let result = self.run_serially(order)?;
+        lock(&self.serial).insert(order.into(), result.clone());
+        Ok(result)
+    }
+
+    /// Runs all commands at once.
+    pub fn run(&self, schedule: &[Choice]) -> Result<Trial, NoVerdict> {
+        self.play(&self.everyone(), self.rules, schedule)
+    }
+
+    /// What is wrong with a run, if anything. Runs must come in order of their preemptions.
+    pub fn objection(&self, trial: &Trial) -> Result<Option<Wrong>, NoVerdict> {
+        let Some(result) = &trial.result else {
+            return Ok(Some(Wrong::Hang));
+        };
+        let is_readable = result.data.read.as_ref().is_none_or(|it| it.exit.success());
+        if !is_readable || result.data.objection.is_some() {
+            return Ok(Some(Wrong::Data));
+        }
+        let turns = &trial.played.turns;
+        let is_uninterrupted = preemptions(turns) == 0 && !turns.iter().any(|it| it.pauses());
+        {
+            let mut uninterrupted = lock(&self.uninterrupted);
+            if uninterrupted.iter().any(|legal| result.is_like(legal)) {
+                return Ok(None);
+            } else if self.rules.threads && is_uninterrupted && !trial.played.has_guessed {
+                uninterrupted.push(result.clone());
+                return Ok(None);
+            }
+        }
+        let legal = self.legal_for(result)?;
+        // A lone command has no rival to be refused by, so it may not fail.
+        let is_alone = self.programs.len() == 1;
+        let explains = |(_, legal): &(String, RunResult)| match is_alone {
+            true => result.is_like(legal),
+            false => result.is_explained_by(legal),
+        };
+        Ok(if legal.iter().any(explains) {
+            None
+        } else if legal.iter().any(|(_, legal)| legal.data == result.data) {
+            Some(Wrong::Output)
+        } else {
+            Some(Wrong::Data)
+        })
+    }
+
+    /// The results that a run with these failures is held against, each with the name of its order.
+    pub fn legal_for(&self, result: &RunResult) -> Result<Vec<(String, RunResult)>, NoVerdict> {
+        let count = self.programs.len();
+        let (failed, succeeded): (Vec<_>, Vec<_>) =
+            (0..count).partition(|it| count > 1 && result.has_failed(*it));
+        self.legal(&succeeded, &failed)
+    }
+
+    /// The results of runs with no race and no failure.
+    pub fn legal_for_all(&self) -> Result<Vec<(String, RunResult)>, NoVerdict> {
+        self.legal(&self.everyone(), &[])
+    }
+
+    fn legal(
+        &self,
+        required: &[usize],
+        optional: &[usize],
+    ) -> Result<Vec<(String, RunResult)>, NoVerdict> {
+        const UNINTERRUPTED: &str = "uninterrupted";
+        let count = self.programs.len();
+        let mut legal = Vec::new();
+        for order in serial_orders(required, optional) {
+            let name = if count == 1 {
+                UNINTERRUPTED.into()
+            } else {
+                order_name(&order, count)
+            };
+            legal.extend(self.serial_result(&order)?.map(|result| (name, result)));
+        }
+        for result in lock(&self.uninterrupted).iter() {
+            if !legal.iter().any(|(_, known)| known.is_like(result)) {
+                legal.push((UNINTERRUPTED.into(), result.clone()));
+            }
+        }
+        Ok(legal)
+    }
+
+    /// Runs the serial orders again, so that a clock or a random name in the output raises no alarm.
+    pub fn confirm_repeatable(&self) -> Result<(), NoVerdict> {
+        lock(&self.data).clear();
+        let known = lock(&self.serial).clone();
+        for (order, first) in known {
+            let Some((first, again)) = first.zip(self.run_serially(&order)?) else {
+                continue;
+            };
+            // Threads may meet in memory, where we choose nothing.
+            let is_known = lock(&self.uninterrupted)
+                .iter()
+                .any(|it| it.is_like(&again));
+            if !first.is_like(&again) && !is_known {
+                return Err(NoVerdict::Unjudgeable(format!(
+                    "the commands give another result each time, even with no race, so orders cannot be compared; {}",
+                    first.unrepeatable(&again)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// How a command failed in this run that fails in no serial order.
+    pub fn new_failure(&self, trial: &Trial) -> Option<String> {
+        let result = trial.result.as_ref()?;
+        let serial = lock(&self.serial);
+        let is_new = |command: &usize| !serial.values().flatten().any(|it| it.has_failed(*command));
+        let command = (0..self.programs.len())
+            .filter(|it| result.has_failed(*it))
+            .find(is_new)?;
+        Some(format!(
+            "{} {}",
+            letter(command),
+            failure(&trial.played.outputs[command])
+        ))
+    }
+}

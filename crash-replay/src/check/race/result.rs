@@ -1,0 +1,104 @@
+//! What a run of the commands came to, and whether that equals what another run came to.
+
+use crate::check::oracle::{Mask, Reading};
+use crate::race::letter;
+use crate::{Digest, Image, Output};
+
+/// What the oracles make of the files that a run leaves.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Data {
+    /// What `--read` shows.
+    pub read: Option<Reading>,
+    /// Why `--assert` refuses them, if it does.
+    pub objection: Option<String>,
+    /// Of all the files, if no command judges them.
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone)]
+pub(super) struct RunResult {
+    pub files: Image,
+    pub data: Data,
+    /// By command; `None` for one that was left out.
+    pub outputs: Vec<Option<Reading>>,
+}
+
+/// Where threads race, their lines may come in any order: printing takes no turn.
+pub(super) fn reading_of(mut output: Output, mask: &Mask, threads: bool) -> Reading {
+    if threads {
+        let mut lines: Vec<&[u8]> = output.stdout.split_inclusive(|it| *it == b'\n').collect();
+        lines.sort_unstable();
+        output.stdout = lines.concat();
+    }
+    Reading::new(output, mask)
+}
+
+impl RunResult {
+    pub fn has_failed(&self, command: usize) -> bool {
+        self.outputs[command]
+            .as_ref()
+            .is_some_and(|it| !it.exit.success())
+    }
+
+    /// The first command that exits 0 here, and does something else in `legal`.
+    pub fn wrong_output(&self, legal: &Self) -> Option<usize> {
+        let differs = |command: &usize| self.outputs[*command] != legal.outputs[*command];
+        (0..self.outputs.len())
+            .filter(|it| !self.has_failed(*it))
+            .find(differs)
+    }
+
+    /// Whether `legal` has the same data, and the same output from each command that exits 0 here.
+    pub fn is_explained_by(&self, legal: &Self) -> bool {
+        self.data == legal.data && self.wrong_output(legal).is_none()
+    }
+
+    /// As [`is_explained_by`](Self::is_explained_by), and the same commands fail.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.is_explained_by(other) && other.is_explained_by(self)
+    }
+
+    /// Why two runs that should be alike are not.
+    pub fn unrepeatable(&self, again: &Self) -> String {
+        let reads = self.data.read.as_ref().zip(again.data.read.as_ref());
+        let of_read = reads.map(|pair| ("--read".to_string(), pair));
+        let outputs = self.outputs.iter().zip(&again.outputs).enumerate();
+        let of_commands = outputs.filter_map(|(command, (first, second))| {
+            let name = format!("the output of {}", letter(command));
+            Some((name, first.as_ref().zip(second.as_ref())?))
+        });
+        let mut pairs = of_read.into_iter().chain(of_commands);
+        match pairs.find(|(_, (first, second))| first != second) {
+            Some((name, (first, second))) => format!("in {name}, {}", first.unrepeatable(second)),
+            None => {
+                "the files differ; give --read, or leave out what varies with --ignore-path".into()
+            }
+        }
+    }
+
+    /// In one line. `file` is the one to quote if no command has read the data.
+    pub fn in_words(&self, file: Option<&str>) -> String {
+        let mut parts = Vec::new();
+        parts.extend(
+            self.data
+                .read
+                .as_ref()
+                .map(|it| format!("read {}", it.brief())),
+        );
+        parts.extend(self.data.objection.clone());
+        if let Some(path) = file.filter(|_| self.data.digest.is_some()) {
+            parts.push(match self.files.file(path) {
+                Some(content) => format!("{path} holds {}", Reading::excerpt(content)),
+                None => format!("{path} is missing"),
+            });
+        }
+        for (command, output) in self.outputs.iter().enumerate() {
+            let telling = output.as_ref().filter(|it| !it.is_silent_success());
+            parts.extend(telling.map(|it| format!("{} {}", letter(command), it.brief())));
+        }
+        if parts.is_empty() {
+            return "all is well".into();
+        }
+        parts.join("; ")
+    }
+}

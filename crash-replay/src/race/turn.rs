@@ -1,0 +1,171 @@
+//! One run of a race: the schedule that it is given, and the turns that it takes.
+//!
+//! An *actor* is a command or, where threads race too, one line of work within a command. In a *turn*, one actor
+//! makes one call and goes on until it stands before its next. Taking the turn from an actor that could have gone on
+//! is a *preemption*.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::footprint::Footprint;
+use crate::{Image, Output};
+
+/// How the scheduler treats the commands. It is saved with each finding.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Rules {
+    /// Whether each command starts only when the one before it has ended.
+    pub is_serial: bool,
+    /// Whether the threads and children of a command are actors of their own.
+    pub threads: bool,
+    /// How long the others may be held while one waits or polls.
+    pub pause: Duration,
+    /// The longest sleep, and the most processor time, that one turn is given before others may go.
+    pub patience: Duration,
+    /// A run in which nobody takes a turn for this long has hung.
+    pub time_limit: Duration,
+}
+
+/// Who takes one turn of a schedule. After the last, nobody is preempted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    pub actor: usize,
+    /// Whether the actor, which waits or polls, is left to do so for the length of the pause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pauses: bool,
+    /// The [`Turn::situation`] in which the choice was found.
+    pub situation: u32,
+    /// Whether the call of the preempted actor is known to do no more than its footprint says.
+    #[serde(skip)]
+    pub is_preempted_call_plain: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Turn {
+    pub actor: usize,
+    pub call: Call,
+    /// The actors that could have taken it.
+    pub ready: Vec<usize>,
+    /// Those of them that it takes no preemption to choose.
+    pub free: Vec<usize>,
+    /// The actor for whose wait the others could have been held.
+    pub may_pause: Option<usize>,
+    /// A digest of who was ready, and for what call. It is the same in every run of a program that repeats itself.
+    pub situation: u32,
+    pub touched: Footprint,
+    /// Whether it touched more than its call announced, as when a process ends and its locks go with it.
+    pub has_side_effects: bool,
+    /// The actor that it preempted, and what that one was about to touch.
+    pub preempted: Option<(usize, Footprint)>,
+}
+
+/// A call as a person would describe it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Call {
+    pub verb: Verb,
+    /// The file's path; for one that has lost its name, the last that it had.
+    pub path: String,
+    /// Where a rename or a link leads.
+    pub destination: Option<String>,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Verb {
+    #[default]
+    Start,
+    Pause,
+    Open,
+    /// Opens a file and makes it, or empties it.
+    Create,
+    /// Makes a file, directory or link that must not exist yet.
+    CreateNew,
+    Read,
+    List,
+    Stat,
+    Map,
+    Write,
+    Truncate,
+    Touch,
+    Rename,
+    Link,
+    Remove,
+    Lock(LockKind),
+    Unlock,
+    TestLock,
+    /// Closes a file on which the command has taken locks.
+    Close,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LockKind {
+    pub is_exclusive: bool,
+    /// Whether it belongs to the process, as those of `lockf` and `F_SETLK` do, and not to the open file.
+    pub is_per_process: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Ending {
+    #[default]
+    Done,
+    /// The name is not there.
+    Missing,
+    /// The name exists already, or the lock is held.
+    Taken,
+    Failed,
+    /// It was still waiting for a lock when the next turn began.
+    Waits,
+}
+
+/// What came of a schedule.
+pub(crate) struct Played {
+    pub turns: Vec<Turn>,
+    /// For each actor, the command that it belongs to.
+    pub commands: Vec<usize>,
+    pub outputs: Vec<Output>,
+    pub files: Image,
+    /// Whether some turn of the schedule met another situation than before.
+    pub has_diverged: bool,
+    /// Whether an actor was passed over by a limit, though it might have gone on.
+    pub has_guessed: bool,
+    /// Whether actors were waiting for locks, or polling, when the run was given up.
+    pub is_deadlocked: bool,
+    /// The files that commands could change through a shared mapping.
+    pub mapped: Vec<std::path::PathBuf>,
+}
+
+impl Turn {
+    pub fn pauses(&self) -> bool {
+        self.call.verb == Verb::Pause
+    }
+
+    pub fn preempts(&self) -> bool {
+        !self.pauses() && !self.free.contains(&self.actor)
+    }
+
+    /// The choice that takes this turn again.
+    pub fn choice(&self) -> Choice {
+        Choice {
+            actor: self.actor,
+            pauses: self.pauses(),
+            situation: self.situation,
+            is_preempted_call_plain: false,
+        }
+    }
+}
+
+pub(crate) fn preemptions(turns: &[Turn]) -> usize {
+    turns.iter().filter(|turn| turn.preempts()).count()
+}
+
+impl Played {
+    /// The schedule that takes all of these turns again.
+    pub fn schedule(&self) -> Vec<Choice> {
+        self.turns.iter().map(Turn::choice).collect()
+    }
+
+    /// Whether a command had to be ended.
+    pub fn has_hung(&self) -> bool {
+        self.outputs.iter().any(|output| output.exit.is_at_limit())
+    }
+}
