@@ -265,7 +265,7 @@ impl Run<'_> {
                 return None;
             }
             let renames = |it: &Call| it.verb == Verb::Rename && it.path == *path;
-            let rename = self.later(first, true, renames).next()?;
+            let rename = (first..self.turns.len()).find(|it| renames(&self.turns[*it].call))?;
             let creates = |it: &Call| it.verb == Verb::Create && it.path == *path;
             let second = self.later(first, false, creates).find(|it| *it < rename)?;
             Some(Pattern {
@@ -338,32 +338,49 @@ impl Run<'_> {
         })
     }
 
+    /// Libraries stat most files that they open, and `mv` tries other calls before it replaces a file.
+    fn is_clutter(&self, position: usize) -> bool {
+        let turn = &self.turns[position];
+        let is_on_same_file = |other: &Turn| {
+            let paths = [Some(&other.call.path), other.call.destination.as_ref()];
+            other.actor == turn.actor && paths.contains(&Some(&turn.call.path))
+        };
+        let neighbours = [position.wrapping_sub(1), position + 1];
+        let mut neighbours = neighbours.iter().filter_map(|it| self.turns.get(*it));
+        match (turn.call.verb, turn.call.ending) {
+            (Verb::Rename, Ending::Taken) | (Verb::Open, Ending::Failed) => true,
+            (Verb::Stat, Ending::Done) => {
+                neighbours.any(|it| it.call.verb != Verb::Stat && is_on_same_file(it))
+            }
+            _ => false,
+        }
+    }
+
     fn draw(&self, notes: &[(usize, String)]) -> Order {
         let mut touched = vec![Footprint::default(); self.names.len()];
         for turn in self.turns {
             touched[turn.actor].merge(&turn.touched);
         }
+        let bears_on_another = |turn: &Turn| {
+            let mut others = touched.iter().enumerate().filter(|it| it.0 != turn.actor);
+            // A file that is replaced is never written, but reading it is what makes the race.
+            let replaces_it =
+                |it: &Turn| it.actor != turn.actor && it.call.changes(&turn.call.path);
+            others.any(|(_, theirs)| theirs.conflicts_with(&turn.touched))
+                || (turn.call.verb == Verb::Read && self.turns.iter().any(replaces_it))
+        };
         let mut rows: Vec<Row> = Vec::new();
         for (position, turn) in self.turns.iter().enumerate() {
             let note = notes.iter().find(|(at, _)| *at == position);
-            let mut others = touched.iter().enumerate().filter(|it| it.0 != turn.actor);
-            let bears_on_another = others.any(|(_, theirs)| theirs.conflicts_with(&turn.touched));
-            // Libraries stat most files that they open.
-            let follows_its_open = turn.call.verb == Verb::Stat
-                && self.turns[..position].last().is_some_and(|before| {
-                    before.actor == turn.actor && before.call.path == turn.call.path
-                });
             let row = Row {
                 column: turn.actor,
                 call: turn.call.in_words(),
                 note: note.map(|(_, note)| note.clone()),
             };
-            let repeats = rows
-                .last()
-                .is_some_and(|it| (it.column, &it.call) == (row.column, &row.call));
+            let repeats = rows.last() == Some(&row);
             if note.is_some()
                 || turn.pauses()
-                || (bears_on_another && !follows_its_open && !repeats)
+                || (!repeats && !self.is_clutter(position) && bears_on_another(turn))
             {
                 rows.push(row);
             }

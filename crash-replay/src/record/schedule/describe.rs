@@ -31,27 +31,10 @@ pub struct Described {
 /// What one command holds that makes its other calls touch more than they name.
 #[derive(Default)]
 pub struct Holdings {
-    /// The files on which it has taken locks. Any close, and the end of any process, may release those.
-    pub locked: Vec<(u64, u64)>,
+    /// By real file, all the locks that it has ever asked for. Closing that file may release any of them.
+    pub locks: BTreeMap<(u64, u64), Footprint>,
     /// Its shared mappings, through which it may read or write in any turn.
     pub mapped: Footprint,
-}
-
-impl Holdings {
-    pub fn all_locks(&self) -> Footprint {
-        let mut footprint = Footprint::default();
-        for file in &self.locked {
-            footprint.add(whole_lock(*file), Mode::Write);
-        }
-        footprint
-    }
-}
-
-fn whole_lock(file: (u64, u64)) -> Resource {
-    Resource::Lock {
-        file,
-        bytes: 0..u64::MAX,
-    }
 }
 
 pub struct Describer<'a> {
@@ -303,10 +286,18 @@ impl Describer<'_> {
             file,
             bytes: request.bytes.clone(),
         };
-        // Taking a shared lock is a write too: it may replace an exclusive one, and so let others in.
-        let is_test = request.change == LockChange::Test;
-        self.touch(resource, if is_test { Mode::Read } else { Mode::Write });
-        self.described.locks = Some(file);
+        // Shared locks commute, unless one replaces or releases an exclusive lock, and so lets others in.
+        let mut as_shared = Footprint::default();
+        as_shared.add(resource.clone(), Mode::Amend);
+        let earlier = self.holdings.locks.get(&file);
+        let mode = match request.change {
+            LockChange::Test => Mode::Read,
+            LockChange::Exclusive => Mode::Write,
+            _ if earlier.is_some_and(|it| it.conflicts_with(&as_shared)) => Mode::Write,
+            _ => Mode::Amend,
+        };
+        self.touch(resource, mode);
+        self.described.locks = (mode != Mode::Read).then_some(file);
         self.described.may_wait = request.waits;
         Some(match request.change {
             LockChange::Test => Verb::TestLock,
@@ -319,15 +310,14 @@ impl Describer<'_> {
     }
 
     fn close(&mut self, file: &Target) -> Option<Verb> {
-        if self.holdings.locked.is_empty() {
+        if self.holdings.locks.is_empty() {
             return None;
         }
         let real = identity(&self.tracee.metadata(file).ok()?);
-        if !self.holdings.locked.contains(&real) {
-            return None;
-        }
+        self.described
+            .footprint
+            .merge(self.holdings.locks.get(&real)?);
         self.name_locked_file(file)?;
-        self.touch(whole_lock(real), Mode::Write);
         Some(Verb::Close)
     }
 }

@@ -374,12 +374,18 @@ impl<'a> Turns<'a> {
                 .mover()
                 .is_some_and(|it| self.actors.all[it].task == task);
             self.actors.has_thread_ended |= is_movers;
-        } else if !self.holdings[job].locked.is_empty() {
-            let has_grown = self.touch(&self.holdings[job].all_locks());
-            self.turns
-                .last_mut()
-                .into_iter()
-                .for_each(|turn| turn.has_side_effects |= has_grown);
+        } else {
+            // Any of its job's locks may have gone with it.
+            let mut released = Footprint::default();
+            for locks in self.holdings[job].locks.values() {
+                released.merge(locks);
+            }
+            if self.touch(&released) {
+                self.turns
+                    .last_mut()
+                    .expect("it has grown")
+                    .has_side_effects = true;
+            }
         }
     }
 }
@@ -442,9 +448,13 @@ impl Scheduler for Turns<'_> {
         let fresh = self.describe(examined, builder.expect("a race is recorded"));
         let described = fresh.unwrap_or(held.described);
         let holdings = &mut self.holdings[job];
-        holdings
-            .locked
-            .extend(described.locks.filter(|it| !holdings.locked.contains(it)));
+        if let Some(file) = described.locks {
+            holdings
+                .locks
+                .entry(file)
+                .or_default()
+                .merge(&described.footprint);
+        }
         if described.call.verb == Verb::Map {
             holdings.mapped.merge(&described.footprint);
         }
