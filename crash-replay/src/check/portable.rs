@@ -7,7 +7,8 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
 use super::builder::ROOT_VARIABLE;
-use super::case::{Case, SavedOracles};
+use super::case::{Case, Objection, SavedOracles};
+use crate::Name;
 use crate::image::packed::{Listing, Packer};
 
 const CONTENTS_FOLDER: &str = "contents";
@@ -79,6 +80,14 @@ impl SavedOracles {
             *path = moved(path).unwrap_or(path.clone());
         }
 
+        let mut rivals: &mut [String] = &mut [];
+        if let Objection::Race(race) = &mut self.objection {
+            for word in &mut race.arguments {
+                *word = moved(Path::new(&**word)).map_or(word.clone(), Name::new);
+            }
+            rivals = &mut race.spec.rivals;
+        }
+
         // We cannot tell how a command quotes the path, so only one that needs no quoting may go in.
         let to = to.to_string_lossy();
         if shell_words::quote(&to) != to {
@@ -94,7 +103,7 @@ impl SavedOracles {
             &mut spec.serve,
             &mut spec.ready,
         ];
-        for command in commands.into_iter().flatten() {
+        for command in commands.into_iter().flatten().chain(rivals) {
             let replacement = |around: &Captures| format!("{}{to}{}", &around[1], &around[2]);
             *command = whole_path.replace_all(command, replacement).into_owned();
         }

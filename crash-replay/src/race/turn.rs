@@ -130,8 +130,6 @@ pub(crate) struct Played {
     pub has_guessed: bool,
     /// Whether actors were waiting for locks, or polling, when the run was given up.
     pub is_deadlocked: bool,
-    /// The files that commands could change through a shared mapping.
-    pub mapped: Vec<std::path::PathBuf>,
 }
 
 impl Turn {

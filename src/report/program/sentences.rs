@@ -134,11 +134,11 @@ fn races_sentence(races: &RaceRuns, failing: Option<&Order>) -> String {
             format!("Races: {orders} {bound}, all tried, and a higher bound adds none; 0 failed.")
         }
         _ if races.exhaustive => format!("Races: {orders} {bound}, all tried; 0 failed."),
-        (None, Some(complete)) => format!(
+        (None, Some(complete @ 1..)) => format!(
             "Races: {orders}: all {}, and a sample of those {bound}; 0 failed.",
             up_to(complete)
         ),
-        (None, None) => format!("Races: {orders} {bound}, sampled; 0 failed."),
+        (None, _) => format!("Races: {orders} {bound}, sampled; 0 failed."),
     }
 }
 

@@ -22,7 +22,7 @@ use super::session::{Evidence, Session, unless_cancelled};
 use super::workers::Workers;
 use crate::program::Input;
 use crate::race::{Choice, Orders, Wrong, explain, letter};
-use crate::text::{listed, printable, shown_path};
+use crate::text::{listed, printable};
 use crate::{
     Content, Coverage, Failure, FileView, Finding, Harm, Image, ModelSet, Name, NoVerdict, Program,
 };
@@ -49,8 +49,9 @@ pub(super) struct RaceSpec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SavedRace {
     #[serde(flatten)]
-    spec: RaceSpec,
-    arguments: Vec<Name>,
+    pub spec: RaceSpec,
+    pub arguments: Vec<Name>,
+    /// The program's own variables, beyond those that all commands get.
     environment: Vec<(Name, Name)>,
     input: Content,
     schedule: Vec<Choice>,
@@ -192,7 +193,7 @@ fn refuse_idle_rivals(spec: &RaceSpec, searched: &Searched) -> Result<(), NoVerd
 }
 
 fn warnings(searched: &Searched, has_failed: bool) -> Vec<String> {
-    let mapped = listed(searched.mapped.iter().map(|path| shown_path(path)));
+    let mapped = listed(searched.mapped.iter().cloned());
     let all = [
         searched.has_diverged.then(|| {
             "the commands made other calls when an order was run again, so some orders may have been missed".into()
@@ -251,7 +252,7 @@ fn evidence_of(
         .collect();
     finding.order = Some(order);
 
-    let environment = program.environment.iter();
+    let environment = session.check.program.environment.iter();
     let saved = SavedRace {
         spec: spec.clone(),
         arguments: program.arguments.iter().map(Name::new).collect(),
@@ -334,7 +335,9 @@ impl SavedRace {
         for (name, value) in &self.environment {
             program = program.env(word(name), word(value));
         }
-        let program = program.stdin(self.input.to_vec()).under_test();
+        let program = commands
+            .prepare(program.stdin(self.input.to_vec()))
+            .under_test();
         let referee = self.spec.referee(commands, start, program)?;
         if self.spec.threads {
             let uninterrupted = Search {

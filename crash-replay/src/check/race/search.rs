@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -31,7 +30,8 @@ pub(super) struct Searched {
     pub rivals: usize,
     /// The commands that made a call on the data.
     pub active: BTreeSet<usize>,
-    pub mapped: BTreeSet<PathBuf>,
+    /// The files that were mapped, shared.
+    pub mapped: BTreeSet<String>,
     /// How a command failed that fails in no serial order, the first time that one did.
     pub new_failure: Option<String>,
 }
@@ -140,9 +140,11 @@ impl Searched {
         self.schedules += 1;
         self.has_diverged |= played.has_diverged;
         self.has_guessed |= played.has_guessed;
-        self.mapped.extend(played.mapped.iter().cloned());
         for turn in &played.turns {
             self.rivals = self.rivals.max(turn.ready.len());
+            if turn.call.verb == Verb::Map {
+                self.mapped.insert(turn.call.path.clone());
+            }
             if turn.call.verb != Verb::Start {
                 self.active.insert(played.commands[turn.actor]);
             }
@@ -161,7 +163,8 @@ impl Searched {
                     .or_else(|| referee.new_failure(&trial));
                 // Later schedules repeat only the beginnings of this run, and may be few.
                 if self.schedules == 1 {
-                    self.has_diverged |= referee.run(&played.schedule())?.played.has_diverged;
+                    let schedule = played.schedule();
+                    self.has_diverged |= referee.follow(&schedule)?.played.schedule() != schedule;
                 }
             }
         }

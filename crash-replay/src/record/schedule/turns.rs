@@ -111,7 +111,6 @@ impl<'a> Turns<'a> {
             turns: self.turns,
             files: recording.trace.end()?,
             outputs: recording.run.outputs,
-            mapped: recording.mapped,
         })
     }
 
