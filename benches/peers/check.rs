@@ -45,7 +45,7 @@ pub fn per_state() -> Result<()> {
         "`check`, per state, with `--read 'cat f'`",
         alone,
         ("a bare spawn", bare),
-        Target::AtMost(1.5),
+        Target::AtMost(1.2),
     );
     row(
         "the same, beside 1 GB in 10,000 files",

@@ -3,8 +3,8 @@
 //!     cargo bench                     # every part
 //!     cargo bench -- queue ledger     # some parts
 //!
-//! It needs `node`, `strace`, GNU `time`, and a `python3` that can import `duckdb`. Work that is not
-//! said to be on tmpfs goes in `$TMPDIR`, which should be on the disk to be measured.
+//! It needs `node`, `sqlite3`, `strace`, GNU `time`, and a `python3` that can import `duckdb` and `lmdb`.
+//! Work that is not said to be on tmpfs goes in `$TMPDIR`, which should be on the disk to be measured.
 
 mod check;
 mod events;
@@ -14,6 +14,7 @@ mod measure;
 mod queue;
 mod replay;
 mod rows;
+mod scale;
 mod table;
 
 use anyhow::{Context, Result, ensure};
@@ -24,10 +25,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: &[(&str, Part)] = &[
     ("replay", replay::run),
     ("check", check::per_state),
     ("recording", check::recording),
+    ("scale", scale::run),
     ("queue", queue::run),
     ("ledger", ledger::run),
     ("rows", rows::run),
@@ -42,14 +44,14 @@ fn main() -> Result<()> {
     if wanted == [check::WORKLOAD] {
         return check::workload();
     }
-    let names = PARTS.map(|(name, _)| name);
+    let names: Vec<&str> = PARTS.iter().map(|(name, _)| *name).collect();
     ensure!(
         wanted.iter().all(|it| names.contains(&it.as_str())),
         "the parts are {}",
         names.join(", ")
     );
     table::heading();
-    for (name, run) in PARTS {
+    for &(name, run) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {
             run().with_context(|| format!("in the part {name}"))?;
         }

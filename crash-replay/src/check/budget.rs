@@ -26,8 +26,9 @@ pub(super) enum Stage {
 impl Stage {
     fn usual_time(self) -> Duration {
         Duration::from_secs(match self {
-            Self::Crashes => 40,
-            Self::Recoveries | Self::Damage => 20,
+            Self::Crashes => 35,
+            Self::Recoveries => 15,
+            Self::Damage => 20,
             Self::Races => 30,
             Self::Faults => 60,
         })

@@ -1,0 +1,157 @@
+//! `check` on real engines, and what ten times the work costs it.
+//!
+//! Costs are processor time, children included, so they hold on a machine that is not idle.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use crate::measure::{timed, tmpfs};
+use crate::table::{Amount, Target, row};
+
+const ENGINES: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/examples/engines/crashgate.toml"
+);
+const SQLITE_SETUP: &str = "sqlite3 db 'pragma journal_mode=wal; create table t(k primary key, v)'";
+/// It counts its own runs in the file that `$RUNS` names.
+const SQLITE_READ: &str =
+    r#"echo >> "$RUNS"; sqlite3 db 'pragma integrity_check; select k, length(v) from t'"#;
+/// Keeps the depth of a search the same at every size.
+const DEPTH: [&str; 4] = ["--sample", "200", "--crashes", "1"];
+
+struct Usage {
+    wall: Duration,
+    processor: Duration,
+    peak_bytes: u64,
+}
+
+pub fn run() -> Result<()> {
+    verdict_times()?;
+    share_beside_the_oracle()?;
+    growth()
+}
+
+fn verdict_times() -> Result<()> {
+    for (engine, name) in [("SQLite in WAL mode", "sqlite-full"), ("LMDB", "lmdb-sync")] {
+        let out = tmpfs()?;
+        let mut command = Command::new(env!("CARGO_BIN_EXE_crashgate"));
+        command.args(["check", name, "--out"]).arg(out.path());
+        let folder = Path::new(ENGINES).parent().context("it has no folder")?;
+        row(
+            &format!("`check` of {engine}, 100 commits"),
+            usage(&command, folder, 0)?.wall,
+            ("a minute", Duration::from_secs(60)),
+            Target::AtMost(1.0),
+        );
+    }
+    Ok(())
+}
+
+fn sqlite_commits(count: usize, options: &str) -> String {
+    let commit = "insert into t values(%g, zeroblob(300)); select 'saved';";
+    format!(r#"seq -f "{commit}" {count} | sqlite3 -cmd 'pragma synchronous=full' {options} db"#)
+}
+
+/// The oracle's own time is that of as many bare reads, each of the files that a kill leaves halfway.
+fn share_beside_the_oracle() -> Result<()> {
+    const BARE_READS: u32 = 500;
+    let runs = NamedTempFile::new()?;
+    let read = format!("RUNS={}; {SQLITE_READ}", runs.path().display());
+    let allowed = runs.path().to_str().context("the path is not text")?;
+    let options = ["--setup", SQLITE_SETUP, "--read", &read, "--ack", "^saved"];
+    let options = [&options[..], &["--allow-write", allowed]].concat();
+    let whole = check(&options, &sqlite_commits(100, ""), 0)?.processor;
+    let read_count = u32::try_from(fs::metadata(&runs)?.len())?;
+
+    let copies = tmpfs()?;
+    let halfway = sqlite_commits(50, "-cmd '.dbconfig no_ckpt_on_close on'");
+    let prepare = format!(
+        "mkdir 1; (cd 1; {SQLITE_SETUP}; {halfway}); for n in $(seq 2 {BARE_READS}); do cp -r 1 $n; done"
+    );
+    usage(Command::new("sh").args(["-c", &prepare]), copies.path(), 0)?;
+    let each = r#"for n in *; do cd $n; sh -c "$0"; cd ..; done"#;
+    let bare = usage(Command::new("sh").args(["-c", each, &read]), copies.path(), 0)?;
+    let oracle = bare.processor / BARE_READS * read_count;
+    row(
+        &format!("That check of SQLite: all but its {read_count} reads"),
+        whole.saturating_sub(oracle),
+        ("the whole", whole),
+        Target::AtMost(0.33),
+    );
+    Ok(())
+}
+
+fn growth() -> Result<()> {
+    let ten_times = |work: &str, cost: &dyn Fn(usize) -> Result<Usage>| -> Result<Usage> {
+        let (small, large) = (cost(1)?, cost(10)?);
+        let tenth = ("a tenth", small.processor);
+        row(work, large.processor, tenth, Target::AtMost(15.0));
+        Ok(large)
+    };
+    ten_times("`check` of 200 SQLite commits", &|scale| {
+        let read = format!("RUNS=/dev/null; {SQLITE_READ}");
+        let options = ["--setup", SQLITE_SETUP, "--read", &read, "--ack", "^saved"];
+        let program = sqlite_commits(20 * scale, "");
+        check(&[&options[..], &DEPTH].concat(), &program, 0)
+    })?;
+    ten_times("`check` of 2,000 unsynced writes", &|scale| {
+        let options = ["--setup", "echo old > f", "--read", "cat f"];
+        let lines = format!("for n in $(seq {}); do echo $n; done", 200 * scale);
+        let program = format!("{lines} > t; mv t f; sync .");
+        check(&[&options[..], &DEPTH].concat(), &program, 1)
+    })?;
+    let large = ten_times("`check` of one write of 50 MB", &|scale| {
+        let bytes = 5_000_000 * scale;
+        let write = format!("dd if=/dev/urandom of=t bs={bytes} count=1 iflag=fullblock");
+        let program = format!("{write}; sync t; mv t f; sync .");
+        let options = ["--setup", "echo old > f"];
+        check(&[&options[..], &DEPTH].concat(), &program, 0)
+    })?;
+    row(
+        "its memory",
+        Amount::Bytes(large.peak_bytes),
+        ("3 times the data, plus 100 MB", Amount::Bytes(250_000_000)),
+        Target::AtMost(1.0),
+    );
+    Ok(())
+}
+
+fn check(options: &[&str], program: &str, exit_code: i32) -> Result<Usage> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_crashgate"));
+    command.arg("check").args(options);
+    command.args(["--", "sh", "-c", program]);
+    usage(&command, tmpfs()?.path(), exit_code)
+}
+
+/// What a command and its children use, when it runs in `dir`.
+fn usage(command: &Command, dir: &Path, exit_code: i32) -> Result<Usage> {
+    let (figures, home) = (NamedTempFile::new()?, tempfile::tempdir()?);
+    let mut measured = Command::new("time");
+    measured.args(["-q", "-f", "%U %S %M", "-o"]);
+    measured.arg(figures.path()).arg(command.get_program());
+    measured.args(command.get_args()).current_dir(dir);
+    // Cargo sets the library path, which slows every spawn.
+    measured.env("HOME", home.path()).env_remove("LD_LIBRARY_PATH");
+    measured.stdin(Stdio::null());
+    let (wall, output) = timed(|| measured.output().context("cannot run GNU time"))?;
+    ensure!(
+        output.status.code() == Some(exit_code),
+        "{command:?} did not exit {exit_code}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let figures = fs::read_to_string(figures)?;
+    let figures: Result<Vec<f64>, _> = figures.split_whitespace().map(str::parse).collect();
+    let [user, system, peak_kib] = figures?[..] else {
+        anyhow::bail!("GNU time gave other figures than those asked for");
+    };
+    Ok(Usage {
+        wall,
+        processor: Duration::from_secs_f64(user + system),
+        peak_bytes: peak_kib as u64 * 1024,
+    })
+}
