@@ -155,11 +155,12 @@ fn then_finds_what_only_the_next_write_shows() {
     check(&[read, without_a_newline].concat(), append)
         .exits(1)
         .says("after --then");
-    check(
-        &[read, ["--then", r"printf '\nnext\n' >> f"]].concat(),
-        append,
-    )
-    .exits(0);
+    let with_a_newline = [read, ["--then", r"printf '\nnext\n' >> f"]].concat();
+    check(&[&with_a_newline[..], &["--crashes", "1"]].concat(), append).exits(0);
+    // The read took `new` without its newline, and a second crash can put a zero there.
+    check(&with_a_newline, append)
+        .exits(1)
+        .says("showed more after the first crash");
     check(
         &[read, ["--then", "mkdir lock"]].concat(),
         &format!("mkdir lock; {SAFE}; rmdir lock; sync ."),
@@ -216,7 +217,7 @@ fn no_verdict_comes_with_its_reason() {
     check(&["--dir", "absent"], SAFE).exits(2).says("absent");
     check(&[], "truncate -s 1T f")
         .exits(2)
-        .says("limit of 512 MiB");
+        .says("limit of 4 GiB");
     assert_eq!(
         check(&["--json", "--max-states", "2"], SAFE)
             .exits(2)
@@ -288,9 +289,12 @@ fn faults_catch_an_ignored_write_error_and_pass_the_careful_twin() {
 fn faults_that_never_strike_give_no_verdict() {
     let count =
         r#"echo >> "$CRASHGATE_ROOT/runs"; [ $(wc -l < "$CRASHGATE_ROOT/runs") -le 2 ] || exit 0"#;
-    check(&["--faults"], &format!("{count}; {SAFE}"))
-        .exits(2)
-        .says("the fault did not strike");
+    check(
+        &["--faults", "--allow-write", "."],
+        &format!("{count}; {SAFE}"),
+    )
+    .exits(2)
+    .says("the fault did not strike");
 }
 
 /// A lasting short write once made the rename fail too, which hid programs that take it for a whole write.

@@ -6,7 +6,12 @@ mod support;
 use support::{Ran, Sandbox};
 
 /// A log of numbers, whose reader skips a line that does not end in a semicolon.
-const LOG: [&str; 4] = ["--setup", ": > log", "--read", "sed -n '/^[0-9]*;$/p' log"];
+const LOG: [&str; 4] = [
+    "--setup",
+    ": > log",
+    "--read",
+    "grep -ax '[0-9]*;' log; true",
+];
 const ACK: [&str; 2] = ["--ack", "^ok"];
 
 fn check(options: &[&str], script: &str) -> Ran {
@@ -102,7 +107,8 @@ fn then_follows_whichever_commit_a_state_shows() {
     check(&[ACK, glued].concat(), &commits(2, 0))
         .exits(1)
         .says("after --then");
-    check(&[ACK, on_its_own_line].concat(), &commits(2, 0)).exits(0);
+    let one_crash = ["--crashes", "1"];
+    check(&[ACK, on_its_own_line, one_crash].concat(), &commits(2, 0)).exits(0);
 }
 
 #[test]

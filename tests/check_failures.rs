@@ -21,7 +21,7 @@ fn recovering_read(recovery: &str) -> String {
 #[test]
 fn a_recovery_is_crashed_too() {
     let careless = recovering_read("v=$(cat intent); rm intent; echo $v > f; sync f .");
-    let careful = recovering_read("cat intent > f; sync f; rm intent");
+    let careful = recovering_read("sync .; cat intent > f; sync f; rm intent");
     let sandbox = Sandbox::new();
     sandbox
         .check(
@@ -65,7 +65,10 @@ fn a_reopened_log_must_not_build_on_pages_that_a_failed_sync_dropped() {
     let page = |letter: char| format!(r#"printf '%4095s\n' {letter} >> log"#);
     let read = r#"head -c $(($(wc -c < log) / 4096 * 4096)) log | awk '!/^ +[a-z]$/ { exit } { print $1 }'"#;
     let with = |on_failure: &str| {
-        let then = format!("truncate -s /4096 log; {}; sync log", page('z'));
+        let then = format!(
+            "truncate -s $(($({read} | wc -l) * 4096)) log; {}; sync log",
+            page('z')
+        );
         let options = [
             "--setup",
             ": > log",
@@ -78,7 +81,7 @@ fn a_reopened_log_must_not_build_on_pages_that_a_failed_sync_dropped() {
             &then,
         ];
         let program = format!(
-            "v=$(printf '%4095s' a); /bin/echo \"$v\" >> log; sync log || {{ {on_failure} exit 1; }}"
+            "v=$(printf '%4095s' a); /bin/echo \"$v\" >> log && sync log || {{ {on_failure} exit 1; }}"
         );
         Sandbox::new().check(&options, &program)
     };

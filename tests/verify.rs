@@ -65,11 +65,10 @@ fn random_checks_never_claim_to_be_exhaustive() {
         .json();
     for check in report["checks"].as_array().unwrap() {
         let scenario = check["scenario"].as_str().unwrap();
-        assert_eq!(
-            check["exhaustive"],
-            !scenario.starts_with("random") && !scenario.contains("second crash"),
-            "{check}"
-        );
+        let is_sampled = ["random", "second crash", "the binary"]
+            .iter()
+            .any(|words| scenario.contains(words));
+        assert_eq!(check["exhaustive"], !is_sampled, "{check}");
     }
 }
 

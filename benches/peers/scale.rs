@@ -75,7 +75,11 @@ fn share_beside_the_oracle() -> Result<()> {
     );
     usage(Command::new("sh").args(["-c", &prepare]), copies.path(), 0)?;
     let each = r#"for n in *; do cd $n; sh -c "$0"; cd ..; done"#;
-    let bare = usage(Command::new("sh").args(["-c", each, &read]), copies.path(), 0)?;
+    let bare = usage(
+        Command::new("sh").args(["-c", each, &read]),
+        copies.path(),
+        0,
+    )?;
     let oracle = bare.processor / BARE_READS * read_count;
     row(
         &format!("That check of SQLite: all but its {read_count} reads"),
@@ -136,7 +140,9 @@ fn usage(command: &Command, dir: &Path, exit_code: i32) -> Result<Usage> {
     measured.arg(figures.path()).arg(command.get_program());
     measured.args(command.get_args()).current_dir(dir);
     // Cargo sets the library path, which slows every spawn.
-    measured.env("HOME", home.path()).env_remove("LD_LIBRARY_PATH");
+    measured
+        .env("HOME", home.path())
+        .env_remove("LD_LIBRARY_PATH");
     measured.stdin(Stdio::null());
     let (wall, output) = timed(|| measured.output().context("cannot run GNU time"))?;
     ensure!(

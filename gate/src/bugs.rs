@@ -19,6 +19,7 @@ pub(crate) const DROP_PREFIX: &str = "drop:";
 /// Begins the name of a bug that drops the lock on one path.
 pub(crate) const DROP_LOCK_PREFIX: &str = "drop-lock:";
 const NO_SYNC: &str = "no-sync";
+pub(crate) const NO_WRITE: &str = "no-write";
 /// Ends the name of a lease that only one process knows of.
 pub(crate) const PRIVATE_LEASE_SUFFIX: &str = ".private";
 
@@ -122,10 +123,19 @@ impl PlantedBug {
         PlantedBug::in_layout(NO_SYNC, Suite::Crash, "Every sync is skipped.")
     }
 
+    /// The bug that keeps a black box from making any change. Only its read can tell.
+    pub(crate) fn dropping_every_write() -> PlantedBug {
+        let about = "Every operation is acknowledged, and none is made.";
+        PlantedBug::in_layout(NO_WRITE, Suite::Crash, about)
+    }
+
     /// A black box's bug of this name, which drops what the store was seen to do.
     pub(crate) fn seen(name: &str) -> Option<PlantedBug> {
         if name == NO_SYNC {
             return Some(PlantedBug::dropping_every_sync());
+        }
+        if name == NO_WRITE {
+            return Some(PlantedBug::dropping_every_write());
         }
         let bug = if let Some(path) = name.strip_prefix(DROP_LOCK_PREFIX) {
             let path = Path::new(STORE).join(path);

@@ -181,7 +181,7 @@ fn an_abort_is_a_finding() {
 fn a_harness_that_sees_nothing_never_passes() {
     assert_fails(
         &gate::<SEES_NOTHING>().run(),
-        "the planted bug no-sync survived",
+        "the planted bug no-write survived",
     );
 }
 

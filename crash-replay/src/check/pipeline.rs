@@ -193,7 +193,13 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
         return Ok((outcome, vec![changed]));
     }
     let is_crash_safe = !crashes.judged.shows_any(session.harms());
-    if !is_crash_safe {
+    // A time that is set too early fails every state after it, and the diagnosis would blame their files.
+    if check.spec.has_commands() && !session.is_stopped() {
+        let (stamped_early, coverage) = times::search(session, is_crash_safe)?;
+        outcome.lower_coverage(Some(coverage));
+        evidence.extend(stamped_early);
+    }
+    if !is_crash_safe && evidence.is_empty() {
         confirm_repeatable(session)?;
         (evidence, outcome.proof) = crashes::explain(
             session,
@@ -203,11 +209,6 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
         )?;
     }
     evidence.extend(whole_run::early_acknowledgement(session)?);
-    if evidence.is_empty() && check.spec.has_commands() {
-        let (stamped_early, coverage) = times::search(session)?;
-        outcome.lower_coverage(Some(coverage));
-        evidence.extend(stamped_early);
-    }
 
     let mut restarts = None;
     if check.crashes > 1 && is_crash_safe && !session.is_stopped() {

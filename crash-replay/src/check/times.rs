@@ -9,10 +9,14 @@ use super::promise::Promise;
 use super::session::{Evidence, Session, unless_cancelled};
 use crate::diagnose::{Account, TraceLabels};
 use crate::search::spread;
-use crate::{Coverage, Finding, NoVerdict, OpKind};
+use crate::{Coverage, Finding, Image, NoVerdict, OpKind};
 
-/// The first such moment that fails, and whether all were tried.
-pub(super) fn search(session: &Session) -> Result<(Option<Evidence>, Coverage), NoVerdict> {
+/// The first such moment that fails, and whether all were tried. Unless `is_crash_safe`, a moment may fail for
+/// another reason, so it counts only if the one before it passes.
+pub(super) fn search(
+    session: &Session,
+    is_crash_safe: bool,
+) -> Result<(Option<Evidence>, Coverage), NoVerdict> {
     let trace = &session.clean.trace;
     let sets_a_time = |index: &usize| matches!(trace.ops[*index].kind, OpKind::Touch { .. });
     let touches: Vec<usize> = (0..trace.ops.len()).filter(sets_a_time).collect();
@@ -26,8 +30,16 @@ pub(super) fn search(session: &Session) -> Result<(Option<Evidence>, Coverage), 
         let point = touches[position] + 1;
         let files = trace.image_at(point)?;
         let promise = Promise::default().followed_by(trace.marks(point));
-        let ruling = unless_cancelled(session.panel.rule_afresh(&files, &promise))?;
-        Ok(ruling.map(|ruling| (point, files, promise, ruling.failure)))
+        let rule = |files: &Image| unless_cancelled(session.panel.rule_afresh(files, &promise));
+        let Some(mut ruling) = rule(&files)? else {
+            return Ok(None);
+        };
+        if ruling.failure.is_some() && !is_crash_safe {
+            let before = trace.image_at(point - 1)?;
+            let passed_before = rule(&before)?.is_some_and(|it| it.failure.is_none());
+            ruling.failure = ruling.failure.filter(|_| passed_before);
+        }
+        Ok(Some((point, files, promise, ruling.failure)))
     };
     let mut evidence = None;
     let positions = spread(touches.len(), session.check.seed).take(wanted);

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::watchdog::watch;
+use crate::bugs::NO_WRITE;
 use crate::compare::same_files;
 use crate::env::Env;
 use crate::error::Result;
@@ -122,8 +123,9 @@ impl<S: Subject> Layout for BlackBox<S> {
     }
 
     fn apply(&self, process: &mut Process<S>, call: &Self::Op) -> Result<Answer> {
+        let drops_writes = process.env.planted_bug() == Some(NO_WRITE);
         let store = process.store()?;
-        if let Call::Apply(op) = call {
+        if let (Call::Apply(op), false) = (call, drops_writes) {
             let _watched = watch("an operation");
             S::apply(store, op)?;
         }

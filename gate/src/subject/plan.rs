@@ -215,10 +215,11 @@ impl<S: Subject> Planner<'_, S> {
     }
 
     /// A job for each sync and lock that some cases were seen to make, which tries to do without it.
-    /// One more drops every sync. If that is not caught, the checks have shown nothing.
+    /// One more drops every sync, and one every write. Unless both are caught, the checks have shown nothing.
     pub(super) fn hunts(&self) -> Vec<Job> {
         let cases = self.cases_to_hunt_in();
         let mut jobs = self.controls(&cases);
+        jobs.push(self.hunt(PlantedBug::dropping_every_write(), &cases));
         // A kill loses nothing that was written, synced or not.
         if self.selection.fs.iter().any(|model| model != Model::Kill) {
             jobs.push(self.hunt(PlantedBug::dropping_every_sync(), &cases));

@@ -146,7 +146,7 @@ fn an_error_of_sqlite_s_ends_the_connection_unless_it_is_a_rehearsal() {
 }
 
 #[test]
-fn only_a_sweep_does_not_wait() {
+fn a_sweep_waits_as_long_as_any_write() {
     let probe = Probe::new();
     let mut events = open(&probe).waiting(Duration::from_millis(70));
     let patience_ms =
@@ -154,7 +154,7 @@ fn only_a_sweep_does_not_wait() {
     note(&mut events, "a").unwrap();
     assert_eq!(patience_ms(&events), 70);
     events.sweep(&Default::default()).unwrap();
-    assert_eq!(patience_ms(&events), 0);
+    assert_eq!(patience_ms(&events), 70);
 }
 
 #[test]

@@ -60,7 +60,8 @@ fn an_append_mends_only_an_end_that_needs_it() {
 fn an_append_reads_only_the_two_ends_of_a_log() {
     for (bytes, reads) in [(4096, 1), (4097, 2), (1 << 20, 2)] {
         let probe = Probe::new();
-        probe.put("log", "\n".repeat(bytes));
+        let row = "{\"a\":1}";
+        probe.put("log", row.to_owned() + &"\n".repeat(bytes - row.len()));
         append(&probe).unwrap();
         assert_eq!(probe.count(Call::Read, "log"), reads, "{bytes}");
     }
@@ -69,13 +70,13 @@ fn an_append_reads_only_the_two_ends_of_a_log() {
 #[test]
 fn an_endless_last_line_is_refused_after_a_few_reads() {
     let probe = Probe::new();
-    probe.put("log", "{}\n".to_owned() + &"x".repeat(65 << 20));
+    probe.put("log", "{\"a\":1}\n".to_owned() + &"x".repeat(65 << 20));
     let error = append(&probe).unwrap_err().to_string();
     assert!(
         error.ends_with("the last line is longer than the limit of 64 MiB"),
         "{error}"
     );
-    assert_eq!(probe.count(Call::Read, "log"), 9);
+    assert_eq!(probe.count(Call::Read, "log"), 10);
 }
 
 #[test]
@@ -216,9 +217,10 @@ fn a_replacement_syncs_the_folder_that_a_link_leads_to() {
             (probe.text("real/file"), probe.count(Call::Sync, "real")),
             ("new".into(), syncs)
         );
+        // It is made private, and then given the old file's mode.
         assert_eq!(
             [Call::Remove, Call::SetAttributes].map(|call| probe.count(call, ".tmp")),
-            [0, 0]
+            [0, 1]
         );
     }
 }

@@ -1,5 +1,7 @@
 //! The row logs in the soak.
 
+use std::collections::BTreeSet;
+
 use crashgate_gate::{Mount, Record, Result, Soak, SoakWrite};
 use crashgate_model::rows as model;
 
@@ -60,16 +62,25 @@ impl Soak for RowsSubject {
                 model::Record::parse(line.as_bytes()).ok_or("the model refuses a record")?;
             written.apply(&record.journal_path().unwrap_or_default(), &record);
         }
-        let rebuilt =
-            |works: &model::Works| works.by_id().get(WORK).map(|work| work.summary().rebuilt());
-        let expected = rebuilt(&written);
+        let of_work = |works: &model::Works| works.by_id().get(WORK).map(|it| sorted(it.summary()));
+        let expected = of_work(&written);
         let files = settled.files(|_| true)?;
-        if rebuilt(&model::Works::replay(&files)) != expected {
+        if of_work(&model::Works::replay(&files)) != expected {
             return Err("the journals do not replay to what was written".into());
         }
-        if Some(model::read_derived(&files, WORK)?) != expected {
-            return Err("the logs and the manifest are not what the journals give".into());
+        let stored = model::read_summary(&files, WORK)?;
+        if Some(sorted(&stored)) != expected {
+            return Err("the logs do not hold what was written".into());
+        }
+        if model::read_derived(&files, WORK)? != stored.rebuilt() {
+            return Err("the logs and the manifest are not settled".into());
         }
         Ok(())
     }
+}
+
+/// The rows of each log. Their stored order is that in which the writers happened to take turns.
+fn sorted(summary: &model::Summary) -> Vec<BTreeSet<String>> {
+    let of_log = |log| summary.rows(log).into_iter().map(|row| row.json).collect();
+    model::Log::ALL.into_iter().map(of_log).collect()
 }

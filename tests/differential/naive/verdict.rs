@@ -115,15 +115,15 @@ impl<'a> Judge<'a> {
         if !self.oracle.has_commands() {
             return false;
         }
-        // A program that only removes files leaves nothing of its own to spoil. To bring those
-        // files back spoils its work.
+        // To bring the starting files back spoils the work of any program, and a program that only
+        // removes files leaves nothing else of its own to spoil.
         let touched = self.touched_paths();
         let only_removes = touched.is_empty();
-        let unremoved = CrashState {
+        let undone = CrashState {
             files: self.start.files.clone(),
             ..self.finish.clone()
         };
-        if only_removes && self.verdict(&unremoved) != Verdict::Ok {
+        if self.verdict(&undone) != Verdict::Ok {
             return false;
         }
         let mut targets = vec![touched];
