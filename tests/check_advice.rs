@@ -96,3 +96,24 @@ fn inside_sqlite_the_setting_is_the_fix_but_a_moved_database_needs_a_sync() {
         "{moved}"
     );
 }
+
+/// Redis is known by the name of its log. This one syncs the log as `appendfsync always` does.
+#[test]
+fn an_engine_is_not_told_to_turn_on_what_is_on() {
+    let options = ["--read", "cat appendonly.aof; true", "--fs", "posix"];
+    let synced = finding(&options, "echo set >> appendonly.aof; sync appendonly.aof");
+    assert!(
+        synced.contains("redis-check-aof") && !synced.contains("appendfsync"),
+        "{synced}"
+    );
+    let options = [
+        "--setup",
+        ": > appendonly.aof",
+        "--read",
+        "cat appendonly.aof",
+        "--fs",
+        "ext4-journal",
+    ];
+    let unsynced = finding(&options, "echo set >> appendonly.aof");
+    assert!(unsynced.contains("appendfsync always"), "{unsynced}");
+}

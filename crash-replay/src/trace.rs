@@ -88,6 +88,7 @@ impl Trace {
         let mut namer = Namer {
             image: self.start.clone(),
             last_paths: HashMap::new(),
+            announces_operations: false,
         };
         let lines = self.ops.iter().enumerate().map(|(index, op)| {
             let words = namer.words(&op.kind);
@@ -104,6 +105,8 @@ struct Namer {
     image: Image,
     /// Names the inodes that are used after they were unlinked.
     last_paths: HashMap<Ino, String>,
+    /// A store under the gate does. Of a program, only the commits are known.
+    announces_operations: bool,
 }
 
 impl Namer {
@@ -181,8 +184,14 @@ impl Namer {
             OpKind::Mark(Mark::Exit(code)) => format!("exit {code}"),
             OpKind::Mark(Mark::Restart) => "restart".into(),
             OpKind::Mark(Mark::NextWrite) => "begin the next write".into(),
-            OpKind::Mark(Mark::Began(number)) => format!("begin operation {number}"),
-            OpKind::Mark(Mark::Acknowledged(number)) => format!("acknowledge operation {number}"),
+            OpKind::Mark(Mark::Began(number)) => {
+                self.announces_operations = true;
+                format!("begin operation {number}")
+            }
+            OpKind::Mark(Mark::Acknowledged(number)) if self.announces_operations => {
+                format!("acknowledge operation {number}")
+            }
+            OpKind::Mark(Mark::Acknowledged(number)) => format!("acknowledge commit {number}"),
         }
     }
 }

@@ -80,6 +80,8 @@ pub(super) enum SpanShape {
     SeveralFiles,
     /// A storage engine commits, and another file changes before or after.
     BesideEngine,
+    /// One write of a storage engine stops part way.
+    TornInsideEngine(&'static Engine),
     /// All of it happens inside a storage engine.
     InsideEngine(&'static Engine),
 }
@@ -101,6 +103,8 @@ pub(super) enum Fix {
     Rework(Rework),
     /// Nobody can add a sync inside an engine, so its setting is the fix.
     Setting(&'static Engine),
+    /// An engine that syncs its files leaves this directory unsynced, and has no setting for that.
+    BeyondSettings(&'static Engine, AddedSync),
     /// What the trade does about a span of this shape, which no edit of the recording can stand for.
     Advice(SpanShape, RangeInclusive<usize>),
 }

@@ -12,8 +12,12 @@ use crate::{Image, Ino};
 pub(super) struct Engine {
     pub name: &'static str,
     sign: Sign,
-    /// Follows "in SQLite,".
+    /// What makes it sync a commit. This and the next follow "in SQLite,".
     pub setting: &'static str,
+    /// What guards against a crash in the middle of a write or of a commit, which no sync does.
+    pub when_half_done: &'static str,
+    /// Whether `setting` also settles which directories are synced.
+    pub sets_directory_syncs: bool,
 }
 
 /// How an engine's files are recognised.
@@ -41,6 +45,8 @@ const ENGINES: &[Engine] = &[
         },
         setting: "set `PRAGMA synchronous=FULL` in WAL mode, or `EXTRA` with a rollback journal; \
                   keep `journal_mode` away from OFF and MEMORY",
+        when_half_done: "keep `journal_mode` away from OFF and MEMORY",
+        sets_directory_syncs: true,
     },
     Engine {
         name: "LMDB",
@@ -50,6 +56,8 @@ const ENGINES: &[Engine] = &[
             endings: &["-lock"],
         },
         setting: "open the environment without `MDB_NOSYNC`, `MDB_NOMETASYNC` and `MDB_MAPASYNC`",
+        when_half_done: "create a new environment under a temporary name, and write to it only through transactions",
+        sets_directory_syncs: false,
     },
     Engine {
         name: "redb",
@@ -58,7 +66,9 @@ const ENGINES: &[Engine] = &[
             bytes: b"redb\x1A\x0A\xA9\x0D\x0A",
             endings: &[],
         },
-        setting: "commit with `Durability::Immediate`, and create a new database under a temporary name",
+        setting: "commit with `Durability::Immediate`",
+        when_half_done: "create a new database under a temporary name",
+        sets_directory_syncs: false,
     },
     Engine {
         name: "DuckDB",
@@ -67,7 +77,9 @@ const ENGINES: &[Engine] = &[
             bytes: b"DUCK",
             endings: &[".wal"],
         },
-        setting: "no setting adds syncs: run `CHECKPOINT` before you report a commit",
+        setting: "leave the write-ahead log on, with the default `RECOVERY_MODE`",
+        when_half_done: "no setting guards a checkpoint: keep a copy of the file from before it",
+        sets_directory_syncs: false,
     },
     Engine {
         name: "gdbm",
@@ -78,31 +90,43 @@ const ENGINES: &[Engine] = &[
         },
         setting: "a sync does not make a change atomic: turn on `gdbm_failure_atomic`, \
                   which needs a file system with reflinks",
+        when_half_done: "turn on `gdbm_failure_atomic`, which needs a file system with reflinks",
+        sets_directory_syncs: false,
     },
     Engine {
         name: "LevelDB or RocksDB",
         sign: Sign::Directory(&["CURRENT", "LOCK"]),
         setting: "write with the option `sync` set, and leave the write-ahead log on",
+        when_half_done: "open it without `paranoid_checks`, or with a `wal_recovery_mode` that drops a torn tail",
+        sets_directory_syncs: false,
     },
     Engine {
         name: "PostgreSQL",
         sign: Sign::Directory(&["PG_VERSION", "pg_wal"]),
         setting: "keep `fsync`, `synchronous_commit` and `full_page_writes` on",
+        when_half_done: "keep `full_page_writes` on",
+        sets_directory_syncs: true,
     },
     Engine {
         name: "etcd",
         sign: Sign::Directory(&["snap", "wal"]),
         setting: "leave out `--unsafe-no-fsync`",
+        when_half_done: "no setting guards this: restore the member from its cluster, or from a snapshot",
+        sets_directory_syncs: false,
     },
     Engine {
         name: "git",
         sign: Sign::Directory(&["HEAD", "objects", "refs"]),
         setting: "set `core.fsync=all`; it syncs no directory, so run `sync -f .` after a command that must last",
+        when_half_done: "work in a copy of the repository, and rename that into place",
+        sets_directory_syncs: true,
     },
     Engine {
         name: "Redis",
         sign: Sign::Name("appendonly"),
         setting: "set `appendfsync always`",
+        when_half_done: "run `redis-check-aof --fix` before the server starts, which cuts off a damaged tail",
+        sets_directory_syncs: false,
     },
 ];
 

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::draft::{Cause, DraftFinding, Fix, MissingSync, Overtaker, example_rank};
 use super::edit::{Account, AddedSync, Edited, sync_targets};
+use super::engines::Database;
 use super::experiment::{Experiments, Wanted};
 use super::labels::TraceLabels;
 use crate::{Ino, Judge, OpKind, Rejected};
@@ -193,12 +194,26 @@ fn overtaken(
     let mut in_order = syncs.clone();
     in_order.sort_by_key(|missing| missing.sync);
     let fix = |missing: MissingSync| match labels.database(missing.lost) {
+        Some(database) if is_beyond_settings(labels, database, missing.sync) => {
+            Fix::BeyondSettings(database.engine, missing.sync)
+        }
         Some(database) => Fix::Setting(database.engine),
         None => Fix::Sync(missing.sync),
     };
     let by = overtaker(labels, syncs[0]);
     let fixes = in_order.into_iter().map(fix).collect();
     DraftFinding::new(example, account, Cause::Overtaken { by, syncs }, fixes)
+}
+
+/// Whether an engine lacks the sync of a directory although it does sync. To name its setting would then tell the
+/// user to turn on what is on.
+fn is_beyond_settings(labels: &TraceLabels, database: &Database, sync: AddedSync) -> bool {
+    let is_its_sync = |index: usize| {
+        matches!(labels.op(index), OpKind::Sync { .. }) && labels.database(index) == Some(database)
+    };
+    labels.is_directory(sync.ino)
+        && !database.engine.sets_directory_syncs
+        && (0..labels.trace.ops.len()).any(is_its_sync)
 }
 
 fn overtaker(labels: &TraceLabels, missing: MissingSync) -> Overtaker {

@@ -241,7 +241,9 @@ fn classify(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> SpanShape {
     // Before any shape that would move or replace one of its steps, which only the engine can do.
     if let Some(database) = changes().find_map(|index| labels.database(index)) {
         let is_all_inside = changes().all(|index| labels.database(index) == Some(database));
-        if is_all_inside {
+        if is_all_inside && changes().count() == 1 {
+            return SpanShape::TornInsideEngine(database.engine);
+        } else if is_all_inside {
             return SpanShape::InsideEngine(database.engine);
         } else if labels.database(first).is_some() {
             return SpanShape::BesideEngine;

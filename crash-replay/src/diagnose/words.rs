@@ -126,6 +126,10 @@ fn span_summary(labels: &TraceLabels, ops: &RangeInclusive<usize>, shape: &SpanS
             format!("{name} is written under its final name, so it can be left empty or partial")
         }
         SpanShape::Appended => format!("{name} can be left with part of the append"),
+        SpanShape::TornInsideEngine(engine) => format!(
+            "{name} can be left with part of a write, and {} does not recover from that",
+            engine.name
+        ),
         SpanShape::AppendedInSteps => {
             format!("{name} can be left with only some of its new records")
         }
@@ -146,7 +150,12 @@ pub(super) fn notes(labels: &TraceLabels, draft: &DraftFinding) -> Vec<Note> {
     let mut notes = match &draft.cause {
         Cause::Overtaken { by, syncs } => {
             let ahead = syncs[0].sync.before;
-            let mut notes = loss_notes(labels, &draft.account, ahead);
+            // Others may be lost in the example too, such as the lines of a log that nobody reads.
+            let is_cured = |lost: &usize| {
+                let targets = sync_targets(labels.op(*lost));
+                syncs.iter().any(|it| targets.contains(&it.sync.ino))
+            };
+            let mut notes = loss_notes(labels, draft.account.lost().filter(is_cured), ahead);
             let note = match by {
                 Overtaker::Promise => "comes before that is durable",
                 _ => "reaches the disk first",
@@ -155,7 +164,7 @@ pub(super) fn notes(labels: &TraceLabels, draft: &DraftFinding) -> Vec<Note> {
             notes
         }
         Cause::NonAtomic { ops, shape } => span_notes(labels, ops, shape),
-        Cause::Unexplained => loss_notes(labels, &draft.account, draft.account.point),
+        Cause::Unexplained => loss_notes(labels, draft.account.lost(), draft.account.point),
     };
     if let Some(torn) = draft.account.splits_character {
         match notes.iter_mut().find(|(op, _)| *op == torn) {
@@ -167,7 +176,7 @@ pub(super) fn notes(labels: &TraceLabels, draft: &DraftFinding) -> Vec<Note> {
 }
 
 /// Notes on the first operations before `ahead` that are lost.
-fn loss_notes(labels: &TraceLabels, account: &Account, ahead: usize) -> Vec<Note> {
+fn loss_notes(labels: &TraceLabels, lost: impl Iterator<Item = usize>, ahead: usize) -> Vec<Note> {
     let note = |lost: usize| {
         let targets = sync_targets(labels.op(lost));
         let covers = |op: &usize| matches!(labels.op(*op), OpKind::Sync { ino, .. } if targets.contains(ino));
@@ -176,7 +185,7 @@ fn loss_notes(labels: &TraceLabels, account: &Account, ahead: usize) -> Vec<Note
             None => (lost, "never synced".into()),
         }
     };
-    let losses = account.lost().filter(|lost| *lost < ahead);
+    let losses = lost.filter(|lost| *lost < ahead);
     losses.take(LOST_NOTED_MAX).map(note).collect()
 }
 
@@ -187,7 +196,7 @@ fn span_notes(labels: &TraceLabels, ops: &RangeInclusive<usize>, shape: &SpanSha
         SpanShape::LeftBehind => "is meant to go again",
         SpanShape::Truncated => "destroys the only copy",
         SpanShape::UnderFinalName => "shows the file before it is whole",
-        SpanShape::Appended => "can stop part way",
+        SpanShape::Appended | SpanShape::TornInsideEngine(_) => "can stop part way",
         SpanShape::Overwritten | SpanShape::PagesOverwritten => "changes the only copy",
         SpanShape::AppendedInSteps
         | SpanShape::SeveralFiles
@@ -213,6 +222,12 @@ pub(super) fn fixes(labels: &TraceLabels, fixes: &[Fix]) -> Vec<String> {
             Fix::Sync(sync) => sync_fix(labels, *sync),
             Fix::Rework(rework) => rework_fix(labels, rework),
             Fix::Setting(engine) => format!("in {}, {}", engine.name, engine.setting),
+            Fix::BeyondSettings(engine, sync) => format!(
+                "{} has no setting that syncs the directory {} here; fsync it yourself once the database is \
+                 open and before you report a commit, which narrows the risk",
+                engine.name,
+                labels.name_at(sync.ino, sync.before)
+            ),
             Fix::Advice(shape, ops) => advice(labels, shape, ops),
         };
         if !lines.contains(&line) {
@@ -299,8 +314,11 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
         ),
         SpanShape::InsideEngine(engine) => format!(
             "make these changes one transaction; if they are one, in {}, {}",
-            engine.name, engine.setting
+            engine.name, engine.when_half_done
         ),
+        SpanShape::TornInsideEngine(engine) => {
+            format!("in {}, {}", engine.name, engine.when_half_done)
+        }
         SpanShape::SeveralFiles
         | SpanShape::RemovedEarly
         | SpanShape::Truncated
