@@ -39,8 +39,8 @@ pub(crate) struct Settings {
     /// This exits 0 once the server answers [default: once it listens]
     #[arg(long, value_name = "CMD")]
     ready: Option<String>,
-    /// Only these models: kill, ext4-journal, ext4, xfs, btrfs, posix [default: all]
     #[arg(long, value_name = "M,…", value_delimiter = ',')]
+    #[arg(help = format!("Only these models: {} [default: all]", Model::ALL.map(Model::name).join(", ")))]
     fs: Vec<Model>,
     /// With 2, what an oracle or a server changes as it opens a state is crashed too; 1 turns that off [default: 2]
     #[arg(long, value_name = "N")]

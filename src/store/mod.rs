@@ -1,4 +1,5 @@
-//! The four layouts, and what they share. Each layer uses only those below it:
+//! The four layouts, and what they share. Each layout keeps the files of another program, its "original project", which
+//! its page in the manual names. Each layer uses only those below it:
 //!
 //! | Layer | Modules | Knows |
 //! | --- | --- | --- |

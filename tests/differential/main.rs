@@ -5,6 +5,7 @@
 //! state of each model. Where `check` says that it sampled, it may find less, but never more.
 //!
 //! `DIFFERENTIAL_SEEDS=0..10000` chooses the seeds, for a longer run or to repeat one.
+//! `CRASHGATE` gives the whole path of another binary to check with, such as a release.
 
 mod case;
 mod child;

@@ -45,9 +45,9 @@ impl ModelReport {
 pub fn compare(seed: u64, folder: &Path) -> anyhow::Result<Vec<&'static str>> {
     let case = Case::new(seed);
     files::save(&case.program.start, &folder.join("data"))?;
-    let binary = env!("CARGO_BIN_EXE_crashgate");
+    let binary = std::env::var("CRASHGATE").unwrap_or(env!("CARGO_BIN_EXE_crashgate").into());
     let arguments = arguments(&case);
-    let output = Command::new(binary)
+    let output = Command::new(&binary)
         .args(&arguments)
         .current_dir(folder)
         .env("HOME", folder.join("home"))

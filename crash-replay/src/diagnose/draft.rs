@@ -142,6 +142,26 @@ impl DraftFinding {
         syncs.iter().map(|missing| missing.sync)
     }
 
+    /// The engine whose setting is all of its fix.
+    pub fn setting(&self) -> Option<&'static Engine> {
+        let engine_of = |fix: &Fix| match fix {
+            Fix::Setting(engine) => Some(*engine),
+            _ => None,
+        };
+        let first = engine_of(self.fixes.first()?)?;
+        let is_only = self.fixes.iter().all(|fix| engine_of(fix) == Some(first));
+        is_only.then_some(first)
+    }
+
+    /// Takes over the syncs of another finding, so that the proof of the others still walls its cause off.
+    pub fn adopt_syncs(&mut self, other: Self) {
+        if let (Cause::Overtaken { syncs, .. }, Cause::Overtaken { syncs: more, .. }) =
+            (&mut self.cause, other.cause)
+        {
+            syncs.extend(more);
+        }
+    }
+
     /// Whether its fixes are changes that the user can make, and that an edit of the recording stands for.
     pub fn can_be_proved(&self) -> bool {
         let is_edit = |fix: &Fix| matches!(fix, Fix::Sync(_) | Fix::Rework(_));

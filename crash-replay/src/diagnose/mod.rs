@@ -98,6 +98,7 @@ pub fn diagnose<J: Judge>(
         name_every_model(judged, harm, &mut drafts);
     }
     drafts.sort_by_key(|draft| (draft.kind(), Reverse(draft.fs.len())));
+    let drafts = one_for_each_setting(drafts);
 
     let proof = prove(&labels, &mut experiments, &spans, &drafts, harms)?;
     let has_held = |proof: &&Proof| proof.failing == 0 && proof.coverage != Coverage::CutShort;
@@ -129,6 +130,25 @@ fn distinct(labels: &TraceLabels, spans: &NonAtomicSpans) -> Vec<DraftFinding> {
         }
     }
     drafts
+}
+
+/// A setting that is off drops many syncs, and is still one mistake.
+fn one_for_each_setting(drafts: Vec<DraftFinding>) -> Vec<DraftFinding> {
+    let mut kept: Vec<DraftFinding> = Vec::new();
+    for draft in drafts {
+        let is_the_same = |known: &&mut DraftFinding| {
+            draft.setting().is_some()
+                && (known.kind(), known.setting()) == (draft.kind(), draft.setting())
+        };
+        match kept.iter_mut().find(is_the_same) {
+            Some(known) => {
+                known.fs |= draft.fs;
+                known.adopt_syncs(draft);
+            }
+            None => kept.push(draft),
+        }
+    }
+    kept
 }
 
 /// A finding for a harm that no experiment showed: the fixes of `earlier` findings cure it too, or time ran out.

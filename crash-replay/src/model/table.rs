@@ -225,3 +225,15 @@ impl FromStr for Model {
         named.ok_or_else(|| UnknownModel(name.into()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_model_is_listed_and_posix_includes_the_others() {
+        let declared = Vec::from_iter(enumset::EnumSet::<Model>::all());
+        assert_eq!(declared, Model::ALL);
+        assert_eq!(POSIX.includes, &declared[..declared.len() - 1]);
+    }
+}

@@ -1,7 +1,8 @@
 //! The oracles: which legal result a state shows, if any.
 //!
 //! An oracle only says what it sees. Whether that honours what the program had promised is decided in one place, the
-//! panel, for all of them. To add an oracle, implement [`Oracle`] in a file here and list it in [`build`].
+//! panel, for all of them. To add an oracle, implement [`Oracle`] in a file here and list it in [`invariants`].
+//! Its settings come from `OracleSpec`, which is saved with each finding.
 
 mod assert;
 mod files;
@@ -12,7 +13,7 @@ use super::commands::Commands;
 use super::promise::{Commit, Promise};
 use crate::sandbox::Sandbox;
 use crate::{Digest, Image, NoVerdict, Output, Program};
-pub(super) use assert::AssertOracle;
+use assert::AssertOracle;
 use files::FilesOracle;
 pub(super) use read::{ReadOracle, SavedResult};
 pub(super) use reading::{Mask, Reading, failure, server_failure};
@@ -90,12 +91,23 @@ pub(super) fn build<'a>(
     if let Some(read) = read {
         oracles.push(Box::new(read));
     }
-    if let Some(command) = &commands.spec.assert {
-        oracles.push(Box::new(AssertOracle::new(commands, command, references)?));
-    }
+    oracles.extend(invariants(commands, references)?);
     if oracles.is_empty() {
         let ignored = commands.spec.ignored_paths()?;
         oracles.push(Box::new(FilesOracle::new(references, ignored)));
+    }
+    Ok(oracles)
+}
+
+/// The oracles that judge a state by itself, with no legal results to compare it with. So they judge the end of a
+/// race too, whose legal results are those of the serial orders.
+pub(super) fn invariants<'a>(
+    commands: &'a Commands,
+    references: &References,
+) -> Result<Vec<Box<dyn Oracle + 'a>>, NoVerdict> {
+    let mut oracles: Vec<Box<dyn Oracle>> = Vec::new();
+    if let Some(command) = &commands.spec.assert {
+        oracles.push(Box::new(AssertOracle::new(commands, command, references)?));
     }
     Ok(oracles)
 }

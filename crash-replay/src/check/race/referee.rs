@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::result::{Data, RunResult, reading_of};
 use crate::check::commands::Commands;
-use crate::check::oracle::{AssertOracle, Mask, Oracle, Reading, References, Shown, failure};
+use crate::check::oracle::{self, Mask, Oracle, Reading, References, Shown, failure};
 use crate::check::promise::Promise;
 use crate::check::spec::IgnoredPaths;
 use crate::race::{Choice, Played, Rules, Wrong, letter, preemptions};
@@ -32,7 +32,7 @@ pub(super) struct Referee<'a> {
     pub rules: Rules,
     mask: Mask,
     ignored: IgnoredPaths,
-    assert: Option<AssertOracle<'a>>,
+    invariants: Vec<Box<dyn Oracle + 'a>>,
     /// By the files, and by what `--assert` is told.
     data: Mutex<HashMap<Digest, Data>>,
     /// By the commands that ran, in their order. `None` if that never ends.
@@ -89,7 +89,6 @@ impl<'a> Referee<'a> {
             promise: None,
             live_read: None,
         };
-        let assert = commands.spec.assert.as_deref();
         let mut referee = Self {
             commands,
             start,
@@ -103,9 +102,7 @@ impl<'a> Referee<'a> {
             },
             mask: Mask::new(&commands.spec.ignore)?,
             ignored: commands.spec.ignored_paths()?,
-            assert: assert
-                .map(|line| AssertOracle::new(commands, line, &references))
-                .transpose()?,
+            invariants: oracle::invariants(commands, &references)?,
             data: Mutex::default(),
             serial: Mutex::default(),
             uninterrupted: Mutex::default(),
@@ -188,7 +185,7 @@ impl<'a> Referee<'a> {
         let mut promise = Promise::default();
         for (&command, output) in order.iter().zip(&played.outputs) {
             outputs[command] = Some(reading_of(output.clone(), &self.mask, rules.threads));
-            if command == 0 && self.assert.is_some() {
+            if command == 0 && !self.invariants.is_empty() {
                 promise.stdout = Content::from(&*output.stdout);
                 promise.exited = output.exit.success();
             }
@@ -223,11 +220,12 @@ impl<'a> Referee<'a> {
             })?;
             data.read = Some(Reading::new(visit.run.last_output().clone(), &self.mask));
         }
-        if let Some(assert) = &self.assert
-            && let Shown::Refused(symptom) | Shown::Hung(symptom) =
-                assert.observe(files, promise)?.shown
-        {
-            data.objection = Some(symptom);
+        for oracle in &self.invariants {
+            if let Shown::Refused(symptom) | Shown::Hung(symptom) | Shown::Wrong(symptom) =
+                oracle.observe(files, promise)?.shown
+            {
+                data.objection.get_or_insert(symptom);
+            }
         }
         if !commands.spec.has_commands() {
             data.digest = Some(files.digest_without(|path| self.ignored.contains(path)));

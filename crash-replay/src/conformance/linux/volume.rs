@@ -38,7 +38,8 @@ impl Recipe {
             Model::Ext4 => ("ext4", EXT4, "data=ordered,commit=600"),
             Model::Xfs => ("xfs", &[][..], "nouuid"),
             Model::Btrfs => ("btrfs", &[][..], "commit=300"),
-            Model::Kill | Model::Posix => return None,
+            // No file system stands behind the others, so no cut can test them.
+            _ => return None,
         };
         Some(Self {
             kind,
