@@ -1,0 +1,67 @@
+//! Which line of the user's program made a recorded call.
+//!
+//! - A stack is taken while its task is stopped at the call, and travels with the operation as a [`Caller`].
+//! - Debug information, source maps and source files are read only for the operations of a finding.
+//! - Nothing here returns an error, and nothing that decides a verdict looks at a [`Caller`].
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod linux;
+mod listing;
+mod source;
+
+use std::fmt;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub(crate) use linux::{Callers, NODE_HOOK, NODE_HOOK_NAME, Operand, Position, Task};
+pub use listing::Listing;
+pub use source::Source;
+
+/// A language in which a fix can be given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Language {
+    /// Or C++.
+    C,
+    Go,
+    JavaScript,
+    Python,
+    Rust,
+    Shell,
+}
+
+/// What a stack says, once it has been looked up.
+#[derive(Default)]
+pub(crate) struct Origin {
+    /// The user's own frame, or else the command; then the library's frame, if the call came from one.
+    pub sources: Vec<Source>,
+    pub language: Option<Language>,
+}
+
+trait Stack: Send + Sync + RefUnwindSafe {
+    fn origin(&self) -> Origin;
+}
+
+/// Who made an operation, if that is known. It is no part of the operation's meaning: all callers are equal.
+#[derive(Clone, Default)]
+pub struct Caller(Option<Arc<dyn Stack>>);
+
+impl Caller {
+    pub(crate) fn origin(&self) -> Origin {
+        self.0.as_ref().map(|it| it.origin()).unwrap_or_default()
+    }
+}
+
+impl PartialEq for Caller {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Caller {}
+
+impl fmt::Debug for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Caller")
+    }
+}
