@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::race::Order;
 use crate::text::shown_path;
-use crate::{Content, Coverage, Fate, Fault, Image, ModelSet, PAGE_BYTES, State};
+use crate::{
+    Caller, Content, Coverage, Fate, Fault, Image, Listing, ModelSet, PAGE_BYTES, Source, State,
+};
 
 const EXCERPT_BYTES_MAX: usize = 2048;
 
@@ -109,6 +111,17 @@ pub struct Finding {
     pub suggestion: bool,
     /// The injected fault that leads to it; absent for a crash.
     pub fault: Option<Fault>,
+    /// Where the call was made that the fault struck.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fault_sources: Vec<Source>,
+    #[serde(skip)]
+    pub(crate) fault_caller: Caller,
+    /// The sources of the fault and of each step that has a note, in the order shown.
+    #[serde(default)]
+    pub sources: Vec<Source>,
+    /// The lines around those of them that are the user's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listings: Vec<Listing>,
     /// The recorded operations, with what became of each in the example state. Of a long recording, only
     /// those near the ones that have a note.
     pub steps: Vec<Step>,
@@ -133,9 +146,35 @@ impl Finding {
             fix: Vec::new(),
             suggestion: true,
             fault: None,
+            fault_sources: Vec::new(),
+            fault_caller: Caller::default(),
+            sources: Vec::new(),
+            listings: Vec::new(),
             steps: Vec::new(),
             file: None,
             order: None,
+        }
+    }
+
+    /// Looks up the callers of its fault and its steps. Paths in `root` become relative.
+    pub(crate) fn locate(&mut self, root: &Path) {
+        let root = root.canonicalize().unwrap_or_else(|_| root.into());
+        let sources_of = |caller: &Caller| {
+            let mut sources = caller.origin().sources;
+            sources.iter_mut().for_each(|it| it.make_relative(&root));
+            sources
+        };
+        self.fault_sources = sources_of(&self.fault_caller);
+        for step in &mut self.steps {
+            step.sources = sources_of(&step.caller);
+        }
+        let noted = self.steps.iter().filter(|step| step.note.is_some());
+        let of_steps = noted.map(|step| &step.sources);
+        for sources in [&self.fault_sources].into_iter().chain(of_steps) {
+            self.sources.extend(sources.iter().cloned());
+            let listing = sources.first().and_then(|it| Listing::around(it, &root));
+            let new = listing.filter(|it| !self.listings.contains(it));
+            self.listings.extend(new);
         }
     }
 
@@ -156,12 +195,18 @@ impl fmt::Display for Finding {
         if self.known {
             f.write_str(" (known)")?;
         }
+        if let Some(place) = Source::in_words(&self.fault_sources) {
+            write!(f, "\n     the fault strikes a call made {place}")?;
+        }
         let involved = self.steps.iter().filter(|step| step.note.is_some());
         let widths = involved.clone().map(|step| step.label().chars().count());
         let width = widths.max().unwrap_or(0);
         for step in involved {
             let note = step.note.as_deref().unwrap_or_default();
             write!(f, "\n     {:width$}   {note}", step.label())?;
+            if let Some(place) = Source::in_words(&step.sources) {
+                write!(f, "\n        {place}")?;
+            }
         }
         if let Some(order) = &self.order {
             write!(f, "{order}")?;
@@ -192,6 +237,11 @@ pub struct Step {
     pub fate: Option<Fate>,
     /// Its part in the finding, if it has one: `never synced`.
     pub note: Option<String>,
+    /// Where it was made: the user's own line or else the command, then the library's, if it came from one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Source>,
+    #[serde(skip)]
+    pub(crate) caller: Caller,
 }
 
 impl Step {
@@ -202,6 +252,8 @@ impl Step {
             operation: operation.into(),
             fate,
             note: None,
+            sources: Vec::new(),
+            caller: Caller::default(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Entry, Ino, Name, Timestamp};
+use crate::{Caller, Content, Entry, Ino, Name, Timestamp};
 
 /// One call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,20 @@ pub struct Op {
     pub time: Timestamp,
     /// What it did.
     pub kind: OpKind,
+    /// Who made it, in a program that `check` recorded.
+    #[serde(skip)]
+    pub caller: Caller,
+}
+
+impl Op {
+    /// An operation with no known caller.
+    pub fn new(time: Timestamp, kind: OpKind) -> Self {
+        Self {
+            time,
+            kind,
+            caller: Caller::default(),
+        }
+    }
 }
 
 /// What a call did. A new inode takes any unused number, such as [`Image::next_ino`](crate::Image::next_ino).

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{FallibleCall, Output, Run, Trace};
+use crate::{Caller, FallibleCall, Output, Run, Trace};
 
 /// A recording is refused when it passes this many operations.
 pub const RECORDED_OPS_MAX: usize = 100_000;
@@ -23,6 +23,8 @@ pub struct Recording {
     pub calls: Vec<FallibleCall>,
     /// Whether the fault that was asked for struck.
     pub injected: bool,
+    /// Who made the first call that it struck.
+    pub struck_caller: Caller,
     /// Paths outside the directory that it changed, temporary files left out. They are not recorded.
     /// In a sandbox, only those that it was allowed to write really changed.
     pub outside: Vec<PathBuf>,

@@ -70,7 +70,7 @@ impl Trace {
             .last()
             .map(|op| op.time)
             .unwrap_or_default();
-        self.ops.insert(index, Op { time, kind });
+        self.ops.insert(index, Op::new(time, kind));
     }
 
     /// The marks among the first `point` operations.

@@ -1,4 +1,4 @@
-//! Reports and findings quote the data, so nobody may read them who cannot read the data.
+//! Reports and findings quote the data and the source, so nobody may read them who cannot read those.
 //!
 //! If any file that they may quote is closed to other users, everything that we write is for its owner
 //! alone. The folder that `--out` names keeps its mode, since it may be `.` or `/tmp`.
@@ -48,8 +48,12 @@ pub(crate) fn protect_output(
 fn is_public(check: &Checked) -> bool {
     let cases = check.outcome.iter().flat_map(|outcome| &outcome.cases);
     let mut images = cases.flat_map(|case| [&case.before, &case.after, &case.crashed]);
-    let is_dir_public = |dir: &String| is_public_dir(dir.as_ref()).unwrap_or(false);
-    check.dir.as_ref().is_none_or(is_dir_public) && images.all(is_public_image)
+    let is_dir_public = |dir: &String| is_public_tree(dir.as_ref()).unwrap_or(false);
+    let findings = check.outcome.iter().flat_map(|outcome| &outcome.findings);
+    let mut listings = findings.flat_map(|finding| &finding.listings);
+    check.dir.as_ref().is_none_or(is_dir_public)
+        && images.all(is_public_image)
+        && listings.all(|listing| is_public_tree(&listing.path).unwrap_or(false))
 }
 
 fn is_public_image(image: &Image) -> bool {
@@ -62,14 +66,14 @@ fn is_public_image(image: &Image) -> bool {
 }
 
 /// A closed folder above it protects a file as well as its own mode does.
-fn is_public_dir(dir: &Path) -> io::Result<bool> {
-    let dir = dir.canonicalize()?;
-    for above in dir.ancestors().skip(1) {
+fn is_public_tree(top: &Path) -> io::Result<bool> {
+    let top = top.canonicalize()?;
+    for above in top.ancestors().skip(1) {
         if above.metadata()?.mode() & OTHERS_ENTER == 0 {
             return Ok(false);
         }
     }
-    for entry in walkdir::WalkDir::new(dir) {
+    for entry in walkdir::WalkDir::new(top) {
         let metadata = entry?.metadata()?;
         if !is_public_mode(metadata.mode(), metadata.is_dir()) {
             return Ok(false);

@@ -52,6 +52,7 @@ pub struct Check {
     pub(super) seed: u64,
     pub(super) jobs: usize,
     pub(super) namespace: bool,
+    pub(super) source_lines: bool,
     pub(super) cancel: Arc<AtomicBool>,
     pub(super) progress: Box<dyn Fn(Progress) + Send + Sync>,
     pub(super) first_failure: Box<dyn Fn(&Failure) + Send + Sync>,
@@ -85,6 +86,7 @@ impl Check {
             seed: 0,
             jobs: std::thread::available_parallelism().map_or(1, NonZero::get),
             namespace: true,
+            source_lines: true,
             cancel: Arc::default(),
             progress: Box::new(|_| {}),
             first_failure: Box::new(|_| {}),
@@ -115,6 +117,12 @@ impl Check {
     /// The name under which the baseline lists this check, as in `crashgate.toml`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
+        self
+    }
+
+    /// Whether findings name the line behind each operation. They do by default, and on the command line.
+    pub fn source_lines(mut self, source_lines: bool) -> Self {
+        self.source_lines = source_lines;
         self
     }
 

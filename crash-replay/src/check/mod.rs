@@ -41,7 +41,9 @@ mod times;
 mod whole_run;
 mod workers;
 
-pub use crate::{Excerpt, FileView, Finding, Harm, ModelOutcome, Proof, Step, Verdict};
+pub use crate::{
+    Excerpt, FileView, Finding, Harm, Listing, ModelOutcome, Proof, Source, Step, Verdict,
+};
 pub use builder::Check;
 pub use builder::Progress;
 pub use case::{Case, SavedOracles};

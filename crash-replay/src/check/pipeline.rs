@@ -50,6 +50,7 @@ impl Check {
             namespaces: self.namespace,
             own_network: self.spec.serve.is_some(),
             allow_write: self.spec.allow_write.clone(),
+            takes_stacks: self.source_lines,
             cancel: budget.stop.clone(),
         };
         let sandboxes = Sandboxes::new(settings, &copy)?;
@@ -308,6 +309,7 @@ fn conclude(
     for evidence in evidence {
         confirm(session, &evidence)?;
         let mut finding = evidence.finding;
+        finding.locate(session.check.root.as_deref().unwrap_or(".".as_ref()));
         let trees = [clean.before(), &clean.after, &evidence.files];
         if finding.kind != Harm::Race {
             finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));

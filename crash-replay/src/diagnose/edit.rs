@@ -210,10 +210,7 @@ impl<'a> Editor<'a> {
         {
             *ino = self.current(*ino);
         }
-        let op = Op {
-            time: self.time,
-            kind,
-        };
+        let op = Op::new(self.time, kind);
         // A rework can make the trace impossible. Its caller replays the result to find out.
         let _ = self.live.apply(&op);
         self.edited.trace.ops.push(op);

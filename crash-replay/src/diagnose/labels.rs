@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::edit::Account;
 use super::engines::Database;
+use crate::origin::Origin;
 use crate::text::{printable, shown_path};
 use crate::{Fate, Image, Ino, Kind, OpKind, Step, Trace};
 
@@ -127,6 +128,10 @@ impl<'a> TraceLabels<'a> {
         &self.operations[index]
     }
 
+    pub(super) fn origin(&self, index: usize) -> Origin {
+        self.trace.ops[index].caller.origin()
+    }
+
     pub fn ino(&self, index: usize) -> Option<Ino> {
         self.subjects[index].ino
     }
@@ -190,6 +195,7 @@ impl<'a> TraceLabels<'a> {
         let step = |index: usize| {
             let fate = (index < account.point).then(|| account.fate(index).unwrap_or(Fate::Kept));
             let mut step = Step::new(index + 1, self.operation(index), fate);
+            step.caller = self.trace.ops[index].caller.clone();
             let note = notes.iter().find(|(noted, _)| *noted == index);
             step.note = note.map(|(_, note)| note.clone());
             step

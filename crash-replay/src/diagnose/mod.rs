@@ -13,6 +13,7 @@ mod draft;
 mod edit;
 mod engines;
 mod experiment;
+mod idioms;
 mod labels;
 mod missing_syncs;
 mod spans;

@@ -6,8 +6,10 @@ use std::ops::RangeInclusive;
 
 use super::draft::{Cause, DraftFinding, Fix, MissingSync, Overtaker, SpanShape};
 use super::edit::{Account, AddedSync, Rework, sync_targets};
+use super::idioms;
 use super::labels::{Note, TraceLabels};
 use super::spans::changes;
+use crate::origin::Origin;
 use crate::text::{listed, shown_path};
 use crate::{Harm, Mark, OpKind, Rejected};
 
@@ -249,11 +251,32 @@ fn sync_fix(labels: &TraceLabels, AddedSync { before, ino }: AddedSync) -> Strin
         what.push_str(" (the directory)");
     }
     let changes_it = |op: &usize| sync_targets(labels.op(*op)).contains(&ino);
-    let after_number = (0..before).rfind(changes_it).map_or(0, |op| op + 1);
-    match labels.op(before) {
+    let after = (0..before).rfind(changes_it);
+    let after_number = after.map_or(0, |op| op + 1);
+    let mut words = match labels.op(before) {
         OpKind::Mark(Mark::Exit(_)) => format!("fsync {what} after #{after_number}"),
         _ => format!("fsync {what} between #{after_number} and #{}", before + 1),
+    };
+
+    let of_earlier = after.map(|op| labels.origin(op)).unwrap_or_default();
+    let of_later = labels.origin(before);
+    let line = |origin: &Origin| origin.sources.first()?.name_and_line();
+    match (line(&of_earlier), line(&of_later)) {
+        (Some(earlier), Some(later)) if earlier != later => {
+            words += &format!(" (after {earlier}, before {later})");
+        }
+        (Some(earlier), None) => words += &format!(" (after {earlier})"),
+        _ => {}
     }
+    let language = of_earlier.language.or(of_later.language);
+    let code = language.and_then(|language| {
+        let path = labels.trace.image_at(before).ok()?.paths(ino).pop();
+        match labels.is_directory(ino) {
+            true => Some(idioms::sync_directory(language, &path?)),
+            false => idioms::sync_file(language, path.as_deref()),
+        }
+    });
+    words + &code.map_or_else(String::new, |code| format!(": {code}"))
 }
 
 fn rework_fix(labels: &TraceLabels, rework: &Rework) -> String {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,9 @@ const FILE_BYTES_MAX: u64 = 16 << 20;
 pub struct Listing {
     /// As in its [`Source`].
     pub file: String,
+    /// Where it was read. It is not serialized.
+    #[serde(skip)]
+    pub path: PathBuf,
     /// The line that made the call.
     pub line: u32,
     /// The number of the first of `lines`.
@@ -31,7 +34,8 @@ impl Listing {
     /// `None` if the source has no line, or its file cannot be read or is too short.
     pub(crate) fn around(source: &Source, root: &Path) -> Option<Self> {
         let line = source.line?;
-        let text = read_source(&root.join(&source.file))?;
+        let path = root.join(&source.file);
+        let text = read_source(&path)?;
         let first_line = line.saturating_sub(LINES_AROUND).max(1);
         let wanted = first_line..=line.saturating_add(LINES_AROUND);
         let lines: Vec<String> = (1..)
@@ -41,6 +45,7 @@ impl Listing {
             .collect();
         (first_line + lines.len() as u32 > line).then(|| Self {
             file: source.file.clone(),
+            path,
             line,
             first_line,
             lines,

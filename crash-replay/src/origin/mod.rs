@@ -20,7 +20,7 @@ pub use source::Source;
 
 /// A language in which a fix can be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Language {
+pub enum Language {
     /// Or C++.
     C,
     Go,

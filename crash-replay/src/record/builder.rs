@@ -16,7 +16,7 @@ use super::tasks::JobId;
 use super::tracee::Tracee;
 use crate::real_files::{Permission, differing_ranges, visit_tree};
 use crate::{
-    Entry, FILE_BYTES_MAX, Image, Ino, Mark, NoVerdict, Op, OpKind, RECORDED_BYTES_MAX,
+    Caller, Entry, FILE_BYTES_MAX, Image, Ino, Mark, NoVerdict, Op, OpKind, RECORDED_BYTES_MAX,
     RECORDED_OPS_MAX, Timestamp, Trace,
 };
 
@@ -32,6 +32,8 @@ pub struct TraceBuilder<'a> {
     /// Output marks whose bytes are known only when their job has ended.
     blank_marks: Vec<BlankMark>,
     written_bytes: u64,
+    /// Who made the call that is being recorded.
+    pub caller: Caller,
 }
 
 struct BlankMark {
@@ -56,6 +58,7 @@ impl<'a> TraceBuilder<'a> {
             unsynced: BTreeSet::new(),
             blank_marks: Vec::new(),
             written_bytes: 0,
+            caller: Caller::default(),
         })
     }
 
@@ -153,7 +156,8 @@ impl<'a> TraceBuilder<'a> {
             OpKind::SyncAll => self.unsynced.clear(),
             _ => {}
         }
-        let op = Op { time, kind };
+        let caller = self.caller.clone();
+        let op = Op { time, kind, caller };
         self.image.apply(&op).map_err(|cause| {
             let number = self.point() + 1;
             NoVerdict::MissedWrite(format!(

@@ -5,6 +5,7 @@
 //!          │
 //!       observer ─┬ guard           may the call go there?    places, shadow, namespace
 //!                 ├ recorder        what does it do?          effect, mappings, builder, verify
+//!                 ├ callers         which line made it?       crate::origin
 //!                 └ inject          is it to fail?
 //!
 //! syscalls ─ filter, arguments, lookup, call      which calls stop, and what each means
@@ -17,6 +18,7 @@ mod arch;
 mod arguments;
 mod builder;
 mod call;
+mod callers;
 mod capture;
 mod effect;
 mod filter;
@@ -116,6 +118,7 @@ pub fn record(
             trace: recorded.trace,
             run,
             injected: observer.injector.as_ref().is_some_and(|it| it.has_struck),
+            struck_caller: observer.struck_caller.unwrap_or_default(),
             calls: observer.injector.map(|it| it.calls).unwrap_or_default(),
             outside: log.outside.into_keys().collect(),
             mapped: recorded.mapped,
@@ -152,6 +155,7 @@ pub fn record_in_place(
         places: &Places::unconfined(dir.clone()),
         confinement: None,
         port: None,
+        node_hook: None,
         cancel: &AtomicBool::new(false),
     };
     let script = Script::from(Program {

@@ -11,6 +11,7 @@ use enumset::EnumSet;
 
 use super::builder::TraceBuilder;
 use super::call::{Action, Call, Target};
+use super::callers;
 use super::effect::Effect;
 use super::guard::Guard;
 use super::inject::{self, Injector};
@@ -22,7 +23,8 @@ use super::syscalls::{Group, decode};
 use super::tasks::{JobId, Role};
 use super::tracee::{Tracee, opaque_process};
 use crate::fault::Strike;
-use crate::{Ino, NoVerdict};
+use crate::origin::{Callers, Task};
+use crate::{Caller, Ino, NoVerdict};
 
 pub struct Observer<'a> {
     pub guard: Guard<'a>,
@@ -34,6 +36,10 @@ pub struct Observer<'a> {
     /// The ports of the server's sockets, by inode number.
     bound: BTreeMap<u64, u16>,
     segments: SharedMemory,
+    /// Absent when no stacks are taken.
+    callers: Option<Callers>,
+    /// Who made the first call that a fault struck.
+    pub struck_caller: Option<Caller>,
 }
 
 /// A stopped call that has been understood. It holds only until another call runs.
@@ -50,6 +56,7 @@ pub enum Pending {
         call: Call,
         effect: Effect,
         strike: Option<Strike>,
+        caller: Caller,
     },
     NoteListening(Option<u16>),
     NoteSharedMemory,
@@ -92,7 +99,11 @@ impl Pending {
 
 impl<'a> Observer<'a> {
     pub fn new(site: Site<'a>, recorder: Option<Recorder<'a>>, injector: Option<Injector>) -> Self {
+        let places = site.places;
+        let callers = |hook| Callers::new(hook, &places.data, places.original.as_deref());
         Self {
+            callers: site.node_hook.map(callers),
+            struck_caller: None,
             guard: Guard::new(site),
             recorder,
             injector,
@@ -124,6 +135,19 @@ impl<'a> Observer<'a> {
         groups
     }
 
+    /// The task is stopped before the first instruction of a program.
+    pub fn program_starts(&mut self, tracee: Tracee) -> io::Result<()> {
+        let callers = self.callers.as_mut();
+        callers.map_or(Ok(()), |it| callers::started(it, tracee))
+    }
+
+    /// The task has ended, or has left its program for another.
+    pub fn program_ends(&mut self, tracee: Tracee) {
+        if let Some(callers) = &mut self.callers {
+            callers.forget(Task(tracee.0));
+        }
+    }
+
     pub fn examine(&mut self, tracee: Tracee, job: JobId) -> Result<Examined, NoVerdict> {
         let mut stopped = StoppedCall::read(tracee)?;
         let mut call = match decode(tracee, &stopped.original, self.guard.shadow()) {
@@ -139,6 +163,11 @@ impl<'a> Observer<'a> {
             Err(_) => Action::Harmless.on([]),
         };
         self.guard.admit(&mut stopped, &mut call)?;
+        if let Some(callers) = &mut self.callers
+            && callers::is_of_hook(callers, &mut stopped, &call)
+        {
+            call = Action::Harmless.on([]);
+        }
         let plan = match (&self.recorder, &call.action, call.files.first()) {
             (None, ..) => None,
             _ if stopped.is_answered() => None,
@@ -188,10 +217,18 @@ impl<'a> Observer<'a> {
             inject::prepare(strike, &mut stopped, &call, &effect)?;
         }
         let is_idle = matches!(effect, Effect::Look) && strike.is_none();
+        let is_shown = strike.is_some() || !matches!(effect, Effect::Look | Effect::Close(_));
+        let callers = self.callers.as_mut().filter(|_| is_shown);
+        let caller =
+            callers.map_or_else(Caller::default, |it| callers::caller(it, &stopped, &call));
+        if strike.is_some() {
+            self.struck_caller.get_or_insert_with(|| caller.clone());
+        }
         let pending = Pending::Record {
             call,
             effect,
             strike,
+            caller,
         };
         Ok((stopped, (!is_idle).then_some(pending)))
     }
@@ -238,15 +275,22 @@ impl<'a> Observer<'a> {
                 call,
                 effect,
                 strike,
+                caller,
             } => {
                 let recorder = self.recorder.as_mut().expect("only a recorder plans calls");
-                match success {
-                    Some(result) if *strike == Some(Strike::DropPages) => {
-                        recorder.record_dropped_pages(tracee, call, effect, result)?;
-                        return Ok(-i64::from(libc::EIO));
+                let drops_pages = success.is_some() && *strike == Some(Strike::DropPages);
+                recorder.set_caller(caller.clone());
+                let recorded = match success {
+                    Some(result) if drops_pages => {
+                        recorder.record_dropped_pages(tracee, call, effect, result)
                     }
-                    Some(result) => recorder.record(tracee, call, effect, result)?,
-                    None => {}
+                    Some(result) => recorder.record(tracee, call, effect, result),
+                    None => Ok(()),
+                };
+                recorder.set_caller(Caller::default());
+                recorded?;
+                if drops_pages {
+                    return Ok(-i64::from(libc::EIO));
                 }
                 if let Some(Strike::Signal(signal)) = strike {
                     inject::send(*signal, tracee.0)?;

@@ -21,7 +21,7 @@ use super::stopped::StoppedCall;
 use super::tasks::JobId;
 use super::tracee::{Tracee, opaque_process};
 use crate::real_files::{open_as_owner, set_mtime};
-use crate::{Entry, Exit, Image, Ino, Mark, Name, NoVerdict, OpKind, Timestamp, Trace};
+use crate::{Caller, Entry, Exit, Image, Ino, Mark, Name, NoVerdict, OpKind, Timestamp, Trace};
 
 pub struct Recorder<'a> {
     builder: TraceBuilder<'a>,
@@ -56,6 +56,11 @@ impl<'a> Recorder<'a> {
 
     pub fn builder(&self) -> &TraceBuilder<'a> {
         &self.builder
+    }
+
+    /// Names the caller of the operations that are recorded from now on.
+    pub fn set_caller(&mut self, caller: Caller) {
+        self.builder.caller = caller;
     }
 
     /// What the call would do, if it concerns the data or a command's stdout.

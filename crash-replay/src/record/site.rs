@@ -17,6 +17,8 @@ pub struct Site<'a> {
     pub confinement: Option<&'a Confinement>,
     /// What `$CRASHGATE_PORT` is.
     pub port: Option<u16>,
+    /// Where commands find the hook for Node. A recording takes stacks only if there is one.
+    pub node_hook: Option<&'a Path>,
     pub cancel: &'a AtomicBool,
 }
 

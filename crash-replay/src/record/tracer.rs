@@ -241,6 +241,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
                 self.forget(Pid::from_raw(ptrace::message(task)? as i32))?;
                 self.forget(task)?;
                 self.tasks.insert(task, id);
+                self.observer.program_starts(Tracee(task))?;
                 ptrace::resume(task, 0)?;
             }
             // Every new task starts with this signal. One from elsewhere would only make the run hang.
@@ -252,6 +253,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
                 } else {
                     // This is the trap that follows the program's first exec.
                     ptrace::follow(task)?;
+                    self.observer.program_starts(Tracee(task))?;
                     ptrace::resume(task, 0)?;
                 }
             }
@@ -291,6 +293,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
 
     fn forget(&mut self, task: Pid) -> Result<(), NoVerdict> {
         self.tasks.remove(task);
+        self.observer.program_ends(Tracee(task));
         self.arrived.retain(|other| *other != task);
         self.waiting.retain(|request| request.task != task);
         self.holder.take_if(|holder| *holder == task);

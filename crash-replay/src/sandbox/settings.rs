@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub own_network: bool,
     /// Paths outside the copy that commands may really change.
     pub allow_write: Vec<PathBuf>,
+    /// Whether recordings note who made each call.
+    pub takes_stacks: bool,
     /// Once set, whatever runs is ended, with `NoVerdict::Cancelled`.
     pub cancel: Arc<AtomicBool>,
 }

@@ -113,10 +113,7 @@ impl SimDisk {
 
     /// Performs and records any operation. No fault strikes it.
     pub fn apply(&mut self, kind: OpKind) -> io::Result<()> {
-        let op = Op {
-            time: Timestamp::from_ms(self.now_ms),
-            kind,
-        };
+        let op = Op::new(Timestamp::from_ms(self.now_ms), kind);
         self.image.apply(&op)?;
         if let Some(trace) = &mut self.trace {
             trace.ops.push(op);

@@ -74,6 +74,9 @@ pub struct TracedOperation {
     pub fate: Fate,
     /// Its part in the finding.
     pub note: Option<String>,
+    /// Where it was made: `at store.py:12 in save`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
 }
 
 /// How a timeline labels an operation in one crash state.
@@ -134,6 +137,7 @@ impl From<&Step> for TracedOperation {
             text: step.label(),
             fate,
             note: step.note.clone(),
+            place: crash_replay::Source::in_words(&step.sources),
         }
     }
 }

@@ -68,6 +68,7 @@ pub(super) fn illustrate<L: Layout>(case: &Case<L>, state: &State) -> Crash {
         text,
         fate: fate_of(index),
         note: None,
+        place: None,
     });
     Crash {
         fs: state.models(),

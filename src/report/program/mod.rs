@@ -2,6 +2,7 @@
 
 mod outline;
 mod provenance;
+mod sarif;
 mod sentences;
 mod terminal;
 
@@ -126,7 +127,8 @@ impl ProgramReport {
 
     /// Writes every rendering into `dir`.
     pub(crate) fn write(&self, dir: &Path) -> io::Result<()> {
-        super::write_renderings(dir, self, &self.page(), &self.junit())
+        super::write_renderings(dir, self, &self.page(), &self.junit())?;
+        std::fs::write(dir.join(sarif::FILE), format!("{:#}\n", self.sarif()))
     }
 }
 

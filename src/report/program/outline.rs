@@ -1,6 +1,6 @@
 //! What the report of `crashgate check` says, as a page and as tests.
 
-use crash_replay::check::{Finding, ModelOutcome, Outcome};
+use crash_replay::check::{Finding, ModelOutcome, Outcome, Source};
 use crash_replay::race::Order;
 
 use super::sentences::{conclusions, containment, coverage_words, model_verdict};
@@ -107,6 +107,8 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
     if !finding.fs.is_empty() {
         facts.push(format!("On: {}{narrow}", finding.fs));
     }
+    let struck = Source::in_words(&finding.fault_sources);
+    facts.extend(struck.map(|place| format!("The fault strikes a call made {place}")));
     facts.push(format!("Seen: {}", finding.symptom));
     let label = if finding.suggestion {
         "Suggested fix"
@@ -123,9 +125,11 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
         Block::bullets(facts),
         Block::Timeline(finding.steps.iter().map(Into::into).collect()),
     ];
+    let listings = finding.listings.iter();
     blocks
         .into_iter()
         .chain(finding.order.iter().flat_map(order_blocks))
+        .chain(listings.map(|listing| Block::Code(listing.to_string())))
         .chain(finding.file.clone().map(Block::File))
 }
 

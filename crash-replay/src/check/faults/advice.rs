@@ -1,7 +1,7 @@
 //! A mishandled fault in words: what the program did after it, and what it should have done.
 
 use crate::diagnose::{Account, Note, TraceLabels, sync_targets};
-use crate::{Exit, Failure, Fault, FaultKind, Finding, Harm, ModelSet, OpKind, Trace};
+use crate::{Caller, Exit, Failure, Fault, FaultKind, Finding, Harm, ModelSet, OpKind, Trace};
 
 /// So many of the removals, renames and truncates that follow a fault are pointed out.
 const SEQUELS_NOTED_MAX: usize = 4;
@@ -11,6 +11,7 @@ pub(super) struct Mishap {
     pub fault: Fault,
     /// The call, in words.
     pub call: String,
+    pub caller: Caller,
     /// How many operations came before it.
     pub point: usize,
     pub exit: Exit,
@@ -45,6 +46,7 @@ impl Mishap {
         let mut finding = Finding::new(failure, fs, summary);
         finding.fix = vec![self.fix(aftermath, &labels).into()];
         finding.fault = Some(self.fault);
+        finding.fault_caller = self.caller.clone();
         finding.steps = labels.steps(account, &self.notes(&labels, account));
         finding
     }

@@ -140,6 +140,7 @@ impl<'a> Injector<'a> {
         let mishap = Mishap {
             fault,
             call: self.call_in_words(fault),
+            caller: recording.struck_caller.clone(),
             point: before_fault.ops.len().min(trace.ops.len()),
             exit: recording.output().exit,
         };

@@ -102,7 +102,9 @@ impl Announcements {
                 calls: calls.into(),
                 what,
             }),
-            None => self.0.retain(|it| it.thread != thread || it.what.id != what.id),
+            None => self
+                .0
+                .retain(|it| it.thread != thread || it.what.id != what.id),
         }
     }
 
@@ -128,7 +130,8 @@ impl Announcements {
             candidates.extend(pooled.iter().filter(|it| it.what.verb.is_none()));
         }
         let first = &candidates.first()?.calls;
-        let is_same_line = |(a, b): (&ScriptCall, &ScriptCall)| a.line == b.line && a.file == b.file;
+        let is_same_line =
+            |(a, b): (&ScriptCall, &ScriptCall)| a.line == b.line && a.file == b.file;
         let agrees = |it: &&&Announced| it.calls.iter().zip(first.iter()).all(is_same_line);
         candidates.iter().all(agrees).then(|| first.clone())
     }

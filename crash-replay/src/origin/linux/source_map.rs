@@ -73,7 +73,9 @@ fn numbers(segment: &str) -> Option<Vec<i64>> {
     let value = |digit| DIGITS.iter().position(|it| *it == digit);
     let digits: Vec<usize> = segment.bytes().map(value).collect::<Option<_>>()?;
     let number = |digits: &[usize]| {
-        let bits = digits.iter().rfold(0, |sum, it| sum << 5 | (it & 31) as u32);
+        let bits = digits
+            .iter()
+            .rfold(0, |sum, it| sum << 5 | (it & 31) as u32);
         i64::from(bits >> 1) * if bits & 1 == 0 { 1 } else { -1 }
     };
     let numbers = digits.split_inclusive(|digit| digit & 32 == 0);

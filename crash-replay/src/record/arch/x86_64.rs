@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 
 use super::Operand::{Argument, Constant};
 use super::{Alias, Operand};
+use crate::origin::Position;
 
 /// How seccomp names this processor's native interface.
 pub const AUDIT_ARCH: u32 = 0xC000_003E;
@@ -68,6 +69,19 @@ impl Registers {
 
     pub fn stack_pointer(&self) -> u64 {
         self.0.rsp
+    }
+
+    pub fn set_stack_pointer(&mut self, address: u64) {
+        self.0.rsp = address;
+    }
+
+    pub fn position(&self) -> Position {
+        Position {
+            instruction: self.0.rip,
+            stack: self.0.rsp,
+            frame: self.0.rbp,
+            thread: self.0.fs_base,
+        }
     }
 }
 

@@ -37,6 +37,7 @@ impl Sandboxes {
             refusals: Mutex::default(),
             cancel: settings.cancel.clone(),
             aside: seen.aside.clone(),
+            takes_stacks: settings.takes_stacks,
         });
         let places = |data: &PathBuf| {
             Places::confined(data.clone(), original.clone(), &settings.allow_write)

@@ -11,6 +11,7 @@ use super::layout::Folders;
 use super::mirror::Mirror;
 use super::port;
 use super::refusals::Refusals;
+use crate::origin::{NODE_HOOK, NODE_HOOK_NAME};
 use crate::race::{Choice, Played, Rules};
 use crate::real_files::{Permission, failed};
 use crate::record::{
@@ -26,6 +27,7 @@ pub struct Shared {
     pub cancel: Arc<AtomicBool>,
     /// Where commands find the files that we put aside for them.
     pub aside: PathBuf,
+    pub takes_stacks: bool,
 }
 
 pub(crate) struct Sandbox {
@@ -124,6 +126,7 @@ impl Sandbox {
             places: &self.places,
             confinement: Some(&self.confinement),
             port: Some(self.port),
+            node_hook: None,
             cancel: &self.shared.cancel,
         }
     }
@@ -180,7 +183,13 @@ impl Sandbox {
         scheduler: &mut dyn Scheduler,
     ) -> Result<Recording, NoVerdict> {
         let start = lock(&self.mirror).shown().clone();
-        let unverified = record::record(self.site(), start, script, faults, scheduler)?;
+        let hook = || self.write_aside(NODE_HOOK_NAME, NODE_HOOK.as_bytes()).ok();
+        let hook = self.shared.takes_stacks.then(hook).flatten();
+        let site = Site {
+            node_hook: hook.as_deref(),
+            ..self.site()
+        };
+        let unverified = record::record(site, start, script, faults, scheduler)?;
         lock(&self.shared.refusals).add(unverified.refused);
         let start = &unverified.recording.trace.start;
         lock(&self.mirror)

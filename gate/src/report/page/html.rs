@@ -88,6 +88,7 @@ fn timeline(operations: &[TracedOperation]) -> Markup {
                 span.fate { (it.fate.in_words()) }
                 code { (visible(it.text.trim())) }
                 @if let Some(note) = &it.note { em { (visible(note)) } }
+                @if let Some(place) = &it.place { small { (visible(place)) } }
             }
         }
     };

@@ -29,8 +29,9 @@ fn block(block: &Block) -> String {
         Block::Timeline(operations) => {
             let rows = operations.iter().map(|it| {
                 let fate = Phrase::alarm_if(it.fate.is_loss(), it.fate.in_words());
+                let place = it.place.as_ref().map(|place| format!(", {place}"));
                 vec![
-                    Phrase::plain(it.text.trim()),
+                    Phrase::plain(it.text.trim().to_owned() + &place.unwrap_or_default()),
                     fate,
                     Phrase::plain(it.note.as_deref().unwrap_or_default()),
                 ]

@@ -1,0 +1,99 @@
+//! The findings of `crashgate check` as SARIF 2.1.0, which code hosts show beside the lines that they name.
+
+use std::path::Path;
+
+use crash_replay::check::{Finding, Source};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::{Checked, ProgramReport};
+
+pub(super) const FILE: &str = "findings.sarif";
+
+const SCHEMA: &str =
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
+/// One for each kind of finding.
+const RULES: [(&str, &str); 3] = [
+    ("corrupt", "A crash or a fault can leave damaged data"),
+    ("undone", "A crash or a fault can undo what was promised"),
+    ("race", "Running at once can give a wrong result"),
+];
+
+impl ProgramReport {
+    pub(super) fn sarif(&self) -> Value {
+        let rule = |(id, text)| json!({"id": id, "shortDescription": {"text": text}});
+        let mut results = Vec::new();
+        for check in &self.checks {
+            let findings = check.outcome.iter().flat_map(|it| &it.findings);
+            results.extend(findings.map(|finding| result(check, finding)));
+        }
+        // An empty list of results must not pass for a clean bill when a check reached no verdict.
+        let errors = self.checks.iter().filter_map(|check| check.error.as_ref());
+        let notifications: Vec<Value> = errors
+            .map(|error| json!({"level": "error", "message": message(error)}))
+            .collect();
+        let is_judged = |check: &Checked| check.verdict() != crash_replay::Verdict::Incomplete;
+        json!({
+            "$schema": SCHEMA,
+            "version": "2.1.0",
+            "runs": [{
+                "tool": {"driver": {
+                    "name": "crashgate",
+                    "version": env!("CARGO_PKG_VERSION"),
+                    "rules": RULES.map(rule),
+                }},
+                "invocations": [{
+                    "executionSuccessful": self.checks.iter().all(is_judged),
+                    "toolExecutionNotifications": notifications,
+                }],
+                "results": results,
+            }],
+        })
+    }
+}
+
+/// It lies at the first line of the user's that the finding shows. The others are related.
+fn result(check: &Checked, finding: &Finding) -> Value {
+    let fault = ("the fault strikes here".into(), &finding.fault_sources);
+    let steps = finding.steps.iter().filter_map(|step| {
+        let text = format!("{}: {}", step.label(), step.note.as_ref()?);
+        Some((text, &step.sources))
+    });
+    let shown = [fault].into_iter().chain(steps);
+    let mut locations: Vec<Value> = shown
+        .filter_map(|(text, sources): (String, _)| location(sources.first()?, &text))
+        .collect();
+    let related = locations.split_off(locations.len().min(1));
+    let lead = check.name.as_ref().map(|name| format!("{name}: "));
+    json!({
+        "ruleId": finding.kind,
+        "level": "error",
+        "message": message(&format!("{}{finding}", lead.unwrap_or_default())),
+        "locations": locations,
+        "relatedLocations": related,
+    })
+}
+
+fn location(source: &Source, text: &str) -> Option<Value> {
+    let line = source.line.filter(|line| *line > 0)?;
+    let path = utf8_percent_encode(&source.file, ESCAPED_IN_PATHS);
+    let is_outside = Path::new(&source.file).is_absolute();
+    let scheme = if is_outside { "file://" } else { "" };
+    Some(json!({
+        "physicalLocation": {
+            "artifactLocation": {"uri": format!("{scheme}{path}")},
+            "region": {"startLine": line},
+        },
+        "message": message(text),
+    }))
+}
+
+/// In a message `[text](target)` is a link. A program's output must stay text.
+fn message(text: &str) -> Value {
+    json!({"text": text.replace("](", "] (")})
+}
