@@ -15,6 +15,7 @@ mod queue;
 mod replay;
 mod rows;
 mod scale;
+mod sources;
 mod table;
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +31,7 @@ const PARTS: &[(&str, Part)] = &[
     ("check", check::per_state),
     ("recording", check::recording),
     ("scale", scale::run),
+    ("sources", sources::run),
     ("queue", queue::run),
     ("ledger", ledger::run),
     ("rows", rows::run),

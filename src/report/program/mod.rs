@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use crash_replay::ModelSet;
-use crash_replay::check::{Harm, ModelOutcome, Outcome, RaceRuns, Verdict};
+use crash_replay::check::{Harm, ModelOutcome, Outcome, RaceRuns, Source, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -51,6 +51,8 @@ pub(crate) struct Brief {
     pub key: String,
     pub known: bool,
     pub fix: Vec<String>,
+    #[serde(default)]
+    pub sources: Vec<Source>,
     pub folder: String,
 }
 
@@ -101,6 +103,7 @@ impl ProgramReport {
                     key: finding.key.clone(),
                     known: finding.known,
                     fix: finding.fix.clone(),
+                    sources: finding.sources.clone(),
                     folder: folder.clone(),
                 },
             ));

@@ -72,7 +72,7 @@ fn result(check: &Checked, finding: &Finding) -> Value {
     let lead = check.name.as_ref().map(|name| format!("{name}: "));
     json!({
         "ruleId": finding.kind,
-        "level": "error",
+        "level": if finding.known { "note" } else { "error" },
         "message": message(&format!("{}{finding}", lead.unwrap_or_default())),
         "locations": locations,
         "relatedLocations": related,
