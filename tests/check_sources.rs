@@ -60,7 +60,7 @@ fn c_gives_lines_through_inlining_and_functions_without_debug_information() {
                  cc -O2 save.c -o symbols; cc -O2 -s save.c -o stripped";
     let sandbox = project(&[("save.c", SAVE_IN_C)], build);
     let lines = ["at save.c:8 in save", "at save.c:3 in publish"];
-    assert_places(&sandbox, "@lines", lines).says("(after save.c:8, before save.c:3): `fsync(fd)`");
+    assert_places(&sandbox, "@lines", lines).says("(save.c:8 and save.c:3): `fsync(fd)`");
     assert_places(&sandbox, "@packed", lines);
     assert_places(&sandbox, "@symbols", ["in save (symbols)"; 2]);
     let command = format!("by `{}`", sandbox.path("stripped").display());

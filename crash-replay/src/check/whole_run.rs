@@ -3,8 +3,10 @@
 use super::case::{Objection, changed_read};
 use super::promise::Promise;
 use super::session::{Evidence, Session};
-use crate::diagnose::{Account, TraceLabels, sync_targets};
+use crate::diagnose::{Account, TraceLabels, log_left_behind, sync_targets};
 use crate::{Failure, Finding, Harm, Mark, NoVerdict, OpKind};
+
+const SUSPECTS_NOTED_MAX: usize = 4;
 
 /// Under `--unchanged`, a run that changes what the read shows.
 pub(super) fn changed_result(session: &Session) -> Option<Evidence> {
@@ -12,12 +14,21 @@ pub(super) fn changed_result(session: &Session) -> Option<Evidence> {
     let clean = session.clean;
     let summary = "a whole run, with no crash, changes what the read shows";
     let mut finding = Finding::new(changed_read(difference), session.check.models, summary);
-    finding.fix = vec![
-        "carry over all that the read showed before, the contents of any log or journal included"
-            .into(),
-    ];
+    let general =
+        "carry over all that the read showed before, the contents of any log or journal included";
+    finding.fix = vec![log_left_behind(clean.before(), &clean.after).unwrap_or(general.into())];
+    let labels = TraceLabels::new(&clean.trace);
+    let takes_away = |index: &usize| {
+        matches!(
+            labels.op(*index),
+            OpKind::Rename { .. } | OpKind::Unlink { .. } | OpKind::Truncate { .. }
+        )
+    };
+    let suspects = (0..clean.trace.ops.len()).filter(takes_away);
+    let note = |index| (index, "moves or removes data".into());
+    let notes: Vec<_> = suspects.take(SUSPECTS_NOTED_MAX).map(note).collect();
     let account = Account::with_no_loss(clean.trace.ops.len());
-    finding.steps = TraceLabels::new(&clean.trace).steps(&account, &[]);
+    finding.steps = labels.steps(&account, &notes);
     Some(Evidence {
         objection: Objection::ChangedRead,
         ..Evidence::new(finding, clean.after.clone(), clean.promise.clone())

@@ -91,7 +91,11 @@ impl SpanShape {
     pub fn destroys_data(&self) -> bool {
         matches!(
             self,
-            Self::PathLeftEmpty(_) | Self::Truncated | Self::UnderFinalName | Self::LeftBehind
+            Self::PathLeftEmpty(_)
+                | Self::RemovedEarly
+                | Self::Truncated
+                | Self::UnderFinalName
+                | Self::LeftBehind
         )
     }
 }

@@ -6,6 +6,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::text::shown_path;
 use crate::{Image, Ino};
 
 #[derive(PartialEq, Eq)]
@@ -151,6 +152,28 @@ impl Database {
     pub fn is_one_file(&self) -> bool {
         matches!(self.engine.sign, Sign::Magic { .. })
     }
+}
+
+/// In words, a database that a run moves or removes while the log beside it stays, and how to move it whole.
+pub(crate) fn log_left_behind(before: &Image, after: &Image) -> Option<String> {
+    after.walk().into_iter().find_map(|(log, ino)| {
+        let database = Database::at(&log, before).filter(Database::is_one_file)?;
+        let has_moved = after.exactly(&database.path).is_none();
+        // An index or a lock holds no commits.
+        let is_log = [&b"wal"[..], b"journal"]
+            .iter()
+            .any(|ending| log.as_os_str().as_bytes().ends_with(ending));
+        let has_data = after[ino].content().is_some_and(|it| !it.is_empty());
+        (has_moved && is_log && has_data).then(|| {
+            format!(
+                "{} stays behind with commits that {main} lacks: before the move, have {} open {main}, \
+                 checkpoint and close it. Moving both files takes two steps, and a crash can part them",
+                shown_path(&log),
+                database.engine.name,
+                main = shown_path(&database.path),
+            )
+        })
+    })
 }
 
 impl Sign {

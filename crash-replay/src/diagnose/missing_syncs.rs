@@ -31,6 +31,14 @@ impl Sighting {
     }
 }
 
+/// What the sightings of one finding have in common.
+#[derive(PartialEq)]
+enum Group {
+    /// One setting cures all that goes wrong inside a database.
+    Inside(Database),
+    Overtaken(Overtaker),
+}
+
 /// The search for syncs that rule out the wanted failures.
 pub(super) struct SyncSearch<'s, 'a, J> {
     labels: &'s TraceLabels<'a>,
@@ -60,17 +68,25 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
     /// One finding for each way in which the program gets ahead of the disk.
     pub fn run(&mut self) -> Result<Vec<DraftFinding>, J::Error> {
         while self.sightings.len() < EXPERIMENTS_MAX && self.add_one()? {}
+        self.drop_repeated();
         self.drop_needless()?;
         self.sightings.sort_by_key(|it| it.missing.sync);
 
-        let mut overtakers = Vec::new();
+        let mut groups = Vec::new();
         for sighting in &self.sightings {
-            let by = overtaker(self.labels, sighting.missing);
-            if !overtakers.contains(&by) {
-                overtakers.push(by);
+            let group = self.group_of(sighting);
+            if !groups.contains(&group) {
+                groups.push(group);
             }
         }
-        Ok(overtakers.into_iter().map(|by| self.draft(by)).collect())
+        Ok(groups.iter().map(|group| self.draft(group)).collect())
+    }
+
+    fn group_of(&self, sighting: &Sighting) -> Group {
+        match self.labels.database(sighting.missing.lost) {
+            Some(database) => Group::Inside(database.clone()),
+            None => Group::Overtaken(overtaker(self.labels, sighting.missing)),
+        }
     }
 
     /// The recording with the given syncs, and those of the sightings that `keeps` accepts by position.
@@ -119,6 +135,20 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
         known.any(|missing| missing.sync == sync)
     }
 
+    /// Leaves out each sync that follows another of the same file with no change between. That takes no search.
+    fn drop_repeated(&mut self) {
+        let all = self.sightings.iter().flat_map(Sighting::syncs);
+        let all: Vec<AddedSync> = all.map(|missing| missing.sync).collect();
+        let is_repeat = |later: AddedSync| {
+            let changes_it = |op: &usize| sync_targets(self.labels.op(*op)).contains(&later.ino);
+            let unchanged_from = (0..later.before).rfind(changes_it).map_or(0, |op| op + 1);
+            let is_between = |it: &AddedSync| (unchanged_from..later.before).contains(&it.before);
+            all.iter().any(|it| it.ino == later.ino && is_between(it))
+        };
+        self.sightings
+            .retain(|sighting| !sighting.syncs().all(|it| is_repeat(it.sync)));
+    }
+
     /// Leaves out each sync that the others make needless. A sample cannot show that, so then all stay.
     fn drop_needless(&mut self) -> Result<(), J::Error> {
         for position in (0..self.sightings.len()).rev() {
@@ -134,8 +164,8 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
         Ok(())
     }
 
-    fn draft(&self, by: Overtaker) -> DraftFinding {
-        let is_member = |sighting: &Sighting| overtaker(self.labels, sighting.missing) == by;
+    fn draft(&self, group: &Group) -> DraftFinding {
+        let is_member = |sighting: &Sighting| self.group_of(sighting) == *group;
         let members = || self.sightings.iter().filter(|sighting| is_member(sighting));
         let shown = members().min_by_key(|sighting| example_rank(&sighting.example));
         let shown = shown.expect("a group has a member");
@@ -216,7 +246,7 @@ fn is_beyond_settings(labels: &TraceLabels, database: &Database, sync: AddedSync
         && (0..labels.trace.ops.len()).any(is_its_sync)
 }
 
-fn overtaker(labels: &TraceLabels, missing: MissingSync) -> Overtaker {
+pub(super) fn overtaker(labels: &TraceLabels, missing: MissingSync) -> Overtaker {
     let ahead = missing.sync.before;
     match labels.op(ahead) {
         OpKind::Mark(_) => Overtaker::Promise,

@@ -8,6 +8,7 @@ use super::draft::{Cause, DraftFinding, Fix, MissingSync, Overtaker, SpanShape};
 use super::edit::{Account, AddedSync, Rework, sync_targets};
 use super::idioms;
 use super::labels::{Note, TraceLabels};
+use super::missing_syncs::overtaker;
 use super::spans::changes;
 use crate::origin::Origin;
 use crate::text::{listed, shown_path};
@@ -41,6 +42,8 @@ fn undone_summary(labels: &TraceLabels, account: &Account) -> &'static str {
 
 fn overtaken_summary(labels: &TraceLabels, by: Overtaker, syncs: &[MissingSync]) -> String {
     let mut in_order = syncs.to_vec();
+    // The finding for a database has every sync that it lacks. The summary tells of those like the example.
+    in_order.retain(|missing| overtaker(labels, *missing) == by);
     in_order.sort_by_key(|missing| missing.sync);
     let names =
         |op_of: fn(&MissingSync) -> usize| listed(in_order.iter().map(|it| labels.name(op_of(it))));
@@ -263,9 +266,9 @@ fn sync_fix(labels: &TraceLabels, AddedSync { before, ino }: AddedSync) -> Strin
     let line = |origin: &Origin| origin.sources.first()?.name_and_line();
     match (line(&of_earlier), line(&of_later)) {
         (Some(earlier), Some(later)) if earlier != later => {
-            words += &format!(" (after {earlier}, before {later})");
+            words += &format!(" ({earlier} and {later})");
         }
-        (Some(earlier), None) => words += &format!(" (after {earlier})"),
+        (Some(earlier), None) => words += &format!(" ({earlier})"),
         _ => {}
     }
     let language = of_earlier.language.or(of_later.language);
@@ -320,7 +323,7 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
         ),
         SpanShape::Appended => format!(
             "end each record with a terminator or a checksum; have readers skip a torn tail of {name}, \
-             and writers cut it off before they append"
+             and every writer, start-up code included, cut it off before it appends"
         ),
         SpanShape::AppendedInSteps => format!(
             "end the batch with a commit record; have readers skip the tail of {name} after the last one, \
@@ -346,9 +349,10 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
         | SpanShape::RemovedEarly
         | SpanShape::Truncated
         | SpanShape::UnderFinalName
-        | SpanShape::Overwritten => {
-            "commit in one step: write the new data under new names, then switch to it with a single rename".into()
-        }
+        | SpanShape::Overwritten => format!(
+            "commit in one step: write and sync the new {name} under a new name; switch with a single rename, \
+             of a file that says which names are current; remove the old data last"
+        ),
     }
 }
 

@@ -47,6 +47,12 @@ trait Stack: Send + Sync + RefUnwindSafe {
 pub struct Caller(Option<Arc<dyn Stack>>);
 
 impl Caller {
+    /// Whether both are known, and are of the very same call.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        let both = self.0.as_ref().zip(other.0.as_ref());
+        both.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+    }
+
     pub(crate) fn origin(&self) -> Origin {
         self.0.as_ref().map(|it| it.origin()).unwrap_or_default()
     }

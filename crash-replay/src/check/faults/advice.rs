@@ -101,6 +101,9 @@ impl Mishap {
                 OpKind::Write { .. } if kind == FaultKind::ShortWrite => {
                     "takes only part of its bytes".into()
                 }
+                _ if kind.is_signal() && labels.trace.ops[self.point].caller.is(&self.caller) => {
+                    format!("succeeds, and {kind} comes as it returns")
+                }
                 _ => follows(),
             };
             notes.push((self.point, note));
@@ -129,6 +132,9 @@ impl Mishap {
         let is_append = |index: usize| {
             matches!(labels.op(index), OpKind::Write { .. }) && !labels.overwrites(index)
         };
+        // It took the error for an answer, even if it fails later for some other reason.
+        let writes_on = (self.point..labels.trace.ops.len())
+            .any(|index| matches!(labels.op(index), OpKind::Write { .. }));
         match (aftermath, kind) {
             (Aftermath::Hang, _) => {
                 "give up after a few tries, release any lock, and exit with an error"
@@ -144,7 +150,9 @@ impl Mishap {
                 "in a signal handler, only set a flag; then either finish the update or leave the old data alone, \
                  and exit with an error"
             }
-            (_, FaultKind::ReadError | FaultKind::TooManyFiles) if self.exit.success() => {
+            (_, FaultKind::ReadError | FaultKind::TooManyFiles)
+                if self.exit.success() || writes_on =>
+            {
                 "take only ENOENT for \"no file\"; on any other error of open, read or stat, stop before you write"
             }
             (_, FaultKind::FailedClose) => {
