@@ -26,16 +26,19 @@ fn an_unsynced_replace_has_two_causes_with_proved_fixes() {
         findings,
         "corrupt: f can come back empty or zero-filled
      #2 write t, 4 bytes   never synced
+        by `sh -ec 'echo new > t; mv t f'`
      #3 rename t → f       reaches the disk first
+        by `mv t f`
    read prints nothing
    on: ext4, xfs, btrfs, posix (narrow window on ext4)
-   fix: fsync t between #2 and #3
+   fix: fsync t between #2 and #3: `sync t`
 2. undone: the update can vanish after exit 0; the old data is intact
      #3 rename t → f   never synced
+        by `mv t f`
      #4 exit 0         comes before that is durable
    read shows the old data
    on: ext4-journal, ext4, xfs, btrfs, posix
-   fix: fsync . (the directory) after #3
+   fix: fsync . (the directory) after #3: `sync .`
    fix: or accept it with --allow undone
 
 With both fixes applied to the recording, no state fails.
@@ -61,7 +64,10 @@ fn json_keeps_to_the_contract() {
     let finding = &report["findings"][0];
     assert_eq!(
         (&finding["kind"], &finding["fix"]),
-        (&json!("corrupt"), &json!(["fsync t between #2 and #3"]))
+        (
+            &json!("corrupt"),
+            &json!(["fsync t between #2 and #3: `sync t`"])
+        )
     );
     assert_eq!(finding["fs"], json!(["ext4", "xfs", "btrfs", "posix"]));
     let evidence = &report["checks"][0]["outcome"]["findings"][0];

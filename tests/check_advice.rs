@@ -117,3 +117,83 @@ fn an_engine_is_not_told_to_turn_on_what_is_on() {
     let unsynced = finding(&options, "echo set >> appendonly.aof");
     assert!(unsynced.contains("appendfsync always"), "{unsynced}");
 }
+
+#[test]
+fn one_missing_sync_is_one_finding_in_a_sample_too() {
+    let options = [
+        "--setup",
+        "echo old > f",
+        "--allow",
+        "undone",
+        "--sample",
+        "40",
+    ];
+    let text = finding(&options, "seq 40 > t; mv t f");
+    assert!(text.contains("sampled"), "{text}");
+    assert_eq!(text.matches("fix: fsync").count(), 1, "{text}");
+}
+
+#[test]
+fn data_that_is_removed_early_is_not_called_a_step_in_between() {
+    let options = [
+        "--setup",
+        "echo x > old",
+        "--read",
+        "cat old new || :",
+        "--fs",
+        "kill",
+    ];
+    let text = finding(&options, "rm old; echo y > t; sync t; mv t new; sync .");
+    assert!(
+        text.contains("unlink old only after") && !text.contains("--ack"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_signal_is_shown_after_the_call_that_it_interrupts() {
+    let options = ["--setup", "echo old > f", "--fs", "kill", "--faults"];
+    let script = "trap ': > f; exit 1' INT TERM; echo new > t; sync t; mv t f; sync .";
+    let text = finding(&options, script);
+    assert!(text.contains("comes as it returns"), "{text}");
+}
+
+#[test]
+fn a_read_error_that_is_taken_for_no_file_is_named_even_if_the_run_fails_later() {
+    let options = ["--setup", "echo old > f", "--fs", "kill", "--faults"];
+    let script =
+        "old=$(cat f) || code=1; echo $old new > t; sync t; mv t f; sync .; exit ${code:-0}";
+    let text = finding(&options, script);
+    assert!(text.contains("take only ENOENT"), "{text}");
+}
+
+#[test]
+#[ignore = "needs sqlite3"]
+fn a_moved_database_is_told_of_the_log_that_it_leaves_behind() {
+    let setup = "sqlite3 db 'pragma journal_mode=wal; create table t(n)'; \
+                 sqlite3 db '.dbconfig no_ckpt_on_close on' 'insert into t values(1)'";
+    let read = "sqlite3 *db 'select * from t'";
+    let text = finding(
+        &["--setup", setup, "--read", read, "--unchanged"],
+        "mv db new.db",
+    );
+    assert!(
+        text.contains("db-wal stays behind") && text.contains("by `mv db new.db`"),
+        "{text}"
+    );
+}
+
+#[test]
+#[ignore = "needs sqlite3"]
+fn one_setting_is_one_finding() {
+    let setup = "sqlite3 db 'create table t(n); create index i on t(n)'";
+    let read = "sqlite3 db 'pragma integrity_check; select * from t'";
+    let options = [
+        "--setup", setup, "--read", read, "--fs", "xfs", "--allow", "undone", "--sample", "100",
+    ];
+    let text = finding(
+        &options,
+        "sqlite3 db 'pragma synchronous=off; insert into t values(1)'",
+    );
+    assert_eq!(text.matches("PRAGMA synchronous").count(), 1, "{text}");
+}
