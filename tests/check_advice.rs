@@ -153,7 +153,7 @@ fn data_that_is_removed_early_is_not_called_a_step_in_between() {
 #[test]
 fn a_signal_is_shown_after_the_call_that_it_interrupts() {
     let options = ["--setup", "echo old > f", "--fs", "kill", "--faults"];
-    let script = "trap ': > f; exit 1' INT TERM; echo new > t; sync t; mv t f; sync .";
+    let script = "trap ': > f; exit 1' INT TERM; echo new > t; mv t f";
     let text = finding(&options, script);
     assert!(text.contains("comes as it returns"), "{text}");
 }
@@ -161,8 +161,7 @@ fn a_signal_is_shown_after_the_call_that_it_interrupts() {
 #[test]
 fn a_read_error_that_is_taken_for_no_file_is_named_even_if_the_run_fails_later() {
     let options = ["--setup", "echo old > f", "--fs", "kill", "--faults"];
-    let script =
-        "old=$(cat f) || code=1; echo $old new > t; sync t; mv t f; sync .; exit ${code:-0}";
+    let script = "old=$(cat f) || code=1; echo $old new > t; mv t f; exit ${code:-0}";
     let text = finding(&options, script);
     assert!(text.contains("take only ENOENT"), "{text}");
 }

@@ -31,14 +31,6 @@ impl Sighting {
     }
 }
 
-/// What the sightings of one finding have in common.
-#[derive(PartialEq)]
-enum Group {
-    /// One setting cures all that goes wrong inside a database.
-    Inside(Database),
-    Overtaken(Overtaker),
-}
-
 /// The search for syncs that rule out the wanted failures.
 pub(super) struct SyncSearch<'s, 'a, J> {
     labels: &'s TraceLabels<'a>,
@@ -72,21 +64,14 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
         self.drop_needless()?;
         self.sightings.sort_by_key(|it| it.missing.sync);
 
-        let mut groups = Vec::new();
+        let mut overtakers = Vec::new();
         for sighting in &self.sightings {
-            let group = self.group_of(sighting);
-            if !groups.contains(&group) {
-                groups.push(group);
+            let by = overtaker(self.labels, sighting.missing);
+            if !overtakers.contains(&by) {
+                overtakers.push(by);
             }
         }
-        Ok(groups.iter().map(|group| self.draft(group)).collect())
-    }
-
-    fn group_of(&self, sighting: &Sighting) -> Group {
-        match self.labels.database(sighting.missing.lost) {
-            Some(database) => Group::Inside(database.clone()),
-            None => Group::Overtaken(overtaker(self.labels, sighting.missing)),
-        }
+        Ok(overtakers.into_iter().map(|by| self.draft(by)).collect())
     }
 
     /// The recording with the given syncs, and those of the sightings that `keeps` accepts by position.
@@ -164,8 +149,8 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
         Ok(())
     }
 
-    fn draft(&self, group: &Group) -> DraftFinding {
-        let is_member = |sighting: &Sighting| self.group_of(sighting) == *group;
+    fn draft(&self, by: Overtaker) -> DraftFinding {
+        let is_member = |sighting: &Sighting| overtaker(self.labels, sighting.missing) == by;
         let members = || self.sightings.iter().filter(|sighting| is_member(sighting));
         let shown = members().min_by_key(|sighting| example_rank(&sighting.example));
         let shown = shown.expect("a group has a member");
