@@ -23,6 +23,16 @@ fn a_log_is_told_to_cut_its_tail_and_a_page_file_to_write_an_intent() {
     assert!(!(of_log + &of_pages).contains("rename"));
 }
 
+/// zip renames its archive and then sets its mode. The finding said "z.zip can reach the disk before ziq7whS0".
+#[test]
+fn a_renamed_file_is_not_said_to_overtake_its_temporary_name() {
+    let options = ["--setup", "echo old > f", "--read", "cat f", "--fs", "xfs"];
+    let found = finding(&options, "echo new > tmp; rm f; mv tmp f; chmod 600 f");
+    let mut summaries = found.lines().filter(|line| line.contains(". corrupt: "));
+    assert!(summaries.clone().count() > 1, "{found}");
+    assert!(summaries.all(|line| !line.contains("tmp")), "{found}");
+}
+
 #[test]
 fn a_tear_inside_a_character_is_said() {
     let options = [

@@ -124,10 +124,7 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
         .iter()
         .for_each(|error| output.warn(format_args!("{lead}{error}")));
     let options = settings.given();
-    let not_checked = outcome
-        .iter()
-        .flat_map(|it| not_checked(it, &options))
-        .collect();
+    let not_checked = outcome.iter().flat_map(not_checked).collect();
     let dir = settings.dir.map(|dir| dir.display().to_string());
     Checked {
         name,

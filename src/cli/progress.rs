@@ -22,7 +22,9 @@ impl Progress {
     pub(super) fn new(what: &'static str, total: u64, output: Output) -> Progress {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}{estimate}");
         let write_estimate = |at: &ProgressState, out: &mut dyn Write| {
-            _ = out.write_str(&estimate(at.elapsed(), at.pos(), at.len().unwrap_or(0)));
+            if let Some(total) = at.len() {
+                _ = out.write_str(&estimate(at.elapsed(), at.pos(), total));
+            }
         };
         let style = style
             .expect("the template is valid")
@@ -46,8 +48,15 @@ impl Progress {
         if self.bar.message() != what {
             self.bar.set_message(what);
             self.bar.reset_elapsed();
+            self.bar.set_length(total);
         }
-        self.bar.set_length(total);
+        // A total that only keeps one step ahead is an estimate that has been outgrown, and says nothing.
+        let is_growing = self.bar.length().is_none_or(|earlier| total > earlier);
+        if is_growing && total == done + 1 {
+            self.bar.unset_length();
+        } else {
+            self.bar.set_length(total);
+        }
         self.bar.set_position(done);
         self.log();
     }
@@ -63,13 +72,18 @@ impl Progress {
             && last_line.elapsed() >= LINE_GAP_MIN.max(bar.elapsed() / 10)
         {
             *last_line = Instant::now();
-            let (done, total) = (bar.position(), bar.length().unwrap_or(0));
-            let estimate = estimate(bar.elapsed(), done, total);
-            output.warn(format_args!(
-                "{}: {done} of {total}{estimate}",
-                bar.message()
-            ));
+            output.warn(self.line());
         }
+    }
+
+    fn line(&self) -> String {
+        let what = self.bar.message();
+        let done = self.bar.position();
+        let Some(total) = self.bar.length() else {
+            return format!("{what}: {done} so far");
+        };
+        let estimate = estimate(self.bar.elapsed(), done, total);
+        format!("{what}: {done} of {total}{estimate}")
     }
 }
 
@@ -85,6 +99,16 @@ fn estimate(elapsed: Duration, done: u64, total: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_estimate_that_is_outgrown_promises_no_end() {
+        let progress = Progress::new("recording", 0, Output { json: false });
+        progress.set("judging", 19, 20);
+        assert!(progress.line().starts_with("judging: 19 of 20"));
+        progress.set("judging", 78, 79);
+        progress.set("judging", 79, 80);
+        assert_eq!(progress.line(), "judging: 79 so far");
+    }
 
     #[test]
     fn the_estimate_follows_the_mean_pace_once_a_step_is_done() {

@@ -45,12 +45,15 @@ fn overtaken_summary(labels: &TraceLabels, by: Overtaker, syncs: &[MissingSync])
     // The finding for a database has every sync that it lacks. The summary tells of those like the example.
     in_order.retain(|missing| overtaker(labels, *missing) == by);
     in_order.sort_by_key(|missing| missing.sync);
-    let names =
-        |op_of: fn(&MissingSync) -> usize| listed(in_order.iter().map(|it| labels.name(op_of(it))));
-    let behind = names(|missing| missing.lost);
-    let ahead = names(|missing| missing.sync.before);
+    // A file that was written under a temporary name is known by the one that it has when it is overtaken.
+    let name_behind = |it: &MissingSync| match labels.op(it.lost) {
+        OpKind::Write { ino, .. } => labels.name_at(*ino, it.sync.before),
+        _ => labels.name(it.lost),
+    };
+    let behind = listed(in_order.iter().map(name_behind));
+    let ahead = listed(in_order.iter().map(|it| labels.name(it.sync.before)));
     let shown = syncs[0].sync;
-    let is_one_file = |it: &MissingSync| labels.path(it.lost) == labels.path(it.sync.before);
+    let is_one_file = |it: &MissingSync| name_behind(it) == labels.name(it.sync.before);
 
     match (by, labels.op(shown.before)) {
         (Overtaker::Promise, OpKind::Mark(Mark::Exit(_))) => {
@@ -68,8 +71,8 @@ fn overtaken_summary(labels: &TraceLabels, by: Overtaker, syncs: &[MissingSync])
         }
         (Overtaker::Removal, _) => format!("{ahead} can be gone before {behind} is on the disk"),
         (Overtaker::Change, _) if syncs.iter().any(is_one_file) => {
-            let ops = in_order.iter().flat_map(|it| [it.lost, it.sync.before]);
-            let names = listed(ops.map(|op| labels.name(op)));
+            let pair = |it: &MissingSync| [name_behind(it), labels.name(it.sync.before)];
+            let names = listed(in_order.iter().flat_map(pair));
             format!("the unsynced changes to {names} can reach the disk out of order")
         }
         (Overtaker::Change, _) => format!("{ahead} can reach the disk before {behind}"),

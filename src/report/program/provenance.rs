@@ -2,7 +2,7 @@
 
 use crash_replay::check::Outcome;
 use crash_replay::{Coverage, ModelSet, Verdict};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::sentences::coverage_words;
 use super::{Checked, ProgramReport};
@@ -67,7 +67,7 @@ impl Checked {
 }
 
 /// What the verdict says nothing about, one phrase each.
-pub(crate) fn not_checked(outcome: &Outcome, options: &Map<String, Value>) -> Vec<String> {
+pub(crate) fn not_checked(outcome: &Outcome) -> Vec<String> {
     let mut left_out = vec!["Other inputs, and whatever the oracle does not look at.".to_owned()];
     let searched: ModelSet = outcome.models.iter().map(|model| model.fs).collect();
     let other_models = ModelSet::ALL.without(searched);
@@ -95,8 +95,8 @@ pub(crate) fn not_checked(outcome: &Outcome, options: &Map<String, Value>) -> Ve
         ),
         (outcome.damage.is_none(), "Damaged files (--damage)."),
         (
-            !options.contains_key("race"),
-            "Other commands at the same time (--race).",
+            outcome.races.is_none(),
+            "Other commands or threads at the same time (--race, --race-threads).",
         ),
     ];
     let skipped = stages.into_iter().filter(|(is_left_out, _)| *is_left_out);
