@@ -28,6 +28,8 @@ export interface Options {
   race?: readonly string[];
   raceThreads?: boolean;
   pause?: string;
+  preemptions?: number;
+  noPrune?: boolean;
   allow?: readonly "undone"[];
   baseline?: string;
   allowWrite?: readonly string[];

@@ -40,6 +40,8 @@ class Options(TypedDict, total=False):
     race: list[str]
     race_threads: bool
     pause: str
+    preemptions: int
+    no_prune: bool
     allow: list[Literal["undone"]]
     baseline: str | os.PathLike[str]
     allow_write: list[str | os.PathLike[str]]
