@@ -221,9 +221,13 @@ impl Binary {
             return Vec::new();
         };
         let look_up = || {
+            let bare = self.bare_frame(address);
+            if bare.is_rust_file_call() {
+                return vec![bare];
+            }
             let with_lines = self.frames_with_lines(address);
             let with_lines = with_lines.filter(|frames| !frames.is_empty());
-            with_lines.unwrap_or_else(|| vec![self.bare_frame(address)])
+            with_lines.unwrap_or_else(|| vec![bare])
         };
         known.entry(address).or_insert_with(look_up).clone()
     }

@@ -118,6 +118,22 @@ impl Frame {
         }
     }
 
+    /// Whether it is one of the functions of Rust's library into which no caller of files is ever inlined. Reading
+    /// that library's debug information would cost more than all else.
+    pub fn is_rust_file_call(&self) -> bool {
+        let name = self.function.as_deref().unwrap_or_default();
+        let prefixes = [
+            "std::fs::",
+            "std::sys::fs::",
+            "std::sys::fd::",
+            "<std::sys::fs::",
+            "<std::fs::File as std::",
+            "<std::fs::File>::",
+            "<std::fs::OpenOptions>::",
+        ];
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
     /// The language of a frame of native code.
     pub fn language(&self) -> Option<Language> {
         self.line?;
