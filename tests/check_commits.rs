@@ -112,6 +112,13 @@ fn then_follows_whichever_commit_a_state_shows() {
 }
 
 #[test]
+fn a_lock_that_is_held_at_each_acknowledgement_is_still_stale_after_a_crash() {
+    let options = [ACK, ["--then", "mkdir lock"], ["--fs", "kill"]].concat();
+    let program = r#"echo "1;" >> log; sync log; mkdir lock; echo ok; rmdir lock"#;
+    check(&options, program).exits(1).says("after --then");
+}
+
+#[test]
 fn then_works_with_assert_which_sees_what_it_prints() {
     let kept = r#"while read n; do grep -qax "$n;" log || exit 1; done < "$CRASHGATE_STDOUT""#;
     let with = |then: &str| {

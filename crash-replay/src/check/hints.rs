@@ -2,7 +2,7 @@
 
 use super::promise::Promise;
 use super::session::Session;
-use crate::diagnose::sync_targets;
+use crate::diagnose::{is_of_an_engine, sync_targets};
 use crate::text::shown_path;
 use crate::{Mark, NoVerdict, Op, OpKind, State};
 
@@ -66,6 +66,8 @@ fn torn_tail_left_in_place(
             if let [Some(before), Some(now), Some(after)] = lengths
                 && (before + 1..after).contains(&now)
                 && !session.ignored.contains(&path)
+                // An engine looks after its own tails.
+                && !is_of_an_engine(&path, &clean.after)
             {
                 return Ok(Some(shown_path(&path)));
             }

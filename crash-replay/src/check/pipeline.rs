@@ -26,7 +26,9 @@ use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::text::{listed, shown_path};
-use crate::{Coverage, FileView, Harm, Image, Mark, NoVerdict, OpKind, Verdict};
+use crate::{
+    Coverage, FileView, Finding, Harm, Image, Mark, ModelOutcome, NoVerdict, OpKind, Verdict,
+};
 
 impl Check {
     /// Records the program, judges its crash states, and explains those that fail.
@@ -208,6 +210,9 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
             &Promise::default(),
             session.harms(),
         )?;
+        evidence
+            .iter()
+            .for_each(|it| outcome.count_example(&it.finding));
     }
     evidence.extend(whole_run::early_acknowledgement(session)?);
 
@@ -279,6 +284,21 @@ fn outcome_of(session: &Session, crashes: &Crashes) -> Outcome {
 }
 
 impl Outcome {
+    /// A diagnosis can come upon a failure that the sample missed. No model may then still look safe from it.
+    fn count_example(&mut self, finding: &Finding) {
+        let is_named = |model: &&mut ModelOutcome| finding.fs.contains(model.fs);
+        for model in self.models.iter_mut().filter(is_named) {
+            let count = match finding.kind {
+                Harm::Undone => &mut model.undone,
+                _ => &mut model.corrupt,
+            };
+            if *count == 0 && !model.exhaustive {
+                *count = 1;
+                model.states += 1;
+            }
+        }
+    }
+
     fn lower_coverage(&mut self, of_stage: Option<Coverage>) {
         self.coverage = self.coverage.max(of_stage.unwrap_or(Coverage::Exhaustive));
     }

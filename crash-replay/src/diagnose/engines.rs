@@ -176,6 +176,11 @@ pub(crate) fn log_left_behind(before: &Image, after: &Image) -> Option<String> {
     })
 }
 
+/// Whether `path` belongs to a database among `files`.
+pub(crate) fn is_of_an_engine(path: &Path, files: &Image) -> bool {
+    Database::at(path, files).is_some()
+}
+
 impl Sign {
     fn database_of(&self, path: &Path, files: &Image) -> Option<PathBuf> {
         let found = match self {

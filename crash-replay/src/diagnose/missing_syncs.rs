@@ -179,7 +179,9 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
 /// A finding from one state of the recording alone, with no experiment to bear it out.
 pub(super) fn guess(labels: &TraceLabels, example: Rejected) -> DraftFinding {
     let account = Account::of_recorded(&example.state);
-    let first = lacking(labels, &account).next();
+    // What an engine loses matters more than its lock file or its log of messages.
+    let is_beside_an_engine = |it: &MissingSync| labels.database(it.lost).is_none();
+    let first = lacking(labels, &account).min_by_key(is_beside_an_engine);
     match first {
         Some(missing) => overtaken(labels, example, account, vec![missing]),
         None => DraftFinding::new(example, account, Cause::Unexplained, Vec::new()),

@@ -31,6 +31,7 @@ use crate::{
 use draft::{Cause, DraftFinding, Fix};
 pub(crate) use edit::{Account, sync_targets};
 use edit::{AddedSync, Edited, sync_each};
+pub(crate) use engines::is_of_an_engine;
 pub(crate) use engines::log_left_behind;
 use experiment::Experiments;
 pub(crate) use labels::{Note, TraceLabels};

@@ -231,7 +231,7 @@ pub(super) fn fixes(labels: &TraceLabels, fixes: &[Fix]) -> Vec<String> {
             Fix::Rework(rework) => rework_fix(labels, rework),
             Fix::Setting(engine) => format!("in {}, {}", engine.name, engine.setting),
             Fix::BeyondSettings(engine, sync) => format!(
-                "{} has no setting that syncs the directory {} here; fsync it yourself once the database is \
+                "{} has no setting that syncs {} (the directory) here; fsync it yourself once the database is \
                  open and before you report a commit, which narrows the risk",
                 engine.name,
                 labels.name_at(sync.ino, sync.before)

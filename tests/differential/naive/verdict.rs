@@ -188,7 +188,10 @@ impl<'a> Judge<'a> {
         };
         if let Some(then) = &self.oracle.then {
             let go_on = |mut files: Files| (then.run(&mut files), read.run(&files));
-            if go_on(state.files.clone()) != go_on(self.legal[shown].files.clone()) {
+            let succeeds = |files: &Files| matches!(go_on(files.clone()), (Some(_), Some(_)));
+            // The files at an acknowledgement are no excuse for a lock that the start did not have.
+            let is_blocked = succeeds(&self.start.files) && !succeeds(&state.files);
+            if is_blocked || go_on(state.files.clone()) != go_on(self.legal[shown].files.clone()) {
                 return Verdict::Corrupt;
             }
         }

@@ -31,7 +31,7 @@ pub(in crate::check) struct ReadOracle<'a> {
 pub(in crate::check) struct SavedResult {
     commit: Commit,
     first: Digest,
-    /// The exit of `--then`, and the read after it.
+    /// The exit of `--then`, and the read after it. Where they are not known, both need only succeed.
     then: Option<(Exit, Digest)>,
 }
 
@@ -141,7 +141,13 @@ impl<'a> ReadOracle<'a> {
         commit: Commit,
     ) -> Result<Option<SavedResult>, NoVerdict> {
         let seen = observe(self.commands, self.line, &self.mask, files, true)?;
-        Ok(seen.is_readable().then(|| seen.as_result(commit)))
+        let mut result = seen.as_result(commit);
+        // These files are a crash state too. If they block a next write that the starting files allow, say with a
+        // lock, that is a finding, and not what the commit should look like.
+        if seen.then_failure().is_some() && self.old.then_failure().is_none() {
+            result.then = None;
+        }
+        Ok(seen.is_readable().then_some(result))
     }
 
     pub fn add_results(&mut self, results: impl IntoIterator<Item = SavedResult>) {
@@ -259,8 +265,9 @@ impl<'a> ReadOracle<'a> {
         let Some(latest) = like.clone().next() else {
             return self.illegal(seen);
         };
-        let agrees = |result: &&SavedResult| {
-            seen_then.is_none() || result.then.is_none_or(|it| Some(it) == seen_then)
+        let agrees = |result: &&SavedResult| match (result.then, seen_then) {
+            (Some(expected), Some(seen_then)) => expected == seen_then,
+            _ => seen.then_failure().is_none(),
         };
         if let Some(result) = like.find(agrees) {
             return self.legal(result, true);
