@@ -15,7 +15,9 @@ fn a_brief_run_finds_every_state_in_its_model() {
     );
     let summary = evidence["summary"].as_str().unwrap();
     assert!(
-        summary.starts_with("144 real cuts of ext4-journal, ext4, xfs, btrfs on Linux"),
+        summary.starts_with(
+            "144 copies of a loop device's image, of ext4-journal, ext4, xfs, btrfs on Linux"
+        ),
         "{summary}"
     );
 }

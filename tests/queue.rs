@@ -492,3 +492,14 @@ fn a_compaction_never_makes_the_file_look_like_another_format() {
             .says("a damaged line first");
     }
 }
+
+/// 0xFF and LF are the magic number of JPEG XL.
+#[test]
+fn a_torn_first_byte_never_looks_like_another_format() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("queue.jsonl");
+    std::fs::write(&path, [0xff]).unwrap();
+    let queue = crashgate::queue::Queue::at(path);
+    queue.append(&crashgate::Batch::from_lines(["{}"])).unwrap();
+    assert_eq!(queue.read().unwrap(), ["{}"]);
+}

@@ -240,3 +240,12 @@ fn generations_that_a_settle_deleted_stay_deleted() {
         .exits(1)
         .says("settle was acknowledged");
 }
+
+/// The folder that the link leads to was once left unsynced by a retry, which is the bug that is planted here.
+#[test]
+fn a_day_behind_a_link_is_durable_before_its_calls_leave_another() {
+    Sandbox::new()
+        .run("verify --layout ledger --suite crash --plant drop:ledger.linked.sync-dir")
+        .exits(1)
+        .says("a call was lost");
+}

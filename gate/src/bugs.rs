@@ -34,6 +34,8 @@ pub struct PlantedBug {
     pub(crate) suite: Suite,
     /// True if nobody promised that the store needs what this drops. Its survival is then only noted.
     pub(crate) may_survive: bool,
+    /// The one check that has to catch it, if not just any of its suite will do.
+    pub(crate) check: Option<&'static str>,
     wrap: Option<Wrap>,
 }
 
@@ -45,6 +47,7 @@ impl PlantedBug {
             about: about.into(),
             suite,
             may_survive: false,
+            check: None,
             wrap: None,
         }
     }
@@ -59,6 +62,14 @@ impl PlantedBug {
         PlantedBug {
             wrap: Some(Arc::new(move |vfs| make().over(vfs))),
             ..PlantedBug::in_layout(name, suite, about)
+        }
+    }
+
+    /// The same bug, which the check of this name has to catch. That shows that this very check can fail.
+    pub fn for_check(self, name: &'static str) -> PlantedBug {
+        PlantedBug {
+            check: Some(name),
+            ..self
         }
     }
 

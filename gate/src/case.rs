@@ -104,12 +104,21 @@ impl<L: Layout> Case<L> {
         let files = self.files.iter();
         let image =
             Image::from_files(files.map(|(path, bytes)| (format!("{STORE}/{path}"), bytes)));
-        if !L::IS_BLACK_BOX {
+        let links = self.layout.links();
+        if !L::IS_BLACK_BOX && links.is_empty() {
             return image;
         }
         let mut disk = SimDisk::unrecorded(image);
         disk.mkdir_all(STORE)
             .expect("no file has the folder's name");
+        for (link, target) in links {
+            let path = Path::new(STORE).join(link);
+            let folder = path.parent().expect("it was joined to a folder");
+            let made = disk
+                .mkdir_all(folder)
+                .and_then(|()| disk.symlink(target, &path));
+            made.expect("no file has a link's name");
+        }
         disk.into_image()
     }
 

@@ -34,6 +34,8 @@ pub(crate) struct Context {
     pub call_timeout: Option<Duration>,
     pub bug: Option<PlantedBug>,
     pub reached: Reached,
+    /// Whether a store for the simulated disk is recorded as a real process, on the real `Vfs`.
+    pub is_real_process: bool,
     /// Whether to search for the cause of a failing state. That is done once for each finding.
     pub diagnoses: bool,
     /// Where to write each crash state out and judge it on real files, as the benchmark's baseline does.

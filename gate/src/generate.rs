@@ -47,7 +47,7 @@ const SPLINTERS: [&str; 24] = [
 /// A kind of random case.
 #[derive(Clone)]
 pub struct Family {
-    /// The name of its check in the crash suite.
+    /// The name of its checks.
     pub name: &'static str,
     /// How many operations, restarts and acts of damage lead up to the recorded operations.
     pub setup: RangeInclusive<usize>,
@@ -55,6 +55,8 @@ pub struct Family {
     pub ops: RangeInclusive<usize>,
     /// How many cases the crash suite searches in the quick, ci and nightly profiles.
     pub crash_sequences: [usize; 3],
+    /// How many the model suite tries, beside those that the [`Effort`](crate::Effort) gives the first family.
+    pub model_sequences: [usize; 3],
 }
 
 type DrawStart<L> = dyn Fn(&mut Unstructured<'_>) -> arbitrary::Result<(L, Files)> + Send + Sync;
@@ -197,10 +199,10 @@ impl<L: Layout> Generator<L> {
             (..=12, _) | (15.., DamageKind::None) => SetupStep::Do(self.next_op(case, u)?),
             (13..=14, _) => SetupStep::Restart,
             (_, DamageKind::Binary) => damage(binary_edit(u)?, u)?,
-            (15..=16, _) => damage(Edit::Append((*u.choose(&JUNK)?).into()), u)?,
-            (17, _) => damage(Edit::CutTail(*u.choose(&[1, 1, 2, 9, 40])?), u)?,
-            (18, _) => damage(Edit::Zero(u.int_in_range(8..=4000)?), u)?,
-            _ => damage(Edit::Remove, u)?,
+            (choice, _) => match case.layout.arbitrary_damage(u)? {
+                Some(own) => SetupStep::Damage(own),
+                None => damage(textual_edit(choice, u)?, u)?,
+            },
         };
         case.setup.push(step);
         Ok(())
@@ -214,6 +216,16 @@ fn damage<Op>(edit: Edit, u: &mut Unstructured<'_>) -> arbitrary::Result<SetupSt
         pick: u.int_in_range(0..=255)?,
         edit,
     }))
+}
+
+/// `choice` is from 15 to 19.
+fn textual_edit(choice: u8, u: &mut Unstructured<'_>) -> arbitrary::Result<Edit> {
+    Ok(match choice {
+        ..=16 => Edit::Append((*u.choose(&JUNK)?).into()),
+        17 => Edit::CutTail(*u.choose(&[1, 1, 2, 9, 40])?),
+        18 => Edit::Zero(u.int_in_range(8..=4000)?),
+        _ => Edit::Remove,
+    })
 }
 
 fn binary_edit(u: &mut Unstructured<'_>) -> arbitrary::Result<Edit> {

@@ -4,6 +4,7 @@
 //! are shared out.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::bugs::PlantedBug;
 use crate::case::Case;
@@ -67,6 +68,7 @@ pub(crate) struct Outcome {
     /// Why it was skipped or cut short.
     pub note: Option<String>,
     pub finding: Option<SavedFinding>,
+    pub seconds: f64,
 }
 
 pub(crate) struct Job {
@@ -139,7 +141,12 @@ impl Job {
     }
 
     pub(crate) fn run(&self, context: &Context) -> Outcome {
-        self.tasks.run(self.suite(), context)
+        let started = Instant::now();
+        let outcome = self.tasks.run(self.suite(), context);
+        Outcome {
+            seconds: started.elapsed().as_secs_f64(),
+            ..outcome
+        }
     }
 
     /// One of this job's findings, with its causes. One that does not show again stands as it was.
@@ -164,6 +171,7 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
             coverage: Coverage::Exhaustive,
             note: None,
             finding: None,
+            seconds: 0.0,
         };
         for task in self {
             let result = task.run(context, &mut outcome.tally);

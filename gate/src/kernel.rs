@@ -1,4 +1,5 @@
-//! Real power cuts, which check the persistence models themselves.
+//! Cuts of real file systems, which check the persistence models themselves. No power is cut: a cut is a
+//! copy of a loop device's image, taken while it is mounted.
 //!
 //! Every state that a real file system leaves must be in its model. Where the workload is one of a
 //! layout's scenarios, the state must pass the gate's judge as well.
@@ -322,10 +323,10 @@ impl Results {
 
     fn summary(&self) -> String {
         if self.cuts == 0 {
-            return "no real cut was judged".into();
+            return "no cut was judged".into();
         }
         format!(
-            "{} real cuts of {} on Linux {}, {} outside the model",
+            "{} copies of a loop device's image, of {} on Linux {}; {} outside the model.",
             self.cuts,
             self.judged.iter().format(", "),
             kernel_release(),

@@ -3,14 +3,16 @@
 use std::fmt::{Debug, Display};
 use std::path::Path;
 
+use arbitrary::Unstructured;
 use crashgate_vfs::Vfs;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::case::Damage;
+use crate::directed::Directed;
 use crate::env::Env;
 use crate::error::Result;
 use crate::mount::{Files, Mount, in_store};
-use crate::report::Property;
 
 /// What an operation tells its caller, in any form that the store and the model agree on.
 /// The model gives `None` where it has no opinion.
@@ -35,6 +37,17 @@ pub struct Lease {
     pub content: Option<String>,
 }
 
+/// Whether the model expects the store to refuse some files or an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal {
+    /// It must not.
+    Forbidden,
+    /// The format leaves it to the store.
+    Allowed,
+    /// It must.
+    Required,
+}
+
 /// A store whose files the model can read, driven side by side with that model.
 ///
 /// A value holds one case's settings, such as a key or a threshold. Paths are relative to the
@@ -51,6 +64,8 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     /// Only a new process can then show what was kept. Its folder is made for it, its runs need not
     /// repeat call for call, and each trial gets a process of its own, in case the store hangs or aborts.
     const IS_BLACK_BOX: bool = false;
+    /// Its checks that need no model.
+    const DIRECTED: &'static [Directed] = &[];
 
     /// An operation. It displays as a few words, for accounts of failures.
     type Op: Clone + Debug + Display + Serialize + DeserializeOwned + Send + Sync;
@@ -66,6 +81,16 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     /// Whether random damage may strike this file.
     fn may_damage(path: &str) -> bool {
         Self::is_data(path)
+    }
+
+    /// Random damage of the layout's own, or `None` for the gate's.
+    fn arbitrary_damage(&self, _u: &mut Unstructured<'_>) -> arbitrary::Result<Option<Damage>> {
+        Ok(None)
+    }
+
+    /// The symbolic links that a case starts with, each with its target.
+    fn links(&self) -> Vec<(String, String)> {
+        Vec::new()
     }
 
     // The store.
@@ -119,10 +144,10 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     fn fingerprint(&self, disk: &Mount) -> Result<Files, String> {
         disk.files(Self::is_data)
     }
-    /// Whether a raw input's violation, with this `message`, is the store rightly refusing files in
-    /// another format. If so, returns those of the starting `files` that it must leave as they are.
-    fn refused_files(_files: &Files, _broken: Property, _message: &str) -> Option<Vec<String>> {
-        None
+    /// For raw inputs: whether the store is to refuse `op`, or a read if that is `None`, on these data
+    /// `files`. A refusal must change none of them.
+    fn refusal(&self, _files: &Files, _op: Option<&Self::Op>) -> Refusal {
+        Refusal::Forbidden
     }
 }
 

@@ -224,7 +224,7 @@ impl Matrix {
         self.stamped(run.run(layouts, on_kill))
     }
 
-    /// Cuts the power on real file systems. Returns the evidence, and each state that was outside its
+    /// Judges copies of a loop device's image. Returns the evidence, and each state that was outside its
     /// model. `progress` is told of cuts as they are made.
     pub fn kernel(
         &self,

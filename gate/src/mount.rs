@@ -95,6 +95,14 @@ impl Mount {
         }
     }
 
+    /// On the simulated disk, a number that moves with every change.
+    pub(crate) fn simulated_version(&self) -> Option<i64> {
+        match &self.0 {
+            Place::Simulated(machine) => Some(machine.disk().now_ms()),
+            Place::Folder(_) => None,
+        }
+    }
+
     /// The store's files whose paths `wanted` accepts.
     pub fn files(&self, wanted: impl Fn(&str) -> bool) -> Result<Files, String> {
         match self.image() {

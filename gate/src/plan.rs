@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crash_replay::FaultKind;
 use crashgate_vfs::Action;
 
 use crate::backend::Retry;
@@ -14,7 +15,8 @@ use crate::context::Context;
 use crate::job::{Batch, Cases, Goal, Job, RawSource, Task};
 use crate::judge::Judge;
 use crate::layout::{Backend, Layout};
-use crate::report::{Check, Selection, Suite};
+use crate::report::{Check, Profile, Selection, Suite};
+use crate::suites::faults::Kinds;
 use crate::suites::locks;
 use crate::suites::states::Depth;
 use crate::trial::Trial;
@@ -26,6 +28,8 @@ const CASES_PER_JOB: usize = 25;
 const CHEAP_CASES_PER_JOB: usize = 200;
 /// A case with a fault at each call is hundreds of runs.
 const FAULTED_CASES_PER_JOB: usize = 2;
+/// A random case may make thousands of calls.
+const FAULTS_PER_RANDOM_CASE_MAX: usize = 200;
 
 pub(crate) const FAULT_BOUNDS: &str = "at calls, once and lasting";
 
@@ -116,7 +120,11 @@ impl<'a, L: Workload> Planner<'a, L> {
                 None => Cases::Whole(case),
                 Some(_) => Cases::Large(case),
             };
-            for (check, trial) in self.trials_of(scenario) {
+            let trials = [
+                self.trials_of(scenario),
+                self.trials_of_surroundings(scenario),
+            ];
+            for (check, trial) in trials.into_iter().flatten() {
                 let task = Task {
                     scenario: scenario.name.into(),
                     cases: cases.clone(),
@@ -126,10 +134,34 @@ impl<'a, L: Workload> Planner<'a, L> {
             }
         }
         named.extend(L::races().into_iter().map(|race| self.race_task(race)));
+        if let Some(scenario) = self.scenarios.first() {
+            // A directed check makes its own files, but a finding has to carry some case.
+            let case = Arc::new(Case::new(
+                scenario.case.layout.clone(),
+                Default::default(),
+                Vec::new(),
+            ));
+            named.extend(L::DIRECTED.iter().map(|directed| NamedTask {
+                check: Check::new(
+                    directed.suite,
+                    L::NAME,
+                    directed.name,
+                    "fixed cases on real files",
+                ),
+                task: Task {
+                    scenario: directed.name.into(),
+                    cases: Cases::Whole(case.clone()),
+                    trial: Trial::Directed {
+                        name: directed.name.into(),
+                        profile: self.selection.profile,
+                    },
+                },
+            }));
+        }
         named
     }
 
-    /// All that is done to one named scenario.
+    /// The crashes and faults of one named scenario.
     fn trials_of(&self, scenario: &Scenario<L>) -> Vec<(Check, Trial)> {
         let mut trials = Vec::new();
         let mut add = |suite, name: &str, bounds: &str, trial| {
@@ -197,7 +229,12 @@ impl<'a, L: Workload> Planner<'a, L> {
             Suite::Faults,
             scenario.name,
             FAULT_BOUNDS,
-            self.failed_calls(depth),
+            failed_calls(
+                Kinds::Errors,
+                self.effort.faults_per_case,
+                Retry::SameHandle,
+                depth,
+            ),
         );
         if is_simulated {
             let trial = Trial::FailedSteps { depth };
@@ -218,12 +255,114 @@ impl<'a, L: Workload> Planner<'a, L> {
         trials
     }
 
-    fn failed_calls(&self, depth: Depth) -> Trial {
-        Trial::FailedCalls {
-            faults_max: self.effort.faults_per_case,
-            retry: Retry::SameHandle,
-            depth,
+    /// What the kernel, the clock and other processes do to one named scenario.
+    fn trials_of_surroundings(&self, scenario: &Scenario<L>) -> Vec<(Check, Trial)> {
+        let mut trials = Vec::new();
+        let mut add = |suite, name: &str, bounds: &str, trial| {
+            trials.push((Check::new(suite, L::NAME, name, bounds), trial));
+        };
+        let Effort {
+            faults_per_case,
+            real_faults_per_case,
+            signals_per_case,
+            ..
+        } = self.effort;
+        let depth = self.depths.after_mishap;
+        let is_simulated = L::BACKEND == Backend::Simulated;
+        if is_simulated && L::LEASE_SUFFIX.is_some() {
+            let bounds = "at each call but the one after a look at the lease";
+            add(
+                Suite::Locks,
+                "a lease that lapses under its holder",
+                bounds,
+                Trial::LapsingLease,
+            );
         }
+        if is_simulated {
+            add(
+                Suite::Faults,
+                "a failed call in a read",
+                FAULT_BOUNDS,
+                Trial::FailedReads,
+            );
+        }
+        // A real process costs a hundred times what a simulated one does.
+        let is_recorded = scenario.command.is_some() || self.selection.profile != Profile::Quick;
+        if is_simulated || is_recorded {
+            let trial = failed_calls(
+                Kinds::Only(FaultKind::FailedSync),
+                faults_per_case,
+                Retry::Reopen,
+                depth,
+            );
+            add(
+                Suite::Faults,
+                "a failed sync, a reopening, then power loss",
+                FAULT_BOUNDS,
+                trial,
+            );
+        }
+        if !is_recorded {
+            return trials;
+        }
+
+        let real = |trial| Trial::InRealProcess(Box::new(trial));
+        let errors = |kinds, max| real(failed_calls(kinds, max, Retry::SameHandle, depth));
+        let name = "a failed close, SIGINT or SIGTERM in a real process";
+        let bounds =
+            format!("closes of unsynced files, and up to {signals_per_case} signals a scenario");
+        add(
+            Suite::Faults,
+            name,
+            &bounds,
+            errors(Kinds::Only(FaultKind::FailedClose), faults_per_case),
+        );
+        add(
+            Suite::Faults,
+            name,
+            &bounds,
+            real(Trial::Signals {
+                signals_max: signals_per_case,
+                depth,
+            }),
+        );
+        if !is_simulated {
+            return trials;
+        }
+
+        let name = "faults in a real process";
+        let bounds =
+            format!("each short write, and up to {real_faults_per_case} other faults a scenario");
+        add(
+            Suite::Faults,
+            name,
+            &bounds,
+            errors(Kinds::Only(FaultKind::ShortWrite), usize::MAX),
+        );
+        add(
+            Suite::Faults,
+            name,
+            &bounds,
+            errors(Kinds::Errors, real_faults_per_case),
+        );
+        let crash = real(Trial::Crash {
+            depth: self.depths.data_only,
+        });
+        add(
+            Suite::Crash,
+            "crashes of a real process",
+            "every crash point, with one tear",
+            crash,
+        );
+        if scenario.command.is_some() && L::LEASE_SUFFIX.is_some() {
+            add(
+                Suite::Locks,
+                "the kernel lock between real processes",
+                "two processes",
+                Trial::TwoRealProcesses,
+            );
+        }
+        trials
     }
 
     fn race_task(&self, race: Race<L>) -> NamedTask<L> {
@@ -285,6 +424,13 @@ impl<'a, L: Workload> Planner<'a, L> {
             let cases = |batch| Cases::Random(generator_of(family), batch);
             jobs.extend(self.in_batches(check, count, Trial::Sequence { real_disk }, cases));
         }
+        for family in L::FAMILIES {
+            let bounds = format!("up to {} steps", family.setup.end() + family.ops.end());
+            let check = Check::new(Suite::Model, L::NAME, family.name, &bounds);
+            let count = self.selection.profile.pick(family.model_sequences);
+            let cases = |batch| Cases::Random(generator_of(family), batch);
+            jobs.extend(self.in_batches(check, count, Trial::Sequence { real_disk: false }, cases));
+        }
     }
 
     fn add_fuzz_jobs(&self, raw_inputs: Option<&RawSource<L>>, jobs: &mut Vec<Job>) {
@@ -294,10 +440,7 @@ impl<'a, L: Workload> Planner<'a, L> {
             let cases = |batch| Cases::Mutated(source.clone(), batch);
             jobs.extend(self.in_batches(check("raw bytes"), count, Trial::RawBytes, cases));
         }
-        let name = match L::BACKEND {
-            Backend::Simulated => "sequences with crashes",
-            Backend::Recorded => "sequences",
-        };
+        let name = "sequences with crashes";
         let count = self.effort.fuzz_sequences;
         let cases = |batch| Cases::Spelled(generator_of(&L::FAMILIES[0]), batch);
         jobs.extend(self.in_batches(check(name), count, Trial::FuzzedSequence, cases));
@@ -305,7 +448,13 @@ impl<'a, L: Workload> Planner<'a, L> {
 
     fn add_fault_and_crash_jobs(&self, jobs: &mut Vec<Job>) {
         let check = Check::new(Suite::Faults, L::NAME, "random sequences", FAULT_BOUNDS);
-        let trial = self.failed_calls(self.depths.random_after_fault);
+        let faults_max = self.effort.faults_per_case.min(FAULTS_PER_RANDOM_CASE_MAX);
+        let trial = failed_calls(
+            Kinds::Errors,
+            faults_max,
+            Retry::SameHandle,
+            self.depths.random_after_fault,
+        );
         let cases = |batch| Cases::Random(generator_of(&L::FAMILIES[0]), batch);
         jobs.extend(self.in_batches(check, self.effort.fault_sequences, trial, cases));
 
@@ -338,8 +487,14 @@ impl<'a, L: Workload> Planner<'a, L> {
         let syncs: Vec<_> = scenarios.map(|it| (it, syncs_of(&it.case))).collect();
         let hunt = |bug: PlantedBug| {
             let in_suite = named.iter().filter(|it| it.check.suite == bug.suite);
-            let mut tasks: Vec<Task<L>> = in_suite.map(|it| it.task.clone()).collect();
-            tasks.retain(|task| is_worth_hunting_with(&task.trial));
+            let is_hunter = |it: &&NamedTask<L>| match bug.check {
+                Some(name) => it.check.scenario == name,
+                None => is_worth_hunting_with(&it.task.trial),
+            };
+            let mut tasks: Vec<Task<L>> = in_suite
+                .filter(is_hunter)
+                .map(|it| it.task.clone())
+                .collect();
             // The scenarios that make a sync are the likeliest to miss it.
             if let Some(dropped) = bug.dropped_sync() {
                 let is_likely = |task: &Task<L>| {
@@ -355,25 +510,45 @@ impl<'a, L: Workload> Planner<'a, L> {
         self.planted_bugs().into_iter().map(hunt).collect()
     }
 
-    /// Most bugs show without tears and leases, which are most of a whole search's cost. So each
-    /// search runs first without them, and whole only when all else has passed.
+    /// Most bugs show without tears and leases, or with one preemption, and the rest is most of a search's
+    /// cost. So each search runs first without them, and whole only when all else has passed.
     fn cheapest_first(&self, tasks: Vec<Task<L>>) -> Vec<Task<L>> {
-        let is_search = |task: &Task<L>| matches!(task.trial, Trial::Crash { .. });
+        let is_search =
+            |task: &Task<L>| matches!(task.trial, Trial::Crash { .. } | Trial::Race { .. });
         let (whole, others): (Vec<_>, Vec<_>) = tasks.into_iter().partition(is_search);
-        let depth = self.depths.data_only;
         let mut coarse = whole.clone();
         for task in &mut coarse {
-            task.trial = Trial::Crash { depth };
+            match &mut task.trial {
+                Trial::Crash { depth } => *depth = self.depths.data_only,
+                Trial::Race { preemptions, .. } => *preemptions = 1,
+                _ => {}
+            }
         }
         [coarse, others, whole].concat()
     }
 }
 
-/// The others start processes or search twice over, and catch no bug that these miss.
+fn failed_calls(kinds: Kinds, faults_max: usize, retry: Retry, depth: Depth) -> Trial {
+    Trial::FailedCalls {
+        kinds,
+        faults_max,
+        retry,
+        depth,
+    }
+}
+
+/// The others start processes or search twice over, so they hunt only the bugs that name them.
 fn is_worth_hunting_with(trial: &Trial) -> bool {
     !matches!(
         trial,
-        Trial::AbortedSteps | Trial::SecondCrash { .. } | Trial::Command { .. } | Trial::SameTrace
+        Trial::AbortedSteps
+            | Trial::SecondCrash { .. }
+            | Trial::Command { .. }
+            | Trial::SameTrace
+            | Trial::InRealProcess(_)
+            | Trial::TwoRealProcesses
+            | Trial::LapsingLease
+            | Trial::Directed { .. }
     )
 }
 

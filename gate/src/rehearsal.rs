@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::job::{Cases, Job};
 use crate::plan::{Depths, FAULT_BOUNDS};
 use crate::report::{Check, Selection, Suite};
+use crate::suites::faults::Kinds;
 use crate::suites::states::Depth;
 use crate::trial::Trial;
 use crate::workload::Rehearsal;
@@ -55,6 +56,7 @@ pub(crate) fn jobs<L: Rehearsal>(selection: &Selection, path: &Path) -> Result<V
         Trial::Crash { depth },
     );
     let failed_calls = Trial::FailedCalls {
+        kinds: Kinds::Errors,
         faults_max: effort.faults_per_case.min(states * FAULTS_PER_STATE),
         retry: Retry::SameHandle,
         depth: after_mishap,

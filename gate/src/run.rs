@@ -178,7 +178,12 @@ impl PlannedJob {
             coverage,
             note,
             finding,
+            seconds,
         } = outcome;
+        *report
+            .layout_seconds
+            .entry(self.layout.clone())
+            .or_default() += seconds;
         match &self.job.goal {
             Goal::Check(check) => {
                 let mut check = check.clone();

@@ -6,8 +6,8 @@
 use crate::case::{Case, Damage, SetupStep};
 use crate::compare::same_files;
 use crate::context::Context;
-use crate::layout::{Answer, Layout};
-use crate::mount::Mount;
+use crate::layout::{Answer, Layout, Refusal};
+use crate::mount::{Files, Mount};
 use crate::panics::{CallFailure, catching};
 use crate::report::Property::{self, Convergent, Kept, Readable, Stable};
 use crate::violation::Stop;
@@ -19,6 +19,10 @@ pub(crate) struct Session<'a, L: Layout> {
     store: L::Store,
     pub mount: Mount,
     model: L::Model,
+    /// Whether the files and operations may be in another format, as raw inputs are.
+    may_be_refused: bool,
+    /// Whether a read has been refused. If the first was not, the store must never make files that it refuses.
+    is_unreadable: Option<bool>,
 }
 
 impl<'a, L: Layout> Session<'a, L> {
@@ -35,13 +39,26 @@ impl<'a, L: Layout> Session<'a, L> {
             store: layout.open(&context.env(&mount)),
             mount,
             model,
+            may_be_refused: false,
+            is_unreadable: None,
         }
     }
 
     /// Takes whatever is on `mount` as acknowledged.
     pub(crate) fn start(layout: &'a L, mount: Mount, context: &'a Context) -> Result<Self, Stop> {
+        Session::start_with(layout, mount, false, context)
+    }
+
+    /// As [`start`](Session::start). If the case `may_be_refused`, the model says where it is to be.
+    pub(crate) fn start_with(
+        layout: &'a L,
+        mount: Mount,
+        may_be_refused: bool,
+        context: &'a Context,
+    ) -> Result<Self, Stop> {
         let model = layout.load(&mount).map_err(Stop::Unable)?;
         let mut session = Session::resume(layout, model, mount, context);
+        session.may_be_refused = may_be_refused;
         session.check_view(Readable)?;
         Ok(session)
     }
@@ -106,8 +123,9 @@ impl<'a, L: Layout> Session<'a, L> {
         if let Some(op) = interrupted {
             self.advance(op, Convergent)?;
         }
-        if let Some(settle) = self.layout.settle() {
-            self.advance(&settle, Convergent)?;
+        if let Some(settle) = self.layout.settle()
+            && self.try_to_advance(&settle, Convergent)?
+        {
             self.check_canonical("after settling")?;
         }
         Ok(())
@@ -155,8 +173,48 @@ impl<'a, L: Layout> Session<'a, L> {
     }
 
     fn advance(&mut self, op: &L::Op, property: Property) -> Result<(), Stop> {
+        self.try_to_advance(op, property).map(drop)
+    }
+
+    /// False if the store rightly refuses `op`.
+    fn try_to_advance(&mut self, op: &L::Op, property: Property) -> Result<bool, Stop> {
+        let forecast = self.forecast(Some(op))?;
         let answer = catching(|| self.layout.apply(&mut self.store, op));
-        step_beside(self.layout, &mut self.model, op, answer, property)
+        if self.is_rightly_refused(forecast, &answer, op)? {
+            return Ok(false);
+        }
+        step_beside(self.layout, &mut self.model, op, answer, property).map(|()| true)
+    }
+
+    /// What the model expects of `op` or a read, and the files that a refusal must leave. It is asked
+    /// before the store is, and sees nothing of the store's answer.
+    fn forecast(&self, op: Option<&L::Op>) -> Result<(Refusal, Files), Stop> {
+        let was_readable = op.is_none() && self.is_unreadable == Some(false);
+        if !self.may_be_refused || was_readable {
+            return Ok((Refusal::Forbidden, Files::new()));
+        }
+        let files = self.layout.fingerprint(&self.mount).map_err(Stop::Unable)?;
+        Ok((self.layout.refusal(&files, op), files))
+    }
+
+    fn is_rightly_refused<T>(
+        &self,
+        (refusal, before): (Refusal, Files),
+        result: &Result<T, CallFailure>,
+        what: impl std::fmt::Display,
+    ) -> Result<bool, Stop> {
+        match (refusal, result) {
+            (Refusal::Required, Ok(_)) => {
+                Err(Kept.broken(format!("{what} succeeds, and the model refuses it")))
+            }
+            (Refusal::Allowed | Refusal::Required, Err(CallFailure::Error(_))) => {
+                let after = self.layout.fingerprint(&self.mount);
+                let is_unchanged = after.and_then(|after| same_files(&before, &after));
+                is_unchanged.map_err(|why| Kept.broken(format!("{what} is refused, yet {why}")))?;
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
     }
 
     fn take(&mut self, step: &SetupStep<L::Op>) -> Result<(), Stop> {
@@ -191,7 +249,18 @@ impl<'a, L: Layout> Session<'a, L> {
     }
 
     fn check_view(&mut self, property: Property) -> Result<(), Stop> {
+        let forecast = self.forecast(None)?;
+        let version = self.mount.simulated_version();
         let view = catching(|| self.layout.observe(&mut self.store));
+        // A black box may recover as it opens.
+        if !L::IS_BLACK_BOX && self.mount.simulated_version() != version {
+            return Err(property.broken("reading changes the files"));
+        }
+        let is_refused = self.is_rightly_refused(forecast, &view, "reading")?;
+        self.is_unreadable = Some(is_refused);
+        if is_refused {
+            return Ok(());
+        }
         let view = view.map_err(|failure| failure.breaks(property, "reading"))?;
         if let Err(why) = self.layout.accepts(&self.model, &view) {
             // Nothing has vouched for a black box's files, so a wrong read is a wrong store.

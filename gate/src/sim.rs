@@ -23,7 +23,7 @@ const FIRST_PID: u32 = 100;
 /// 2026-01-01. The clock starts here, or after the newest file if that is later.
 const START_MS: i64 = 1_767_225_600_000;
 /// Nothing changes while a lone process sleeps, so a sleep jumps ahead instead of polling on.
-const SLEEP_MS: i64 = 6000;
+pub(crate) const SLEEP_MS: i64 = 6000;
 const UMASK: u32 = 0o022;
 
 /// A simulated disk that several processes share.

@@ -10,11 +10,12 @@ use crate::case::{Actor, Case};
 use crate::context::Context;
 use crate::layout::Layout;
 use crate::panics::panic_message;
-use crate::report::Property;
+use crate::report::{Profile, Property};
 use crate::suites::binary::CommandLine;
+use crate::suites::faults::Kinds;
 use crate::suites::states::Depth;
-use crate::suites::tally::Tally;
-use crate::suites::{binary, crash, faults, fuzz, locks, model, survey};
+use crate::suites::tally::{Tally, digest_within};
+use crate::suites::{binary, crash, failed_reads, faults, fuzz, locks, model, survey};
 use crate::violation::Stop;
 
 /// Each variant is one function of a suite, which says what it does.
@@ -28,6 +29,8 @@ pub(crate) enum Trial {
     Junk,
     FuzzedSequence,
     FailedCalls {
+        #[serde(default)]
+        kinds: Kinds,
         faults_max: usize,
         #[serde(default)]
         retry: Retry,
@@ -37,6 +40,19 @@ pub(crate) enum Trial {
         depth: Depth,
     },
     AbortedSteps,
+    FailedReads,
+    Signals {
+        signals_max: usize,
+        depth: Depth,
+    },
+    /// Another trial, with the store as a real process on the real `Vfs`.
+    InRealProcess(Box<Trial>),
+    LapsingLease,
+    TwoRealProcesses,
+    Directed {
+        name: String,
+        profile: Profile,
+    },
     Crash {
         depth: Depth,
     },
@@ -104,16 +120,18 @@ impl Trial {
     ) -> Result<(), Stop> {
         match self {
             Trial::Sequence { real_disk } => model::sequence(case, *real_disk, context),
-            Trial::RawBytes => fuzz::raw_bytes(case, context),
+            Trial::RawBytes => model::raw_bytes(case, context),
             Trial::Junk => fuzz::junk(case, context),
             Trial::Survey => survey::droppable(case, context, tally),
             Trial::FuzzedSequence => fuzz::sequence(case, context),
             Trial::FailedCalls {
+                kinds,
                 faults_max,
                 retry,
                 depth,
-            } => faults::at_calls(case, *faults_max, *retry, depth, context, tally),
+            } => faults::at_calls(case, *kinds, *faults_max, *retry, depth, context, tally),
             Trial::FailedSteps { depth } => faults::at_steps(case, depth, context, tally),
+            Trial::FailedReads => failed_reads::at_calls(case, context, tally),
             Trial::AbortedSteps => faults::abort_at_steps(case, context, tally),
             Trial::Crash { depth } => crash::once(case, depth, context, tally),
             Trial::SecondCrash {
@@ -128,6 +146,26 @@ impl Trial {
             }
             Trial::Command { command, depth } => {
                 binary::through_check(case, command, depth, context, tally)
+            }
+            Trial::Signals { signals_max, depth } => {
+                faults::signals(case, *signals_max, depth, context, tally)
+            }
+            Trial::InRealProcess(trial) => {
+                let context = Context {
+                    is_real_process: true,
+                    ..context.clone()
+                };
+                trial.explore(case, &context, tally)
+            }
+            Trial::LapsingLease => locks::lapsing_lease(case, context, tally),
+            Trial::TwoRealProcesses => locks::two_real_processes(case, context, tally),
+            Trial::Directed { name, profile } => {
+                let directed = L::DIRECTED.iter().find(|directed| directed.name == name);
+                let directed =
+                    directed.ok_or_else(|| Stop::Unable(format!("no check is named {name}")))?;
+                directed.try_once(*profile, context)?;
+                tally.cases.push(digest_within(0, name));
+                Ok(())
             }
             Trial::SameTrace => binary::same_trace(case, context, tally),
             Trial::Race {

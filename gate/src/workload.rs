@@ -20,7 +20,7 @@ use crate::suites::binary::CommandLine;
 pub trait Workload: Layout {
     /// Its name in reports and on the command line.
     const NAME: &'static str;
-    /// The kinds of random case. The first serves every suite; the others add crash checks.
+    /// The kinds of random case. The first serves every suite; the others add model and crash checks.
     const FAMILIES: &'static [Family];
     /// Named steps and [`Env::note`](crate::Env::note)s that a run must reach, or it is incomplete.
     const MUST_REACH: &'static [&'static str] = &[];
@@ -144,6 +144,10 @@ pub struct Effort {
     pub fault_sequences: usize,
     /// Past this many faults in one case, a seeded sample of them is tried.
     pub faults_per_case: usize,
+    /// How many errors are injected into a real process, for each scenario of a simulated store.
+    pub real_faults_per_case: usize,
+    /// How many signals are sent to a real process, for each scenario.
+    pub signals_per_case: usize,
     /// Past this many calls in one case, the process is killed after a seeded sample of them.
     pub kills_per_case: usize,
     /// For a store whose scenarios have too many crash states to search whole.
@@ -176,6 +180,8 @@ impl Effort {
             fuzz_sequences: profile.pick([10, 100, 300]),
             fault_sequences: profile.pick([2, 20, 60]),
             faults_per_case: usize::MAX,
+            real_faults_per_case: profile.pick([9, 60, 400]),
+            signals_per_case: profile.pick([2, 8, 40]),
             kills_per_case: usize::MAX,
             sample: None,
             random_states: profile.pick([300, 1000, 2000]),

@@ -1,4 +1,4 @@
-//! Real power cuts of a layout's scenarios.
+//! A layout's scenarios on real file systems, judged in copies of a loop device's image.
 
 use crash_replay::Verdict;
 use crashgate_gate::report::Project;

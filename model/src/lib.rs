@@ -11,6 +11,7 @@
 
 mod append;
 pub mod events;
+mod format;
 mod json;
 pub mod ledger;
 mod lines;
@@ -18,6 +19,7 @@ pub mod queue;
 pub mod rows;
 mod time;
 
+pub use format::Format;
 pub use lines::DamagedLine;
 
 /// The files of a store, by relative path with `/` between the parts.

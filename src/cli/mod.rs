@@ -51,7 +51,7 @@ enum Command {
     Verify(verify::Args),
     /// Crash-test any program, unmodified
     Check(Box<check::Args>),
-    /// Cut the power on real file systems, to check the models and the store; needs root
+    /// Check the models and the store on copies of a loop device's image; needs root
     Kernel(kernel::Args),
     /// Run one saved finding again
     Replay(replay::Args),

@@ -21,7 +21,7 @@ pub(super) enum Command {
         after_help = "Example:\n  crashgate report merge shard-*/report.json soak.json --report REPORT.md"
     )]
     Merge {
-        /// Each shard's report.json, and any of soak.json, fuzz.json, mutants.json and kernel.json
+        /// Each shard's report.json, and any of soak.json, fuzz.json, mutants.json, kernel.json and coverage.json
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
         /// An earlier report.json: show what changed, and fail if coverage shrank
@@ -56,7 +56,7 @@ pub(super) struct Requirement {
     #[arg(long, default_value = "quick", value_parser = one_of::<Profile>(["quick", "ci", "nightly"]))]
     profile: Profile,
     /// Evidence that must be there too, from the same commit
-    #[arg(long, value_name = "JOB,…", value_delimiter = ',', value_parser = one_of::<Job>(["soak", "fuzz", "mutants", "kernel"]))]
+    #[arg(long, value_name = "JOB,…", value_delimiter = ',', value_parser = one_of::<Job>(["soak", "fuzz", "mutants", "kernel", "coverage"]))]
     evidence: Vec<Job>,
 }
 

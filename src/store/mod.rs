@@ -20,6 +20,7 @@ mod parallel;
 mod probe;
 pub mod queue;
 pub mod rows;
+pub(crate) mod sizes;
 #[cfg(test)]
 #[cfg(feature = "verify")]
 mod tests;

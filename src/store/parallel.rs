@@ -14,17 +14,21 @@ const WORKERS_MAX: usize = 4;
 /// How many results a worker may have waiting.
 const AHEAD_MAX: usize = 4;
 
-/// Gives `take` the result of `work` on each part, in order. A single part starts no thread.
+/// Gives `take` the result of `work` on each part, in order. A single part or worker starts no thread.
 pub(crate) fn in_order<P: Sync, R: Send>(
     parts: &[P],
+    workers: Option<usize>,
     work: impl Fn(&P) -> R + Sync,
     mut take: impl FnMut(R) -> Result<()>,
 ) -> Result<()> {
-    if parts.len() < 2 {
+    let cores = || thread::available_parallelism().map_or(1, NonZero::get);
+    let workers = match parts.len() {
+        ..2 => 1,
+        _ => workers.unwrap_or_else(cores).min(WORKERS_MAX),
+    };
+    if workers < 2 {
         return parts.iter().map(work).try_for_each(take);
     }
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    let workers = cores.min(WORKERS_MAX);
     let work = &work;
     thread::scope(|scope| {
         let start = |first| {
@@ -57,7 +61,7 @@ mod tests {
                 Err(crate::Error::refused("here".as_ref(), "enough"))
             }
         };
-        assert!(in_order(&parts, |part| part * 2, take).is_err());
+        assert!(in_order(&parts, Some(3), |part| part * 2, take).is_err());
         assert_eq!(taken, (0..=600).step_by(2).collect::<Vec<_>>());
     }
 }

@@ -5,24 +5,27 @@
 
 mod bugs;
 mod defects;
+mod directed;
 mod events;
 mod json;
 mod leases;
 mod ledger;
 mod queue;
 mod rows;
+mod tuning;
+mod values;
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use crash_replay::{Content, Image};
-use crashgate_gate::report::{Project, Property};
-use crashgate_gate::{Env, Files, Matrix, Record, Row, Soak, SoakWrite};
+use crashgate_gate::report::Project;
+use crashgate_gate::{Files, Matrix, Record, Refusal, Row, Soak, SoakWrite};
 use crashgate_gate::{RawInputs, Rehearsal};
+use crashgate_model::Format;
 
 pub use self::json::fuzz_json;
-use crate::queue::DAMAGE_FIRST;
-use crate::store::disk::Disk;
+
 use crate::store::jsonl::refuse_other_formats;
 use crate::{Batch, Error};
 
@@ -32,9 +35,10 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
     None => "unknown",
 };
 
-const NOT_CHECKED: [&str; 3] = [
+const NOT_CHECKED: [&str; 4] = [
     "Leases and temporary files are tried absent, empty and whole, not torn at each byte.",
-    "Races beyond their preemption bound, and a live process that pauses for longer than its lease lasts.",
+    "Races beyond their preemption bound, and a lease that is lost between the last look at it and the very next call.",
+    "Two faults in one operation, batches over 2 GiB, and a store's use with record rules of your own.",
     "The fuzz suite here replays seeds and random inputs. Only cargo-fuzz is guided by coverage.",
 ];
 
@@ -67,31 +71,13 @@ fn project() -> Project {
     }
 }
 
-/// The store's access to its files, in a process of the gate.
-fn disk_of(env: &Env) -> Disk {
-    let mut disk = Disk::over(env.vfs());
-    if let Some(patience) = env.patience() {
-        disk.patience = patience;
+/// What the model expects of a store that is given these bytes as JSON Lines.
+fn refusal_of(bytes: &[u8]) -> Refusal {
+    match Format::of(bytes) {
+        Format::JsonLines => Refusal::Forbidden,
+        Format::Unclear => Refusal::Allowed,
+        Format::Other => Refusal::Required,
     }
-    disk
-}
-
-/// The models take any bytes as lines. The store may instead refuse a batch or a file in another
-/// format, but must never make such a file itself.
-fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
-    if message.contains(DAMAGE_FIRST) {
-        return Some(Vec::new());
-    }
-    if !message.contains(Error::NOT_JSON_LINES) {
-        return None;
-    }
-    let foreign = files
-        .iter()
-        .filter(|(path, bytes)| refuse_other_formats(path, bytes).is_err());
-    let foreign: Vec<String> = foreign.map(|(path, _)| path.clone()).collect();
-    // Of the four properties, only Kept is asserted of an operation that carries a batch.
-    let may_be_the_batch = broken == Property::Kept;
-    (may_be_the_batch || !foreign.is_empty()).then_some(foreign)
 }
 
 /// A soak's records as one batch.

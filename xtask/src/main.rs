@@ -2,6 +2,7 @@
 
 #[path = "../../build/checkout.rs"]
 mod checkout;
+mod coverage;
 mod dist;
 mod fuzz;
 mod mutants;
@@ -33,6 +34,8 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Job {
+    /// Measure which lines of the store the gate alone reaches, and write coverage.json
+    Coverage(coverage::Args),
     /// Build a static binary, and the archive, npm package and wheel that carry it
     Dist(dist::Args),
     /// Run every cargo-fuzz target, and write fuzz.json
@@ -42,6 +45,7 @@ enum Job {
 }
 
 fn main() -> ExitCode {
+    coverage::become_rustc_if_asked();
     match run(Cli::parse()) {
         Ok(Verdict::Pass) => ExitCode::SUCCESS,
         Ok(Verdict::Fail) => ExitCode::from(1),
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
 fn run(Cli { job, out }: Cli) -> anyhow::Result<Verdict> {
     match job {
         Job::Dist(args) => dist::run(args).map(|()| Verdict::Pass),
+        Job::Coverage(args) => write_evidence(&out, || coverage::run(&args)),
         Job::Fuzz(args) => write_evidence(&out, || fuzz::run(&args)),
         Job::Mutants(args) => write_evidence(&out, || mutants::run(&args)),
     }

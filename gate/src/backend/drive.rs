@@ -121,7 +121,7 @@ impl fmt::Display for Mishap {
 }
 
 /// Makes the operations with these `numbers`, and tells `announce` of each beginning and each end.
-pub(super) fn drive<L: Layout>(
+pub(crate) fn drive<L: Layout>(
     case: &Case<L>,
     env: &Env,
     numbers: &[usize],

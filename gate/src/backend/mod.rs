@@ -11,7 +11,7 @@ mod simulated;
 use crash_replay::{Image, Trace};
 
 pub(crate) use self::child_run::{ChildRun, Reply};
-pub(crate) use self::drive::{Mishap, ProcessRun, Retry, Script};
+pub(crate) use self::drive::{Event, Mishap, ProcessRun, Retry, Script, drive};
 pub(crate) use self::recorded::record as record_real_process;
 use crate::case::Case;
 use crate::context::Context;
@@ -37,8 +37,10 @@ pub(crate) fn record<L: Layout>(
 ) -> Result<ProcessRun, Stop> {
     let first = earlier.ops.len();
     let mut run = match L::BACKEND {
-        Backend::Simulated => simulated::record(case, earlier, script, context)?,
-        Backend::Recorded => recorded::record(case, earlier, script, context)?,
+        Backend::Simulated if !context.is_real_process => {
+            simulated::record(case, earlier, script, context)?
+        }
+        _ => recorded::record(case, earlier, script, context)?,
     };
     if let Some(bug) = context.bug.as_ref().filter(|_| L::IS_BLACK_BOX) {
         // From the last, so that the indices of the others hold.

@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
-use crash_replay::{Mark, Op, OpKind, Trace};
+use crash_replay::{Exit, Mark, Op, OpKind, Trace};
+use rustix::process::Signal;
 
 use super::child_run::{ChildRun, Reply};
-use super::drive::{Event, ProcessRun, Script};
+use super::drive::{Event, Mishap, ProcessRun, Script};
 use crate::case::Case;
 use crate::child::{WorkKind, ended_early, replies};
 use crate::context::Context;
@@ -18,6 +19,7 @@ use crate::violation::Stop;
 
 /// Far above any real run, so that only a hang reaches it on a loaded machine.
 const TIMEOUT: Duration = Duration::from_secs(300);
+const SENT_SIGNALS: [Signal; 2] = [Signal::INT, Signal::TERM];
 
 pub(crate) fn record<L: Layout>(
     case: &Case<L>,
@@ -41,7 +43,14 @@ pub(crate) fn record<L: Layout>(
 
     let output = recording.output();
     let heard: Vec<Reply> = replies(&output.stdout)?;
-    if !matches!(heard.last(), Some(Reply::Finished)) {
+    let sends_a_signal =
+        matches!(script.mishap, Some(Mishap::Fault(fault)) if fault.kind.is_signal());
+    let died_of_it = sends_a_signal
+        && recording.injected
+        && SENT_SIGNALS
+            .map(|signal| Exit::Signal(signal.as_raw()))
+            .contains(&output.exit);
+    if !died_of_it && !matches!(heard.last(), Some(Reply::Finished)) {
         let stop = ended_early(output.exit, &output.stderr, !heard.is_empty());
         return Err(stop.after(script.numbers.iter().map(|&number| case.op(number))));
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Suite;
@@ -15,6 +16,9 @@ pub(crate) struct Check {
     /// Distinct sequences, inputs, faults, states or schedules, by suite.
     pub cases: u64,
     pub exhaustive: bool,
+    /// In a sum: how many of the cases some exhaustive check reached. Only samples reached the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exhaustive_cases: Option<u64>,
     pub violations: u64,
     pub coverage: Coverage,
     /// What "exhaustive" is within, or what was sampled from.
@@ -80,6 +84,7 @@ impl Check {
             scenario: scenario.into(),
             cases: 0,
             exhaustive: false,
+            exhaustive_cases: None,
             violations: 0,
             coverage: Coverage::NotRun,
             bounds: bounds.into(),
@@ -124,6 +129,20 @@ impl Check {
 
     pub(super) fn forget_digests(&mut self) {
         self.distinct = Distinct::default();
+    }
+
+    /// For a sum: counts the distinct cases of its exhaustive parts among `checks`.
+    pub(super) fn count_exhaustive(&mut self, checks: &[Check]) {
+        let is_a_part = |check: &&Check| check.suite == self.suite && check.layout == self.layout;
+        let exhaustive = checks
+            .iter()
+            .filter(is_a_part)
+            .filter(|check| check.exhaustive);
+        let cases = exhaustive
+            .map(|check| &check.distinct.cases.0)
+            .kmerge()
+            .dedup();
+        self.exhaustive_cases = Some(cases.count() as u64);
     }
 
     /// Sets the counts from the digests.

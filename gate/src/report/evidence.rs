@@ -20,17 +20,31 @@ pub enum Job {
     Fuzz,
     /// Mutants of the store's code.
     Mutants,
-    /// Real file systems, cut off.
+    /// Real file systems, in copies of a loop device's image.
     Kernel,
+    /// The lines of the store that the gate reaches.
+    Coverage,
 }
 
 named_as_in_json!(Job);
 
 impl Job {
-    pub(crate) const ALL: [Job; 4] = [Job::Soak, Job::Fuzz, Job::Mutants, Job::Kernel];
+    pub(crate) const ALL: [Job; 5] = [
+        Job::Soak,
+        Job::Fuzz,
+        Job::Mutants,
+        Job::Kernel,
+        Job::Coverage,
+    ];
 
     pub(super) fn title(self) -> &'static str {
-        ["Soak", "Coverage-guided fuzzing", "Mutants", "Kernel cuts"][self as usize]
+        [
+            "Soak",
+            "Coverage-guided fuzzing",
+            "Mutants",
+            "Kernel cuts",
+            "Line coverage",
+        ][self as usize]
     }
 }
 

@@ -192,6 +192,9 @@ impl Report {
 
     fn absorb(&mut self, shard: Report) {
         self.seconds += shard.seconds;
+        for (layout, seconds) in shard.layout_seconds {
+            *self.layout_seconds.entry(layout).or_default() += seconds;
+        }
         shard
             .checks
             .into_iter()

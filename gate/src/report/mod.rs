@@ -63,6 +63,12 @@ pub struct Report {
     /// How many shards it was merged from. `seconds` is then their sum.
     pub(crate) merged_shards: Option<usize>,
     pub(crate) seconds: f64,
+    /// The UTC day on which the run began, as `2026-10-01`.
+    #[serde(default)]
+    pub(crate) date: Option<String>,
+    /// How long the jobs of each layout took, summed over the threads.
+    #[serde(default)]
+    pub(crate) layout_seconds: BTreeMap<String, f64>,
     pub(crate) checks: Vec<Check>,
     /// The sums for each layout and suite, in which a state that two checks reach counts once.
     pub(crate) matrix: Vec<Check>,
@@ -143,6 +149,8 @@ impl Report {
             shard,
             merged_shards: None,
             seconds: 0.0,
+            date: Some(jiff::Timestamp::now().strftime("%F").to_string()),
+            layout_seconds: BTreeMap::new(),
             checks: Vec::new(),
             matrix: Vec::new(),
             planted: Planted::default(),
@@ -220,7 +228,10 @@ impl Report {
                 },
             );
         }
-        self.matrix.iter_mut().for_each(Check::count);
+        for cell in &mut self.matrix {
+            cell.count();
+            cell.count_exhaustive(&self.checks);
+        }
         self.matrix.iter_mut().for_each(Check::forget_digests);
         if self.shard.is_none() {
             self.forget_digests();

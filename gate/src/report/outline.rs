@@ -1,8 +1,9 @@
 //! What the gate's report says: the verdict on the first screen, and then what stands behind it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crash_replay::Verdict;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::evidence::{Evidence, Job, Table};
@@ -17,6 +18,11 @@ absent, and nothing else appears. Readable: a reader sees that with no repair fi
 repeating the interrupted operation and settling gives the model's bytes. Stable: a second settle changes nothing, and \
 a further write is kept.";
 
+const PASS_MEANS: &str = "\
+PASS means that no state which these checks reached lost acknowledged data, showed data that was never written, or could \
+not be recovered, and that every planted bug was caught. It is no proof: the sampled checks tried only some cases, and \
+crash states come from models of file systems.";
+
 impl Report {
     /// What `REPORT.md` and `report.html` say.
     pub fn page(&self) -> Page {
@@ -27,6 +33,7 @@ impl Report {
                 (1..).zip(&self.findings).flat_map(finding_blocks).collect(),
             ),
             section("Not checked", vec![Block::bullets(&self.not_checked)]),
+            section("What was checked", self.coverage_blocks()),
             section("Since the baseline", self.baseline_blocks()),
             section("Real defects caught", self.defect_blocks()),
             section(
@@ -62,12 +69,20 @@ impl Report {
             .map(|check| check.violations)
             .sum::<u64>();
         let states = format!(
-            "{}, in {} distinct crash states from {} operation sequences, {} byte-tear \
-             variants that are counted apart, and {} distinct lock schedules.",
+            "{}, in {} distinct crash states{}, {} injected faults and {} lock schedules.",
             counted(violations, "violation"),
             crash(|cell| cell.cases),
-            crash(|cell| cell.sequences),
-            crash(|cell| cell.tears),
+            self.exhaustive_states().map_or(String::new(), |count| {
+                let sampled = self
+                    .total(Suite::Crash, |cell| cell.cases)
+                    .saturating_sub(count);
+                format!(
+                    " ({} from exhaustive checks, {} from sampled ones)",
+                    grouped(count),
+                    grouped(sampled)
+                )
+            }),
+            grouped(self.total(Suite::Faults, |cell| cell.cases)),
             grouped(self.total(Suite::Locks, |cell| cell.cases)),
         );
         let caught = format!(
@@ -77,6 +92,7 @@ impl Report {
         let facts = [
             Phrase::alarm_if(violations > 0, states),
             Phrase::alarm_if(planted.caught < planted.total, caught),
+            self.baseline_line(),
         ];
         let jobs = Job::ALL
             .into_iter()
@@ -87,23 +103,66 @@ impl Report {
             .merged_shards
             .map(|count| format!(" over {count} shards"))
             .unwrap_or_default();
+        let date = self.date.as_deref().unwrap_or("an unrecorded day");
+        let activities = selection.suites.iter().map(|&suite| activity(suite));
         vec![
             Block::alarms(&self.reasons),
             Block::Paragraph(format!(
-                "Commit {}, version {}{libraries}, profile {}, seed {}, {:.0} s{shards}. File system models: {}.",
-                self.commit,
-                self.version,
-                selection.profile,
-                selection.seed,
-                self.seconds,
+                "Run on {date}. Commit {}, version {}{libraries}, profile {}, seed {}, {:.0} s{shards}.",
+                self.commit, self.version, selection.profile, selection.seed, self.seconds,
+            )),
+            Block::Paragraph(format!(
+                "Checked against a reference model: {}, under {}. File system models: {}.",
+                self.layouts().join(", "),
+                activities.format("; "),
                 selection.fs
             )),
-            self.matrix_table(),
+            Block::Paragraph(PASS_MEANS.into()),
             Block::Bullets(facts.into_iter().chain(jobs).collect()),
+        ]
+    }
+
+    /// `None` in a report that was written before these were counted apart.
+    fn exhaustive_states(&self) -> Option<u64> {
+        let cells = self.matrix.iter().filter(|cell| cell.suite == Suite::Crash);
+        cells.map(|cell| cell.exhaustive_cases).sum()
+    }
+
+    fn baseline_line(&self) -> Phrase {
+        match &self.baseline {
+            None => Phrase::plain("Compared with no earlier report."),
+            Some(it) => Phrase::alarm_if(
+                !it.shrunk.is_empty(),
+                format!(
+                    "Since the report of commit {}: {} shrank, {} changed otherwise.",
+                    it.commit,
+                    it.shrunk.len(),
+                    it.changed.len()
+                ),
+            ),
+        }
+    }
+
+    fn coverage_blocks(&self) -> Vec<Block> {
+        let all_seconds: f64 = self.layout_seconds.values().sum();
+        let shares = self.layouts().into_iter().filter_map(|layout| {
+            let share = self.layout_seconds.get(layout)? / all_seconds;
+            Some(format!("{layout} {:.0}%", 100.0 * share))
+        });
+        let shares = match shares.collect::<Vec<_>>() {
+            shares if shares.len() > 1 => format!(" Shares of the time: {}.", shares.join(", ")),
+            _ => String::new(),
+        };
+        vec![
+            self.matrix_table(),
             Block::Paragraph(format!(
-                "Exhaustive means within the bounds that the last section, {CHECKS}, gives for each. To reproduce:"
+                "Exhaustive means every case within the bounds that the last section, {CHECKS}, gives for each check. \
+                 The crash states come from {} operation sequences; {} more differ from them only by a write that is cut \
+                 inside a page.{shares} To reproduce:",
+                grouped(self.total(Suite::Crash, |cell| cell.sequences)),
+                grouped(self.total(Suite::Crash, |cell| cell.tears)),
             )),
-            Block::Code(selection.command(self.shard)),
+            Block::Code(self.selection.command(self.shard)),
         ]
     }
 
@@ -134,37 +193,26 @@ impl Report {
         Block::table(&columns, self.layouts().into_iter().map(row))
     }
 
-    /// The count, and how many of the checks behind it had each kind of coverage.
+    /// The cases of exhaustive checks and those of sampled ones, apart.
     fn matrix_cell(&self, cell: &Check) -> Phrase {
-        let checks = self
-            .checks
-            .iter()
-            .filter(|check| check.layout == cell.layout && check.suite == cell.suite);
-        let mut coverages = BTreeMap::<_, usize>::new();
-        for check in checks.clone() {
-            *coverages.entry(check.coverage).or_default() += 1;
-        }
-        let coverages: Vec<_> = coverages
-            .iter()
-            .map(|(coverage, count)| format!("{count} {coverage}"))
-            .collect();
-        let bounds: BTreeSet<&str> = checks.map(|check| check.bounds.as_str()).collect();
-        let bounds = match (cell.suite, bounds.first()) {
-            (Suite::Locks, Some(only)) if bounds.len() == 1 => format!("; {only}"),
-            (Suite::Locks, Some(least)) => format!("; at the least, {least}"),
-            _ => String::new(),
+        let counts = match cell.exhaustive_cases {
+            None => format!("{} ({})", grouped(cell.cases), cell.coverage),
+            Some(exhaustive) => {
+                let sampled = cell.cases.saturating_sub(exhaustive);
+                format!(
+                    "{} exhaustive, {} sampled",
+                    grouped(exhaustive),
+                    grouped(sampled)
+                )
+            }
         };
-        let failed = if cell.violations > 0 {
-            "FAILED after "
-        } else {
-            ""
+        let is_unfinished = cell.coverage >= Coverage::CutShort;
+        let text = match (cell.violations, is_unfinished) {
+            (1.., _) => format!("FAILED after {}", grouped(cell.cases)),
+            (0, true) => format!("{} after {}", cell.coverage, grouped(cell.cases)),
+            (0, false) => counts,
         };
-        let text = format!(
-            "{failed}{} ({}{bounds})",
-            grouped(cell.cases),
-            coverages.join(", ")
-        );
-        Phrase::alarm_if(cell.coverage >= Coverage::CutShort, text)
+        Phrase::alarm_if(is_unfinished, text)
     }
 
     fn evidence_line(&self, job: Job) -> Phrase {
@@ -306,6 +354,16 @@ impl Report {
             "Violations",
         ];
         Block::table(&columns, self.checks.iter().map(row))
+    }
+}
+
+fn activity(suite: Suite) -> &'static str {
+    match suite {
+        Suite::Model => "sequences of operations",
+        Suite::Fuzz => "malformed input",
+        Suite::Faults => "failing calls",
+        Suite::Crash => "simulated power loss and kills",
+        Suite::Locks => "races between processes",
     }
 }
 

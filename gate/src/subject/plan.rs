@@ -19,6 +19,7 @@ use crate::layout::Backend;
 use crate::mount::Files;
 use crate::report::{Check, Selection, Suite};
 use crate::subprocess;
+use crate::suites::faults::Kinds;
 use crate::suites::locks;
 use crate::suites::states::Depth;
 use crate::suites::tally::Tally;
@@ -150,6 +151,7 @@ impl<S: Subject> Planner<'_, S> {
         ] {
             let depth = self.after_mishap();
             let trial = Trial::FailedCalls {
+                kinds: Kinds::Errors,
                 faults_max,
                 retry,
                 depth,

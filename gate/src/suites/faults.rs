@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use crash_replay::{FallibleCall, Fault, FaultKind, Image, Mark, OpKind, Trace};
 use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 
 use super::account;
 use super::states::{Depth, judge_the_end};
@@ -21,6 +22,25 @@ use crate::mount::{Mount, store_files};
 use crate::report::Property;
 use crate::violation::Stop;
 
+/// Which faults a trial injects.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Kinds {
+    /// Every error of a call but `close`, and short writes.
+    #[default]
+    Errors,
+    Only(FaultKind),
+}
+
+impl Kinds {
+    fn has(self, kind: FaultKind) -> bool {
+        match self {
+            Kinds::Errors => !kind.is_signal() && kind != FaultKind::FailedClose,
+            Kinds::Only(only) => kind == only,
+        }
+    }
+}
+
 /// One run of the case in which something goes wrong.
 struct Injection {
     mishap: Mishap,
@@ -33,6 +53,7 @@ struct Injection {
 /// Injects each fault at each call, once and lasting, or a seeded sample of `faults_max` of them.
 pub(crate) fn at_calls<L: Layout>(
     case: &Case<L>,
+    kinds: Kinds,
     faults_max: usize,
     retry: Retry,
     depth: &Depth,
@@ -40,15 +61,11 @@ pub(crate) fn at_calls<L: Layout>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let mut judge = Judge::new(case, context)?;
-    let listing = Script {
-        lists_calls: true,
-        ..Script::new(faulted_numbers(case))
-    };
-    let calls = judge.all_succeeded(judge.run(&listing)?)?.calls;
-    for fault in choose_faults(&calls, faults_max, depth.seed, tally) {
+    let calls = fallible_calls(&judge)?;
+    for fault in choose_faults(&calls, kinds, faults_max, depth.seed, tally) {
         let call = &calls[fault.call];
         // No store can tidy up while removals fail.
-        let is_removal = ["unlink", "rmdir"].contains(&call.verb);
+        let is_removal = ["unlink", "rmdir", "remove"].contains(&call.verb);
         let removal_fails = fault.kind == FaultKind::Io && (fault.lasting || is_removal);
         let injection = Injection {
             mishap: Mishap::Fault(fault),
@@ -69,17 +86,69 @@ fn faulted_numbers<L: Layout>(case: &Case<L>) -> Vec<usize> {
     numbers
 }
 
-/// A signal is left to the kills of the crash suite, and Rust gives no way to see a failed close.
-fn is_injected(kind: FaultKind) -> bool {
-    !kind.is_signal() && kind != FaultKind::FailedClose
+fn fallible_calls<L: Layout>(judge: &Judge<'_, L>) -> Result<Vec<FallibleCall>, Stop> {
+    let listing = Script {
+        lists_calls: true,
+        ..Script::new(faulted_numbers(judge.case))
+    };
+    Ok(judge.all_succeeded(judge.run(&listing)?)?.calls)
 }
 
-fn choose_faults(calls: &[FallibleCall], max: usize, seed: u64, tally: &mut Tally) -> Vec<Fault> {
+/// Sends a real process SIGINT or SIGTERM as a call returns. Whether it dies or goes on, what it has
+/// acknowledged must survive a loss of power, and a new process must be able to finish its work.
+pub(crate) fn signals<L: Layout>(
+    case: &Case<L>,
+    signals_max: usize,
+    depth: &Depth,
+    context: &Context,
+    tally: &mut Tally,
+) -> Result<(), Stop> {
+    let mut judge = Judge::new(case, context)?;
+    let mut signals = Vec::new();
+    for (call, fallible) in fallible_calls(&judge)?.iter().enumerate() {
+        for &kind in fallible.faults.iter().filter(|kind| kind.is_signal()) {
+            signals.push((
+                Fault {
+                    kind,
+                    call,
+                    lasting: false,
+                },
+                fallible.to_string(),
+            ));
+        }
+    }
+    for (fault, target) in tally.at_most(signals, signals_max, depth.seed ^ case.digest()) {
+        let mishap = Mishap::Fault(fault);
+        let script = Script {
+            mishap: Some(mishap),
+            ..Script::new(faulted_numbers(case))
+        };
+        let judged = judge.run(&script).and_then(|run| {
+            if !run.has_struck {
+                return Err(Stop::Unable(format!("{mishap} did not strike")));
+            }
+            judge_the_end(&mut judge, &run.trace, depth, &mut Tally::default())
+        });
+        judged.map_err(|stop| stop.after([format!("send {mishap} ({target})")]))?;
+        tally
+            .cases
+            .push(digest_within(case.digest(), mishap.to_string()));
+    }
+    Ok(())
+}
+
+fn choose_faults(
+    calls: &[FallibleCall],
+    kinds: Kinds,
+    max: usize,
+    seed: u64,
+    tally: &mut Tally,
+) -> Vec<Fault> {
     // Syncs are few among many writes, and writes among many reads, while the rarer failure is the
     // harder to survive. So a sample is shared evenly among the three.
     let [mut syncs, mut changes, mut reads] = [const { Vec::new() }; 3];
     for (call, fallible) in calls.iter().enumerate() {
-        for &kind in fallible.faults.iter().filter(|&&kind| is_injected(kind)) {
+        for &kind in fallible.faults.iter().filter(|&&kind| kinds.has(kind)) {
             let group = match kind {
                 FaultKind::FailedSync => &mut syncs,
                 FaultKind::ReadError | FaultKind::TooManyFiles => &mut reads,
@@ -157,7 +226,7 @@ fn inject<L: Layout>(
     let mut states = Tally::default();
     judge_the_end(judge, &run.trace, depth, &mut states).map_err(after_injection)?;
     tally.is_sampled |= states.is_sampled;
-    let identity = format!("{mishap} {retry:?}");
+    let identity = format!("{mishap} {retry:?} {}", judge.context.is_real_process);
     tally
         .cases
         .push(digest_within(judge.case.digest(), identity));

@@ -3,16 +3,16 @@
 //! `cargo fuzz` steers these bodies by coverage. An ordinary build is not instrumented, so there they
 //! get seeds and random mutations of them.
 
-use crash_replay::{ModelSet, Trace};
+use crash_replay::ModelSet;
 
 use super::states::Depth;
 use super::tally::Tally;
 use super::{crash, model};
-use crate::backend::{self, Script};
+use crate::backend;
 use crate::case::{Case, SetupStep};
 use crate::context::Context;
 use crate::layout::{Backend, Layout};
-use crate::mount::store_files;
+
 use crate::panics::catching;
 use crate::report::Property;
 use crate::session::Session;
@@ -20,36 +20,8 @@ use crate::violation::Stop;
 
 /// Few enough for a fuzzer to try many sequences a second.
 const STATES_PER_SEQUENCE: usize = 24;
-
-/// The model takes any bytes. The store may instead refuse a batch or a file that it was given in
-/// another format, and must then leave that file alone.
-pub(crate) fn raw_bytes<L: Layout>(case: &Case<L>, context: &Context) -> Result<(), Stop> {
-    let violation = match model::sequence(case, false, context) {
-        Err(Stop::Violation(violation)) => violation,
-        other => return other,
-    };
-    let start = case.image();
-    let before = store_files(&start, L::is_data);
-    let Some(refused) = L::refused_files(&before, violation.property, &violation.message) else {
-        return Err(Stop::Violation(violation));
-    };
-    if refused.is_empty() {
-        return Ok(());
-    }
-    let settle = Script::new(case.after_restart(case.settle_number()));
-    let run = backend::record(case, Trace::new(start), &settle, context)?;
-    let after = store_files(&run.trace.end().map_err(Stop::unable)?, L::is_data);
-    match refused
-        .iter()
-        .find(|&path| after.get(path) != before.get(path))
-    {
-        Some(path) => {
-            let message = format!("{path} is in another format, and was rewritten");
-            Err(Property::Kept.broken(message))
-        }
-        None => Ok(()),
-    }
-}
+/// For a store that does its own I/O, each of whose states is written to real files.
+const RECORDED_STATES_PER_SEQUENCE: usize = 8;
 
 /// For a store whose files no model can read. The case's setup makes them, and all its damage is done
 /// once the store is closed. The store may then refuse anything, but must not panic.
@@ -94,10 +66,12 @@ pub(crate) fn junk<L: Layout>(case: &Case<L>, context: &Context) -> Result<(), S
 
 pub(crate) fn sequence<L: Layout>(case: &Case<L>, context: &Context) -> Result<(), Stop> {
     model::sequence(case, false, context)?;
-    // Recording a store that does its own I/O takes a traced child, which is too slow to fuzz with.
-    if L::BACKEND == Backend::Recorded {
-        return Ok(());
-    }
-    let depth = Depth::judging(ModelSet::ALL, case.digest(), STATES_PER_SEQUENCE);
+    let states = match L::BACKEND {
+        Backend::Simulated => STATES_PER_SEQUENCE,
+        Backend::Recorded if context.host.launcher.is_some() => RECORDED_STATES_PER_SEQUENCE,
+        // A `cargo fuzz` target cannot start itself as the child that a recording takes.
+        Backend::Recorded => return Ok(()),
+    };
+    let depth = Depth::judging(ModelSet::ALL, case.digest(), states);
     crash::once(case, &depth, context, &mut Tally::default())
 }

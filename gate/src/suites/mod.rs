@@ -7,6 +7,7 @@ mod account;
 pub(crate) mod binary;
 pub(crate) mod crash;
 mod diagnosis;
+pub(crate) mod failed_reads;
 pub(crate) mod faults;
 pub(crate) mod fuzz;
 pub(crate) mod locks;

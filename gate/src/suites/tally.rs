@@ -44,6 +44,6 @@ impl Tally {
 }
 
 /// Tells apart the faults or schedules of one case, and those of different cases.
-pub(super) fn digest_within(case_digest: u64, part: impl AsRef<[u8]>) -> u64 {
+pub(crate) fn digest_within(case_digest: u64, part: impl AsRef<[u8]>) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(part.as_ref(), case_digest)
 }

@@ -22,7 +22,8 @@ pub(super) struct Call {
     pub epoch_ms: i64,
     pub utc_date: String,
     pub canonical: String,
-    total: f64,
+    /// Input, output, cache reads and cache writes.
+    pub counts: [f64; 4],
     session_id: Text,
 }
 
@@ -67,10 +68,7 @@ impl Call {
             epoch_ms: time.epoch_ms,
             utc_date,
             canonical: record.to_string(),
-            total: SUMMED_COUNTS
-                .iter()
-                .map(|name| record.number(name).unwrap_or(0.0))
-                .sum(),
+            counts: SUMMED_COUNTS.map(|name| record.number(name).unwrap_or(0.0)),
             session_id: text("session_id")?,
         })
     }
@@ -79,7 +77,7 @@ impl Call {
     pub fn beats(&self, held: &Self) -> bool {
         let rank = |call: &Self| {
             (
-                Reverse(call.total),
+                Reverse(call.counts.iter().sum::<f64>()),
                 call.epoch_ms,
                 call.session_id.clone(),
                 Text::from(call.canonical.as_str()),

@@ -124,6 +124,19 @@ impl Ledger {
             .collect()
     }
 
+    /// By UTC date: the number of calls, and their input, output, cache reads and cache writes.
+    pub fn totals(&self) -> BTreeMap<&str, (u64, [u128; 4])> {
+        let mut days = BTreeMap::<_, (u64, [u128; 4])>::new();
+        for call in self.winners.values() {
+            let (calls, sums) = days.entry(call.utc_date.as_str()).or_default();
+            *calls += 1;
+            for (sum, count) in sums.iter_mut().zip(call.counts) {
+                *sum = sum.saturating_add(count as u128);
+            }
+        }
+        days
+    }
+
     /// The distinct damaged lines: those of [`DAMAGED_LOG`] as they are, the others less one trailing CR.
     pub fn damaged(&self) -> &BTreeSet<Vec<u8>> {
         &self.damaged

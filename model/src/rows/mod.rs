@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use journal::{Journal, Record, journal_path, journals};
 pub use log::Log;
-pub use reader::{read_derived, read_summary};
+pub use reader::{is_of_a_later_version, read_derived, read_summary, respelled};
 pub use store::{Operation, Store, is_data_file};
 pub use summary::{Derived, LogFile, Row, Summary};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::log::Log;
 use super::summary::{Derived, LogFile, Summary, sorted};
-use crate::json::{Object, Value};
+use crate::json::{FOLDED_DEPTH_MAX, Object, Value};
 use crate::{Files, lines};
 
 /// The summary that a reader gets from `work/<work_id>/` among `files`.
@@ -135,4 +135,15 @@ impl Manifest {
             pull_requests: Value::Array(manifest.array("pullRequests")?.to_vec()).to_string(),
         })
     }
+}
+
+/// A summary as `JSON.stringify` would print it. `None` if it is not JSON.
+pub fn respelled(summary: &str) -> Option<String> {
+    Value::parse(summary, FOLDED_DEPTH_MAX).map(|value| value.to_string())
+}
+
+/// Whether a manifest names a version above 2, which no writer may replace.
+pub fn is_of_a_later_version(manifest: &[u8]) -> bool {
+    let members = lines::object(lines::without_bom(manifest));
+    members.and_then(|it| it.get("version")?.as_safe_integer()) > Some(2)
 }

@@ -66,7 +66,10 @@ impl Disk {
             .open(path, Open::Create { mode })
             .map_err(Error::io("create", path))?;
         if let Err(error) = set_up(&file) {
-            _ = self.vfs.remove_file(path);
+            // A call that hangs and fails may outlast our lease, and another program may have written here since.
+            if !self.vfs.stat(path).is_ok_and(|stat| stat.len > 0) {
+                _ = self.vfs.remove_file(path);
+            }
             return Err(error);
         }
         Ok(file)

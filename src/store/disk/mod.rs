@@ -23,9 +23,10 @@ pub(crate) use crashgate_vfs::{
     Action, File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Step, Vfs,
 };
 pub(crate) use lock::{Holder, Lease, LeaseFile, Lock};
-pub(crate) use read::PIECE_BYTES;
+
 pub(crate) use replace::TEMPORARY_SUFFIX;
 
+use crate::store::sizes::Sizes;
 use crate::{Error, Result};
 
 /// As many links as Linux follows.
@@ -37,6 +38,7 @@ pub(crate) struct Disk {
     pub(super) vfs: Arc<dyn Vfs>,
     /// How long to wait for another process's lock.
     pub patience: Duration,
+    pub sizes: Sizes,
 }
 
 impl Disk {
@@ -48,6 +50,7 @@ impl Disk {
         Disk {
             vfs,
             patience: Duration::from_secs(60),
+            sizes: Sizes::REAL,
         }
     }
 
@@ -166,6 +169,16 @@ impl Disk {
         self.step(site, Action::SyncDir)
             .and_then(|()| self.vfs.sync_dir(dir))
             .map_err(Error::io("sync", dir))
+    }
+
+    /// If `path` is a link into another folder, syncs that one. A writer that was killed may have renamed a
+    /// file there and not synced, and a sync of the link's own folder does not cover that.
+    pub(crate) fn sync_dir_behind_link(&self, path: &Path, site: &'static str) -> Result<()> {
+        let target = self.resolve(path)?;
+        if parent(&target) == parent(path) {
+            return Ok(());
+        }
+        self.sync_dir(parent(&target), site)
     }
 
     /// Removes a file if it is there, without syncing.

@@ -7,9 +7,6 @@ use std::path::Path;
 use super::{Disk, File, Open};
 use crate::{Error, Result};
 
-/// Small enough to stay in the processor's cache, large enough to make calls rare.
-pub(crate) const PIECE_BYTES: u64 = 256 << 10;
-
 impl Disk {
     /// All of a file. `None` if it is missing.
     pub(crate) fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {

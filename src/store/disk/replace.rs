@@ -6,7 +6,6 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::read::PIECE_BYTES;
 use super::{Action, Disk, File, Lock, parent, with_suffix};
 use crate::{Error, Result};
 
@@ -85,10 +84,11 @@ impl Disk {
 
 impl Replacement<'_> {
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if (self.unwritten.len() + bytes.len()) as u64 > PIECE_BYTES {
+        let piece_bytes = self.disk.sizes.piece_bytes;
+        if (self.unwritten.len() + bytes.len()) as u64 > piece_bytes {
             self.flush()?;
         }
-        if bytes.len() as u64 > PIECE_BYTES {
+        if bytes.len() as u64 > piece_bytes {
             return self.disk.write(&self.temporary, bytes);
         }
         self.unwritten.extend_from_slice(bytes);

@@ -7,10 +7,10 @@ use hashlink::LruCache;
 use super::history::History;
 use super::{Rules, StoredEvent};
 
-const RECORDS_MAX: usize = 10_000;
 const UTF16_UNITS_MAX: usize = 8_000_000;
 
 pub(super) struct Cache {
+    records_max: usize,
     by_owner_id: LruCache<String, Entry>,
     records: usize,
     units: usize,
@@ -26,17 +26,16 @@ struct Entry {
     units: usize,
 }
 
-impl Default for Cache {
-    fn default() -> Cache {
+impl Cache {
+    pub(super) fn holding(records_max: usize) -> Cache {
         Cache {
+            records_max,
             by_owner_id: LruCache::new_unbounded(),
             records: 0,
             units: 0,
         }
     }
-}
 
-impl Cache {
     /// The history of `owner`, whose metadata is `metadata`.
     pub(super) fn history(
         &mut self,
@@ -62,8 +61,9 @@ impl Cache {
             .chain([metadata, &event.data]);
         let records = history.records.len() + 1;
         let units = texts.map(utf16_units).sum::<usize>();
-        if units <= UTF16_UNITS_MAX {
-            while self.records + records > RECORDS_MAX || self.units + units > UTF16_UNITS_MAX {
+        if units <= UTF16_UNITS_MAX && records <= self.records_max {
+            while self.records + records > self.records_max || self.units + units > UTF16_UNITS_MAX
+            {
                 let oldest = self.by_owner_id.remove_lru().map(|(_, entry)| entry);
                 self.release(oldest);
             }
@@ -102,6 +102,8 @@ fn utf16_units(text: &str) -> usize {
 
 #[cfg(test)]
 mod tests {
+    const RECORDS_MAX: usize = crate::store::sizes::Sizes::REAL.cached_events;
+
     use super::super::{Original, line};
     use super::*;
 
@@ -118,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_hit_needs_the_same_text() {
-        let mut cache = Cache::default();
+        let mut cache = Cache::holding(RECORDS_MAX);
         let first = look_up(&mut cache, 0, "a");
         assert!(Arc::ptr_eq(&first, &look_up(&mut cache, 0, "a")));
         assert_eq!(
@@ -130,7 +132,7 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_goes_first() {
-        let mut cache = Cache::default();
+        let mut cache = Cache::holding(RECORDS_MAX);
         for id in (0..RECORDS_MAX / 2).chain([0, RECORDS_MAX]) {
             look_up(&mut cache, id, "a");
         }
@@ -140,7 +142,7 @@ mod tests {
 
     #[test]
     fn text_is_bounded_in_utf16_units_and_an_oversized_entry_evicts_nothing() {
-        let mut cache = Cache::default();
+        let mut cache = Cache::holding(RECORDS_MAX);
         // Each text is held twice: in the owner's data and in the restored payload.
         let most = "é".repeat(UTF16_UNITS_MAX / 3);
         look_up(&mut cache, 0, &most);
@@ -153,11 +155,11 @@ mod tests {
     #[test]
     fn entries_may_fill_the_cache_exactly() {
         let units_of = |text: &str| {
-            let mut cache = Cache::default();
+            let mut cache = Cache::holding(RECORDS_MAX);
             look_up(&mut cache, 0, text);
             cache.units
         };
-        let mut cache = Cache::default();
+        let mut cache = Cache::holding(RECORDS_MAX);
         let empty = units_of("");
         assert_eq!(units_of("a🙂") - empty, 6);
         look_up(&mut cache, 0, "");

@@ -96,11 +96,11 @@ impl Events {
     /// SQLite does its own I/O, so `disk` sees only what we do beside it.
     pub(crate) fn on(disk: Disk, path: PathBuf, rules: Arc<dyn Rules>) -> Events {
         Events {
+            cache: Cache::holding(disk.sizes.cached_events),
             disk,
             path,
             rules,
             link: None,
-            cache: Cache::default(),
         }
     }
 

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::format::refuse_other_formats;
 use super::lines::{BOM, as_text, is_blank, is_within_limit, too_long};
-use super::read::GLANCE_BYTES;
-use crate::store::disk::{Disk, File, Lock, Open, PIECE_BYTES, parent};
+
+use crate::store::disk::{Disk, File, Lock, Open, parent};
 use crate::store::json::scan_object;
+use crate::store::sizes::Sizes;
 use crate::{Error, Result};
 
 /// The sites of one layout's append.
@@ -40,9 +41,10 @@ pub(crate) fn append(
         // A torn append could put a zero where this row's newline belongs, and ruin the row.
         disk.begin(sites.newline, &target)?;
         let mut copy = disk.begin_replacement(&target, mode, sites.newline)?;
-        for start in (0..len).step_by(PIECE_BYTES as usize) {
+        let piece_bytes = disk.sizes.piece_bytes;
+        for start in (0..len).step_by(piece_bytes as usize) {
             lock.keep_alive()?;
-            copy.write(&disk.read_range(&file, start..len.min(start + PIECE_BYTES))?)?;
+            copy.write(&disk.read_range(&file, start..len.min(start + piece_bytes))?)?;
         }
         copy.write(b"\n")?;
         copy.write(lines)?;
@@ -60,17 +62,22 @@ pub(crate) fn append(
 
 /// What follows the last LF. Refuses a file that a reader would refuse for its start or its end.
 fn unfinished_line(disk: &Disk, file: &File, len: u64) -> Result<Vec<u8>> {
-    let mut bytes = disk.read_range(file, 0..len.min(GLANCE_BYTES))?;
+    let Sizes {
+        glance_bytes,
+        piece_bytes,
+        ..
+    } = disk.sizes;
+    let mut bytes = disk.read_range(file, 0..len.min(glance_bytes))?;
     let starts_with_a_row = bytes.starts_with(b"{\"") && !bytes.contains(&b'\r');
-    if !starts_with_a_row && len > GLANCE_BYTES {
+    if !starts_with_a_row && len > glance_bytes {
         // Judge it by as many bytes as a reader does.
-        disk.read_more(file, GLANCE_BYTES..len.min(PIECE_BYTES), &mut bytes)?;
+        disk.read_more(file, glance_bytes..len.min(piece_bytes), &mut bytes)?;
     }
     refuse_other_formats(file.path.display(), &bytes)?;
 
-    let mut window = GLANCE_BYTES;
+    let mut window = glance_bytes;
     loop {
-        if len > GLANCE_BYTES {
+        if len > glance_bytes {
             bytes = disk.read_range(file, len.saturating_sub(window)..len)?;
         }
         let last_newline = memchr::memrchr(b'\n', &bytes);

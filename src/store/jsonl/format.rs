@@ -34,7 +34,7 @@ pub(crate) fn refuse_other_formats(file: impl Display, head: &[u8]) -> Result<()
         "pretty-printed JSON; convert it with `jq -c .`"
     } else if ends_lines_in_cr(first, second) {
         "text whose lines end in CR alone; convert it with `tr '\\r' '\\n'`"
-    } else if let Some(binary) = binary_format(head).filter(|_| !first.starts_with(b"{")) {
+    } else if let Some(binary) = binary_format(head).filter(|_| !begins_as_a_log(first, second)) {
         binary
     } else {
         return Ok(());
@@ -83,7 +83,15 @@ fn ends_lines_in_cr(first: &[u8], second: &[u8]) -> bool {
     has_two_rows && second.is_empty()
 }
 
-/// By its magic number. A torn write leaves only zeros and 0xFF, which start no format.
+/// With a row, or with what a torn write left of one: zeros and 0xFF. One 0xFF, and the LF that the next
+/// append puts after it, are also the magic number of JPEG XL.
+fn begins_as_a_log(first: &[u8], second: &[u8]) -> bool {
+    let is_torn = |line: &[u8]| line.iter().all(|byte| matches!(byte, 0x00 | 0xff));
+    let goes_on = matches!(second, [] | [b'{' | 0x00 | 0xff, ..]);
+    first.starts_with(b"{") || (is_torn(first) && goes_on)
+}
+
+/// By its magic number.
 fn binary_format(head: &[u8]) -> Option<&'static str> {
     let format =
         infer::get(head).filter(|format| format.matcher_type() != infer::MatcherType::Text)?;

@@ -28,6 +28,7 @@ pub(crate) fn line_parts(
 /// how many it had; an error comes back with the number of its line in the whole file.
 pub(crate) fn read_parts<T: Send>(
     parts: &[Range<u64>],
+    workers: Option<usize>,
     read: impl Fn(Range<u64>) -> Result<(T, u64)> + Sync,
     mut take: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
@@ -44,7 +45,7 @@ pub(crate) fn read_parts<T: Send>(
         }),
         Err(error) => Err(error),
     };
-    parallel::in_order(parts, |range| read(range.clone()), number)
+    parallel::in_order(parts, workers, |range| read(range.clone()), number)
 }
 
 #[cfg(test)]

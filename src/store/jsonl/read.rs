@@ -6,10 +6,7 @@ use super::format::refuse_other_formats;
 use super::lines::{LINE_BYTES_MAX, Line, Lines};
 use super::parts::line_parts;
 use crate::Result;
-use crate::store::disk::{Disk, File, PIECE_BYTES};
-
-/// Enough to see how a file starts, and most often the end of a line.
-pub(super) const GLANCE_BYTES: u64 = 4096;
+use crate::store::disk::{Disk, File};
 
 /// What to make of a file whose start shows that it is not JSON Lines.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,11 +30,12 @@ pub(crate) fn for_each_line(
     let mut lines = Lines::resuming(file.path.display(), range.start, lines_before);
     // What has been read and not visited: the start of a line that goes on in the next piece.
     let mut pending = Vec::new();
-    for start in range.clone().step_by(PIECE_BYTES as usize) {
+    let piece_bytes = disk.sizes.piece_bytes;
+    for start in range.clone().step_by(piece_bytes as usize) {
         let carried = pending.len();
         disk.read_more(
             file,
-            start..range.end.min(start + PIECE_BYTES),
+            start..range.end.min(start + piece_bytes),
             &mut pending,
         )?;
         if start == 0 && other_formats == OtherFormats::Refuse {
@@ -63,10 +61,11 @@ pub(crate) fn file_parts(
     len: u64,
     part_bytes: u64,
 ) -> Result<Vec<Range<u64>>> {
+    let glance_bytes = disk.sizes.glance_bytes;
     line_parts(len, part_bytes, |offset| {
         let search_end = len.min(offset + LINE_BYTES_MAX as u64);
-        for start in (offset..search_end).step_by(GLANCE_BYTES as usize) {
-            let bytes = disk.read_range(file, start..len.min(start + GLANCE_BYTES))?;
+        for start in (offset..search_end).step_by(glance_bytes as usize) {
+            let bytes = disk.read_range(file, start..len.min(start + glance_bytes))?;
             if let Some(newline) = memchr::memchr(b'\n', &bytes) {
                 return Ok(Some(start + newline as u64 + 1));
             }

@@ -9,9 +9,7 @@ use super::calendar::Period;
 use super::rules::{Record, Rules, read_stored};
 use crate::Result;
 use crate::store::jsonl::{Lines, as_text, line_parts, read_parts, refuse_other_formats};
-
-/// What one core reads at a time.
-const PART_BYTES: u64 = 256 << 10;
+use crate::store::sizes::Sizes;
 
 /// A day or month file that was read.
 pub(super) struct LoadedFile<'a> {
@@ -29,6 +27,7 @@ pub(super) struct Found<'a> {
 
 #[derive(Default)]
 pub(super) struct Loaded<'a> {
+    sizes: Sizes,
     pub files: Vec<LoadedFile<'a>>,
     /// Stored records first, then incoming ones.
     pub found: Vec<Found<'a>>,
@@ -37,6 +36,13 @@ pub(super) struct Loaded<'a> {
 }
 
 impl<'a> Loaded<'a> {
+    pub(super) fn new(sizes: Sizes) -> Self {
+        Loaded {
+            sizes,
+            ..Loaded::default()
+        }
+    }
+
     pub(super) fn add_file(
         &mut self,
         rules: &impl Rules,
@@ -49,7 +55,7 @@ impl<'a> Loaded<'a> {
         let file = Some(self.files.len());
         let damaged_before = self.damaged_lines;
         refuse_other_formats(path.display(), bytes)?;
-        let parts = line_parts(bytes.len() as u64, PART_BYTES, |offset| {
+        let parts = line_parts(bytes.len() as u64, self.sizes.ledger_part_bytes, |offset| {
             Ok(memchr::memchr(b'\n', &bytes[offset as usize..]).map(|end| offset + end as u64 + 1))
         })?;
         let read = |Range { start, end }| {
@@ -68,7 +74,7 @@ impl<'a> Loaded<'a> {
             })?;
             Ok(((found, damage), lines.count()))
         };
-        read_parts(&parts, read, |(found, damage)| {
+        read_parts(&parts, self.sizes.workers, read, |(found, damage)| {
             self.damaged_lines += damage.len() as u64;
             self.found.extend(found);
             self.damage.extend(damage);

@@ -232,7 +232,7 @@ impl<R: Rules> Ledger<R> {
 
     fn with_loaded<T>(&self, view: impl FnOnce(Loaded<'_>) -> T) -> Result<T> {
         let files = self.snapshot()?;
-        let mut loaded = Loaded::default();
+        let mut loaded = Loaded::new(self.disk.sizes);
         for file in &files {
             loaded.add_file(&self.rules, &self.dir, &file.name, file.period, &file.bytes)?;
         }

@@ -50,6 +50,10 @@ impl<R: Rules> Ledger<R> {
             {
                 self.disk.sweep_temporary(&self.dir.join(orphan))?;
             }
+            for file in &loaded.files {
+                self.disk
+                    .sync_dir_behind_link(&self.dir.join(file.name), "ledger.linked")?;
+            }
             self.save_damage(&loaded.damage, lock)?;
             self.carry_out(&plan, lock)?;
         }
@@ -82,7 +86,7 @@ impl<R: Rules> Ledger<R> {
             .filter(|month| window.iter().any(|day| day.starts_with(month)))
             .collect();
 
-        let mut loaded = Loaded::default();
+        let mut loaded = Loaded::new(self.disk.sizes);
         loop {
             let files_known = loaded.files.len();
             let records_known = loaded.found.len();
@@ -136,6 +140,8 @@ impl<R: Rules> Ledger<R> {
             .collect();
         if new != old {
             self.disk.replace(&path, &new, FILE_MODE, lock, site)?;
+        } else {
+            self.disk.sync_dir_behind_link(&path, site)?;
         }
         self.disk.sync_dir(&self.dir, site)
     }

@@ -5,9 +5,6 @@ use std::ops::Range;
 
 use hashbrown::HashTable;
 
-/// Lookups that are made together, so that their cache misses overlap.
-const GROUP: usize = 64;
-
 struct Entry {
     /// In `keys`.
     key: Range<usize>,
@@ -23,10 +20,10 @@ pub(super) struct LastOfKey {
 
 impl LastOfKey {
     /// Notes rows in file order. Each comes with the end of its key in `keys`, where the next one's starts.
-    pub(super) fn add(&mut self, keys: &[u8], rows: &[(Range<u64>, usize)]) {
+    pub(super) fn add(&mut self, keys: &[u8], rows: &[(Range<u64>, usize)], group_len: usize) {
         let mut start = 0;
-        let mut hashed = Vec::with_capacity(GROUP);
-        for group in rows.chunks(GROUP) {
+        let mut hashed = Vec::with_capacity(group_len);
+        for group in rows.chunks(group_len) {
             hashed.clear();
             hashed.extend(group.iter().map(|&(_, end)| {
                 let key = &keys[std::mem::replace(&mut start, end)..end];

@@ -33,7 +33,7 @@ use crate::{Batch, Error, Result};
 pub(crate) const DEFAULT_KEY: [&str; 3] = ["source", "model", "hour_start"];
 pub(crate) const LEASE_NAME: &str = "sync.lock";
 /// Why a compaction is refused whose result no reader would take.
-pub(crate) const DAMAGE_FIRST: &str = "compacting it would put a damaged line first, and make the whole file look like \
+const DAMAGE_FIRST: &str = "compacting it would put a damaged line first, and make the whole file look like \
     another format; mend or remove that line, which `crashgate queue doctor` names";
 const FILE_MODE: u32 = 0o666;
 const APPEND: AppendSites = AppendSites {
@@ -238,7 +238,9 @@ impl Queue {
         let changed = survey.figures.superseded > 0;
         let mut bytes_after = if changed { 0 } else { survey.figures.bytes };
         if changed {
-            let mut first_lines = Vec::new();
+            // As much of the start as a reader judges the format by.
+            let mut head = Vec::new();
+            let mut head_lines = 0;
             survey.for_each_survivor(&self.disk, file, |line, _| {
                 // At the very start, a damaged line's U+FEFF would pass for a byte order mark.
                 let guard: &[u8] = if bytes_after == 0 && line.starts_with(BOM) {
@@ -247,12 +249,13 @@ impl Queue {
                     b""
                 };
                 bytes_after += (guard.len() + line.len() + 1) as u64;
-                if first_lines.len() != TELLING_LINES {
-                    first_lines.push([guard, line, b"\n"].concat());
+                if head_lines < TELLING_LINES || (head.len() as u64) < self.disk.sizes.piece_bytes {
+                    head.extend([guard, line, b"\n"].concat());
+                    head_lines += 1;
                 }
                 [guard, line, b"\n"].into_iter().try_for_each(&mut write)
             })?;
-            refuse_other_formats("", &first_lines.concat())
+            refuse_other_formats("", &head)
                 .map_err(|_| Error::refused(&self.path, DAMAGE_FIRST))?;
         }
         Ok(Compaction {

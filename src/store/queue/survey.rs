@@ -12,10 +12,6 @@ use crate::store::jsonl::{self, OtherFormats, read_parts};
 
 /// The original suggests compaction from this many rows, once half of them are superseded.
 const RECOMMEND_FROM_ROWS: u64 = 5000;
-/// Survivors that start within this distance of each other are fetched by one read.
-const WINDOW_BYTES: u64 = 256 << 10;
-/// What one core reads at a time.
-const PART_BYTES: u64 = 512 << 10;
 
 /// What a queue holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -98,14 +94,17 @@ impl Survey {
             },
             runs: Vec::new(),
         };
+        let sizes = &disk.sizes;
         let mut last_of_key = LastOfKey::default();
         let read = |range| Part::read(disk, file, range, key);
-        let parts = jsonl::file_parts(disk, file, len, PART_BYTES)?;
-        read_parts(&parts, read, |part| {
+        let parts = jsonl::file_parts(disk, file, len, sizes.queue_part_bytes)?;
+        read_parts(&parts, sizes.workers, read, |part| {
             lock.map_or(Ok(()), Lock::keep_alive)?;
             survey.figures.rows += part.keyed.len() as u64;
-            last_of_key.add(&part.keys, &part.keyed);
-            part.others.into_iter().for_each(|line| survey.keep(line));
+            last_of_key.add(&part.keys, &part.keyed, sizes.lookups_per_group);
+            part.others
+                .into_iter()
+                .for_each(|line| survey.keep(line, sizes.window_bytes));
             Ok(())
         })?;
         let Survey { figures, runs } = &mut survey;
@@ -121,13 +120,13 @@ impl Survey {
     }
 
     /// Counts a keyless or damaged line, which always survives.
-    fn keep(&mut self, line: Run) {
+    fn keep(&mut self, line: Run, window_bytes: u64) {
         self.figures.damaged += u64::from(line.damaged);
         self.figures.rows += u64::from(!line.damaged);
         self.figures.keyless += u64::from(!line.damaged);
         let continues = |run: &&mut Run| {
             (run.damaged, run.range.end + 1) == (line.damaged, line.range.start)
-                && line.range.start - run.range.start < WINDOW_BYTES
+                && line.range.start - run.range.start < window_bytes
         };
         match self.runs.last_mut().filter(continues) {
             Some(run) => run.range.end = line.range.end,
@@ -146,7 +145,8 @@ impl Survey {
         let mut window = Vec::new();
         while let Some(first) = rest.first() {
             let start = first.range.start;
-            let near_count = rest.partition_point(|run| run.range.start - start < WINDOW_BYTES);
+            let near_count =
+                rest.partition_point(|run| run.range.start - start < disk.sizes.window_bytes);
             let (near, far) = rest.split_at(near_count);
             rest = far;
             window.clear();
@@ -169,6 +169,8 @@ impl Survey {
 mod tests {
     use super::*;
 
+    const WINDOW_BYTES: u64 = crate::store::sizes::Sizes::REAL.window_bytes;
+
     #[test]
     fn neighbours_of_one_kind_share_a_run_that_starts_within_one_window() {
         let mut survey = Survey {
@@ -186,7 +188,7 @@ mod tests {
             .into_iter()
             .chain([(far + 5..far + 6, true), (far + 7..far + 8, true)])
         {
-            survey.keep(Run { range, damaged });
+            survey.keep(Run { range, damaged }, WINDOW_BYTES);
         }
         let runs: Vec<_> = survey.runs.into_iter().map(|run| run.range).collect();
         assert_eq!(

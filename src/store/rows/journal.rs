@@ -298,6 +298,7 @@ impl Store {
         let must_sync = has_selected && !self.dry_run;
         if must_sync {
             self.disk.sync_file(&file, "rows.replay")?;
+            self.disk.sync_dir_behind_link(&path, "rows.replay")?;
         }
         Ok(must_sync)
     }

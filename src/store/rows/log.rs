@@ -11,7 +11,6 @@ use crate::store::jsonl::{self, Line, OtherFormats, as_text};
 use crate::{Error, Result};
 
 pub(super) const LOGS_DIR: &str = "rows";
-const WRITE_BYTES_MAX: usize = 4 << 20;
 
 /// Keys in the order of their first appearance.
 pub(super) type ByKey<T> = IndexMap<String, T, foldhash::fast::RandomState>;
@@ -309,7 +308,7 @@ impl<'a> Log<'a> {
     }
 
     pub(super) fn push(&mut self, key: &str, row: &str, lock: &Lock) -> Result<()> {
-        if self.unwritten.len() + row.len() >= WRITE_BYTES_MAX {
+        if self.unwritten.len() + row.len() >= self.store.disk.sizes.log_write_bytes {
             self.flush(lock)?;
         }
         let schema = &self.store.schema;
@@ -330,10 +329,12 @@ impl<'a> Log<'a> {
     }
 
     fn flush(&mut self, lock: &Lock) -> Result<()> {
-        lock.confirm()?;
-        self.unwritten
-            .chunks(WRITE_BYTES_MAX)
-            .try_for_each(|bytes| self.store.disk.write(&self.file, bytes))?;
+        let disk = &self.store.disk;
+        for bytes in self.unwritten.chunks(disk.sizes.log_write_bytes) {
+            // Each time: a write takes long enough for the lease to pass to another program.
+            lock.confirm()?;
+            disk.write(&self.file, bytes)?;
+        }
         self.unwritten.clear();
         Ok(())
     }

@@ -338,6 +338,7 @@ impl<'a> Work<'a> {
         }
         // A killed writer may have renamed the manifest that we rely on, and not synced.
         disk.sync_dir(&self.dir, "rows.unchanged")?;
+        disk.sync_dir_behind_link(&self.dir.join(MANIFEST), "rows.unchanged")?;
         if sweep || self.first_pass {
             disk.sweep_temporary(&disk.resolve(&self.dir.join(MANIFEST))?)?;
         }

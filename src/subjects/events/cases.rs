@@ -91,6 +91,10 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
             "checkpoint",
             case([], vec![first(), Op::Checkpoint, advance()]),
         ),
+        Scenario::new(
+            "import with a rollback journal",
+            case([first(), Op::UseRollbackJournal], vec![second_turn()]),
+        ),
         Scenario::new("fork", case([first(), sweep()], vec![fork()])),
         Scenario::new("rewind", case(edited, vec![rewind(11)])).adopting_unsynced_work(),
         Scenario::new(

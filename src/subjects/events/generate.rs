@@ -6,11 +6,23 @@ use arbitrary::{Result, Unstructured};
 use crashgate_model::events::{Row, Thread};
 
 use super::op::{Line, Op};
-use super::script::{FLAWS, KINDS, Script, TIGHT_BYTE_BUDGET, VARIATIONS, item};
+use super::script::{
+    FLAWS, KINDS, Script, TIGHT_BYTE_BUDGET, VARIATIONS, add_members, event, item, replace,
+};
 use super::state::State;
+use crate::subjects::values;
 
-const THREADS: [&str; 5] = ["a", "a", "a", "b", "é'; --"];
+const THREADS: [&str; 6] = ["a", "a", "a", "b", "A", "é'; --"];
 const TEXTS: [&str; 5] = ["done", "does \"it\"\n", "🙂 世界\u{2028}", "a\u{0}b", ""];
+
+/// Events that belong to no item. A fork inherits the first three.
+const BYSTANDERS: [&str; 5] = [
+    "thread/compacted",
+    "item/backgroundTask/completed",
+    "system/manager/user_message",
+    "thread/tokenUsage/updated",
+    "system/error",
+];
 
 pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
     let mut state = State::default();
@@ -28,7 +40,7 @@ pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
         return turns(script, u);
     }
     let some_row = *u.choose(&history)?;
-    Ok(match u.int_in_range(0..=23)? {
+    Ok(match u.int_in_range(0..=28)? {
         ..=5 => turns(script, u)?,
         6..=13 => Op::Sweep {
             max_advances: *u.choose(&[None, None, Some(1), Some(2)])?,
@@ -80,8 +92,72 @@ pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
             let below = gap.map_or(some_row.sequence - 1, |pair| pair[0].sequence);
             script.after(below).with(|script| script.note(1)).import()
         }
+        23..=24 => Op::Append(bystanders(script, u)?),
+        // The new row before it must be refused with it.
+        25..=27 => {
+            let mut rows = script.with(|script| script.note(2)).rows;
+            rows.push(changed_in_one_column(some_row, u)?);
+            Op::Import(rows.into_iter().map(Line).collect())
+        }
         _ => copy_of(&thread, u.choose(&["copy", name])?),
     })
+}
+
+fn bystander(u: &mut Unstructured<'_>) -> Result<Row> {
+    let mut row = event(
+        u.choose(&BYSTANDERS)?,
+        serde_json::json!({"text": u.choose(&TEXTS)?}),
+    );
+    add_members(&mut row, &format!(r#""n":0{}"#, values::members(2, u)?));
+    Ok(row)
+}
+
+fn bystanders(mut script: Script, u: &mut Unstructured<'_>) -> Result<Vec<Line>> {
+    for _ in 0..u.int_in_range(1..=3)? {
+        script.push(bystander(u)?);
+    }
+    Ok(script.rows.into_iter().map(Line).collect())
+}
+
+/// Another event with the same id, which an import must not pass over as a repeat.
+fn changed_in_one_column(row: &Row, u: &mut Unstructured<'_>) -> Result<Row> {
+    let mut row = row.clone();
+    let other = Some("changed".to_owned());
+    match u.int_in_range(0..=10)? {
+        0 => row.sequence += 1000,
+        1 => row.created_at += 1,
+        2 => row.event_type += "2",
+        3 => row.environment_id = other,
+        4 => row.provider_thread_id = other,
+        5 => row.item_id = other,
+        6 => row.item_kind = other,
+        7 => row.parent_tool_call_id = other,
+        8 => (row.turn_id, row.scope_kind) = (other, "turn".into()),
+        _ => add_members(&mut row, r#""changed":1"#),
+    }
+    Ok(row)
+}
+
+/// Gives the rows one member whose values are near twins, so that folding may share only some.
+fn add_twins(rows: &mut [Row], u: &mut Unstructured<'_>) -> Result<()> {
+    let twins = u.int_in_range(0..=255)?;
+    let name = u.choose(&["x", "0", r#"q\"\n"#, "result", "resultText", "truncation"])?;
+    let is_in_item = u.arbitrary()?;
+    let usual = values::twin_value(twins, u)?;
+    for row in rows {
+        let value = if u.arbitrary()? {
+            usual.clone()
+        } else {
+            values::twin_value(twins, u)?
+        };
+        let members = format!(r#""{name}":{value}{}"#, values::members(1, u)?);
+        match (u.ratio(1, 6)?, is_in_item) {
+            (true, _) => {}
+            (false, true) => replace(row, r#""item":{"#, &format!(r#""item":{{{members},"#)),
+            (false, false) => add_members(row, &members),
+        }
+    }
+    Ok(())
 }
 
 /// The thread's physical rows, as `export --with-history` gives them.
@@ -143,6 +219,12 @@ fn lifecycle(id: &str, u: &mut Unstructured<'_>) -> Result<VecDeque<Row>> {
         id,
         u.choose(&TEXTS)?,
     );
+    if quirk.is_none() {
+        add_twins(&mut rows, u)?;
+    }
     quirk.iter().for_each(|(_, change)| change(&mut rows));
+    if u.ratio(1, 5)? {
+        rows.insert(u.choose_index(rows.len())?, bystander(u)?);
+    }
     Ok(rows.into())
 }

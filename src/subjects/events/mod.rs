@@ -1,6 +1,7 @@
 //! The events layout as a subject. Its unit of atomicity is the transaction.
 
 mod cases;
+mod directed;
 mod generate;
 mod op;
 mod plants;
@@ -16,12 +17,14 @@ mod tests;
 use std::path::Path;
 
 use arbitrary::Unstructured;
-use crashgate_gate::report::Property;
+
 use crashgate_gate::{
-    Answer, Backend, Case, Effort, Env, Family, Files, Layout, Mount, PlantedBug, Profile, Race,
-    RawInputs, Rehearsal, Sample, Scenario, Workload,
+    Answer, Backend, Case, Directed, Effort, Env, Family, Files, Layout, Mount, PlantedBug,
+    Profile, Race, RawInputs, Rehearsal, Sample, Scenario, Workload,
 };
 use serde::{Deserialize, Serialize};
+
+use super::tuning::Tuning;
 
 use self::op::Op;
 use self::process::{Process, View};
@@ -38,10 +41,14 @@ const DATA_FILES: [&str; 3] = [DATABASE, "events.db-wal", "events.db-journal"];
 pub(crate) struct EventsSubject {
     /// A thread and its last sequence, for the probe to follow. A user's database may refuse a new thread.
     probed: Option<(String, i64)>,
+    #[serde(default)]
+    tuning: Tuning,
 }
 
 impl Layout for EventsSubject {
     const BACKEND: Backend = Backend::Recorded;
+
+    const DIRECTED: &[Directed] = directed::ALL;
 
     type Op = Op;
     type Store = Process;
@@ -53,7 +60,7 @@ impl Layout for EventsSubject {
     }
 
     fn open(&self, env: &Env) -> Process {
-        Process::at(env)
+        Process::at(env, &self.tuning)
     }
 
     fn apply(&self, process: &mut Process, op: &Op) -> crashgate_gate::Result<Answer> {
@@ -114,10 +121,6 @@ impl Layout for EventsSubject {
     fn may_damage(_: &str) -> bool {
         false
     }
-
-    fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
-        super::refused_files(files, broken, message)
-    }
 }
 
 impl Workload for EventsSubject {
@@ -126,13 +129,15 @@ impl Workload for EventsSubject {
         name: "random sequences",
         setup: 2..=10,
         ops: 1..=3,
-        crash_sequences: [2, 25, 80],
+        crash_sequences: [2, 40, 600],
+        model_sequences: [0; 3],
     }];
     const MUST_REACH: &[&str] = Skip::PLACES;
     const NOT_CHECKED: &[&str] = &[
         "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
         "events: one commit leaves too many crash states to try them all, so each search is a sample.",
-        "events: damage to the database file, and crashes while fuzzing.",
+        "events: damage inside a page of the database, which SQLite has no checksum for, and crashes under cargo-fuzz.",
+        "events: a call that fails during a read, and not during a change.",
         "events: the id of a folded event being used again in another thread, which an import does not notice.",
     ];
 
@@ -148,8 +153,15 @@ impl Workload for EventsSubject {
         plants::all()
     }
 
-    fn arbitrary_start(_: &str, _: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
-        Ok((EventsSubject::default(), Files::new()))
+    fn arbitrary_start(_: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        let tuning = Tuning::arbitrary(u)?;
+        Ok((
+            EventsSubject {
+                probed: None,
+                tuning,
+            },
+            Files::new(),
+        ))
     }
 
     fn arbitrary_op(&self, earlier: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
@@ -159,11 +171,11 @@ impl Workload for EventsSubject {
     /// A state costs milliseconds here, and a recording a child process.
     fn effort(profile: Profile) -> Effort {
         Effort {
-            model_sequences: profile.pick([40, 400, 1200]),
+            model_sequences: profile.pick([50, 1200, 10_000]),
             real_sequences: profile.pick([2, 10, 30]),
-            raw_inputs: profile.pick([60, 600, 2000]),
-            fuzz_sequences: profile.pick([5, 50, 150]),
-            fault_sequences: profile.pick([1, 4, 8]),
+            raw_inputs: profile.pick([60, 1000, 8000]),
+            fuzz_sequences: profile.pick([3, 40, 400]),
+            fault_sequences: profile.pick([1, 4, 16]),
             faults_per_case: profile.pick([6, 40, 120]),
             kills_per_case: profile.pick([2, 10, 30]),
             sample: Some(Sample {

@@ -14,6 +14,10 @@ pub(super) const STALE: &str = "stale cursor";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Op {
     Import(Vec<Line>),
+    /// Imports rows as a person writes them: with no sequence, so that new ones go last.
+    Append(Vec<Line>),
+    /// As another program may have set the database up. Only before a restart.
+    UseRollbackJournal,
     /// Imports any bytes into a private copy, and reads them back. The model has no opinion.
     Garbage(Content),
     Sweep {
@@ -57,7 +61,8 @@ impl Op {
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Op::Import(lines) => match (lines.first(), lines.last()) {
+            Op::UseRollbackJournal => f.write_str("switch to a rollback journal"),
+            Op::Import(lines) | Op::Append(lines) => match (lines.first(), lines.last()) {
                 (Some(Line(first)), Some(Line(last))) => {
                     write!(f, "import {} to {}", first.id, last.id)
                 }
@@ -108,6 +113,17 @@ struct Columns {
 
 pub(super) fn line(row: &Row) -> String {
     serde_json::to_string(&Line(row.clone())).expect("a row is plain data")
+}
+
+/// A line with no sequence and no scope, whose payload is an object and not a string.
+pub(super) fn terse_line(row: &Row) -> String {
+    let mut columns = serde_json::json!(Line(row.clone()));
+    if let Some(columns) = columns.as_object_mut() {
+        columns.retain(|name, _| !["sequence", "scope_kind", "data"].contains(&name.as_str()));
+    }
+    columns
+        .to_string()
+        .replacen('{', &format!(r#"{{"data":{},"#, row.data), 1)
 }
 
 /// The answer to a sweep.

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use crashgate_gate::Env;
 use crashgate_model::events::Row;
 
-use super::op::{Op, REFUSED, STALE, Totals, line, page_answer};
+use super::op::{Op, REFUSED, STALE, Totals, line, page_answer, terse_line};
 use super::{DATABASE, plants};
 use crate::events::{Cursor, Event, Events, ForkOptions, PageOptions, SweepOptions, Work};
-use crate::subjects::{batch, disk_of};
+use crate::subjects::batch;
+use crate::subjects::tuning::Tuning;
 use crate::{Batch, Error, Result};
 
 pub(super) const FORK_ENVIRONMENT: &str = "forked";
@@ -31,14 +32,18 @@ pub(crate) struct Reading {
     pub timeline: Vec<Row>,
     /// Whether pages, joined, give the same, and do so too through a sequence half way.
     pub pages_agree: bool,
-    pub exported_ids: Vec<String>,
+    pub exported: Vec<Row>,
     pub latest_output_id: Option<String>,
 }
 
 impl Process {
-    pub(super) fn at(env: &Env) -> Process {
+    pub(super) fn at(env: &Env, tuning: &Tuning) -> Process {
         let path = env.root().join(DATABASE);
-        let events = Events::on(disk_of(env), path.clone(), plants::rules(env.planted_bug()));
+        let events = Events::on(
+            tuning.disk(env),
+            path.clone(),
+            plants::rules(env.planted_bug()),
+        );
         Process {
             events,
             path,
@@ -68,6 +73,15 @@ impl Process {
                 .import(&Batch::from_lines(lines.iter().map(|it| line(&it.0))))?
                 .imported
                 .to_string(),
+            Op::Append(lines) => {
+                let batch = Batch::from_lines(lines.iter().map(|it| terse_line(&it.0)));
+                events.import(&batch)?.imported.to_string()
+            }
+            Op::UseRollbackJournal => {
+                // Only the one connection to a database can change its journal.
+                *events = Events::at(&self.path);
+                run_sql(&self.path, "PRAGMA journal_mode = DELETE").map(|()| String::new())?
+            }
             Op::Garbage(bytes) => {
                 let mut copy = events.rehearsal()?;
                 copy.import(&batch(bytes)?)?;
@@ -201,11 +215,14 @@ impl Process {
         Ok(Reading {
             timeline: timeline.into_iter().map(row_of).collect(),
             pages_agree,
-            exported_ids: self
+            exported: self
                 .events
                 .export(thread)?
                 .into_iter()
-                .map(|row| row.event.id)
+                .map(|row| Row {
+                    completed_item_history: row.completed_item_history,
+                    ..row_of(row.event)
+                })
                 .collect(),
             latest_output_id: self.events.latest_output(thread)?.map(|event| event.id),
         })
@@ -232,7 +249,7 @@ pub(super) fn run_sql(path: &Path, statements: &str) -> Result<()> {
     done.map_err(|error| Error::io("update", path)(io::Error::other(error)))
 }
 
-fn row_of(event: Event) -> Row {
+pub(super) fn row_of(event: Event) -> Row {
     Row {
         id: event.id,
         thread_id: event.thread_id,

@@ -47,7 +47,10 @@ fn case_from(make: impl FnOnce(&Path) -> Result<()>) -> Result<Case<EventsSubjec
     // Two, since the first may only end the cycle that the original was in.
     let ops = vec![Op::Migrate, Op::sweep(Some(1)), Op::sweep(Some(1))];
     Ok(Case::new(
-        EventsSubject { probed },
+        EventsSubject {
+            probed,
+            ..EventsSubject::default()
+        },
         [(DATABASE.into(), bytes)].into(),
         ops,
     ))

@@ -121,7 +121,7 @@ impl Script {
     }
 }
 
-fn event(event_type: &str, mut data: Value) -> Row {
+pub(super) fn event(event_type: &str, mut data: Value) -> Row {
     data["providerThreadId"] = json!("p");
     let text = |value: &Value| value.as_str().map(String::from);
     Row {
@@ -307,11 +307,11 @@ fn repeat(rows: &mut Vec<Row>, position: usize, times: usize) {
     rows.splice(position..position, vec![rows[position].clone(); times]);
 }
 
-fn replace(row: &mut Row, from: &str, to: &str) {
+pub(super) fn replace(row: &mut Row, from: &str, to: &str) {
     row.data = row.data.replacen(from, to, 1);
 }
 
-fn add_members(row: &mut Row, members: &str) {
+pub(super) fn add_members(row: &mut Row, members: &str) {
     replace(row, "{", &format!("{{{members},"));
 }
 

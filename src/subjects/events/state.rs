@@ -7,7 +7,7 @@ use crashgate_gate::Answer;
 use crashgate_gate::compare::excerpt;
 use crashgate_model::events::{Cursor, Events, Limits, Row, Thread};
 
-use super::op::{Op, REFUSED, STALE, Totals, line, page_answer};
+use super::op::{Line, Op, REFUSED, STALE, Totals, line, page_answer};
 use super::process::{FORK_ENVIRONMENT, View};
 use super::snapshot::Snapshot;
 
@@ -46,7 +46,8 @@ impl State {
                 self.events
                     .import(&lines.iter().map(|it| it.0.clone()).collect::<Vec<_>>()),
             ),
-            Op::Garbage(_) | Op::Checkpoint => return None,
+            Op::Append(lines) => counted(self.append(lines)),
+            Op::Garbage(_) | Op::Checkpoint | Op::UseRollbackJournal => return None,
             Op::Sweep { .. } if self.lacks_column => REFUSED.into(),
             Op::Sweep { max_advances, .. } => {
                 format!("{:?}", self.sweep(*max_advances, limits(op)))
@@ -69,6 +70,27 @@ impl State {
             }
             Op::NextPage { thread, budget } => self.next_page(thread, *budget),
         })
+    }
+
+    /// A row that is there already keeps its sequence, and a new one goes last.
+    fn append(&mut self, lines: &[Line]) -> Result<usize, String> {
+        let mut events = self.events.clone();
+        let mut added = 0;
+        for Line(row) in lines {
+            let thread = events.threads().get(&row.thread_id);
+            let history: Vec<&Row> = thread.iter().flat_map(|it| it.timeline(i64::MAX)).collect();
+            let known = history
+                .iter()
+                .find(|event| event.id == row.id)
+                .map(|event| event.sequence);
+            let sequence = known.unwrap_or(history.last().map_or(0, |last| last.sequence) + 1);
+            added += events.import(&[Row {
+                sequence,
+                ..row.clone()
+            }])?;
+        }
+        self.events = events;
+        Ok(added)
     }
 
     fn sweep(&mut self, max_advances: Option<u64>, limits: Limits) -> Totals {
@@ -195,10 +217,7 @@ impl State {
             let checks = [
                 (reading.pages_agree, "pages do not join into its timeline"),
                 (
-                    thread
-                        .physical()
-                        .map(|row| &row.id)
-                        .eq(&reading.exported_ids),
+                    thread.physical().eq(&reading.exported),
                     "export is not its physical rows",
                 ),
                 (

@@ -3,10 +3,11 @@
 use arbitrary::{Result, Unstructured};
 use crashgate_gate::{Actor, Case, Files, Race, Scenario, files};
 
-use super::{LedgerSubject, Op};
+use super::{LINK_TARGET, LedgerSubject, Op};
 use crate::ledger::LEASE_NAME;
 use crate::store::lease::LeaseKind;
 use crate::subjects::jsonl;
+use crate::subjects::tuning::Tuning;
 
 const READ_COMMAND: &str = "ledger read store";
 const MONTH: &str = "2026-10.jsonl";
@@ -60,7 +61,8 @@ fn two_days() -> Files {
 }
 
 pub(super) fn scenarios() -> Vec<Scenario<LedgerSubject>> {
-    let scenario = |name, start, op| Scenario::new(name, Case::new(LedgerSubject, start, vec![op]));
+    let scenario =
+        |name, start, op| Scenario::new(name, Case::new(LedgerSubject::PLAIN, start, vec![op]));
     let half_split = month()
         .into_iter()
         .chain(days([(1, on(1, "a", 1)), (2, on(2, "b", 7))]))
@@ -117,6 +119,17 @@ pub(super) fn scenarios() -> Vec<Scenario<LedgerSubject>> {
         scenario("set damage aside", damaged, Op::Settle),
         scenario("refile a stray record", misfiled, ingest([on(1, "b", 1)])),
         scenario("settle a call stored twice", twice, Op::Settle),
+        Scenario::new(
+            "a call moves to a day that is a link",
+            Case::new(
+                LedgerSubject(Some(Tuning::LINKED)),
+                files([
+                    (LINK_TARGET, &jsonl([on(1, "a", 1)])),
+                    (&day_file(2), &jsonl([on(2, "b", 1)])),
+                ]),
+                vec![ingest([on(1, "b", 2)])],
+            ),
+        ),
     ]
 }
 
@@ -129,7 +142,7 @@ pub(super) fn races() -> Vec<Race<LedgerSubject>> {
         ];
         Race {
             name,
-            case: Case::new(LedgerSubject, start, ops),
+            case: Case::new(LedgerSubject::PLAIN, start, ops),
             actors,
         }
     };

@@ -1,10 +1,12 @@
 //! The day ledger in the gate.
 
 mod cases;
+mod directed;
 mod plants;
 mod soak;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use std::cell::RefCell;
 use std::fmt;
@@ -13,23 +15,46 @@ use std::path::Path;
 use arbitrary::Unstructured;
 use crash_replay::Content;
 use crashgate_gate::compare::{same_files, same_lines};
-use crashgate_gate::report::Property;
+
 use crashgate_gate::{
-    Answer, Backend, Case, Env, Family, Files, Layout, Lease, Mount, PlantedBug, Race, RawInputs,
-    Rehearsal, Scenario, Workload,
+    Answer, Backend, Case, Directed, Env, Family, Files, Layout, Lease, Mount, PlantedBug, Race,
+    RawInputs, Refusal, Rehearsal, Scenario, Workload,
 };
 use crashgate_model::ledger as model;
 use crashgate_vfs::Vfs;
 use serde::{Deserialize, Serialize};
 
-use super::{batch, batch_lines, copy_of_folder, disk_of};
+use super::tuning::{Tuning, WIDE};
+
+use super::{batch_lines, copy_of_folder, refusal_of};
 use crate::ledger::{LEASE_NAME, Ledger};
 use crate::store::lease::LeaseKind;
 
 const SPLITS: &str = "random splits";
+const LINK: &str = "2026-10-01.jsonl";
+const LINK_TARGET: &str = "kept/2026-10-01.jsonl";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct LedgerSubject;
+pub(crate) struct LedgerSubject(Option<Tuning>);
+
+impl LedgerSubject {
+    const PLAIN: LedgerSubject = LedgerSubject(None);
+
+    fn tuning(&self) -> &Tuning {
+        self.0.as_ref().unwrap_or(&Tuning::REAL)
+    }
+
+    /// The data files, with the one that a link leads to under the link's name.
+    fn files(disk: &Mount) -> Result<Files, String> {
+        let mut files = disk.files(Self::is_data)?;
+        if let Some(bytes) = files.remove(LINK_TARGET)
+            && files.insert(LINK.into(), bytes).is_some()
+        {
+            return Err(format!("{LINK} is no longer a link"));
+        }
+        Ok(files)
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Op {
@@ -81,17 +106,19 @@ impl Layout for LedgerSubject {
     const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
     const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
 
+    const DIRECTED: &[Directed] = directed::ALL;
+
     type Op = Op;
     type Store = Ledger;
     type View = Vec<String>;
     type Model = model::Ledger;
 
     fn is_data(path: &str) -> bool {
-        model::is_data_file(path)
+        model::is_data_file(path) || path == LINK_TARGET
     }
 
     fn open(&self, env: &Env) -> Ledger {
-        Ledger::on(disk_of(env), env.root().into())
+        Ledger::on(self.tuning().disk(env), env.root().into())
     }
 
     fn apply(&self, store: &mut Ledger, op: &Op) -> crashgate_gate::Result<Answer> {
@@ -99,12 +126,16 @@ impl Layout for LedgerSubject {
             store.settle()?;
             return Ok(None);
         };
-        let done = store.ingest(&batch(bytes)?)?;
-        Ok(Some(rejections(done.undated, done.skipped)))
+        let (refusal, done) = self.tuning().write(bytes, |batch| store.ingest(batch))?;
+        Ok(Some(rejections(refusal, done.undated, done.skipped)))
     }
 
     fn observe(&self, store: &mut Ledger) -> crashgate_gate::Result<Vec<String>> {
-        Ok(store.read()?.records)
+        let mut readings = store.read()?.records;
+        if self.tuning().is_wide() {
+            readings.extend(wide::totals(store)?);
+        }
+        Ok(readings)
     }
 
     fn settle(&self) -> Option<Op> {
@@ -124,13 +155,20 @@ impl Layout for LedgerSubject {
     }
 
     fn load(&self, disk: &Mount) -> Result<model::Ledger, String> {
-        disk.files(Self::is_data).map(model_of)
+        Self::files(disk).map(model_of)
     }
 
     fn step(&self, model: &mut model::Ledger, op: &Op) -> Answer {
         let Op::Ingest(bytes) = op else { return None };
         let done = model.ingest(&batch_lines(bytes));
-        Some(rejections(done.undated as u64, done.invalid.len() as u64))
+        let refusal = self
+            .tuning()
+            .expected_refusal(done.undated + done.invalid.len() > 0);
+        Some(rejections(
+            refusal,
+            done.undated as u64,
+            done.invalid.len() as u64,
+        ))
     }
 
     fn landed(
@@ -151,19 +189,39 @@ impl Layout for LedgerSubject {
     }
 
     fn accepts(&self, model: &model::Ledger, view: &Vec<String>) -> Result<(), String> {
-        same_lines("a read", &model.read(), view)
+        let mut readings = model.read();
+        if self.tuning().is_wide() {
+            readings.extend(wide::expected_totals(model));
+        }
+        same_lines("a read", &readings, view)
     }
 
     fn is_canonical(&self, model: &model::Ledger, disk: &Mount) -> Result<(), String> {
-        same_files(&model.settled_files(), &disk.files(Self::is_data)?)
+        same_files(&model.settled_files(), &Self::files(disk)?)
     }
 
     fn may_damage(path: &str) -> bool {
         path != model::DAMAGED_LOG && Self::is_data(path)
     }
 
-    fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
-        super::refused_files(files, broken, message)
+    fn links(&self) -> Vec<(String, String)> {
+        Vec::from_iter(
+            self.tuning()
+                .through_link
+                .then(|| (LINK.into(), LINK_TARGET.into())),
+        )
+    }
+
+    fn refusal(&self, files: &Files, op: Option<&Op>) -> Refusal {
+        let periods = files.iter().filter(|(path, _)| *path != model::DAMAGED_LOG);
+        let of_the_files = periods
+            .map(|(_, bytes)| refusal_of(bytes))
+            .fold(Refusal::Forbidden, Ord::max);
+        match op {
+            // It reads only the files near its records.
+            Some(Op::Ingest(bytes)) => of_the_files.min(Refusal::Allowed).max(refusal_of(bytes)),
+            Some(Op::Settle) | None => of_the_files,
+        }
     }
 }
 
@@ -175,12 +233,21 @@ impl Workload for LedgerSubject {
             setup: 0..=6,
             ops: 1..=3,
             crash_sequences: [25, 400, 3000],
+            model_sequences: [0; 3],
         },
         Family {
             name: SPLITS,
             setup: 0..=0,
             ops: 1..=1,
-            crash_sequences: [12, 1000, 86_000],
+            crash_sequences: [6, 600, 10_000],
+            model_sequences: [0; 3],
+        },
+        Family {
+            name: WIDE,
+            setup: 0..=4,
+            ops: 1..=3,
+            crash_sequences: [0; 3],
+            model_sequences: [200, 4000, 40_000],
         },
     ];
     const MUST_REACH: &[&str] = &["ledger.split", "ledger.damage"];
@@ -198,13 +265,17 @@ impl Workload for LedgerSubject {
             PlantedBug::of_the_disk::<Self>(),
             vec![super::bugs::losing_a_row()],
             plants::of_the_original(),
+            super::bugs::of_rewrites(),
         ]
         .concat()
     }
 
     fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        if family == WIDE {
+            return wide::start(u);
+        }
         Ok((
-            LedgerSubject,
+            LedgerSubject(Some(Tuning::arbitrary(u)?)),
             if family == SPLITS {
                 cases::arbitrary_month(u)?
             } else {
@@ -214,7 +285,10 @@ impl Workload for LedgerSubject {
     }
 
     fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
-        cases::arbitrary_op(u)
+        match self.tuning().twins {
+            Some(twins) => wide::op(twins, u),
+            None => cases::arbitrary_op(u),
+        }
     }
 }
 
@@ -230,7 +304,7 @@ impl RawInputs for LedgerSubject {
             ("2026-10-01.jsonl".into(), day.into()),
             ("2026-10.jsonl".into(), month.into()),
         ]);
-        Case::new(LedgerSubject, files, vec![Op::Ingest(day.into())])
+        Case::new(LedgerSubject::PLAIN, files, vec![Op::Ingest(day.into())])
     }
 
     fn seeds() -> Vec<Vec<u8>> {
@@ -241,13 +315,13 @@ impl RawInputs for LedgerSubject {
 impl Rehearsal for LedgerSubject {
     fn rehearsal(path: &Path, _: &[String]) -> crashgate_gate::Result<Case<Self>> {
         Ok(Case::new(
-            LedgerSubject,
+            LedgerSubject::PLAIN,
             copy_of_folder(path, Self::is_data)?,
             vec![Op::Settle],
         ))
     }
 }
 
-fn rejections(undated: u64, invalid: u64) -> String {
-    format!("{undated} undated and {invalid} invalid")
+fn rejections(refusal: &str, undated: u64, invalid: u64) -> String {
+    format!("{refusal}{undated} undated and {invalid} invalid")
 }

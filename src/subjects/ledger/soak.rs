@@ -10,7 +10,7 @@ use crate::subjects::{batch_of, lines_sent};
 
 impl Soak for LedgerSubject {
     fn for_soak() -> Self {
-        LedgerSubject
+        LedgerSubject::PLAIN
     }
 
     /// A writer's own call moves on a day each time, and now and then jumps back beyond an ingest's sight.

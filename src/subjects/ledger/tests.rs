@@ -15,7 +15,7 @@ use crashgate_vfs::{Call, Layer, Watch};
 
 /// Runs `ops` on `files`. Returns the data files that were opened, and those that are left.
 fn run(files: Files, ops: &[Op]) -> (BTreeSet<String>, Files) {
-    let mount = Mount::simulated(Case::new(LedgerSubject, files, vec![]).image());
+    let mount = Mount::simulated(Case::new(LedgerSubject::PLAIN, files, vec![]).image());
     let opened = Arc::new(Mutex::new(BTreeSet::new()));
     let seen = opened.clone();
     let root = mount.root();
@@ -26,9 +26,9 @@ fn run(files: Files, ops: &[Op]) -> (BTreeSet<String>, Files) {
         }
     });
     let env = Env::new(watch.over(mount.new_process()), mount.root());
-    let mut ledger = LedgerSubject.open(&env);
+    let mut ledger = LedgerSubject::PLAIN.open(&env);
     for op in ops {
-        LedgerSubject.apply(&mut ledger, op).unwrap();
+        LedgerSubject::PLAIN.apply(&mut ledger, op).unwrap();
     }
     (
         opened.lock().unwrap().clone(),

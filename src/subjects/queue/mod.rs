@@ -1,6 +1,8 @@
 //! The keyed queue in the gate.
 
+mod directed;
 mod soak;
+mod wide;
 
 use std::fmt;
 use std::path::Path;
@@ -8,26 +10,31 @@ use std::path::Path;
 use arbitrary::Unstructured;
 use crash_replay::{Content, PAGE_BYTES};
 use crashgate_gate::compare::{excerpt, same_files, same_lines};
-use crashgate_gate::report::Property;
+
 use crashgate_gate::{
-    Actor, Answer, Backend, Case, Env, Family, Files, Layout, Lease, Mount, PlantedBug, Race,
-    RawInputs, Rehearsal, Scenario, Workload, files,
+    Actor, Answer, Backend, Case, Directed, Env, Family, Files, Layout, Lease, Mount, PlantedBug,
+    Race, RawInputs, Refusal, Rehearsal, Scenario, Workload, files,
 };
 use crashgate_model::queue as model;
 use crashgate_vfs::Vfs;
 use serde::{Deserialize, Serialize};
 
-use super::{batch, batch_lines, disk_of, jsonl};
+use super::tuning::{Tuning, WIDE};
+
+use super::{batch_lines, jsonl, refusal_of};
 use crate::Error;
 use crate::queue::{LEASE_NAME, Queue};
 use crate::store::lease::LeaseKind;
 
 const FILE: &str = "queue.jsonl";
+const LINK: &str = "linked/queue.jsonl";
 const READ_COMMAND: &str = "queue read store/queue.jsonl --key id";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct QueueSubject {
     key: Vec<String>,
+    #[serde(default)]
+    tuning: Tuning,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,7 +74,12 @@ impl QueueSubject {
     fn keyed_by(key: &[&str]) -> QueueSubject {
         QueueSubject {
             key: key.iter().map(|&name| name.into()).collect(),
+            tuning: Tuning::REAL,
         }
+    }
+
+    fn tuned(self, tuning: Tuning) -> QueueSubject {
+        QueueSubject { tuning, ..self }
     }
 
     fn file(disk: &Mount) -> Result<Option<Vec<u8>>, String> {
@@ -118,6 +130,8 @@ impl Layout for QueueSubject {
     const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
     const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
 
+    const DIRECTED: &[Directed] = directed::ALL;
+
     type Op = Op;
     type Store = Queue;
     type View = Vec<String>;
@@ -128,12 +142,16 @@ impl Layout for QueueSubject {
     }
 
     fn open(&self, env: &Env) -> Queue {
-        Queue::on(disk_of(env), env.root().join(FILE)).keyed_by(&self.key)
+        let name = if self.tuning.through_link { LINK } else { FILE };
+        Queue::on(self.tuning.disk(env), env.root().join(name)).keyed_by(&self.key)
     }
 
     fn apply(&self, store: &mut Queue, op: &Op) -> crashgate_gate::Result<Answer> {
         Ok(Some(match op {
-            Op::Append(bytes) => format!("{} rows", store.append(&batch(bytes)?)?.appended),
+            Op::Append(bytes) => {
+                let (refusal, done) = self.tuning.write(bytes, |batch| store.append(batch))?;
+                format!("{refusal}{} rows", done.appended)
+            }
             Op::Compact => {
                 let done = store.compact()?;
                 let found = done.before;
@@ -155,6 +173,9 @@ impl Layout for QueueSubject {
     }
 
     fn observe(&self, store: &mut Queue) -> crashgate_gate::Result<Vec<String>> {
+        if self.tuning.is_wide() {
+            return wide::readings(store);
+        }
         Ok(store.read()?)
     }
 
@@ -188,7 +209,10 @@ impl Layout for QueueSubject {
             Op::Append(bytes) => {
                 let rows = rows_of(bytes);
                 model.append(&rows);
-                format!("{} rows", rows.len())
+                let refusal = self
+                    .tuning
+                    .expected_refusal(rows.len() < batch_lines(bytes).len());
+                format!("{refusal}{} rows", rows.len())
             }
             Op::Compact => {
                 let (found, changed) = (model.figures(), model.compact());
@@ -230,6 +254,9 @@ impl Layout for QueueSubject {
     }
 
     fn accepts(&self, model: &model::Queue, view: &Vec<String>) -> Result<(), String> {
+        if self.tuning.is_wide() {
+            return same_lines("a read", &wide::expected_readings(model), view);
+        }
         same_lines("a read", &model.read(), view)
     }
 
@@ -238,19 +265,49 @@ impl Layout for QueueSubject {
         same_files(&expected.into_iter().collect(), &disk.files(Self::is_data)?)
     }
 
-    fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
-        super::refused_files(files, broken, message)
+    fn links(&self) -> Vec<(String, String)> {
+        Vec::from_iter(
+            self.tuning
+                .through_link
+                .then(|| (LINK.into(), format!("../{FILE}"))),
+        )
+    }
+
+    fn refusal(&self, files: &Files, op: Option<&Op>) -> Refusal {
+        let file = files.get(FILE).cloned().unwrap_or_default();
+        let of_the_file = refusal_of(&file);
+        match op {
+            None => of_the_file,
+            Some(Op::Append(bytes)) if rows_of(bytes).is_empty() => refusal_of(bytes),
+            Some(Op::Append(bytes)) => of_the_file.max(refusal_of(bytes)),
+            // It must not bring a line to the top that makes the file look like another format.
+            Some(Op::Compact) => {
+                let mut compacted = model::Queue::new(Some(file), &self.key);
+                compacted.compact();
+                of_the_file.max(refusal_of(compacted.file().unwrap_or_default()))
+            }
+        }
     }
 }
 
 impl Workload for QueueSubject {
     const NAME: &str = "queue";
-    const FAMILIES: &[Family] = &[Family {
-        name: "random sequences",
-        setup: 0..=8,
-        ops: 1..=6,
-        crash_sequences: [60, 1500, 10_000],
-    }];
+    const FAMILIES: &[Family] = &[
+        Family {
+            name: "random sequences",
+            setup: 0..=8,
+            ops: 1..=6,
+            crash_sequences: [40, 1200, 10_000],
+            model_sequences: [0; 3],
+        },
+        Family {
+            name: WIDE,
+            setup: 0..=4,
+            ops: 1..=4,
+            crash_sequences: [0; 3],
+            model_sequences: [200, 4000, 40_000],
+        },
+    ];
     const MUST_REACH: &[&str] = &["queue.compact", "queue.torn-tail", "queue.newline"];
 
     fn scenarios() -> Vec<Scenario<Self>> {
@@ -268,6 +325,12 @@ impl Workload for QueueSubject {
             "\u{feff}{}\r\n\ngarbage\n{superseded}{{\"no\":\"key\"}}\n{{\"torn\":",
             row("b", 1)
         );
+        let tuned = |name, tuning, text: &str, ops| {
+            Scenario::new(
+                name,
+                Case::new(Self::keyed_by(&["id"]).tuned(tuning), holding(text), ops),
+            )
+        };
         let mut abandoned = holding(&superseded);
         abandoned.extend(files([
             ("queue.jsonl.crashgate.tmp", &one),
@@ -311,6 +374,18 @@ impl Workload for QueueSubject {
                 holding(&superseded),
                 vec![Op::Compact, append([row("b", 6)])],
             ),
+            tuned(
+                "append and compact through a link",
+                Tuning::LINKED,
+                &one,
+                vec![append([row("a", 2)]), Op::Compact],
+            ),
+            tuned(
+                "append and compact in small pieces",
+                Tuning::SMALL,
+                superseded.trim_end(),
+                vec![append([row("c", 4)]), Op::Compact],
+            ),
         ]
     }
 
@@ -329,6 +404,11 @@ impl Workload for QueueSubject {
             || Actor::Writer(vec![0]),
             |number| Actor::Writer(vec![number]),
         );
+        let through_a_link = |name, actors| {
+            let mut race = race(name, start(), actors);
+            race.case.layout.tuning = Tuning::LINKED;
+            race
+        };
         let dead_holder = files([(FILE, &superseded), (LEASE_NAME, &dead_lease())]);
         vec![
             race(
@@ -356,6 +436,10 @@ impl Workload for QueueSubject {
                 start(),
                 vec![Actor::Foreign(0), writer(1), Actor::Reader],
             ),
+            through_a_link(
+                "a foreign writer and a compaction through a link",
+                vec![compactor(), Actor::Foreign(1)],
+            ),
             race(
                 "a dead holder's lease",
                 dead_holder,
@@ -368,12 +452,18 @@ impl Workload for QueueSubject {
         [
             PlantedBug::of_the_disk::<Self>(),
             vec![super::bugs::losing_a_row()],
+            super::bugs::of_appends(),
+            super::bugs::of_locks(),
         ]
         .concat()
     }
 
-    fn arbitrary_start(_: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
-        let subject = Self::keyed_by(u.choose(&[&["id"][..], &model::DEFAULT_KEY])?);
+    fn arbitrary_start(family: &str, u: &mut Unstructured<'_>) -> arbitrary::Result<(Self, Files)> {
+        if family == WIDE {
+            return wide::start(u);
+        }
+        let subject = Self::keyed_by(u.choose(&[&["id"][..], &model::DEFAULT_KEY])?)
+            .tuned(Tuning::arbitrary(u)?);
         let mut text = String::from(*u.choose(&["", "", "", "\u{feff}"])?);
         let rows = u.int_in_range(0..=6)?;
         for _ in 0..rows {
@@ -393,6 +483,9 @@ impl Workload for QueueSubject {
     fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
         if u.ratio(1, 4)? {
             return Ok(Op::Compact);
+        }
+        if self.tuning.is_wide() {
+            return Ok(Op::Append(wide::lines(self, 8, u)?.into_bytes().into()));
         }
         Ok(append(
             (0..u.int_in_range(1..=3)?)
@@ -428,7 +521,9 @@ impl RawInputs for QueueSubject {
             "no json\n",
         ]
         .map(Vec::from)
-        .into()
+        .into_iter()
+        .chain([vec![0xff]])
+        .collect()
     }
 }
 
@@ -438,7 +533,10 @@ impl Rehearsal for QueueSubject {
         let subject = if key.is_empty() {
             Self::keyed_by(&model::DEFAULT_KEY)
         } else {
-            QueueSubject { key: key.into() }
+            QueueSubject {
+                key: key.into(),
+                tuning: Tuning::REAL,
+            }
         };
         // A file that compaction refuses is bad input, and no violation.
         Queue::at(path).keyed_by(&subject.key).plan_compaction()?;

@@ -168,6 +168,11 @@ pub(super) fn scenarios() -> Vec<Scenario<RowsSubject>> {
                 vec![by_second(2), other_member, by_second(3)],
             ),
         ),
+        after(
+            "a commit after a recovery that took the files for old",
+            vec![SetupStep::Do(Op::Wait), SetupStep::Do(Op::Recover)],
+            vec![update("a", 2)],
+        ),
         after("publish costs", vec![], vec![Op::Costs(1)]),
     ]
 }
@@ -181,6 +186,8 @@ pub(super) fn races() -> Vec<Race<RowsSubject>> {
             update("a", 3),
             apply([request("t", "c", 1)]),
             elsewhere,
+            Op::Costs(1),
+            Op::Costs(2),
         ];
         let case = on_a_work(
             RowsSubject::COMPACTING,
@@ -201,6 +208,11 @@ pub(super) fn races() -> Vec<Race<RowsSubject>> {
             "a reader and a settle",
             vec![],
             vec![writer(0), Actor::Reader],
+        ),
+        race(
+            "two publishers of costs",
+            vec![],
+            vec![writer(5), writer(6)],
         ),
         race("two writers", vec![], vec![writer(2), writer(3)]),
         race(

@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crashgate_gate::Files;
 use crashgate_gate::compare::excerpt;
-use crashgate_model::rows::{Derived, Operation, Store};
+use crashgate_model::rows::{Derived, Operation, Store, respelled};
 
 use super::{COST_FILES, Op, View, cost_document, is_cost_file};
-use crate::store::json::Json;
 
 #[derive(Clone)]
 pub(crate) struct Expected(Arc<Node>);
@@ -118,14 +117,12 @@ impl Expected {
                 view.get(id).cloned(),
             );
             // Rows are shown as they are stored, and another program may have spelled them its own way.
-            let respelled = || {
-                seen.as_ref()
-                    .and_then(|text| Json::parse(text).ok())
-                    .map(|json| json.to_string())
+            let is_allowed_respelled = || {
+                seen.as_deref()
+                    .and_then(respelled)
+                    .is_some_and(|text| allowed.contains(&Some(text)))
             };
-            if !allowed.contains(&seen)
-                && !respelled().is_some_and(|text| allowed.contains(&Some(text)))
-            {
+            if !allowed.contains(&seen) && !is_allowed_respelled() {
                 let [seen, wanted] = [&seen, &allowed[0]]
                     .map(|text| text.as_deref().unwrap_or("no summary").as_bytes());
                 let from = seen

@@ -2,10 +2,11 @@
 
 use arbitrary::{Result, Unstructured};
 use crashgate_gate::{Case, Files, noise};
+use crashgate_model::rows::is_of_a_later_version;
 
 use super::cases::{JOURNAL, apply_as, record, request};
 use super::{OTHER_WORK, Op, RowsSubject, WORK};
-use crate::store::json::{Json, Object};
+
 use crate::subjects::jsonl;
 
 /// A time that only a `checkedAt` may be, two spellings of one instant, a later one, and some that are no time at all.
@@ -101,7 +102,7 @@ fn commit(u: &mut Unstructured<'_>) -> Result<String> {
     ))
 }
 
-fn arbitrary_record(u: &mut Unstructured<'_>) -> Result<String> {
+pub(super) fn arbitrary_record(u: &mut Unstructured<'_>) -> Result<String> {
     let id = u.choose(&["a", "a", r"\u0061", "b", r"\ud800"])?;
     let tool = r#""toolCallId":"c","repository":"r","worktree":"w""#;
     let evidence = [r#"{"a":1,"b":2}"#, r#"{"b":2,"a":1.0}"#, "null"];
@@ -248,13 +249,10 @@ pub(super) fn raw_case(bytes: &[u8]) -> Case<RowsSubject> {
         parts.next().unwrap_or_default(),
         parts.next().unwrap_or_default(),
     );
-    // A later version refuses every operation, which leaves nothing to compare.
-    let is_later = |manifest: &[u8]| {
-        let members =
-            Object::parse(String::from_utf8_lossy(manifest).trim_start_matches('\u{feff}'));
-        members.is_ok_and(|members| members.get("version").and_then(Json::as_integer) > Some(2))
-    };
-    let given = parts.next().filter(|manifest| !is_later(manifest));
+    // A later version refuses every operation, which a directed check covers.
+    let given = parts
+        .next()
+        .filter(|manifest| !is_of_a_later_version(manifest));
     let files = Files::from([
         (JOURNAL.into(), journal.into()),
         (format!("work/{WORK}/rows/requests.1.jsonl"), log.into()),

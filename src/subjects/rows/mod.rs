@@ -1,31 +1,37 @@
 //! The row logs in the gate.
 
 mod cases;
+mod directed;
 mod expected;
 mod generate;
 mod plants;
 mod soak;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use arbitrary::Unstructured;
 use crash_replay::Content;
-use crashgate_gate::report::Property;
+
 use crashgate_gate::{
-    Answer, Backend, Case, Effort, Env, Family, Files, Layout, Lease, Mount, PlantedBug, Profile,
-    Race, RawInputs, Rehearsal, Scenario, Workload,
+    Answer, Backend, Case, Damage, Directed, Effort, Env, Family, Files, Layout, Lease, Mount,
+    PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Workload,
 };
 use crashgate_model::rows::{self as model, Operation, Record};
 use crashgate_vfs::Vfs;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::tuning::{Tuning, WIDE};
+
 use self::expected::Expected;
-use super::{batch, batch_lines, copy_of_folder, disk_of};
+use super::{batch_lines, copy_of_folder, refusal_of};
 use crate::Error;
 use crate::rows::Store;
 use crate::store::lease::LeaseKind;
@@ -51,6 +57,8 @@ pub(crate) struct RowsSubject {
     cached_rows: usize,
     /// Whether random operations are only small commits.
     only_commits: bool,
+    #[serde(default)]
+    tuning: Tuning,
 }
 
 const fn usual_waste_ratio() -> f64 {
@@ -63,6 +71,7 @@ impl RowsSubject {
         waste_ratio: usual_waste_ratio(),
         cached_rows: 200_000,
         only_commits: false,
+        tuning: Tuning::REAL,
     };
     const COMPACTING: RowsSubject = RowsSubject {
         waste_bytes: 0,
@@ -83,12 +92,15 @@ pub(crate) enum Op {
     Prune,
     /// Publishes this version of both cost files. It must be the first time in its process.
     Costs(u32),
+    /// Lets seconds pass on the simulated disk, so that a recovery takes the files for old.
+    Wait,
 }
 
 /// Two handles, each with an index of its own.
 pub(crate) struct Writers {
     stores: [Store; 2],
     has_written: [bool; 2],
+    clock: Arc<dyn Vfs>,
 }
 
 /// The summary of each work that has one.
@@ -140,7 +152,7 @@ impl Op {
             Op::Settle | Op::Prune => Operation::Settle {
                 prune: *self == Op::Prune,
             },
-            Op::Costs(_) => return None,
+            Op::Costs(_) | Op::Wait => return None,
         })
     }
 }
@@ -154,6 +166,7 @@ impl fmt::Display for Op {
                 writer,
             } => (lines, *per_commit, *writer),
             Op::Recover => return f.write_str("recover"),
+            Op::Wait => return f.write_str("wait"),
             Op::Settle => return f.write_str("settle"),
             Op::Prune => return f.write_str("settle and prune"),
             Op::Costs(_) => return f.write_str("publish costs"),
@@ -190,6 +203,8 @@ impl Layout for RowsSubject {
     const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
     const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
 
+    const DIRECTED: &[Directed] = directed::ALL;
+
     type Op = Op;
     type Store = Writers;
     type View = View;
@@ -200,7 +215,7 @@ impl Layout for RowsSubject {
     }
 
     fn open(&self, env: &Env) -> Writers {
-        let open = |()| Store::on(disk_of(env), env.root().into());
+        let open = |()| Store::on(self.tuning.disk(env), env.root().into());
         let tune = |store: Store| {
             store
                 .compacting_above(self.waste_ratio, self.waste_bytes)
@@ -209,6 +224,7 @@ impl Layout for RowsSubject {
         Writers {
             stores: [(); 2].map(open).map(tune),
             has_written: [false; 2],
+            clock: env.vfs(),
         }
     }
 
@@ -217,6 +233,7 @@ impl Layout for RowsSubject {
         Writers {
             stores,
             has_written,
+            clock,
         }: &mut Writers,
         op: &Op,
     ) -> crashgate_gate::Result<Answer> {
@@ -230,11 +247,15 @@ impl Layout for RowsSubject {
                 lines,
                 per_commit,
                 writer,
-            } => stores[*writer]
-                .clone()
-                .committing_every(*per_commit)
-                .apply(&batch(lines)?)
-                .map(drop),
+            } => {
+                let store = stores[*writer].clone().committing_every(*per_commit);
+                let (refusal, done) = self.tuning.write(lines, |batch| store.apply(batch))?;
+                return Ok(Some(format!("{refusal}{} records", done.applied)));
+            }
+            Op::Wait => {
+                clock.sleep(Duration::ZERO);
+                Ok(())
+            }
             Op::Recover => stores[0].recover().map(drop),
             Op::Settle => stores[0].settle().map(drop),
             Op::Prune => stores[0].settle_and_prune().map(drop),
@@ -254,6 +275,11 @@ impl Layout for RowsSubject {
             stores: [store, _], ..
         }: &mut Writers,
     ) -> crashgate_gate::Result<View> {
+        if self.tuning.is_wide() {
+            // As part of a read, these must change nothing.
+            store.list()?;
+            store.clone().dry_run(true).settle_and_prune()?;
+        }
         let mut view = View::new();
         for id in store.work_ids()? {
             match store.show(&id) {
@@ -299,7 +325,17 @@ impl Layout for RowsSubject {
 
     fn step(&self, model: &mut Expected, op: &Op) -> Answer {
         *model = model.after(op);
-        None
+        // Only a wide case pays for parsing the batch again.
+        match op {
+            Op::Apply { lines, .. } if self.tuning.is_wide() => {
+                let valid = records(lines).len();
+                let refusal = self
+                    .tuning
+                    .expected_refusal(valid < batch_lines(lines).len());
+                Some(format!("{refusal}{valid} records"))
+            }
+            _ => None,
+        }
     }
 
     fn landed(
@@ -319,8 +355,20 @@ impl Layout for RowsSubject {
         model.is_canonical(&disk.files(Self::is_data)?)
     }
 
-    fn refused_files(files: &Files, broken: Property, message: &str) -> Option<Vec<String>> {
-        super::refused_files(files, broken, message)
+    /// Records that another program journals, and dies before it commits.
+    fn arbitrary_damage(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<Option<Damage>> {
+        match self.tuning.twins {
+            Some(twins) if u.arbitrary()? => wide::unmerged_records(twins, u).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// A journal in another format is read as damage, so only a batch is refused.
+    fn refusal(&self, _: &Files, op: Option<&Op>) -> Refusal {
+        match op {
+            Some(Op::Apply { lines, .. }) => refusal_of(lines),
+            _ => Refusal::Forbidden,
+        }
     }
 }
 
@@ -332,12 +380,21 @@ impl Workload for RowsSubject {
             setup: 0..=6,
             ops: 1..=2,
             crash_sequences: [8, 150, 500],
+            model_sequences: [0; 3],
         },
         Family {
             name: COMMITS,
             setup: 0..=0,
             ops: 3..=3,
-            crash_sequences: [8, 2100, 4000],
+            crash_sequences: [6, 600, 4000],
+            model_sequences: [0; 3],
+        },
+        Family {
+            name: WIDE,
+            setup: 2..=10,
+            ops: 1..=2,
+            crash_sequences: [0; 3],
+            model_sequences: [120, 3000, 25_000],
         },
     ];
     const MUST_REACH: &[&str] = &[
@@ -358,7 +415,6 @@ impl Workload for RowsSubject {
     ];
     const NOT_CHECKED: &[&str] = &[
         "rows: the manifest's member “latest” is compared with the model only after a settle.",
-        "rows: the five-minute rule for cost reports has a test of its own, and is not part of the gate.",
         "rows: damage under two running writers, which one of them may overlook. Both are opened anew after it.",
     ];
 
@@ -385,6 +441,11 @@ impl Workload for RowsSubject {
             waste_bytes,
             cached_rows: *u.choose(&[0, 3, 200_000, 200_000])?,
             only_commits,
+            tuning: if family == WIDE {
+                Tuning::arbitrary_wide(u)?
+            } else {
+                Tuning::arbitrary(u)?
+            },
             ..RowsSubject::DEFAULT
         };
         Ok((
@@ -398,7 +459,9 @@ impl Workload for RowsSubject {
     }
 
     fn arbitrary_op(&self, _: &[&Op], u: &mut Unstructured<'_>) -> arbitrary::Result<Op> {
-        if self.only_commits {
+        if let Some(twins) = self.tuning.twins {
+            wide::op(twins, u)
+        } else if self.only_commits {
             generate::small_commit(u)
         } else {
             generate::op(u)

@@ -29,19 +29,28 @@ pub(super) fn with_lease<T>(
         vfs.stat(folder).is_ok(),
         "a race with a foreign writer starts from an existing store"
     );
-    match &lease.content {
-        Some(content) => {
-            let file = vfs.open(&path, Open::Create { mode: 0o600 }).ok()?;
-            let filled = vfs.append(&file, content.as_bytes());
-            filled.expect("no fault is injected into a race");
-        }
-        None => vfs.create_dir(&path, 0o700).ok()?,
-    }
+    take(vfs, &path, lease.content.as_deref())?;
     let result = write();
-    // A store with a bug may have taken the lease away. The outcome of the race will show that.
-    _ = match lease.content {
-        Some(_) => vfs.remove_file(&path),
-        None => vfs.remove_dir(&path),
-    };
+    release(vfs, &path, lease.content.is_none());
     Some(result)
+}
+
+/// Makes a file with `content`, or else a directory. `None` if the lease was not free.
+pub(super) fn take(vfs: &dyn Vfs, path: &Path, content: Option<&str>) -> Option<()> {
+    let Some(content) = content else {
+        return vfs.create_dir(path, 0o700).ok();
+    };
+    let file = vfs.open(path, Open::Create { mode: 0o600 }).ok()?;
+    let filled = vfs.append(&file, content.as_bytes());
+    filled.expect("no fault is injected into a race");
+    Some(())
+}
+
+/// A store with a bug may have taken the lease away already. The outcome will show that.
+pub(super) fn release(vfs: &dyn Vfs, path: &Path, is_directory: bool) {
+    _ = if is_directory {
+        vfs.remove_dir(path)
+    } else {
+        vfs.remove_file(path)
+    };
 }

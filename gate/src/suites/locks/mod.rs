@@ -5,11 +5,15 @@
 //! ([`turns`]).
 
 mod foreign;
+mod lapse;
 mod linearize;
+mod processes;
 mod race;
 mod scheduler;
 mod turns;
 
+pub(crate) use self::lapse::lapsing_lease;
+pub(crate) use self::processes::two_real_processes;
 pub(crate) use self::race::race;
 pub(crate) use self::scheduler::bounds;
 pub(crate) use self::turns::every_order;

@@ -1,0 +1,372 @@
+//! The events layout's directed checks.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crashgate_gate::compare::same_lines;
+use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_model::events::Row;
+use rusqlite::Connection;
+
+use super::DATABASE;
+use super::op::line;
+use super::process::{row_of, run_sql};
+use super::script::{MESSAGE, REASONING, Script, item};
+use crate::Batch;
+use crate::events::{Events, ForkOptions, Original, PageOptions, SweepEnd, SweepOptions};
+use crate::store::disk::Disk;
+use crate::subjects::directed::{REAL_SIZE, WRONG_FILES, ensure, put, refuses, with_each_non_file};
+
+pub(super) const ALL: &[Directed] = &[
+    Directed {
+        name: REAL_SIZE,
+        suite: Suite::Model,
+        run: real_size,
+    },
+    Directed {
+        name: "bb's other tables",
+        suite: Suite::Model,
+        run: other_tables,
+    },
+    Directed {
+        name: "invalid lines, and rows with no time",
+        suite: Suite::Model,
+        run: odd_lines,
+    },
+    Directed {
+        name: "damage fails a read, and is kept",
+        suite: Suite::Fuzz,
+        run: damage,
+    },
+    Directed {
+        name: WRONG_FILES,
+        suite: Suite::Fuzz,
+        run: wrong_files,
+    },
+    Directed {
+        name: "another connection that is writing",
+        suite: Suite::Locks,
+        run: busy,
+    },
+];
+
+fn database(env: &Env) -> PathBuf {
+    env.path().join(DATABASE)
+}
+
+fn open(env: &Env) -> Events {
+    Events::on(
+        Disk::over(env.vfs()),
+        database(env),
+        std::sync::Arc::new(Original),
+    )
+}
+
+fn batch(rows: &[Row]) -> Batch {
+    Batch::from_lines(rows.iter().map(line))
+}
+
+/// Sequences 1 to 7, and then 8 to 14. The messages are completed at 6 and 13.
+fn two_turns(thread: &str) -> Vec<Row> {
+    Script::new(thread)
+        .turn(item(MESSAGE, "m", "first"))
+        .turn(item(MESSAGE, "n", "second"))
+        .rows
+}
+
+fn expect_rows(what: &str, expected: &[Row], found: Vec<crate::events::Event>) -> Result<()> {
+    let counts = format!(
+        "{what} has {} events, and not {}",
+        found.len(),
+        expected.len()
+    );
+    ensure(found.len() == expected.len(), counts)?;
+    let wrong = found
+        .into_iter()
+        .map(row_of)
+        .zip(expected)
+        .find(|(found, expected)| !found.matches(expected));
+    wrong.map_or(Ok(()), |(found, expected)| {
+        Err(format!("{what} has {} for {}", line(&found), line(expected)).into())
+    })
+}
+
+/// One column of a query, read behind the store's back.
+fn column(path: &Path, query: &str) -> rusqlite::Result<Vec<String>> {
+    Connection::open(path)?
+        .prepare(query)?
+        .query_map((), |row| row.get(0))?
+        .collect()
+}
+
+/// More events than the cache holds, payloads past the byte budget, and a log that SQLite checkpoints.
+fn real_size(env: &Env, profile: Profile) -> Result<()> {
+    let mut script = Script::new("a").after(1 << 32);
+    for number in 0..profile.pick([300, 4000, 12_000]) {
+        let text = format!("{number} ").repeat(if number % 300 == 7 { 600_000 } else { 3 });
+        script = script.turn([item(REASONING, "r", &text), item(MESSAGE, "m", "done")].concat());
+    }
+    let mut events = open(env);
+    events.import(&batch(&script.rows))?;
+    ensure(
+        events.sweep(&SweepOptions::default())?.work.removed > 0,
+        "nothing was folded",
+    )?;
+    expect_rows("the timeline", &script.rows, events.timeline("a")?)?;
+    let mut options = PageOptions {
+        budget: NonZeroUsize::new(999),
+        ..PageOptions::default()
+    };
+    for expected in script.rows.rchunks(999) {
+        let page = events.page("a", &options)?;
+        expect_rows("a page", expected, page.events)?;
+        options.cursor = page.next;
+    }
+    let repeated = events.import(&batch(&script.rows))?;
+    ensure(
+        repeated.imported == 0,
+        "the same import adds rows a second time",
+    )
+}
+
+fn other_tables(env: &Env, _: Profile) -> Result<()> {
+    let path = database(env);
+    let mut events = open(env);
+    events.import(&batch(&[two_turns("a"), two_turns("b")].concat()))?;
+    run_sql(&path, "
+        CREATE TABLE thread_search_segments (thread_id, source_seq);
+        CREATE TABLE prompt_history_entries (thread_id, request_sequence);
+        INSERT INTO thread_search_segments VALUES ('a', 7), ('a', 8), ('b', 8);
+        INSERT INTO prompt_history_entries SELECT * FROM thread_search_segments;
+        INSERT INTO retained_event_outputs VALUES ('a-6', 'p', 'one', 5), ('a-13', 'q', 'two', 6), ('b-13', 'r', 'three', 7)")?;
+    events.rehearsal()?.sweep(&SweepOptions::default())?;
+    ensure(
+        events.export("a")?.len() == 14,
+        "a rehearsal changes the database",
+    )?;
+    events.sweep(&SweepOptions::default())?;
+    events.fork("a", "f", &ForkOptions::default())?;
+    events.rewind("a", 8)?;
+
+    let outputs = column(
+        &path,
+        "SELECT event_id || output_path || value || expires_at FROM retained_event_outputs ORDER BY 1",
+    )?;
+    same_lines(
+        "the retained outputs",
+        &["a-6pone5", "b-13rthree7", "f:4pone5", "f:9qtwo6"],
+        &outputs,
+    )?;
+    for (table, sequence) in [
+        ("thread_search_segments", "source_seq"),
+        ("prompt_history_entries", "request_sequence"),
+    ] {
+        let rows = column(
+            &path,
+            &format!("SELECT thread_id || {sequence} FROM {table} ORDER BY 1"),
+        )?;
+        same_lines(table, &["a7", "b8"], &rows)?;
+    }
+    Ok(())
+}
+
+fn odd_lines(env: &Env, _: Profile) -> Result<()> {
+    let mut events = open(env);
+    let row =
+        |id: &str, rest: &str| format!(r#"{{"id":"{id}","thread_id":"t","type":"note"{rest}}}"#);
+    let started_ms = env.vfs().now_ms();
+    events.import(&Batch::from_lines([row("first", "")]))?;
+    let invalid = [
+        r#","sequence":0"#,
+        r#","sequence":1"#,
+        r#","sequence":2.5"#,
+        r#","sequence":9007199254740993"#,
+        r#","created_at":"noon""#,
+        r#","created_at":1.5"#,
+        r#","payload":{}"#,
+        r#","data":[1]"#,
+        r#","item_id":7"#,
+        r#","item_id":"\ud800""#,
+        r#","scope_kind":"turn""#,
+        r#","completed_item_history":"[]""#,
+    ];
+    let mut expected = vec!["first".to_owned()];
+    for (number, members) in invalid.into_iter().enumerate() {
+        let ids = [format!("before {number}"), format!("after {number}")];
+        let lines =
+            Batch::from_lines([row(&ids[0], ""), row("invalid", members), row(&ids[1], "")]);
+        ensure(
+            events.import(&lines).is_err(),
+            format!("a row with {members} is not refused"),
+        )?;
+        let done = events.import(&lines.skip_invalid(true))?;
+        ensure(
+            (done.imported, done.skipped) == (2, 1),
+            format!("beside a row with {members}: {done:?}"),
+        )?;
+        expected.extend(ids);
+    }
+    let repeated = events.import(&Batch::from_lines([row("first", "")]))?;
+    ensure(
+        repeated.duplicates == 1,
+        "a row with no time or sequence is not known again",
+    )?;
+    let elsewhere = Batch::from_lines([row("first", "").replace(r#""t""#, r#""u""#)]);
+    ensure(
+        events.import(&elsewhere).is_err(),
+        "an id of another thread is not refused",
+    )?;
+    let timeline = events.timeline("t")?;
+    let is_whole = |event: &crate::events::Event| {
+        event.data == "{}" && event.created_at >= started_ms - 60_000
+    };
+    ensure(
+        timeline.iter().all(is_whole),
+        "a row with no time or payload gets a wrong one",
+    )?;
+    Ok(same_lines(
+        "the timeline",
+        &expected,
+        &timeline.iter().map(|event| &event.id).collect::<Vec<_>>(),
+    )?)
+}
+
+fn damage(env: &Env, _: Profile) -> Result<()> {
+    let path = database(env);
+    let mut events = open(env);
+    events.import(&batch(&two_turns("a")))?;
+    events.sweep(&SweepOptions::default())?;
+    drop(events);
+    let sound = fs::read(&path)?;
+    let metadata =
+        |new: &str| format!("UPDATE events SET completed_item_history = {new} WHERE id = 'a-6'");
+    let replaced = |from: &str, to: &str| {
+        metadata(&format!(
+            "replace(completed_item_history, '{from}', '{to}')"
+        ))
+    };
+    let damages = [
+        metadata("substr(completed_item_history, 1, 40)"),
+        metadata("''"),
+        metadata("x'ff'"),
+        replaced("[1,6,", "[2,6,"),
+        replaced("[1,6,", "[1,7,"),
+        replaced("\"a-5\"", "\"a-7\""),
+        replaced("item/started", "item/unknown"),
+        "UPDATE events SET data = '{}' WHERE id = 'a-6'".into(),
+        "UPDATE events SET sequence = 5 WHERE id = 'a-6'".into(),
+    ];
+    for damage in damages {
+        put(&path, &sound)?;
+        let mut events = open(env);
+        // A history that is cached must not hide the damage.
+        events.timeline("a")?;
+        run_sql(&path, &damage)?;
+        let table = || {
+            column(
+                &path,
+                "SELECT id || sequence || data || quote(completed_item_history) FROM events ORDER BY 1",
+            )
+        };
+        let before = table()?;
+        ensure(
+            events.timeline("a").is_err(),
+            format!("after {damage}, a read says nothing"),
+        )?;
+        ensure(
+            events.page("a", &PageOptions::default()).is_err(),
+            format!("after {damage}, a page says nothing"),
+        )?;
+        ensure(
+            events.fork("a", "f", &ForkOptions::default()).is_err(),
+            format!("after {damage}, a fork says nothing"),
+        )?;
+        _ = events.sweep(&SweepOptions::default());
+        same_lines(
+            &format!("after {damage} and a sweep, the table"),
+            &before,
+            &table()?,
+        )?;
+    }
+    for (what, bytes) in [
+        ("a database that is cut short", &sound[..sound.len() / 2]),
+        ("a database without its header", &sound[16..]),
+    ] {
+        put(&path, bytes)?;
+        refuses(&format!("a read of {what}"), env.path(), || {
+            open(env).timeline("a")
+        })?;
+        refuses(&format!("an import into {what}"), env.path(), || {
+            open(env).import(&batch(&two_turns("b")))
+        })?;
+    }
+    Ok(())
+}
+
+fn wrong_files(env: &Env, _: Profile) -> Result<()> {
+    let path = database(env);
+    let check = |what: &str| {
+        refuses(&format!("a read of {what}"), env.path(), || {
+            open(env).threads()
+        })?;
+        refuses(&format!("a migration of {what}"), env.path(), || {
+            open(env).migrate()
+        })?;
+        refuses(&format!("an import into {what}"), env.path(), || {
+            open(env).import(&batch(&two_turns("a")))
+        })
+    };
+    refuses("a read of a missing database", env.path(), || {
+        open(env).threads()
+    })?;
+    refuses("a sweep of a missing database", env.path(), || {
+        open(env).sweep(&SweepOptions::default())
+    })?;
+    with_each_non_file(&path, check)?;
+    for (what, text) in [
+        ("a file of one byte", "1"),
+        ("a file of lines", "{\"id\":1}\n"),
+    ] {
+        put(&path, text)?;
+        check(what)?;
+    }
+    for (what, table) in [
+        ("another program's database", "notes (text)"),
+        ("the database of an old bb", "events (id, thread_id)"),
+    ] {
+        fs::remove_file(&path)?;
+        run_sql(&path, &format!("CREATE TABLE {table}"))?;
+        check(what)?;
+    }
+    Ok(())
+}
+
+fn busy(env: &Env, _: Profile) -> Result<()> {
+    let mut events = open(env).waiting(Duration::ZERO);
+    let rows = two_turns("a");
+    events.import(&batch(&rows[..7]))?;
+    let other = Connection::open(database(env))?;
+    other.execute_batch("BEGIN IMMEDIATE; DELETE FROM events")?;
+    ensure(
+        events.import(&batch(&rows)).is_err(),
+        "an import that could not get the lock is acknowledged",
+    )?;
+    ensure(
+        events.rewind("a", 1).is_err(),
+        "a rewind that could not get the lock is acknowledged",
+    )?;
+    ensure(
+        events.sweep(&SweepOptions::default())?.end == SweepEnd::Busy,
+        "a sweep that could not get the lock does not say so",
+    )?;
+    expect_rows(
+        "beside an open transaction, the timeline",
+        &rows[..7],
+        events.timeline("a")?,
+    )?;
+    other.execute_batch("ROLLBACK")?;
+    events.import(&batch(&rows))?;
+    expect_rows("the timeline", &rows, open(env).timeline("a")?)
+}

@@ -1,0 +1,261 @@
+//! The queue's directed checks.
+
+use std::fs;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crashgate_gate::compare::same_lines;
+use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_vfs::{Action, Layer, OnStep, Step};
+
+use super::{FILE, dead_lease, row};
+use crate::Batch;
+use crate::queue::{LEASE_NAME, Queue};
+use crate::store::disk::Disk;
+use crate::subjects::directed::{
+    Clock, LAST_MS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure, keeps_rights,
+    lease_files_stand, put, refuses, set_modified, with_each_wrong_file,
+};
+use crate::subjects::jsonl;
+
+const LINE_BYTES_MAX: usize = 64 << 20;
+
+pub(super) const ALL: &[Directed] = &[
+    Directed {
+        name: REAL_SIZE,
+        suite: Suite::Model,
+        run: real_size,
+    },
+    Directed {
+        name: "lines at the limits of length and depth",
+        suite: Suite::Model,
+        run: limits,
+    },
+    Directed {
+        name: WRONG_FILES,
+        suite: Suite::Fuzz,
+        run: wrong_files,
+    },
+    Directed {
+        name: RIGHTS,
+        suite: Suite::Model,
+        run: rights,
+    },
+    Directed {
+        name: STANDING_LEASES,
+        suite: Suite::Locks,
+        run: standing_leases,
+    },
+    Directed {
+        name: "a writer that ignores the lock, during a compaction",
+        suite: Suite::Locks,
+        run: lawless_writer,
+    },
+];
+
+fn queue_on(disk: Disk, env: &Env) -> Queue {
+    Queue::on(disk, env.path().join(FILE)).keyed_by(["id"])
+}
+
+fn queue(env: &Env) -> Queue {
+    queue_on(Disk::over(env.vfs()), env)
+}
+
+fn one_row() -> Batch {
+    Batch::from_lines([row("a", 1)])
+}
+
+/// Enough keys for a hash of 32 bits to collide, with every third one written again.
+fn real_size(env: &Env, profile: Profile) -> Result<()> {
+    let keys = profile.pick([300_000, 1_500_000, 3_000_000]);
+    let version = |key: u32, total| match key % 1000 {
+        1 => format!(r#"{{"keyless":{key}}}"#),
+        _ => row(&format!("key {key}"), total),
+    };
+    let is_repeated = |key: &u32| key.is_multiple_of(3) && key % 1000 != 1;
+    let first = (0..keys).map(|key| version(key, 1));
+    let repeats = || (0..keys).filter(is_repeated).map(|key| version(key, 2));
+    // With no last newline, the append copies the whole file.
+    put(&env.path().join(FILE), jsonl(first).trim_end())?;
+    let queue = queue(env);
+    queue.append(&Batch::read("the batch", jsonl(repeats()).as_bytes())?)?;
+
+    let kept = (0..keys)
+        .filter(|key| !is_repeated(key))
+        .map(|key| version(key, 1));
+    let expected: Vec<String> = kept.chain(repeats()).collect();
+    same_lines("a read", &expected, &queue.read()?)?;
+    queue.compact()?;
+    let compacted = fs::read(env.path().join(FILE))?;
+    ensure(
+        compacted == jsonl(expected).as_bytes(),
+        "the compacted file is not the last row of each key",
+    )
+}
+
+fn limits(env: &Env, profile: Profile) -> Result<()> {
+    let path = env.path().join(FILE);
+    let queue = queue(env);
+    let nested = |levels: usize| {
+        format!(
+            r#"{{"id":"deep","v":{}{}}}"#,
+            "[".repeat(levels - 1),
+            "]".repeat(levels - 1)
+        )
+    };
+    refuses("a row of 257 levels", env.path(), || {
+        queue.append(&Batch::from_lines([nested(257)]))
+    })?;
+
+    let padded = |len: usize| row(&"x".repeat(len - row("", 1).len()), 1);
+    let longest = padded(profile.pick([3 << 20, LINE_BYTES_MAX, LINE_BYTES_MAX]));
+    let rows = [row("a", 0), longest, nested(256), row("a", 1)];
+    queue.append(&Batch::read("the batch", jsonl(&rows).as_bytes())?)?;
+    queue.compact()?;
+    same_lines("a read", &rows[1..], &queue.read()?)?;
+    if profile == Profile::Quick {
+        return Ok(());
+    }
+
+    // A row that no reader would take must not get in.
+    let too_long = jsonl([padded(LINE_BYTES_MAX + 1)]);
+    put(&path, jsonl([row("b", 1)]))?;
+    refuses("a row past the limit", env.path(), || {
+        queue.append(&Batch::read("the batch", too_long.as_bytes())?)
+    })?;
+    refuses("a row past the limit", env.path(), || {
+        queue.append(&Batch::from_lines([too_long.trim_end()]))
+    })?;
+    // A power cut in a large append leaves a run of zeros, which may be longer than any line.
+    fs::File::options()
+        .write(true)
+        .open(&path)?
+        .set_len(LINE_BYTES_MAX as u64 + (1 << 20))?;
+    queue.append(&one_row())?;
+    Ok(same_lines(
+        "after a long run of zeros, a read",
+        &[row("b", 1), row("a", 1)],
+        &queue.read()?,
+    )?)
+}
+
+fn wrong_files(env: &Env, _: Profile) -> Result<()> {
+    let queue = queue(env);
+    with_each_wrong_file(&env.path().join(FILE), |what| {
+        refuses(&format!("a read of {what}"), env.path(), || queue.read())?;
+        refuses(&format!("an append to {what}"), env.path(), || {
+            queue.append(&one_row())
+        })?;
+        refuses(&format!("a compaction of {what}"), env.path(), || {
+            queue.compact()
+        })
+    })?;
+    let unmounted = env.path().join("folder");
+    std::os::unix::fs::symlink("unmounted", &unmounted)?;
+    let below_the_link = Queue::on(Disk::over(env.vfs()), unmounted.join(FILE));
+    refuses("a read below a link that leads nowhere", env.path(), || {
+        below_the_link.read()
+    })?;
+    let pipe = env.path().join("pipe");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU)
+        .map_err(std::io::Error::from)?;
+    ensure(
+        Queue::on(Disk::over(env.vfs()), pipe.clone())
+            .read()
+            .is_err(),
+        "a pipe reads as a queue",
+    )?;
+    fs::remove_file(pipe)?;
+
+    put(
+        &env.path().join(FILE),
+        jsonl([&row("a", 1), "[{}]", "null", &row("a", 2)]),
+    )?;
+    refuses(
+        "a compaction that would make the file an array",
+        env.path(),
+        || queue.compact(),
+    )?;
+    // With no key, no row replaces another.
+    let rows = [row("a", 1), row("a", 1)];
+    put(&env.path().join(FILE), jsonl(&rows))?;
+    Ok(same_lines(
+        "a read with no key",
+        &rows,
+        &queue.keyed_by([""; 0]).read()?,
+    )?)
+}
+
+fn rights(env: &Env, _: Profile) -> Result<()> {
+    let path = env.path().join(FILE);
+    put(&path, row("a", 0))?;
+    keeps_rights(&path, &path, || {
+        Ok(queue(env).append(&one_row()).map(drop)?)
+    })?;
+    keeps_rights(&path, &path, || Ok(queue(env).compact().map(drop)?))
+}
+
+fn standing_leases(env: &Env, _: Profile) -> Result<()> {
+    let (clock, disk) = Clock::with_disk(env);
+    let write = |patience| {
+        queue_on(disk.clone(), env)
+            .waiting(patience)
+            .append(&one_row())
+    };
+    let lease = env.path().join(LEASE_NAME);
+    lease_files_stand(&lease, &clock, 30 * 60_000, |_, since_ms| since_ms, write)?;
+
+    put(&lease, dead_lease())?;
+    let takeover = env.path().join("sync.lock.takeover");
+    fs::create_dir(&takeover)?;
+    set_modified(&takeover, clock.ms() - 60_000 + LAST_MS)?;
+    clock.expect_wait("another waiter's takeover", LAST_MS, || {
+        write(std::time::Duration::MAX)
+    })?;
+
+    // The original looks for the lease beside whichever name it was given.
+    let link = env.path().join(super::LINK);
+    fs::create_dir(env.path().join("linked"))?;
+    std::os::unix::fs::symlink(format!("../{FILE}"), &link)?;
+    for lease in [lease, link.with_file_name(LEASE_NAME)] {
+        put(&lease, "")?;
+        set_modified(&lease, clock.ms())?;
+        let through_the_link = Queue::on(disk.clone(), link.clone());
+        clock.expect_wait("a lease at one end of a link", 2000, || {
+            through_the_link.append(&one_row())
+        })?;
+    }
+    Ok(())
+}
+
+/// It appends, or replaces the file by one as long, while the compacted file is being synced.
+fn lawless_writer(env: &Env, _: Profile) -> Result<()> {
+    for replaces in [false, true] {
+        let path = env.path().join(FILE);
+        put(&path, jsonl([row("a", 1), row("a", 2)]))?;
+        let has_written = AtomicBool::new(false);
+        let write = move || {
+            if !replaces {
+                return writeln!(
+                    fs::File::options().append(true).open(&path)?,
+                    "{}",
+                    row("b", 3)
+                );
+            }
+            put(
+                &path.with_extension("new"),
+                jsonl([row("a", 2), row("b", 3)]),
+            )?;
+            fs::rename(path.with_extension("new"), &path)
+        };
+        let interfere = OnStep(move |step: Step| {
+            if step.action == Action::SyncFile && !has_written.swap(true, Ordering::Relaxed) {
+                write().expect("the folder is ours");
+            }
+            false
+        });
+        queue_on(Disk::over(interfere.over(env.vfs())), env).compact()?;
+        same_lines("a read", &[row("a", 2), row("b", 3)], &queue(env).read()?)?;
+    }
+    Ok(())
+}
