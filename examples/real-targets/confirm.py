@@ -3,7 +3,6 @@
 A bug is confirmed when that read is neither as before the update nor as after it.
 
 kill     strace sends SIGKILL as the program enters one call.
-error    strace makes one call fail with EIO.
 limit    The kernel refuses to grow a file past RLIMIT_FSIZE.
 cut      The image of a mounted XFS is copied, once another file's fsync has committed
          the journal, and the copy is mounted.
@@ -76,8 +75,8 @@ class Bench:
     def damage(self, bug: Bug, crashgate: str, finding: str) -> Reading | None:
         """What the read shows once the bug has struck, unless that is legal."""
         match bug.by:
-            case "kill" | "error":
-                reading = self.read_after_injection(bug)
+            case "kill":
+                reading = self.read_after_kill(bug)
             case "limit":
                 data = self.fresh_copy()
                 self.shell(self.target.run, data, ["prlimit", f"--fsize={bug.bytes}"])
@@ -122,12 +121,11 @@ class Bench:
         reading = self.read(data)
         return None if reading in serial else reading
 
-    def read_after_injection(self, bug: Bug) -> Reading:
+    def read_after_kill(self, bug: Bug) -> Reading:
         data = self.fresh_copy()
-        effect = "signal=KILL" if bug.by == "kill" else "error=EIO"
-        wrapper = strace(bug.at, effect, data, Path(os.devnull))
+        wrapper = strace(bug.at, "signal=KILL", data, Path(os.devnull))
         ran = self.shell(self.target.run, data, wrapper)
-        if bug.by == "kill" and ran.code not in KILLED:
+        if ran.code not in KILLED:
             raise RuntimeError(f"no kill at {bug.at}: {ran}")
         return self.read(data)
 

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,11 @@ from confirm import Bench
 from manifest import Bug, Target
 
 OPTIONS = ["--fs=kill,ext4,xfs", "--sample=100", "--crashes=1", "--jobs=1"]
+INSTALLED_FILE = (
+    r".*(?:node_modules|site-packages|python3\.\d+)/(?P<path>(?P<top>[^/.]+).*)"
+)
 HOW_CONFIRMED = {
     "kill": "Real kill",
-    "error": "`EIO` from strace",
     "limit": "Real size limit",
     "cut": "Real cut",
     "overlap": "Two real processes",
@@ -102,14 +105,17 @@ def confirm(report: Json, bench: Bench, crashgate: str, out: Path) -> Result:
     return result
 
 
-def line_of(finding: Json) -> str:
-    """The package's own line, where the program has source lines."""
+def line_of(finding: Json, package: str) -> str:
+    """The finding's first line in the package itself, and not in one that it calls."""
     for source in finding.get("sources", []):
-        if inside := re.search(
-            r".*(?:node_modules|site-packages|python3\.\d+)/(.*)", source["file"]
-        ):
-            return f"`{inside[1]}:{source['line']}`"
+        installed = re.search(INSTALLED_FILE, source["file"])
+        if installed and letters(installed["top"]) in letters(package):
+            return f"`{installed['path']}:{source['line']}`"
     return ""
+
+
+def letters(name: str) -> str:
+    return re.sub(r"\W|_", "", name)
 
 
 def table(results: list[Result]) -> str:
@@ -119,16 +125,23 @@ def table(results: list[Result]) -> str:
             harm = bug.harm
             harm += f". Counted under {bug.same_as}" if bug.same_as else ""
             harm += f". *Documented:* {bug.documented}" if bug.documented else ""
-            cells = [result.label(), line_of(finding), harm, HOW_CONFIRMED[bug.by]]
+            cells = [
+                result.label(),
+                line_of(finding, result.target.package),
+                harm,
+                HOW_CONFIRMED[bug.by],
+            ]
             rows.append(f"| {' | '.join(cells)} |")
     bugs = [bug for it in results for bug, _ in it.confirmed if not bug.same_as]
-    opened = sum(bug.by == "open" for bug in bugs)
+    ways = Counter(HOW_CONFIRMED[bug.by] for bug in bugs).most_common()
+    packages = {it.target.package for it in results}
     undone = [it.label() for it in results if it.is_undone]
     open_cases = [it.label() for it in results if it.is_suspect and not it.confirmed]
     passed = [it.label() for it in results if it.has_passed]
     return "\n\n".join(
         [
-            f"**{len(bugs)} confirmed bugs** in {len(results)} targets. {opened} of them rest on a saved state.",
+            f"**{len(bugs)} confirmed bugs** in {len(results)} updates through {len(packages)} packages. "
+            + " ".join(f"{way}: {count}." for way, count in ways),
             "\n".join(rows),
             f"**Undone** by a real cut, and not counted ({len(undone)}): {', '.join(undone)}.",
             f"**Reported by `check`, and not confirmed:** {', '.join(open_cases) or 'none'}.",

@@ -19,9 +19,9 @@ class Bug:
     """A regular expression for its finding's `kind: summary`."""
     harm: str
     by: str
-    """`kill`, `error`, `limit`, `cut`, `overlap` or `open`: see confirm.py."""
+    """`kill`, `limit`, `cut`, `overlap` or `open`: see confirm.py."""
     at: str = ""
-    """For `kill`, `error` and `overlap`: a system call and a path, then which such call if not the first."""
+    """For `kill` and `overlap`: a system call and a path, then which such call if not the first."""
     bytes: int = 0
     """For `limit`: the largest file that may be written."""
     same_as: str = ""
@@ -72,7 +72,15 @@ def install(targets: list[Target], packages: Path) -> None:
         pinned = {f"{it.package}{separator}{it.version}" for it in chosen}
         return sorted(pinned.union(*(it.needs for it in chosen)))
 
-    apt = ["apt-get", "install", "-qq", "--no-install-recommends", "strace", "xfsprogs"]
+    apt = [
+        "apt-get",
+        "install",
+        "-qq",
+        "--no-install-recommends",
+        "--no-upgrade",
+        "strace",
+        "xfsprogs",
+    ]
     subprocess.run([*apt, *names("debian", "")], check=True)
     subprocess.run([sys.executable, "-m", "venv", packages / "python"], check=True)
     if wheels := names("pypi", "=="):
