@@ -10,7 +10,8 @@ use crate::{Body, Image, Ino, Kind, NoVerdict};
 
 /// Enough to wreck any format. The rest of a larger file is cut off.
 const JUNK_BYTES_MAX: usize = 1 << 20;
-const JUNK: &[u8] = b"crashgate probe \x01\xFE\n";
+/// With no newline, it is a torn tail too.
+const JUNK: &[u8] = b"crashgate probe \x01\xFE ";
 
 #[derive(Clone, Copy)]
 enum Spoiling {
