@@ -39,7 +39,7 @@ pub(crate) struct Rules {
     pub includes: &'static [Model],
     pub journal: Journal,
     pub growth: Growth,
-    pub cut_bytes: CutBytes,
+    pub zeroing: Zeroing,
     /// Whether a lost append may read as what the disk held before, and not as zeros.
     pub shows_garbage: bool,
     /// Whether an append may stop at any byte, and not only at a page edge.
@@ -78,13 +78,13 @@ pub(crate) enum Growth {
 /// When the bytes that a truncate cut from inside a page are zeroed on the disk. Until then they come back if
 /// the file grows again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CutBytes {
+pub(crate) enum Zeroing {
     /// With the truncate itself.
-    ZeroedWithSize,
+    WithSize,
     /// When the page that the truncate dirtied is written out.
-    ZeroedWithPage,
+    WithPage,
     /// Only when a later write or growth dirties the page, and that is written out.
-    ZeroedOnRegrowth,
+    OnRegrowth,
 }
 
 /// Every call that returned is in the page cache. The write under way may stop at a page edge, where the
@@ -94,7 +94,7 @@ const KILL: Rules = Rules {
     includes: &[],
     journal: Journal::PageCache,
     growth: Growth::Independent,
-    cut_bytes: CutBytes::ZeroedWithSize,
+    zeroing: Zeroing::WithSize,
     shows_garbage: false,
     tears_appends: false,
     tears_overwrites: false,
@@ -126,7 +126,7 @@ const XFS: Rules = Rules {
     // The size on disk moves when the write at the new end completes. Seen: `append-hole`, never `zero-tail`.
     growth: Growth::AfterLastPage,
     // The zeroing is an ordinary dirty page. Seen: `cut-returns`.
-    cut_bytes: CutBytes::ZeroedWithPage,
+    zeroing: Zeroing::WithPage,
     ..EXT4
 };
 
@@ -139,7 +139,7 @@ const BTRFS: Rules = Rules {
     // Seen: `long-zero-tail`, never `zero-tail`.
     growth: Growth::WithFirstPage,
     // Seen: `cut-returns`, even after the truncate was synced.
-    cut_bytes: CutBytes::ZeroedOnRegrowth,
+    zeroing: Zeroing::OnRegrowth,
     ..KILL
 };
 
@@ -155,7 +155,7 @@ const POSIX: Rules = Rules {
     ],
     journal: Journal::None,
     growth: Growth::Independent,
-    cut_bytes: CutBytes::ZeroedOnRegrowth,
+    zeroing: Zeroing::OnRegrowth,
     shows_garbage: true,
     tears_appends: true,
     tears_overwrites: true,

@@ -8,7 +8,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::{FilePosition, Walker};
-use crate::model::{CutBytes, Growth};
+use crate::model::{Growth, Zeroing};
 use crate::search::history::{Cell, CellId, Effect, Inode, Value};
 use crate::search::options::Tears;
 use crate::search::page::PageView;
@@ -66,7 +66,7 @@ impl Walker<'_> {
                 reach,
                 ..PageView::default()
             };
-            if may_keep_cut_bytes(rules.cut_bytes, cell, view) {
+            if may_keep_cut_bytes(rules.zeroing, cell, view) {
                 view.keeps_cut_bytes = self.exposes(cell_id, strategy);
             }
             let lags_size = page.version < reach;
@@ -199,14 +199,14 @@ fn oldest_under_size(growth: Growth, synced: usize, reach: usize, position: File
 }
 
 /// Whether the file's size is past a truncate inside this page whose zeroing may not have reached the disk.
-fn may_keep_cut_bytes(rule: CutBytes, cell: &Cell, view: PageView) -> bool {
+fn may_keep_cut_bytes(rule: Zeroing, cell: &Cell, view: PageView) -> bool {
     if !cell.was_cut {
         return false;
     }
     let zeroed_up_to = match rule {
-        CutBytes::ZeroedOnRegrowth if view.version < view.reach => cell.last_written(view.version),
-        CutBytes::ZeroedWithPage => view.version,
-        CutBytes::ZeroedOnRegrowth | CutBytes::ZeroedWithSize => view.reach,
+        Zeroing::OnRegrowth if view.version < view.reach => cell.last_written(view.version),
+        Zeroing::WithPage => view.version,
+        Zeroing::OnRegrowth | Zeroing::WithSize => view.reach,
     };
     (zeroed_up_to + 1..=view.reach).any(|version| cell.versions[version].is_cut_inside())
 }

@@ -42,15 +42,11 @@ impl Walker<'_> {
         let mut refusing = ModelSet::EMPTY;
         // The loosest first, since its refusal spares the walks for those that it includes.
         for model in candidates.without(known).iter().rev() {
-            let allows = if known.iter().any(|stricter| model.includes(stricter)) {
-                true
-            } else if refusing.iter().any(|looser| looser.includes(model)) {
-                false
-            } else if walked.is_tear() && !model.tears() {
-                false
-            } else {
-                self.reproduces(model, walked, stretches[own])
-            };
+            let is_implied = known.iter().any(|stricter| model.includes(stricter));
+            let is_ruled_out = refusing.iter().any(|looser| looser.includes(model))
+                || walked.is_tear() && !model.tears();
+            let allows =
+                is_implied || !is_ruled_out && self.reproduces(model, walked, stretches[own]);
             if allows {
                 allowing |= model.into();
             } else {
