@@ -121,6 +121,16 @@ pub(super) struct StageClock {
 }
 
 impl StageClock {
+    /// How many steps the stage will make in all at the pace of its first `steps`, if its time is what ends it.
+    pub fn steps_expected(&self, steps: usize) -> usize {
+        let elapsed = self.started.elapsed();
+        if !self.fits_itself || steps == 0 {
+            return usize::MAX;
+        }
+        let at_this_pace = steps as f64 * self.stage.usual_time().div_duration_f64(elapsed);
+        (at_this_pace as usize).max(self.stage.steps_min())
+    }
+
     /// Whether a stage in which a state has failed goes on. Its diagnosis needs time too.
     pub fn next_after_a_failure(&self, steps: usize) -> ControlFlow<Ending> {
         if self.fits_itself && self.started.elapsed() >= TIME_WITH_A_FAILURE {

@@ -31,10 +31,11 @@ pub(super) fn search(session: &Session) -> Result<Crashes, NoVerdict> {
 fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
     let check = session.check;
     let space = StateSpace::new(&session.clean.trace, &session.options())?;
+    let clock = session.budget.begin(Stage::Crashes);
     let mut runner = session
         .runner(Promise::default())
-        .reporting("judging crash states");
-    let clock = session.budget.begin(Stage::Crashes);
+        .reporting("judging crash states")
+        .timed_by(clock);
     let mut survivors = Vec::new();
     let mut has_all_survivors = true;
     let mut has_failed = false;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::budget::Budget;
+use super::budget::{Budget, StageClock};
 use super::builder::{Check, SAMPLE_DEFAULT};
 use super::case::Objection;
 use super::clean_run::CleanRun;
@@ -125,6 +125,7 @@ impl<'a> Session<'a> {
             session: self,
             promise,
             stage: None,
+            clock: None,
             is_alone: false,
             begun: 0,
             fresh: None,
@@ -154,6 +155,8 @@ pub(super) struct StateRunner<'a> {
     promise: Promise,
     /// What its progress is reported as, if it is.
     stage: Option<&'static str>,
+    /// What may end that stage before its states run out.
+    clock: Option<StageClock>,
     /// Whether it runs on one of the workers, and so cannot use the others.
     is_alone: bool,
     begun: usize,
@@ -165,6 +168,14 @@ impl<'a> StateRunner<'a> {
     pub fn reporting(self, stage: &'static str) -> Self {
         Self {
             stage: Some(stage),
+            ..self
+        }
+    }
+
+    /// Expects no more states than fit the time of this clock.
+    pub fn timed_by(self, clock: StageClock) -> Self {
+        Self {
+            clock: Some(clock),
             ..self
         }
     }
@@ -229,7 +240,11 @@ impl Judge for StateRunner<'_> {
                 .unwrap_or(session.sample().saturating_mul(2));
         let reported = states.inspect(|_| {
             if let Some(stage) = self.stage {
-                session.check.report_progress(stage, begun, total);
+                let in_time = self.clock.map_or(total, |it| it.steps_expected(begun));
+                let expected = total.min(in_time).min(session.check.max_states);
+                session
+                    .check
+                    .report_progress(stage, begun, expected.max(begun + 1));
             }
             begun += 1;
         });

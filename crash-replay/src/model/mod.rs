@@ -7,5 +7,5 @@ mod set;
 mod table;
 
 pub use set::ModelSet;
-pub(crate) use table::{CutBytes, Growth, Journal};
+pub(crate) use table::{Growth, Journal, Zeroing};
 pub use table::{Model, UnknownModel};
