@@ -26,7 +26,8 @@ fn every_suite_passes_and_every_planted_bug_is_caught() {
     );
     let markdown = String::from_utf8(sandbox.read("crashgate-out/REPORT.md")).unwrap();
     assert!(
-        markdown.contains("own locks are trusted") && markdown.contains("events.skip.empty-output")
+        markdown.contains("races within transactions are a sample")
+            && markdown.contains("events.skip.empty-output")
     );
 }
 

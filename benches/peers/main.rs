@@ -12,6 +12,7 @@ mod history;
 mod ledger;
 mod measure;
 mod queue;
+mod races;
 mod replay;
 mod rows;
 mod scale;
@@ -32,6 +33,7 @@ const PARTS: &[(&str, Part)] = &[
     ("recording", check::recording),
     ("scale", scale::run),
     ("sources", sources::run),
+    ("races", races::run),
     ("queue", queue::run),
     ("ledger", ledger::run),
     ("rows", rows::run),

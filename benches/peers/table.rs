@@ -7,6 +7,7 @@ use std::time::Duration;
 pub enum Amount {
     Time(Duration),
     Bytes(u64),
+    Count(usize),
 }
 
 /// How our amount should compare with the other.
@@ -30,6 +31,7 @@ impl Amount {
         match self {
             Amount::Time(time) => time.as_secs_f64(),
             Amount::Bytes(bytes) => bytes as f64,
+            Amount::Count(count) => count as f64,
         }
     }
 }
@@ -37,6 +39,7 @@ impl Amount {
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (number, unit) = match (self, self.number()) {
+            (Amount::Count(count), _) => return write!(f, "{count}"),
             (Amount::Bytes(_), bytes) => (bytes / 1e6, "MB"),
             (_, seconds @ 1.0..) => (seconds, "s"),
             (_, seconds @ 0.001..) => (seconds * 1e3, "ms"),

@@ -20,6 +20,10 @@ mod no_verdict;
 mod op;
 mod origin;
 mod program;
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    allow(dead_code, unused_imports, reason = "only the recorder makes turns")
+)]
 pub mod race;
 mod real_files;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

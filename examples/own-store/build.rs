@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::{env, fs, io};
 
 /// A name, a piece of the source, and what takes its place.
-const BUGS: [(&str, &str, &str); 8] = [
+const BUGS: [(&str, &str, &str); 9] = [
+    ("lock_missing", "lock.lock()?;", ""),
     ("put_not_synced", "log.sync_data()?;", ""),
     ("temporary_file_not_synced", "temporary.sync_all()?;", ""),
     ("folder_not_synced", "File::open(dir)?.sync_all()?;", ""),

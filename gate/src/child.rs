@@ -50,6 +50,8 @@ pub(crate) enum WorkKind {
     Operations,
     /// Run a whole trial.
     Trial,
+    /// Be one process of a race on real files.
+    Race,
     /// Take the soak's orders until killed.
     Soak,
 }

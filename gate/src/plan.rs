@@ -134,6 +134,13 @@ impl<'a, L: Workload> Planner<'a, L> {
             }
         }
         named.extend(L::races().into_iter().map(|race| self.race_task(race)));
+        if L::BACKEND == Backend::Recorded {
+            named.extend(
+                L::races()
+                    .into_iter()
+                    .map(|race| self.traced_race_task(race)),
+            );
+        }
         if let Some(scenario) = self.scenarios.first() {
             // A directed check makes its own files, but a finding has to carry some case.
             let case = Arc::new(Case::new(
@@ -387,6 +394,26 @@ impl<'a, L: Workload> Planner<'a, L> {
                 scenario: name.into(),
                 cases: Cases::Whole(Arc::new(case)),
                 trial,
+            },
+        }
+    }
+
+    fn traced_race_task(&self, race: Race<L>) -> NamedTask<L> {
+        let Race { name, case, actors } = race;
+        let name = format!("{name}, at every call");
+        let preemptions = self.effort.preemptions[usize::from(actors.len() > 2)];
+        let orders_max = self.selection.profile.pick([12, 50, 1000]);
+        let bounds = locks::traced_bounds(preemptions, orders_max);
+        NamedTask {
+            check: Check::new(Suite::Locks, L::NAME, &name, &bounds),
+            task: Task {
+                scenario: name,
+                cases: Cases::Large(Arc::new(case)),
+                trial: Trial::TracedRace {
+                    actors,
+                    preemptions,
+                    orders_max,
+                },
             },
         }
     }

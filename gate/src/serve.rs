@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::layout::Layout;
 use crate::panics::remember_locations;
 use crate::subprocess::Request;
+use crate::suites::locks::Racer;
 
 /// Does any work but the soak's, which needs more than a [`Layout`].
 pub(crate) fn serve<L: Layout>(work: Work, context: &Context) -> io::Result<()> {
@@ -23,6 +24,7 @@ pub(crate) fn serve<L: Layout>(work: Work, context: &Context) -> io::Result<()> 
     match work.kind {
         WorkKind::Operations => serde_json::from_value::<ChildRun<L>>(work.details)?.serve(context),
         WorkKind::Trial => serde_json::from_value::<Request<L>>(work.details)?.serve(context),
+        WorkKind::Race => serde_json::from_value::<Racer<L>>(work.details)?.serve(context),
         WorkKind::Soak => Err(io::Error::other("this layout has no soak")),
     }
 }

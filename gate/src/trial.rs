@@ -77,6 +77,11 @@ pub(crate) enum Trial {
         actors: Vec<Actor>,
         preemptions: usize,
     },
+    TracedRace {
+        actors: Vec<Actor>,
+        preemptions: usize,
+        orders_max: usize,
+    },
     Turns {
         actors: Vec<Actor>,
     },
@@ -172,6 +177,11 @@ impl Trial {
                 actors,
                 preemptions,
             } => locks::race(case, actors, *preemptions, context, tally),
+            Trial::TracedRace {
+                actors,
+                preemptions,
+                orders_max,
+            } => locks::traced_race(case, actors, *preemptions, *orders_max, context, tally),
             Trial::Turns { actors } => locks::every_order(case, actors, context, tally),
         }
     }

@@ -16,7 +16,7 @@ pub struct Order {
     pub rows: Vec<Row>,
     /// How often one was interrupted when it could have gone on.
     pub preemptions: usize,
-    /// What came of it.
+    /// What came of it; empty if the caller has judged it.
     pub result: String,
     /// Each legal result, after the name of an order that gives it.
     pub legal: Vec<(String, String)>,
@@ -47,7 +47,8 @@ impl Order {
     /// This order's result and then the legal ones, each after its name.
     pub fn results(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
         let legal = self.legal.iter().map(|(name, result)| (&**name, &**result));
-        [("this order", &*self.result)].into_iter().chain(legal)
+        let own = (!self.result.is_empty()).then_some(("this order", &*self.result));
+        own.into_iter().chain(legal)
     }
 }
 

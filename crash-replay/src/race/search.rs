@@ -45,6 +45,13 @@ pub(crate) struct Wave {
 }
 
 impl Branch {
+    /// Differs from that of every other branch.
+    pub fn id(&self) -> Digest {
+        self.schedule()
+            .into_iter()
+            .fold(Digest::default(), extended)
+    }
+
     pub fn schedule(&self) -> Vec<Choice> {
         let shared = self.run[..self.shared].iter().copied();
         shared.chain(self.departure).collect()

@@ -9,7 +9,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::footprint::Footprint;
-use crate::{Image, Output};
+use crate::script::Script;
+use crate::{Image, Output, Program};
+
+/// The least that [`Rules::patience`] should be.
+pub(crate) const PATIENCE_MIN: Duration = Duration::from_millis(1500);
+/// A whole run gets this many of the time limits of one turn.
+const RUN_TIME_LIMITS: u32 = 10;
 
 /// How the scheduler treats the commands. It is saved with each finding.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -130,6 +136,24 @@ pub(crate) struct Played {
     pub has_guessed: bool,
     /// Whether actors were waiting for locks, or polling, when the run was given up.
     pub is_deadlocked: bool,
+}
+
+impl Rules {
+    /// These programs, with a time limit that leaves it to the scheduler to say when they have hung.
+    pub fn script<'a>(&self, programs: impl IntoIterator<Item = &'a Program>) -> Script {
+        let time_limit = self
+            .time_limit
+            .saturating_add(self.pause)
+            .saturating_mul(RUN_TIME_LIMITS);
+        let followed = |program: &Program| Program {
+            awaits_children: true,
+            ..program.clone().timeout(time_limit)
+        };
+        Script {
+            server: None,
+            commands: programs.into_iter().map(followed).collect(),
+        }
+    }
 }
 
 impl Turn {

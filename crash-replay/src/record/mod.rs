@@ -54,6 +54,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use crate::race::{Choice, Played, Rules};
 use crate::script::Script;
 use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
 use inject::Injector;
@@ -147,9 +148,39 @@ pub fn record_in_place(
     program: &Program,
     faults: impl Into<Faults>,
 ) -> Result<Recording, NoVerdict> {
+    let script = Script::from(Program {
+        awaits_children: true,
+        ..program.clone()
+    });
+    in_place(
+        dir.as_ref(),
+        &script,
+        faults.into(),
+        &mut SlowSyncs::default(),
+    )
+}
+
+/// Runs the commands of a script against each other in `dir`, which they really change.
+pub(crate) fn race_in_place(
+    dir: &Path,
+    script: &Script,
+    rules: Rules,
+    schedule: &[Choice],
+) -> Result<Played, NoVerdict> {
+    let mut turns = Turns::new(rules, schedule);
+    let recording = in_place(dir, script, Faults::Off, &mut turns)?;
+    turns.finish(recording)
+}
+
+fn in_place(
+    dir: &Path,
+    script: &Script,
+    faults: Faults,
+    scheduler: &mut dyn Scheduler,
+) -> Result<Recording, NoVerdict> {
     host::check()?;
-    let start = Image::load(&dir)?;
-    let dir = dir.as_ref().canonicalize()?;
+    let start = Image::load(dir)?;
+    let dir = dir.canonicalize()?;
     let site = Site {
         real: &dir,
         places: &Places::unconfined(dir.clone()),
@@ -158,17 +189,7 @@ pub fn record_in_place(
         node_hook: None,
         cancel: &AtomicBool::new(false),
     };
-    let script = Script::from(Program {
-        awaits_children: true,
-        ..program.clone()
-    });
-    let Unverified { recording, end, .. } = record(
-        site,
-        start,
-        &script,
-        faults.into(),
-        &mut SlowSyncs::default(),
-    )?;
+    let Unverified { recording, end, .. } = record(site, start, script, faults, scheduler)?;
     verify(&recording.trace.start, &end, &dir)?;
     Ok(recording)
 }

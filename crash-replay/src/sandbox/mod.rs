@@ -16,7 +16,7 @@ mod platform;
 mod platform;
 
 pub use platform::record;
-pub(crate) use platform::{Sandbox, Sandboxes};
+pub(crate) use platform::{Sandbox, Sandboxes, race_in_place};
 pub use scratch::scratch_dir;
 pub(crate) use settings::Settings;
 pub use settings::{Containment, Isolation};

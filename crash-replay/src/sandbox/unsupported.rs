@@ -21,6 +21,15 @@ pub fn record(
     Err(NoVerdict::Unsupported)
 }
 
+pub(crate) fn race_in_place(
+    _: &Path,
+    _: &Script,
+    _: Rules,
+    _: &[Choice],
+) -> Result<Played, NoVerdict> {
+    Err(NoVerdict::Unsupported)
+}
+
 /// There are none.
 pub(crate) enum Sandbox {}
 

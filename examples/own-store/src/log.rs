@@ -2,6 +2,7 @@
 //
 // - A change is acknowledged once its record is synced.
 // - The log ends at its first record that is not whole.
+// - One process at a time has the store open. Any other waits for it.
 // - After an error that leaves the file in doubt, the store refuses changes until it is opened anew.
 
 use std::collections::BTreeMap;
@@ -18,11 +19,15 @@ pub struct KvLog {
     entries: BTreeMap<String, String>,
     /// `None` while the file is in doubt.
     log: Option<File>,
+    /// The folder, which stays locked until this is closed.
+    _lock: File,
 }
 
 impl KvLog {
     /// Opens or creates the store in `dir`, and recovers it.
     pub fn open(dir: &Path) -> io::Result<KvLog> {
+        let lock = File::open(dir)?;
+        lock.lock()?;
         let bytes = match fs::read(dir.join(LOG)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             read => read?,
@@ -43,6 +48,7 @@ impl KvLog {
             dir: dir.into(),
             entries,
             log: Some(log),
+            _lock: lock,
         })
     }
 

@@ -20,7 +20,6 @@ use crate::child::{Work, WorkKind};
 use crate::context::{Context, Host};
 use crate::error::Result;
 use crate::job::Job;
-use crate::layout::Backend;
 use crate::report::{Profile, Report, Selection, Suite};
 use crate::run::Run;
 use crate::saved::SavedFinding;
@@ -172,16 +171,11 @@ impl<S: Subject> Gate<S> {
         self
     }
 
-    /// Also races two processes under loom. Each opens the store, makes one operation or a read, and
-    /// closes it. A lock that another holds is always waited for.
+    /// Also races two processes. Each opens the store, makes one operation or a read, and closes it.
     ///
-    /// # Panics
-    /// Unless the subject's backend is [`Backend::Simulated`].
+    /// A simulated store runs under loom, where a lock that another holds is always waited for. Any other runs
+    /// as real processes, and may refuse one of them: that operation must then be whole or absent.
     pub fn races(mut self) -> Self {
-        assert!(
-            S::BACKEND == Backend::Simulated,
-            "loom needs Backend::Simulated; `crashgate check --race` races a store that does its own I/O"
-        );
         self.has_races = true;
         self
     }

@@ -199,15 +199,25 @@ impl<S: Subject> Planner<'_, S> {
     fn races(&self) -> [(Check, Trial); 2] {
         let preemptions = self.pick([1, 2, 2]);
         let race = |name, actors: Vec<Actor>| {
-            let bounds = locks::bounds(actors.len(), preemptions);
-            let check = self.check(Suite::Locks, name, &bounds);
-            (
-                check,
-                Trial::Race {
-                    actors,
-                    preemptions,
-                },
-            )
+            let orders_max = self.pick([15, 40, 200]);
+            let (bounds, trial) = match S::BACKEND {
+                Backend::Simulated => (
+                    locks::bounds(actors.len(), preemptions),
+                    Trial::Race {
+                        actors,
+                        preemptions,
+                    },
+                ),
+                Backend::Recorded => (
+                    locks::traced_bounds(preemptions, orders_max),
+                    Trial::TracedRace {
+                        actors,
+                        preemptions,
+                        orders_max,
+                    },
+                ),
+            };
+            (self.check(Suite::Locks, name, &bounds), trial)
         };
         let writer = |number| Actor::Writer(vec![number]);
         [
@@ -300,17 +310,10 @@ impl<S: Subject> Planner<'_, S> {
             "What a read gives after junk is put into the files. It must only not panic or hang.",
             "Threads that share one open store, leases, signals and errors from close.",
         ];
-        match (S::BACKEND, self.has_races) {
-            (Backend::Recorded, _) => {
-                gaps.push("Races between processes. For a store that does its own I/O, `crashgate check --race` tries them.");
-            }
-            (Backend::Simulated, false) => {
-                gaps.push("Races between processes, and so locks: Gate::races adds them.")
-            }
-            (Backend::Simulated, true) => {
-                gaps.push("Races of more than two processes, or beyond their preemption bound.")
-            }
-        }
+        gaps.push(match self.has_races {
+            false => "Races between processes, and so locks: Gate::races adds them.",
+            true => "Races of more than two processes, or beyond their preemption bound.",
+        });
         if S::settle().is_none() {
             gaps.push("Maintenance after each recovery: Subject::settle adds it.");
         }

@@ -134,7 +134,7 @@ impl Workload for EventsSubject {
     }];
     const MUST_REACH: &[&str] = Skip::PLACES;
     const NOT_CHECKED: &[&str] = &[
-        "events: SQLite's own locks are trusted. Connections are interleaved only between transactions.",
+        "events: races within transactions are a sample, and SQLite's shared memory changes only between two calls.",
         "events: one commit leaves too many crash states to try them all, so each search is a sample.",
         "events: damage inside a page of the database, which SQLite has no checksum for, and crashes under cargo-fuzz.",
         "events: a call that fails during a read, and not during a change.",

@@ -15,14 +15,8 @@ use crate::check::commands::Commands;
 use crate::check::oracle::{self, Mask, Oracle, Reading, References, Shown, failure};
 use crate::check::promise::Promise;
 use crate::check::spec::IgnoredPaths;
-use crate::race::{Choice, Played, Rules, Wrong, letter, preemptions};
-use crate::script::Script;
+use crate::race::{Choice, PATIENCE_MIN, Played, Rules, Wrong, letter, preemptions};
 use crate::{Content, Digest, Image, NoVerdict, Program};
-
-/// A turn may sleep or compute for this long, and for as long as all the commands took by themselves.
-const PATIENCE_MIN: Duration = Duration::from_millis(1500);
-/// A whole run gets this many of the time limits of one turn.
-const RUN_TIME_LIMITS: u32 = 10;
 
 pub(super) struct Referee<'a> {
     commands: &'a Commands<'a>,
@@ -114,6 +108,7 @@ impl<'a> Referee<'a> {
                 slowest = slowest.max(started.elapsed());
             }
         }
+        // Whatever the commands sleep or compute by themselves, a turn must be able to sit out.
         referee.rules.patience += slowest;
         referee.rules.time_limit = commands.time_limit_after(slowest);
         referee.refuse_bad_commands()?;
@@ -163,15 +158,7 @@ impl<'a> Referee<'a> {
     }
 
     fn play(&self, order: &[usize], rules: Rules, schedule: &[Choice]) -> Result<Trial, NoVerdict> {
-        let time_limit = rules
-            .time_limit
-            .saturating_add(rules.pause)
-            .saturating_mul(RUN_TIME_LIMITS);
-        let program = |command: &usize| self.programs[*command].clone().timeout(time_limit);
-        let script = Script {
-            server: None,
-            commands: order.iter().map(program).collect(),
-        };
+        let script = rules.script(order.iter().map(|command| &self.programs[*command]));
         let sandboxes = self.commands.sandboxes;
         let played =
             sandboxes.with(self.start, |sandbox| sandbox.race(&script, rules, schedule))?;

@@ -15,13 +15,16 @@ macro_rules! caught {
 
             #[test]
             fn is_caught() {
-                let report = Gate::<Kv>::with_strategy(ops).run();
+                let gate = Gate::<Kv>::with_strategy(ops);
+                let needs_races = super::Suite::$suite == super::Suite::Locks;
+                let report = if needs_races { gate.races() } else { gate }.run();
                 super::assert_finding(&report, super::Suite::$suite, $words);
             }
         }
     };
 }
 
+caught!(lock_missing, Locks, "no order of the operations explains this");
 caught!(put_not_synced, Crash, "never reaches the disk");
 caught!(temporary_file_not_synced, Crash, "write log.new");
 caught!(

@@ -8,7 +8,7 @@ include!("harness.rs");
 
 #[test]
 fn the_log_loses_nothing_and_needs_each_of_its_syncs() {
-    let report = Gate::<Kv>::with_strategy(ops).run();
+    let report = Gate::<Kv>::with_strategy(ops).races().run();
     report.assert_pass();
     assert_eq!(report.unneeded().collect::<Vec<_>>(), [""; 0]);
 }

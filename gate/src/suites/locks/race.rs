@@ -136,21 +136,7 @@ impl<L: Layout> Race<L> {
 
     /// What each process was to do, and then their reads and changes of files other than leases.
     fn account(&self, turns: &[Turn]) -> Vec<String> {
-        let mut lines = Vec::new();
-        for (actor, role) in self.actors.iter().enumerate() {
-            let name = letter(actor);
-            lines.push(match role {
-                Actor::Writer(numbers) => {
-                    let ops = numbers.iter().map(|&number| self.case.op(number));
-                    format!("process {name}: {}", ops.format(", then "))
-                }
-                Actor::Foreign(number) => {
-                    let op = self.case.op(*number);
-                    format!("process {name}, which knows only the lease: {op}")
-                }
-                Actor::Reader => format!("process {name}: read"),
-            });
-        }
+        let mut lines = roles(&self.case, &self.actors);
         for turn in turns {
             let verb = match turn.call {
                 Call::Read => "reads",
@@ -169,12 +155,32 @@ impl<L: Layout> Race<L> {
     }
 }
 
+/// What each process is to do.
+pub(super) fn roles<L: Layout>(case: &Case<L>, actors: &[Actor]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (actor, role) in actors.iter().enumerate() {
+        let name = letter(actor);
+        lines.push(match role {
+            Actor::Writer(numbers) => {
+                let ops = numbers.iter().map(|&number| case.op(number));
+                format!("process {name}: {}", ops.format(", then "))
+            }
+            Actor::Foreign(number) => {
+                let op = case.op(*number);
+                format!("process {name}, which knows only the lease: {op}")
+            }
+            Actor::Reader => format!("process {name}: read"),
+        });
+    }
+    lines
+}
+
 fn letter(actor: usize) -> char {
     char::from(b'A' + actor as u8)
 }
 
 /// All that the verdict on an execution depends on: the responses, their order in time, and the data.
-fn outcome_digest<L: Layout>(events: &[Event<L>], end: &Image) -> u64 {
+pub(super) fn outcome_digest<L: Layout>(events: &[Event<L>], end: &Image) -> u64 {
     let pairs = events.iter().cartesian_product(events);
     let precedence: Vec<bool> = pairs.map(|(a, b)| a.precedes(b)).collect();
     let responses: Vec<_> = events.iter().map(|event| &event.response).collect();
