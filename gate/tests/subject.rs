@@ -245,3 +245,86 @@ fn a_finding_replays_and_shards_merge_into_the_whole() {
         assert_eq!(merged[member], whole[member], "{member}");
     }
 }
+
+/// A counter on `std::fs` that is written in place, and refuses to open while another process has it.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod on_real_files {
+    use std::fs::{self, File};
+    use std::path::PathBuf;
+
+    use super::*;
+
+    /// Readers take no lock.
+    const BARE_READ: u8 = 7;
+
+    struct Plain<const BUG: u8>;
+
+    fn count(dir: &Path) -> Result<u64> {
+        match fs::read_to_string(dir.join("count")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            // What a reader finds between the truncation and the write.
+            Ok(text) if text.is_empty() => Ok(u64::MAX),
+            text => Ok(text?.parse()?),
+        }
+    }
+
+    fn lock(dir: &Path, is_skipped: bool) -> Result<File> {
+        let file = File::open(dir)?;
+        if !is_skipped {
+            file.try_lock()?;
+        }
+        Ok(file)
+    }
+
+    impl<const BUG: u8> Subject for Plain<BUG> {
+        type Op = u8;
+        type Store = PathBuf;
+        type Model = u64;
+
+        fn open(env: &Env) -> Result<PathBuf> {
+            Ok(env.path().into())
+        }
+
+        fn apply(dir: &mut PathBuf, amount: &u8) -> Result<()> {
+            let _lock = lock(dir, BUG == NO_LOCK)?;
+            let sum = count(dir)?.wrapping_add(u64::from(*amount));
+            Ok(fs::write(dir.join("count"), sum.to_string())?)
+        }
+
+        fn step(model: &mut u64, amount: &u8) {
+            *model += u64::from(*amount);
+        }
+
+        fn observe(dir: &mut PathBuf) -> Result<u64> {
+            let _lock = lock(dir, BUG == BARE_READ)?;
+            count(dir)
+        }
+    }
+
+    fn races<const BUG: u8>() -> Report {
+        let skipped = [Suite::Model, Suite::Fuzz, Suite::Faults, Suite::Crash].into_iter();
+        let gate = Gate::<Plain<BUG>>::new().races().scale(0.2);
+        skipped
+            .fold(gate, |gate, suite| {
+                gate.skip(suite, "only races are of interest")
+            })
+            .run()
+    }
+
+    #[test]
+    fn a_store_that_refuses_a_second_process_passes() {
+        races::<SOUND>().assert_pass();
+    }
+
+    #[test]
+    fn a_missing_lock_is_caught_and_drawn() {
+        let report = races::<NO_LOCK>();
+        assert_fails(&report, "no order of the operations explains this");
+        assert_fails(&report, "write store/count");
+    }
+
+    #[test]
+    fn a_read_without_the_lock_is_caught() {
+        assert_fails(&races::<BARE_READ>(), "beside a writer");
+    }
+}

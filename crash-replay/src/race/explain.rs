@@ -345,12 +345,17 @@ impl Run<'_> {
             let paths = [Some(&other.call.path), other.call.destination.as_ref()];
             other.actor == turn.actor && paths.contains(&Some(&turn.call.path))
         };
-        let neighbours = [position.wrapping_sub(1), position + 1];
-        let mut neighbours = neighbours.iter().filter_map(|it| self.turns.get(*it));
+        let is_beside = |position: usize, verbs: &[Verb]| {
+            let other = self.turns.get(position).filter(|it| is_on_same_file(it));
+            other.is_some_and(|it| it.call.ending == Ending::Done && verbs.contains(&it.call.verb))
+        };
         match (turn.call.verb, turn.call.ending) {
             (Verb::Rename, Ending::Taken) | (Verb::Open, Ending::Failed) => true,
             (Verb::Stat, Ending::Done) => {
-                neighbours.any(|it| it.call.verb != Verb::Stat && is_on_same_file(it))
+                is_beside(
+                    position.wrapping_sub(1),
+                    &[Verb::Open, Verb::Create, Verb::Read],
+                ) || is_beside(position + 1, &[Verb::Open, Verb::Read, Verb::Rename])
             }
             _ => false,
         }
