@@ -163,7 +163,7 @@ impl Sandbox {
         }
     }
 
-    /// Runs the commands of a script against each other, in the order of `schedule`.
+    /// Runs the commands of a script against each other, in the order of `schedule`. It takes no stacks.
     pub fn race(
         &self,
         script: &Script,
@@ -171,7 +171,7 @@ impl Sandbox {
         schedule: &[Choice],
     ) -> Result<Played, NoVerdict> {
         let mut turns = Turns::new(rules, schedule);
-        let recording = self.record_with(script, Faults::Off, &mut turns)?;
+        let recording = self.record_at(self.site(), script, Faults::Off, &mut turns)?;
         turns.finish(recording)
     }
 
@@ -182,13 +182,23 @@ impl Sandbox {
         faults: Faults,
         scheduler: &mut dyn Scheduler,
     ) -> Result<Recording, NoVerdict> {
-        let start = lock(&self.mirror).shown().clone();
         let hook = || self.write_aside(NODE_HOOK_NAME, NODE_HOOK.as_bytes()).ok();
         let hook = self.shared.takes_stacks.then(hook).flatten();
         let site = Site {
             node_hook: hook.as_deref(),
             ..self.site()
         };
+        self.record_at(site, script, faults, scheduler)
+    }
+
+    fn record_at(
+        &self,
+        site: Site,
+        script: &Script,
+        faults: Faults,
+        scheduler: &mut dyn Scheduler,
+    ) -> Result<Recording, NoVerdict> {
+        let start = lock(&self.mirror).shown().clone();
         let unverified = record::record(site, start, script, faults, scheduler)?;
         lock(&self.shared.refusals).add(unverified.refused);
         let start = &unverified.recording.trace.start;
