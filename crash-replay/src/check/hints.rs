@@ -17,7 +17,7 @@ pub(super) fn for_a_pass(session: &Session, survivors: &[State]) -> Result<Vec<S
         && let Some(log) = torn_tail_left_in_place(session, survivors)?
     {
         hints.push(format!(
-            "A torn tail of {log} is skipped, but stays in the file, where it can swallow the next record. \
+            "A torn tail of {log} is skipped, but stays in the file, where it can swallow a record that is appended after it. \
              Add --then with a command that writes one."
         ));
     }

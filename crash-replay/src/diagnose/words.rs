@@ -326,7 +326,7 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
         ),
         SpanShape::Appended => format!(
             "end each record with a terminator or a checksum; have readers skip a torn tail of {name}, \
-             and every writer, start-up code included, cut it off before it appends"
+             and every writer, start-up code included, cut the file back to its last whole record before it appends"
         ),
         SpanShape::AppendedInSteps => format!(
             "end the batch with a commit record; have readers skip the tail of {name} after the last one, \
@@ -337,8 +337,8 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
              overwrite {name}; replay a whole journal at the next start"
         ),
         SpanShape::BesideEngine => format!(
-            "{} cannot commit together, so make the steps safe to repeat: record what is done in the same \
-             transaction as the data, and have the next run skip or finish it",
+            "{} cannot commit together, so make the steps safe to repeat: write a \"done\" mark in the same \
+             transaction as the data, and have a run that finds the mark do only the steps after it",
             changed_names(labels, ops)
         ),
         SpanShape::InsideEngine(engine) => format!(

@@ -86,8 +86,8 @@ fn proof_sentence(proof: &Proof, outcome: &Outcome) -> String {
     let fixes = match numbers.len() {
         count if count < outcome.findings.len() => format!("the fix for {}", numbers.join(" and ")),
         1 => "this fix".into(),
-        2 => "both fixes".into(),
-        count => format!("all {count} fixes"),
+        2 if outcome.findings.iter().all(|it| it.fix.len() <= 2) => "both fixes".into(),
+        _ => "all these fixes".into(),
     };
     let of_crashes = outcome
         .findings

@@ -147,7 +147,7 @@ impl Mishap {
                 "have the next run sync what it finds, before it builds on that"
             }
             _ if kind.is_signal() => {
-                "in a signal handler, only set a flag; then either finish the update or leave the old data alone, \
+                "install a signal handler that only sets a flag, in place of any cleanup on an interrupt; then either finish the update or leave the old data alone, \
                  and exit with an error"
             }
             (_, FaultKind::ReadError | FaultKind::TooManyFiles)
