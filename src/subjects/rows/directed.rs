@@ -141,13 +141,15 @@ fn real_size(env: &Env, profile: Profile) -> Result<()> {
 fn changes_since_a_recovery(env: &Env, _: Profile) -> Result<()> {
     /// It is given the store's folder, the manifest before the last commit, and the journal's time.
     type Change = fn(&Path, &[u8], i64) -> std::io::Result<()>;
+    /// The ids and values of the rows that must then follow the first.
+    type Rows = &'static [(&'static str, u32)];
     fn journal(n: u32) -> String {
         jsonl([request("s", "a", 1), request("s", "b", n)])
     }
     fn log(root: &Path) -> PathBuf {
         in_work(root, "rows/requests.1.jsonl")
     }
-    let changes: [(&str, &[(&str, u32)], Change); 8] = [
+    let changes: [(&str, Rows, Change); 8] = [
         (
             "a longer journal is restored with the same time",
             &[("b", 1), ("c", 1)],
