@@ -130,12 +130,13 @@ impl<'a> Judge<'a> {
         if only_removes || self.oracle.assert.is_some() {
             targets.push(self.finish.files.keys().cloned().collect());
         }
-        let spoilers: [fn(&[u8]) -> Option<Vec<u8>>; 3] = [
+        type Spoiler = fn(&[u8]) -> Option<Vec<u8>>;
+        let spoilers: [Spoiler; 3] = [
             |_| Some(Vec::new()),
             |bytes| Some(vec![b'#'; bytes.len().max(1)]),
             |_| None,
         ];
-        let accepts_spoiled = |paths: &Vec<String>, spoil: fn(&[u8]) -> Option<Vec<u8>>| {
+        let accepts_spoiled = |paths: &Vec<String>, spoil: Spoiler| {
             let mut probe = self.finish.clone();
             for path in paths {
                 let Some(bytes) = self.finish.files[path].bytes() else {
