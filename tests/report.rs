@@ -122,8 +122,13 @@ fn a_baseline_fails_the_merge_only_when_coverage_shrank() {
         edit(&sandbox, "run/report.json", "old.json", change);
         sandbox.run("report merge run/report.json --baseline old.json")
     };
+    let report: Value = serde_json::from_str(&text(&sandbox, "run/report.json")).unwrap();
+    let [named, random] = ["named scenarios", "random sequences"].map(|scenario| {
+        let mut checks = report["checks"].as_array().unwrap().iter();
+        checks.position(|it| it["scenario"] == scenario).unwrap()
+    });
     let more = |it: &mut Value| {
-        it["checks"][2]["cases"] = json!(it["checks"][2]["cases"].as_u64().unwrap() + 1)
+        it["checks"][random]["cases"] = json!(it["checks"][random]["cases"].as_u64().unwrap() + 1)
     };
     against(&|_| {}).exits(0);
     against(&more)
@@ -138,22 +143,24 @@ fn a_baseline_fails_the_merge_only_when_coverage_shrank() {
     .exits(0);
     against(&|it| {
         reseeded(it);
-        it["checks"][2]["cases"] = json!(100_000);
+        it["checks"][random]["cases"] = json!(100_000);
     })
     .exits(1);
-    against(&|it| it["checks"][0]["scenario"] = json!("older"))
+    against(&|it| it["checks"][named]["scenario"] = json!("older"))
         .exits(1)
         .says("“older” of queue is gone");
     against(&|it| it["planted"]["bugs"][0]["name"] = json!("older"))
         .exits(1)
         .says("bug older in queue is gone");
     against(&|it| {
-        (it["checks"][2]["exhaustive"], it["checks"][2]["coverage"]) =
-            (json!(true), json!("exhaustive"));
+        (
+            it["checks"][random]["exhaustive"],
+            it["checks"][random]["coverage"],
+        ) = (json!(true), json!("exhaustive"));
     })
     .exits(1)
     .says("was exhaustive and is sampled");
-    against(&|it| _ = it["checks"].as_array_mut().unwrap().remove(0)).exits(0);
+    against(&|it| _ = it["checks"].as_array_mut().unwrap().remove(named)).exits(0);
     assert!(
         text(&sandbox, "crashgate-out/REPORT.md").contains("“named scenarios” of queue is new")
     );

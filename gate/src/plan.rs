@@ -364,7 +364,7 @@ impl<'a, L: Workload> Planner<'a, L> {
         if scenario.command.is_some() && L::LEASE_SUFFIX.is_some() {
             add(
                 Suite::Locks,
-                "the kernel lock between real processes",
+                locks::KERNEL_LOCK_CHECK,
                 "two processes",
                 Trial::TwoRealProcesses,
             );

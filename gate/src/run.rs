@@ -18,6 +18,7 @@ use crate::env::Reached;
 use crate::job::{Goal, Job, Outcome};
 use crate::report::{Coverage, Distinct, Hunt, RedundantSync, Report, Suite};
 use crate::saved::SavedFinding;
+use crate::suites::locks::KERNEL_LOCK_CHECK;
 
 /// One finding for each layout and suite says enough, and these are the first of those.
 const FINDINGS_MAX: usize = 20;
@@ -86,6 +87,10 @@ impl Run {
                     .map(|saved| (planned, saved)),
             );
         }
+        // A race shows what is lost, and so makes a better finding than a lock that merely fails to exclude.
+        violations.sort_by_key(|(planned, _)| {
+            matches!(&planned.job.goal, Goal::Check(check) if check.scenario == KERNEL_LOCK_CHECK)
+        });
         let mut findings: Vec<SavedFinding> = violations
             .into_iter()
             .unique_by(|(planned, _)| (planned.job.suite(), &planned.layout))

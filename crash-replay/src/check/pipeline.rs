@@ -285,8 +285,11 @@ fn outcome_of(session: &Session, crashes: &Crashes) -> Outcome {
 
 impl Outcome {
     /// A diagnosis can come upon a failure that the sample missed. No model may then still look safe from it.
+    /// Its experiments add syncs, so that holds only where a sync makes no new states.
     fn count_example(&mut self, finding: &Finding) {
-        let is_named = |model: &&mut ModelOutcome| finding.fs.contains(model.fs);
+        let is_named = |model: &&mut ModelOutcome| {
+            finding.fs.contains(model.fs) && !model.fs.lets_syncs_overtake()
+        };
         for model in self.models.iter_mut().filter(is_named) {
             let count = match finding.kind {
                 Harm::Undone => &mut model.undone,

@@ -201,6 +201,11 @@ impl Model {
         )
     }
 
+    /// Whether one more sync can make a state possible. Elsewhere a sync only rules states out.
+    pub(crate) fn lets_syncs_overtake(self) -> bool {
+        self.rules().journal == Journal::CopyOnWrite
+    }
+
     /// Whether any write may be cut inside a page.
     pub(crate) fn tears(self) -> bool {
         self.rules().tears_appends || self.rules().tears_overwrites

@@ -206,6 +206,7 @@ impl SlowSyncs {
         }
         let held: Vec<_> = waiting.iter().map(|request| request.task).collect();
         let since_last_look = std::mem::replace(&mut hold.last_look, Instant::now()).elapsed();
+        let since_last_look = since_last_look.min(rest::LOOK_INTERVAL_MAX);
         match tasks.activity(&held) {
             Activity::Running => None,
             Activity::Sleeping if hold.slept + since_last_look < self.sleeping_patience => {

@@ -74,23 +74,29 @@ impl Tasks {
     /// a task that waits for a processor counts as running.
     pub fn activity(&self, held: &[Pid]) -> Activity {
         let mut others = self.iter().filter(|(task, _)| !held.contains(task));
-        if !self.are_asleep(held) {
-            Activity::Running
-        } else if others.any(|(task, job)| job.role == Role::Command && is_in_plain_sleep(task)) {
-            Activity::Sleeping
-        } else {
-            Activity::Blocked
+        let will_wake =
+            || others.any(|(task, job)| job.role == Role::Command && is_in_plain_sleep(task));
+        match self.while_asleep(held, will_wake) {
+            None => Activity::Running,
+            Some(true) => Activity::Sleeping,
+            Some(false) => Activity::Blocked,
         }
     }
 
     /// Whether none of the tasks that are not in `held` is running, or has something to report to us.
     pub fn are_asleep(&self, held: &[Pid]) -> bool {
+        self.while_asleep(held, || ()).is_some()
+    }
+
+    /// What `look` sees, if the tasks that are not in `held` are asleep all the while.
+    fn while_asleep<T>(&self, held: &[Pid], look: impl FnOnce() -> T) -> Option<T> {
         let others = || self.0.keys().filter(|task| !held.contains(task));
         let scan = || -> Option<Vec<u64>> { others().map(|task| sleeps_so_far(*task)).collect() };
         // One task may wake another that the scan has passed, and then fall asleep. That leaves a trace
         // in its count of sleeps, so two scans that agree show a moment at which all were asleep.
-        let first = scan();
-        first.is_some() && first == scan()
+        let first = scan()?;
+        let seen = look();
+        (first == scan()?).then_some(seen)
     }
 
     /// The processor time that each process has used so far.

@@ -22,7 +22,7 @@ const BYSTANDER_PATIENCE_MIN: Duration = Duration::from_millis(2);
 /// A timed wait for an event is sat out twice, and for this long besides. After that it is waiting for somebody.
 const EVENT_PATIENCE: Duration = Duration::from_millis(100);
 /// A longer time between two looks was ours, spent waiting for a processor.
-const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(10);
+pub(super) const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(10);
 /// What a sleep returns, unseen by the program, when a signal breaks in and the kernel will take it up again.
 const RESTART_BLOCK: i64 = -516;
 

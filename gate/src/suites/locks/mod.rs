@@ -20,3 +20,6 @@ pub(crate) use self::race::race;
 pub(crate) use self::scheduler::bounds;
 pub(crate) use self::traced::{Racer, traced_bounds, traced_race};
 pub(crate) use self::turns::every_order;
+
+/// The name of the check in [`processes`].
+pub(crate) const KERNEL_LOCK_CHECK: &str = "the kernel lock between real processes";
