@@ -24,7 +24,11 @@ macro_rules! caught {
     };
 }
 
-caught!(lock_missing, Locks, "no order of the operations explains this");
+caught!(
+    lock_missing,
+    Locks,
+    "no order of the operations explains this"
+);
 caught!(put_not_synced, Crash, "never reaches the disk");
 caught!(temporary_file_not_synced, Crash, "write log.new");
 caught!(
