@@ -17,6 +17,8 @@ use crate::store::disk::{Kind, parent, with_suffix};
 
 /// As bb sets up its own.
 const NEW_DATABASE: &str = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL";
+/// The first byte of "SQLite format 3".
+const HEADER_START: &[u8] = b"S";
 const STATEMENTS_CACHED_MAX: usize = 48;
 /// SQLite takes its timeout as an `int` of milliseconds.
 const PATIENCE_MAX: Duration = Duration::from_millis(i32::MAX as u64);
@@ -147,10 +149,17 @@ impl Events {
                 .map(|stat| stat.is_some())
         };
         let refuse = |cause: &str| Err(Failure::Refused(cause.into()));
+        // A power cut can leave this much of the first page. SQLite then removes the journal, and keeps the byte.
+        let is_torn_header = || {
+            let bytes = self.disk.read(&file);
+            bytes.map(|bytes| bytes.as_deref() == Some(HEADER_START))
+        };
         match self.disk.stat(&file)? {
             Some(stat) if stat.kind != Kind::File => return refuse("not a regular file"),
             // SQLite takes a file of one byte for an empty one, and would write over it.
-            Some(stat) if stat.len == 1 && !has("-journal")? => return refuse(NOT_A_DATABASE),
+            Some(stat) if stat.len == 1 && !has("-journal")? && !is_torn_header()? => {
+                return refuse(NOT_A_DATABASE);
+            }
             Some(_) => {}
             None if access == Access::Create => self.disk.make_dir(parent(&file), 0o777)?,
             None => return refuse("no such database; `crashgate events import` creates one"),

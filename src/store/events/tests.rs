@@ -167,6 +167,14 @@ fn a_checkpoint_empties_the_log() {
 }
 
 #[test]
+fn a_first_page_that_was_torn_after_one_byte_bars_nothing() {
+    let probe = Probe::new();
+    probe.put("db", "S");
+    note(&mut open(&probe), "a").unwrap();
+    assert_eq!(open(&probe).timeline("t").unwrap().len(), 1);
+}
+
+#[test]
 fn a_folder_is_no_database() {
     let probe = Probe::new();
     probe.put("db/file", "");
