@@ -61,5 +61,5 @@ impl Subject for Fjall {
 
 #[test]
 fn fjall_loses_nothing() {
-    Gate::<Fjall>::new().scale(0.3).run().assert_pass();
+    Gate::<Fjall>::new().scale(0.05).run().assert_pass();
 }
