@@ -60,6 +60,7 @@ impl Subject for Fjall {
 }
 
 #[test]
+#[ignore = "takes several minutes"]
 fn fjall_loses_nothing() {
-    Gate::<Fjall>::new().scale(0.05).run().assert_pass();
+    Gate::<Fjall>::new().scale(0.3).run().assert_pass();
 }
