@@ -70,7 +70,29 @@ pub fn run() -> Result<()> {
         ("before", before.time),
         Target::AtMost(1.0),
     );
-    growth("Events: that sweep", cost, small);
+    growth("Events: that sweep", cost, small, 10.0);
+    Ok(())
+}
+
+/// The sweep alone, at ten times the usual size and at the usual size.
+pub fn tenfold() -> Result<()> {
+    let generate_and_sweep = |threads| {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("events.db");
+        let imported = generate(&path, threads)?;
+        let before = read_in_pages(&path)?;
+        let (cost, said) = sweep(&path)?;
+        ensure!(
+            before.digests == read_in_pages(&path)?.digests,
+            "the sweep changed a timeline"
+        );
+        let removed = said["removed"].as_u64().filter(|&rows| rows > 0);
+        let removed = removed.context("the sweep removed no row")?;
+        anyhow::Ok((cost, format!("{removed} rows of {imported}")))
+    };
+    let (usual, _) = generate_and_sweep(THREADS)?;
+    let (large, rows) = generate_and_sweep(10 * THREADS)?;
+    growth(&format!("Events: the sweep of {rows}"), large, usual, 10.0);
     Ok(())
 }
 

@@ -34,7 +34,7 @@ pub fn run() -> Result<()> {
         generate(1, BY_MONTH)?,
         Some(incoming.path()),
     );
-    let race = |work: &str, dir: &TempDir, verb: &str, rounds| {
+    let race = |work: &str, dir: &TempDir, verb: &str, rounds, speedup| {
         let mut outputs = BTreeSet::new();
         let [ours, node] = medians(rounds, |contender| {
             let copy = linked_copy(dir.path())?;
@@ -49,7 +49,12 @@ pub fn run() -> Result<()> {
             Ok(cost)
         })?;
         ensure!(outputs.len() == 1, "the ledgers differ after: {work}");
-        row(work, ours.time, ("Node", node.time), Target::Faster(5.0));
+        row(
+            work,
+            ours.time,
+            ("Node", node.time),
+            Target::Faster(speedup),
+        );
         Ok(ours)
     };
     race(
@@ -57,9 +62,10 @@ pub fn run() -> Result<()> {
         &days,
         "ingest",
         9,
+        5.0,
     )?;
-    let settle = race("Ledger: settle", &days, "settle", 3)?;
-    race("Ledger: month split", &month, "ingest", 3)?;
+    let settle = race("Ledger: settle", &days, "settle", 3, 5.0)?;
+    race("Ledger: month split", &month, "ingest", 5, 6.0)?;
 
     let many_days = generate(10, BY_DAY)?;
     let [many, few] = medians(21, |which| {
@@ -72,7 +78,12 @@ pub fn run() -> Result<()> {
         Target::AtMost(1.2),
     );
     let [large] = medians(3, |_| on_a_copy("settle", many_days.path(), None))?;
-    growth("Ledger: settle of 2,650,000 calls", large, settle);
+    growth(
+        "Ledger: settle of 300 days of 8,833 calls",
+        large,
+        settle,
+        2.0,
+    );
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Runs crashgate beside its peers on generated data, checks that their outputs agree, and prints the ratios.
 //!
-//!     cargo bench                     # every part
+//!     cargo bench                     # every part but events-tenfold
 //!     cargo bench -- queue ledger     # some parts
 //!
 //! It needs `node`, `sqlite3`, `strace`, GNU `time`, and a `python3` that can import `duckdb` and `lmdb`.
@@ -38,7 +38,10 @@ const PARTS: &[(&str, Part)] = &[
     ("ledger", ledger::run),
     ("rows", rows::run),
     ("events", events::run),
+    (ON_REQUEST, events::tenfold),
 ];
+/// It needs 12 GB of disk and most of an hour, so it runs only when it is named.
+const ON_REQUEST: &str = "events-tenfold";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args()
@@ -56,7 +59,7 @@ fn main() -> Result<()> {
     );
     table::heading();
     for &(name, run) in PARTS {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+        if (wanted.is_empty() && name != ON_REQUEST) || wanted.iter().any(|it| it == name) {
             run().with_context(|| format!("in the part {name}"))?;
         }
     }

@@ -91,8 +91,8 @@ pub fn medians<T: Ord, const COUNT: usize>(
     }))
 }
 
-/// Reports how time and memory grow with a job of ten times the size.
-pub fn growth(work: &str, large: Cost, usual: Cost) {
+/// Reports how time and memory grow with a job of ten times the size. Memory may grow `memory_max` times.
+pub fn growth(work: &str, large: Cost, usual: Cost, memory_max: f64) {
     let bytes = |cost: Cost| Amount::Bytes(cost.peak_bytes);
     row(
         &format!("{work}: time"),
@@ -104,7 +104,7 @@ pub fn growth(work: &str, large: Cost, usual: Cost) {
         &format!("{work}: memory"),
         bytes(large),
         ("a tenth", bytes(usual)),
-        Target::AtMost(10.0),
+        Target::AtMost(memory_max),
     );
 }
 

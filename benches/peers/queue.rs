@@ -35,7 +35,7 @@ pub fn run() -> Result<()> {
         &work,
         ours.time,
         ("DuckDB", duckdb.time),
-        Target::Faster(2.0),
+        Target::Faster(3.0),
     );
     row(
         "the same",
@@ -48,7 +48,7 @@ pub fn run() -> Result<()> {
         "its memory",
         our_peak,
         ("DuckDB", their_peak),
-        Target::AtMost(0.25),
+        Target::AtMost(0.2),
     );
 
     let large = generate(10 * LINES)?;
@@ -56,7 +56,7 @@ pub fn run() -> Result<()> {
         let copy = linked_copy(large.path())?;
         Ok(process(crashgate("queue compact").arg(copy.path().join(FILE)), None)?.0)
     })?;
-    growth("`queue compact`, 10M lines", large, ours);
+    growth("`queue compact`, 10M lines", large, ours, 10.0);
     Ok(())
 }
 

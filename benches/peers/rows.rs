@@ -31,11 +31,11 @@ pub fn run() -> Result<()> {
         Target::AtMost(1.2),
     );
 
-    let stores = [filled(1, 200_000)?.0, filled(1, 20_000)?.0];
+    let stores = [filled(100, 2000)?.0, filled(10, 2000)?.0];
     let [large, usual] = medians(3, |which| {
         Ok(process(crashgate("rows settle").arg(stores[which].path()), None)?.0)
     })?;
-    growth("Rows: settle of 200,000 rows", large, usual);
+    growth("Rows: settle of 100 works of 2,000 rows", large, usual, 2.0);
     Ok(())
 }
 

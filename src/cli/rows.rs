@@ -240,10 +240,12 @@ pub(super) fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
             output.result(&changes, store.describe(&changes))?;
         }
         Command::Settle { store, prune } => {
+            // No update follows, so remembering where rows lie would only cost memory.
+            let opened = store.open().caching(0);
             let changes = if prune {
-                store.open().settle_and_prune()
+                opened.settle_and_prune()
             } else {
-                store.open().settle()
+                opened.settle()
             }?;
             store.warn(&changes, prune, output);
             output.result(&changes, store.describe(&changes))?;

@@ -10,7 +10,7 @@ use std::thread;
 use crate::Result;
 
 /// Beyond this, the one thread that takes the results is the limit.
-const WORKERS_MAX: usize = 4;
+pub(crate) const WORKERS_MAX: usize = 4;
 /// How many results a worker may have waiting.
 const AHEAD_MAX: usize = 4;
 

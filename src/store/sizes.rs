@@ -5,6 +5,7 @@
 
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "verify", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "verify", serde(default))]
 pub(crate) struct Sizes {
     /// One read or write of a file that is gone through from end to end.
     pub piece_bytes: u64,
@@ -14,6 +15,12 @@ pub(crate) struct Sizes {
     pub queue_part_bytes: u64,
     /// What one core reads of a day or a month at a time.
     pub ledger_part_bytes: u64,
+    /// How much of a ledger a settle holds at a time, unless one day or month is larger.
+    pub ledger_group_bytes: u64,
+    /// Days that are this large together are written and synced by several threads.
+    pub parallel_write_bytes: u64,
+    /// How much of the journals maintenance holds. The rest is read again, work by work.
+    pub held_journal_bytes: usize,
     /// Lines that start within this distance of each other are fetched by one read.
     pub window_bytes: u64,
     /// The most that a row log holds back, and writes at once.
@@ -22,7 +29,7 @@ pub(crate) struct Sizes {
     pub lookups_per_group: usize,
     /// How many restored events are kept for paging.
     pub cached_events: usize,
-    /// How many threads read the parts of a file. `None` leaves it to the number of cores.
+    /// How many threads read the parts of a file, or write days. `None` leaves it to the store.
     pub workers: Option<usize>,
 }
 
@@ -33,6 +40,9 @@ impl Sizes {
         glance_bytes: 4096,
         queue_part_bytes: 512 << 10,
         ledger_part_bytes: 256 << 10,
+        ledger_group_bytes: 8 << 20,
+        parallel_write_bytes: 1 << 20,
+        held_journal_bytes: 4 << 20,
         window_bytes: 256 << 10,
         log_write_bytes: 4 << 20,
         lookups_per_group: 64,

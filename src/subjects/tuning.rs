@@ -38,7 +38,11 @@ impl Default for Tuning {
 
 impl Tuning {
     pub(super) const REAL: Tuning = Tuning {
-        sizes: Sizes::REAL,
+        sizes: Sizes {
+            // A trace must not depend on how threads take turns, however large a user's ledger is.
+            parallel_write_bytes: u64::MAX,
+            ..Sizes::REAL
+        },
         transfer_bytes_max: None,
         twins: None,
         through_link: false,
@@ -54,6 +58,9 @@ impl Tuning {
             glance_bytes: 16,
             queue_part_bytes: 24,
             ledger_part_bytes: 24,
+            ledger_group_bytes: 24,
+            parallel_write_bytes: 24,
+            held_journal_bytes: 24,
             window_bytes: 24,
             log_write_bytes: 48,
             lookups_per_group: 2,
@@ -68,7 +75,7 @@ impl Tuning {
         let sizes = if u.arbitrary()? {
             small_sizes(128, u)?
         } else {
-            Sizes::REAL
+            Tuning::REAL.sizes
         };
         Ok(Tuning {
             sizes,
@@ -141,12 +148,20 @@ fn small_sizes(least: u64, u: &mut Unstructured<'_>) -> arbitrary::Result<Sizes>
         u.int_in_range(floor..=2 * floor)
     };
     let piece_bytes = size()?;
+    let glance_bytes = size()?.min(piece_bytes);
+    let queue_part_bytes = size()?;
+    let ledger_part_bytes = size()?;
+    let window_bytes = size()?;
     Ok(Sizes {
         piece_bytes,
-        glance_bytes: size()?.min(piece_bytes),
-        queue_part_bytes: size()?,
-        ledger_part_bytes: size()?,
-        window_bytes: size()?,
+        glance_bytes,
+        queue_part_bytes,
+        ledger_part_bytes,
+        // A case has few lines in all, so these three are smaller still.
+        ledger_group_bytes: queue_part_bytes / 8,
+        parallel_write_bytes: window_bytes / 8,
+        held_journal_bytes: ledger_part_bytes as usize / 8,
+        window_bytes,
         log_write_bytes: size()? as usize,
         lookups_per_group: u.int_in_range(1..=5)?,
         cached_events: u.int_in_range(0..=12)?,

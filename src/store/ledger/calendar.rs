@@ -12,6 +12,10 @@ const EXTENSION: &str = ".jsonl";
 pub(super) struct Day(pub i64);
 
 impl Day {
+    /// Before and after every day that a record can have.
+    pub(super) const MIN: Day = Day(i64::MIN);
+    pub(super) const MAX: Day = Day(i64::MAX);
+
     pub(super) fn of(instant_ms: i64) -> Day {
         Day(instant_ms.div_euclid(DAY_MS))
     }
@@ -64,6 +68,12 @@ impl Period {
 /// The name of the month file that a day's records come from in the older layout.
 pub(super) fn month_file_name(day_file_name: &str) -> String {
     [month_of(day_file_name), EXTENSION].concat()
+}
+
+/// The first day of a day's or a month's month, if there is such a month.
+pub(super) fn first_of_month(file_name: &str) -> Option<Day> {
+    let date = format!("{}-01", month_of(file_name)).parse().ok()?;
+    Some(Day::on(date))
 }
 
 /// The `2026-10` of a day's or a month's file name.

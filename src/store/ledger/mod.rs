@@ -7,12 +7,15 @@
 mod calendar;
 mod calls;
 mod fold;
+mod groups;
 mod plan;
 mod rules;
+mod settle;
 #[cfg(test)]
 #[cfg(feature = "verify")]
 mod tests;
 mod update;
+mod write;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -156,7 +159,9 @@ impl<R: Rules> Ledger<R> {
 
     /// Says what [`ingest`](Ledger::ingest) would do, and changes nothing.
     pub fn plan_ingest(&self, batch: &Batch) -> Result<Changes> {
-        self.with_incoming(batch, |incoming| self.dry_run(incoming, Scope::Touched))
+        self.with_incoming(batch, |incoming| {
+            self.dry_run(|names| self.update(names, incoming, Scope::Touched, None))
+        })
     }
 
     /// Brings every file to its canonical bytes: splits months, drops superseded copies, moves
@@ -168,17 +173,12 @@ impl<R: Rules> Ledger<R> {
         let lock = self
             .disk
             .lock(&self.dir, &self.dir.join(LEASE_NAME), LeaseKind::Ledger)?;
-        self.update(
-            &self.disk.list(&self.dir)?,
-            Vec::new(),
-            Scope::All,
-            Some(&lock),
-        )
+        self.settle_listed(&self.disk.list(&self.dir)?, Some(&lock))
     }
 
     /// Says what [`settle`](Ledger::settle) would do, and changes nothing.
     pub fn plan_settle(&self) -> Result<Changes> {
-        self.dry_run(Vec::new(), Scope::All)
+        self.dry_run(|names| self.settle_listed(names, None))
     }
 
     /// Folds every day and month file. The answer is the same before and after a settle.
@@ -221,13 +221,14 @@ impl<R: Rules> Ledger<R> {
         })
     }
 
-    fn dry_run(&self, incoming: Vec<Record<'_>>, scope: Scope) -> Result<Changes> {
+    /// Gives `plan` the folder's listing, and keeps our own writers out meanwhile.
+    fn dry_run(&self, plan: impl FnOnce(&[String]) -> Result<Changes>) -> Result<Changes> {
         let _lock = self
             .disk
             .stat(&self.dir)?
             .map(|_| self.disk.lock_dir(&self.dir, Sharing::Shared))
             .transpose()?;
-        self.update(&self.disk.list(&self.dir)?, incoming, scope, None)
+        plan(&self.disk.list(&self.dir)?)
     }
 
     fn with_loaded<T>(&self, view: impl FnOnce(Loaded<'_>) -> T) -> Result<T> {

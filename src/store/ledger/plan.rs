@@ -15,7 +15,59 @@ use super::{Record, Rules};
 pub(super) enum Scope {
     /// Those that the incoming records change, and those found damaged or unsettled.
     Touched,
-    All,
+    /// All that were read, and no days but those from `first` up to `end`.
+    Days { first: Day, end: Day },
+}
+
+impl Scope {
+    pub(super) const ALL: Scope = Scope::Days {
+        first: Day::MIN,
+        end: Day::MAX,
+    };
+
+    pub(super) fn covers(self, day: Day) -> bool {
+        match self {
+            Scope::Touched => true,
+            Scope::Days { first, end } => (first..end).contains(&day),
+        }
+    }
+}
+
+/// What a day's file is to hold.
+pub(super) struct NewDay<'a> {
+    pub name: String,
+    /// In file order.
+    records: Vec<&'a Record<'a>>,
+    pub len: u64,
+}
+
+impl<'a> NewDay<'a> {
+    fn new(day: Day, mut records: Vec<&'a Record<'a>>) -> NewDay<'a> {
+        // A stable sort is close to free on a day that was sorted already.
+        records.sort_by(|a, b| (a.instant_ms, &a.identity).cmp(&(b.instant_ms, &b.identity)));
+        NewDay {
+            name: day.file_name(),
+            len: records.iter().map(|it| it.text.len() as u64 + 1).sum(),
+            records,
+        }
+    }
+
+    pub(super) fn bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.len as usize);
+        for record in &self.records {
+            bytes.extend_from_slice(record.text.as_bytes());
+            bytes.push(b'\n');
+        }
+        bytes
+    }
+
+    fn equals(&self, stored: &[u8]) -> bool {
+        let rest = self.records.iter().try_fold(stored, |rest, record| {
+            rest.strip_prefix(record.text.as_bytes())?
+                .strip_prefix(b"\n")
+        });
+        rest.is_some_and(<[u8]>::is_empty)
+    }
 }
 
 #[derive(Default)]
@@ -23,10 +75,10 @@ pub(super) struct Plan<'a> {
     pub added: u64,
     pub updated: u64,
     pub records: u64,
-    pub arrivals: Vec<(String, Vec<u8>)>,
+    pub arrivals: Vec<NewDay<'a>>,
     /// Days that are not written, though the update counts on a record in them.
     pub relied_on: Vec<&'a str>,
-    pub departures: Vec<(String, Vec<u8>)>,
+    pub departures: Vec<NewDay<'a>>,
     /// Emptied days, then months.
     pub removals: Vec<&'a str>,
 }
@@ -47,7 +99,7 @@ struct DayPlan<'h> {
 }
 
 impl<'a> Plan<'a> {
-    /// Every day that a winner belongs in must be among the files, or have no file.
+    /// Every day of the scope that a winner belongs in must be among the files, or have no file.
     pub(super) fn new(loaded: &'a Loaded<'a>, rules: &impl Rules, scope: Scope) -> Plan<'a> {
         let Loaded { files, found, .. } = loaded;
         let winners = loaded.winners(rules);
@@ -68,7 +120,7 @@ impl<'a> Plan<'a> {
             let split = months
                 .iter()
                 .any(|month| month_of(month.name) == month_of(file.name));
-            let needs_rewrite = scope == Scope::All || file.damaged || split;
+            let needs_rewrite = scope != Scope::Touched || file.damaged || split;
             if let Some(day) = day_of(file) {
                 days.insert(
                     day,
@@ -89,7 +141,7 @@ impl<'a> Plan<'a> {
             if winners[position] == position {
                 home.winners.push(&copy.record);
                 home.gains |= !loaded.is_home(copy);
-                plan.records += u64::from(!copy.record.is_newer);
+                plan.records += u64::from(!copy.record.is_newer && scope.covers(copy.record.day()));
                 plan.added += u64::from(copy.file.is_none());
             } else {
                 home.relied_on = true;
@@ -114,12 +166,21 @@ impl<'a> Plan<'a> {
         plan.added -= plan.updated;
 
         for (day, day_plan) in days {
-            plan.add_day(day, day_plan);
+            if scope.covers(day) {
+                plan.add_day(day, day_plan);
+            }
         }
         let unreal_days = files.iter().filter(|file| file.period == Period::Day(None));
         plan.removals
             .extend(unreal_days.chain(months).map(|file| file.name));
         plan
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.arrivals.is_empty()
+            && self.relied_on.is_empty()
+            && self.departures.is_empty()
+            && self.removals.is_empty()
     }
 
     fn add_day(&mut self, day: Day, day_plan: DayPlan<'a>) {
@@ -132,7 +193,6 @@ impl<'a> Plan<'a> {
             relied_on,
         } = day_plan;
         let arrivals = self.arrivals.len();
-        let stored = file.map(|file| file.bytes);
         if winners.is_empty() {
             return self
                 .removals
@@ -140,9 +200,9 @@ impl<'a> Plan<'a> {
         }
         // Records that are leaving stay for now: their winners are not durable in their own days yet.
         if gains || (needs_rewrite && leaving.is_empty()) {
-            let bytes = day_bytes([&winners[..], &leaving[..]].concat());
-            if Some(&bytes[..]) != stored {
-                self.arrivals.push((day.file_name(), bytes));
+            let new = NewDay::new(day, [&winners[..], &leaving[..]].concat());
+            if !file.is_some_and(|file| new.equals(file.bytes)) {
+                self.arrivals.push(new);
             }
         }
         // A day that is not written must still be durable before a copy of its records goes.
@@ -150,18 +210,7 @@ impl<'a> Plan<'a> {
             self.relied_on.extend(file.map(|file| file.name));
         }
         if !leaving.is_empty() {
-            self.departures.push((day.file_name(), day_bytes(winners)));
+            self.departures.push(NewDay::new(day, winners));
         }
     }
-}
-
-fn day_bytes(mut records: Vec<&Record<'_>>) -> Vec<u8> {
-    // A stable sort is close to free on a day that was sorted already.
-    records.sort_by(|a, b| (a.instant_ms, &a.identity).cmp(&(b.instant_ms, &b.identity)));
-    let mut bytes = Vec::with_capacity(records.iter().map(|record| record.text.len() + 1).sum());
-    for record in records {
-        bytes.extend_from_slice(record.text.as_bytes());
-        bytes.push(b'\n');
-    }
-    bytes
 }

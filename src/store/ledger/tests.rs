@@ -1,7 +1,11 @@
 //! The ledger beside other writers, with own rules, and what it costs in file calls.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 use super::{Calls, Ledger, Record, Rejection, Rules};
 use crate::store::jsonl::LINE_BYTES_MAX;
@@ -152,6 +156,94 @@ fn splitting_a_month_tidies_its_days_and_no_others() {
     );
     assert_eq!((changes.bytes_before, changes.bytes_after), (20, 27));
     assert_eq!(probe.steps()[0], "ledger.split.begin");
+}
+
+/// Up to five files, whose lines repeat a few identities, stray from their days or are damaged.
+fn untidy_files(seed: u64) -> BTreeMap<&'static str, String> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let mut pick = |count: usize| rng.random_range(0..count);
+    let homes = [
+        ("1970-01-01", 0),
+        ("1970-01-02", 1),
+        ("1970-01-32", 1),
+        ("1970-02", 32),
+        ("1970-02-02", 32),
+        ("1970-03-01", 59),
+        ("1970-13", 59),
+    ];
+    let mut files = BTreeMap::<_, String>::new();
+    for _ in 0..5 {
+        let (name, home) = homes[pick(homes.len())];
+        for _ in 0..pick(4) {
+            let day = [home, home, home, home, 0, 31, 45, 59][pick(8)];
+            let line = match pick(12) {
+                0 => "damage\n".into(),
+                _ => format!("k{} {day} v{}\n", pick(8), pick(2)),
+            };
+            files.entry(name).or_default().push_str(&line);
+        }
+    }
+    files
+}
+
+#[test]
+fn a_settle_in_groups_says_and_stores_what_a_whole_one_does() {
+    for seed in 0..100 {
+        let files = untidy_files(seed);
+        let texts: Vec<_> = files.iter().map(|(name, text)| (*name, &**text)).collect();
+        let [whole, by_file, by_few] = [u64::MAX, 1, 40].map(|group_bytes| {
+            let (probe, mut ledger) = holding(&texts);
+            ledger.disk.sizes.ledger_group_bytes = group_bytes;
+            let planned = ledger.plan_settle().unwrap();
+            assert_eq!(ledger.settle().unwrap(), planned);
+            let names = ledger.disk.list(&ledger.dir).unwrap().into_iter();
+            let stored = names.map(|name| (probe.text(&format!("l/{name}")), name));
+            (planned, stored.collect::<Vec<_>>())
+        });
+        assert_eq!([&by_file, &by_few], [&whole; 2], "{files:?}");
+    }
+}
+
+#[test]
+fn a_settle_in_groups_reads_again_only_the_days_that_share_a_call() {
+    let (probe, mut ledger) = holding(&[
+        ("1970-01-01", "a 0 x\nb 0 x\n"),
+        ("1970-01-02", "c 1 x\n"),
+        ("1970-01-03", "a 2 x\n"),
+    ]);
+    ledger.disk.sizes.ledger_group_bytes = 1;
+    assert_eq!(ledger.settle().unwrap().written, ["1970-01-01.jsonl"]);
+    assert_eq!(probe.count(Call::Read, "02.jsonl"), 1);
+    assert_eq!(
+        probe.steps(),
+        [
+            "ledger.unchanged.sync-file",
+            "ledger.arrive.sync-dir",
+            "ledger.leave.sync-file",
+            "ledger.leave.rename",
+            "ledger.leave.sync-dir"
+        ]
+    );
+
+    probe.forget();
+    assert_eq!(ledger.settle().unwrap().records, 3);
+    assert_eq!(probe.count(Call::Read, ".jsonl"), 3);
+}
+
+#[test]
+fn a_failed_sync_among_threads_keeps_the_month_and_leaves_no_temporary_file() {
+    let month: String = (0..30).map(|day| format!("k{day} {day} x\n")).collect();
+    let (probe, mut ledger) = holding(&[("1970-01", &month)]);
+    ledger.disk.sizes.parallel_write_bytes = 1;
+    probe.once(Call::Sync, "01-03.jsonl.crashgate.tmp", |_| {
+        Err(std::io::Error::other("the disk failed"))
+    });
+    assert!(ledger.settle().is_err());
+    assert_eq!(
+        ledger.disk.list(&ledger.dir).unwrap(),
+        ["1970-01-01.jsonl", "1970-01-02.jsonl", "1970-01.jsonl"]
+    );
+    assert_eq!(ledger.settle().unwrap().written.len(), 28);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::extents::Extents;
 use super::log::keep_alive;
 use super::rules::Record;
 use super::stamp::{Stamp, Stats};
@@ -79,7 +80,10 @@ pub(super) struct Selection<'a> {
 #[derive(Default)]
 pub(super) struct Replay {
     /// Records by work, in replay order.
-    pub works: BTreeMap<String, Vec<Journalled>>,
+    works: BTreeMap<String, Vec<Journalled>>,
+    /// Where each work's later records lie, if all works were selected and not all could be held.
+    unheld: BTreeMap<String, Extents<JournalName>>,
+    selected_bytes: usize,
     /// Every journal, read or skipped, as it was just before.
     pub journals: Stats,
     pub has_skipped_a_journal: bool,
@@ -88,7 +92,17 @@ pub(super) struct Replay {
 }
 
 impl Replay {
+    /// The works that have a record. One may come twice.
+    pub(super) fn work_ids(&self) -> impl Iterator<Item = &String> {
+        self.works.keys().chain(self.unheld.keys())
+    }
+
+    /// The records of a work that was selected by name. Otherwise use [`Store::take_records`].
     pub(super) fn take(&mut self, work: &str) -> Vec<Journalled> {
+        assert!(
+            !self.unheld.contains_key(work),
+            "no record of a work is left behind"
+        );
         self.works.remove(work).unwrap_or_default()
     }
 
@@ -226,6 +240,64 @@ impl Store {
         Ok(replay)
     }
 
+    /// Takes a work's records out of any replay, in replay order, reading those that it does not hold.
+    pub(super) fn take_records(
+        &self,
+        replay: &mut Replay,
+        work: &str,
+        lock: Option<&Lock>,
+    ) -> Result<Vec<Journalled>> {
+        let extents = replay.unheld.remove(work).unwrap_or_default();
+        let mut records = replay.take(work);
+        if let Some(later) = self.read_extents(&extents, work, lock)? {
+            records.extend(later);
+            return Ok(records);
+        }
+        Ok(self.replay_work(work, lock)?.take(work))
+    }
+
+    /// Reads one work's records from all the journals.
+    pub(super) fn replay_work(&self, work: &str, lock: Option<&Lock>) -> Result<Replay> {
+        let only_this = HashSet::from([work]);
+        let selection = Selection {
+            works: Some(&only_this),
+            stamp: None,
+        };
+        self.replay(selection, lock)
+    }
+
+    /// `None` if a journal is no longer the one that was read.
+    ///
+    /// No lock is needed: whole lines that were seen under it are never cut off or changed.
+    fn read_extents(
+        &self,
+        extents: &Extents<JournalName>,
+        work: &str,
+        lock: Option<&Lock>,
+    ) -> Result<Option<Vec<Journalled>>> {
+        let disk = &self.disk;
+        let mut records = Vec::new();
+        for of_journal in &extents.journals {
+            let path = self.journals().join(of_journal.journal.path());
+            let opened = disk.open(&path, Open::Read)?;
+            let Some((file, _)) = opened.filter(|(_, stat)| of_journal.lie_in(stat)) else {
+                return Ok(None);
+            };
+            for range in of_journal.ranges.iter().cloned() {
+                jsonl::for_each_line(disk, &file, range, 0, OtherFormats::ReadAsDamage, |line| {
+                    keep_alive(lock, records.len() as u64)?;
+                    let read = as_text(line.content()).and_then(|it| self.schema.record(it.into()));
+                    if let Some(record) = read.ok().filter(|record| record.work == work) {
+                        let journal = of_journal.journal.clone();
+                        records.push(Journalled { record, journal });
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Ok((records.len() == extents.lines).then_some(records))
+    }
+
     /// True if it synced the journal.
     fn read_journal(
         &self,
@@ -260,6 +332,10 @@ impl Store {
                 .works
                 .is_none_or(|works| works.contains(record.work.as_str()))
         };
+        let held_bytes_max = match selection.works {
+            Some(_) => usize::MAX,
+            None => self.disk.sizes.held_journal_bytes,
+        };
         let mut has_selected = false;
         jsonl::for_each_line(
             &self.disk,
@@ -276,10 +352,16 @@ impl Store {
                 {
                     Ok(record) if is_selected(&record) => {
                         has_selected = true;
-                        replay.push(Journalled {
-                            record,
-                            journal: journal.clone(),
-                        });
+                        replay.selected_bytes += record.text.len();
+                        if replay.selected_bytes <= held_bytes_max {
+                            replay.push(Journalled {
+                                record,
+                                journal: journal.clone(),
+                            });
+                        } else {
+                            let extents = replay.unheld.entry(record.work).or_default();
+                            extents.add(journal, stat.inode, line);
+                        }
                     }
                     Ok(_) => {}
                     Err(_)

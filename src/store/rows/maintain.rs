@@ -77,7 +77,7 @@ impl Store {
             let records = if work.has_committed_since(&manifests)? {
                 work.replay()?.take(id)
             } else {
-                replay.take(id)
+                self.take_records(&mut replay, id, work.lock.as_ref())?
             };
             work.rebuild(&records, Rebuild::Settle { prune }, &mut changes)?;
             Ok(())
@@ -112,7 +112,7 @@ struct Recovery<'a> {
 
 impl Recovery<'_> {
     fn recover(&mut self, id: &str) -> Result<()> {
-        let recent = self.recent.take(id);
+        let recent = self.store.take_records(&mut self.recent, id, None)?;
         let may_be_restored = self.may_be_restored(id, !recent.is_empty());
         if recent.is_empty() && !may_be_restored && self.looks_intact(id) {
             return Ok(());
@@ -161,7 +161,7 @@ impl Recovery<'_> {
                     .replay(Selection::default(), work.lock.as_ref())?,
             ),
         };
-        Ok(all.take(work.id))
+        self.store.take_records(all, work.id, work.lock.as_ref())
     }
 
     /// Whether the manifest has changed in a way that no recent commit accounts for. It may then be an
@@ -202,7 +202,7 @@ impl Work<'_> {
 }
 
 fn work_ids(store: &Store, replay: &Replay) -> Result<BTreeSet<String>> {
-    let journalled = replay.works.keys().cloned();
+    let journalled = replay.work_ids().cloned();
     Ok(store.work_ids()?.into_iter().chain(journalled).collect())
 }
 

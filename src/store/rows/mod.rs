@@ -23,6 +23,7 @@ mod catch_up;
 mod costs;
 mod document;
 mod draft;
+mod extents;
 mod journal;
 mod log;
 mod maintain;

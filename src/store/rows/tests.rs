@@ -448,3 +448,43 @@ fn a_record_or_a_row_past_the_line_limit_is_refused() {
             .ends_with("longer than the limit of 64 MiB")
     );
 }
+
+#[test]
+fn records_that_were_not_held_are_read_back_even_if_their_journal_is_replaced() {
+    const JOURNAL: &str = "work-attribution/s.jsonl";
+    let other_work = WORK.replace('5', "6");
+    let of_other = |id, value| request(id, value).replace(WORK, &other_work);
+    let lines = [
+        request(0, "a"),
+        request(1, "a"),
+        request(2, "a"),
+        of_other(0, "b"),
+        "damage".into(),
+        request(0, "c") + "\r",
+        of_other(1, "d"),
+    ];
+    let journal = lines.join("\n");
+    let settled = |held_bytes, is_replaced| {
+        let probe = Probe::new();
+        probe.put(JOURNAL, &journal);
+        if is_replaced {
+            let shifted = format!("\n\n{journal}");
+            probe.once(Call::Rename, "work.json", move |probe| {
+                probe.put(JOURNAL, &shifted);
+                Ok(())
+            });
+        }
+        let mut store = open(&probe);
+        store.disk.sizes.held_journal_bytes = held_bytes;
+        let changes = store.settle().unwrap();
+        let rows = [WORK, &other_work].map(|id| {
+            let summary = store.show(id).unwrap().unwrap();
+            summary.rows("requests").join("\n")
+        });
+        (changes.rows_written, changes.damaged_lines, rows)
+    };
+    let all_held = settled(usize::MAX, false);
+    assert_eq!((all_held.0, all_held.1), (7, 1));
+    assert_eq!(settled(lines[0].len(), false), all_held);
+    assert_eq!(settled(0, true), all_held);
+}

@@ -1,10 +1,9 @@
 //! One work under its lock: loading it, committing to it and compacting it.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::draft::{Draft, StoredRows};
-use super::journal::{Replay, Selection};
+use super::journal::Replay;
 use super::log::{LOGS_DIR, Log};
 use super::manifest::{Found, MANIFEST, Manifest};
 use super::rules::{Record, session_row};
@@ -92,12 +91,7 @@ impl<'a> Work<'a> {
 
     /// Reads this work's records from all the journals.
     pub(super) fn replay(&self) -> Result<Replay> {
-        let only_this = HashSet::from([self.id]);
-        let selection = Selection {
-            works: Some(&only_this),
-            stamp: None,
-        };
-        self.store.replay(selection, self.lock.as_ref())
+        self.store.replay_work(self.id, self.lock.as_ref())
     }
 
     pub(super) fn draft(&self) -> Draft<'a> {

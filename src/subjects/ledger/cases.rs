@@ -85,6 +85,18 @@ pub(super) fn scenarios() -> Vec<Scenario<LedgerSubject>> {
         (1, on(1, "stays", 1)),
         (20, on(20, "a", 2)),
     ]);
+    let crossed = days([
+        (1, on(1, "a", 1)),
+        (1, on(20, "b", 2)),
+        (20, on(1, "a", 2)),
+        (20, on(20, "b", 1)),
+    ]);
+    let day_by_day = |name, start| {
+        let mut tuning = Tuning::REAL;
+        tuning.sizes.ledger_group_bytes = 1;
+        let subject = LedgerSubject(Some(tuning));
+        Scenario::new(name, Case::new(subject, start, vec![Op::Settle]))
+    };
     vec![
         scenario("ingest", two_days(), ingest([on(2, "b", 2), on(2, "c", 1)]))
             .adopting_unsynced_work(),
@@ -118,7 +130,9 @@ pub(super) fn scenarios() -> Vec<Scenario<LedgerSubject>> {
         scenario("finish a split", half_split, Op::Settle),
         scenario("set damage aside", damaged, Op::Settle),
         scenario("refile a stray record", misfiled, ingest([on(1, "b", 1)])),
-        scenario("settle a call stored twice", twice, Op::Settle),
+        scenario("settle a call stored twice", twice.clone(), Op::Settle),
+        day_by_day("settle a call stored twice, day by day", twice),
+        day_by_day("settle two days that hold each other's calls", crossed),
         Scenario::new(
             "a call moves to a day that is a link",
             Case::new(
