@@ -1,11 +1,16 @@
-//! Histories restored lately, so that paging does not decode an owner twice.
+//! Histories restored lately, so that reading a page again does not decode its owners again.
+//!
+//! Once the cache is full, a history gets in only at its second miss. Otherwise one pass over a long
+//! history would push out all that is in use, and spend more on the cache than on decoding.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use hashlink::LruCache;
 
 use super::history::History;
-use super::{Rules, StoredEvent};
+use super::{Event, Rules, StoredEvent};
 
 const UTF16_UNITS_MAX: usize = 8_000_000;
 
@@ -14,6 +19,8 @@ pub(super) struct Cache {
     by_owner_id: LruCache<String, Entry>,
     records: usize,
     units: usize,
+    /// Hashes of owner ids that were turned away lately. Each has one slot, where the latest stays.
+    turned_away: Vec<u64>,
 }
 
 struct Entry {
@@ -33,6 +40,7 @@ impl Cache {
             by_owner_id: LruCache::new_unbounded(),
             records: 0,
             units: 0,
+            turned_away: Vec::new(),
         }
     }
 
@@ -54,35 +62,45 @@ impl Cache {
             self.release(stale);
         }
         let history = Arc::new(History::decode(metadata, event)?);
-        let texts = history
-            .records
-            .iter()
-            .map(|record| record.data.as_str())
-            .chain([metadata, &event.data]);
-        let records = history.records.len() + 1;
-        let units = texts.map(utf16_units).sum::<usize>();
-        if units <= UTF16_UNITS_MAX && records <= self.records_max {
-            while self.records + records > self.records_max || self.units + units > UTF16_UNITS_MAX
-            {
-                let oldest = self.by_owner_id.remove_lru().map(|(_, entry)| entry);
-                self.release(oldest);
-            }
-            self.records += records;
-            self.units += units;
-            let metadata = metadata.into();
-            let data = event.data.clone();
-            let sequence = event.sequence;
-            let entry = Entry {
-                metadata,
-                data,
-                sequence,
-                history: history.clone(),
-                records,
-                units,
-            };
-            self.by_owner_id.insert(event.id.clone(), entry);
-        }
+        self.offer(event, metadata, &history);
         Ok(history)
+    }
+
+    fn offer(&mut self, owner: &Event, metadata: &str, history: &Arc<History>) {
+        let records = history.records.len() + 1;
+        let is_out_of_records = self.records + records > self.records_max;
+        if records > self.records_max || (is_out_of_records && !self.has_missed_before(&owner.id)) {
+            return;
+        }
+        let restored = history.records.iter().map(|record| record.data.as_str());
+        let texts = restored.chain([metadata, &owner.data]);
+        let units = texts.map(utf16_units).sum::<usize>();
+        if units > UTF16_UNITS_MAX {
+            return;
+        }
+        while self.records + records > self.records_max || self.units + units > UTF16_UNITS_MAX {
+            let oldest = self.by_owner_id.remove_lru().map(|(_, entry)| entry);
+            self.release(oldest);
+        }
+        self.records += records;
+        self.units += units;
+        let entry = Entry {
+            metadata: metadata.into(),
+            data: owner.data.clone(),
+            sequence: owner.sequence,
+            history: history.clone(),
+            records,
+            units,
+        };
+        self.by_owner_id.insert(owner.id.clone(), entry);
+    }
+
+    /// Also notes this miss. A wrong answer costs only time.
+    fn has_missed_before(&mut self, owner_id: &str) -> bool {
+        self.turned_away.resize(self.records_max, 0);
+        let hash = FixedState::default().hash_one(owner_id);
+        let slot = &mut self.turned_away[hash as usize % self.records_max];
+        std::mem::replace(slot, hash) == hash
     }
 
     fn release(&mut self, removed: Option<Entry>) {
@@ -94,10 +112,11 @@ impl Cache {
 
 fn utf16_units(text: &str) -> usize {
     if text.is_ascii() {
-        text.len()
-    } else {
-        text.encode_utf16().count()
+        return text.len();
     }
+    // A character's first byte says whether it takes one unit or two.
+    let units = |byte: u8| usize::from(!(0x80..0xc0).contains(&byte)) + usize::from(byte >= 0xf0);
+    text.bytes().map(units).sum()
 }
 
 #[cfg(test)]
@@ -131,11 +150,13 @@ mod tests {
     }
 
     #[test]
-    fn the_least_recently_used_goes_first() {
+    fn the_least_recently_used_makes_room_for_what_has_missed_twice() {
         let mut cache = Cache::holding(RECORDS_MAX);
         for id in (0..RECORDS_MAX / 2).chain([0, RECORDS_MAX]) {
             look_up(&mut cache, id, "a");
         }
+        assert!(cache.by_owner_id.contains_key("1"));
+        look_up(&mut cache, RECORDS_MAX, "a");
         assert_eq!(cache.records, RECORDS_MAX);
         assert!(cache.by_owner_id.contains_key("0") && !cache.by_owner_id.contains_key("1"));
     }

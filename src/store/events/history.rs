@@ -12,6 +12,7 @@ const RECORDS_MAX: usize = 3;
 const NEVER_SHARED: [&str; 4] = ["aggregatedOutput", "result", "resultText", "truncation"];
 
 /// A folded event, without the columns that it has in common with its owner.
+#[derive(Clone)]
 pub(super) struct Record<Data = String> {
     pub id: String,
     pub sequence: i64,
@@ -22,6 +23,7 @@ pub(super) struct Record<Data = String> {
 }
 
 /// What one owner's metadata stands for.
+#[derive(Clone)]
 pub(super) struct History {
     pub completion_sequence: i64,
     pub completion_created_at: i64,
@@ -181,9 +183,9 @@ impl History {
     }
 
     /// Adds the events that `owner` stands for, itself included.
-    pub(super) fn unfold(&self, owner: Event, events: &mut Vec<Event>) {
-        events.extend(self.records.iter().map(|record| Event {
-            id: record.id.clone(),
+    pub(super) fn unfold(self, owner: Event, events: &mut Vec<Event>) {
+        events.extend(self.records.into_iter().map(|record| Event {
+            id: record.id,
             thread_id: owner.thread_id.clone(),
             environment_id: owner.environment_id.clone(),
             scope_kind: owner.scope_kind.clone(),
@@ -194,7 +196,7 @@ impl History {
             item_id: owner.item_id.clone(),
             item_kind: record.item_kind.map(|kind| kind.name().into()),
             parent_tool_call_id: owner.parent_tool_call_id.clone(),
-            data: record.data.clone(),
+            data: record.data,
             created_at: record.created_at,
         }));
         events.push(Event {
@@ -261,7 +263,11 @@ fn restore_payload<'a>(
         "a number is not finite",
     )?;
 
-    let mut data = String::with_capacity(rest.source().len() + 128);
+    // Four marks go with each member: two quotes, a colon, and a comma or a brace.
+    let printed_len =
+        |(name, value): &(Text, Raw)| name.spelling().len() + value.source().len() + 4;
+    let len_max: usize = members.iter().chain(item.iter()).map(printed_len).sum();
+    let mut data = String::with_capacity(len_max + 2);
     print_object(&mut data, &members, |data, name, value| match name {
         "item" if has_item => print_object(data, &item, |data, _, value| data.push_str(value)),
         _ => data.push_str(value),
@@ -270,8 +276,8 @@ fn restore_payload<'a>(
 }
 
 fn is_finite(value: Raw) -> bool {
-    let is_finite = |token: Raw| token.is_string() || token.as_number().is_none_or(f64::is_finite);
-    value.is_string() || value.tokens().all(is_finite)
+    let is_finite = |token: Raw| !token.is_number() || token.as_number().is_none_or(f64::is_finite);
+    value.is_string() || value.is_null() || value.tokens().all(is_finite)
 }
 
 /// Appends the owner's members that `names` lists.

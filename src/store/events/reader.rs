@@ -1,6 +1,7 @@
 //! Reading a thread, as its logical events or as its physical rows.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use foldhash::{HashSet, HashSetExt};
 
@@ -91,9 +92,8 @@ impl Tx<'_> {
             None => events.push(row.event),
             Some(metadata) => {
                 let history = self.cache.history(&row, metadata, self.rules);
-                history
-                    .map_err(|cause| damaged(&row.event.id, &cause))?
-                    .unfold(row.event, events);
+                let history = history.map_err(|cause| damaged(&row.event.id, &cause))?;
+                Arc::unwrap_or_clone(history).unfold(row.event, events);
             }
         }
         Ok(())

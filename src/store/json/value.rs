@@ -67,13 +67,16 @@ impl Json {
 
 /// Whether JavaScript holds this number and both its neighbours exactly.
 pub(crate) fn is_safe_integer(number: i64) -> bool {
-    Json::Number(number as f64).as_integer().is_some()
+    number.unsigned_abs() < 1 << 53
 }
 
 impl Raw<'_> {
     /// A whole number that a double holds exactly.
     pub(crate) fn as_integer(self) -> Option<i64> {
-        Json::Number(self.as_number()?).as_integer()
+        match self.0.parse() {
+            Ok(whole) => is_safe_integer(whole).then_some(whole),
+            Err(_) => Json::Number(self.as_number()?).as_integer(),
+        }
     }
 
     pub(crate) fn to_json(self) -> Json {
