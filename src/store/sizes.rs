@@ -23,6 +23,8 @@ pub(crate) struct Sizes {
     pub held_journal_bytes: usize,
     /// Lines that start within this distance of each other are fetched by one read.
     pub window_bytes: u64,
+    /// A gap this long between two such lines is not read, since another call costs less.
+    pub gap_bytes: u64,
     /// The most that a row log holds back, and writes at once.
     pub log_write_bytes: usize,
     /// Lookups that are made together, so that their cache misses overlap.
@@ -38,12 +40,14 @@ impl Sizes {
         // Small enough to stay in the processor's cache, large enough to make calls rare.
         piece_bytes: 256 << 10,
         glance_bytes: 4096,
-        queue_part_bytes: 512 << 10,
+        // At least a piece, by which a reader judges the format. Larger parts cost the allocator huge pages.
+        queue_part_bytes: 256 << 10,
         ledger_part_bytes: 256 << 10,
         ledger_group_bytes: 8 << 20,
         parallel_write_bytes: 1 << 20,
         held_journal_bytes: 4 << 20,
         window_bytes: 256 << 10,
+        gap_bytes: 4096,
         log_write_bytes: 4 << 20,
         lookups_per_group: 64,
         cached_events: 10_000,

@@ -21,6 +21,9 @@ struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {
     /// Passes `prefix` and exactly `width` digits, and returns their value. Otherwise it stays put.
+    ///
+    /// Inlined, so that `prefix` is a constant. A call of `memcmp` on an empty one is slow on some processors.
+    #[inline(always)]
     fn number(&mut self, prefix: &str, width: usize) -> Option<i64> {
         let (digits, rest) = self.0.strip_prefix(prefix)?.split_at_checked(width)?;
         let mut number = 0;

@@ -52,18 +52,22 @@ pub(super) fn digits_end(bytes: &[u8], start: usize) -> usize {
 #[inline(always)]
 fn first_stop(bytes: &[u8], mut at: usize, stops: impl Fn(u64) -> u64) -> usize {
     loop {
-        let rest = &bytes[at..];
-        let word = match rest.first_chunk() {
-            Some(word) => u64::from_le_bytes(*word),
-            None => rest
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        let word = match bytes.get(at..at + 8) {
+            Some(word) => u64::from_le_bytes(word.try_into().expect("it has eight bytes")),
+            None => last_word(&bytes[at..]),
         };
         match stops(word) & TOPS {
             0 => at += 8,
             found => return at + found.trailing_zeros() as usize / 8,
         }
     }
+}
+
+/// Fewer than eight bytes, filled up with zeros. Out of line, it leaves the loops above their registers.
+#[cold]
+fn last_word(rest: &[u8]) -> u64 {
+    rest.iter()
+        .rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 #[cfg(test)]

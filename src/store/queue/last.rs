@@ -1,62 +1,59 @@
 //! Where the last row of each key lies.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 
 use hashbrown::HashTable;
 
+/// A row that has a key.
+pub(super) struct KeyedRow {
+    /// In the file.
+    pub range: Range<u64>,
+    /// Where its key ends among those of its part, and the next row's starts.
+    pub key_end: usize,
+    /// Of its key. Whoever reads the row works it out, while the key is in that core's cache.
+    pub hash: u64,
+}
+
 struct Entry {
-    /// In `keys`.
-    key: Range<usize>,
+    key: Box<[u8]>,
     row: Range<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct LastOfKey {
     entries: HashTable<Entry>,
-    keys: Vec<u8>,
-    hasher: foldhash::fast::RandomState,
 }
 
 impl LastOfKey {
-    /// Notes rows in file order. Each comes with the end of its key in `keys`, where the next one's starts.
-    pub(super) fn add(&mut self, keys: &[u8], rows: &[(Range<u64>, usize)], group_len: usize) {
-        let mut start = 0;
-        let mut hashed = Vec::with_capacity(group_len);
+    /// Notes rows in file order. `hash` is what made their hashes.
+    pub(super) fn add(
+        &mut self,
+        keys: &[u8],
+        rows: &[KeyedRow],
+        hash: impl Fn(&[u8]) -> u64,
+        group_len: usize,
+    ) {
+        let mut key_start = 0;
         for group in rows.chunks(group_len) {
-            hashed.clear();
-            hashed.extend(group.iter().map(|&(_, end)| {
-                let key = &keys[std::mem::replace(&mut start, end)..end];
-                (self.hasher.hash_one(key), key)
-            }));
             // Touching the entries first, with nothing that waits for them, is a portable prefetch.
-            for (hash, _) in &hashed {
-                let entry = self.entries.find(*hash, |_| true);
-                std::hint::black_box(
-                    entry.map(|it| [it.key.start, it.key.end - 1].map(|at| self.keys[at])),
-                );
+            for row in group {
+                let entry = self.entries.find(row.hash, |_| true);
+                std::hint::black_box(entry.map(|it| [it.key[0], it.key[it.key.len() - 1]]));
             }
-            for (&(hash, key), (row, _)) in hashed.iter().zip(group) {
-                self.set(hash, key, row.clone());
-            }
-        }
-    }
-
-    fn set(&mut self, hash: u64, key: &[u8], row: Range<u64>) {
-        match self
-            .entries
-            .find_mut(hash, |entry| self.keys[entry.key.clone()] == *key)
-        {
-            Some(entry) => entry.row = row,
-            None => {
-                let entry = Entry {
-                    key: self.keys.len()..self.keys.len() + key.len(),
-                    row,
-                };
-                self.keys.extend_from_slice(key);
-                self.entries.insert_unique(hash, entry, |entry| {
-                    self.hasher.hash_one(&self.keys[entry.key.clone()])
-                });
+            for row in group {
+                let key = &keys[key_start..row.key_end];
+                key_start = row.key_end;
+                match self.entries.find_mut(row.hash, |entry| *entry.key == *key) {
+                    Some(entry) => entry.row = row.range.clone(),
+                    None => {
+                        let entry = Entry {
+                            key: key.into(),
+                            row: row.range.clone(),
+                        };
+                        self.entries
+                            .insert_unique(row.hash, entry, |entry| hash(&entry.key));
+                    }
+                }
             }
         }
     }

@@ -1,11 +1,12 @@
 //! One pass over a queue: which lines survive, and the figures. Memory follows the number of keys.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use serde::Serialize;
 
 use super::key::{Class, KeyReader};
-use super::last::LastOfKey;
+use super::last::{KeyedRow, LastOfKey};
 use crate::Result;
 use crate::store::disk::{Disk, File, Lock};
 use crate::store::jsonl::{self, OtherFormats, read_parts};
@@ -53,21 +54,31 @@ pub(super) struct Survey {
 /// The lines of one part of the file.
 #[derive(Default)]
 struct Part {
-    /// Each keyed row, and where its key ends in `keys`.
-    keyed: Vec<(Range<u64>, usize)>,
+    keyed: Vec<KeyedRow>,
     keys: Vec<u8>,
     /// One for each other line.
     others: Vec<Run>,
 }
 
 impl Part {
-    fn read(disk: &Disk, file: &File, range: Range<u64>, key: &[String]) -> Result<(Part, u64)> {
+    fn read(
+        disk: &Disk,
+        file: &File,
+        range: Range<u64>,
+        key: &[String],
+        hash: impl Fn(&[u8]) -> u64,
+    ) -> Result<(Part, u64)> {
         let mut part = Part::default();
         let mut reader = KeyReader::new(key);
         let lines = jsonl::for_each_line(disk, file, range, 0, OtherFormats::Refuse, |line| {
             let range = line.offset..line.offset + line.stored.len() as u64;
+            let key_start = part.keys.len();
             match reader.classify(line.stored, &mut part.keys) {
-                Class::Keyed => part.keyed.push((range, part.keys.len())),
+                Class::Keyed => part.keyed.push(KeyedRow {
+                    range,
+                    key_end: part.keys.len(),
+                    hash: hash(&part.keys[key_start..]),
+                }),
                 other => part.others.push(Run {
                     range,
                     damaged: other == Class::Damaged,
@@ -96,12 +107,14 @@ impl Survey {
         };
         let sizes = &disk.sizes;
         let mut last_of_key = LastOfKey::default();
-        let read = |range| Part::read(disk, file, range, key);
+        let hasher = foldhash::fast::RandomState::default();
+        let hash = |key: &[u8]| hasher.hash_one(key);
+        let read = |range| Part::read(disk, file, range, key, hash);
         let parts = jsonl::file_parts(disk, file, len, sizes.queue_part_bytes)?;
         read_parts(&parts, sizes.workers, read, |part| {
             lock.map_or(Ok(()), Lock::keep_alive)?;
             survey.figures.rows += part.keyed.len() as u64;
-            last_of_key.add(&part.keys, &part.keyed, sizes.lookups_per_group);
+            last_of_key.add(&part.keys, &part.keyed, hash, sizes.lookups_per_group);
             part.others
                 .into_iter()
                 .for_each(|line| survey.keep(line, sizes.window_bytes));
@@ -141,12 +154,16 @@ impl Survey {
         file: &File,
         mut visit: impl FnMut(&[u8], bool) -> Result<()>,
     ) -> Result<()> {
+        let sizes = &disk.sizes;
         let mut rest = &self.runs[..];
         let mut window = Vec::new();
         while let Some(first) = rest.first() {
             let start = first.range.start;
-            let near_count =
-                rest.partition_point(|run| run.range.start - start < disk.sizes.window_bytes);
+            let is_near = |pair: &&[Run]| {
+                pair[1].range.start - start < sizes.window_bytes
+                    && pair[1].range.start - pair[0].range.end < sizes.gap_bytes
+            };
+            let near_count = 1 + rest.windows(2).take_while(is_near).count();
             let (near, far) = rest.split_at(near_count);
             rest = far;
             window.clear();
@@ -204,14 +221,18 @@ mod tests {
 
     #[test]
     #[cfg(feature = "verify")]
-    fn survivors_within_one_window_are_fetched_by_one_read() {
-        use crate::store::{disk::Open, probe::Probe};
-        for (gap, reads) in [(WINDOW_BYTES - 1, 1), (WINDOW_BYTES, 2)] {
+    fn survivors_close_together_within_one_window_are_fetched_by_one_read() {
+        use crate::store::{disk::Open, probe::Probe, sizes::Sizes};
+        let gap = Sizes::REAL.gap_bytes as usize;
+        let per_window = WINDOW_BYTES as usize / 1024;
+        for (rows, gap, reads) in [
+            (2, gap - 1, 1),
+            (2, gap, 2),
+            (per_window, 1022, 1),
+            (per_window + 1, 1022, 2),
+        ] {
             let probe = Probe::new();
-            probe.put(
-                "q",
-                format!("\n\n{{}}{}{{}}", "\n".repeat(gap as usize - 2)),
-            );
+            probe.put("q", format!("{{}}{}", "\n".repeat(gap)).repeat(rows));
             let (file, stat) = probe
                 .disk()
                 .open(&probe.path("q"), Open::Read)
