@@ -63,7 +63,11 @@ impl KeyReader {
 
 /// Appends a spelling that all equal values share, and no others.
 fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
-    let mut push_token = |token: Raw<'_>| match token.as_text() {
+    let source = value.source().as_bytes();
+    if value.is_string() && memchr::memchr(b'\\', source).is_none() {
+        return key.extend_from_slice(source);
+    }
+    let push_token = |token: Raw<'_>| match token.as_text() {
         Some(text) => {
             key.push(b'"');
             key.extend_from_slice(text.spelling().as_bytes());
@@ -72,11 +76,7 @@ fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
         None if token.is_number() => push_number(token.source(), key),
         None => key.extend(token.source().as_bytes()),
     };
-    if value.is_string() {
-        push_token(value)
-    } else {
-        value.tokens().for_each(push_token)
-    }
+    value.tokens().for_each(push_token)
 }
 
 /// Numbers compare by their exact decimal value. Doubles would merge neighbouring 64-bit ids.
