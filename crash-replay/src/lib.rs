@@ -21,12 +21,18 @@ mod op;
 mod origin;
 mod program;
 #[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64")),
+    not(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    )),
     allow(dead_code, unused_imports, reason = "only the recorder makes turns")
 )]
 pub mod race;
 mod real_files;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 mod record;
 mod recording;
 mod sandbox;

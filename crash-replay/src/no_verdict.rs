@@ -10,7 +10,9 @@ use crate::InvalidTrace;
 #[non_exhaustive]
 pub enum NoVerdict {
     /// This platform has no recorder.
-    #[error("recording a program is unsupported on this platform: it needs Linux on x86-64")]
+    #[error(
+        "recording a program is unsupported on this platform: it needs Linux on x86-64 or arm64"
+    )]
     Unsupported,
     /// The host does not let us trace a program. The text says what is missing.
     #[error("cannot trace a program here: {0}")]

@@ -1,5 +1,8 @@
 //! A host that cannot trace is told what it lacks. Each test takes one call away from a process of its own.
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 #![allow(unsafe_code)]
 
 use std::process::Command;

@@ -1,5 +1,8 @@
 //! The recorder, on real programs. Some tests record this very binary making unusual calls.
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 #![allow(unsafe_code, clippy::disallowed_methods)]
 
 mod child;

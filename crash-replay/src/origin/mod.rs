@@ -4,7 +4,10 @@
 //! - Debug information, source maps and source files are read only for the operations of a finding.
 //! - Nothing here returns an error, and nothing that decides a verdict looks at a [`Caller`].
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 mod linux;
 mod listing;
 mod source;
@@ -13,7 +16,10 @@ use std::fmt;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 pub(crate) use linux::{Callers, NODE_HOOK, NODE_HOOK_NAME, Operand, Position, Task};
 pub use listing::Listing;
 pub use source::Source;

@@ -17,7 +17,7 @@ use crate::{Digest, Image, NoVerdict, Output, Program};
 /// Programs that run at once, in one order of their calls after another. Nothing confines them.
 ///
 /// ```
-/// # #[cfg(all(target_os = "linux", target_arch = "x86_64"))] {
+/// # #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))] {
 /// use std::ops::ControlFlow;
 /// use crash_replay::{Image, Program, race::Race};
 ///

@@ -45,7 +45,7 @@ pub fn caller(callers: &mut Callers, stopped: &StoppedCall, call: &Call) -> Call
         Target::Descriptor(descriptor) => Operand::Descriptor(*descriptor),
         Target::Path(argument) => Operand::Path(&argument.path),
     });
-    let position = stopped.original.position();
+    let position = stopped.original.position(stopped.tracee.0);
     callers.caller(
         Task(stopped.tracee.0),
         position,

@@ -132,8 +132,8 @@ fn why_no_ptrace(errno: Errno) -> String {
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let yama = yama.trim();
     if errno == Errno::ENOSYS {
-        "there is no ptrace, as under qemu-user or Rosetta, which run an x86-64 container on another \
-         processor; use an x86-64 machine, or a full virtual one"
+        "there is no ptrace, as under qemu-user or Rosetta, which run a container that was built for \
+         another processor; use an image for this machine's own, or a full virtual machine"
             .into()
     } else if let Some(tracer) = tracer {
         format!(

@@ -18,7 +18,7 @@ use super::builder::TraceBuilder;
 use super::call::Target;
 use super::tracee::Tracee;
 use crate::real_files::open_as_owner;
-use crate::{Image, Ino, NoVerdict, PAGE_BYTES};
+use crate::{Image, Ino, NoVerdict};
 
 #[derive(Default)]
 pub struct Mappings {
@@ -80,7 +80,7 @@ impl Mappings {
             if map.perms.contains(MMPermissions::WRITE) || has_writable_descriptor(tracee, &map)? {
                 let (start, end) = map.address;
                 let from = addresses.start.max(start);
-                let to = addresses.end.next_multiple_of(PAGE_BYTES).min(end);
+                let to = addresses.end.next_multiple_of(host_page_bytes()).min(end);
                 parts.push((*ino, map.offset + (from - start)..map.offset + (to - start)));
             }
         }
@@ -103,6 +103,12 @@ impl Mappings {
         let files = self.files.iter().filter(|(_, mapped)| mapped.takes_stores);
         files.map(|(ino, mapped)| (*ino, &mapped.file))
     }
+}
+
+/// The kernel rounds a range of memory up to its own pages, which on arm64 may be larger than those of our models.
+fn host_page_bytes() -> u64 {
+    // SAFETY: the call takes no pointer, and cannot fail for this name.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
 fn shared_maps(tracee: Tracee, addresses: &Range<u64>) -> io::Result<Vec<MemoryMap>> {

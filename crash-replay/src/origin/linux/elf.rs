@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use foldhash::HashMap;
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianArcSlice, LittleEndian, Register,
-    RegisterRule, SectionId, UnwindContext, UnwindSection, X86_64,
+    RegisterRule, SectionId, UnwindContext, UnwindSection,
 };
 use object::elf::Sym64;
 use object::read::elf::ElfFile64;
@@ -19,6 +19,7 @@ use object::{
     CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, ReadCache,
 };
 
+use super::arch::ABI;
 use super::frame::Frame;
 
 const SECTION_BYTES_MAX: u64 = 2 << 30;
@@ -61,10 +62,19 @@ struct Section {
 pub struct Rule {
     /// The caller's stack pointer is this register plus this offset.
     pub base: (Register, i64),
-    /// Where the return address is saved, from there. The outermost frame has none.
-    pub return_address: Option<i64>,
+    pub return_address: ReturnAddress,
     /// Where the frame pointer is saved, if it has been changed.
     pub frame_pointer: Option<i64>,
+}
+
+#[derive(Clone, Copy)]
+pub enum ReturnAddress {
+    /// At this offset from the caller's stack pointer.
+    Saved(i64),
+    /// Where the call left it, as in a function that calls no other.
+    InLinkRegister,
+    /// As in the outermost frame.
+    Unknown,
 }
 
 impl Binary {
@@ -163,7 +173,8 @@ impl Binary {
             .set_eh_frame(start(names[0]))
             .set_eh_frame_hdr(start(names[1]))
             .set_text(start(".text"));
-        let entries = EhFrame::new(entries, LittleEndian);
+        let mut entries = EhFrame::new(entries, LittleEndian);
+        entries.set_vendor(ABI.vendor);
         let index = EhFrameHdr::new(index, LittleEndian).parse(&bases, 8).ok();
         let get_cie = EhFrame::cie_from_offset;
         let entry = match index.as_ref().and_then(|index| index.table()) {
@@ -179,14 +190,19 @@ impl Binary {
         let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else {
             return None;
         };
-        let saved_at = |register| match row.register(register) {
+        let return_address = match row.register(ABI.return_address) {
+            Some(RegisterRule::Offset(offset)) => ReturnAddress::Saved(offset),
+            None | Some(RegisterRule::SameValue) => ReturnAddress::InLinkRegister,
+            Some(_) => ReturnAddress::Unknown,
+        };
+        let frame_pointer = match row.register(ABI.frame_pointer) {
             Some(RegisterRule::Offset(offset)) => Some(offset),
             _ => None,
         };
         Some(Rule {
             base: (register, offset),
-            return_address: saved_at(X86_64::RA),
-            frame_pointer: saved_at(X86_64::RBP),
+            return_address,
+            frame_pointer,
         })
     }
 

@@ -5,8 +5,10 @@
 //! python ─ python_layout       CPython's frames, read from its memory
 //! node ─ hook.cjs, source_map  what a hook inside Node announces
 //! stack ─ frame                which frames are shown
+//! arch                         what differs between processors
 //! ```
 
+mod arch;
 mod elf;
 mod frame;
 mod native;

@@ -6,18 +6,18 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::X86_64;
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMaps};
 
-use super::elf::{Binary, Rule};
+use super::arch::ABI;
+use super::elf::{Binary, ReturnAddress, Rule};
 use super::frame::is_interpreter;
 use super::task::{Position, StackReader, Task};
 
 const FRAMES_MAX: usize = 96;
 const BY_FRAME_POINTER: Rule = Rule {
-    base: (X86_64::RBP, 16),
-    return_address: Some(-8),
+    base: (ABI.frame_pointer, 16),
+    return_address: ReturnAddress::Saved(-8),
     frame_pointer: Some(-16),
 };
 
@@ -96,6 +96,8 @@ impl Code {
         let mut calls = Vec::new();
         // An address that a rule gave and that we do not know lies in a library that has been loaded since.
         let mut is_trusted = true;
+        // Rules count from the stack pointer, which a step by frame pointer may lose.
+        let mut knows_stack_pointer = true;
         while calls.len() < FRAMES_MAX {
             // The saved address is that of the next instruction, which may belong to another line.
             let address = position.instruction.wrapping_sub(1);
@@ -107,9 +109,10 @@ impl Code {
             else {
                 break;
             };
-            let rule = binary.rule(linked);
+            let rule = binary.rule(linked).filter(|_| knows_stack_pointer);
             calls.push((binary, linked));
             is_trusted = rule.is_some();
+            knows_stack_pointer = rule.is_some() || ABI.frame_record_is_last;
             match step(&mut stack, position, rule.unwrap_or(BY_FRAME_POINTER)) {
                 Some(caller) => position = caller,
                 None => break,
@@ -121,19 +124,23 @@ impl Code {
 
 fn step(stack: &mut StackReader, position: Position, rule: Rule) -> Option<Position> {
     let base = match rule.base.0 {
-        X86_64::RSP => position.stack,
-        X86_64::RBP => position.frame,
+        register if register == ABI.stack_pointer => position.stack,
+        register if register == ABI.frame_pointer => position.frame,
         _ => return None,
     };
     let top = base.checked_add_signed(rule.base.1)?;
-    if top <= position.stack {
-        return None;
-    }
     let mut saved = |offset| stack.word(top.checked_add_signed(offset)?);
+    // Each step must climb the stack, but a function that has saved nothing may have no frame.
+    let signed = match rule.return_address {
+        ReturnAddress::Saved(offset) if top > position.stack => saved(offset)?,
+        ReturnAddress::InLinkRegister if top >= position.stack => position.link?,
+        _ => return None,
+    };
     Some(Position {
-        instruction: saved(rule.return_address?).filter(|it| *it != 0)?,
+        instruction: Some(signed & !position.signature_bits).filter(|it| *it != 0)?,
         stack: top,
         frame: rule.frame_pointer.map_or(Some(position.frame), saved)?,
+        link: None,
         ..position
     })
 }

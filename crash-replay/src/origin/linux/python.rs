@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::arch::ABI;
 use super::frame::{Frame, family};
 use super::native::Code;
 use super::python_layout::{BYTES_DATA, Layout, LineTable, OBJECT_LENGTH, STRING_STATE};
@@ -70,7 +71,7 @@ impl Python {
             })
     }
 
-    /// The calls in progress on the thread whose `pthread_self` is `thread`, the innermost first.
+    /// The calls in progress on the thread with this thread pointer, the innermost first.
     pub fn stack(&mut self, task: Task, thread: u64) -> Vec<PythonCall> {
         let mut calls = Vec::new();
         let mut next = self.innermost_frame(task, thread);
@@ -90,10 +91,15 @@ impl Python {
             let entries = std::iter::successors(head, move |it| task.field(*it, next));
             entries.take_while(|it| *it != 0).take(LIST_ENTRIES_MAX)
         };
+        // CPython knows a thread by its `pthread_self`.
+        let ids = thread.saturating_sub(ABI.thread_offset_max)..=thread;
         let interpreters = task.field(self.runtime, layout.interpreters);
         let state = list(interpreters, layout.interpreter_next)
             .flat_map(|it| list(task.field(it, layout.threads), layout.thread_next))
-            .find(|it| task.field(*it, layout.thread_id) == Some(thread))?;
+            .find(|it| {
+                task.field(*it, layout.thread_id)
+                    .is_some_and(|id| ids.contains(&id))
+            })?;
         let frame = task.field(state, layout.thread_frame)?;
         match layout.c_frame_current {
             Some(offset) => task.field(frame, offset),

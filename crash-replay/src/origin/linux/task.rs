@@ -22,8 +22,12 @@ pub struct Position {
     pub instruction: u64,
     pub stack: u64,
     pub frame: u64,
-    /// What `pthread_self` returns.
+    /// The thread pointer.
     pub thread: u64,
+    /// The register in which a call leaves its return address, if there is one. Only the innermost frame's is known.
+    pub link: Option<u64>,
+    /// The bits of a return address that pointer authentication may have filled with a signature.
+    pub signature_bits: u64,
 }
 
 impl Task {

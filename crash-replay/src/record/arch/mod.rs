@@ -2,11 +2,13 @@
 //!
 //! A port is one file that exports the names below. The rest of the recorder knows only the system
 //! calls that every processor has; the older ones of a processor are given to it as [`Alias`]es.
+//! What the walk of a stack needs besides is in `origin::linux::arch`.
 
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
-#[cfg(target_arch = "x86_64")]
-pub use x86_64::{ALIASES, AUDIT_ARCH, RED_ZONE_BYTES, Registers, SPAWNS};
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod port;
+
+pub use port::{ALIASES, AUDIT_ARCH, RED_ZONE_BYTES, Registers, SPAWNS};
 
 /// An older system call, as the common one that does the same: `open(p, f)` is `openat(AT_FDCWD, p, f)`.
 pub struct Alias {
@@ -20,5 +22,21 @@ pub struct Alias {
 #[derive(Clone, Copy)]
 pub enum Operand {
     Argument(usize),
+    #[cfg_attr(
+        target_arch = "aarch64",
+        expect(dead_code, reason = "its one alias has none")
+    )]
     Constant(i32),
 }
+
+/// Both processors still have it, though later ones do not.
+const RENAMEAT: Alias = Alias {
+    number: libc::SYS_renameat,
+    common: libc::SYS_renameat2,
+    operands: &[
+        Operand::Argument(0),
+        Operand::Argument(1),
+        Operand::Argument(2),
+        Operand::Argument(3),
+    ],
+};

@@ -7,7 +7,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::Operand::{Argument, Constant};
-use super::{Alias, Operand};
+use super::{Alias, Operand, RENAMEAT};
 use crate::origin::Position;
 
 /// How seccomp names this processor's native interface.
@@ -75,12 +75,14 @@ impl Registers {
         self.0.rsp = address;
     }
 
-    pub fn position(&self) -> Position {
+    pub fn position(&self, _task: Pid) -> Position {
         Position {
             instruction: self.0.rip,
             stack: self.0.rsp,
             frame: self.0.rbp,
             thread: self.0.fs_base,
+            link: None,
+            signature_bits: 0,
         }
     }
 }
@@ -108,7 +110,7 @@ pub const ALIASES: &[Alias] = &[
     alias(SYS_unlink,    SYS_unlinkat,   &[CWD, Argument(0)]),
     alias(SYS_rmdir,     SYS_unlinkat,   &[CWD, Argument(0)]),
     alias(SYS_rename,    SYS_renameat2,  &[CWD, Argument(0), CWD, Argument(1)]),
-    alias(SYS_renameat,  SYS_renameat2,  &[Argument(0), Argument(1), Argument(2), Argument(3)]),
+    RENAMEAT,
     alias(SYS_chmod,     SYS_fchmodat,   &[CWD, Argument(0)]),
     alias(SYS_chown,     SYS_fchownat,   &[CWD, Argument(0)]),
     alias(SYS_lchown,    SYS_fchownat,   &[CWD, Argument(0), UNUSED, UNUSED, NOFOLLOW]),
