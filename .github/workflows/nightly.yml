@@ -12,11 +12,12 @@ permissions:
 jobs:
   build:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v6
-      - run: cargo xtask dist
-      - run: sudo apt-get update && sudo apt-get install -y python3-pytest
+      - run: sudo apt-get update && sudo apt-get install -y gcc-aarch64-linux-gnu python3-pytest
+      - run: rustup target add aarch64-unknown-linux-gnu
+      - run: cargo xtask dist --arch x86_64,aarch64
       - run: packaging/tests/installed target/dist
       # An archive keeps the file executable.
       - uses: actions/upload-artifact@v6
@@ -29,6 +30,19 @@ jobs:
           path: |
             target/dist/*.tgz
             target/dist/*.whl
+
+  arm64:
+    needs: build
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v7
+        with:
+          name: packages
+          path: dist
+      - run: sudo apt-get update && sudo apt-get install -y python3-pytest
+      - run: packaging/tests/installed dist
 
   # The run's id is the seed: it is fresh each night, and the same for every shard and retry.
   part:

@@ -9,7 +9,7 @@ const { text } = require("node:stream/consumers");
 
 /** @import { Options, Report } from "./index" */
 
-const BINARY = path.join(__dirname, "bin", "crashgate");
+const BINARY = path.join(__dirname, "bin", `crashgate-${process.arch}`);
 
 class CheckError extends Error {
   /**

@@ -10,6 +10,8 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 SCRIPTS = Path(__file__).resolve().parents[1] / "action"
 INPUTS = ["run", "checks", "dir", "setup", "read", "assert", "baseline", "options"]
 OLD = {"setup": "echo old > f", "read": "cat f"}
@@ -53,8 +55,14 @@ def check(runner: Path, cwd: str = ".", **inputs: str) -> Step:
     return step(runner, "check", variables | binary, cwd)
 
 
-def locate(runner: Path, ref: str, server: str = "", binary: str = "") -> Step:
+def locate(
+    runner: Path, ref: str, server: str = "", binary: str = "", arch: str = "x86_64"
+) -> Step:
+    uname = runner / "uname"
+    uname.write_text(f'#!/bin/sh\n[ "$1" = -s ] && echo Linux || echo {arch}\n')
+    uname.chmod(0o755)
     variables = {
+        "PATH": f"{runner}:{os.environ['PATH']}",
         "INPUT_BINARY": binary,
         "ACTION_REF": ref,
         "ACTION_REPOSITORY": "owner/crashgate",
@@ -101,20 +109,28 @@ def test_options_are_split_like_words_and_never_run(tmp_path: Path) -> None:
     assert (ran.code, ran.outputs["verdict"]) == (2, "incomplete")
 
 
-def test_a_release_tag_downloads_its_binary(tmp_path: Path) -> None:
+@pytest.mark.parametrize("arch", ["x86_64", "aarch64"])
+def test_a_release_tag_downloads_its_binary(tmp_path: Path, arch: str) -> None:
     release = tmp_path / "owner/crashgate/releases/download/v1.2.3"
     release.mkdir(parents=True)
-    with tarfile.open(release / "crashgate-x86_64-linux.tar.gz", "w:gz") as archive:
+    with tarfile.open(release / f"crashgate-{arch}-linux.tar.gz", "w:gz") as archive:
         archive.add(__file__, "crashgate")
     files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), files) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        found, missing = (locate(tmp_path, tag, url) for tag in ["v1.2.3", "v9.9.9"])
+        found = locate(tmp_path, "v1.2.3", url, arch=arch)
+        missing = locate(tmp_path, "v9.9.9", url, arch=arch)
         server.shutdown()
     assert Path(found.outputs["binary"]).read_bytes() == Path(__file__).read_bytes()
     assert "cache-key" not in found.outputs
     assert missing.code != 0
+
+
+def test_each_processor_has_its_own_cached_build(tmp_path: Path) -> None:
+    x86, arm = (locate(tmp_path, "main", arch=it) for it in ["x86_64", "aarch64"])
+    assert x86.outputs["cache-key"] != arm.outputs["cache-key"]
+    assert locate(tmp_path, "main", arch="riscv64").code == 2
 
 
 def test_any_other_ref_is_built_apart_from_the_callers_rust(tmp_path: Path) -> None:
