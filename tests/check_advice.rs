@@ -206,3 +206,28 @@ fn one_setting_is_one_finding() {
     );
     assert_eq!(text.matches("PRAGMA synchronous").count(), 1, "{text}");
 }
+
+/// The finding named `PRAGMA synchronous`, which was set, and which cannot sync for a process that is dead.
+#[test]
+#[ignore = "needs sqlite3"]
+fn a_commit_that_a_kill_left_unsynced_is_for_the_restart_to_sync() {
+    let setup = "echo x > legacy; sqlite3 db 'create table t(n)'";
+    let migrate = |sync: &str| {
+        format!(
+            "{sync}; if [ -e legacy ]; then sqlite3 db 'pragma synchronous=extra; \
+             insert into t select 1 where not exists (select * from t)'; rm legacy; sync .; fi; \
+             sqlite3 db 'select * from t'"
+        )
+    };
+    let check = |script: &str| {
+        let options = ["--setup", setup, "--read", script, "--fs", "kill,btrfs"];
+        Sandbox::new().check(&options, script)
+    };
+    let found = check(&migrate(":")).exits(1).stdout;
+    assert!(
+        found.contains("have every run fsync . (the directory) at its start")
+            && !found.contains("PRAGMA"),
+        "{found}"
+    );
+    check(&migrate("sync .")).exits(0);
+}

@@ -29,7 +29,12 @@ fn judge(name: &str, cause: &str, fix: &str) {
         "60s",
     ];
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.verdicts(&options, &path("fixed")).0, "ok ok");
+    let (verdicts, report) = sandbox.verdicts(&options, &path("fixed"));
+    assert_eq!(verdicts, "ok ok");
+    // This twin's reader mends the log by an append, which a second crash can tear.
+    let survives_two_crashes = name != "glued-jsonl-tail";
+    let findings = report["findings"].as_array().unwrap();
+    assert_eq!(findings.is_empty(), survives_two_crashes, "{findings:#?}");
 
     let (verdicts, report) = sandbox.verdicts(&options, &path("buggy"));
     let expected = std::fs::read_to_string(path("expect.txt")).unwrap();

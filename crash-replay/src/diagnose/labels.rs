@@ -8,7 +8,7 @@ use super::edit::Account;
 use super::engines::Database;
 use crate::origin::Origin;
 use crate::text::{printable, shown_path};
-use crate::{Fate, Image, Ino, Kind, OpKind, Step, Trace};
+use crate::{Fate, Image, Ino, Kind, Mark, OpKind, Step, Trace};
 
 /// A finding lists the whole of a recording of up to this many operations.
 const STEPS_WHOLE_MAX: usize = 200;
@@ -179,6 +179,11 @@ impl<'a> TraceLabels<'a> {
         } else {
             "a temporary file".into()
         }
+    }
+
+    /// Whether two operations belong to different runs of the program.
+    pub fn restarts_between(&self, earlier: usize, later: usize) -> bool {
+        (earlier..later).any(|index| *self.op(index) == OpKind::Mark(Mark::Restart))
     }
 
     pub fn is_directory(&self, ino: Ino) -> bool {

@@ -211,6 +211,13 @@ fn overtaken(
     let mut in_order = syncs.clone();
     in_order.sort_by_key(|missing| missing.sync);
     let fix = |missing: MissingSync| match labels.database(missing.lost) {
+        // The engine would have synced, had it lived. No setting makes the next process do that for it.
+        Some(database)
+            if labels.restarts_between(missing.lost, missing.sync.before)
+                && does_sync(labels, database) =>
+        {
+            Fix::Sync(missing.sync)
+        }
         Some(database) if is_beyond_settings(labels, database, missing.sync) => {
             Fix::BeyondSettings(database.engine, missing.sync)
         }
@@ -225,12 +232,15 @@ fn overtaken(
 /// Whether an engine lacks the sync of a directory although it does sync. To name its setting would then tell the
 /// user to turn on what is on.
 fn is_beyond_settings(labels: &TraceLabels, database: &Database, sync: AddedSync) -> bool {
-    let is_its_sync = |index: usize| {
-        matches!(labels.op(index), OpKind::Sync { .. }) && labels.database(index) == Some(database)
-    };
     labels.is_directory(sync.ino)
         && !database.engine.sets_directory_syncs
-        && (0..labels.trace.ops.len()).any(is_its_sync)
+        && does_sync(labels, database)
+}
+
+fn does_sync(labels: &TraceLabels, database: &Database) -> bool {
+    (0..labels.trace.ops.len()).any(|index| {
+        matches!(labels.op(index), OpKind::Sync { .. }) && labels.database(index) == Some(database)
+    })
 }
 
 pub(super) fn overtaker(labels: &TraceLabels, missing: MissingSync) -> Overtaker {

@@ -259,21 +259,36 @@ fn sync_fix(labels: &TraceLabels, AddedSync { before, ino }: AddedSync) -> Strin
     let changes_it = |op: &usize| sync_targets(labels.op(*op)).contains(&ino);
     let after = (0..before).rfind(changes_it);
     let after_number = after.map_or(0, |op| op + 1);
-    let mut words = match labels.op(before) {
-        OpKind::Mark(Mark::Exit(_)) => format!("fsync {what} after #{after_number}"),
-        _ => format!("fsync {what} between #{after_number} and #{}", before + 1),
-    };
-
     let of_earlier = after.map(|op| labels.origin(op)).unwrap_or_default();
     let of_later = labels.origin(before);
     let line = |origin: &Origin| origin.sources.first()?.name_and_line();
-    match (line(&of_earlier), line(&of_later)) {
-        (Some(earlier), Some(later)) if earlier != later => {
-            words += &format!(" ({earlier} and {later})");
+    let lines = match (line(&of_earlier), line(&of_later)) {
+        (Some(earlier), Some(later)) if earlier != later => format!(" ({earlier} and {later})"),
+        (Some(earlier), None) => format!(" ({earlier})"),
+        _ => String::new(),
+    };
+    let words = match (after, labels.op(before)) {
+        // A sync right after the change would not do: the kill can come before that too.
+        (Some(after), _) if labels.restarts_between(after, before) => {
+            // Closing a file drops the locks that an engine in the same process holds on it.
+            let is_locked = labels.database(after).is_some() && !labels.is_directory(ino);
+            let when = match is_locked {
+                true => "before it opens the database",
+                false => "at its start",
+            };
+            format!(
+                "have every run fsync {what} {when}, since one that was killed leaves #{after_number} unsynced \
+                 and #{} relies on it{lines}",
+                before + 1
+            )
         }
-        (Some(earlier), None) => words += &format!(" ({earlier})"),
-        _ => {}
-    }
+        (_, OpKind::Mark(Mark::Exit(_))) => format!("fsync {what} after #{after_number}{lines}"),
+        _ => format!(
+            "fsync {what} between #{after_number} and #{}{lines}",
+            before + 1
+        ),
+    };
+
     let language = of_earlier.language.or(of_later.language);
     let code = language.and_then(|language| {
         let path = labels.trace.image_at(before).ok()?.paths(ino).pop();
@@ -338,7 +353,8 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
         ),
         SpanShape::BesideEngine => format!(
             "{} cannot commit together, so make the steps safe to repeat: write a \"done\" mark in the same \
-             transaction as the data, and have a run that finds the mark do only the steps after it",
+             transaction as the data, and have a run that finds the mark do only the steps after it. \
+             Before those steps, fsync the database's directory: a kill can leave a commit unsynced",
             changed_names(labels, ops)
         ),
         SpanShape::InsideEngine(engine) => format!(
