@@ -283,3 +283,21 @@ fn node_cannot_tell_that_it_is_hooked() {
         assert_eq!(with, without, "{command}");
     }
 }
+
+#[test]
+fn the_calls_of_a_race_have_lines() {
+    let named = SAVE_IN_C.replace(r#"fputs("new\n", t)"#, r#"fputs(getenv("TEXT"), t)"#);
+    let named = format!("#include <stdlib.h>\n{named}");
+    let sandbox = project(&[("save.c", &named)], "cc -g -O2 -o save save.c");
+    let save = |text| format!(r#"TEXT={text} exec "$CRASHGATE_ROOT/save""#);
+    let rival = save("longer");
+    let options = ["--read", "cat f; true", "--fs", "kill", "--race", &rival];
+    sandbox
+        .check(&options, &save("x"))
+        .exits(1)
+        .says("race: shared temporary name")
+        .says("create t: at save.c:7 in save");
+    let sarif = read_json(&sandbox.path("crashgate-out/findings.sarif"));
+    let place = &sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"];
+    assert_eq!(place["region"]["startLine"], 7, "{sarif}");
+}

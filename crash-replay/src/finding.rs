@@ -156,7 +156,7 @@ impl Finding {
         }
     }
 
-    /// Looks up the callers of its fault and its steps. Paths in `root` become relative.
+    /// Looks up the callers of its fault, its steps and its order. Paths in `root` become relative.
     pub(crate) fn locate(&mut self, root: &Path) {
         let root = root.canonicalize().unwrap_or_else(|_| root.into());
         let sources_of = |caller: &Caller| {
@@ -168,14 +168,27 @@ impl Finding {
         for step in &mut self.steps {
             step.sources = sources_of(&step.caller);
         }
-        let noted = self.steps.iter().filter(|step| step.note.is_some());
-        let of_steps = noted.map(|step| &step.sources);
-        for sources in [&self.fault_sources].into_iter().chain(of_steps) {
-            self.sources.extend(sources.iter().cloned());
+        for row in self.order.iter_mut().flat_map(|order| &mut order.rows) {
+            row.sources = sources_of(&row.caller);
+        }
+        let places: Vec<Vec<Source>> = self.places().map(|(_, it)| it.clone()).collect();
+        for sources in places {
             let listing = sources.first().and_then(|it| Listing::around(it, &root));
             let new = listing.filter(|it| !self.listings.contains(it));
             self.listings.extend(new);
+            self.sources.extend(sources);
         }
+    }
+
+    /// Each call that plays a part, in words and in the order shown, with where it was made.
+    pub fn places(&self) -> impl Iterator<Item = (String, &Vec<Source>)> {
+        let fault = ("the fault strikes here".into(), &self.fault_sources);
+        let steps = self.steps.iter().filter_map(|step| {
+            let words = format!("{}: {}", step.label(), step.note.as_ref()?);
+            Some((words, &step.sources))
+        });
+        let turns = self.order.iter().flat_map(Order::places);
+        [fault].into_iter().chain(steps).chain(turns)
     }
 
     /// The word that leads each line of [`fix`](Self::fix).

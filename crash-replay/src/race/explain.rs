@@ -222,7 +222,7 @@ impl Run<'_> {
             let command_of = |turn: usize| self.commands[self.turns[turn].actor];
             let (why, fix) = match call.verb {
                 Verb::Lock(kind) if kind.is_per_process && command_of(first) == command_of(second) => (
-                    "since it belongs to their process",
+                    "since a lock of lockf or F_SETLK belongs to their whole process",
                     "use flock or F_OFD_SETLK on a descriptor of each thread's own, or add a mutex",
                 ),
                 Verb::Lock(_) if self.is_replaced(path, second) => (
@@ -381,6 +381,8 @@ impl Run<'_> {
                 column: turn.actor,
                 call: turn.call.in_words(),
                 note: note.map(|(_, note)| note.clone()),
+                sources: Vec::new(),
+                caller: turn.caller.clone(),
             };
             let repeats = rows.last() == Some(&row);
             if note.is_some()

@@ -99,6 +99,7 @@ impl Race {
         }
         let time_limits = self.programs.iter().map(Program::time_limit);
         let rules = Rules {
+            takes_stacks: false,
             is_serial: false,
             threads: false,
             pause: Duration::ZERO,

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Caller, Source};
+
 /// The order of calls in which a race shows. Its serialized form only ever gains members.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -32,6 +34,11 @@ pub struct Row {
     pub call: String,
     /// Its part in the race, if it has one.
     pub note: Option<String>,
+    /// Where it was made, as for a [`Step`](crate::Step).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Source>,
+    #[serde(skip)]
+    pub(crate) caller: Caller,
 }
 
 impl Order {
@@ -42,6 +49,21 @@ impl Order {
             let calls = (0..self.columns.len()).map(cell);
             calls.chain([row.note.as_deref().unwrap_or("")]).collect()
         })
+    }
+
+    /// The calls that play a part, as in `B, remove n.lock`, each with where it was made.
+    pub fn places(&self) -> impl Iterator<Item = (String, &Vec<Source>)> {
+        let noted = self.rows.iter().filter(|row| row.note.is_some());
+        noted.map(|row| {
+            let label = format!("{}, {}", self.columns[row.column], row.call);
+            (label, &row.sources)
+        })
+    }
+
+    /// The same in words, for those whose place is known.
+    pub fn places_in_words(&self) -> impl Iterator<Item = String> {
+        self.places()
+            .filter_map(|(label, sources)| Some(format!("{label}: {}", Source::in_words(sources)?)))
     }
 
     /// This order's result and then the legal ones, each after its name.
@@ -74,6 +96,9 @@ impl fmt::Display for Order {
                 .map(|(cell, width)| format!("{cell:width$}"))
                 .collect();
             write!(f, "\n     {}", cells.join("   ").trim_end())?;
+        }
+        for place in self.places_in_words() {
+            write!(f, "\n   {place}")?;
         }
         let name_lengths = self.results().map(|(name, _)| name.chars().count());
         let width = name_lengths.max().unwrap_or(0) + 1;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footprint::Footprint;
 use crate::script::Script;
-use crate::{Image, Output, Program};
+use crate::{Caller, Image, Output, Program};
 
 /// The least that [`Rules::patience`] should be.
 pub(crate) const PATIENCE_MIN: Duration = Duration::from_millis(1500);
@@ -30,6 +30,9 @@ pub(crate) struct Rules {
     pub patience: Duration,
     /// A run in which nobody takes a turn for this long has hung.
     pub time_limit: Duration,
+    /// Whether each turn notes who made its call. That is slow, so no verdict rests on such a run.
+    #[serde(skip)]
+    pub takes_stacks: bool,
 }
 
 /// Who takes one turn of a schedule. After the last, nobody is preempted.
@@ -50,6 +53,7 @@ pub(crate) struct Choice {
 pub(crate) struct Turn {
     pub actor: usize,
     pub call: Call,
+    pub caller: Caller,
     /// The actors that could have taken it.
     pub ready: Vec<usize>,
     /// Those of them that it takes no preemption to choose.
@@ -184,6 +188,15 @@ impl Played {
     /// The schedule that takes all of these turns again.
     pub fn schedule(&self) -> Vec<Choice> {
         self.turns.iter().map(Turn::choice).collect()
+    }
+
+    /// Takes the callers from another run of the same schedule, for as long as that made the same calls.
+    pub fn adopt_callers(&mut self, other: Self) {
+        let kind = |turn: &Turn| (turn.actor, turn.call.verb, turn.situation);
+        let pairs = self.turns.iter_mut().zip(other.turns);
+        for (ours, theirs) in pairs.take_while(|(ours, theirs)| kind(ours) == kind(theirs)) {
+            ours.caller = theirs.caller;
+        }
     }
 
     /// Whether a command had to be ended.

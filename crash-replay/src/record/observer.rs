@@ -192,6 +192,12 @@ impl<'a> Observer<'a> {
         })
     }
 
+    /// Who makes a call, if stacks are taken.
+    pub fn caller(&mut self, examined: &Examined) -> Caller {
+        let of = |callers| callers::caller(callers, &examined.stopped, &examined.call);
+        self.callers.as_mut().map_or_else(Caller::default, of)
+    }
+
     /// Readies a call to run. Gives it back with its changes, and with what to do when it returns.
     pub fn begin(
         &mut self,

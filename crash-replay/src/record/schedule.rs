@@ -22,7 +22,7 @@ use super::builder::TraceBuilder;
 use super::observer::Examined;
 use super::syscalls::Group;
 use super::tasks::{Activity, JobId, Role, Tasks};
-use crate::Ino;
+use crate::{Caller, Ino};
 use overlap::Overlap;
 pub use turns::Turns;
 
@@ -87,6 +87,11 @@ pub trait Scheduler: Send {
     /// Hears of each stopped call as it goes on. Tells whether it needs to hear of its return.
     fn begins(&mut self, _: &Examined, _: Option<&TraceBuilder>) -> bool {
         false
+    }
+
+    /// Where it keeps the caller of the call that this task has just begun, if it keeps one.
+    fn place_for_caller(&mut self, _: Pid) -> Option<&mut Caller> {
+        None
     }
 
     fn notice(&mut self, _: TaskEvent) {}

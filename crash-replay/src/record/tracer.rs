@@ -348,6 +348,9 @@ impl<'a, 'site> Tracer<'a, 'site> {
 
     fn begin(&mut self, examined: Examined) -> Result<(), NoVerdict> {
         let awaits_return = self.scheduler.begins(&examined, self.observer.builder());
+        if let Some(caller) = self.scheduler.place_for_caller(examined.stopped.tracee.0) {
+            *caller = self.observer.caller(&examined);
+        }
         let (stopped, pending) = self.observer.begin(examined)?;
         let task = stopped.tracee.0;
         let original = stopped.commit()?.then_some(stopped.original);

@@ -109,6 +109,7 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
     }
     let struck = Source::in_words(&finding.fault_sources);
     facts.extend(struck.map(|place| format!("The fault strikes a call made {place}")));
+    facts.extend(finding.order.iter().flat_map(Order::places_in_words));
     facts.push(format!("Seen: {}", finding.symptom));
     let label = if finding.suggestion {
         "Suggested fix"

@@ -59,14 +59,9 @@ impl ProgramReport {
 
 /// It lies at the first line of the user's that the finding shows. The others are related.
 fn result(check: &Checked, finding: &Finding) -> Value {
-    let fault = ("the fault strikes here".into(), &finding.fault_sources);
-    let steps = finding.steps.iter().filter_map(|step| {
-        let text = format!("{}: {}", step.label(), step.note.as_ref()?);
-        Some((text, &step.sources))
-    });
-    let shown = [fault].into_iter().chain(steps);
-    let mut locations: Vec<Value> = shown
-        .filter_map(|(text, sources): (String, _)| location(sources.first()?, &text))
+    let mut locations: Vec<Value> = finding
+        .places()
+        .filter_map(|(text, sources)| location(sources.first()?, &text))
         .collect();
     let related = locations.split_off(locations.len().min(1));
     let lead = check.name.as_ref().map(|name| format!("{name}: "));

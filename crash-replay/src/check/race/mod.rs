@@ -160,7 +160,7 @@ pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
     };
     let mut warnings = warnings(&searched, failing.is_some());
     let mut evidence = None;
-    if let Some((trial, wrong)) = failing {
+    if let Some((mut trial, wrong)) = failing {
         unless_cancelled(referee.confirm_repeatable())?;
         let again = unless_cancelled(referee.reproduce(&trial.played.schedule()))?;
         if matches!(again, Some(None)) {
@@ -168,6 +168,7 @@ pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
                 "the race did not show when its order was run again, so replay may miss it".into(),
             );
         }
+        referee.find_callers(&mut trial.played);
         evidence = Some(evidence_of(session, &referee, trial, wrong)?);
     }
     Ok(Some(Raced {

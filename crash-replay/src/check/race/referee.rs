@@ -93,6 +93,7 @@ impl<'a> Referee<'a> {
                 pause,
                 patience: PATIENCE_MIN,
                 time_limit: commands.time_limit(),
+                takes_stacks: false,
             },
             mask: Mask::new(&commands.spec.ignore)?,
             ignored: commands.spec.ignored_paths()?,
@@ -241,6 +242,17 @@ impl<'a> Referee<'a> {
     /// Runs all commands at once.
     pub fn run(&self, schedule: &[Choice]) -> Result<Trial, NoVerdict> {
         self.play(&self.everyone(), self.rules, schedule)
+    }
+
+    /// Runs an order once more, to learn which line makes each call. If that fails, there are no lines.
+    pub fn find_callers(&self, played: &mut Played) {
+        let rules = Rules {
+            takes_stacks: true,
+            ..self.rules
+        };
+        if let Ok(again) = self.play(&self.everyone(), rules, &played.schedule()) {
+            played.adopt_callers(again.played);
+        }
     }
 
     /// What is wrong with a run, if anything. Runs must come in order of their preemptions.

@@ -21,7 +21,7 @@ use crate::record::call::Action;
 use crate::record::observer::Examined;
 use crate::record::syscalls::Group;
 use crate::record::tasks::Tasks;
-use crate::{Digest, Ino, NoVerdict, RECORDED_OPS_MAX, Recording};
+use crate::{Caller, Digest, Ino, NoVerdict, RECORDED_OPS_MAX, Recording};
 
 /// All must be seen waiting for locks for this long, in case the holder is a process that we do not trace.
 const DEADLOCK_TIME: Duration = Duration::from_millis(300);
@@ -468,6 +468,11 @@ impl Scheduler for Turns<'_> {
         }
         self.in_flight = Some(task);
         true
+    }
+
+    fn place_for_caller(&mut self, task: Pid) -> Option<&mut Caller> {
+        let is_turn = self.in_flight == Some(task) && !self.is_repeating;
+        Some(&mut self.turns.last_mut().filter(|_| is_turn)?.caller)
     }
 
     fn notice(&mut self, event: TaskEvent) {

@@ -163,7 +163,7 @@ impl Sandbox {
         }
     }
 
-    /// Runs the commands of a script against each other, in the order of `schedule`. It takes no stacks.
+    /// Runs the commands of a script against each other, in the order of `schedule`.
     pub fn race(
         &self,
         script: &Script,
@@ -171,7 +171,10 @@ impl Sandbox {
         schedule: &[Choice],
     ) -> Result<Played, NoVerdict> {
         let mut turns = Turns::new(rules, schedule);
-        let recording = self.record_at(self.site(), script, Faults::Off, &mut turns)?;
+        let recording = match rules.takes_stacks {
+            true => self.record_with(script, Faults::Off, &mut turns)?,
+            false => self.record_at(self.site(), script, Faults::Off, &mut turns)?,
+        };
         turns.finish(recording)
     }
 
