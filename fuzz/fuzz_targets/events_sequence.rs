@@ -1,5 +1,8 @@
 #![no_main]
 
+use crashgate::subjects::matrix;
+
 libfuzzer_sys::fuzz_target!(
-    |input: &[u8]| crashgate::subjects::matrix().fuzz_sequence("events", input)
+    init: matrix().serve_fuzzer(),
+    |input: &[u8]| matrix().fuzz_sequence("events", input)
 );

@@ -48,6 +48,8 @@ pub(crate) struct Work {
 pub(crate) enum WorkKind {
     /// Make some operations on real files.
     Operations,
+    /// Read real files twice, on one handle.
+    Reads,
     /// Run a whole trial.
     Trial,
     /// Be one process of a race on real files.

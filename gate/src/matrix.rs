@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use crash_replay::ModelSet;
 use crash_replay::Verdict;
 use crash_replay::conformance::Outside;
 use serde::Serialize;
 
-use crate::child::Work;
+use crate::child::{Launcher, Work};
 use crate::context::{Context, Host};
 use crate::error::Result;
 use crate::kernel::KernelRun;
@@ -23,6 +24,15 @@ use crate::run::Run;
 use crate::saved::SavedFinding;
 use crate::suites::soak::SoakRun;
 use crate::workload::Workload;
+
+/// A fuzz target is its own child, and takes no arguments for that.
+static FUZZER: LazyLock<Host> = LazyLock::new(|| Host {
+    launcher: std::env::current_exe().ok().map(|program| Launcher {
+        program,
+        arguments: Vec::new(),
+    }),
+    ..Host::default()
+});
 
 /// Layouts by suites.
 pub struct Matrix {
@@ -272,14 +282,26 @@ impl Matrix {
             .unwrap_or_else(|stop| panic!("{stop}"));
     }
 
-    /// The body of a `cargo fuzz` target: reads the bytes as a sequence of operations, and crashes it.
+    /// The body of a `cargo fuzz` target: reads the bytes as a sequence of operations, and crashes it. The target of
+    /// a [recorded](crate::Backend::Recorded) layout must call [`serve_fuzzer`](Matrix::serve_fuzzer) as it starts.
     ///
     /// # Panics
     /// On a violation, which is how a fuzzer learns of it.
     pub fn fuzz_sequence(&self, layout: &str, input: &[u8]) {
         let row = self.row(layout).expect("the target names a layout");
-        row.fuzz_sequence(input)
+        row.fuzz_sequence(input, &Context::new(&FUZZER, layout))
             .unwrap_or_else(|stop| panic!("{stop}"));
+    }
+
+    /// If [`fuzz_sequence`](Matrix::fuzz_sequence) has started this process as its child, does its work and exits.
+    ///
+    /// # Panics
+    /// If that work cannot be done.
+    pub fn serve_fuzzer(&self) {
+        if Work::of_this_process().is_ok_and(|work| work.is_some()) {
+            self.serve(&FUZZER).expect("the parent gives sound work");
+            std::process::exit(0);
+        }
     }
 
     fn stamped(&self, mut evidence: Evidence) -> Evidence {

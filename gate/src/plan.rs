@@ -334,6 +334,12 @@ impl<'a, L: Workload> Planner<'a, L> {
             }),
         );
         if !is_simulated {
+            let bounds = format!("up to {faults_per_case} faults a scenario, once and lasting");
+            let trial = Trial::FailedRealReads {
+                faults_max: faults_per_case,
+                seed: self.selection.seed,
+            };
+            add(Suite::Faults, "a failed call in a read", &bounds, trial);
             return trials;
         }
 
@@ -575,6 +581,7 @@ fn is_worth_hunting_with(trial: &Trial) -> bool {
             | Trial::InRealProcess(_)
             | Trial::TwoRealProcesses
             | Trial::LapsingLease
+            | Trial::FailedRealReads { .. }
             | Trial::Directed { .. }
     )
 }

@@ -16,6 +16,7 @@ use crate::rehearsal;
 use crate::report::{RedundantSync, Report, Selection, Suite};
 use crate::saved::SavedFinding;
 use crate::serve::serve;
+use crate::suites::fuzz;
 use crate::suites::soak::{self, Soak, SoakSource};
 use crate::suites::states::Depth;
 use crate::suites::tally::Tally;
@@ -90,7 +91,7 @@ pub(crate) trait AnyRow: Send + Sync {
     fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop>;
     fn seeds(&self) -> Vec<Vec<u8>>;
     fn fuzz_bytes(&self, bytes: &[u8]) -> Result<(), Stop>;
-    fn fuzz_sequence(&self, bytes: &[u8]) -> Result<(), Stop>;
+    fn fuzz_sequence(&self, bytes: &[u8], context: &Context) -> Result<(), Stop>;
 }
 
 impl<L: Workload> AnyRow for Row<L> {
@@ -187,11 +188,21 @@ impl<L: Workload> AnyRow for Row<L> {
         Trial::RawBytes.run_here(&case, &Context::default(), &mut Tally::default())
     }
 
-    fn fuzz_sequence(&self, bytes: &[u8]) -> Result<(), Stop> {
+    fn fuzz_sequence(&self, bytes: &[u8], context: &Context) -> Result<(), Stop> {
         // Bytes that spell no case are no finding.
-        let Ok(case) = generator_of::<L>(&L::FAMILIES[0]).spell(bytes) else {
+        let Some((&choice, bytes)) = bytes.split_first() else {
             return Ok(());
         };
-        Trial::FuzzedSequence.run_here(&case, &Context::default(), &mut Tally::default())
+        let family = &L::FAMILIES[usize::from(choice) % L::FAMILIES.len()];
+        let Ok(case) = generator_of::<L>(family).spell(bytes) else {
+            return Ok(());
+        };
+        let tally = &mut Tally::default();
+        Trial::Sequence { real_disk: false }.run_here(&case, context, tally)?;
+        let can_be_crashed = family.crash_sequences != [0; 3];
+        match fuzz::guided_depth(&case).filter(|_| can_be_crashed) {
+            Some(depth) => Trial::Crash { depth }.run_here(&case, context, tally),
+            None => Ok(()),
+        }
     }
 }

@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::layout::Layout;
 use crate::panics::remember_locations;
 use crate::subprocess::Request;
+use crate::suites::failed_reads::Reader;
 use crate::suites::locks::Racer;
 
 /// Does any work but the soak's, which needs more than a [`Layout`].
@@ -23,6 +24,7 @@ pub(crate) fn serve<L: Layout>(work: Work, context: &Context) -> io::Result<()> 
     remember_locations();
     match work.kind {
         WorkKind::Operations => serde_json::from_value::<ChildRun<L>>(work.details)?.serve(context),
+        WorkKind::Reads => serde_json::from_value::<Reader<L>>(work.details)?.serve(context),
         WorkKind::Trial => serde_json::from_value::<Request<L>>(work.details)?.serve(context),
         WorkKind::Race => serde_json::from_value::<Racer<L>>(work.details)?.serve(context),
         WorkKind::Soak => Err(io::Error::other("this layout has no soak")),

@@ -41,6 +41,10 @@ pub(crate) enum Trial {
     },
     AbortedSteps,
     FailedReads,
+    FailedRealReads {
+        faults_max: usize,
+        seed: u64,
+    },
     Signals {
         signals_max: usize,
         depth: Depth,
@@ -137,6 +141,9 @@ impl Trial {
             } => faults::at_calls(case, *kinds, *faults_max, *retry, depth, context, tally),
             Trial::FailedSteps { depth } => faults::at_steps(case, depth, context, tally),
             Trial::FailedReads => failed_reads::at_calls(case, context, tally),
+            Trial::FailedRealReads { faults_max, seed } => {
+                failed_reads::in_real_process(case, *faults_max, *seed, context, tally)
+            }
             Trial::AbortedSteps => faults::abort_at_steps(case, context, tally),
             Trial::Crash { depth } => crash::once(case, depth, context, tally),
             Trial::SecondCrash {

@@ -137,7 +137,7 @@ pub(crate) fn signals<L: Layout>(
     Ok(())
 }
 
-fn choose_faults(
+pub(super) fn choose_faults(
     calls: &[FallibleCall],
     kinds: Kinds,
     max: usize,

@@ -4,6 +4,9 @@
 //! get seeds and random mutations of them.
 
 use crash_replay::ModelSet;
+use rand::SeedableRng;
+use rand::seq::IteratorRandom;
+use rand_chacha::ChaCha8Rng;
 
 use super::states::Depth;
 use super::tally::Tally;
@@ -22,6 +25,11 @@ use crate::violation::Stop;
 const STATES_PER_SEQUENCE: usize = 24;
 /// For a store that does its own I/O, each of whose states is written to real files.
 const RECORDED_STATES_PER_SEQUENCE: usize = 8;
+/// A fuzzer comes back to a sequence that it finds new, with small changes and so with other states. It gains
+/// more from many sequences than from many states of one.
+const GUIDED_STATES: usize = 3;
+/// A recording costs as much as this many sequences with no crash.
+const GUIDED_SEQUENCES_PER_RECORDING: u64 = 32;
 
 /// For a store whose files no model can read. The case's setup makes them, and all its damage is done
 /// once the store is closed. The store may then refuse anything, but must not panic.
@@ -69,9 +77,19 @@ pub(crate) fn sequence<L: Layout>(case: &Case<L>, context: &Context) -> Result<(
     let states = match L::BACKEND {
         Backend::Simulated => STATES_PER_SEQUENCE,
         Backend::Recorded if context.host.launcher.is_some() => RECORDED_STATES_PER_SEQUENCE,
-        // A `cargo fuzz` target cannot start itself as the child that a recording takes.
+        // A recording takes a child process.
         Backend::Recorded => return Ok(()),
     };
     let depth = Depth::judging(ModelSet::ALL, case.digest(), states);
     crash::once(case, &depth, context, &mut Tally::default())
+}
+
+/// The crash states to try of a sequence that a fuzzer has chosen, if any. The sequence decides which.
+pub(crate) fn guided_depth<L: Layout>(case: &Case<L>) -> Option<Depth> {
+    let seed = case.digest();
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let model = ModelSet::ALL.iter().choose(&mut random)?;
+    let is_crashed =
+        L::BACKEND == Backend::Simulated || seed.is_multiple_of(GUIDED_SEQUENCES_PER_RECORDING);
+    is_crashed.then(|| Depth::judging(ModelSet::from_iter([model]), seed, GUIDED_STATES))
 }

@@ -136,8 +136,7 @@ impl Workload for EventsSubject {
     const NOT_CHECKED: &[&str] = &[
         "events: races within transactions are a sample, and SQLite's shared memory changes only between two calls.",
         "events: one commit leaves too many crash states to try them all, so each search is a sample.",
-        "events: damage inside a page of the database, which SQLite has no checksum for, and crashes under cargo-fuzz.",
-        "events: a call that fails during a read, and not during a change.",
+        "events: damage inside a page of the database, which SQLite has no checksum for.",
         "events: the id of a folded event being used again in another thread, which an import does not notice.",
     ];
 

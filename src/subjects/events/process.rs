@@ -178,7 +178,8 @@ impl Process {
     }
 
     pub(super) fn observe(&mut self) -> Result<View> {
-        let threads = if self.path.exists() {
+        let exists = self.path.try_exists();
+        let threads = if exists.map_err(Error::io("stat", &self.path))? {
             self.events.threads()?
         } else {
             Vec::new()
