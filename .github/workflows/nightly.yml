@@ -86,7 +86,12 @@ jobs:
           key: corpus-${{ github.run_id }}
           restore-keys: corpus-
       - run: cargo install --locked cargo-fuzz@^0.13
-      - run: cargo xtask fuzz --seconds 900
+      - name: Install the LLVM tools of this compiler
+        run: |
+          rustup component add llvm-tools
+          echo "$(rustc --print target-libdir)/../bin" >> "$GITHUB_PATH"
+      - run: cargo xtask coverage
+      - run: cargo xtask fuzz --seconds 900 --lines
       - if: ${{ failure() }}
         run: cp -r fuzz/artifacts crashgate-out/
       - if: ${{ !cancelled() }}
@@ -138,7 +143,7 @@ jobs:
           shopt -s nullglob
           baseline=()
           if [ -f baseline.json ]; then baseline=(--baseline baseline.json); fi
-          ./crashgate report merge part-*/{report,soak,fuzz,mutants,kernel}.json "${baseline[@]}" \
+          ./crashgate report merge part-*/{report,soak,fuzz,coverage,mutants,kernel}.json "${baseline[@]}" \
             --report "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v6

@@ -6,17 +6,23 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use crash_replay::Verdict;
 use crashgate_gate::report::evidence::{Evidence, Job, Table};
 use crashgate_gate::report::text::grouped;
 use serde_json::json;
 
-use crate::{cargo, root, stdout_of};
+use crate::lines::{Counter, Lines, Tools};
+use crate::{cargo, root, stdout_of, wrapper};
 
 /// An input that takes longer than this is reported as a hang.
 const INPUT_SECONDS_MAX: u32 = 120;
-const ABOUT: &str = "Edges are those that libFuzzer saw reached, in the store, the model, the gate and their \
-Rust dependencies alike. SQLite's C code is not instrumented, and no sanitizer is on.";
+/// Keeps a command line far below the system's limit.
+const INPUTS_PER_COMMAND: usize = 500;
+const ABOUT: &str = "Edges are those that libFuzzer saw reached in the crate that holds the store and its harness. \
+The model, the search and SQLite's C code are not instrumented, and no sanitizer is on. A sequence is compared with the \
+model after each step. Unless it has wide values, up to 3 of its crash states are then judged; for events, that is done \
+for one sequence in 32.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +35,11 @@ pub struct Args {
     /// How many targets to run at once [default: one for each core]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZero<usize>>,
+    /// Also measure which lines of the store the corpus reaches
+    #[arg(long)]
+    lines: bool,
+    #[command(flatten)]
+    tools: Tools,
     /// Options for `cargo fuzz build` and `run`, such as --dev
     #[arg(last = true, value_name = "OPTION")]
     options: Vec<String>,
@@ -70,7 +81,9 @@ impl Figures {
 pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let listed =
         stdout_of(cargo(root()).args(["fuzz", "list"])).context("is cargo-fuzz installed?")?;
-    stdout_of(&mut args.cargo_fuzz("build"))?;
+    stdout_of(&mut args.cargo_fuzz("build")?)?;
+    let counter = args.lines.then(|| Counter::build(&args.tools));
+    let counter = counter.transpose()?;
     let corpus = args
         .corpus
         .as_ref()
@@ -100,21 +113,51 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
         .collect::<anyhow::Result<Vec<_>>>()?;
     results.sort_by_key(|(target, _)| *target);
     let mut evidence = evidence(args.seconds.get(), &results);
+    // An input that fails would end the count.
+    if let Some(counter) = counter.filter(|_| evidence.verdict == Verdict::Pass) {
+        let lines = lines_reached(counter, listed.lines(), &corpus)?;
+        evidence.summary += &format!(" Their corpus reaches {lines}.");
+        evidence.command += " --lines";
+    }
     if !args.options.is_empty() {
         evidence.command += &format!(" -- {}", args.options.join(" "));
     }
     Ok(evidence)
 }
 
+/// Runs each input that was kept once more. Given files, libFuzzer does just that.
+fn lines_reached<'a>(
+    mut counter: Counter,
+    targets: impl Iterator<Item = &'a str>,
+    corpus: &Path,
+) -> anyhow::Result<Lines> {
+    for target in targets {
+        let inputs = fs::read_dir(corpus.join(target))?.map(|entry| Ok(entry?.path()));
+        let inputs = inputs.collect::<std::io::Result<Vec<_>>>()?;
+        for some in inputs.chunks(INPUTS_PER_COMMAND) {
+            let output = counter.command(target).args(some).output()?;
+            let log = String::from_utf8_lossy(&output.stderr);
+            ensure!(
+                output.status.success(),
+                "{target} fails on its corpus:\n{log}"
+            );
+        }
+    }
+    counter.lines()
+}
+
 impl Args {
-    fn cargo_fuzz(&self, verb: &str) -> Command {
+    fn cargo_fuzz(&self, verb: &str) -> anyhow::Result<Command> {
         let mut command = cargo(root());
         command
             .args(["fuzz", verb, "--sanitizer", "none"])
+            // Cargo cannot tell this build from one by plain `cargo fuzz`.
+            .args(["--target-dir", "target/fuzz"])
             .args(&self.options);
         // The default, a commit stamp, would rebuild every target whenever HEAD moves.
         command.env("CRASHGATE_COMMIT", "unknown");
-        command
+        wrapper::guide_fuzzer(&mut command)?;
+        Ok(command)
     }
 
     fn run_target(&self, target: &str, corpus: &Path) -> anyhow::Result<Figures> {
@@ -127,7 +170,7 @@ impl Args {
             format!("-max_total_time={}", self.seconds),
             format!("-timeout={INPUT_SECONDS_MAX}"),
         ];
-        let mut command = self.cargo_fuzz("run");
+        let mut command = self.cargo_fuzz("run")?;
         let output = command
             .arg(target)
             .arg(corpus)
@@ -211,8 +254,6 @@ fn evidence(seconds: u32, results: &[(&str, Figures)]) -> Evidence {
 
 #[cfg(test)]
 mod tests {
-    use crash_replay::Verdict;
-
     use super::*;
 
     const PROGRESS: &str =

@@ -5,7 +5,9 @@ mod checkout;
 mod coverage;
 mod dist;
 mod fuzz;
+mod lines;
 mod mutants;
+mod wrapper;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -40,12 +42,12 @@ enum Job {
     Dist(dist::Args),
     /// Run every cargo-fuzz target, and write fuzz.json
     Fuzz(fuzz::Args),
-    /// Try cargo-mutants' changes to the store against the tests and the gate, and write mutants.json
+    /// Try cargo-mutants' changes to the store and the checkers against the tests and the gate, and write mutants.json
     Mutants(mutants::Args),
 }
 
 fn main() -> ExitCode {
-    coverage::become_rustc_if_asked();
+    wrapper::become_rustc_if_asked();
     match run(Cli::parse()) {
         Ok(Verdict::Pass) => ExitCode::SUCCESS,
         Ok(Verdict::Fail) => ExitCode::from(1),

@@ -1,10 +1,10 @@
 //! A copy of the checkout in which mutants are built and tried, one at a time.
 //!
-//! A mutant costs one unoptimised build of the binary, and then trials until one fails. The tests of the
+//! A mutant costs one build of the binary, and then trials until one fails. The tests of the
 //! command line come first and are built once, since they reach a mutant through the binary. Only a
 //! mutant that gets past them pays for building the unit tests, and then for the gate.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,13 +13,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use super::mutant::{Fate, LAYOUTS, Mutant};
+use super::area::Group;
+use super::mutant::{Fate, Mutant};
+use super::trial::{Trial, UNOPTIMISED, trials_of};
 use crate::{cargo, checkout, root, stdout_of};
 
-const SUITES: [&str; 5] = ["model", "fuzz", "faults", "crash", "locks"];
-const TESTS_OF_ALL_LAYOUTS: [&str; 2] = ["hostile_hosts", "upgrades"];
-/// Dependencies stay optimised, and as they are in the checkout's own build.
-const UNOPTIMISED: &str = "--config=profile.dev.package.crashgate.opt-level=0";
 /// A mutant may loop while it allocates or writes.
 const LIMITS: [&str; 3] = ["--data=6000000000", "--fsize=4000000000", "--core=0"];
 const BASELINE_TIME_MAX: Duration = Duration::from_secs(1800);
@@ -36,38 +34,12 @@ type Cost = OnceLock<Result<Duration, String>>;
 #[derive(Default)]
 pub struct Baseline(Mutex<BTreeMap<String, Arc<Cost>>>);
 
-/// Trials run in this order, and within a stage the cheapest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    CommandLine,
-    Unit,
-    Rest,
-}
-
-struct Trial {
-    name: String,
-    stage: Stage,
-    /// `None` if it bears on every mutant.
-    layout: Option<&'static str>,
-    words: Vec<String>,
-    /// How long it takes with no mutant.
-    cost: Duration,
-}
-
-impl Trial {
-    /// Cargo's arguments, if it has to build tests anew.
-    fn build(&self) -> Option<impl Iterator<Item = &String>> {
-        let (program, arguments) = self.words.split_first()?;
-        (program == env!("CARGO")).then(|| arguments.iter().take_while(|word| *word != "--"))
-    }
-}
-
 impl Bench {
-    /// Fails unless every trial of these layouts passes with no mutant.
+    /// Fails unless every trial of these groups passes with no mutant.
     pub fn prepare(
         home: &Path,
         number: usize,
-        layouts: &[&'static str],
+        groups: &BTreeSet<Group>,
         baseline: &Baseline,
     ) -> anyhow::Result<Bench> {
         let mut bench = Bench {
@@ -77,7 +49,10 @@ impl Bench {
         bench
             .copy_the_checkout()
             .with_context(|| format!("cannot fill {}", bench.dir.display()))?;
-        let mut trials = bench.plan(layouts)?;
+        let mut trials = Vec::new();
+        for &group in groups {
+            trials.extend(trials_of(group, |targets| bench.build_tests(targets))?);
+        }
         if number % 2 == 1 {
             trials.reverse(); // So that two benches meet in the middle.
         }
@@ -99,11 +74,7 @@ impl Bench {
     }
 
     fn cost_of(&self, trial: &Trial) -> anyhow::Result<Duration> {
-        if trial.build().is_some() {
-            // A mutant would make it rebuild.
-            let library = self.dir.join("src/lib.rs");
-            fs::write(&library, fs::read(&library)?)?;
-        }
+        self.build_for(trial)?;
         let started = Instant::now();
         ensure!(
             self.passes(trial, BASELINE_TIME_MAX)?,
@@ -150,73 +121,6 @@ impl Bench {
         Ok(())
     }
 
-    fn plan(&self, layouts: &[&'static str]) -> anyhow::Result<Vec<Trial>> {
-        let mut trials = Vec::new();
-        let mut add = |name: String, stage, layout, words: &[&[&str]]| {
-            let words = words.concat().into_iter().map(String::from).collect();
-            trials.push(Trial {
-                name,
-                stage,
-                layout,
-                words,
-                cost: Duration::ZERO,
-            });
-        };
-        let ignored = has_golden_files().then_some("--include-ignored");
-        let cargo_test = [env!("CARGO"), "test", UNOPTIMISED, "--quiet"];
-        for &layout in layouts {
-            let targets = format!("--test={layout}*");
-            for (name, program) in self.build_tests(&targets)? {
-                add(
-                    format!("tests/{name}"),
-                    Stage::CommandLine,
-                    Some(layout),
-                    &[&[&program, "--quiet"], ignored.as_slice()],
-                );
-            }
-            for suite in SUITES {
-                let gate = [
-                    "target/debug/crashgate",
-                    "verify",
-                    "--jobs=1",
-                    "--out=tmp/out",
-                ];
-                let choice = ["--layout", layout, "--suite", suite];
-                add(
-                    format!("the gate's {suite} suite on {layout}"),
-                    Stage::Rest,
-                    Some(layout),
-                    &[&gate, &choice],
-                );
-            }
-            let words = [&cargo_test[..], &[&targets, "--"], ignored.as_slice()];
-            add(
-                format!("the library tests of {layout}"),
-                Stage::Rest,
-                Some(layout),
-                &words,
-            );
-        }
-        for target in TESTS_OF_ALL_LAYOUTS {
-            for (name, program) in self.build_tests(&format!("--test={target}"))? {
-                add(
-                    format!("tests/{name}"),
-                    Stage::CommandLine,
-                    None,
-                    &[&[&program, "--quiet"]],
-                );
-            }
-        }
-        self.build_tests("--lib")?;
-        add(
-            "unit tests".into(),
-            Stage::Unit,
-            None,
-            &[&cargo_test, &["--lib", "--", "store::", "disk::", "json::"]],
-        );
-        Ok(trials)
-    }
-
     /// Each test target's name, and a copy of its program that later builds leave alone.
     fn build_tests(&self, targets: &str) -> anyhow::Result<Vec<(String, String)>> {
         let messages = stdout_of(
@@ -241,10 +145,7 @@ impl Bench {
                 programs.push((name.into(), copy));
             }
         }
-        ensure!(
-            targets == "--lib" || !programs.is_empty(),
-            "no test matches {targets}"
-        );
+        ensure!(!programs.is_empty(), "no test matches {targets}");
         Ok(programs)
     }
 
@@ -272,26 +173,13 @@ impl Bench {
             let errors = String::from_utf8_lossy(&build.stderr);
             let is_in_the_source = errors
                 .lines()
-                .any(|line| line.starts_with("src/") && line.contains(": error"));
+                .any(|line| line.starts_with(&mutant.file) && line.contains(": error"));
             ensure!(is_in_the_source, "cannot build {}:\n{errors}", mutant.name);
             return Ok(Fate::Unviable);
         }
-        let bears = |trial: &&Trial| {
-            trial
-                .layout
-                .zip(mutant.layout())
-                .is_none_or(|(ours, its)| ours == its)
-        };
-        for trial in self.trials.iter().filter(bears) {
-            // A slow build must not pass for a mutant that hangs.
-            if let Some(arguments) = trial.build() {
-                stdout_of(
-                    self.cargo()
-                        .args(arguments)
-                        .arg("--no-run")
-                        .arg("--message-format=json"),
-                )?;
-            }
+        let groups = mutant.groups();
+        for trial in self.trials.iter().filter(|it| groups.contains(&it.group)) {
+            self.build_for(trial)?;
             let (started, limit) = (Instant::now(), trial.cost * 4 + Duration::from_secs(10));
             if !self.passes(trial, limit)? {
                 let by = trial.name.clone();
@@ -303,6 +191,14 @@ impl Bench {
             }
         }
         Ok(Fate::Survived)
+    }
+
+    /// A slow build must not pass for a mutant that hangs.
+    fn build_for(&self, trial: &Trial) -> anyhow::Result<()> {
+        if let Some(arguments) = trial.build() {
+            stdout_of(self.cargo().args(arguments).arg("--no-run"))?;
+        }
+        Ok(())
     }
 
     fn passes(&self, trial: &Trial, limit: Duration) -> anyhow::Result<bool> {
@@ -345,19 +241,4 @@ impl Bench {
     fn log(&self) -> PathBuf {
         self.dir.join("last-trial.log")
     }
-}
-
-/// The tests on golden files are ignored unless they are told where those are.
-pub fn has_golden_files() -> bool {
-    std::env::var_os("CRASHGATE_SHARED").is_some()
-}
-
-/// The layouts whose trials these mutants need.
-pub fn layouts_for(mutants: &[Mutant]) -> Vec<&'static str> {
-    let is_needed = |layout: &&str| {
-        mutants
-            .iter()
-            .any(|it| it.layout().is_none_or(|its| its == *layout))
-    };
-    LAYOUTS.into_iter().filter(is_needed).collect()
 }

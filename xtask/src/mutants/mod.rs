@@ -1,8 +1,13 @@
-//! Mutation testing of the store. cargo-mutants proposes the changes, and a [`bench`] tries them.
+//! Mutation testing of the store, and of the code that decides verdicts. cargo-mutants proposes the changes, and a
+//! [`bench`] tries them.
+//!
+//! A mutant is tried once. A test that is written for a survivor shows in the next sample, not in this one.
 
+mod area;
 mod bench;
 mod mutant;
 mod score;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use crashgate_gate::report::evidence::Evidence;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -20,11 +25,11 @@ use serde::{Deserialize, Serialize};
 
 use self::bench::{Baseline, Bench};
 use self::mutant::{Fate, Mutant};
-use crate::root;
+use crate::{checkout, root};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Try a random sample of this many viable mutants [default: all]
+    /// Try a random sample of this many viable mutants, shared evenly among the areas [default: all]
     #[arg(long, value_name = "N")]
     sample: Option<NonZero<usize>>,
     /// Decides the sample
@@ -33,7 +38,7 @@ pub struct Args {
     /// Only the mutants whose names contain this. The verdict is then at best incomplete
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
-    /// Keep what earlier runs found on the same store code, and try again only the survivors that have no reason
+    /// Go on with a run that was interrupted on this commit
     #[arg(long)]
     resume: bool,
     /// How many mutants to try at once [default: one for each core]
@@ -41,7 +46,7 @@ pub struct Args {
     jobs: Option<NonZero<usize>>,
 }
 
-/// A line of the journal of one version of the store's code.
+/// A line of the journal of one commit.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     mutant: String,
@@ -91,25 +96,23 @@ impl<'a> Queue<'a> {
 pub fn run(args: &Args) -> anyhow::Result<Evidence> {
     let reasons = score::Reasons::read()?;
     let mut mutants = mutant::list()?;
-    let digest = mutant::digest(&mutants)?;
+    let commit = checkout::commit(root()).context("git cannot name the commit")?;
+    ensure!(
+        !(args.resume && commit.ends_with("-dirty")),
+        "--resume needs a checkout with no uncommitted change"
+    );
     mutants.retain(|it| args.only.as_ref().is_none_or(|only| it.name.contains(only)));
     mutants.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(args.seed));
+    let mutants = area_by_area(mutants);
     let (home, jobs) = (
         root().join("target/mutants"),
         args.jobs
             .map_or_else(std::thread::available_parallelism, Ok)?,
     );
     fs::create_dir_all(&home)?;
-    let (journal, earlier) = open_journal(home.join(format!("{digest:x}.jsonl")), args.resume)?;
+    let (journal, earlier) = open_journal(home.join(format!("{commit}.jsonl")), args.resume)?;
     let earlier_seconds = earlier.iter().map(|it| it.seconds).sum::<f64>() / jobs.get() as f64;
-    let mut fates: BTreeMap<_, _> = earlier.into_iter().map(|it| (it.mutant, it.fate)).collect();
-    let is_explained = |name: &str| {
-        mutants
-            .iter()
-            .any(|it| it.name == name && reasons.of(it).is_some())
-    };
-    fates.retain(|name, fate| *fate != Fate::Survived || is_explained(name));
-    let kept = fates.len();
+    let fates: BTreeMap<_, _> = earlier.into_iter().map(|it| (it.mutant, it.fate)).collect();
     let wanted = args.sample.map_or(usize::MAX, NonZero::get);
     let queue = Mutex::new(Queue {
         mutants: &mutants,
@@ -119,13 +122,14 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
         journal,
     });
 
-    let (layouts, baseline) = (bench::layouts_for(&mutants), Baseline::default());
+    let groups = mutants.iter().flat_map(Mutant::groups).collect();
+    let baseline = Baseline::default();
     let work = |number: usize| {
         let (mut bench, take) = (None, || queue.lock().unwrap().take());
         while let Some(mutant) = take() {
             let bench = match &mut bench {
                 Some(bench) => bench,
-                none => none.insert(Bench::prepare(&home, number, &layouts, &baseline)?),
+                none => none.insert(Bench::prepare(&home, number, &groups, &baseline)?),
             };
             let started = Instant::now();
             let (fate, seconds) = (bench.try_mutant(mutant)?, started.elapsed().as_secs_f64());
@@ -152,13 +156,21 @@ pub fn run(args: &Args) -> anyhow::Result<Evidence> {
         .map(|it| (it, &fates[&it.name]))
         .collect();
     let mut evidence = score::evidence(args, mutants.len(), &tried, &reasons);
-    if kept > 0 {
-        evidence.summary +=
-            &format!(" {kept} results were kept from earlier runs on the same store code.");
-        evidence.command += " --resume";
-    }
     evidence.seconds = earlier_seconds;
     Ok(evidence)
+}
+
+/// Lets the areas take turns, so that a small one has as much of a sample as a large one.
+fn area_by_area(mutants: Vec<Mutant>) -> Vec<Mutant> {
+    let mut seen = BTreeMap::<&str, usize>::new();
+    let with_turn = |mutant: Mutant| {
+        let turn = seen.entry(mutant.area().name).or_default();
+        *turn += 1;
+        (*turn, mutant)
+    };
+    let mut turns: Vec<_> = mutants.into_iter().map(with_turn).collect();
+    turns.sort_by_key(|(turn, _)| *turn);
+    turns.into_iter().map(|(_, mutant)| mutant).collect()
 }
 
 fn open_journal(path: PathBuf, resume: bool) -> anyhow::Result<(fs::File, Vec<Entry>)> {

@@ -1,16 +1,12 @@
 //! The changes that cargo-mutants proposes.
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
+use super::area::{AREAS, Area, Group};
 use crate::{cargo, root, stdout_of};
-
-pub const LAYOUTS: [&str; 4] = ["queue", "ledger", "rows", "events"];
-const FILES: [&str; 1] = ["src/store/**"];
-const INLINE_TESTS: &str = "#[cfg(test)]\nmod tests {";
 
 #[derive(Clone, Deserialize)]
 pub struct Mutant {
@@ -49,40 +45,25 @@ pub enum Fate {
     Survived,
 }
 
-/// All that cargo-mutants proposes.
+/// All that cargo-mutants proposes in any area.
 pub fn list() -> anyhow::Result<Vec<Mutant>> {
     let mut command = cargo(root());
-    command.args(["mutants", "--list", "--json", "--package", "crashgate"]);
-    command.args(FILES.map(|files| format!("--file={files}")));
-    Ok(serde_json::from_str(
-        &stdout_of(&mut command).context("is cargo-mutants 27 installed?")?,
-    )?)
-}
-
-/// Changes with any file that holds one of these mutants, but not with the tests at its end.
-pub fn digest(mutants: &[Mutant]) -> anyhow::Result<u64> {
-    let mut hasher = DefaultHasher::new();
-    for file in mutants
-        .iter()
-        .map(|mutant| &mutant.file)
-        .collect::<BTreeSet<_>>()
-    {
-        let source = std::fs::read_to_string(root().join(file))?;
-        source
-            .split(INLINE_TESTS)
-            .next()
-            .map(str::trim_end)
-            .hash(&mut hasher);
-    }
-    Ok(hasher.finish())
+    command.args(["mutants", "--list", "--json"]);
+    let packages: BTreeSet<_> = AREAS.iter().map(|area| area.package).collect();
+    command.args(packages.iter().map(|name| format!("--package={name}")));
+    let listing = stdout_of(&mut command).context("is cargo-mutants 27 installed?")?;
+    let mut mutants: Vec<Mutant> = serde_json::from_str(&listing)?;
+    mutants.retain(|mutant| Area::of(&mutant.file).is_some());
+    Ok(mutants)
 }
 
 impl Mutant {
-    /// The layout whose code it changes. `None` for code that they share.
-    pub fn layout(&self) -> Option<&'static str> {
-        LAYOUTS
-            .into_iter()
-            .find(|layout| self.file.starts_with(&format!("src/store/{layout}/")))
+    pub fn area(&self) -> &'static Area {
+        Area::of(&self.file).expect("only such mutants are listed")
+    }
+
+    pub fn groups(&self) -> Vec<Group> {
+        self.area().groups(&self.file)
     }
 
     /// Its name without the place, which moves with every edit.
@@ -116,14 +97,14 @@ impl Mutant {
 }
 
 #[cfg(test)]
-pub fn example(name: &str) -> Mutant {
+pub fn example(file: &str, name: &str) -> Mutant {
     let span = Span {
         start: Position { line: 2, column: 5 },
         end: Position { line: 2, column: 7 },
     };
     Mutant {
-        name: format!("src/a.rs:2:5: {name}"),
-        file: "src/a.rs".into(),
+        name: format!("{file}:2:5: {name}"),
+        file: file.into(),
         replacement: "!=".into(),
         span,
     }
@@ -131,5 +112,8 @@ pub fn example(name: &str) -> Mutant {
 
 #[test]
 fn columns_count_characters() {
-    assert_eq!(example("").applied_to("é\n'é' == b\n"), "é\n'é' !=  b\n");
+    assert_eq!(
+        example("", "").applied_to("é\n'é' == b\n"),
+        "é\n'é' !=  b\n"
+    );
 }

@@ -13,8 +13,8 @@ use super::mutant::{Fate, Mutant};
 
 const CAUGHT_PERCENT_MIN: usize = 97;
 const REASONS_FILE: &str = "xtask/survivors.toml";
-const ABOUT: &str = "cargo-mutants proposed the changes. Each was put to the tests that reach its layout, the unit tests and \
-the quick profile of the gate. One that makes these take over four times as long, plus 10 s, has timed out, which counts \
+const ABOUT: &str = "cargo-mutants proposed the changes. The areas took turns in the sample, whatever their size. Each mutant was \
+put once to the tests of its area and, in the store, the reference model and the gate, to the quick profile. One that makes these take over four times as long, plus 10 s, has timed out, which counts \
 as caught. One that does not compile is unviable, and counts for nothing.";
 
 #[derive(Deserialize)]
@@ -107,7 +107,7 @@ pub fn evidence(
         ]
     };
     evidence.tables = vec![
-        by_folder(tried),
+        by_area(tried),
         Table::new(
             "The survivors.",
             ["Mutant", "Reason"],
@@ -117,33 +117,26 @@ pub fn evidence(
     evidence
 }
 
-fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
-    let mut folders = BTreeMap::<String, [u64; 4]>::new();
+fn by_area(tried: &[(&Mutant, &Fate)]) -> Table {
+    let mut areas = BTreeMap::<&str, [u64; 4]>::new();
     for (mutant, fate) in tried {
-        let parent = mutant
-            .file
-            .rsplit_once('/')
-            .map_or("", |(parent, _)| parent);
-        let folder = mutant
-            .layout()
-            .map_or(parent.into(), |layout| format!("src/store/{layout}"));
-        folders.entry(folder).or_default()[match fate {
+        areas.entry(mutant.area().name).or_default()[match fate {
             Fate::Caught { .. } => 0,
             Fate::TimedOut { .. } => 1,
             Fate::Survived => 2,
             Fate::Unviable => 3,
         }] += 1;
     }
-    let row = |(folder, [caught, timed_out, survived, unviable]): (String, [u64; 4])| {
+    let row = |(area, [caught, timed_out, survived, unviable]): (&str, [u64; 4])| {
         [
-            json!(folder),
+            json!(area),
             json!(caught),
             json!(timed_out),
             json!(survived),
             json!(unviable),
         ]
     };
-    let golden = if super::bench::has_golden_files() {
+    let golden = if super::trial::has_golden_files() {
         "took part"
     } else {
         "were skipped"
@@ -152,7 +145,7 @@ fn by_folder(tried: &[(&Mutant, &Fate)]) -> Table {
     Table::new(
         &about,
         ["Code", "Caught", "Timed out", "Survived", "Unviable"],
-        folders.into_iter().map(row),
+        areas.into_iter().map(row),
     )
 }
 
@@ -166,7 +159,8 @@ mod tests {
     #[test]
     fn a_pass_needs_97_percent_and_a_reason_for_each_survivor() {
         let reasons: Reasons =
-            toml::from_str("survivor = [{file='src/a.rs', mutant='known', reason='why'}]").unwrap();
+            toml::from_str("survivor = [{file='src/store/a.rs', mutant='known', reason='why'}]")
+                .unwrap();
         let args = Args {
             sample: None,
             seed: 1,
@@ -175,7 +169,10 @@ mod tests {
             jobs: None,
         };
         let verdict = |caught: usize, survivor: &str| {
-            let (mutant, killed) = (example(survivor), Fate::Caught { by: "tests".into() });
+            let (mutant, killed) = (
+                example("src/store/a.rs", survivor),
+                Fate::Caught { by: "tests".into() },
+            );
             let mut tried = vec![(&mutant, &killed); caught];
             tried.extend([(&mutant, &Fate::Survived), (&mutant, &Fate::Unviable)]);
             evidence(&args, tried.len(), &tried, &reasons).verdict
