@@ -1,7 +1,7 @@
 //! The naive judge: the manual's rules, followed as plainly as possible.
 //!
 //! It lists every state of every model at every crash point, and judges each one afresh. It was
-//! written from docs/models.md and docs/check.md and uses nothing of `crash-replay`, so that a
+//! written from docs/models.md and docs/oracles.md and uses nothing of `crash-replay`, so that a
 //! mistake in the search or in a cache cannot be in here too.
 
 mod contents;
