@@ -352,8 +352,8 @@ fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) 
              overwrite {name}; replay a whole journal at the next start"
         ),
         SpanShape::BesideEngine => format!(
-            "{} cannot commit together, so make the steps safe to repeat: write a \"done\" mark in the same \
-             transaction as the data, and have a run that finds the mark do only the steps after it. \
+            "{} cannot commit together, so make the steps safe to repeat: write all the data and a \"done\" mark \
+             in one transaction, and have a run that finds the mark do only the steps after it. \
              Before those steps, fsync the database's directory: a kill can leave a commit unsynced",
             changed_names(labels, ops)
         ),
