@@ -36,7 +36,7 @@ class Target:
 
     name: str
     source: str
-    """`npm`, `pypi`, `debian`, or `python` for its standard library."""
+    """`npm`, `pypi`, `crates`, `debian`, or `python` for its standard library."""
     package: str
     setup: str
     run: str
@@ -89,11 +89,15 @@ def install(targets: list[Target], packages: Path) -> None:
     if modules := names("npm", "@"):
         npm = ["npm", "install", "--ignore-scripts", "--no-audit", "--save-exact"]
         subprocess.run([*npm, f"--prefix={packages}", *modules], check=True)
+    if crates := names("crates", "@"):
+        cargo = ["cargo", "install", "--quiet", "--locked", "--debug"]
+        subprocess.run([*cargo, f"--root={packages / 'cargo'}", *crates], check=True)
 
 
 def environment(packages: Path, home: Path) -> dict[str, str]:
     """Finds the packages and Debian's programs, and none of the user's settings."""
-    folders = [packages / "node_modules/.bin", packages / "python/bin", "/usr/bin"]
+    installed = ["node_modules/.bin", "python/bin", "cargo/bin"]
+    folders = [*(packages / it for it in installed), "/usr/bin"]
     return {
         "PATH": os.pathsep.join(map(str, [*folders, os.environ["PATH"]])),
         "NODE_PATH": str(packages / "node_modules"),
