@@ -1,6 +1,7 @@
 //! Turns the operations of a trace into the versions of a [`History`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 
 use foldhash::{HashMap, HashMapExt};
@@ -72,6 +73,7 @@ impl History {
             mode: self.add_cell(ino, Place::Mode, Value::Mode(first.mode)),
             size: self.add_cell(ino, Place::Size, Value::SetSize(len)),
             pages: BTreeMap::new(),
+            shortest: len,
             untouched,
             names: Vec::new(),
             naming: Vec::new(),
@@ -124,7 +126,7 @@ impl History {
             .content()
             .expect("only files have pages")
             .page(index);
-        let allocated = !start.is_empty();
+        let allocated = index * PAGE_BYTES < inode.shortest;
         inode.untouched = inode.untouched.minus(Digest::of_page(&start, index));
         let cell = self.add_cell(ino, Place::Page(index), Value::StartPage { allocated });
         self.inode(ino).pages.insert(index, cell);
@@ -231,16 +233,26 @@ impl History {
         if len > before {
             self.regrow(ino, before);
         } else if len < before {
-            for index in len / PAGE_BYTES..before.div_ceil(PAGE_BYTES) {
-                self.push_page(
-                    ino,
-                    index,
-                    Value::Cut {
-                        from: len.saturating_sub(index * PAGE_BYTES),
-                    },
-                );
+            for index in self.pages_with_bytes(ino, len..before) {
+                let from = len.saturating_sub(index * PAGE_BYTES);
+                self.push_page(ino, index, Value::Cut { from });
             }
+            let inode = self.inode(ino);
+            inode.shortest = inode.shortest.min(len);
         }
+    }
+
+    /// The pages of a range that the file had at its start or has written since, in order. A log that reserves
+    /// its length has thousands more, all holes, and every state would have to visit them.
+    fn pages_with_bytes(&mut self, ino: Ino, range: Range<u64>) -> BTreeSet<u64> {
+        let inode = self.inode(ino);
+        let pages_of = |bytes: Range<u64>| bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES);
+        let pages = pages_of(range);
+        let start = inode.first.content().expect("only files have pages");
+        let runs = start.runs(pages.start * PAGE_BYTES..pages.end * PAGE_BYTES);
+        let at_start = runs.flat_map(|(offset, run)| pages_of(offset..offset + run.len() as u64));
+        let since = inode.pages.range(pages).map(|(index, _)| *index);
+        at_start.chain(since).collect()
     }
 
     /// Notes that the file grows past a truncate inside its last page.

@@ -216,6 +216,8 @@ pub(super) struct Inode {
     pub mode: CellId,
     pub size: CellId,
     pub pages: BTreeMap<u64, CellId>,
+    /// The least length that it has had so far. A page past that has no block until it is written.
+    pub shortest: u64,
     /// The digest of what no cell covers.
     pub untouched: Digest,
     /// For a directory, the cells of its entries.

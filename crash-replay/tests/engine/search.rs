@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use crash_replay::{
-    Coverage, Fate, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State,
+    Coverage, Fate, Image, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State,
     StateSpace, Tears, Trace, allows, search, shrink,
 };
 
@@ -550,4 +550,28 @@ fn an_impossible_trace_is_refused() {
             .to_string()
             .starts_with("operation #2 of the trace cannot be replayed: No such file")
     );
+}
+
+/// fjall reserves 64 MiB for its journal and cuts that back when it opens. Each state visited all those pages.
+#[test]
+fn cutting_off_a_hole_leaves_the_states_that_cutting_off_zeros_does() {
+    let heads = |start: Image| {
+        let mut disk = SimDisk::new(start);
+        let log = disk.open("log").unwrap();
+        disk.set_len(log, 3).unwrap();
+        disk.append(log, b"de").unwrap();
+        let found = states(disk.trace().unwrap(), &whole(ModelSet::ALL));
+        let head = |state: &State| {
+            let image = state.image();
+            let content = image.file("log").unwrap();
+            let head = content.bytes(0..8).into_owned();
+            (head, state.models().to_string())
+        };
+        found.iter().map(head).collect::<BTreeSet<_>>()
+    };
+    let reserve = |disk: &mut SimDisk| disk.set_len(disk.open("log")?, 1 << 31);
+    let with_hole = record(&[("log", "abc")], reserve).end().unwrap();
+    let zeros = format!("abc{}", "\0".repeat(3 * 4096));
+    let with_zeros = Image::from_files([("log", &*zeros)]);
+    assert_eq!(heads(with_hole), heads(with_zeros));
 }
