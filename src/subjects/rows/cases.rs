@@ -188,6 +188,7 @@ pub(super) fn races() -> Vec<Race<RowsSubject>> {
             elsewhere,
             Op::Costs(1),
             Op::Costs(2),
+            Op::Prune,
         ];
         let case = on_a_work(
             RowsSubject::COMPACTING,
@@ -229,6 +230,12 @@ pub(super) fn races() -> Vec<Race<RowsSubject>> {
             "a foreign writer and a settle",
             vec![],
             vec![writer(0), Actor::Foreign(2)],
+        ),
+        // A plain settle keeps what it cannot explain, and so hides that it has missed a commit.
+        race(
+            "a writer and a settle that prunes",
+            vec![],
+            vec![writer(7), writer(3)],
         ),
         race(
             "a writer and a recovery",
