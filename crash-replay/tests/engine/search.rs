@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use crash_replay::{
-    Coverage, Fate, Image, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk, State,
-    StateSpace, Tears, Trace, allows, search, shrink,
+    Coverage, Fate, Image, Mark, Model, ModelSet, OpKind, Options, SideFiles, SideMode, SimDisk,
+    State, StateSpace, Tears, Trace, allows, search, shrink,
 };
 
 use crate::{at, record, run, seeds, states, troubled_trace, whole};

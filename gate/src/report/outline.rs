@@ -281,14 +281,22 @@ impl Report {
             .iter()
             .filter(|_| self.is_of_the_store())
             .map(|it| {
-                let words = [&it.place, &it.summary, &it.caught_by].map(Phrase::plain);
+                let words =
+                    [&it.place, &it.summary, &it.caught_by, &it.fixed_in].map(Phrase::plain);
                 words
                     .into_iter()
                     .chain([&it.test, &it.file].map(|name| Phrase::Name(name.clone())))
                     .collect()
             });
         vec![Block::table(
-            &["Where", "Defect", "Caught by", "Regression test", "In"],
+            &[
+                "Where",
+                "Defect",
+                "Caught by",
+                "Fixed in",
+                "Regression test",
+                "In",
+            ],
             rows,
         )]
     }

@@ -27,6 +27,9 @@ pub struct Defect {
     pub summary: String,
     /// The check that found it.
     pub caught_by: String,
+    /// The commit that mended it. Empty in a report that did not record this.
+    #[serde(default)]
+    pub fixed_in: String,
     /// The file that holds its regression test.
     pub file: String,
     /// The name of that test.
