@@ -77,6 +77,14 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
             cutoff: 1,
         },
     ];
+    // Folding frees rows, and none of their sequences.
+    let intruders = (0..10).map(|below| {
+        Script::new("a")
+            .after(below)
+            .with(Script::stranger)
+            .import()
+    });
+    let refused = [first(), sweep()].into_iter().chain(intruders);
     vec![
         Scenario::new("import into a new database", case([], vec![first()])),
         Scenario::new("import", case([first(), sweep()], vec![second_turn()]))
@@ -95,7 +103,7 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
             "import with a rollback journal",
             case([first(), Op::UseRollbackJournal], vec![second_turn()]),
         ),
-        Scenario::new("fork", case([first(), sweep()], vec![fork()])),
+        Scenario::new("fork", case(refused, vec![fork()])),
         Scenario::new("rewind", case(edited, vec![rewind(11)])).adopting_unsynced_work(),
         Scenario::new(
             "migrate",

@@ -40,7 +40,7 @@ pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
         return turns(script, u);
     }
     let some_row = *u.choose(&history)?;
-    Ok(match u.int_in_range(0..=28)? {
+    Ok(match u.int_in_range(0..=30)? {
         ..=5 => turns(script, u)?,
         6..=13 => Op::Sweep {
             max_advances: *u.choose(&[None, None, Some(1), Some(2)])?,
@@ -99,6 +99,10 @@ pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
             rows.push(changed_in_one_column(some_row, u)?);
             Op::Import(rows.into_iter().map(Line).collect())
         }
+        28..=29 => script
+            .after(some_row.sequence - 1)
+            .with(Script::stranger)
+            .import(),
         _ => copy_of(&thread, u.choose(&["copy", name])?),
     })
 }

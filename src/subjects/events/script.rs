@@ -88,6 +88,12 @@ impl Script {
         ));
     }
 
+    /// A note whose id is new, so that only its sequence can be in the way. Other ids follow from their sequences.
+    pub(super) fn stranger(&mut self) {
+        self.note(3);
+        self.rows.last_mut().expect("just pushed").id += "-stranger";
+    }
+
     pub(super) fn begin_turn(&mut self, is_accepted: bool) {
         let name = format!("turn{}", self.last_sequence + 1);
         self.turn = None;
