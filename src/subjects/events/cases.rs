@@ -77,14 +77,17 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
             cutoff: 1,
         },
     ];
-    // Folding frees rows, and none of their sequences.
-    let intruders = (0..10).map(|below| {
+    // Each sequence of a folded turn in its turn: no import may take it, and a rewind there cuts no lifecycle in two.
+    let stranger = |at: i64| {
         Script::new("a")
-            .after(below)
+            .after(at - 1)
             .with(Script::stranger)
             .import()
-    });
-    let refused = [first(), sweep()].into_iter().chain(intruders);
+    };
+    let at_every_sequence = [first(), sweep()]
+        .into_iter()
+        .chain((1..=10).rev().flat_map(|at| [stranger(at), rewind(at)]))
+        .chain([first(), sweep()]);
     vec![
         Scenario::new("import into a new database", case([], vec![first()])),
         Scenario::new("import", case([first(), sweep()], vec![second_turn()]))
@@ -103,7 +106,7 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
             "import with a rollback journal",
             case([first(), Op::UseRollbackJournal], vec![second_turn()]),
         ),
-        Scenario::new("fork", case(refused, vec![fork()])),
+        Scenario::new("fork", case(at_every_sequence, vec![fork()])),
         Scenario::new("rewind", case(edited, vec![rewind(11)])).adopting_unsynced_work(),
         Scenario::new(
             "migrate",

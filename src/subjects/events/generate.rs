@@ -39,7 +39,16 @@ pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
     if history.is_empty() {
         return turns(script, u);
     }
-    let some_row = *u.choose(&history)?;
+    // Most that can go wrong takes a folded lifecycle, and a sequence at one of its ends.
+    let edges = edges_of_folds(&thread, &history);
+    let has_just_imported = matches!(earlier.last(), Some(Op::Import(_)));
+    if edges.is_empty() && has_just_imported && u.arbitrary()? {
+        return Ok(Op::sweep(None));
+    }
+    let some_row = match edges.is_empty() || u.arbitrary()? {
+        true => *u.choose(&history)?,
+        false => *u.choose(&edges)?,
+    };
     Ok(match u.int_in_range(0..=30)? {
         ..=5 => turns(script, u)?,
         6..=13 => Op::Sweep {
@@ -105,6 +114,23 @@ pub(super) fn op(earlier: &[&Op], u: &mut Unstructured<'_>) -> Result<Op> {
             .import(),
         _ => copy_of(&thread, u.choose(&["copy", name])?),
     })
+}
+
+/// The first and last event of each folded lifecycle, and those beside them.
+fn edges_of_folds<'h>(thread: &Thread, history: &[&'h Row]) -> Vec<&'h Row> {
+    let owners = thread
+        .physical()
+        .filter(|row| row.completed_item_history.is_some());
+    let mut edges = Vec::new();
+    for owner in owners {
+        for (position, row) in history.iter().enumerate() {
+            if row.id == owner.id || row.sequence == owner.sequence {
+                let around = position.saturating_sub(1)..history.len().min(position + 2);
+                edges.extend(&history[around]);
+            }
+        }
+    }
+    edges
 }
 
 fn bystander(u: &mut Unstructured<'_>) -> Result<Row> {
