@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use arbitrary::{Result, Unstructured};
 use crashgate_model::events::{Row, Thread};
+use serde_json::{Value, json};
 
 use super::op::{Line, Op};
 use super::script::{
@@ -134,10 +135,7 @@ fn edges_of_folds<'h>(thread: &Thread, history: &[&'h Row]) -> Vec<&'h Row> {
 }
 
 fn bystander(u: &mut Unstructured<'_>) -> Result<Row> {
-    let mut row = event(
-        u.choose(&BYSTANDERS)?,
-        serde_json::json!({"text": u.choose(&TEXTS)?}),
-    );
+    let mut row = event(u.choose(&BYSTANDERS)?, json!({"text": u.choose(&TEXTS)?}));
     add_members(&mut row, &format!(r#""n":0{}"#, values::members(2, u)?));
     Ok(row)
 }
@@ -237,6 +235,52 @@ fn turns(mut script: Script, u: &mut Unstructured<'_>) -> Result<Op> {
     Ok(script.import())
 }
 
+/// Changes that nobody chose for a rule, so that the model alone says whether the lifecycle may fold.
+fn vary_freely(rows: &mut Vec<Row>, text: &str, u: &mut Unstructured<'_>) -> Result<()> {
+    if u.ratio(1, 3)? {
+        rows.remove(0);
+    }
+    // A delta may lie anywhere in the whole text, overlap it, or hold more.
+    let letters: Vec<char> = format!("<{text}>").chars().collect();
+    for row in rows {
+        let mut payload: Value = serde_json::from_str(&row.data).expect("a new item is JSON");
+        if let Some(delta) = payload.get_mut("delta") {
+            let from = u.int_in_range(0..=2)?;
+            let to = letters.len() - u.int_in_range(0..=2)?;
+            *delta = String::from_iter(&letters[from.min(to)..to]).into();
+        }
+        if u.ratio(1, 10)? {
+            spoil_a_member(&mut payload, u)?;
+        }
+        row.data = payload.to_string();
+    }
+    Ok(())
+}
+
+/// Removes one member of a payload or of its item, or gives it a value of any type.
+fn spoil_a_member(payload: &mut Value, u: &mut Unstructured<'_>) -> Result<()> {
+    let object = match payload.get("item").is_some() && u.ratio(3, 4)? {
+        true => &mut payload["item"],
+        false => payload,
+    };
+    let members = object.as_object_mut().expect("both are objects");
+    let names: Vec<String> = members.keys().cloned().collect();
+    let name = u.choose(&names)?;
+    let values = [
+        json!(null),
+        json!(""),
+        json!("other"),
+        json!(7),
+        json!([]),
+        json!({}),
+    ];
+    match u.ratio(1, 3)? {
+        true => members.shift_remove(name),
+        false => members.insert(name.clone(), u.choose(&values)?.clone()),
+    };
+    Ok(())
+}
+
 fn lifecycle(id: &str, u: &mut Unstructured<'_>) -> Result<VecDeque<Row>> {
     let quirk = match u.int_in_range(0..=2)? {
         0 => None,
@@ -244,15 +288,16 @@ fn lifecycle(id: &str, u: &mut Unstructured<'_>) -> Result<VecDeque<Row>> {
         _ => Some(u.choose(&FLAWS)?),
     };
     let any_kind = u.choose_index(KINDS.len())?;
-    let mut rows = item(
-        quirk.and_then(|(kind, _)| *kind).unwrap_or(any_kind),
-        id,
-        u.choose(&TEXTS)?,
-    );
-    if quirk.is_none() {
-        add_twins(&mut rows, u)?;
+    let text = u.choose(&TEXTS)?;
+    let kind = quirk.and_then(|(kind, _)| *kind).unwrap_or(any_kind);
+    let mut rows = item(kind, id, text);
+    match quirk {
+        Some((_, change)) => change(&mut rows),
+        None => {
+            vary_freely(&mut rows, text, u)?;
+            add_twins(&mut rows, u)?;
+        }
     }
-    quirk.iter().for_each(|(_, change)| change(&mut rows));
     if u.ratio(1, 5)? {
         rows.insert(u.choose_index(rows.len())?, bystander(u)?);
     }

@@ -172,7 +172,7 @@ pub(super) fn item(kind: usize, id: &str, text: &str) -> Vec<Row> {
 pub(super) type Quirk = (Option<usize>, fn(&mut Vec<Row>));
 
 /// Ways to break the rules, in their order. Budgets need [`TIGHT_BYTE_BUDGET`].
-pub(super) const FLAWS: [Quirk; 29] = [
+pub(super) const FLAWS: [Quirk; 30] = [
     (None, |rows| {
         completion(rows).item_kind = Some("plan".into())
     }),
@@ -265,6 +265,10 @@ pub(super) const FLAWS: [Quirk; 29] = [
     (Some(COMMAND), |rows| {
         rows.remove(0);
         replace(&mut rows[0], r#""delta":""#, r#""delta":"never printed"#);
+    }),
+    (Some(COMMAND), |rows| {
+        rows.remove(0);
+        replace(&mut rows[0], r#""delta":""#, r#""delta":"text and more"#);
     }),
 ];
 
