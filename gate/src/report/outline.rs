@@ -90,9 +90,10 @@ impl Report {
             planted.caught, planted.total
         );
         let facts = [
-            Phrase::alarm_if(violations > 0, states),
-            Phrase::alarm_if(planted.caught < planted.total, caught),
-            self.baseline_line(),
+            Some(Phrase::alarm_if(violations > 0, states)),
+            self.states_by_layout(),
+            Some(Phrase::alarm_if(planted.caught < planted.total, caught)),
+            Some(self.baseline_line()),
         ];
         let jobs = Job::ALL
             .into_iter()
@@ -118,8 +119,19 @@ impl Report {
                 selection.fs
             )),
             Block::Paragraph(PASS_MEANS.into()),
-            Block::Bullets(facts.into_iter().chain(jobs).collect()),
+            Block::Bullets(facts.into_iter().flatten().chain(jobs).collect()),
         ]
+    }
+
+    /// A total would hide the layout that has had the least. `None` unless there are several to compare.
+    fn states_by_layout(&self) -> Option<Phrase> {
+        let of_layout = |layout| Some((self.cell(layout, Suite::Crash)?.cases, layout));
+        let counts = self.layouts().into_iter().filter_map(of_layout).sorted();
+        let counts = counts.map(|(count, layout)| format!("{layout} {}", grouped(count)));
+        (counts.len() > 1).then(|| {
+            let counts = counts.format("; ");
+            Phrase::plain(format!("Crash states by layout, fewest first: {counts}."))
+        })
     }
 
     /// `None` in a report that was written before these were counted apart.

@@ -1,6 +1,7 @@
 //! What the mutants' fates add up to.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::Context;
 use crashgate_gate::report::evidence::{Evidence, Job, Table};
@@ -9,8 +10,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Args;
+use super::area::STORE;
 use super::mutant::{Fate, Mutant};
 
+/// For the store, whose release a report decides. In the checkers, each survivor needs only its reason.
 const CAUGHT_PERCENT_MIN: usize = 97;
 const REASONS_FILE: &str = "xtask/survivors.toml";
 const ABOUT: &str = "cargo-mutants proposed the changes. The areas took turns in the sample, whatever their size. Each mutant was \
@@ -51,6 +54,32 @@ impl Reasons {
     }
 }
 
+/// It displays as `2 of 3 (66.6%)`.
+struct Score {
+    caught: usize,
+    viable: usize,
+}
+
+impl Score {
+    fn of<'a>(fates: impl Iterator<Item = &'a Fate> + Clone) -> Score {
+        let viable = fates.filter(|fate| **fate != Fate::Unviable);
+        let caught = viable.clone().filter(|fate| **fate != Fate::Survived);
+        Score {
+            caught: caught.count(),
+            viable: viable.count(),
+        }
+    }
+}
+
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Score { caught, viable } = *self;
+        // Rounded down, so that a miss never shows as the target.
+        let percent = (caught * 1000 / viable.max(1)) as f64 / 10.0;
+        write!(f, "{caught} of {viable} ({percent}%)")
+    }
+}
+
 pub fn evidence(
     args: &Args,
     listed: usize,
@@ -63,17 +92,17 @@ pub fn evidence(
         .map(|it| it.0)
         .collect();
     survivors.sort_by_key(|it| &it.name);
-    let viable = tried
-        .iter()
-        .filter(|(_, fate)| **fate != Fate::Unviable)
-        .count();
-    let caught = viable - survivors.len();
-    // Rounded down, so that a miss never shows as the target.
-    let percent = (caught * 1000 / viable.max(1)) as f64 / 10.0;
+    let [store, checkers] = [true, false].map(|is_store| {
+        let of_part = tried
+            .iter()
+            .filter(|(mutant, _)| (mutant.area().name == STORE) == is_store);
+        Score::of(of_part.map(|(_, fate)| *fate))
+    });
 
-    let is_too_few = caught * 100 < viable * CAUGHT_PERCENT_MIN;
-    let too_few = is_too_few
-        .then(|| format!("{percent}% were caught, and the least is {CAUGHT_PERCENT_MIN}%"));
+    let is_too_few = store.caught * 100 < store.viable * CAUGHT_PERCENT_MIN;
+    let too_few = is_too_few.then(|| {
+        format!("in the store {store} were caught, and the least is {CAUGHT_PERCENT_MIN}%")
+    });
     let unexplained = survivors.iter().filter(|it| reasons.of(it).is_none());
     let unexplained =
         unexplained.map(|it| format!("{REASONS_FILE} gives no reason for {}", it.name));
@@ -81,7 +110,7 @@ pub fn evidence(
         args.only
             .as_ref()
             .map(|only| format!("only the mutants whose names contain {only} were tried")),
-        (viable == 0).then(|| "no mutant was viable".into()),
+        (store.viable == 0).then(|| "no mutant of the store was viable".into()),
     ];
     let failures = too_few.into_iter().chain(unexplained).collect();
     let mut evidence = Evidence::new(Job::Mutants, failures, gaps.into_iter().flatten().collect());
@@ -94,8 +123,9 @@ pub fn evidence(
         ),
         false => format!("all {}", grouped(listed as u64)),
     };
-    evidence.summary =
-        format!("{caught} of {viable} viable mutants were caught ({percent}%), in {scope}.");
+    evidence.summary = format!(
+        "On the first pass, {store} viable mutants of the store were caught, and {checkers} of the checkers, in {scope}."
+    );
     let sample = args
         .sample
         .map(|count| format!(" --sample {count} --seed {}", args.seed));
@@ -157,10 +187,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pass_needs_97_percent_and_a_reason_for_each_survivor() {
-        let reasons: Reasons =
-            toml::from_str("survivor = [{file='src/store/a.rs', mutant='known', reason='why'}]")
-                .unwrap();
+    fn a_pass_needs_97_percent_of_the_store_and_a_reason_for_each_survivor() {
+        let reasons: Reasons = toml::from_str(
+            "survivor = [{file='src/store/a.rs', mutant='known', reason='why'},
+                {file='model/src/a.rs', mutant='known', reason='why'}]",
+        )
+        .unwrap();
         let args = Args {
             sample: None,
             seed: 1,
@@ -168,18 +200,18 @@ mod tests {
             resume: false,
             jobs: None,
         };
-        let verdict = |caught: usize, survivor: &str| {
-            let (mutant, killed) = (
-                example("src/store/a.rs", survivor),
-                Fate::Caught { by: "tests".into() },
-            );
-            let mut tried = vec![(&mutant, &killed); caught];
-            tried.extend([(&mutant, &Fate::Survived), (&mutant, &Fate::Unviable)]);
+        let verdict = |caught: usize, file: &str, change: &str| {
+            let (in_store, survivor) = (example("src/store/a.rs", "any"), example(file, change));
+            let killed = Fate::Caught { by: "tests".into() };
+            let mut tried = vec![(&in_store, &killed); caught];
+            tried.extend([(&survivor, &Fate::Survived), (&in_store, &Fate::Unviable)]);
             evidence(&args, tried.len(), &tried, &reasons).verdict
         };
-        assert_eq!(verdict(33, "known"), Verdict::Pass);
-        assert_eq!(verdict(32, "known"), Verdict::Fail);
-        assert_eq!(verdict(99, "new"), Verdict::Fail);
+        assert_eq!(verdict(33, "src/store/a.rs", "known"), Verdict::Pass);
+        assert_eq!(verdict(32, "src/store/a.rs", "known"), Verdict::Fail);
+        assert_eq!(verdict(99, "src/store/a.rs", "new"), Verdict::Fail);
+        assert_eq!(verdict(1, "model/src/a.rs", "known"), Verdict::Pass);
+        assert_eq!(verdict(99, "model/src/a.rs", "new"), Verdict::Fail);
         assert_eq!(
             evidence(&args, 0, &[], &reasons).verdict,
             Verdict::Incomplete
