@@ -30,8 +30,6 @@ export interface Options {
   pause?: string;
   preemptions?: number;
   noPrune?: boolean;
-  preemptions?: number;
-  noPrune?: boolean;
   allow?: readonly "undone"[];
   baseline?: string;
   allowWrite?: readonly string[];

@@ -42,8 +42,6 @@ class Options(TypedDict, total=False):
     pause: str
     preemptions: int
     no_prune: bool
-    preemptions: int
-    no_prune: bool
     allow: list[Literal["undone"]]
     baseline: str | os.PathLike[str]
     allow_write: list[str | os.PathLike[str]]
