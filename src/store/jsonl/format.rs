@@ -93,6 +93,9 @@ fn begins_as_a_log(first: &[u8], second: &[u8]) -> bool {
 
 /// By its magic number.
 fn binary_format(head: &[u8]) -> Option<&'static str> {
+    // Only what lies before any row counts. Else an append that was let in could complete a magic number.
+    let before_rows = memchr::memmem::find(head, b"\n{").map_or(head, |end| &head[..end]);
+    let head = before_rows.strip_suffix(b"\n").unwrap_or(before_rows);
     let format =
         infer::get(head).filter(|format| format.matcher_type() != infer::MatcherType::Text)?;
     // Some magic numbers are a few ordinary letters, and some lie at an offset where a row may spell one.
@@ -129,6 +132,20 @@ mod tests {
         ] {
             let error = refuse_other_formats("file", head).unwrap_err();
             assert!(error.to_string().contains(name), "{error}");
+        }
+    }
+
+    #[test]
+    fn no_append_turns_two_bytes_of_damage_into_another_format() {
+        // The last is cut inside a character, as the first piece of a long file may be.
+        let appends = [&b"\n"[..], b"\n{\"a\":1}\n", b"\n{\"a\":\"\xc3"];
+        for damage in (0..=u16::MAX).map(u16::to_be_bytes) {
+            let ends_its_line = damage.ends_with(b"\n");
+            for append in appends.map(|append| &append[usize::from(ends_its_line)..]) {
+                let is_taken = |head: &[u8]| refuse_other_formats("file", head).is_ok();
+                let after = [&damage, append].concat();
+                assert!(!is_taken(&damage) || is_taken(&after), "{after:?}");
+            }
         }
     }
 
