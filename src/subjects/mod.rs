@@ -10,6 +10,7 @@ mod events;
 mod json;
 mod leases;
 mod ledger;
+mod own_rules;
 mod queue;
 mod rows;
 mod tuning;
@@ -38,7 +39,7 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
 const NOT_CHECKED: [&str; 4] = [
     "Leases and temporary files are tried absent, empty and whole, not torn at each byte.",
     "Races beyond their preemption bound, and a lease that is lost between the last look at it and the very next call.",
-    "Two faults in one operation, batches over 2 GiB, and a store's use with record rules of your own.",
+    "Two faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
     "The fuzz suite here replays seeds and random inputs. Only cargo-fuzz is guided by coverage.",
 ];
 

@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use super::DATABASE;
 use super::op::line;
 use super::process::{row_of, run_sql};
-use super::script::{MESSAGE, REASONING, Script, item};
+use super::script::{COMMAND, MESSAGE, REASONING, Script, add_members, item};
 use crate::Batch;
 use crate::events::{Events, ForkOptions, Original, PageOptions, SweepEnd, SweepOptions};
 use crate::store::disk::Disk;
@@ -34,6 +34,21 @@ pub(super) const ALL: &[Directed] = &[
         name: "invalid lines, and rows with no time",
         suite: Suite::Model,
         run: odd_lines,
+    },
+    Directed {
+        name: "an import tells a repeat from a near twin",
+        suite: Suite::Model,
+        run: near_twins,
+    },
+    Directed {
+        name: "sweeps that are bounded by time",
+        suite: Suite::Model,
+        run: timed_sweeps,
+    },
+    Directed {
+        name: "imports that the database has no room for",
+        suite: Suite::Model,
+        run: no_room,
     },
     Directed {
         name: "damage fails a read, and is kept",
@@ -122,7 +137,12 @@ fn real_size(env: &Env, profile: Profile) -> Result<()> {
     for expected in script.rows.rchunks(999) {
         let page = events.page("a", &options)?;
         expect_rows("a page", expected, page.events)?;
-        options.cursor = page.next;
+        // As the command line hands it from one process to the next.
+        options.cursor = page.next.map(|it| it.to_string().parse()).transpose()?;
+        ensure(
+            options.cursor.is_none() || events.page("b", &options).is_err(),
+            "another thread's cursor is not refused",
+        )?;
     }
     let repeated = events.import(&batch(&script.rows))?;
     ensure(
@@ -141,6 +161,9 @@ fn other_tables(env: &Env, _: Profile) -> Result<()> {
         INSERT INTO thread_search_segments VALUES ('a', 7), ('a', 8), ('b', 8);
         INSERT INTO prompt_history_entries SELECT * FROM thread_search_segments;
         INSERT INTO retained_event_outputs VALUES ('a-6', 'p', 'one', 5), ('a-13', 'q', 'two', 6), ('b-13', 'r', 'three', 7)")?;
+    let copy = env.path().join("copy.db");
+    events.copy_to(&copy)?;
+    expect_rows("a copy", &two_turns("b"), Events::at(copy).timeline("b")?)?;
     events.rehearsal()?.sweep(&SweepOptions::default())?;
     ensure(
         events.export("a")?.len() == 14,
@@ -231,6 +254,108 @@ fn odd_lines(env: &Env, _: Profile) -> Result<()> {
         &expected,
         &timeline.iter().map(|event| &event.id).collect::<Vec<_>>(),
     )?)
+}
+
+/// Folding forgets a command's deltas and how a payload was spelled. Until then, each byte tells two rows apart.
+fn near_twins(env: &Env, _: Profile) -> Result<()> {
+    let mut script = Script::new("a");
+    for kind in [MESSAGE, REASONING, COMMAND] {
+        script = script.turn(item(kind, "i", "text"));
+    }
+    let with_number = |row: &Row, number: &str| {
+        let mut row = row.clone();
+        add_members(&mut row, &format!(r#""n":{number}"#));
+        row
+    };
+    let rows = script.rows.iter();
+    let rows = Vec::from_iter(rows.map(|row| with_number(row, "9007199254740992")));
+    let mut events = open(env);
+    events.import(&batch(&rows))?;
+    for row in &rows {
+        for (from, to) in [("740992", "740993"), (r#":"te"#, r#":"to"#)] {
+            let twin = Row {
+                data: row.data.replace(from, to),
+                ..row.clone()
+            };
+            let is_repeat = twin.data == row.data;
+            let what = format!("after {}, an import of {}", line(row), line(&twin));
+            ensure(
+                events.import(&batch(&[twin])).is_ok() == is_repeat,
+                format!("{what} gets the wrong answer"),
+            )?;
+        }
+    }
+    expect_rows("the timeline", &rows, events.timeline("a")?)
+}
+
+/// With no time at all, each does one advance. Together they must do what one whole sweep does.
+fn timed_sweeps(env: &Env, _: Profile) -> Result<()> {
+    const SWEEPS_MAX: usize = 100;
+    let mut events = open(env);
+    events.import(&batch(&[two_turns("a"), two_turns("b")].concat()))?;
+    let whole = events.rehearsal()?.sweep(&SweepOptions::default())?;
+    let mut options = SweepOptions {
+        max_time: Some(Duration::ZERO),
+        ..SweepOptions::default()
+    };
+    let mut removed = 0;
+    for _ in 0..SWEEPS_MAX {
+        let sweep = events.sweep(&options)?;
+        ensure(sweep.advances <= 1, "a sweep goes on past its time")?;
+        removed += sweep.work.removed;
+        if sweep.end == SweepEnd::Complete {
+            break;
+        }
+    }
+    ensure(
+        removed == whole.work.removed,
+        format!("they remove {removed} rows, and not {}", whole.work.removed),
+    )?;
+    options.row_limit = 0;
+    ensure(
+        events.sweep(&options).is_err(),
+        "a sweep that may scan no row is not refused",
+    )?;
+    expect_rows("the timeline", &two_turns("b"), events.timeline("b")?)
+}
+
+fn no_room(env: &Env, _: Profile) -> Result<()> {
+    let mut elsewhere = Events::at(env.path().join("elsewhere.db"));
+    elsewhere.import(&batch(&two_turns("a")))?;
+    elsewhere.sweep(&SweepOptions::default())?;
+    let folded = elsewhere.export("a")?;
+    let folded = folded.iter().map(|row| serde_json::json!(row).to_string());
+    let note = |id: &str, thread: &str, rest: &str| {
+        let line = format!(r#"{{"id":"{id}","thread_id":"{thread}","type":"note"{rest}}}"#);
+        Batch::from_lines([line])
+    };
+
+    open(env).import(&note("last", "a", r#","sequence":9007199254740991"#))?;
+    run_sql(
+        &database(env),
+        "ALTER TABLE events DROP COLUMN completed_item_history;
+        DROP TABLE environments;
+        CREATE TABLE environments (id PRIMARY KEY, owner NOT NULL)",
+    )?;
+    for (what, rows) in [
+        (
+            "folded rows with no column for their metadata",
+            Batch::from_lines(folded),
+        ),
+        ("a row after the last sequence", note("next", "a", "")),
+        (
+            "a row of an unknown environment",
+            note("next", "b", r#","environment_id":"e""#),
+        ),
+    ] {
+        ensure(
+            open(env).import(&rows).is_err(),
+            format!("an import of {what} is not refused"),
+        )?;
+        let ids = column(&database(env), "SELECT id FROM events")?;
+        same_lines(&format!("after {what}, the table"), &["last"], &ids)?;
+    }
+    Ok(())
 }
 
 fn damage(env: &Env, _: Profile) -> Result<()> {

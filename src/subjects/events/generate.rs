@@ -240,6 +240,9 @@ fn vary_freely(rows: &mut Vec<Row>, text: &str, u: &mut Unstructured<'_>) -> Res
     if u.ratio(1, 3)? {
         rows.remove(0);
     }
+    if u.arbitrary()? {
+        vary_a_column(rows, u)?;
+    }
     // A delta may lie anywhere in the whole text, overlap it, or hold more.
     let letters: Vec<char> = format!("<{text}>").chars().collect();
     for row in rows {
@@ -254,6 +257,22 @@ fn vary_freely(rows: &mut Vec<Row>, text: &str, u: &mut Unstructured<'_>) -> Res
         }
         row.data = payload.to_string();
     }
+    Ok(())
+}
+
+/// Gives the rows one value in a column that folding keeps only once, and then one of them any value, or none.
+fn vary_a_column(rows: &mut [Row], u: &mut Unstructured<'_>) -> Result<()> {
+    let columns: [fn(&mut Row) -> &mut Option<String>; 3] = [
+        |row| &mut row.environment_id,
+        |row| &mut row.provider_thread_id,
+        |row| &mut row.parent_tool_call_id,
+    ];
+    let values = [None, Some("one"), Some("two")];
+    let (column, shared) = (u.choose(&columns)?, u.choose(&values[..2])?);
+    for row in &mut *rows {
+        *column(row) = shared.map(String::from);
+    }
+    *column(&mut rows[u.choose_index(rows.len())?]) = u.choose(&values)?.map(String::from);
     Ok(())
 }
 

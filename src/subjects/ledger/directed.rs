@@ -16,7 +16,7 @@ use crate::subjects::directed::{
     Clock, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure, keeps_rights,
     lease_files_stand, put, refuses, with_each_wrong_file,
 };
-use crate::subjects::jsonl;
+use crate::subjects::{jsonl, own_rules};
 
 const MONTH: &str = "2026-10.jsonl";
 const LEASE_MS: i64 = 10 * 60_000;
@@ -32,6 +32,7 @@ pub(super) const ALL: &[Directed] = &[
         suite: Suite::Model,
         run: mail_times,
     },
+    own_rules::OF_THE_LEDGER,
     Directed {
         name: WRONG_FILES,
         suite: Suite::Fuzz,

@@ -32,6 +32,11 @@ pub(super) const ALL: &[Directed] = &[
         run: limits,
     },
     Directed {
+        name: "the doctor names each broken rule",
+        suite: Suite::Model,
+        run: doctor,
+    },
+    Directed {
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
@@ -137,6 +142,46 @@ fn limits(env: &Env, profile: Profile) -> Result<()> {
         &[row("b", 1), row("a", 1)],
         &queue.read()?,
     )?)
+}
+
+/// Whether a user compacts, or mends a row first, goes by what it says.
+fn doctor(env: &Env, _: Profile) -> Result<()> {
+    let path = env.path().join(FILE);
+    let row = |minute: u8, counts: &str| {
+        format!(
+            r#"{{"source":"s","model":"m","hour_start":"2026-10-01T10:{minute:02}:00Z",{counts}}}"#
+        )
+    };
+    let sound = row(30, r#""input_tokens":1,"output_tokens":2,"total_tokens":3"#);
+    for (line, problem) in [
+        (
+            row(0, r#""input_tokens":-1,"total_tokens":-1"#),
+            "is negative",
+        ),
+        (row(0, r#""input_tokens":"1""#), "is not a number"),
+        (
+            row(0, r#""input_tokens":1,"total_tokens":2"#),
+            "add up to 1",
+        ),
+        (row(15, r#""total_tokens":0"#), "30-minute"),
+    ] {
+        put(&path, jsonl([&sound, &line]))?;
+        let found = Queue::at(&path).doctor()?;
+        let is_named = matches!(&found.examples[..], [only] if only.contains("line 2") && only.contains(problem));
+        ensure(
+            is_named && !found.is_healthy(),
+            format!("of {line}, the doctor says {:?}", found.examples),
+        )?;
+    }
+    for rows in [4999, 5000] {
+        put(&path, jsonl(vec![&sound; rows]))?;
+        let found = Queue::at(&path).doctor()?;
+        ensure(
+            found.is_healthy() && found.figures.compaction_recommended() == (rows == 5000),
+            format!("of {rows} sound rows with one key, the doctor says {found:?}"),
+        )?;
+    }
+    Ok(())
 }
 
 fn wrong_files(env: &Env, _: Profile) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::subjects::directed::{
     Clock, LAST_MS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, changing_nothing, ensure,
     keeps_rights, put, refuses, set_modified, with_each_non_file, with_each_wrong_file,
 };
-use crate::subjects::jsonl;
+use crate::subjects::{jsonl, own_rules};
 
 const HOUR_MS: i64 = 3_600_000;
 
@@ -38,6 +38,7 @@ pub(super) const ALL: &[Directed] = &[
         suite: Suite::Model,
         run: costs,
     },
+    own_rules::OF_THE_ROWS,
     Directed {
         name: "dry runs, and keys whose order is lost",
         suite: Suite::Model,
@@ -286,6 +287,9 @@ fn costs(env: &Env, _: Profile) -> Result<()> {
             format!("after version {version}, the report is {found:?}, and not {expected:?}"),
         )?;
     }
+    refuses("the totals of a missing work", env.path(), || {
+        store.publish_costs(OTHER_WORK, "{}", "{}")
+    })?;
     for wrong in [
         r#"{"usd":9007199254740993}"#,
         &format!(r#"{{"workId":"{OTHER_WORK}"}}"#),
@@ -375,6 +379,13 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
         request("s", "b", 1).replace(WORK, OTHER_WORK),
         request("s", "b", 1),
     ]);
+    put(&env.path().join(format!("work/{OTHER_WORK}")), "no folder")?;
+    let listed = store.list()?;
+    ensure(
+        matches!(&listed[..], [only] if only.work == WORK && only.problem.is_some()),
+        format!("a later version beside a stray file is listed as {listed:?}"),
+    )?;
+    fs::remove_file(env.path().join(format!("work/{OTHER_WORK}")))?;
     refuses("a read of a later version", env.path(), || store.show(WORK))?;
     refuses("a commit to a later version", env.path(), || {
         update(&store, "b", 1)
