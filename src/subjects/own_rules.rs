@@ -1,7 +1,6 @@
 //! The ledger and the row logs with a user's own record rules, which take other paths than the built-in ones.
 
 use std::fs;
-use std::time::Duration;
 
 use crashgate_gate::compare::same_lines;
 use crashgate_gate::{Directed, Env, Profile, Result, Suite};
@@ -118,10 +117,7 @@ fn in_the_ledger(env: &Env, _: Profile) -> Result<()> {
 }
 
 fn in_the_rows(env: &Env, _: Profile) -> Result<()> {
-    let new_process = || {
-        let store = Store::at(env.path()).with_rules(Highest);
-        store.waiting(Duration::ZERO)
-    };
+    let new_process = || Store::at(env.path()).with_rules(Highest);
     let apply = |work: &str, mut record: Value| {
         (record["workId"], record["sessionId"]) = (json!(work), json!("s"));
         new_process().apply(&Batch::from_lines([record.to_string()]))
