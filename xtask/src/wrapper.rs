@@ -37,13 +37,17 @@ pub fn become_rustc_if_asked() {
     };
     let mut arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let is_the_store = env::var("CARGO_CRATE_NAME").is_ok_and(|name| name == STORE_CRATE);
+    // Only a program that is itself built for counting writes its counts out.
+    let is_a_program = env::var_os("CARGO_BIN_NAME").is_some();
     let guides = |argument: &OsString| {
         let argument = argument.to_string_lossy();
         GUIDING_FLAGS.iter().any(|flag| argument.starts_with(flag))
     };
-    match (&*purpose, is_the_store) {
-        (COUNT_LINES, true) => arguments.push("-Cinstrument-coverage".into()),
-        (GUIDE_FUZZER, false) => arguments.retain(|argument| !guides(argument)),
+    match &*purpose {
+        COUNT_LINES if is_the_store || is_a_program => {
+            arguments.push("-Cinstrument-coverage".into())
+        }
+        GUIDE_FUZZER if !is_the_store => arguments.retain(|argument| !guides(argument)),
         _ => {}
     }
     let (rustc, arguments) = arguments.split_first().expect("cargo names rustc first");
