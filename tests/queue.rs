@@ -493,24 +493,23 @@ fn a_compaction_never_makes_the_file_look_like_another_format() {
     }
 }
 
-/// 0xFF and LF are the magic number of JPEG XL.
-#[test]
-fn an_append_never_completes_the_magic_number_of_another_format() {
+fn expect_a_row_after(damage: &[u8]) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("queue.jsonl");
-    // With any third byte, this is how MPEG audio starts.
-    std::fs::write(&path, [0xff, 0xf3]).unwrap();
+    std::fs::write(&path, damage).unwrap();
     let queue = crashgate::queue::Queue::at(path);
     queue.append(&crashgate::Batch::from_lines(["{}"])).unwrap();
     assert_eq!(queue.read().unwrap(), ["{}"]);
 }
 
+/// With any third byte, this is how MPEG audio starts.
+#[test]
+fn an_append_never_completes_the_magic_number_of_another_format() {
+    expect_a_row_after(&[0xff, 0xf3]);
+}
+
+/// 0xFF and LF are the magic number of JPEG XL.
 #[test]
 fn a_torn_first_byte_never_looks_like_another_format() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("queue.jsonl");
-    std::fs::write(&path, [0xff]).unwrap();
-    let queue = crashgate::queue::Queue::at(path);
-    queue.append(&crashgate::Batch::from_lines(["{}"])).unwrap();
-    assert_eq!(queue.read().unwrap(), ["{}"]);
+    expect_a_row_after(&[0xff]);
 }

@@ -195,10 +195,14 @@ fn other_tables(env: &Env, _: Profile) -> Result<()> {
     Ok(())
 }
 
+/// The line of a row with no more than it needs, and then the members in `rest`.
+fn note(id: &str, thread: &str, rest: &str) -> String {
+    format!(r#"{{"id":"{id}","thread_id":"{thread}","type":"note"{rest}}}"#)
+}
+
 fn odd_lines(env: &Env, _: Profile) -> Result<()> {
     let mut events = open(env);
-    let row =
-        |id: &str, rest: &str| format!(r#"{{"id":"{id}","thread_id":"t","type":"note"{rest}}}"#);
+    let row = |id: &str, rest: &str| note(id, "t", rest);
     let started_ms = env.vfs().now_ms();
     events.import(&Batch::from_lines([row("first", "")]))?;
     let invalid = [
@@ -262,13 +266,10 @@ fn near_twins(env: &Env, _: Profile) -> Result<()> {
     for kind in [MESSAGE, REASONING, COMMAND] {
         script = script.turn(item(kind, "i", "text"));
     }
-    let with_number = |row: &Row, number: &str| {
-        let mut row = row.clone();
-        add_members(&mut row, &format!(r#""n":{number}"#));
-        row
-    };
-    let rows = script.rows.iter();
-    let rows = Vec::from_iter(rows.map(|row| with_number(row, "9007199254740992")));
+    let mut rows = script.rows;
+    for row in &mut rows {
+        add_members(row, r#""n":9007199254740992"#);
+    }
     let mut events = open(env);
     events.import(&batch(&rows))?;
     for row in &rows {
@@ -325,12 +326,9 @@ fn no_room(env: &Env, _: Profile) -> Result<()> {
     elsewhere.sweep(&SweepOptions::default())?;
     let folded = elsewhere.export("a")?;
     let folded = folded.iter().map(|row| serde_json::json!(row).to_string());
-    let note = |id: &str, thread: &str, rest: &str| {
-        let line = format!(r#"{{"id":"{id}","thread_id":"{thread}","type":"note"{rest}}}"#);
-        Batch::from_lines([line])
-    };
+    let one_note = |id, thread, rest| Batch::from_lines([note(id, thread, rest)]);
 
-    open(env).import(&note("last", "a", r#","sequence":9007199254740991"#))?;
+    open(env).import(&one_note("last", "a", r#","sequence":9007199254740991"#))?;
     run_sql(
         &database(env),
         "ALTER TABLE events DROP COLUMN completed_item_history;
@@ -342,10 +340,10 @@ fn no_room(env: &Env, _: Profile) -> Result<()> {
             "folded rows with no column for their metadata",
             Batch::from_lines(folded),
         ),
-        ("a row after the last sequence", note("next", "a", "")),
+        ("a row after the last sequence", one_note("next", "a", "")),
         (
             "a row of an unknown environment",
-            note("next", "b", r#","environment_id":"e""#),
+            one_note("next", "b", r#","environment_id":"e""#),
         ),
     ] {
         ensure(
