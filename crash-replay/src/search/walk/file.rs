@@ -168,7 +168,8 @@ impl Walker<'_> {
     }
 
     fn page_digest(&mut self, view: PageView, index: u64, len: usize) -> Digest {
-        *self.page_digests.entry((view, len)).or_insert_with(|| {
+        let known = self.page_digests[view.cell].entry((view, len));
+        *known.or_insert_with(|| {
             let mut page = [0; PAGE_BYTES as usize];
             self.history.render_page(view, &mut page[..len]);
             Digest::of_page(&page[..len], index)

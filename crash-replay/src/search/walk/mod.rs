@@ -36,8 +36,9 @@ pub(super) struct Walker<'h> {
     /// The most tears that any one write has offered a walk.
     pub most_tears_met: usize,
     paths: Paths,
-    /// By view and length.
-    page_digests: HashMap<(PageView, usize), Digest>,
+    /// For each cell, by view and length. A walk takes a file's pages in order, and one table for all of them
+    /// would miss the processor's cache at each page of a large file.
+    page_digests: Vec<HashMap<(PageView, usize), Digest>>,
     /// By effect and the version that is durable.
     known_tears: HashMap<(Effect, usize), Arc<[Tear]>>,
     cut: JournalCut,
@@ -107,7 +108,7 @@ impl<'h> Walker<'h> {
             seed: 0,
             most_tears_met: 0,
             paths: Paths::new(),
-            page_digests: HashMap::default(),
+            page_digests: vec![HashMap::default(); history.cells.len()],
             known_tears: HashMap::default(),
             cut: history.kill_at(Stretch::default(), 0),
             walk: Walk::default(),
