@@ -186,7 +186,8 @@ impl Effort {
             sample: None,
             random_states: profile.pick([300, 1000, 2000]),
             second_crashes: profile.pick([10, 60, 200]),
-            preemptions: profile.pick([[2, 2], [3, 2], [6, 3]]),
+            // Each further preemption costs about five times as much, and races are to leave time for crashes.
+            preemptions: profile.pick([[2, 2], [3, 2], [5, 3]]),
         }
     }
 }
