@@ -110,10 +110,9 @@ impl Lines {
         (reached as u64, counts.count() as u64)
     }
 
-    /// Rounded down, so that a miss never reads as the mark itself.
     pub fn percent(&self) -> f64 {
         let (reached, all) = self.totals();
-        (1000 * reached / all.max(1)) as f64 / 10.0
+        crate::percent(reached, all)
     }
 
     pub fn not_reached(&self, about: &str) -> Table {

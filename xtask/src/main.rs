@@ -92,6 +92,11 @@ fn root() -> &'static Path {
         .expect("xtask lies in the workspace")
 }
 
+/// Rounded down, so that a miss never reads as the mark itself.
+fn percent(part: u64, whole: u64) -> f64 {
+    (1000 * part / whole.max(1)) as f64 / 10.0
+}
+
 fn cargo(dir: &Path) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(dir).stdin(Stdio::null());

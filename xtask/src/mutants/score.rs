@@ -74,8 +74,7 @@ impl Score {
 impl fmt::Display for Score {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Score { caught, viable } = *self;
-        // Rounded down, so that a miss never shows as the target.
-        let percent = (caught * 1000 / viable.max(1)) as f64 / 10.0;
+        let percent = crate::percent(caught as u64, viable as u64);
         write!(f, "{caught} of {viable} ({percent}%)")
     }
 }
@@ -124,7 +123,8 @@ pub fn evidence(
         false => format!("all {}", grouped(listed as u64)),
     };
     evidence.summary = format!(
-        "On the first pass, {store} viable mutants of the store were caught, and {checkers} of the checkers, in {scope}."
+        "Of small changes to the code, the tests caught {store} in the store and {checkers} in the checkers. That is the \
+         first pass over {scope}, less those that do not compile."
     );
     let sample = args
         .sample
