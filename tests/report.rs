@@ -116,6 +116,25 @@ fn a_shards_finding_fails_the_merge_and_still_replays() {
 }
 
 #[test]
+fn one_seed_explains_a_few_fewer_sampled_crash_states_and_no_more() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("{SMALL} --out run")).exits(0);
+    for (percent_before, code) in [(103, 0), (110, 1)] {
+        edit(&sandbox, "run/report.json", "old.json", |report| {
+            for check in report["checks"].as_array_mut().unwrap() {
+                if check["suite"] == "crash" && check["exhaustive"] == false {
+                    check["cases"] = json!(check["cases"].as_u64().unwrap() * percent_before / 100);
+                }
+            }
+        });
+        sandbox
+            .run("report merge run/report.json --baseline old.json")
+            .exits(code);
+    }
+    assert!(text(&sandbox, "crashgate-out/REPORT.md").contains("a run of the quick profile, with"));
+}
+
+#[test]
 fn a_baseline_fails_the_merge_only_when_coverage_shrank() {
     let sandbox = with_a_run();
     let against = |change: &dyn Fn(&mut Value)| {
@@ -179,7 +198,7 @@ fn evidence_is_labelled_and_decides_the_verdict_too() {
     for line in [
         "- Soak: PASS.",
         "fuzzing: stale, from commit older.",
-        "- Mutants: absent.",
+        "- Mutants: not run for this report.",
         r"| \<queue\> | 1,234 |",
     ] {
         assert!(markdown.contains(line), "{line}:\n{markdown}");

@@ -23,6 +23,7 @@ use crate::context::{Context, Host};
 use crate::judge::Judge;
 use crate::layout::Layout;
 use crate::report::evidence::{Evidence, Job, Table};
+use crate::report::text::grouped;
 use crate::threads::side_by_side;
 use crate::violation::Stop;
 
@@ -326,8 +327,9 @@ impl Results {
             return "no cut was judged".into();
         }
         format!(
-            "{} copies of a loop device's image, of {} on Linux {}; {} outside the model.",
-            self.cuts,
+            "{} copies of a loop device's image, of {} on Linux {}, stood in for power cuts; {} held a state that \
+             the file system's model does not allow.",
+            grouped(self.cuts as u64),
             self.judged.iter().format(", "),
             kernel_release(),
             self.outside.len()

@@ -37,10 +37,10 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
 };
 
 const NOT_CHECKED: [&str; 4] = [
-    "Leases and temporary files are tried absent, empty and whole, not torn at each byte.",
-    "Races beyond their preemption bound, and a lease that is lost between the last look at it and the very next call.",
+    "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",
+    "Races with more switches between processes than the bound of their check, and a lease that is lost between the last look at it and the very next call.",
     "Two faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
-    "The fuzz suite here replays seeds and random inputs. Only cargo-fuzz is guided by coverage.",
+    "Inputs beyond those that fuzzing reached. The fuzz column below counts seeded inputs; coverage-guided fuzzing is a job apart.",
 ];
 
 /// The gate over the four layouts, as `crashgate verify` runs it.

@@ -3,15 +3,27 @@
 use serde::{Deserialize, Serialize};
 
 use super::text::grouped;
-use super::{Check, Coverage, Report};
+use super::{Check, Coverage, Profile, Report, Suite};
+
+/// Real processes do not make the same calls in every run, so a sample of their crash states varies a little
+/// even with one seed.
+const SAME_SEED_CRASH_SPREAD: f64 = 0.05;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Comparison {
     /// The commit of the earlier report.
     pub commit: String,
+    /// What it had checked. `None` in a report of version 0.1.
+    pub extent: Option<Extent>,
     /// Each of these fails the verdict.
     pub shrunk: Vec<String>,
     pub changed: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub profile: Profile,
+    pub crash_states: u64,
 }
 
 impl Report {
@@ -69,6 +81,10 @@ impl Report {
         );
         self.baseline = Some(Comparison {
             commit: baseline.commit.clone(),
+            extent: Some(Extent {
+                profile: baseline.selection.profile,
+                crash_states: baseline.total(Suite::Crash, |cell| cell.cases),
+            }),
             shrunk,
             changed,
         });
@@ -91,10 +107,10 @@ impl Report {
 
 /// The count below which a check has shrunk.
 ///
-/// A seed fixes every count, so only a fresh one explains a drop. It moves a sum over n random sequences
-/// by about 1/√n of itself.
+/// A seed fixes nearly every count. A fresh one moves a sum over n random sequences by about 1/√n of itself.
 fn fewest_cases(old: &Check, is_reseeded: bool) -> u64 {
     let explained = match (is_reseeded, old.exhaustive) {
+        (false, false) if old.suite == Suite::Crash => SAME_SEED_CRASH_SPREAD,
         (false, _) => 0.0,
         (true, true) => 0.1,
         (true, false) => (0.1 + 3.0 / (old.sequences as f64).sqrt()).min(0.9),

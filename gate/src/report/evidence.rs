@@ -18,7 +18,7 @@ pub enum Job {
     Soak,
     /// Fuzzing that is guided by coverage.
     Fuzz,
-    /// Mutants of the store's code.
+    /// Mutants of the code of the store and of the checkers.
     Mutants,
     /// Real file systems, in copies of a loop device's image.
     Kernel,

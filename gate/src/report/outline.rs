@@ -86,7 +86,7 @@ impl Report {
             grouped(self.total(Suite::Locks, |cell| cell.cases)),
         );
         let caught = format!(
-            "{} of {} planted bugs were caught.",
+            "{} of {} bugs that were planted to test the checks were caught.",
             planted.caught, planted.total
         );
         let facts = [
@@ -113,7 +113,8 @@ impl Report {
                 self.commit, self.version, selection.profile, selection.seed, self.seconds,
             )),
             Block::Paragraph(format!(
-                "Checked against a reference model: {}, under {}. File system models: {}.",
+                "Layouts of stored data that were compared with a reference model: {}. They were put through {}. \
+                 File system models: {}.",
                 self.layouts().join(", "),
                 activities.format("; "),
                 selection.fs
@@ -141,18 +142,25 @@ impl Report {
     }
 
     fn baseline_line(&self) -> Phrase {
-        match &self.baseline {
-            None => Phrase::plain("Compared with no earlier report."),
-            Some(it) => Phrase::alarm_if(
-                !it.shrunk.is_empty(),
-                format!(
-                    "Since the report of commit {}: {} shrank, {} changed otherwise.",
-                    it.commit,
-                    it.shrunk.len(),
-                    it.changed.len()
-                ),
-            ),
-        }
+        let Some(it) = &self.baseline else {
+            return Phrase::plain(
+                "No baseline was given, so no change since an earlier report is shown.",
+            );
+        };
+        let growth = it.extent.as_ref().map_or(String::new(), |earlier| {
+            format!(
+                " That was a run of the {} profile, with {} crash states.",
+                earlier.profile,
+                grouped(earlier.crash_states)
+            )
+        });
+        let line = format!(
+            "Since the report of commit {}: {} of coverage, and {}.{growth}",
+            it.commit,
+            counted(it.shrunk.len(), "reduction"),
+            counted(it.changed.len(), "other change"),
+        );
+        Phrase::alarm_if(!it.shrunk.is_empty(), line)
     }
 
     fn coverage_blocks(&self) -> Vec<Block> {
@@ -229,7 +237,7 @@ impl Report {
 
     fn evidence_line(&self, job: Job) -> Phrase {
         let Some(it) = self.evidence.iter().find(|it| it.job == job) else {
-            return Phrase::plain(format!("{}: absent.", job.title()));
+            return Phrase::plain(format!("{}: not run for this report.", job.title()));
         };
         let stale = if self.is_stale(it) {
             format!("stale, from commit {}. ", it.commit)

@@ -414,8 +414,8 @@ impl Workload for RowsSubject {
         ),
     ];
     const NOT_CHECKED: &[&str] = &[
-        "rows: the manifest's member “latest” is compared with the model only after a settle.",
-        "rows: damage under two running writers, which one of them may overlook. Both are opened anew after it.",
+        "rows: the manifest's member “latest”, until maintenance (a settle) has run.",
+        "rows: two writers that keep running while their files are damaged from outside. The checks reopen both first.",
     ];
 
     fn scenarios() -> Vec<Scenario<Self>> {
