@@ -118,7 +118,9 @@ fn a_shards_finding_fails_the_merge_and_still_replays() {
 #[test]
 fn one_seed_explains_a_few_fewer_sampled_crash_states_and_no_more() {
     let sandbox = Sandbox::new();
-    sandbox.run(&format!("{SMALL} --out run")).exits(0);
+    sandbox
+        .run("verify --layout queue --suite crash --out run")
+        .exits(0);
     for (percent_before, code) in [(103, 0), (110, 1)] {
         edit(&sandbox, "run/report.json", "old.json", |report| {
             for check in report["checks"].as_array_mut().unwrap() {
