@@ -112,6 +112,31 @@ fn then_follows_whichever_commit_a_state_shows() {
 }
 
 #[test]
+fn a_then_that_restores_the_old_data_undoes_nothing() {
+    let save = |text: &str| format!("echo {text} > t; sync t; mv t f; sync .");
+    let then = save("old");
+    let options = [
+        "--setup",
+        "echo old > f",
+        "--read",
+        "cat f",
+        "--then",
+        &then,
+    ];
+    Sandbox::new().check(&options, &save("new")).exits(0);
+}
+
+#[test]
+fn a_finding_quotes_the_line_that_differs() {
+    let options = ["--setup", "echo old > f", "--read", "cat f", "--fs", "kill"];
+    let program = "for text in half new; do echo $text > t; mv t f; done";
+    Sandbox::new()
+        .check(&options, program)
+        .exits(1)
+        .says("read prints `half` in place of `new`");
+}
+
+#[test]
 fn a_lock_that_is_held_at_each_acknowledgement_is_still_stale_after_a_crash() {
     let options = [ACK, ["--then", "mkdir lock"], ["--fs", "kill"]].concat();
     let program = r#"echo "1;" >> log; sync log; mkdir lock; echo ok; rmdir lock"#;
@@ -129,6 +154,15 @@ fn then_works_with_assert_which_sees_what_it_prints() {
         .exits(1)
         .says("after --then");
     with(r#"printf '\n9;\n' >> log; echo 9"#).exits(0);
+}
+
+#[test]
+fn lines_that_maintenance_loses_beyond_the_fifth_are_counted() {
+    let options = ["--setup", "seq 8 > f", "--read", "cat f", "--unchanged"];
+    Sandbox::new()
+        .check(&options, "head -n 1 f > t; sync t; mv t f; sync .")
+        .exits(1)
+        .says("read loses `2`, `3`, `4`, `5`, `6`, 2 more");
 }
 
 #[test]

@@ -241,4 +241,11 @@ mod tests {
         assert_eq!(declared, Model::ALL);
         assert_eq!(POSIX.includes, &declared[..declared.len() - 1]);
     }
+
+    /// On every other model, a failure that a diagnosis comes upon must spoil a sampled pass.
+    #[test]
+    fn only_the_log_of_btrfs_lets_a_sync_overtake() {
+        let overtaken = Model::ALL.into_iter().filter(|it| it.lets_syncs_overtake());
+        assert_eq!(Vec::from_iter(overtaken), [Model::Btrfs]);
+    }
 }
