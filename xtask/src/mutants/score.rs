@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Args;
-use super::area::STORE;
+use super::area::{AREAS, STORE};
 use super::mutant::{Fate, Mutant};
 
 /// For the store, whose release a report decides. In the checkers, each survivor needs only its reason.
@@ -126,6 +126,10 @@ pub fn evidence(
         "Of small changes to the code, the tests caught {store} in the store and {checkers} in the checkers. That is the \
          first pass over {scope}, less those that do not compile."
     );
+    // One figure for all the checkers would hide an area whose tests catch little.
+    if let Some((area, score)) = weakest_area(tried) {
+        evidence.summary += &format!(" The weakest area is {area}, with {score}.");
+    }
     let sample = args
         .sample
         .map(|count| format!(" --sample {count} --seed {}", args.seed));
@@ -145,6 +149,19 @@ pub fn evidence(
         ),
     ];
     evidence
+}
+
+/// Of the areas with a survivor, the one where the smallest share was caught.
+fn weakest_area(tried: &[(&Mutant, &Fate)]) -> Option<(&'static str, Score)> {
+    let scores = AREAS.iter().map(|area| {
+        let of_area = tried.iter().filter(|(mutant, _)| area.holds(&mutant.file));
+        (area.name, Score::of(of_area.map(|(_, fate)| *fate)))
+    });
+    scores
+        .filter(|(_, score)| score.caught < score.viable)
+        .min_by(|(_, one), (_, other)| {
+            (one.caught * other.viable).cmp(&(other.caught * one.viable))
+        })
 }
 
 fn by_area(tried: &[(&Mutant, &Fate)]) -> Table {
@@ -215,6 +232,22 @@ mod tests {
         assert_eq!(
             evidence(&args, 0, &[], &reasons).verdict,
             Verdict::Incomplete
+        );
+    }
+
+    #[test]
+    fn the_weakest_area_has_the_smallest_share_caught() {
+        let (in_store, in_model) = (example("src/store/a.rs", ""), example("model/src/a.rs", ""));
+        let killed = Fate::Caught { by: "tests".into() };
+        let mut tried = vec![(&in_store, &killed); 3];
+        tried.extend([(&in_model, &killed), (&in_model, &Fate::Unviable)]);
+        assert!(weakest_area(&tried).is_none());
+
+        tried.extend([&in_store, &in_store, &in_model].map(|it| (it, &Fate::Survived)));
+        let (area, score) = weakest_area(&tried).unwrap();
+        assert_eq!(
+            format!("{area}: {score}"),
+            "the reference model: 1 of 2 (50%)"
         );
     }
 
