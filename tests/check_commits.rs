@@ -140,7 +140,40 @@ fn a_finding_quotes_the_line_that_differs() {
 fn a_lock_that_is_held_at_each_acknowledgement_is_still_stale_after_a_crash() {
     let options = [ACK, ["--then", "mkdir lock"], ["--fs", "kill"]].concat();
     let program = r#"echo "1;" >> log; sync log; mkdir lock; echo ok; rmdir lock"#;
-    check(&options, program).exits(1).says("after --then");
+    check(&options, program)
+        .exits(1)
+        .says("after --then: it exits 1");
+}
+
+#[test]
+fn a_right_read_does_not_excuse_a_server_that_dies() {
+    // The read prints the right data, and then kills the server if it finds `busy`.
+    let options = [
+        ["--fs", "kill"],
+        ["--setup", "echo old > f"],
+        ["--serve", "echo $$ > ~/$CRASHGATE_PORT; exec sleep 600"],
+        ["--ready", "test -s ~/$CRASHGATE_PORT"],
+        [
+            "--read",
+            "cat f; while test -e busy && kill $(cat ~/$CRASHGATE_PORT); do sleep 0.01; done",
+        ],
+    ]
+    .concat();
+    let save = "echo new > t; mv t f";
+    Sandbox::new().check(&options, save).exits(0);
+
+    Sandbox::new()
+        .check(&options, &format!("mkdir busy; {save}; rmdir busy"))
+        .exits(1)
+        .says("the server dies of signal 15");
+
+    // Only a first crash leaves `t`, so only a second one can leave `busy`.
+    let then = ["--then", "if test -e t; then mkdir busy; rmdir busy; fi"];
+    Sandbox::new()
+        .check(&[&options[..], &then].concat(), save)
+        .exits(1)
+        .says("in the restart after a kill")
+        .says("the server dies of signal 15");
 }
 
 #[test]

@@ -125,6 +125,29 @@ fn a_sample_has_the_simple_states_and_follows_its_seed() {
 }
 
 #[test]
+fn a_sample_loses_each_write_alone_under_a_later_name() {
+    let names: Vec<String> = (0..30).map(|number| number.to_string()).collect();
+    let files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
+    let trace = record(&files, |disk| {
+        for name in &names {
+            disk.write_at(disk.open(name)?, 0, b"new")?;
+        }
+        disk.create("done").map(drop)
+    });
+    let mut options = whole(Model::Ext4);
+    options.budget = 300;
+    let (states, summary) = run(&trace, &options);
+    assert_eq!(summary.coverage(), Coverage::Sampled);
+    for lost in 0..names.len() {
+        let loses_only_that = |state: &State| {
+            state.image().file("done").is_some()
+                && (0..names.len()).all(|number| is_new(state, number) == (number != lost))
+        };
+        assert!(states.iter().any(loses_only_that), "{lost}");
+    }
+}
+
+#[test]
 fn a_search_that_stops_early_says_so() {
     let trace = overwrites(6);
     let mut options = whole(Model::Posix);
