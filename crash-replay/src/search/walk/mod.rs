@@ -36,8 +36,7 @@ pub(super) struct Walker<'h> {
     /// The most tears that any one write has offered a walk.
     pub most_tears_met: usize,
     paths: Paths,
-    /// For each cell, by view and length. A walk takes a file's pages in order, and one table for all of them
-    /// would miss the processor's cache at each page of a large file.
+    /// For each cell, by view and length.
     page_digests: Vec<HashMap<(PageView, usize), Digest>>,
     /// By effect and the version that is durable.
     known_tears: HashMap<(Effect, usize), Arc<[Tear]>>,
