@@ -36,12 +36,17 @@ fn write_new(disk: &mut SimDisk, path: &str, bytes: &str) -> std::io::Result<cra
 
 /// Overwrites that are independent of each other, which gives 2^count states.
 fn overwrites(count: usize) -> Trace {
+    overwrites_then(count, |_| Ok(()))
+}
+
+fn overwrites_then(count: usize, last: fn(&mut SimDisk) -> std::io::Result<()>) -> Trace {
     let names: Vec<String> = (0..count).map(|number| number.to_string()).collect();
     let files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
     record(&files, |disk| {
         names
             .iter()
-            .try_for_each(|name| disk.write_at(disk.open(name)?, 0, b"new"))
+            .try_for_each(|name| disk.write_at(disk.open(name)?, 0, b"new"))?;
+        last(disk)
     })
 }
 
@@ -126,22 +131,16 @@ fn a_sample_has_the_simple_states_and_follows_its_seed() {
 
 #[test]
 fn a_sample_loses_each_write_alone_under_a_later_name() {
-    let names: Vec<String> = (0..30).map(|number| number.to_string()).collect();
-    let files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
-    let trace = record(&files, |disk| {
-        for name in &names {
-            disk.write_at(disk.open(name)?, 0, b"new")?;
-        }
-        disk.create("done").map(drop)
-    });
+    let count = 30;
+    let trace = overwrites_then(count, |disk| disk.create("done").map(drop));
     let mut options = whole(Model::Ext4);
     options.budget = 300;
     let (states, summary) = run(&trace, &options);
     assert_eq!(summary.coverage(), Coverage::Sampled);
-    for lost in 0..names.len() {
+    for lost in 0..count {
         let loses_only_that = |state: &State| {
             state.image().file("done").is_some()
-                && (0..names.len()).all(|number| is_new(state, number) == (number != lost))
+                && (0..count).all(|number| is_new(state, number) == (number != lost))
         };
         assert!(states.iter().any(loses_only_that), "{lost}");
     }
