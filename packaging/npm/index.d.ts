@@ -27,12 +27,15 @@ export interface Options {
   damage?: boolean;
   race?: readonly string[];
   raceThreads?: boolean;
+  busy?: string;
   pause?: string;
   preemptions?: number;
   noPrune?: boolean;
   allow?: readonly "undone"[];
   baseline?: string;
   allowWrite?: readonly string[];
+  allowNetwork?: boolean;
+  restartAfter?: string;
   ignore?: readonly string[];
   ignorePath?: readonly string[];
   timeout?: string;

@@ -58,6 +58,9 @@ pub(crate) struct Settings {
     /// Also try the orders of the program's own threads and children
     #[arg(long)]
     race_threads: bool,
+    /// In a race, a command whose output matches this has given way: it may fail, and must have had no effect
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    busy: Option<String>,
     /// In a race, also hold one for this long while the others wait or poll
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     #[serde(deserialize_with = "duration")]
@@ -77,6 +80,13 @@ pub(crate) struct Settings {
     /// Let commands really change this path outside the data directory; may be repeated
     #[arg(long, value_name = "PATH")]
     pub allow_write: Vec<PathBuf>,
+    /// Let the program and every command reach servers that they did not start
+    #[arg(long)]
+    allow_network: bool,
+    /// How long after a crash the next command starts, for locks that expire by their age [default: at once]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(deserialize_with = "duration")]
+    restart_after: Option<Duration>,
     /// Leave what this matches out of each line that the read prints; may be repeated
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     ignore: Vec<String>,
@@ -204,6 +214,9 @@ impl Settings {
             damage: self.damage || saved.damage,
             race: [saved.race, self.race].concat(),
             race_threads: self.race_threads || saved.race_threads,
+            busy: self.busy.or(saved.busy),
+            allow_network: self.allow_network || saved.allow_network,
+            restart_after: self.restart_after.or(saved.restart_after),
             pause: self.pause.or(saved.pause),
             preemptions: self.preemptions.or(saved.preemptions),
             no_prune: self.no_prune || saved.no_prune,
@@ -248,6 +261,7 @@ impl Settings {
             .prune(!self.no_prune)
             .unchanged(self.unchanged)
             .allow_undone(self.allow.contains(&Allowance::Undone))
+            .allow_network(self.allow_network)
             .namespace(!self.no_namespace);
         check = set(check, &self.dir, Check::dir);
         check = set(check, &self.baseline, Check::baseline);
@@ -260,6 +274,8 @@ impl Settings {
         check = set(check, &self.serve, Check::serve);
         check = set(check, &self.ready, Check::ready);
         check = set(check, &self.race, Check::race);
+        check = set(check, &self.busy, Check::busy);
+        check = set(check, self.restart_after, Check::restart_after);
         check = set(check, self.pause, Check::pause);
         check = set(check, self.preemptions, Check::preemptions);
         check = set(check, self.crashes, Check::crashes);

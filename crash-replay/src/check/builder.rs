@@ -197,6 +197,20 @@ impl Check {
         self
     }
 
+    /// Lets the program and every command reach servers that they did not start. They run hundreds of times, on
+    /// damaged data, so by default only [`setup`](Self::setup) may.
+    pub fn allow_network(mut self, allow_network: bool) -> Self {
+        self.spec.allow_network = allow_network;
+        self
+    }
+
+    /// How long after a crash the next command starts. By default it starts at once, so a lock that expires by its
+    /// age is still fresh.
+    pub fn restart_after(mut self, time: Duration) -> Self {
+        self.spec.restart_after = time;
+        self
+    }
+
     /// Sets a variable for the program and every command.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.spec.environment.push((name.into(), value.into()));
@@ -246,6 +260,13 @@ impl Check {
     /// which none is interrupted.
     pub fn race_threads(mut self, threads: bool) -> Self {
         self.race.threads = threads;
+        self
+    }
+
+    /// In a race, a command whose output matches this regular expression has given way to another. It may fail,
+    /// and must have had no effect.
+    pub fn busy(mut self, pattern: impl Into<String>) -> Self {
+        self.spec.busy = Some(pattern.into());
         self
     }
 

@@ -20,6 +20,12 @@ pub(super) struct OracleSpec {
     pub ignore: Vec<String>,
     pub ignore_path: Vec<String>,
     pub allow_write: Vec<PathBuf>,
+    /// Whether commands may reach servers that they did not start.
+    pub allow_network: bool,
+    /// Matches the output of a command that gives way to another in a race.
+    pub busy: Option<String>,
+    /// How long after a crash the next command starts.
+    pub restart_after: Duration,
     /// `None` to scale it from the clean run.
     pub timeout: Option<Duration>,
     /// Variables for every command.

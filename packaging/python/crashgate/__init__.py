@@ -39,12 +39,15 @@ class Options(TypedDict, total=False):
     damage: bool
     race: list[str]
     race_threads: bool
+    busy: str
     pause: str
     preemptions: int
     no_prune: bool
     allow: list[Literal["undone"]]
     baseline: str | os.PathLike[str]
     allow_write: list[str | os.PathLike[str]]
+    allow_network: bool
+    restart_after: str
     ignore: list[str]
     ignore_path: list[str]
     timeout: str
