@@ -47,6 +47,11 @@ impl OpKind {
                 at: Entry { dir, .. },
                 ..
             }
+            | Self::Mknod {
+                ino,
+                at: Entry { dir, .. },
+                ..
+            }
             | Self::Link {
                 ino,
                 at: Entry { dir, .. },
@@ -59,6 +64,7 @@ impl OpKind {
             | Self::Truncate { ino, .. }
             | Self::Fallocate { ino, .. }
             | Self::Chmod { ino, .. }
+            | Self::SetAttributes { ino, .. }
             | Self::Touch { ino, .. }
             | Self::Write { ino, .. }
             | Self::Sync { ino, .. }

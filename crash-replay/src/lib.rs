@@ -48,7 +48,7 @@ pub use bytes::{Content, Digest, Name, PAGE_BYTES};
 pub use diagnose::{Diagnosis, Explained, diagnose};
 pub use fault::{CallClass, FallibleCall, Fault, FaultKind, Faults};
 pub use finding::{Excerpt, Failure, FileView, Finding, Harm, Proof, Step, Verdict};
-pub use image::{Body, Change, FILE_BYTES_MAX, Image, Kind, Node};
+pub use image::{Attributes, Body, Change, FILE_BYTES_MAX, Image, Kind, Node, Special};
 pub use ino::{Entry, Ino};
 pub use model::{Model, ModelSet, UnknownModel};
 pub use no_verdict::NoVerdict;

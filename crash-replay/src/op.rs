@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, Content, Entry, Ino, Name, Timestamp};
+use crate::{Attributes, Caller, Content, Entry, Ino, Name, Special, Timestamp};
 
 /// One call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Op {
     /// Who made it, in a program that `check` recorded.
     #[serde(skip)]
     pub caller: Caller,
+    /// The attributes that the inode which it makes has from the first, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub born_with: Option<Box<Attributes>>,
 }
 
 impl Op {
@@ -27,6 +30,7 @@ impl Op {
             time,
             kind,
             caller: Caller::default(),
+            born_with: None,
         }
     }
 }
@@ -47,6 +51,13 @@ pub enum OpKind {
     Mkdir { ino: Ino, at: Entry, mode: u32 },
     /// A new symbolic link.
     Symlink { ino: Ino, at: Entry, target: Name },
+    /// A new socket or named pipe.
+    Mknod {
+        ino: Ino,
+        at: Entry,
+        mode: u32,
+        special: Special,
+    },
     /// One more name for `ino`.
     Link { ino: Ino, at: Entry },
     /// Removes a name of a file or symbolic link.
@@ -68,7 +79,13 @@ pub enum OpKind {
     },
     /// Sets the permission bits.
     Chmod { ino: Ino, mode: u32 },
-    /// Sets the modification time. Times never tell two states of a search apart.
+    /// Changes the owner or an extended attribute, which may change the permission bits too.
+    SetAttributes {
+        ino: Ino,
+        mode: u32,
+        attributes: Attributes,
+    },
+    /// Sets the modification time. Only the times that a check has found to matter tell two states apart.
     Touch {
         ino: Ino,
         #[serde(rename = "mtime_ms")]

@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, SeekFrom, Timespec, Timestamps, UTIME_OMIT, seek, utimensat};
 use rustix::io::Errno;
 
-use crate::{Content, PAGE_BYTES, Timestamp};
+use crate::{Content, PAGE_BYTES, Special, Timestamp};
 
 /// How much of a file is compared or copied at a time.
 pub const CHUNK_BYTES: u64 = 64 * PAGE_BYTES;
@@ -69,15 +69,20 @@ fn visit_entry(
 
 /// Opens a file of ours for reading, whatever its mode.
 pub fn open_as_owner(path: &Path) -> io::Result<File> {
-    match File::open(path) {
+    as_owner(path, || File::open(path))
+}
+
+/// Runs `read` on a file of ours, whatever its mode.
+pub fn as_owner<T>(path: &Path, read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match read() {
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
             let mode = path.metadata()?.mode();
             set_mode(path, mode | 0o400)?;
-            let file = File::open(path);
+            let result = read();
             set_mode(path, mode)?;
-            file
+            result
         }
-        opened => opened,
+        result => result,
     }
 }
 
@@ -116,6 +121,94 @@ pub fn set_mtime(path: &Path, time: Timestamp) -> io::Result<()> {
         },
     };
     Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Extended attributes. A file system that has none lists none.
+#[cfg(any(target_os = "linux", target_vendor = "apple"))]
+pub mod xattr {
+    use std::ffi::OsStr;
+    use std::io;
+    use std::path::Path;
+
+    use rustix::fs::{XattrFlags, getxattr, listxattr, removexattr, setxattr};
+    use rustix::io::Errno;
+
+    /// Their names, each ending in a zero byte.
+    pub fn list(path: &Path) -> io::Result<Vec<u8>> {
+        match sized(|buffer| listxattr(path, buffer)) {
+            Err(Errno::NOTSUP) => Ok(Vec::new()),
+            names => Ok(names?),
+        }
+    }
+
+    pub fn get(path: &Path, name: &OsStr) -> io::Result<Vec<u8>> {
+        Ok(sized(|buffer| getxattr(path, name, buffer))?)
+    }
+
+    pub fn set(path: &Path, name: &OsStr, value: &[u8]) -> io::Result<()> {
+        Ok(setxattr(path, name, value, XattrFlags::empty())?)
+    }
+
+    pub fn remove(path: &Path, name: &OsStr) -> io::Result<()> {
+        Ok(removexattr(path, name)?)
+    }
+
+    /// Tries a small buffer first, since nearly all files have nothing to put in it.
+    fn sized(fill: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+        /// Linux allows no more, for a value or for the list of names.
+        const BYTES_MAX: usize = 64 << 10;
+        let fill_up_to = |size| {
+            let mut bytes = vec![0; size];
+            let count = fill(&mut bytes)?;
+            bytes.truncate(count);
+            Ok(bytes)
+        };
+        match fill_up_to(256) {
+            Err(Errno::RANGE) => fill_up_to(BYTES_MAX),
+            result => result,
+        }
+    }
+}
+
+/// Other systems have other calls for extended attributes, and no recorder that would need them.
+#[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
+pub mod xattr {
+    use std::ffi::OsStr;
+    use std::io;
+    use std::path::Path;
+
+    pub fn list(_: &Path) -> io::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    pub fn get(_: &Path, _: &OsStr) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn set(_: &Path, _: &OsStr, _: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn remove(_: &Path, _: &OsStr) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// Makes a socket that nobody listens on, or a named pipe.
+#[cfg(target_os = "linux")]
+pub fn make_special(path: &Path, special: Special) -> io::Result<()> {
+    use rustix::fs::{FileType, Mode, mknodat};
+    let file_type = match special {
+        Special::Socket => FileType::Socket,
+        Special::Pipe => FileType::Fifo,
+    };
+    Ok(mknodat(CWD, path, file_type, Mode::RUSR | Mode::WUSR, 0)?)
+}
+
+/// Only the recorder's states need them, and they hold no data.
+#[cfg(not(target_os = "linux"))]
+pub fn make_special(_: &Path, _: Special) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// The parts of a file's first `len` bytes that are neither holes nor merely reserved.

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use crate::text::bytes;
-use crate::{Entry, Image, Ino, Mark, Op, OpKind};
+use crate::{Entry, Image, Ino, Mark, Op, OpKind, Special};
 
 /// A durable starting state, and the successful calls made on it, one after another.
 ///
@@ -139,6 +139,10 @@ impl Namer {
             OpKind::Symlink { at, target, .. } => {
                 format!("symlink {} → {}", self.entry(at), target.display())
             }
+            OpKind::Mknod { at, special, .. } => match special {
+                Special::Socket => format!("bind a socket to {}", self.entry(at)),
+                Special::Pipe => format!("mkfifo {}", self.entry(at)),
+            },
             OpKind::Link { ino, at } => format!("link {} as {}", self.inode(*ino), self.entry(at)),
             OpKind::Unlink { at } => format!("unlink {}", self.entry(at)),
             OpKind::Rmdir { at } => format!("rmdir {}", self.entry(at)),
@@ -153,6 +157,15 @@ impl Namer {
                 format!("fallocate {}, {}", self.inode(*ino), bytes(*len))
             }
             OpKind::Chmod { ino, mode } => format!("chmod {} to {mode:o}", self.inode(*ino)),
+            OpKind::SetAttributes {
+                ino, attributes, ..
+            } => {
+                let before = self.image.node(*ino).map(|node| node.attributes.owner);
+                match before == Some(attributes.owner) {
+                    true => format!("change an extended attribute of {}", self.inode(*ino)),
+                    false => format!("chown {}", self.inode(*ino)),
+                }
+            }
             OpKind::Touch { ino, .. } => format!("touch {}", self.inode(*ino)),
             OpKind::Write { ino, offset, data } => {
                 let place = if *offset == 0 {

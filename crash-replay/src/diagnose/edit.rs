@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use crate::{Entry, Fate, Image, Ino, Op, OpKind, State, Timestamp, Trace};
+use crate::{Attributes, Entry, Fate, Image, Ino, Op, OpKind, State, Timestamp, Trace};
 
 /// An `fsync` of a file or directory, just before the operation at index `before`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +41,7 @@ pub(crate) fn sync_targets(op: &OpKind) -> Vec<Ino> {
         OpKind::Create { at: Some(at), .. }
         | OpKind::Mkdir { at, .. }
         | OpKind::Symlink { at, .. }
+        | OpKind::Mknod { at, .. }
         | OpKind::Link { at, .. }
         | OpKind::Unlink { at }
         | OpKind::Rmdir { at } => vec![at.dir],
@@ -48,6 +49,8 @@ pub(crate) fn sync_targets(op: &OpKind) -> Vec<Ino> {
         OpKind::Truncate { ino, .. }
         | OpKind::Fallocate { ino, .. }
         | OpKind::Chmod { ino, .. }
+        | OpKind::SetAttributes { ino, .. }
+        | OpKind::Touch { ino, .. }
         | OpKind::Write { ino, .. } => vec![*ino],
         _ => Vec::new(),
     }
@@ -174,6 +177,8 @@ struct Editor<'a> {
     unused_ino: u32,
     /// The name that the temporary file being written will take.
     destination: Option<Entry>,
+    /// What the next temporary file takes over from the file that it replaces.
+    inherited: Option<Attributes>,
 }
 
 impl<'a> Editor<'a> {
@@ -181,6 +186,7 @@ impl<'a> Editor<'a> {
         let created = recorded.ops.iter().filter_map(|op| match op.kind {
             OpKind::Create { ino, .. }
             | OpKind::Mkdir { ino, .. }
+            | OpKind::Mknod { ino, .. }
             | OpKind::Symlink { ino, .. } => Some(ino.0 + 1),
             _ => None,
         });
@@ -195,6 +201,7 @@ impl<'a> Editor<'a> {
             successors: HashMap::default(),
             unused_ino: created.fold(recorded.start.next_ino().0, u32::max),
             destination: None,
+            inherited: None,
         }
     }
 
@@ -203,6 +210,7 @@ impl<'a> Editor<'a> {
         | OpKind::Truncate { ino, .. }
         | OpKind::Fallocate { ino, .. }
         | OpKind::Chmod { ino, .. }
+        | OpKind::SetAttributes { ino, .. }
         | OpKind::Touch { ino, .. }
         | OpKind::Write { ino, .. }
         | OpKind::Sync { ino, .. }
@@ -210,7 +218,11 @@ impl<'a> Editor<'a> {
         {
             *ino = self.current(*ino);
         }
-        let op = Op::new(self.time, kind);
+        let mut op = Op::new(self.time, kind);
+        op.born_with = match recorded_index {
+            Some(index) => self.recorded.ops[index].born_with.clone(),
+            None => self.inherited.take().map(Box::new),
+        };
         // A rework can make the trace impossible. Its caller replays the result to find out.
         let _ = self.live.apply(&op);
         self.edited.trace.ops.push(op);
@@ -263,6 +275,7 @@ impl<'a> Editor<'a> {
         self.unused_ino += 1;
         self.successors.insert(ino, successor);
         self.destination = old.names().first().cloned();
+        self.inherited = Some(old.attributes.clone());
         self.add(OpKind::Create {
             ino: successor,
             at: self.destination.as_ref().map(temporary_name),

@@ -44,6 +44,7 @@ impl Subject {
             }
             OpKind::Mkdir { ino, at, .. }
             | OpKind::Symlink { ino, at, .. }
+            | OpKind::Mknod { ino, at, .. }
             | OpKind::Link { ino, at } => (Some(*ino), files.entry_path(at)),
             OpKind::Unlink { at } | OpKind::Rmdir { at } => {
                 (files.child(at.dir, &at.name), files.entry_path(at))
@@ -54,6 +55,7 @@ impl Subject {
             OpKind::Truncate { ino, .. }
             | OpKind::Fallocate { ino, .. }
             | OpKind::Chmod { ino, .. }
+            | OpKind::SetAttributes { ino, .. }
             | OpKind::Touch { ino, .. }
             | OpKind::Write { ino, .. }
             | OpKind::Sync { ino, .. }

@@ -233,7 +233,10 @@ fn classify(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> SpanShape {
         .is_some_and(|path| labels.end.exactly(path).is_none());
     let is_creation = matches!(
         labels.op(first),
-        OpKind::Create { .. } | OpKind::Mkdir { .. } | OpKind::Symlink { .. }
+        OpKind::Create { .. }
+            | OpKind::Mkdir { .. }
+            | OpKind::Symlink { .. }
+            | OpKind::Mknod { .. }
     );
     if is_creation && is_transient {
         return SpanShape::LeftBehind;

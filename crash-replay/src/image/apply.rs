@@ -16,21 +16,25 @@ impl Image {
         let now = op.time;
         match &op.kind {
             OpKind::Create { ino, at, mode } => {
-                self.add(
-                    *ino,
-                    at.as_ref(),
-                    Node::new(Body::File(Content::default()), *mode, now),
-                )?;
+                self.add(*ino, at.as_ref(), Body::File(Content::default()), *mode, op)?;
             }
-            OpKind::Mkdir { ino, at, mode } => {
-                self.add(*ino, Some(at), Node::new(Body::Dir, *mode, now))?
-            }
+            OpKind::Mkdir { ino, at, mode } => self.add(*ino, Some(at), Body::Dir, *mode, op)?,
             OpKind::Symlink { ino, at, target } => {
                 self.add(
                     *ino,
                     Some(at),
-                    Node::new(Body::Symlink(target.clone()), SYMLINK_MODE, now),
+                    Body::Symlink(target.clone()),
+                    SYMLINK_MODE,
+                    op,
                 )?;
+            }
+            OpKind::Mknod {
+                ino,
+                at,
+                mode,
+                special,
+            } => {
+                self.add(*ino, Some(at), Body::Special(*special), *mode, op)?;
             }
             OpKind::Link { ino, at } => self.link(*ino, at, now)?,
             OpKind::Unlink { at } => self.remove(at, false, now)?,
@@ -53,6 +57,15 @@ impl Image {
                 content.set_len(end.max(content.len() as u64));
             }
             OpKind::Chmod { ino, mode } => self.node_mut(*ino)?.mode = *mode,
+            OpKind::SetAttributes {
+                ino,
+                mode,
+                attributes,
+            } => {
+                let node = self.node_mut(*ino)?;
+                node.mode = *mode;
+                node.attributes = attributes.clone();
+            }
             OpKind::Touch { ino, mtime } => self.node_mut(*ino)?.mtime = *mtime,
             OpKind::Write { ino, data, .. } if data.is_empty() => _ = self.content(*ino)?,
             OpKind::Write { ino, offset, data } => {
@@ -87,7 +100,7 @@ impl Image {
         match &self.node(ino).ok_or(Errno::BADF)?.body {
             Body::File(content) => Ok(content),
             Body::Dir => Err(Errno::ISDIR),
-            Body::Symlink(_) => Err(Errno::INVAL),
+            Body::Symlink(_) | Body::Special(_) => Err(Errno::INVAL),
         }
     }
 
@@ -133,15 +146,23 @@ impl Image {
         self.node_mut(at.dir).expect("just bound").mtime = now;
     }
 
-    fn add(&mut self, ino: Ino, at: Option<&Entry>, node: Node) -> Result<(), Errno> {
+    fn add(
+        &mut self,
+        ino: Ino,
+        at: Option<&Entry>,
+        body: Body,
+        mode: u32,
+        op: &Op,
+    ) -> Result<(), Errno> {
         at.map_or(Ok(()), |at| self.check_vacant(at))?;
         if self.node(ino).is_some() {
             return Err(Errno::EXIST);
         }
-        let now = node.mtime;
+        let mut node = Node::new(body, mode, op.time);
+        node.attributes = op.born_with.as_deref().cloned().unwrap_or_default();
         self.put(ino, node);
         if let Some(at) = at {
-            self.rebind(at, Some(ino), now);
+            self.rebind(at, Some(ino), op.time);
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A directory tree in memory.
 
 mod apply;
+mod attributes;
 mod layered;
 pub(crate) mod packed;
 pub(crate) mod real;
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{Content, Digest, Entry, Ino, Name, Timestamp};
+pub use attributes::Attributes;
+pub(crate) use attributes::{Dated, Header};
 use layered::Layered;
 
 /// Files are held in memory, so growing one past this fails with `EFBIG`.
@@ -35,6 +38,19 @@ pub enum Kind {
     Dir,
     /// A symbolic link.
     Symlink,
+    /// A socket or a named pipe.
+    Special,
+}
+
+/// A file that holds no data. That its name is taken can still stop a program from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Special {
+    /// The name of a Unix socket.
+    Socket,
+    /// A named pipe.
+    Pipe,
 }
 
 /// What an inode holds.
@@ -47,6 +63,8 @@ pub enum Body {
     Dir,
     /// A symbolic link's target.
     Symlink(Name),
+    /// Nothing but its type.
+    Special(Special),
 }
 
 /// An inode.
@@ -59,6 +77,9 @@ pub struct Node {
     pub mtime: Timestamp,
     /// What it holds.
     pub body: Body,
+    /// Its owner and extended attributes.
+    #[serde(default, skip_serializing_if = "Attributes::is_plain")]
+    pub attributes: Attributes,
     /// Kept beside the directories' own lists so that an inode's paths are found without a walk.
     names: SmallVec<[Entry; 1]>,
     #[serde(skip)]
@@ -71,8 +92,17 @@ impl Node {
             mode,
             mtime,
             body,
+            attributes: Attributes::default(),
             names: SmallVec::new(),
             children: None,
+        }
+    }
+
+    /// A copy with this body, and with no names or entries yet.
+    pub(crate) fn detached(&self, body: Body) -> Self {
+        Self {
+            attributes: self.attributes.clone(),
+            ..Self::new(body, self.mode, self.mtime)
         }
     }
 
@@ -82,6 +112,7 @@ impl Node {
             Body::File(_) => Kind::File,
             Body::Dir => Kind::Dir,
             Body::Symlink(_) => Kind::Symlink,
+            Body::Special(_) => Kind::Special,
         }
     }
 
@@ -103,6 +134,7 @@ impl Node {
             Body::File(content) => content.digest(),
             Body::Dir => Digest(1),
             Body::Symlink(target) => Digest::of(target.as_bytes(), u64::MAX),
+            Body::Special(special) => Digest(2 + *special as u128),
         }
     }
 }
@@ -127,6 +159,8 @@ pub struct Change {
 pub struct Image {
     nodes: Layered<Ino, Node>,
     next_ino: Ino,
+    /// It passes to every image and crash state that descends from this one.
+    pub(crate) dated: Dated,
 }
 
 impl Default for Image {
@@ -134,6 +168,7 @@ impl Default for Image {
         let mut image = Self {
             nodes: Layered::default(),
             next_ino: Ino::ROOT,
+            dated: Dated::None,
         };
         image.put(
             Ino::ROOT,
@@ -284,7 +319,7 @@ impl Image {
             .collect()
     }
 
-    /// Every file, directory and symbolic link below the root, sorted by path.
+    /// Everything below the root, sorted by path.
     pub fn walk(&self) -> Vec<(PathBuf, Ino)> {
         self.walk_below(Ino::ROOT, Path::new(""))
     }
@@ -317,20 +352,47 @@ impl Image {
         Some(self.paths(entry.dir).pop()?.join(&*entry.name))
     }
 
-    /// A digest of every path with its type, mode and bytes. Inode numbers and times are left out.
+    /// A digest of every path with its type, mode, attributes and bytes. Inode numbers are left out, and so are
+    /// times, but for those that a check has found to matter.
     pub fn digest(&self) -> Digest {
-        self.digest_without(|_| false)
+        self.digest_of(self.walk(), |ino| self.header(ino))
     }
 
-    /// As [`digest`](Self::digest), leaving out the paths that `skip` accepts.
+    /// As [`digest`](Self::digest), leaving out every time, and the paths that `skip` accepts.
     pub fn digest_without(&self, skip: impl Fn(&Path) -> bool) -> Digest {
         let kept = self.walk().into_iter().filter(|(path, _)| !skip(path));
-        kept.fold(Digest::default(), |sum, (path, ino)| {
-            sum.plus(path_digest(&path).joined(self[ino].body_digest(), self[ino].mode.into()))
+        self.digest_of(kept, |ino| Header {
+            date: None,
+            ..self.header(ino)
         })
     }
 
-    /// The paths whose inode, mode or bytes differ from `before`, sorted, so parents come first.
+    fn digest_of(
+        &self,
+        paths: impl IntoIterator<Item = (PathBuf, Ino)>,
+        header: impl Fn(Ino) -> Header,
+    ) -> Digest {
+        let each = paths.into_iter().map(|(path, ino)| {
+            path_digest(&path).joined(self[ino].body_digest(), header(ino).key())
+        });
+        each.fold(Digest::default(), Digest::plus)
+    }
+
+    pub(crate) fn header(&self, ino: Ino) -> Header {
+        let node = &self[ino];
+        let is_dated = match &self.dated {
+            Dated::None => false,
+            Dated::These(inodes) => inodes.contains(&ino),
+            Dated::EveryFileAnd(inodes) => node.kind() != Kind::Dir || inodes.contains(&ino),
+        };
+        Header {
+            mode: node.mode,
+            attributes: node.attributes.clone(),
+            date: is_dated.then_some(node.mtime),
+        }
+    }
+
+    /// The paths whose inode, mode, attributes or bytes differ from `before`, sorted, so parents come first.
     ///
     /// Between images that descend from one another or from a common one, such as the crash states of a trace
     /// and its start, the cost follows what was touched and not the size of the tree.
@@ -339,7 +401,7 @@ impl Image {
         let mut edited = BTreeSet::new();
         for &ino in self.nodes.keys_that_may_differ(&before.nodes) {
             let paths = [before.paths(ino), self.paths(ino)];
-            let look = |image| Self::node(image, ino).map(|node| (node.mode, &node.body));
+            let look = |image| Self::node(image, ino).map(|it| (it.mode, &it.attributes, &it.body));
             if look(before) != look(self) {
                 edited.insert(ino);
             }

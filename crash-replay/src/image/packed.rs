@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Entry, Image, Ino, Node};
+use super::{Body, Entry, Image, Ino};
 use crate::real_files::{failed, read_sparsely, write_sparsely};
 use crate::{Content, Digest};
 
@@ -66,15 +66,14 @@ impl Image {
         mut replace: impl FnMut(&Content) -> io::Result<Content>,
     ) -> io::Result<Self> {
         let mut image = Self::default();
-        let bare = |node: &Node, body| Node::new(body, node.mode, node.mtime);
-        image.put(Ino::ROOT, bare(&self[Ino::ROOT], Body::Dir));
+        image.put(Ino::ROOT, self[Ino::ROOT].detached(Body::Dir));
         for (path, ino) in self.walk() {
             if image.node(ino).is_none() {
                 let body = match &self[ino].body {
                     Body::File(content) => Body::File(replace(content)?),
                     other => other.clone(),
                 };
-                image.put(ino, bare(&self[ino], body));
+                image.put(ino, self[ino].detached(body));
             }
             let parent = path.parent().and_then(|parent| image.exactly(parent));
             let name = path.file_name().expect("a walk leaves out the root");

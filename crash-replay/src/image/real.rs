@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::{Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node};
+use super::{Attributes, Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node, Special};
 pub(crate) use crate::real_files::failed;
 use crate::real_files::{
-    Permission, read_sparsely, set_mode, set_mtime, visit_tree, write_sparsely,
+    Permission, make_special, read_sparsely, set_mode, set_mtime, visit_tree, write_sparsely,
 };
 use crate::{Name, Timestamp};
 
@@ -17,7 +17,7 @@ use crate::{Name, Timestamp};
 pub(crate) type Written = HashMap<Ino, Vec<(Node, PathBuf)>>;
 
 impl Image {
-    /// Reads the tree below `dir`. Sockets, pipes and devices hold no data, and are left out.
+    /// Reads the tree below `dir`. Devices are left out.
     pub fn load(dir: impl AsRef<Path>) -> io::Result<Self> {
         Self::load_with(dir.as_ref(), Permission::AsItIs)
     }
@@ -27,7 +27,7 @@ impl Image {
         let mut by_identity = HashMap::new();
         visit_tree(dir, permission, &mut |path, real| {
             let Some((parent, name)) = path.parent().zip(path.file_name()) else {
-                image.put(Ino::ROOT, real_node(Body::Dir, real));
+                image.put(Ino::ROOT, real_node(Body::Dir, dir, real)?);
                 return Ok(());
             };
             let entry = Entry::new(image.exactly(parent).expect("parents come first"), name);
@@ -37,7 +37,7 @@ impl Image {
                 image.bind(&entry, Some(*linked));
             } else if let Some(body) = real_body(&whole, real).map_err(failed("read", &whole))? {
                 let ino = image.next_ino;
-                image.put(ino, real_node(body, real));
+                image.put(ino, real_node(body, &whole, real)?);
                 image.bind(&entry, Some(ino));
                 if !real.is_dir() {
                     by_identity.insert(identity, ino);
@@ -60,6 +60,7 @@ impl Image {
     }
 
     /// Writes the tree into `dir`, which is made if it is missing. No existing file is replaced, and nothing is synced.
+    /// The files are ours, and have no extended attributes. Sockets and pipes are left out.
     pub fn write_to(&self, dir: impl AsRef<Path>) -> io::Result<()> {
         self.write_sharing(dir.as_ref(), &mut Written::new())
     }
@@ -67,7 +68,10 @@ impl Image {
     /// As [`write_to`](Self::write_to), linking to the files that a related image has written already.
     pub(crate) fn write_sharing(&self, dir: &Path, written: &mut Written) -> io::Result<()> {
         fs::create_dir_all(dir).map_err(failed("create", dir))?;
-        let paths = &self.walk();
+        // Tools that copy or upload a folder fail on a socket, and wait for ever on a pipe.
+        let mut paths = self.walk();
+        paths.retain(|(_, ino)| self[*ino].kind() != Kind::Special);
+        let paths = &paths;
         for (path, ino) in paths {
             let real = dir.join(path);
             let node = &self[*ino];
@@ -89,7 +93,7 @@ impl Image {
             .rev()
             .filter(|(_, ino)| self[*ino].kind() == Kind::Dir)
         {
-            self[*ino].set_attributes(&dir.join(path))?;
+            self[*ino].set_mode_and_time(&dir.join(path))?;
         }
         Ok(())
     }
@@ -101,7 +105,7 @@ impl Node {
         self.create(path)?;
         match self.kind() {
             Kind::Dir => Ok(()),
-            Kind::File | Kind::Symlink => self.set_attributes(path),
+            Kind::File | Kind::Symlink | Kind::Special => self.set_mode_and_time(path),
         }
     }
 
@@ -118,11 +122,12 @@ impl Node {
             }
             Body::Dir => DirBuilder::new().mode(0o700).create(path),
             Body::Symlink(target) => symlink(&**target, path),
+            Body::Special(special) => make_special(path, *special),
         }
         .map_err(failed("write", path))
     }
 
-    pub(crate) fn set_attributes(&self, path: &Path) -> io::Result<()> {
+    pub(crate) fn set_mode_and_time(&self, path: &Path) -> io::Result<()> {
         set_mtime(path, self.mtime).map_err(failed("set the time of", path))?;
         // A link has no mode of its own, and the call would reach its target.
         if self.kind() != Kind::Symlink {
@@ -143,14 +148,19 @@ fn real_body(path: &Path, metadata: &Metadata) -> io::Result<Option<Body>> {
     } else if metadata.is_file() {
         Some(Body::File(read_sparsely(&File::open(path)?)?))
     } else {
-        None
+        Special::of(metadata).map(Body::Special)
     })
 }
 
-fn real_node(body: Body, metadata: &Metadata) -> Node {
-    Node::new(
-        body,
-        metadata.mode() & 0o7777,
-        Timestamp::modified(metadata),
-    )
+impl Special {
+    pub(crate) fn of(real: &Metadata) -> Option<Self> {
+        let socket = real.file_type().is_socket().then_some(Self::Socket);
+        socket.or(real.file_type().is_fifo().then_some(Self::Pipe))
+    }
+}
+
+fn real_node(body: Body, path: &Path, real: &Metadata) -> io::Result<Node> {
+    let mut node = Node::new(body, real.mode() & 0o7777, Timestamp::modified(real));
+    node.attributes = Attributes::read(path, real).map_err(failed("read", path))?;
+    Ok(node)
 }

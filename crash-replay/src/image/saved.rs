@@ -25,7 +25,7 @@ impl TryFrom<Saved> for Image {
     fn try_from(Saved(nodes): Saved) -> Result<Self, String> {
         let mut image = Self::default();
         for (ino, node) in &nodes {
-            image.put(*ino, Node::new(node.body.clone(), node.mode, node.mtime));
+            image.put(*ino, node.detached(node.body.clone()));
         }
         image
             .directory(Ino::ROOT)

@@ -16,8 +16,8 @@ use super::tasks::JobId;
 use super::tracee::Tracee;
 use crate::real_files::{Permission, differing_ranges, visit_tree};
 use crate::{
-    Caller, Entry, FILE_BYTES_MAX, Image, Ino, Mark, NoVerdict, Op, OpKind, RECORDED_BYTES_MAX,
-    RECORDED_OPS_MAX, Timestamp, Trace,
+    Attributes, Caller, Entry, FILE_BYTES_MAX, Image, Ino, Mark, NoVerdict, Op, OpKind,
+    RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Timestamp, Trace,
 };
 
 pub struct TraceBuilder<'a> {
@@ -136,12 +136,29 @@ impl<'a> TraceBuilder<'a> {
 
     /// Adds an operation. `time` becomes the modification time of what it changes.
     pub fn push(&mut self, kind: OpKind, time: Timestamp) -> Result<(), NoVerdict> {
+        self.push_op(Op::new(time, kind))
+    }
+
+    /// Adds an operation that makes an inode with these attributes.
+    pub fn push_creation(
+        &mut self,
+        kind: OpKind,
+        time: Timestamp,
+        attributes: Attributes,
+    ) -> Result<(), NoVerdict> {
+        self.push_op(Op {
+            born_with: (!attributes.is_plain()).then(|| attributes.into()),
+            ..Op::new(time, kind)
+        })
+    }
+
+    fn push_op(&mut self, mut op: Op) -> Result<(), NoVerdict> {
         if self.point() >= RECORDED_OPS_MAX {
             return Err(NoVerdict::TooLarge(format!(
                 "the program makes more than the limit of {RECORDED_OPS_MAX} operations"
             )));
         }
-        match &kind {
+        match &op.kind {
             OpKind::Write { ino, offset, data } => {
                 let count = data.len() as u64;
                 check_file_len(offset.saturating_add(count))?;
@@ -156,8 +173,7 @@ impl<'a> TraceBuilder<'a> {
             OpKind::SyncAll => self.unsynced.clear(),
             _ => {}
         }
-        let caller = self.caller.clone();
-        let op = Op { time, kind, caller };
+        op.caller = self.caller.clone();
         self.image.apply(&op).map_err(|cause| {
             let number = self.point() + 1;
             NoVerdict::MissedWrite(format!(

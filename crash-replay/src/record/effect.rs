@@ -22,7 +22,7 @@ pub enum Effect {
     Print(JobId),
     /// It returns a descriptor for a new file, which `O_TMPFILE` gives no name.
     Create(Option<Entry>),
-    /// It makes a directory, a symbolic link or a node.
+    /// It makes a directory, a symbolic link, a socket or a pipe.
     Make(Entry),
     /// It links, removes or renames: this operation.
     Rebind(OpKind),
@@ -31,6 +31,7 @@ pub enum Effect {
     Write(Write),
     /// It changes bytes in a way that is learnt by reading the file afterwards.
     Rewrite(Ino),
+    /// It sets a mode, an owner or an extended attribute.
     SetMode(Ino),
     SetTime(Ino),
     /// It syncs files, or parts of them: these operations.
@@ -98,7 +99,7 @@ impl Context<'_> {
         self.builder.relative(file)?;
         Some(match (&call.action, self.builder.entry(file)) {
             (Action::Open { flags }, Some(at)) if flags & O_CREAT != 0 => Effect::Create(Some(at)),
-            (Action::Make, Some(at)) => Effect::Make(at),
+            (Action::Make | Action::Bind { .. }, Some(at)) => Effect::Make(at),
             _ => Effect::Look,
         })
     }
@@ -107,7 +108,12 @@ impl Context<'_> {
     pub fn of_existing(&self, call: &Call, ino: Ino) -> Result<Option<Effect>, NoVerdict> {
         let file = &call.files[0];
         let is_file = self.builder.image[ino].kind() == Kind::File;
+        let is_special = self.builder.image[ino].kind() == Kind::Special;
         Ok(match call.action {
+            // What passes through a socket or a pipe is not stored, and such a call may wait for another task.
+            Action::Open { .. } | Action::Read | Action::Write(_) | Action::Visit if is_special => {
+                None
+            }
             Action::Open { flags } if flags & O_PATH != 0 => Some(Effect::Look),
             Action::Open { flags } if flags & O_TMPFILE == O_TMPFILE => Some(Effect::Create(None)),
             Action::Open { flags } if flags & O_TRUNC != 0 && is_file => {

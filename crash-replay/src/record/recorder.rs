@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
@@ -20,8 +20,11 @@ use super::site::Site;
 use super::stopped::StoppedCall;
 use super::tasks::JobId;
 use super::tracee::{Tracee, opaque_process};
-use crate::real_files::{open_as_owner, set_mtime};
-use crate::{Caller, Entry, Exit, Image, Ino, Mark, Name, NoVerdict, OpKind, Timestamp, Trace};
+use crate::real_files::{as_owner, open_as_owner, set_mtime};
+use crate::{
+    Attributes, Caller, Entry, Exit, Image, Ino, Mark, Name, NoVerdict, OpKind, Special, Timestamp,
+    Trace,
+};
 
 pub struct Recorder<'a> {
     builder: TraceBuilder<'a>,
@@ -132,16 +135,17 @@ impl<'a> Recorder<'a> {
         effect: &Effect,
         result: u64,
     ) -> Result<(), NoVerdict> {
+        let path = || tracee.reach(&call.files[0]);
         let real = || tracee.metadata(&call.files[0]);
         match effect {
             Effect::Look | Effect::Close(_) => Ok(()),
             Effect::Print(_) | Effect::Write(_) if result == 0 => Ok(()),
             Effect::Print(job) => self.builder.push_output(*job, result as usize),
             Effect::Create(at) => {
-                let real = tracee.metadata(&Target::Descriptor(result as i32))?;
-                self.record_creation(at.as_ref(), &real)
+                let file = Target::Descriptor(result as i32);
+                self.record_creation(at.as_ref(), &tracee.reach(&file), &tracee.metadata(&file)?)
             }
-            Effect::Make(at) => self.record_creation(Some(at), &real()?),
+            Effect::Make(at) => self.record_creation(Some(at), &path(), &real()?),
             Effect::Rebind(op) => self.record_rebinding(op),
             Effect::Resize(_, op) => self.builder.push(op.clone(), Timestamp::modified(&real()?)),
             Effect::Write(write) => {
@@ -156,11 +160,11 @@ impl<'a> Recorder<'a> {
                 })
             }
             Effect::Rewrite(ino) => {
-                let file = open_as_owner(&tracee.reach(&call.files[0]))?;
+                let file = open_as_owner(&path())?;
                 self.builder.catch_up(*ino, &file)?;
                 self.record_time(*ino, &real()?)
             }
-            Effect::SetMode(ino) => self.record_mode(*ino, &real()?),
+            Effect::SetMode(ino) => self.record_attributes(*ino, &path(), &real()?),
             Effect::SetTime(ino) => self.record_time(*ino, &real()?),
             Effect::Sync(syncs) => {
                 let mut syncs = syncs.iter().cloned();
@@ -221,11 +225,11 @@ impl<'a> Recorder<'a> {
                 if real.is_file() {
                     self.builder.catch_up(*ino, &open_as_owner(&path)?)?;
                 }
-                self.record_mode(*ino, &real)
+                self.record_attributes(*ino, &path, &real)
             }
             Effect::Create(Some(at)) | Effect::Make(at) if self.has_come_or_gone(at) => {
                 let path = self.builder.real_path_of_entry(at).unwrap_or_default();
-                self.record_creation(Some(at), &path.symlink_metadata()?)
+                self.record_creation(Some(at), &path, &path.symlink_metadata()?)
             }
             Effect::Rebind(op) if self.has_come_or_gone(entries_of(op)[0]) => {
                 self.record_rebinding(op)
@@ -240,7 +244,12 @@ impl<'a> Recorder<'a> {
         exists != self.builder.image.child(entry.dir, &entry.name).is_some()
     }
 
-    fn record_creation(&mut self, at: Option<&Entry>, real: &Metadata) -> Result<(), NoVerdict> {
+    fn record_creation(
+        &mut self,
+        at: Option<&Entry>,
+        path: &Path,
+        real: &Metadata,
+    ) -> Result<(), NoVerdict> {
         let mode = real.mode() & 0o7777;
         let op = match at.cloned() {
             at if real.is_file() => OpKind::Create {
@@ -253,19 +262,26 @@ impl<'a> Recorder<'a> {
                 at,
                 mode,
             },
-            Some(at) if real.is_symlink() => {
-                let path = self.builder.real_path_of_entry(&at).unwrap_or_default();
-                OpKind::Symlink {
-                    ino: self.builder.adopt(real),
-                    at,
-                    target: Name::new(fs::read_link(path)?),
-                }
-            }
-            // Pipes, sockets and devices hold no data.
-            _ => return Ok(()),
+            Some(at) if real.is_symlink() => OpKind::Symlink {
+                ino: self.builder.adopt(real),
+                at,
+                target: Name::new(fs::read_link(path)?),
+            },
+            Some(at) => OpKind::Mknod {
+                special: Special::of(real).ok_or_else(|| {
+                    NoVerdict::MissedWrite(
+                        "the program makes a device, which no crash state can hold".into(),
+                    )
+                })?,
+                ino: self.builder.adopt(real),
+                at,
+                mode,
+            },
+            None => unreachable!("only a regular file is made without a name"),
         };
         let time = Timestamp::modified(real);
-        self.builder.push(op, time)?;
+        let attributes = as_owner(path, || Attributes::read(path, real))?;
+        self.builder.push_creation(op, time, attributes)?;
         if let Some(at) = at {
             self.align_time(at.dir, time);
         }
@@ -327,12 +343,26 @@ impl<'a> Recorder<'a> {
         self.builder.push(op, time)
     }
 
-    fn record_mode(&mut self, ino: Ino, real: &Metadata) -> Result<(), NoVerdict> {
+    fn record_attributes(
+        &mut self,
+        ino: Ino,
+        path: &Path,
+        real: &Metadata,
+    ) -> Result<(), NoVerdict> {
         let mode = real.mode() & 0o7777;
-        if mode == self.builder.image[ino].mode {
-            return Ok(());
+        let attributes = as_owner(path, || Attributes::read(path, real))?;
+        let known = &self.builder.image[ino];
+        if attributes != known.attributes {
+            self.builder.push_untimed(OpKind::SetAttributes {
+                ino,
+                mode,
+                attributes,
+            })
+        } else if mode != known.mode {
+            self.builder.push_untimed(OpKind::Chmod { ino, mode })
+        } else {
+            Ok(())
         }
-        self.builder.push_untimed(OpKind::Chmod { ino, mode })
     }
 
     fn record_time(&mut self, ino: Ino, real: &Metadata) -> Result<(), NoVerdict> {

@@ -6,20 +6,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::real_files::{Permission, differing_ranges, visit_tree};
-use crate::{Body, Image, Ino, NoVerdict, Node, Timestamp};
+use crate::{Body, Image, Ino, NoVerdict, Node, Special, Timestamp};
 
 /// `start` and `end` are the images before and after the trace, and `dir` holds the real files.
 pub fn verify(start: &Image, end: &Image, dir: &Path) -> Result<(), NoVerdict> {
     let mut different = None;
     let mut matched = 0;
     visit_tree(dir, Permission::Take, &mut |path, real| {
-        let holds_data = real.is_file() || real.is_dir() || real.is_symlink();
         let is_same = match end.exactly(path) {
             Some(ino) => {
                 matched += usize::from(ino != Ino::ROOT);
                 is_same(&end[ino], start.node(ino), &dir.join(path), real)?
             }
-            None => !holds_data,
+            None => false,
         };
         if !is_same {
             different.get_or_insert_with(|| path.to_owned());
@@ -49,6 +48,7 @@ fn is_same(node: &Node, before: Option<&Node>, path: &Path, real: &Metadata) -> 
     Ok(match &node.body {
         Body::Dir => real.is_dir(),
         Body::Symlink(target) => real.is_symlink() && fs::read_link(path)?.as_os_str() == &**target,
+        Body::Special(special) => Special::of(real) == Some(*special),
         Body::File(content) if !real.is_file() || real.len() != content.len() as u64 => false,
         Body::File(content) => {
             // Most files of a large database are never touched, and need not be read.

@@ -51,6 +51,14 @@ impl Sandboxes {
         match self.sandbox {}
     }
 
+    pub fn with_made<T>(
+        &self,
+        _: impl FnOnce() -> Image,
+        _: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>,
+    ) -> Result<T, NoVerdict> {
+        match self.sandbox {}
+    }
+
     pub fn with<T>(
         &self,
         _: &Image,

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashMapExt};
 use super::history::{Cell, CellId, Committed, Effect, History, Inode, Place, Value, Version};
 use super::options::SideFiles;
 use super::syncs::Syncs;
+use crate::image::Header;
 use crate::{
     Digest, Entry, Image, Ino, InvalidTrace, Kind, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
 };
@@ -25,6 +26,7 @@ impl History {
             models,
             cells: Vec::new(),
             inodes: HashMap::new(),
+            headers: Vec::new(),
             name_cells: HashMap::new(),
             effects: Vec::with_capacity(trace.ops.len()),
             stops: vec![0..0; trace.ops.len()],
@@ -63,14 +65,28 @@ impl History {
         self.cells.len() - 1
     }
 
-    fn add_inode(&mut self, ino: Ino, first: Node) {
+    fn add_header(&mut self, header: Header) -> Value {
+        let key = header.key();
+        self.headers.push((header, key));
+        Value::Header(self.headers.len() - 1)
+    }
+
+    /// Gives an inode the header that the running program now sees.
+    fn push_header(&mut self, ino: Ino, live: &Image) {
+        let cell = self.inode(ino).header;
+        let header = self.add_header(live.header(ino));
+        self.push(cell, header);
+    }
+
+    fn add_inode(&mut self, ino: Ino, first: Node, header: Header) {
+        let header = self.add_header(header);
         let len = first.content().map_or(0, |content| content.len() as u64);
         let untouched = match first.content() {
             Some(content) => content.digest().minus(Digest::of_len(len)),
             None => first.body_digest(),
         };
         let inode = Inode {
-            mode: self.add_cell(ino, Place::Mode, Value::Mode(first.mode)),
+            header: self.add_cell(ino, Place::Header, header),
             size: self.add_cell(ino, Place::Size, Value::SetSize(len)),
             pages: BTreeMap::new(),
             shortest: len,
@@ -90,7 +106,7 @@ impl History {
     pub fn inode(&mut self, ino: Ino) -> &mut Inode {
         if !self.inodes.contains_key(&ino) {
             let first = self.trace.start[ino].clone();
-            self.add_inode(ino, first.clone());
+            self.add_inode(ino, first.clone(), self.trace.start.header(ino));
             for entry in first.names() {
                 self.name_cell(entry);
             }
@@ -194,7 +210,7 @@ impl History {
     }
 
     fn create(&mut self, ino: Ino, at: Option<&Entry>, live: &Image) {
-        self.add_inode(ino, live[ino].clone());
+        self.add_inode(ino, live[ino].clone(), live.header(ino));
         self.inode(ino).created = at.map(|at| self.rebind(at, Some(ino)));
     }
 
@@ -310,9 +326,9 @@ impl History {
     fn add_effects(&mut self, kind: &OpKind, live: &Image) {
         match kind {
             OpKind::Create { ino, at, .. } => self.create(*ino, at.as_ref(), live),
-            OpKind::Mkdir { ino, at, .. } | OpKind::Symlink { ino, at, .. } => {
-                self.create(*ino, Some(at), live)
-            }
+            OpKind::Mkdir { ino, at, .. }
+            | OpKind::Symlink { ino, at, .. }
+            | OpKind::Mknod { ino, at, .. } => self.create(*ino, Some(at), live),
             OpKind::Link { ino, at } => {
                 self.inode(*ino).aliased = true;
                 self.rebind(at, Some(*ino));
@@ -330,9 +346,8 @@ impl History {
                         .map_or(0, |content| content.len() as u64),
                 );
             }
-            OpKind::Chmod { ino, mode } => {
-                let cell = self.inode(*ino).mode;
-                self.push(cell, Value::Mode(*mode));
+            OpKind::Chmod { ino, .. } | OpKind::SetAttributes { ino, .. } => {
+                self.push_header(*ino, live)
             }
             OpKind::Write { data, .. } if data.is_empty() => {}
             OpKind::Write { ino, offset, data } => {
@@ -352,17 +367,21 @@ impl History {
         } else {
             None
         };
-        for ino in self.effects[now - 1]
+        let owners = self.effects[now - 1]
             .iter()
-            .map(|effect| self.cells[effect.cell].owner)
-            .chain(touched)
-        {
+            .map(|effect| self.cells[effect.cell].owner);
+        let mut owners: Vec<Ino> = owners.chain(touched).collect();
+        owners.dedup();
+        for ino in owners {
             let times = &mut self.inodes.get_mut(&ino).expect("owners are known").times;
             if times
                 .last()
                 .is_some_and(|(_, last)| *last != live[ino].mtime)
             {
                 times.push((now, live[ino].mtime));
+                if live.header(ino).date.is_some() {
+                    self.push_header(ino, live);
+                }
             }
         }
     }

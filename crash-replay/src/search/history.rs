@@ -1,6 +1,6 @@
 //! A trace taken apart into *cells*, each with a list of versions.
 //!
-//! A cell is one name in a directory, or one inode's mode, size or page. A crash state is a version for
+//! A cell is one name in a directory, or one inode's header, size or page. A crash state is a version for
 //! every cell, and a model is a rule for which versions may go together.
 
 use std::collections::BTreeMap;
@@ -10,6 +10,7 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::options::SideFiles;
+use crate::image::Header;
 use crate::{Content, Digest, Entry, Ino, ModelSet, Node, OpKind, Timestamp, Trace};
 
 pub(super) type CellId = usize;
@@ -27,7 +28,8 @@ pub(super) struct Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Value {
     Name(Option<Ino>),
-    Mode(u32),
+    /// The mode, the attributes and perhaps the time, as a position in [`History::headers`].
+    Header(usize),
     /// Set by a truncate or fallocate, which are journalled like changes of names.
     SetSize(u64),
     /// Reached by a write.
@@ -101,13 +103,6 @@ impl Version {
         }
     }
 
-    pub fn mode(&self) -> u32 {
-        let Value::Mode(mode) = self.value else {
-            unreachable!("not a mode cell")
-        };
-        mode
-    }
-
     pub fn size(&self) -> u64 {
         let (Value::SetSize(len) | Value::GrownSize(len)) = self.value else {
             unreachable!("not a size cell")
@@ -130,7 +125,7 @@ impl Version {
     pub fn is_metadata(&self) -> bool {
         matches!(
             self.value,
-            Value::Name(_) | Value::Mode(_) | Value::SetSize(_)
+            Value::Name(_) | Value::Header(_) | Value::SetSize(_)
         )
     }
 }
@@ -142,7 +137,7 @@ pub(super) enum Place {
         entry: Entry,
         side: bool,
     },
-    Mode,
+    Header,
     Size,
     Page(u64),
 }
@@ -213,7 +208,7 @@ impl Cell {
 pub(super) struct Inode {
     /// As it was at the start, or when it was created.
     pub first: Node,
-    pub mode: CellId,
+    pub header: CellId,
     pub size: CellId,
     pub pages: BTreeMap<u64, CellId>,
     /// The least length that it has had so far. A page past that has no block until it is written.
@@ -259,6 +254,8 @@ pub(super) struct History {
     pub models: ModelSet,
     pub cells: Vec<Cell>,
     pub inodes: HashMap<Ino, Inode>,
+    /// Each with its key.
+    pub headers: Vec<(Header, u64)>,
     pub name_cells: HashMap<Entry, CellId>,
     /// For each operation.
     pub effects: Vec<Vec<Effect>>,
@@ -271,6 +268,14 @@ pub(super) struct History {
 impl History {
     pub fn version(&self, effect: Effect) -> &Version {
         &self.cells[effect.cell].versions[effect.version]
+    }
+
+    /// The header at a version of its cell, and its key.
+    pub fn header(&self, effect: Effect) -> &(Header, u64) {
+        let Value::Header(position) = self.version(effect).value else {
+            unreachable!("not a header cell")
+        };
+        &self.headers[position]
     }
 
     pub fn is_side(&self, path: &Path) -> bool {

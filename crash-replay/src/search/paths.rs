@@ -51,8 +51,8 @@ impl KnownPath {
     }
 
     /// What an inode at this path adds to the digests of a state.
-    pub fn holding(&self, body: Digest, mode: u32) -> Digests {
-        let all = self.digest.joined(body, mode.into());
+    pub fn holding(&self, body: Digest, header: u64) -> Digests {
+        let all = self.digest.joined(body, header);
         Digests {
             all,
             data: if self.side { Digest(0) } else { all },
@@ -109,7 +109,7 @@ impl Paths {
                     {
                         sum.add(
                             KnownPath::new(history, path, 0)
-                                .holding(start[ino].body_digest(), start[ino].mode),
+                                .holding(start[ino].body_digest(), start.header(ino).key()),
                         );
                     }
                 }

@@ -53,8 +53,8 @@ impl JournalCut {
             ),
             // Writeback takes pages in any order, and an overwrite waits for no commit.
             (Journal::Metadata, Place::Page(_)) => Bounds::new(synced, self.in_place(cell)),
-            // Names and modes are journalled in the order of their calls.
-            (Journal::Metadata, Place::Name { .. } | Place::Mode) => Bounds::exactly(committed),
+            // Names and headers are journalled in the order of their calls.
+            (Journal::Metadata, Place::Name { .. } | Place::Header) => Bounds::exactly(committed),
 
             // As with a journal, except that the log may hold a size that no transaction has committed.
             (Journal::CopyOnWrite, Place::Size) => {
@@ -76,7 +76,7 @@ impl JournalCut {
                 Bounds::new(synced, newest.max(synced))
             }
             // The log is replayed over the last commit. It holds what a sync must log, and maybe what it may.
-            (Journal::CopyOnWrite, Place::Name { .. } | Place::Mode) => Bounds::new(
+            (Journal::CopyOnWrite, Place::Name { .. } | Place::Header) => Bounds::new(
                 committed.max(cell.floor(Stamp::Logged, point)),
                 committed.max(cell.floor(Stamp::Loggable, point)),
             ),

@@ -12,7 +12,7 @@ use super::cut::Stretch;
 use super::history::{CellId, History, Inode, Place};
 use super::page::{GARBAGE, PageView};
 use super::tears::Tear;
-use crate::{Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, Node, PAGE_BYTES, Trace};
+use crate::{Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, PAGE_BYTES, Trace};
 
 /// A state that a crash can leave. It is small and shares its trace, so it is cheap to keep and to send.
 #[derive(Clone)]
@@ -92,7 +92,8 @@ impl State {
         self.walked.choice.behind.is_empty() && !self.is_tear()
     }
 
-    /// Builds its files, with the modification times of the crash point. The cost follows what the trace touched.
+    /// Builds its files, with the modification times of the crash point unless the state has its own.
+    /// The cost follows what the trace touched.
     pub fn image(&self) -> Image {
         let history = &*self.history;
         let choice = &self.walked.choice;
@@ -102,11 +103,13 @@ impl State {
             let inode = &history.inodes[ino];
             if image.node(*ino).is_none() {
                 let body = inode.first.body.clone();
-                image.put(*ino, Node::new(body, inode.first.mode, inode.first.mtime));
+                image.put(*ino, inode.first.detached(body));
             }
             let node = image.node_mut(*ino).expect("just put");
-            node.mode = history.version(choice.effect(history, inode.mode)).mode();
-            node.mtime = inode.mtime_at(choice.point);
+            let (header, _) = history.header(choice.effect(history, inode.header));
+            node.mode = header.mode;
+            node.attributes = header.attributes.clone();
+            node.mtime = header.date.unwrap_or(inode.mtime_at(choice.point));
             if let Body::File(content) = &mut node.body {
                 self.rewrite(inode, content);
             }

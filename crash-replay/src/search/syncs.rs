@@ -98,7 +98,7 @@ impl Syncs {
             dirty.remove(&history.cells[page.cell].page_index());
         }
         covered.extend(inode.names.iter().map(newest));
-        covered.extend((!data_only).then(|| newest(&inode.mode)));
+        covered.extend((!data_only).then(|| newest(&inode.header)));
 
         // The size need only reach the end of what was written out, but never predates a truncate.
         let mut size = newest(&inode.size);
@@ -170,14 +170,14 @@ impl Syncs {
         );
         effects.extend(&inode.naming);
         for logged in whole {
-            let Inode { mode, size, .. } = &history.inodes[&logged];
+            let Inode { header, size, .. } = &history.inodes[&logged];
             let set = history.cells[*size]
                 .versions
                 .iter()
                 .rposition(Version::is_metadata)
                 .unwrap_or(0);
             effects.extend([
-                newest(mode),
+                newest(header),
                 Effect {
                     cell: *size,
                     version: set,

@@ -248,7 +248,7 @@ impl SimDisk {
         let node = self.image.node(ino).ok_or(Errno::BADF)?;
         let len = match &node.body {
             Body::File(content) => content.len(),
-            Body::Dir => 0,
+            Body::Dir | Body::Special(_) => 0,
             Body::Symlink(target) => target.as_bytes().len(),
         };
         Ok(Stat {

@@ -33,6 +33,7 @@ fn item(body: &Body) -> Item {
         Body::Dir => Item::Dir,
         Body::Symlink(target) => Item::Symlink(target.clone()),
         Body::File(content) => file(content),
+        Body::Special(_) => unreachable!("the traces make no sockets or pipes"),
     }
 }
 

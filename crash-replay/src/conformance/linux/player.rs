@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FallocateFlags, RenameFlags};
 
+use crate::real_files::make_special;
 use crate::{Entry, Image, Ino, Kind, Op, OpKind, PAGE_BYTES, Trace};
 
 /// Plays a trace, one operation at a time.
@@ -177,6 +178,8 @@ impl<'a> Player<'a> {
             } => self.file(*ino)?.sync_data()?,
             OpKind::Sync { ino, .. } => self.file(*ino)?.sync_all()?,
             OpKind::SyncAll => rustix::fs::syncfs(self.file(Ino::ROOT)?)?,
+            OpKind::Mknod { at, special, .. } => make_special(&self.path(at)?, *special)?,
+            OpKind::SetAttributes { .. } => return Err(io::ErrorKind::Unsupported.into()),
             OpKind::Touch { .. } | OpKind::SyncFailed { .. } | OpKind::Mark(_) => {}
         }
         Ok(())

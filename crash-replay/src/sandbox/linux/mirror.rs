@@ -12,12 +12,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, lchown};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::baseline::Baseline;
 use super::watcher::{Touched, Watcher};
 use crate::real_files::{CHUNK_BYTES, differing_ranges, failed, remove_tree, set_mode};
 use crate::{Content, Image, Ino, Kind, NoVerdict, PAGE_BYTES};
@@ -28,8 +27,8 @@ const PARKING_NAME: &str = ".crashgate-parked-7f3a9c1e";
 pub struct Mirror {
     top: PathBuf,
     watcher: Watcher,
-    /// What we last wrote, and by which baseline; `None` if that did not finish.
-    shown: Option<(Image, Arc<Baseline>)>,
+    /// What we last wrote, and which starting files set its order; `None` if that did not finish.
+    shown: Option<(Image, Arc<Image>)>,
     /// What commands have done since.
     touched: Touched,
 }
@@ -48,17 +47,17 @@ impl Mirror {
         &self.shown.as_ref().expect("a state is shown").0
     }
 
-    /// Makes the directory hold `state`.
+    /// Makes the directory hold `state`. The names that `start` has come first in every listing.
     pub fn show(
         &mut self,
         state: &Image,
-        baseline: Arc<Baseline>,
+        start: Arc<Image>,
         cancel: &AtomicBool,
     ) -> Result<(), NoVerdict> {
         self.watcher.collect(&mut self.touched);
         let touched = std::mem::take(&mut self.touched);
         let is_known =
-            |(_, earlier): &(Image, _)| Arc::ptr_eq(earlier, &baseline) && !touched.is_unknown;
+            |(_, earlier): &(Image, _)| Arc::ptr_eq(earlier, &start) && !touched.is_unknown;
         let (before, plan) = match self.shown.take().filter(is_known) {
             Some((shown, _)) => {
                 let plan = Plan::between(&shown, state, touched);
@@ -74,7 +73,7 @@ impl Mirror {
             watcher: &mut self.watcher,
             before: &before,
             state,
-            baseline: &baseline,
+            start: &start,
             plan: &plan,
             first_names: HashMap::new(),
             cancel,
@@ -83,7 +82,7 @@ impl Mirror {
             update.directory(Path::new(""), Ino::ROOT)?;
             self.watcher.discard();
         }
-        self.shown = Some((state.clone(), baseline));
+        self.shown = Some((state.clone(), start));
         Ok(())
     }
 
@@ -163,7 +162,7 @@ impl Plan {
         let changed = state.changes_from(shown).into_iter().map(|it| it.path);
         let mut paths: Vec<_> = changed.chain(state.retimed_paths(shown)).collect();
         paths.extend(plan.replaced.iter().chain(&plan.edited).cloned());
-        if shown[Ino::ROOT].mode != state[Ino::ROOT].mode {
+        if shown.header(Ino::ROOT).key() != state.header(Ino::ROOT).key() {
             paths.push(PathBuf::new());
         }
         while let Some(path) = paths.pop() {
@@ -213,7 +212,7 @@ struct Update<'a> {
     watcher: &'a mut Watcher,
     before: &'a Image,
     state: &'a Image,
-    baseline: &'a Baseline,
+    start: &'a Image,
     plan: &'a Plan,
     /// Where each file with several names has been made.
     first_names: HashMap<Ino, PathBuf>,
@@ -237,12 +236,12 @@ impl Update<'_> {
                 Some((old, node, new)) if old.kind() == Kind::Dir && node.kind() == Kind::Dir => {
                     self.directory(&path, new)?;
                 }
-                Some((old, node, _)) if old.kind() == Kind::File && node.kind() == Kind::File => {
+                Some((old, node, new)) if old.kind() == Kind::File && node.kind() == Kind::File => {
                     let [old, content] = [old, node].map(|it| it.content().expect("a file"));
                     let real = self.top.join(&path);
                     self.patch(&path, old, content)
                         .map_err(failed("write", &real))?;
-                    node.set_attributes(&real)?;
+                    self.set_attributes(&path, new)?;
                 }
                 _ => {
                     remove_tree(&self.top.join(&path))?;
@@ -266,7 +265,7 @@ impl Update<'_> {
     }
 
     fn entries_in_order(&self, dir: &Path, ino: Ino) -> Vec<(OsString, Ino)> {
-        let start = &self.baseline.files;
+        let start = self.start;
         let dir_at_start = start.exactly(dir);
         let entries = self.state.entries(ino);
         let mut entries: Vec<_> = entries
@@ -292,7 +291,7 @@ impl Update<'_> {
         if node.names().len() > 1 {
             self.first_names.insert(ino, real);
         }
-        if node.kind() != Kind::Symlink {
+        if matches!(node.kind(), Kind::File | Kind::Dir) {
             self.watcher.watch(self.top, path, node.kind() == Kind::Dir);
         }
         for (name, child) in self.entries_in_order(path, ino) {
@@ -304,11 +303,10 @@ impl Update<'_> {
 
     fn set_attributes(&self, path: &Path, ino: Ino) -> Result<(), NoVerdict> {
         let real = self.top.join(path);
-        if let Some((user, group)) = self.baseline.owner(path) {
-            // In a container the owner may have no number that we can give.
-            let _ = lchown(&real, Some(user), Some(group));
-        }
-        Ok(self.state[ino].set_attributes(&real)?)
+        let node = &self.state[ino];
+        // First, since a change of owner clears the set-id bits, and the mode may forbid writing.
+        node.attributes.write(&real)?;
+        Ok(node.set_mode_and_time(&real)?)
     }
 
     /// Turns the file's bytes from `old` into `new`.

@@ -1,6 +1,5 @@
 //! Sandboxes on Linux.
 
-mod baseline;
 mod layout;
 mod mirror;
 mod pool;

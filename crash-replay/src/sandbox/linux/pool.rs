@@ -4,7 +4,6 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::baseline::Baseline;
 use super::layout::{Folders, Layout};
 use super::port;
 use super::single::{Sandbox, Shared, lock};
@@ -33,7 +32,7 @@ impl Sandboxes {
         let seen = layout.seen_folders()?;
         let original = &settings.original;
         let shared = Arc::new(Shared {
-            baseline: Mutex::new(Arc::new(Baseline::new(files.clone(), original.as_deref())?)),
+            start: Mutex::new(Arc::new(files.clone())),
             refusals: Mutex::default(),
             cancel: settings.cancel.clone(),
             aside: seen.aside.clone(),
@@ -92,12 +91,21 @@ impl Sandboxes {
         state: &Image,
         work: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>,
     ) -> Result<T, NoVerdict> {
+        self.with_made(|| state.clone(), work)
+    }
+
+    /// As [`with`](Self::with), for a state that depends on the time. It is made once a sandbox is free.
+    pub fn with_made<T>(
+        &self,
+        state: impl FnOnce() -> Image,
+        work: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>,
+    ) -> Result<T, NoVerdict> {
         let idle = self
             .returned
             .wait_while(lock(&self.idle), |idle| idle.is_empty());
         let sandbox = idle.unwrap_or_else(PoisonError::into_inner).pop();
         let mut sandbox = sandbox.expect("waited for one");
-        let result = sandbox.show(state).and_then(|()| work(&sandbox));
+        let result = sandbox.show(&state()).and_then(|()| work(&sandbox));
         lock(&self.idle).push(sandbox);
         self.returned.notify_one();
         result

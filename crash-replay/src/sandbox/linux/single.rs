@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
-use super::baseline::Baseline;
 use super::layout::Folders;
 use super::mirror::Mirror;
 use super::port;
@@ -22,7 +21,8 @@ use crate::{Faults, Image, NoVerdict, Recording, Run};
 
 /// What all the sandboxes of a check have in common.
 pub struct Shared {
-    pub baseline: Mutex<Arc<Baseline>>,
+    /// The starting files, whose names come first in every directory.
+    pub start: Mutex<Arc<Image>>,
     pub refusals: Mutex<Refusals>,
     pub cancel: Arc<AtomicBool>,
     /// Where commands find the files that we put aside for them.
@@ -98,8 +98,8 @@ impl Sandbox {
         if std::mem::replace(&mut self.is_used, true) {
             self.refresh()?;
         }
-        let baseline = lock(&self.shared.baseline).clone();
-        lock(&self.mirror).show(state, baseline, &self.shared.cancel)
+        let start = lock(&self.shared.start).clone();
+        lock(&self.mirror).show(state, start, &self.shared.cancel)
     }
 
     fn refresh(&mut self) -> io::Result<()> {
@@ -220,12 +220,12 @@ impl Sandbox {
         lock(&self.mirror).paths_read()
     }
 
-    /// The files as they are now, to be the start of the check. Later states take their owners from them.
+    /// The files as they are now, to be the start of the check.
     pub fn load_start(&self) -> Result<Image, NoVerdict> {
         let dir = &self.folders.data;
         crate::sandbox::size::refuse_if_too_large(dir)?;
         let files = Image::load_with(dir, Permission::Take)?;
-        *lock(&self.shared.baseline) = Arc::new(Baseline::new(files.clone(), Some(dir))?);
+        *lock(&self.shared.start) = Arc::new(files.clone());
         Ok(files)
     }
 

@@ -53,8 +53,8 @@ struct Walk {
     deferred: Vec<(PathId, Option<Ino>)>,
     /// Names whose bounds other choices have tightened.
     narrowed: HashMap<CellId, Narrowed>,
-    /// Files that may be met again under another name, with their digest and mode.
-    aliased: Vec<(Ino, Digest, u32)>,
+    /// Files that may be met again under another name, with their digest and the key of their header.
+    aliased: Vec<(Ino, Digest, u64)>,
     chosen: Vec<Effect>,
     /// The crash point by which the ties that this walk ignored had lapsed.
     not_before: usize,
@@ -220,25 +220,27 @@ impl<'h> Walker<'h> {
             self.walk.deferred.push((path, Some(ino)));
             return Some(());
         }
-        let (body, mode) = match self.walk.aliased.iter().find(|known| known.0 == ino) {
-            Some(&(_, body, mode)) => (body, mode),
+        let (body, header) = match self.walk.aliased.iter().find(|known| known.0 == ino) {
+            Some(&(_, body, header)) => (body, header),
             None => {
                 let is_side_file = self.walk.in_side_stage && kind == Kind::File;
                 let substitute = is_side_file.then(|| strategy.for_side_file()).flatten();
-                let (body, mode) = match substitute {
-                    Some(mut substitute) => self.body_and_mode(inode, path, &mut substitute)?,
-                    None => self.body_and_mode(inode, path, strategy)?,
+                let (body, header) = match substitute {
+                    Some(mut substitute) => self.body_and_header(inode, path, &mut substitute)?,
+                    None => self.body_and_header(inode, path, strategy)?,
                 };
                 if inode.aliased {
-                    self.walk.aliased.push((ino, body, mode));
+                    self.walk.aliased.push((ino, body, header));
                 }
-                (body, mode)
+                (body, header)
             }
         };
         self.on_target(path, |target, found| {
-            found.is_some_and(|ino| target[ino].body_digest() == body && target[ino].mode == mode)
+            found.is_some_and(|ino| {
+                target[ino].body_digest() == body && target.header(ino).key() == header
+            })
         })?;
-        let digests = self.paths.known[path].holding(body, mode);
+        let digests = self.paths.known[path].holding(body, header);
         self.walk.digests.add(digests);
         if kind == Kind::Dir {
             self.directory(ino, path, strategy)?;
@@ -246,18 +248,19 @@ impl<'h> Walker<'h> {
         self.proceed(strategy, path, None)
     }
 
-    fn body_and_mode(
+    fn body_and_header(
         &mut self,
         inode: &Inode,
         path: PathId,
         strategy: &mut Strategy,
-    ) -> Option<(Digest, u32)> {
+    ) -> Option<(Digest, u64)> {
         let body = match inode.first.kind() {
             Kind::File => self.content(inode, path, strategy)?,
-            Kind::Dir | Kind::Symlink => inode.untouched,
+            Kind::Dir | Kind::Symlink | Kind::Special => inode.untouched,
         };
-        let mode = self.pick(inode.mode, self.bounds(inode.mode), strategy);
-        Some((body, self.history.version(mode).mode()))
+        let header = self.pick(inode.header, self.bounds(inode.header), strategy);
+        let (_, key) = self.history.header(header);
+        Some((body, *key))
     }
 
     /// Abandons the walk unless `matches` accepts what the target has at `path`.
