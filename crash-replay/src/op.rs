@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Caller, Content, Entry, Ino, Name, Special, Timestamp};
+use crate::{Attributes, Caller, Content, Entry, Ino, ModelSet, Name, Special, Timestamp};
 
 /// One call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,13 +124,44 @@ pub enum Mark {
     Began(usize),
     /// The caller's operation with this number was acknowledged.
     Acknowledged(usize),
+    /// The program acknowledged a commit by this name, which the read must show from now on.
+    Item(String),
+    /// The program is about to make the first change of the commit with this number.
+    Committing(usize),
+    /// Under these models the commits up to this number are on the disk, so only the program can take them back.
+    Durable {
+        /// The models.
+        models: ModelSet,
+        /// The number of the last such commit.
+        commit: usize,
+    },
     /// The program has crashed or ended, and its recovery begins.
     Restart,
     /// The recovery is over, and the next write begins.
     NextWrite,
 }
 
+impl Mark {
+    /// Whether it says that a commit or an operation is done.
+    pub(crate) fn is_acknowledgement(&self) -> bool {
+        matches!(self, Self::Acknowledged(_) | Self::Item(_))
+    }
+}
+
 impl OpKind {
+    /// Whether it changes what a running program sees of the files, which a sync or a mark does not.
+    pub(crate) fn is_change(&self) -> bool {
+        !matches!(
+            self,
+            Self::Sync { .. } | Self::SyncAll | Self::SyncFailed { .. } | Self::Mark(_)
+        )
+    }
+
+    /// Whether it only tells the judges how far the run has come, and stands for nothing that the program did.
+    pub(crate) fn is_our_own_mark(&self) -> bool {
+        matches!(self, Self::Mark(Mark::Committing(_) | Mark::Durable { .. }))
+    }
+
     /// A plain `fsync` of a file or directory.
     pub fn fsync(ino: Ino) -> Self {
         Self::Sync {

@@ -82,7 +82,7 @@ pub struct ModelOutcome {
 }
 
 impl ModelOutcome {
-    fn new(fs: Model) -> Self {
+    pub(crate) fn new(fs: Model) -> Self {
         Self {
             fs,
             states: 0,

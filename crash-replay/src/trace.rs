@@ -195,6 +195,11 @@ impl Namer {
             OpKind::SyncFailed { ino } => format!("fsync {} fails", self.inode(*ino)),
             OpKind::Mark(Mark::Output(text)) => format!("print {}", bytes(text.len() as u64)),
             OpKind::Mark(Mark::Exit(code)) => format!("exit {code}"),
+            OpKind::Mark(Mark::Item(item)) => format!("acknowledge `{item}`"),
+            OpKind::Mark(Mark::Committing(number)) => format!("begin commit {number}"),
+            OpKind::Mark(Mark::Durable { models, commit }) => {
+                format!("commit {commit} is on the disk, on {models}")
+            }
             OpKind::Mark(Mark::Restart) => "restart".into(),
             OpKind::Mark(Mark::NextWrite) => "begin the next write".into(),
             OpKind::Mark(Mark::Began(number)) => {

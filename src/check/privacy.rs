@@ -6,40 +6,24 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crash_replay::{Image, Ino, Kind};
 use rustix::fs::Mode;
 
 use crate::report::Checked;
 
-/// What `--out` holds besides the findings, whose folders are always made afresh.
-const REPORT_FILES: [&str; 5] = [
-    "report.json",
-    "REPORT.md",
-    "report.html",
-    "junit.xml",
-    "findings.sarif",
-];
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_ENTER: u32 = 0o001;
 
-/// To be called before anything is written to `out` or to `report`.
-pub(crate) fn protect_output(
-    checks: &[Checked],
-    out: &Path,
-    report: Option<&Path>,
-) -> io::Result<()> {
+/// To be called before anything is written to the cleared folder of `--out`, or to `report`.
+pub(crate) fn protect_output(checks: &[Checked], report: Option<&Path>) -> io::Result<()> {
     if checks.iter().all(is_public) {
         return Ok(());
     }
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     // A file that is written again keeps its mode.
-    let files = REPORT_FILES.iter().map(|name| out.join(name));
-    for file in files
-        .chain(report.map(PathBuf::from))
-        .filter(|file| file.is_file())
-    {
+    if let Some(file) = report.filter(|file| file.is_file()) {
         fs::set_permissions(file, Permissions::from_mode(0o600))?;
     }
     Ok(())
@@ -47,7 +31,8 @@ pub(crate) fn protect_output(
 
 fn is_public(check: &Checked) -> bool {
     let cases = check.outcome.iter().flat_map(|outcome| &outcome.cases);
-    let mut images = cases.flat_map(|case| [&case.before, &case.after, &case.crashed]);
+    let clean_states = check.outcome.iter().flat_map(|it| &it.clean_states);
+    let mut images = cases.map(|case| &case.crashed).chain(clean_states);
     let is_dir_public = |dir: &String| is_public_tree(dir.as_ref()).unwrap_or(false);
     let findings = check.outcome.iter().flat_map(|outcome| &outcome.findings);
     let mut listings = findings.flat_map(|finding| &finding.listings);

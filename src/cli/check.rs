@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -13,9 +13,9 @@ use crash_replay::Program;
 use crash_replay::check::Check;
 
 use super::Exit;
+use super::destination::{Claim, Destination, OUT_DEFAULT};
 use super::output::Output;
 use super::progress::Progress;
-use super::verify::{Destination, OUT_DEFAULT};
 use crate::check::{Config, Named, Settings, commit, protect_output, save_findings};
 use crate::report::{Checked, ProgramReport, not_checked};
 
@@ -73,7 +73,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     };
     refuse_own_report_as_baseline(&checks, &destination.out)?;
     let commit = checks.first().and_then(|check| commit(&check.root));
-    let findings_dir = prepare(&mut destination, &checks, output)?;
+    let claim = prepare(&mut destination, &checks, output)?;
 
     let interrupted = super::interruption()?;
     let mut checked: Vec<_> = checks
@@ -82,9 +82,9 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
         .collect();
 
     let cannot_write = |path: &Path| format!("cannot write to {}", path.display());
-    protect_output(&checked, &destination.out, destination.report.as_deref())
+    protect_output(&checked, destination.report.as_deref())
         .with_context(|| cannot_write(&destination.out))?;
-    save_findings(&mut checked, &findings_dir).with_context(|| cannot_write(&findings_dir))?;
+    save_findings(&mut checked, &claim.findings).with_context(|| cannot_write(&claim.findings))?;
     let report = ProgramReport::new(checked, commit);
     report
         .write(&destination.out)
@@ -207,12 +207,12 @@ fn refuse_own_report_as_baseline(checks: &[Named], out: &Path) -> anyhow::Result
     }
 }
 
-/// Readies the output folder, keeping it out of every data directory. Returns the folder for findings.
+/// Readies the output folder, keeping it out of every data directory.
 fn prepare(
     destination: &mut Destination,
     checks: &[Named],
     output: Output,
-) -> anyhow::Result<PathBuf> {
+) -> anyhow::Result<Claim> {
     let dirs: Vec<_> = checks
         .iter()
         .filter_map(|check| check.settings.dir.as_ref()?.canonicalize().ok())
@@ -235,7 +235,7 @@ fn prepare(
         }
     };
     destination.report.as_deref().map(keep_out).transpose()?;
-    match keep_out(&destination.out).and_then(|()| destination.prepare()) {
+    match keep_out(&destination.out).and_then(|()| destination.claim()) {
         Err(why) if destination.out == Path::new(OUT_DEFAULT) => {
             keep_out(&env::temp_dir())?;
             destination.out = tempfile::TempDir::with_prefix("crashgate-out-")?.keep();
@@ -243,7 +243,7 @@ fn prepare(
                 "{why:#}; writing to {} instead",
                 destination.out.display()
             ));
-            destination.prepare()
+            destination.claim()
         }
         prepared => prepared,
     }

@@ -9,9 +9,10 @@ use crash_replay::conformance::FILE_SYSTEMS;
 use crashgate_gate::KernelRun;
 use crashgate_gate::report::prepare_folder;
 
+use super::destination::{OUT_DEFAULT, cannot_write_to};
 use super::output::Output;
 use super::progress::Progress;
-use super::verify::{OUT_DEFAULT, cannot_write_to, one_of};
+use super::verify::one_of;
 use super::{Exit, gate_host, interruption};
 use crate::subjects::matrix;
 

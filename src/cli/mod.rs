@@ -1,6 +1,7 @@
 //! The command line: arguments and printing only.
 
 mod check;
+mod destination;
 mod events;
 mod kernel;
 mod ledger;

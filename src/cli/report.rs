@@ -10,8 +10,9 @@ use crashgate_gate::report::{Part, Profile, Report, in_capitals, merge};
 use serde_json::json;
 
 use super::Exit;
+use super::destination::Destination;
 use super::output::Output;
-use super::verify::{Destination, one_of};
+use super::verify::one_of;
 use crate::subjects::matrix;
 
 #[derive(clap::Subcommand)]

@@ -1,14 +1,12 @@
 //! `crashgate verify`
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crash_replay::Model;
-use crashgate_gate::report::{self, Profile, Report, Selection, Shard, Source, Suite};
+use crashgate_gate::report::{Profile, Selection, Shard, Source, Suite};
 use itertools::Itertools;
 
+use super::destination::Destination;
 use super::output::Output;
 use super::progress::Progress;
 use super::{Exit, gate_host, interruption};
@@ -63,19 +61,7 @@ pub(super) struct Args {
     list: bool,
 }
 
-pub(super) const OUT_DEFAULT: &str = "crashgate-out";
-
 /// Where a report goes.
-#[derive(clap::Args)]
-pub(super) struct Destination {
-    /// The folder for the reports and findings
-    #[arg(long, value_name = "DIR", default_value = OUT_DEFAULT)]
-    pub out: PathBuf,
-    /// Also write the Markdown report to this file
-    #[arg(long, value_name = "FILE")]
-    pub report: Option<PathBuf>,
-}
-
 pub(super) fn one_of<T>(
     names: impl IntoIterator<Item = &'static str>,
 ) -> impl TypedValueParser<Value = T>
@@ -148,7 +134,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let run = matrix()
         .plan(&selection, args.shard)
         .map_err(anyhow::Error::from_boxed)?;
-    args.destination.prepare()?;
+    let _claim = args.destination.claim()?;
 
     let host = gate_host(interruption()?);
     let progress = Progress::new("starting", 0, output);
@@ -159,31 +145,4 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let report = threads.install(|| run.execute(&host, show));
     drop(progress);
     args.destination.publish(report, output)
-}
-
-pub(super) fn cannot_write_to(folder: &Path) -> String {
-    format!("cannot write to {}", folder.display())
-}
-
-impl Destination {
-    /// Returns the folder for findings, cleared of an earlier run's.
-    pub(super) fn prepare(&self) -> anyhow::Result<PathBuf> {
-        report::prepare_findings(&self.out).with_context(|| cannot_write_to(&self.out))
-    }
-
-    pub(super) fn publish(&self, mut report: Report, output: Output) -> anyhow::Result<Exit> {
-        report
-            .write(&self.out)
-            .with_context(|| cannot_write_to(&self.out))?;
-        if let Some(file) = &self.report {
-            fs::write(file, report.page().markdown())
-                .with_context(|| format!("cannot write {}", file.display()))?;
-        }
-        let markdown = self.out.join("REPORT.md");
-        output.result(
-            &report,
-            format_args!("{report}Report: {}", markdown.display()),
-        )?;
-        Ok(report.verdict().into())
-    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::commands::Commands;
-use super::oracle::{self, ReadOracle, References, SavedResult};
+use super::oracle::{self, ReadOracle, Records, References, SavedResult};
 use super::panel::Panel;
 use super::promise::Promise;
 use super::race::SavedRace;
@@ -40,6 +40,9 @@ pub struct SavedOracles {
     /// The legal results that the saved files do not give.
     #[serde(default)]
     pub(super) results: Vec<SavedResult>,
+    /// What the clean run showed, if acknowledgements name their items.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) records: Option<Records>,
     #[serde(default)]
     pub(super) objection: Objection,
     /// The path at which commands saw the files.
@@ -56,6 +59,8 @@ pub(super) enum Objection {
     Rejected,
     /// The whole run changes what the read shows, under `--unchanged`.
     ChangedRead,
+    /// The read fails after the whole run, and not before it.
+    BrokenRead,
     /// Its state lacks the commit that had just been acknowledged.
     EarlyAcknowledgement,
     /// The program never ended after this fault. Its files do not show that.
@@ -130,10 +135,14 @@ impl Case {
         let mut read = saved.spec.read.as_deref().map(learn).transpose()?;
         if let Some(read) = &mut read {
             read.confirm_repeatable(&references)?;
-            if matches!(saved.objection, Objection::ChangedRead) {
-                return Ok(read.change().map(changed_read));
+            if let Some(breakage) = read.breakage() {
+                return Ok(Some(broken_read(breakage)));
             }
-            read.restore_results(&saved.results);
+            match saved.objection {
+                Objection::BrokenRead => return Ok(None),
+                Objection::ChangedRead => return Ok(read.change().map(changed_read)),
+                _ => read.restore(&saved.results, saved.records.clone()),
+            }
         }
         let panel = Panel::new(oracle::build(&commands, &references, read.as_ref())?);
         Ok(panel.rule_afresh(&self.crashed, &saved.promise)?.failure)
@@ -146,6 +155,11 @@ pub(super) fn changed_read(difference: String) -> Failure {
         Harm::Corrupt,
         format!("after the program, read {difference}"),
     )
+}
+
+/// The failure of a whole run after which the read fails, given how it does.
+pub(super) fn broken_read(breakage: String) -> Failure {
+    Failure::new(Harm::Corrupt, format!("after the program, {breakage}"))
 }
 
 impl fmt::Debug for Case {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
-use regex::bytes::Regex;
 
+use super::acks::MarkFilter;
 use super::builder::Check;
 use super::commands::Commands;
 use super::oracle::{failure, server_failure};
@@ -17,6 +17,8 @@ use crate::{
     Recording, Trace,
 };
 
+/// A server is left alone for this many seconds before it is killed, so that what it does on a timer is recorded.
+const SERVER_IDLE_SECONDS: &str = "1.1";
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 
 pub(super) struct CleanRun {
@@ -64,6 +66,7 @@ impl CleanRun {
         // A server is asked what it holds before it is killed: that, not its files, is what it promised.
         if check.spec.serve.is_some() {
             programs.extend(check.spec.read.as_deref().map(|line| commands.shell(line)));
+            programs.push(Program::new("sleep").args([SERVER_IDLE_SECONDS]));
         }
         let script = commands.script(programs);
         let faults = if check.faults {
@@ -71,13 +74,15 @@ impl CleanRun {
         } else {
             Faults::Off
         };
-        let mut recording = commands
-            .sandboxes
-            .with(start, |sandbox| sandbox.record(&script, faults))?;
+        let (mut recording, paths_read) = commands.sandboxes.with(start, |sandbox| {
+            Ok((sandbox.record(&script, faults)?, sandbox.paths_read()))
+        })?;
         if script.server.is_some() {
-            end_at_exit(&mut recording);
+            keep_marks_of_client(&mut recording);
         }
-        if let Some(why) = refusal(&recording) {
+        // Maintenance may rightly decide to leave the files alone, but it must have looked at them.
+        let may_write_nothing = check.unchanged && paths_read.is_some_and(|it| !it.is_empty());
+        if let Some(why) = refusal(&recording, may_write_nothing) {
             return Err(NoVerdict::Unjudgeable(with_notes(why, &recording, check)));
         }
 
@@ -87,6 +92,10 @@ impl CleanRun {
             let pattern = printable(pattern);
             let why = format!("no line of the program's stdout matches --ack `{pattern}`");
             return Err(NoVerdict::Unjudgeable(why));
+        }
+        if promise.items.iter().any(String::is_empty) {
+            let why = "a line matches --ack, and its group `item` captures nothing of it";
+            return Err(NoVerdict::Unjudgeable(why.into()));
         }
         Ok(Self {
             program,
@@ -121,11 +130,16 @@ impl CleanRun {
     }
 }
 
-/// Leaves out what a server did after its client had ended, since it is killed then.
-pub(super) fn end_at_exit(recording: &mut Recording) {
+/// Leaves out the marks of the commands that follow a server's client, which promise nothing. What the server does
+/// meanwhile stays: a crash can interrupt that as well.
+fn keep_marks_of_client(recording: &mut Recording) {
+    let ops = &mut recording.trace.ops;
     let is_exit = |op: &Op| matches!(op.kind, OpKind::Mark(Mark::Exit(_)));
-    if let Some(exit) = recording.trace.ops.iter().position(is_exit) {
-        recording.trace.ops.truncate(exit + 1);
+    if let Some(exit) = ops.iter().position(is_exit) {
+        let mut later = ops.split_off(exit + 1);
+        later.retain(|op| !matches!(op.kind, OpKind::Mark(_)));
+        ops.extend(later);
+        // A run with a fault ends with its client.
         recording.calls.retain(|call| call.point <= exit);
     }
 }
@@ -148,7 +162,7 @@ fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
     (path.is_relative() && start.lookup(path).is_err() && whole.exists()).then_some(whole)
 }
 
-fn refusal(recording: &Recording) -> Option<String> {
+fn refusal(recording: &Recording, may_write_nothing: bool) -> Option<String> {
     if let Some(how) = &recording.run.server_failure {
         return Some(format!("with no crash, {}", server_failure(how)));
     }
@@ -161,7 +175,7 @@ fn refusal(recording: &Recording) -> Option<String> {
             "the program fails with no crash: it {}",
             failure(output)
         ))
-    } else if !recording.trace.ops.iter().any(changes_a_file) {
+    } else if !may_write_nothing && !recording.trace.ops.iter().any(changes_a_file) {
         Some("nothing was written in the data directory; name the one that the program uses with --dir".into())
     } else {
         None
@@ -194,85 +208,6 @@ fn with_notes(why: String, recording: &Recording, check: &Check) -> String {
         ));
     }
     lines.join("\n  note: ")
-}
-
-/// Keeps of a recording what can bear on a verdict. Each mark multiplies the states, so output stays only as far as
-/// an oracle looks at it.
-pub(super) struct MarkFilter {
-    keeps_output: bool,
-    ack: Option<Regex>,
-}
-
-impl MarkFilter {
-    fn new(check: &Check) -> Result<Self, NoVerdict> {
-        let refuse = |cause| NoVerdict::Unjudgeable(format!("bad --ack pattern: {cause}"));
-        Ok(Self {
-            keeps_output: check.spec.assert.is_some(),
-            ack: check
-                .ack
-                .as_deref()
-                .map(Regex::new)
-                .transpose()
-                .map_err(refuse)?,
-        })
-    }
-
-    pub fn keeps_output(&self) -> bool {
-        self.keeps_output
-    }
-
-    pub fn apply(&self, recorded: &Trace) -> Trace {
-        let mut trace = Trace::new(recorded.start.clone());
-        let mut lines = AckLines::default();
-        for op in without_sqlite_index(recorded) {
-            let OpKind::Mark(Mark::Output(text)) = &op.kind else {
-                trace.ops.push(op);
-                continue;
-            };
-            let commits = self
-                .ack
-                .as_ref()
-                .map(|pattern| lines.acknowledged_by(text, pattern));
-            let acknowledgements = commits.into_iter().flatten().map(|commit| Op {
-                kind: OpKind::Mark(Mark::Acknowledged(commit)),
-                ..op.clone()
-            });
-            let acknowledgements: Vec<Op> = acknowledgements.collect();
-            trace.ops.extend(self.keeps_output.then_some(op));
-            trace.ops.extend(acknowledgements);
-        }
-        trace
-    }
-}
-
-/// Finds acknowledgements in output that arrives in pieces.
-#[derive(Default)]
-struct AckLines {
-    line: Vec<u8>,
-    is_line_counted: bool,
-    commits: usize,
-}
-
-impl AckLines {
-    /// The commits that this piece acknowledges. A line does so as soon as it matches: its reader need not wait for
-    /// the newline.
-    fn acknowledged_by(&mut self, piece: &[u8], pattern: &Regex) -> std::ops::Range<usize> {
-        let first = self.commits + 1;
-        for part in piece.split_inclusive(|&byte| byte == b'\n') {
-            self.line.extend(part);
-            let text = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
-            let text = text.strip_suffix(b"\r").unwrap_or(text);
-            if !self.is_line_counted && pattern.is_match(text) {
-                self.is_line_counted = true;
-                self.commits += 1;
-            }
-            if part.ends_with(b"\n") {
-                self.line.clear();
-                self.is_line_counted = false;
-            }
-        }
-        first..self.commits + 1
-    }
 }
 
 fn is_sqlite(content: &Content) -> bool {

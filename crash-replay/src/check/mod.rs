@@ -16,6 +16,7 @@
 //! A pass means that no state that was tried fails, and that the oracle was seen to reject one. Whatever a check
 //! guesses or leaves out may cause a false alarm or no verdict, never a pass.
 
+mod acks;
 mod baseline;
 mod budget;
 mod builder;
@@ -24,8 +25,10 @@ mod clean_run;
 mod commands;
 mod crashes;
 mod damage;
+mod durable;
 mod faults;
 mod hints;
+mod learning;
 mod oracle;
 mod outcome;
 mod panel;

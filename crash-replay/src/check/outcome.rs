@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::case::Case;
-use crate::{Containment, Coverage, Finding, ModelOutcome, Proof, Verdict};
+use crate::{Containment, Coverage, Finding, Image, ModelOutcome, Proof, Verdict};
 
 /// The result of a [`Check`](super::Check).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +16,12 @@ pub struct Outcome {
     /// How many commits the program acknowledged.
     #[serde(default)]
     pub commits: usize,
+    /// What the whole run, and each commit that loses a line, did to the read. Each is a sentence.
+    #[serde(default)]
+    pub effects: Vec<String>,
+    /// The starting and the finished files, whose data those sentences quote. They are not serialized.
+    #[serde(skip)]
+    pub clean_states: Vec<Image>,
     /// How many states of the first crash were judged. One that several models share counts once.
     pub states: usize,
     /// The worst coverage of anything that was searched: a model, the recoveries, the faults or the damage.
@@ -51,6 +57,9 @@ pub struct Outcome {
     /// What to add to a check whose pass is weaker than it looks.
     #[serde(default)]
     pub hints: Vec<String>,
+    /// Why no pass may be given. With no finding either, there is no verdict.
+    #[serde(skip)]
+    pub(super) doubts: Vec<String>,
 }
 
 impl Outcome {

@@ -7,8 +7,8 @@ use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
 
-use super::oracle::{Observed, Oracle, Shown};
-use super::promise::{Commit, END, NextWrite, Promise};
+use super::oracle::{Likeness, Observed, Oracle, Shown};
+use super::promise::{Commit, END, KILLED, NextWrite, Promise, START};
 use crate::{Digest, Failure, Harm, Image, NoVerdict};
 
 pub(super) struct Panel<'a> {
@@ -73,6 +73,17 @@ impl<'a> Panel<'a> {
         self.combine(promise, |_, oracle| oracle.observe(files, promise))
     }
 
+    /// Whether the oracle at this position rejects the files by itself, trusting no earlier observation.
+    pub fn is_rejected_by(
+        &self,
+        position: usize,
+        files: &Image,
+        promise: &Promise,
+    ) -> Result<bool, NoVerdict> {
+        let observed = self.oracles[position].observe(files, promise)?;
+        Ok(objection(observed.shown, promise).is_some())
+    }
+
     /// All must accept, and the worst objection counts.
     fn combine(
         &self,
@@ -85,7 +96,9 @@ impl<'a> Panel<'a> {
             if observed.has_recovered {
                 ruling.recovering.push(position);
             }
-            if let Shown::Legal { commit, .. } = observed.shown {
+            if let Shown::Legal { like, .. } = &observed.shown
+                && let Some(Likeness { commit, .. }) = best_likeness(like, promise)
+            {
                 ruling.commit = Some(ruling.commit.map_or(commit, |other| other.min(commit)));
             }
             match objection(observed.shown, promise) {
@@ -112,23 +125,59 @@ fn objection(shown: Shown, promise: &Promise) -> Option<Failure> {
             is_readable: true,
             ..Failure::new(Harm::Corrupt, symptom)
         }),
-        Shown::Legal { commit, words, .. } if commit < promise.required() => {
-            // Damage that silently cuts off commits is no undoing that a user would allow.
-            let harm = if promise.is_damaged {
-                Harm::Corrupt
-            } else {
-                Harm::Undone
-            };
-            Some(Failure::new(harm, words + &what_is_lost(commit, promise)))
+        Shown::Legal { like, words } => objection_to_result(&like, words, promise),
+    }
+}
+
+/// The most that a state can be taken for: the latest of these results whose writes had begun.
+fn best_likeness(like: &[Likeness], promise: &Promise) -> Option<Likeness> {
+    let possible = like.iter().filter(|it| promise.has_begun(it.commit));
+    // If the write of `--then` cannot be told from a commit of the program, the state gets the benefit of both.
+    possible.copied().reduce(|best, other| Likeness {
+        commit: best.commit.max(other.commit),
+        has_next_write: best.has_next_write || other.has_next_write,
+    })
+}
+
+fn objection_to_result(
+    like: &[Likeness],
+    words: Option<String>,
+    promise: &Promise,
+) -> Option<Failure> {
+    let Some(shown) = best_likeness(like, promise) else {
+        let symptom = format!(
+            "{}, whose writes had not begun",
+            result_in_words(like[0].commit)
+        );
+        return Some(Failure::new(Harm::Corrupt, symptom));
+    };
+    if shown.commit < promise.required() {
+        let mut symptom = words.unwrap_or_else(|| result_in_words(shown.commit));
+        if promise.items.is_empty() {
+            symptom += &what_is_lost(shown.commit, promise);
         }
-        Shown::Legal {
-            has_next_write: false,
-            ..
-        } if promise.next_write == NextWrite::Acknowledged => Some(Failure::new(
-            Harm::Undone,
-            "read lacks the write of --then, which had exited 0",
-        )),
-        Shown::Legal { .. } => None,
+        let was_durable = shown.commit < promise.durable;
+        if was_durable {
+            symptom += "; that had been on the disk, so no crash undid it";
+        }
+        // Nor is damage that silently cuts off commits an undoing that a user would allow.
+        let harm = match was_durable || promise.is_damaged {
+            true => Harm::Corrupt,
+            false => Harm::Undone,
+        };
+        return Some(Failure::new(harm, symptom));
+    }
+    let lacks_next_write = !shown.has_next_write && promise.next_write == NextWrite::Acknowledged;
+    let symptom = "read lacks the write of --then, which had exited 0";
+    lacks_next_write.then(|| Failure::new(Harm::Undone, symptom))
+}
+
+fn result_in_words(commit: Commit) -> String {
+    match commit {
+        START => "read shows the old data".into(),
+        END => "read shows the new data".into(),
+        KILLED => "read shows less than the server did before it was killed".into(),
+        commit => format!("read shows the data of commit {commit}"),
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! A stage that is stopped keeps what it has found. The verdict is a pass only if every stage ran to its end.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
@@ -12,7 +11,9 @@ use super::builder::Check;
 use super::case::{Case, Objection, SavedOracles};
 use super::clean_run::{self, CleanRun};
 use super::commands::Commands;
-use super::crashes::{self, Crashes};
+use super::crashes;
+use super::durable::mark_durable_commits;
+use super::learning::Commits;
 use super::oracle::{self, Mask, ReadOracle};
 use super::outcome::Outcome;
 use super::panel::Panel;
@@ -26,9 +27,7 @@ use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::text::{listed, shown_path};
-use crate::{
-    Coverage, FileView, Finding, Harm, Image, Mark, ModelOutcome, NoVerdict, OpKind, Verdict,
-};
+use crate::{Coverage, FileView, Finding, Harm, Image, ModelOutcome, NoVerdict, Verdict};
 
 impl Check {
     /// Records the program, judges its crash states, and explains those that fail.
@@ -128,11 +127,29 @@ impl Check {
         let workers = Workers::new(sandboxes.count)?;
         let start = clean_run::set_up(self, &commands, copy)?;
         self.report_progress("recording", 0, 1);
-        let clean = CleanRun::record(self, &commands, &start)?;
+        let mut clean = CleanRun::record(self, &commands, &start)?;
 
-        let read = self.learn_results(&commands, &workers, &clean)?;
-        let oracles = oracle::build(&commands, &references(&clean), read.as_ref())?;
+        let learn = |line| ReadOracle::new(&commands, line, &references(&clean));
+        let mut read = self.spec.read.as_deref().map(learn).transpose()?;
+        let is_read_broken = read.as_ref().is_some_and(|it| it.breakage().is_some());
+        let mut commits = Commits::default();
+        if let Some(read) = read.as_mut().filter(|_| !is_read_broken) {
+            read.confirm_repeatable(&references(&clean))?;
+            commits = Commits::read(self, &workers, &clean, read)?;
+            commits.refuse_if_unmatched()?;
+        }
+        // With a broken read no state is judged, and an assert that fails too must not hide that finding.
+        let panel = Panel::new(match is_read_broken {
+            true => Vec::new(),
+            false => oracle::build(&commands, &references(&clean), read.as_ref())?,
+        });
         commands.end_clean_runs();
+        if self.allow_undone && self.ack.is_some() && !is_read_broken {
+            let added = mark_durable_commits(&mut clean.trace, &panel, self.models)?;
+            for point in &mut commits.unreadable {
+                *point += added.partition_point(|it| it < point);
+            }
+        }
         let session = Session {
             check: self,
             budget,
@@ -140,61 +157,33 @@ impl Check {
             workers: &workers,
             clean: &clean,
             read: read.as_ref(),
-            panel: Panel::new(oracles),
+            commits,
+            panel,
             ignored: self.spec.ignored_paths()?,
         };
         let (mut outcome, evidence) = judge(&session)?;
         conclude(&session, &mut outcome, evidence, original, baseline)?;
         Ok(outcome)
     }
-
-    /// Runs the read on the files at the start, at each acknowledgement and at the end.
-    fn learn_results<'a>(
-        &'a self,
-        commands: &'a Commands,
-        workers: &Workers,
-        clean: &CleanRun,
-    ) -> Result<Option<ReadOracle<'a>>, NoVerdict> {
-        let Some(line) = &self.spec.read else {
-            return Ok(None);
-        };
-        let mut read = ReadOracle::new(commands, line, &references(clean))?;
-        read.confirm_repeatable(&references(clean))?;
-
-        let mut files = clean.before().clone();
-        let at_acknowledgements = clean.trace.ops.iter().filter_map(|op| {
-            files.apply(op).expect("the trace has been replayed before");
-            let OpKind::Mark(Mark::Acknowledged(commit)) = op.kind else {
-                return None;
-            };
-            self.report_progress(
-                "reading each commit",
-                commit - 1,
-                clean.promise.acknowledged,
-            );
-            Some((files.clone(), commit))
-        });
-        let mut results = Vec::new();
-        let work = |(files, commit)| read.result_of(&files, commit);
-        workers.in_order(at_acknowledgements, work, |result| {
-            results.extend(result);
-            ControlFlow::Continue(())
-        })?;
-        read.add_results(results);
-        Ok(Some(read))
-    }
 }
 
 /// Runs every stage that was asked for. The outcome has no findings and no verdict yet.
 fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
     let check = session.check;
-    let crashes = crashes::search(session)?;
-    let mut outcome = outcome_of(session, &crashes);
-    let mut evidence = Vec::new();
-    if let Some(changed) = whole_run::changed_result(session) {
-        // Any crash finding would be measured against a result that is itself wrong.
-        return Ok((outcome, vec![changed]));
+    let mut outcome = outcome_of(session);
+    if let Some(broken) = whole_run::broken_result(session) {
+        return Ok((outcome, vec![broken]));
     }
+    let crashes = crashes::search(session)?;
+    outcome.states = crashes.judged.count;
+    outcome.coverage = crashes.judged.coverage();
+    outcome.models = crashes.judged.models.clone();
+    let lost_item = unless_cancelled(whole_run::lost_item(session))?.flatten();
+    if let Some(wrong) = whole_run::changed_result(session).or(lost_item) {
+        // Any crash finding would be measured against a result that is itself wrong.
+        return Ok((outcome, vec![wrong]));
+    }
+    let mut evidence = Vec::new();
     let is_crash_safe = !crashes.judged.shows_any(session.harms());
     // A time that is set too early fails every state after it, and the diagnosis would blame their files.
     if check.spec.has_commands() && !session.is_stopped() {
@@ -223,6 +212,7 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
     if let Some(restarts) = restarts.as_ref().filter(|_| evidence.is_empty()) {
         let recoveries = recovery::search(session, restarts, &crashes)?;
         outcome.warnings.extend(restarts.warning(session));
+        outcome.doubts.extend(restarts.doubt());
         outcome.lower_coverage(recoveries.summary.as_ref().map(|it| it.coverage));
         outcome.recovery = recoveries.summary;
         outcome.proof = recoveries.proof;
@@ -241,6 +231,7 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
         outcome.lower_coverage(Some(injected.coverage));
         outcome.faults = Some(injected.summary);
         outcome.warnings.extend(injected.warnings);
+        outcome.doubts.extend(injected.doubt);
         evidence.extend(injected.evidence);
     }
     if check.damage {
@@ -250,8 +241,8 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
         evidence.extend(unnoticed);
     }
 
-    if evidence.is_empty() && !session.is_stopped() {
-        unless_cancelled(probe::confirm_oracles_can_fail(session))?;
+    if evidence.is_empty() && outcome.doubts.is_empty() && !session.is_stopped() {
+        unless_cancelled(probe::confirm_oracles_can_fail(session, &crashes.survivors))?;
         outcome.hints = hints::for_a_pass(session, &crashes.survivors)?;
     }
     if evidence.is_empty() && session.is_stopped() {
@@ -260,15 +251,23 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
     Ok((outcome, evidence))
 }
 
-fn outcome_of(session: &Session, crashes: &Crashes) -> Outcome {
+/// The outcome before any state is judged.
+fn outcome_of(session: &Session) -> Outcome {
     let clean = session.clean;
+    let of_whole_run = session.read.map(|read| {
+        let change = read.change().unwrap_or("stays the same".into());
+        format!("After the whole run, the read {change}.")
+    });
+    let doubts = clean.recording.doubts.iter().cloned();
     Outcome {
         verdict: Verdict::Incomplete,
         operations: clean.operations(),
         commits: clean.promise.acknowledged,
-        states: crashes.judged.count,
-        coverage: crashes.judged.coverage(),
-        models: crashes.judged.models.clone(),
+        effects: (of_whole_run.into_iter().chain(session.commits.losses())).collect(),
+        clean_states: vec![clean.before().clone(), clean.after.clone()],
+        states: 0,
+        coverage: Coverage::CutShort,
+        models: session.check.models.iter().map(ModelOutcome::new).collect(),
         findings: Vec::new(),
         cases: Vec::new(),
         allows_undone: session.check.allow_undone,
@@ -280,6 +279,7 @@ fn outcome_of(session: &Session, crashes: &Crashes) -> Outcome {
         containment: Some(session.commands.sandboxes.describe()),
         warnings: clean.recording.notes.clone(),
         hints: Vec::new(),
+        doubts: doubts.chain(session.commits.doubt()).collect(),
     }
 }
 
@@ -353,6 +353,7 @@ fn conclude(
                     .read
                     .map(ReadOracle::results_to_save)
                     .unwrap_or_default(),
+                records: session.read.and_then(ReadOracle::records).cloned(),
                 objection: evidence.objection,
                 dir: original.map(|dir| dir.to_string_lossy().into_owned()),
                 namespace: session.check.namespace,
@@ -364,7 +365,7 @@ fn conclude(
         baseline.apply(outcome, session.is_stopped());
     }
 
-    let doubts = &clean.recording.doubts;
+    let doubts = &outcome.doubts;
     outcome.verdict = if outcome.findings.iter().any(|finding| !finding.known) {
         Verdict::Fail
     } else if !doubts.is_empty() {

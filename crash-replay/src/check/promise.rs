@@ -8,6 +8,8 @@ use crate::{Content, Mark, State, Trace};
 pub(super) type Commit = usize;
 pub(super) const START: Commit = 0;
 pub(super) const END: Commit = usize::MAX;
+/// What the files of a server show once it is killed, if that is less than it had answered from its memory.
+pub(super) const KILLED: Commit = END - 1;
 
 /// It is saved with each finding, so it only ever gains members.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +20,12 @@ pub(super) struct Promise {
     pub exited: bool,
     /// The last commit that it had acknowledged.
     pub acknowledged: Commit,
+    /// What the acknowledgements named, in their order, if they name anything.
+    pub items: Vec<String>,
+    /// The last commit whose writes had begun. No state can hold a later one, however much it looks like it.
+    pub latest: Option<Commit>,
+    /// The last commit that had reached the disk. To lose it is more than an undoing.
+    pub durable: Commit,
     /// What the state of an earlier power cut showed. That was on the disk, so a second crash may not lose it.
     pub recovered: Commit,
     pub next_write: NextWrite,
@@ -48,7 +56,11 @@ impl Promise {
 
     /// This promise, and what the trace of `state` adds to it by the crash.
     pub fn until(&self, state: &State) -> Self {
-        self.followed_by(state.trace().marks(state.point()))
+        let concerns_it = |mark: &&Mark| match mark {
+            Mark::Durable { models, .. } => !(*models & state.models()).is_empty(),
+            _ => true,
+        };
+        self.followed_by(state.trace().marks(state.point()).filter(concerns_it))
     }
 
     /// This promise, and what these marks add to it.
@@ -62,6 +74,12 @@ impl Promise {
                     promise.stdout.write_bytes(end, text);
                 }
                 Mark::Acknowledged(commit) => promise.acknowledged = *commit,
+                Mark::Item(item) => {
+                    promise.items.push(item.clone());
+                    promise.acknowledged = promise.items.len();
+                }
+                Mark::Committing(commit) => promise.latest = Some(*commit),
+                Mark::Durable { commit, .. } => promise.durable = promise.durable.max(*commit),
                 Mark::Exit(code) if is_of_program => promise.exited = *code == 0,
                 Mark::Exit(0) => promise.next_write = NextWrite::Acknowledged,
                 Mark::NextWrite => promise.next_write = NextWrite::UnderWay,
@@ -75,6 +93,12 @@ impl Promise {
     pub fn required(&self) -> Commit {
         let promised = if self.exited { END } else { self.acknowledged };
         promised.max(self.recovered)
+    }
+
+    /// Whether the writes of this commit had begun, so that a state may show it.
+    pub fn has_begun(&self, commit: Commit) -> bool {
+        let is_promised = commit <= self.required();
+        is_promised || self.latest.is_none_or(|latest| commit <= latest)
     }
 
     /// Whether `--then` is still to be run on the state. It has been if the crash came after it began, and damage is

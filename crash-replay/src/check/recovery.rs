@@ -140,14 +140,16 @@ impl FirstCrash {
     }
 
     /// The trace that the restart follows, and what was promised before that begins.
-    fn history(self, state: &State) -> (Trace, Promise) {
+    fn history(self, state: &State, allows_undone: bool) -> (Trace, Promise) {
         match self {
             Self::Kill => (state.trace().cut(state.point()), Promise::default()),
             Self::PowerCut(recovered) => {
-                let promise = Promise {
-                    recovered,
-                    ..Promise::default().until(state)
-                };
+                let mut promise = Promise::default().until(state);
+                if allows_undone {
+                    // The option excuses what the first crash took, and nothing that it left.
+                    promise.durable = recovered;
+                }
+                promise.recovered = recovered;
                 (Trace::new(state.image()), promise)
             }
         }
@@ -164,17 +166,23 @@ impl Restarts {
         if ruling.failure.is_some() || !session.check.spec.has_commands() {
             return Ok(restarts);
         }
+        let is_rejected = |files: &Image| {
+            let ruling = session.panel.rule_on(files, &clean.promise);
+            ruling.map(|it| it.failure.is_some())
+        };
+        // A server is part of the program. What it does as it starts is a recovery, whatever that destroys.
+        let server_destroys_data = || {
+            let commands = session.commands;
+            if commands.spec.serve.is_none() {
+                return Ok(false);
+            }
+            let script = commands.script(vec![commands.shell("true")]);
+            let started = commands.with(&clean.after, |it| it.record(&script, Faults::Off))?;
+            is_rejected(&started.trace.end()?)
+        };
         for oracle in ruling.recovering {
-            let opened: Image =
-                Restart::record(session, finished(), &clean.promise, oracle, false)?
-                    .trace
-                    .end()?;
-            if session
-                .panel
-                .rule_on(&opened, &clean.promise)?
-                .failure
-                .is_some()
-            {
+            let restart = Restart::record(session, finished(), &clean.promise, oracle, false)?;
+            if is_rejected(&restart.trace.end()?)? && !server_destroys_data()? {
                 restarts.consuming.push(oracle);
             }
         }
@@ -232,16 +240,19 @@ impl Restarts {
         !self.consuming.is_empty()
     }
 
+    /// Why no pass may rest on the second crashes, if there is a reason.
+    pub fn doubt(&self) -> Option<String> {
+        self.has_consuming_oracle().then(|| {
+            "the oracle rejects the finished files once it has run on them, so opening the data destroys it; \
+             if the oracle is meant to use up what it reads, turn second crashes off with --crashes 1"
+                .into()
+        })
+    }
+
     /// What was left out, if anything.
     pub fn warning(&self, session: &Session) -> Option<String> {
-        if self.has_consuming_oracle() {
-            Some(
-                "the oracle rejects the finished files once it has run on them, so what it changes was not crashed"
-                    .into(),
-            )
-        } else if session.check.spec.then.is_some()
-            && !(self.is_then_atomic && self.is_then_durable)
-        {
+        let is_then_safe = self.is_then_atomic && self.is_then_durable;
+        if session.check.spec.then.is_some() && !is_then_safe && !self.has_consuming_oracle() {
             let gap = if self.is_then_atomic {
                 "after it"
             } else {
@@ -371,7 +382,7 @@ pub(super) fn search(
             break;
         }
         check.report_progress("crashing recoveries", position, candidates.len());
-        let (earlier, promise) = first.history(state);
+        let (earlier, promise) = first.history(state, check.allow_undone);
         let recorded = Restart::record(session, earlier, &promise, oracle, restarts.crashes_then());
         let Some(restart) = unless_cancelled(recorded)? else {
             summary.coverage = Coverage::CutShort;

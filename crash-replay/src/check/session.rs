@@ -8,6 +8,7 @@ use super::builder::{Check, SAMPLE_DEFAULT};
 use super::case::Objection;
 use super::clean_run::CleanRun;
 use super::commands::Commands;
+use super::learning::Commits;
 use super::oracle::{ReadOracle, References};
 use super::panel::{Panel, Ruling};
 use super::promise::Promise;
@@ -24,6 +25,7 @@ pub(super) struct Session<'a> {
     pub workers: &'a Workers,
     pub clean: &'a CleanRun,
     pub read: Option<&'a ReadOracle<'a>>,
+    pub commits: Commits,
     pub panel: Panel<'a>,
     pub ignored: IgnoredPaths,
 }

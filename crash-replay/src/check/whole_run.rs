@@ -1,6 +1,6 @@
 //! Findings that need no crash: the clean run itself breaks a promise.
 
-use super::case::{Objection, changed_read};
+use super::case::{Objection, broken_read, changed_read};
 use super::promise::Promise;
 use super::session::{Evidence, Session};
 use crate::diagnose::{Account, TraceLabels, log_left_behind, sync_targets};
@@ -8,15 +8,51 @@ use crate::{Failure, Finding, Harm, Mark, NoVerdict, OpKind};
 
 const SUSPECTS_NOTED_MAX: usize = 4;
 
+/// A run after which the read fails, though it had worked before.
+pub(super) fn broken_result(session: &Session) -> Option<Evidence> {
+    let failure = broken_read(session.read?.breakage()?);
+    let summary = "a whole run, with no crash, breaks the read";
+    let fix = "leave the files in a form that the reader knows, and keep all that they refer to";
+    Some(Evidence {
+        objection: Objection::BrokenRead,
+        ..of_finished_files(session, failure, summary, fix)
+    })
+}
+
 /// Under `--unchanged`, a run that changes what the read shows.
 pub(super) fn changed_result(session: &Session) -> Option<Evidence> {
     let difference = session.read.filter(|_| session.check.unchanged)?.change()?;
-    let clean = session.clean;
     let summary = "a whole run, with no crash, changes what the read shows";
-    let mut finding = Finding::new(changed_read(difference), session.check.models, summary);
-    let general =
+    let fix =
         "carry over all that the read showed before, the contents of any log or journal included";
-    finding.fix = vec![log_left_behind(clean.before(), &clean.after).unwrap_or(general.into())];
+    Some(Evidence {
+        objection: Objection::ChangedRead,
+        ..of_finished_files(session, changed_read(difference), summary, fix)
+    })
+}
+
+/// A run that acknowledges an item which the read lacks at its end.
+pub(super) fn lost_item(session: &Session) -> Result<Option<Evidence>, NoVerdict> {
+    let clean = session.clean;
+    // A server is killed in the end, so its last files are a crash state like any other.
+    if clean.promise.items.is_empty() || session.check.spec.serve.is_some() {
+        return Ok(None);
+    }
+    let ruling = session.panel.rule_on(&clean.after, &clean.promise)?;
+    let summary = "a whole run, with no crash, loses an item that it acknowledged";
+    let fix = "keep each item that was acknowledged; if the program is meant to remove it, or the read \
+               prints it in another form, let --ack capture only what the read goes on showing";
+    Ok(ruling.failure.map(|mut failure| {
+        failure.kind = Harm::Corrupt;
+        of_finished_files(session, failure, summary, fix)
+    }))
+}
+
+/// A finding about the finished files, which points out where the run took data away.
+fn of_finished_files(session: &Session, failure: Failure, summary: &str, fix: &str) -> Evidence {
+    let clean = session.clean;
+    let mut finding = Finding::new(failure, session.check.models, summary);
+    finding.fix = vec![log_left_behind(clean.before(), &clean.after).unwrap_or(fix.into())];
     let labels = TraceLabels::new(&clean.trace);
     let takes_away = |index: &usize| {
         matches!(
@@ -29,16 +65,13 @@ pub(super) fn changed_result(session: &Session) -> Option<Evidence> {
     let notes: Vec<_> = suspects.take(SUSPECTS_NOTED_MAX).map(note).collect();
     let account = Account::with_no_loss(clean.trace.ops.len());
     finding.steps = labels.steps(&account, &notes);
-    Some(Evidence {
-        objection: Objection::ChangedRead,
-        ..Evidence::new(finding, clean.after.clone(), clean.promise.clone())
-    })
+    Evidence::new(finding, clean.after.clone(), clean.promise.clone())
 }
 
 /// Under `--ack`, an acknowledgement that is printed before its write. The search cannot see that: the result at
 /// the acknowledgement is legal by definition.
 pub(super) fn early_acknowledgement(session: &Session) -> Result<Option<Evidence>, NoVerdict> {
-    let Some(commit) = session.read.and_then(|read| read.early_acknowledgement()) else {
+    let Some(commit) = session.commits.early_acknowledgement() else {
         return Ok(None);
     };
     let trace = &session.clean.trace;

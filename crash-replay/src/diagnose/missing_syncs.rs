@@ -190,7 +190,8 @@ pub(super) fn guess(labels: &TraceLabels, example: Rejected) -> DraftFinding {
 
 /// The syncs that would rule out a state. In a simplest state, the last operation is the one that got ahead.
 fn lacking(labels: &TraceLabels, account: &Account) -> impl Iterator<Item = MissingSync> {
-    let before = account.point.saturating_sub(1);
+    let is_the_programs = |op: &usize| !labels.op(*op).is_our_own_mark();
+    let before = (0..account.point).rfind(is_the_programs).unwrap_or(0);
     let earlier_losses = account.lost().filter(move |lost| *lost < before);
     earlier_losses.flat_map(move |lost| {
         let targets = sync_targets(labels.op(lost)).into_iter();

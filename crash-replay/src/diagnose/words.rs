@@ -33,7 +33,7 @@ fn undone_summary(labels: &TraceLabels, account: &Account) -> &'static str {
         "the next write can vanish after it has succeeded"
     } else if marks.clone().any(|mark| *mark == Mark::Restart) {
         "a second crash can undo what the first left safe"
-    } else if marks.any(|mark| matches!(mark, Mark::Acknowledged(_))) {
+    } else if marks.any(Mark::is_acknowledgement) {
         "a commit can vanish after it was acknowledged; what remains is consistent"
     } else {
         "the update can vanish after exit 0; the old data is intact"

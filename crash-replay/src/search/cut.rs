@@ -69,7 +69,7 @@ impl History {
     }
 
     /// The first crash point of the phase that `point` lies in.
-    fn phase_start(&self, point: usize) -> usize {
+    pub fn phase_start(&self, point: usize) -> usize {
         let mut earlier = self.trace.ops[..point].iter();
         let mark = earlier.rposition(|op| matches!(op.kind, OpKind::Mark(_)));
         mark.map_or(0, |index| index + 1)

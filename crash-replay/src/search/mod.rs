@@ -18,6 +18,7 @@ mod listing;
 mod options;
 mod page;
 mod paths;
+mod picker;
 mod rules;
 mod sample;
 mod shrink;

@@ -33,7 +33,7 @@ const OWN_SHARE: usize = 4;
 
 /// The crash states of a trace.
 pub struct StateSpace {
-    history: Arc<History>,
+    pub(super) history: Arc<History>,
     options: Options,
     stretches: Vec<Stretch>,
 }

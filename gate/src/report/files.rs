@@ -1,5 +1,6 @@
 //! A report's files: four renderings of one result, and a folder for each finding.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -24,9 +25,22 @@ pub fn prepare_findings(out: &Path) -> io::Result<PathBuf> {
     prepare_folder(&findings)?;
     let numbered = (1..).map(|number| findings.join(number.to_string()));
     for folder in numbered.take_while(|folder| folder.join(FINDING_FILE).is_file()) {
-        fs::remove_dir_all(folder)?;
+        remove_tree(&folder)?;
     }
     Ok(findings)
+}
+
+/// Saved trees keep the modes of their folders, and nothing can be removed from one that is read-only.
+fn remove_tree(top: &Path) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+        }
+    }
+    fs::remove_dir_all(top)
 }
 
 /// Writes `report.json`, `REPORT.md`, `report.html` and `junit.xml` into `dir`.

@@ -77,7 +77,10 @@ fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
         Block::Paragraph(check.recorded_sentence(outcome)),
         Block::table(&columns, outcome.models.iter().map(row)),
     ];
-    let sentences = containment(outcome).into_iter().chain(conclusions(outcome));
+    let of_run = containment(outcome)
+        .into_iter()
+        .chain(outcome.effects.clone());
+    let sentences = of_run.chain(conclusions(outcome));
     blocks.extend(sentences.map(Block::Paragraph));
     blocks.push(Block::alarms(
         outcome

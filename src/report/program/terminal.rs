@@ -30,6 +30,9 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
     if let Some(sentence) = containment(outcome) {
         writeln!(f, "{sentence}")?;
     }
+    for sentence in &outcome.effects {
+        writeln!(f, "{sentence}")?;
+    }
     writeln!(f)?;
     let of_models = outcome.models.iter().map(|model| model.coverage);
     let coverage = of_models.max().unwrap_or(Coverage::Exhaustive);

@@ -12,6 +12,7 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
+use super::acks::NAME_THE_ITEMS;
 use super::budget::Stage;
 use super::outcome::FaultRuns;
 use super::recovery::Restarts;
@@ -26,6 +27,8 @@ pub(super) struct Injected {
     /// One for each way of mishandling a fault.
     pub evidence: Vec<Evidence>,
     pub warnings: Vec<String>,
+    /// Why no pass may rest on these runs, if there is a reason.
+    pub doubt: Option<String>,
 }
 
 /// `restarts` is absent if recoveries are not crashed. With `is_clean_run_safe` false, the program fails on a crash
@@ -173,7 +176,14 @@ impl Tally {
             format!("in {count} of the runs with a fault, the program {why}; they were not judged")
         };
         self.summary.exhaustive = self.coverage == Coverage::Exhaustive;
+        let doubt = self.unjudged.remove(&Unjudged::CarriedOn).map(|_| {
+            let what = Unjudged::CarriedOn;
+            format!(
+                "the program {what}, so its lines cannot be matched to commits; {NAME_THE_ITEMS}"
+            )
+        });
         Injected {
+            doubt,
             summary: self.summary,
             coverage: self.coverage,
             evidence,

@@ -11,15 +11,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::advice::{Aftermath, Mishap};
 use crate::check::case::Objection;
-use crate::check::clean_run::end_at_exit;
 use crate::check::commands::has_hung;
+use crate::check::durable::mark_durable_commits;
 use crate::check::promise::Promise;
 use crate::check::recovery::{Restart, Restarts};
 use crate::check::session::{Evidence, Session, unless_cancelled};
 use crate::diagnose::Account;
 use crate::survey::Ending;
 use crate::{
-    Coverage, Failure, Fault, Faults, Harm, Judge, JudgedStates, Judgement, Model, NoVerdict,
+    Coverage, Failure, Fault, Faults, Harm, Judge, JudgedStates, Judgement, Mark, Model, NoVerdict,
     OpKind, Options, Recording, Rejected, StateSpace, Trace, shrink,
 };
 
@@ -46,6 +46,8 @@ pub(super) enum Unjudged {
     NotStruck,
     /// The fault lasted, and the program waited it out. That may be right, and shows nothing.
     NeverEnded,
+    /// It skipped a commit and went on, so its acknowledgements cannot be matched to those of the clean run.
+    CarriedOn,
 }
 
 impl fmt::Display for Unjudged {
@@ -53,6 +55,7 @@ impl fmt::Display for Unjudged {
         f.write_str(match self {
             Self::NotStruck => "took another path, so the fault did not strike",
             Self::NeverEnded => "went on retrying past the limits",
+            Self::CarriedOn => "carried on after a failed commit",
         })
     }
 }
@@ -84,13 +87,48 @@ impl<'a> Injector<'a> {
         let commands = self.session.commands;
         let time_limit = commands.time_limit_after(clean.recording.run.elapsed);
         let script = commands.script(vec![clean.program.clone().timeout(time_limit)]);
-        let mut recording = commands
-            .sandboxes
-            .with(clean.before(), |it| it.record(&script, faults))?;
-        if script.server.is_some() {
-            end_at_exit(&mut recording);
+        (commands.sandboxes).with(clean.before(), |it| it.record(&script, faults))
+    }
+
+    /// The trace of a run with a fault as it is searched, and the number of its operations before the fault.
+    fn searched(&self, recording: &Recording, fault: Fault) -> Result<(Trace, usize), NoVerdict> {
+        let (check, clean) = (self.session.check, self.session.clean);
+        let mut trace = clean.filter.apply(&recording.trace);
+        let before_fault = recording.trace.cut(recording.calls[fault.call].point);
+        let mut point = clean.filter.apply(&before_fault).ops.len();
+        point = point.min(trace.ops.len());
+
+        // A program that is told to stop may do so between two commits, and one whose acknowledgements name their
+        // items may skip a commit that failed. Its exit then promises no more than they do.
+        let has_skipped = Promise::at_end_of(&trace).items.len() < clean.promise.items.len();
+        if has_skipped || check.ack.is_some() && fault.kind.is_signal() {
+            (trace.ops).retain(|op| op.kind != OpKind::Mark(Mark::Exit(0)));
         }
-        Ok(recording)
+        if check.allow_undone && check.ack.is_some() {
+            let added = mark_durable_commits(&mut trace, &self.session.panel, check.models)?;
+            point += added.partition_point(|it| *it <= point);
+        }
+        let next = trace.ops.get(point).map(|op| &op.kind);
+        point += usize::from(matches!(next, Some(OpKind::Mark(Mark::Committing(_)))));
+        Ok((trace, point))
+    }
+
+    /// Whether the program left out a commit and acknowledged a later one. The clean run has no result for that.
+    fn has_carried_on(&self, recording: &Recording, fault: Fault) -> bool {
+        let clean = self.session.clean;
+        if clean.filter.names_items() || fault.kind.is_signal() {
+            return false;
+        }
+        let lines = |ops| {
+            let acknowledgements = clean.filter.acknowledgements(ops).into_iter();
+            acknowledgements.map(|it| it.line).collect::<Vec<_>>()
+        };
+        let ops = &recording.trace.ops;
+        let before_fault = lines(&ops[..recording.calls[fault.call].point.min(ops.len())]);
+        let [printed, all] = [lines(ops), lines(&clean.recording.trace.ops)];
+        let has_only_stopped_early =
+            all.starts_with(&printed) && all.windows(2).all(|pair| pair[0] != pair[1]);
+        (before_fault.len() + 1..all.len()).contains(&printed.len()) && !has_only_stopped_early
     }
 
     /// Refuses a program whose second clean run does not pass for its first, since every faulted run would fail.
@@ -134,14 +172,12 @@ impl<'a> Injector<'a> {
         if is_hung {
             session.commands.note_hang();
         }
-        let call = &recording.calls[fault.call];
-        let trace = session.clean.filter.apply(&recording.trace);
-        let before_fault = session.clean.filter.apply(&recording.trace.cut(call.point));
+        let (trace, point) = self.searched(&recording, fault)?;
         let mishap = Mishap {
             fault,
             call: self.call_in_words(fault),
             caller: recording.struck_caller.clone(),
-            point: before_fault.ops.len().min(trace.ops.len()),
+            point,
             exit: recording.output().exit,
         };
 
@@ -165,6 +201,9 @@ impl<'a> Injector<'a> {
         }
         if let (None, Some(restarts)) = (&failure, self.restarts.filter(|_| self.crashes_runs)) {
             failure = judging.restart(restarts, &mishap, &trace)?;
+        }
+        if failure.is_some() && !is_hung && self.has_carried_on(&recording, fault) {
+            return Ok(FaultedRun::Unjudged(Unjudged::CarriedOn));
         }
         Ok(FaultedRun::Judged {
             states: judging.states,

@@ -1,7 +1,7 @@
 //! `--assert`: a command of the user's that is told what the program had promised, and exits 0 if the state honours it.
 
 use super::reading::{failure, server_failure};
-use super::{Observed, Oracle, References, Shown};
+use super::{Observed, Oracle, OracleKind, References, Shown};
 use crate::check::commands::{Commands, has_hung};
 use crate::check::promise::{END, Promise};
 use crate::sandbox::Sandbox;
@@ -95,6 +95,10 @@ fn objection_to(run: &Run, names: &[&str]) -> Option<Shown> {
 }
 
 impl Oracle for AssertOracle<'_> {
+    fn kind(&self) -> OracleKind {
+        OracleKind::Assert
+    }
+
     fn observe(&self, files: &Image, promise: &Promise) -> Result<Observed, NoVerdict> {
         // It could not say whether it had noticed the damage or suffered from it.
         if promise.is_damaged {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Observed, Oracle, References, Shown};
+use super::{Observed, Oracle, OracleKind, References, Shown};
 use crate::check::promise::{END, Promise, START};
 use crate::check::spec::IgnoredPaths;
 use crate::text::shown_path;
@@ -97,19 +97,22 @@ impl FilesOracle {
         let ahead = first(Standing::Gone).map(|path| describe(state, path));
         let ahead = ahead
             .or(first(Standing::Changed).map(|path| format!("{} has changed", shown_path(path))));
+        let has_successor = first(Standing::Made).or(first(Standing::Changed)).is_some();
         match (ahead, behind, first(Standing::Kept)) {
             (Some(ahead), Some(behind), _) => Shown::Refused(format!("{ahead} while {behind}")),
             (None, Some(behind), _) => Shown::legal(START, behind),
             // A source may come back beside what replaced it. If nothing did, removing it was the whole update.
-            (None, None, Some(kept)) if first(Standing::Made).is_none() => {
-                Shown::legal(START, as_before(kept))
-            }
+            (_, None, Some(kept)) if !has_successor => Shown::legal(START, as_before(kept)),
             (_, None, _) => Shown::legal(END, "the files are new"),
         }
     }
 }
 
 impl Oracle for FilesOracle {
+    fn kind(&self) -> OracleKind {
+        OracleKind::Files
+    }
+
     fn observe(&self, files: &Image, _: &Promise) -> Result<Observed, NoVerdict> {
         Ok(Observed {
             shown: self.shown(files),

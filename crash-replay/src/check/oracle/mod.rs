@@ -6,7 +6,10 @@
 
 mod assert;
 mod files;
+mod items;
+mod next_write;
 mod read;
+mod reader;
 mod reading;
 
 use super::commands::Commands;
@@ -15,11 +18,16 @@ use crate::sandbox::Sandbox;
 use crate::{Digest, Image, NoVerdict, Output, Program};
 use assert::AssertOracle;
 use files::FilesOracle;
+pub(super) use items::Records;
 pub(super) use read::{ReadOracle, SavedResult};
+pub(super) use reader::Observation;
 pub(super) use reading::{Mask, Reading, failure, server_failure};
 
 /// One way of judging a state.
 pub(super) trait Oracle: Sync {
+    /// Which one it is.
+    fn kind(&self) -> OracleKind;
+
     /// What the files show. It may depend on no more of the promise than [`sees`](Self::sees) covers.
     fn observe(&self, files: &Image, promise: &Promise) -> Result<Observed, NoVerdict>;
 
@@ -34,6 +42,23 @@ pub(super) trait Oracle: Sync {
     }
 }
 
+/// The oracles that there are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OracleKind {
+    Read,
+    Assert,
+    /// The comparison of bytes.
+    Files,
+}
+
+/// A legal result that a state looks like.
+#[derive(Clone, Copy)]
+pub(super) struct Likeness {
+    pub commit: Commit,
+    /// Whether it may hold the write of `--then` too.
+    pub has_next_write: bool,
+}
+
 /// What an oracle made of a state.
 #[derive(Clone)]
 pub(super) struct Observed {
@@ -45,12 +70,10 @@ pub(super) struct Observed {
 /// What a state shows. Each text says what the oracle saw.
 #[derive(Clone)]
 pub(super) enum Shown {
-    /// The result of this commit, or of an earlier one that looks the same.
+    /// Any of these results, which all look the same. With no `words`, the commit says enough.
     Legal {
-        commit: Commit,
-        /// Whether it may hold the write of `--then` too.
-        has_next_write: bool,
-        words: String,
+        like: Vec<Likeness>,
+        words: Option<String>,
     },
     /// The read succeeds, and prints no legal result.
     Wrong(String),
@@ -63,10 +86,13 @@ pub(super) enum Shown {
 impl Shown {
     /// A legal result, to an oracle that has no way to miss the write of `--then`.
     pub fn legal(commit: Commit, words: impl Into<String>) -> Self {
-        Self::Legal {
+        let likeness = Likeness {
             commit,
             has_next_write: true,
-            words: words.into(),
+        };
+        Self::Legal {
+            like: vec![likeness],
+            words: Some(words.into()),
         }
     }
 }

@@ -1,29 +1,34 @@
 //! `--read`: a command whose output must be one of the legal results.
 //!
 //! Those are what it shows at the start, at each acknowledgement and at the end of the clean run. With `--then`, a
-//! result also has what the read shows after one more write.
+//! result also has what the read shows after one more write. If acknowledgements name their items, the output is
+//! judged record by record instead: see [`Records`].
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::reading::{Mask, Reading, server_failure};
-use super::{Observed, Oracle, References, Shown};
-use crate::check::commands::{Commands, has_hung};
-use crate::check::promise::{Commit, END, NextWrite, Promise, START};
+use super::items::Records;
+use super::next_write::NextWriteHabits;
+use super::reader::{Observation, Reader};
+use super::reading::Reading;
+use super::{Likeness, Observed, Oracle, OracleKind, References, Shown};
+use crate::check::commands::Commands;
+use crate::check::promise::{Commit, END, KILLED, NextWrite, Promise, START};
 use crate::sandbox::Sandbox;
 use crate::{Digest, Exit, Image, NoVerdict, Program};
 
 pub(in crate::check) struct ReadOracle<'a> {
-    commands: &'a Commands<'a>,
-    line: &'a str,
-    mask: Mask,
+    reader: Reader<'a>,
     /// These two are kept whole, to show how another reading differs. Of the others, digests are enough.
     old: Observation,
     new: Observation,
+    habits: NextWriteHabits,
     /// In the order of the run.
     results: Vec<SavedResult>,
     /// The positions in `results`, by what the first read shows.
     by_first: HashMap<Digest, Vec<usize>>,
+    /// Present if acknowledgements name their items.
+    records: Option<Records>,
 }
 
 /// A legal result, as digests.
@@ -31,47 +36,18 @@ pub(in crate::check) struct ReadOracle<'a> {
 pub(in crate::check) struct SavedResult {
     commit: Commit,
     first: Digest,
-    /// The exit of `--then`, and the read after it. Where they are not known, both need only succeed.
+    /// The exit of `--then`, and the read after it. Where they are not known, `--then` need only keep its habits.
     then: Option<(Exit, Digest)>,
 }
 
-/// What the commands showed on one state.
-#[derive(Clone)]
-struct Observation {
-    first: Reading,
-    /// Of `--then`, and of the read after it.
-    then: Option<[Reading; 2]>,
-    /// Why the server let the commands down, if it did.
-    server_failure: Option<String>,
-    has_hung: bool,
-    has_recovered: bool,
-}
-
-impl Observation {
-    fn as_result(&self, commit: Commit) -> SavedResult {
-        let then = self.then.as_ref();
-        SavedResult {
+impl SavedResult {
+    fn of(seen: &Observation, commit: Commit) -> Self {
+        let then = seen.then.as_ref();
+        Self {
             commit,
-            first: self.first.digest(),
+            first: seen.first.digest(),
             then: then.map(|[write, second]| (write.exit, second.digest())),
         }
-    }
-
-    fn is_readable(&self) -> bool {
-        self.server_failure.is_none() && self.first.exit.success()
-    }
-
-    /// How the server or the first read failed.
-    fn failure(&self) -> String {
-        let of_read = || format!("read {}", self.first.failure());
-        self.server_failure.clone().unwrap_or_else(of_read)
-    }
-
-    /// How `--then` or the read after it failed, if one did.
-    fn then_failure(&self) -> Option<String> {
-        let mut named = ["it", "the next read"].into_iter().zip(self.then.as_ref()?);
-        let (name, failed) = named.find(|(_, reading)| !reading.exit.success())?;
-        Some(format!("{name} {}", failed.failure()))
     }
 }
 
@@ -86,45 +62,51 @@ impl<'a> ReadOracle<'a> {
         line: &'a str,
         references: &References,
     ) -> Result<Self, NoVerdict> {
-        let mask = Mask::new(&commands.spec.ignore)?;
-        let read = |files| observe(commands, line, &mask, files, true);
-        let at_exit = read(references.after)?;
+        let reader = Reader::new(commands, line)?;
+        let at_kill = reader.observe(references.after, true)?;
         let live = references.live_read.map(|output| Observation {
-            first: Reading::new(output.clone(), &mask),
+            first: reader.reading(output),
             then: None,
             server_failure: None,
-            ..at_exit.clone()
+            ..at_kill.clone()
         });
         // A server may have answered from its memory, with data that its files lack.
-        let live = live.filter(|live| !at_exit.is_readable() || live.first != at_exit.first);
-        let new = live.clone().unwrap_or_else(|| at_exit.clone());
-        if !new.is_readable() {
-            let why = new
-                .server_failure
-                .unwrap_or(format!("it {}", new.first.failure()));
+        let live = live.filter(|live| !at_kill.is_readable() || live.first != at_kill.first);
+        let new = live.clone().unwrap_or_else(|| at_kill.clone());
+        let old = reader.observe(references.before, true)?;
+        // A read that worked before the program is right, and the program has broken it. That is a finding.
+        if !new.is_readable() && !old.is_readable() {
+            let why = new.server_failure;
+            let why = why.unwrap_or(format!("it {}", new.first.failure()));
             return unjudgeable(format!(
                 "--read fails after a whole run, with no crash: {why}"
             ));
-        } else if let Some(why) = new.then_failure() {
+        } else if let Some(why) = new.then_failure().filter(|_| new.is_readable()) {
             return unjudgeable(format!(
                 "--then fails after a whole run, with no crash: {why}"
             ));
-        }
-        let old = read(references.before)?;
-        if let Some(why) = &old.server_failure {
+        } else if let Some(why) = &old.server_failure {
             return unjudgeable(format!("on the starting files, {why}"));
         } else if matches!(old.first.exit, Exit::TimedOut | Exit::Flooded) {
             return unjudgeable(format!("--read {} on the starting files", old.first.exit));
         }
 
-        let mut results = vec![old.as_result(START), new.as_result(END)];
-        if live.is_some() && at_exit.is_readable() {
-            results.push(at_exit.as_result(END - 1));
+        let mut results = vec![SavedResult::of(&old, START), SavedResult::of(&new, END)];
+        if old.then_failure().is_some() {
+            // A state that reads as the start may be far enough along for `--then` to work.
+            results.push(SavedResult {
+                then: None,
+                ..SavedResult::of(&old, START)
+            });
         }
+        if live.is_some() && at_kill.is_readable() {
+            results.push(SavedResult::of(&at_kill, KILLED));
+        }
+        let items = references.promise.map_or(&[][..], |it| &it.items);
         let mut oracle = Self {
-            commands,
-            line,
-            mask,
+            reader,
+            habits: NextWriteHabits::of([&old, &new]),
+            records: (!items.is_empty()).then(|| Records::new(&old.first, &new.first, items)),
             old,
             new,
             results: Vec::new(),
@@ -134,37 +116,52 @@ impl<'a> ReadOracle<'a> {
         Ok(oracle)
     }
 
-    /// The result of the files at an acknowledgement. None if they cannot be read, which makes them a finding.
-    pub fn result_of(
-        &self,
-        files: &Image,
-        commit: Commit,
-    ) -> Result<Option<SavedResult>, NoVerdict> {
-        let seen = observe(self.commands, self.line, &self.mask, files, true)?;
-        let mut result = seen.as_result(commit);
-        // These files are a crash state too. If they block a next write that the starting files allow, say with a
-        // lock, that is a finding, and not what the commit should look like.
-        if seen.then_failure().is_some() && self.old.then_failure().is_none() {
-            result.then = None;
-        }
-        Ok(seen.is_readable().then_some(result))
+    /// The readings at the start and at the end of the run.
+    pub fn old_and_new(&self) -> [&Reading; 2] {
+        [&self.old.first, &self.new.first]
     }
 
-    pub fn add_results(&mut self, results: impl IntoIterator<Item = SavedResult>) {
+    /// Its commands, for reading the files at the acknowledgements.
+    pub fn reader(&self) -> Reader<'a> {
+        self.reader.clone()
+    }
+
+    /// Takes what the files showed at an acknowledgement for a legal result, unless they could not be read.
+    pub fn learn(&mut self, commit: Commit, item: Option<&str>, seen: &Observation) {
+        let reading = seen.is_readable().then_some(&seen.first);
+        if let Some((records, item)) = self.records.as_mut().zip(item) {
+            records.learn(item, reading);
+        }
+        if reading.is_some() {
+            let mut result = SavedResult::of(seen, commit);
+            result
+                .then
+                .take_if(|_| self.habits.objection(seen).is_some());
+            self.results.push(result);
+        }
+    }
+
+    /// To be called after the last [`learn`](Self::learn).
+    pub fn finish_learning(&mut self) {
+        if let Some(records) = &mut self.records {
+            records.finish(&self.new.first);
+        }
+        self.add_results([]);
+    }
+
+    fn add_results(&mut self, results: impl IntoIterator<Item = SavedResult>) {
         self.results.extend(results);
         self.results.sort_by_key(|result| result.commit);
         self.by_first.clear();
         for (position, result) in self.results.iter().enumerate() {
-            self.by_first
-                .entry(result.first)
-                .or_default()
-                .push(position);
+            let positions = self.by_first.entry(result.first).or_default();
+            positions.push(position);
         }
     }
 
     /// The results that the starting and the finished files do not give by themselves.
     pub fn results_to_save(&self) -> Vec<SavedResult> {
-        let has_server = self.commands.spec.serve.is_some();
+        let has_server = self.reader.commands.spec.serve.is_some();
         let is_saved = |result: &&SavedResult| match result.commit {
             START => false,
             END => has_server,
@@ -173,22 +170,31 @@ impl<'a> ReadOracle<'a> {
         self.results.iter().filter(is_saved).cloned().collect()
     }
 
+    pub fn records(&self) -> Option<&Records> {
+        self.records.as_ref()
+    }
+
     /// Takes saved results in place of those learnt for the same commits.
-    pub fn restore_results(&mut self, saved: &[SavedResult]) {
+    pub fn restore(&mut self, saved: &[SavedResult], records: Option<Records>) {
         let is_saved = |commit| saved.iter().any(|result| result.commit == commit);
         self.results.retain(|result| !is_saved(result.commit));
         self.add_results(saved.iter().cloned());
+        self.records = records;
     }
 
     /// Reads the old and the new state again. A clock in the output may take a second to show.
     pub fn confirm_repeatable(&self, references: &References) -> Result<(), NoVerdict> {
         let mut states = vec![(references.before, &self.old)];
-        if references.live_read.is_none() || self.results.iter().all(|it| it.commit != END - 1) {
+        if references.live_read.is_none() || self.results.iter().all(|it| it.commit != KILLED) {
             states.insert(0, (references.after, &self.new));
         }
         for (files, first) in states {
-            let again = observe(self.commands, self.line, &self.mask, files, true)?;
+            let again = self.reader.observe(files, true)?;
             let why = match (&first.then, &again.then) {
+                // What a broken read says of the damage may well differ.
+                _ if !self.new.is_readable() && !first.is_readable() && !again.is_readable() => {
+                    continue;
+                }
                 _ if first.first != again.first && again.server_failure.is_none() => {
                     first.first.unrepeatable(&again.first)
                 }
@@ -203,11 +209,18 @@ impl<'a> ReadOracle<'a> {
         Ok(())
     }
 
+    /// How the read fails after the whole run, if it does.
+    pub fn breakage(&self) -> Option<String> {
+        (!self.new.is_readable()).then(|| self.new.failure())
+    }
+
     /// How the read after the program differs from the one before it, if it does.
     pub fn change(&self) -> Option<String> {
-        let old = &self.old.first;
-        let new = &self.new.first;
-        (old != new).then(|| new.difference_from(old))
+        let [old, new] = self.old_and_new();
+        match new.exit.success() {
+            true => (old != new).then(|| new.difference_from(old)),
+            false => Some(new.failure()),
+        }
     }
 
     /// The commit before the last one that changed what the read shows.
@@ -217,80 +230,57 @@ impl<'a> ReadOracle<'a> {
         earlier.map_or(START, |result| result.commit)
     }
 
-    /// A commit that was acknowledged before it was written: the read at its acknowledgement shows nothing new, and
-    /// what the last acknowledgement should have covered comes after it.
-    pub fn early_acknowledgement(&self) -> Option<Commit> {
-        let is_acknowledged = |result: &SavedResult| (START + 1..END - 1).contains(&result.commit);
-        let last = self
-            .results
-            .iter()
-            .rfind(|result| is_acknowledged(result))?;
-        if last.first == self.new.first.digest() {
-            return None;
-        }
-        let mut pairs = self.results.windows(2);
-        let idle =
-            pairs.rfind(|pair| is_acknowledged(&pair[1]) && pair[0].first == pair[1].first)?;
-        Some(idle[1].commit)
-    }
-
-    fn legal(&self, result: &SavedResult, has_next_write: bool) -> Shown {
-        let words = match result.commit {
-            START => "read shows the old data".into(),
-            END => "read shows the new data".into(),
-            commit if commit == END - 1 => {
-                "read shows less than the server did before it was killed".into()
-            }
-            commit => format!("read shows the data of commit {commit}"),
-        };
-        Shown::Legal {
-            commit: result.commit,
-            has_next_write,
-            words,
-        }
-    }
-
-    /// The results whose first read is this one, the latest first.
+    /// The results whose first read is this one.
     fn results_like(&self, reading: &Reading) -> impl Iterator<Item = &SavedResult> + Clone {
         let positions = self.by_first.get(&reading.digest()).into_iter().flatten();
-        positions.rev().map(|position| &self.results[*position])
+        positions.map(|position| &self.results[*position])
+    }
+
+    /// A state that looks like these results, each with whether it has the write of `--then`.
+    fn legal<'r>(&self, results: impl Iterator<Item = (&'r SavedResult, bool)>) -> Option<Shown> {
+        let mut commits = self.results.iter().map(|it| it.commit);
+        let last_acknowledged = commits.rfind(|it| *it < KILLED).unwrap_or(START);
+        let mut like = Vec::new();
+        for (result, has_next_write) in results {
+            // What follows the last acknowledgement is the commit after it too, and may be shown once that has begun.
+            let unacknowledged = (result.commit >= KILLED).then_some(last_acknowledged + 1);
+            let commits = unacknowledged.into_iter().chain([result.commit]);
+            like.extend(commits.map(|commit| Likeness {
+                commit,
+                has_next_write,
+            }));
+        }
+        (!like.is_empty()).then_some(Shown::Legal { like, words: None })
+    }
+
+    /// Whether `--then` gave on a state what it gave on a result.
+    fn goes_on_like(&self, seen: &Observation, result: &SavedResult) -> bool {
+        match (result.then, SavedResult::of(seen, END).then) {
+            (Some(expected), Some(found)) => expected == found,
+            _ => self.habits.objection(seen).is_none(),
+        }
     }
 
     /// For a state on which `--then` has not begun.
     fn shown(&self, seen: &Observation) -> Shown {
-        let seen_then = seen.as_result(END).then;
-        let mut like = self
-            .results_like(&seen.first)
-            .filter(|_| seen.server_failure.is_none());
-        let Some(latest) = like.clone().next() else {
+        let like = self.results_like(&seen.first);
+        if seen.server_failure.is_some() || like.clone().next().is_none() {
             return self.illegal(seen);
-        };
-        let agrees = |result: &&SavedResult| match (result.then, seen_then) {
-            (Some(expected), Some(seen_then)) => expected == seen_then,
-            _ => seen.then_failure().is_none(),
-        };
-        if let Some(result) = like.find(agrees) {
-            return self.legal(result, true);
         }
+        let agreeing = like.filter(|result| self.goes_on_like(seen, result));
+        let legal = self.legal(agreeing.map(|result| (result, true)));
+        legal.unwrap_or_else(|| self.failed_next_write(seen))
+    }
 
-        let expected = [&self.new, &self.old]
-            .into_iter()
-            .find(|it| it.first == seen.first);
-        let expected = expected.and_then(|it| it.then.as_ref());
-        let symptom = match (seen.then_failure(), &seen.then, expected) {
-            (Some(failure), ..) => format!("read looks right, but after --then: {failure}"),
-            (None, Some([_, second]), Some([_, expected])) => {
-                format!(
-                    "read looks right, but after --then it {}",
-                    second.contrast(expected)
-                )
-            }
-            _ => format!(
-                "read looks right, but after --then it is not what that gives on commit {}",
-                latest.commit
-            ),
+    fn failed_next_write(&self, seen: &Observation) -> Shown {
+        let mut clean = [&self.new, &self.old].into_iter();
+        let expected = clean.find(|it| it.first == seen.first);
+        let how = match seen.second().zip(expected.and_then(Observation::second)) {
+            Some((second, expected)) => format!(" it {}", second.contrast(expected)),
+            None => (self.habits.objection(seen))
+                .unwrap_or(" it is not what that gives on the same commit with no crash".into()),
         };
-        Shown::Refused(symptom)
+        Shown::Refused(format!("read looks right, but after --then{how}"))
     }
 
     /// For a state that a crash left during or after `--then`.
@@ -298,17 +288,38 @@ impl<'a> ReadOracle<'a> {
         let digest = seen.first.digest();
         let follows =
             |result: &&SavedResult| result.then.is_some_and(|(_, second)| second == digest);
-        let with_write = self.results.iter().rfind(follows);
-        let without_write = self.results_like(&seen.first).next();
-        match (with_write, without_write) {
-            _ if seen.server_failure.is_some() => self.illegal(seen),
-            // If the write cannot be told from a commit of the program, give the state the benefit of both.
-            (Some(with), Some(without)) if without.commit > with.commit => {
-                self.legal(without, true)
-            }
-            (Some(with), _) => self.legal(with, true),
-            (None, Some(without)) => self.legal(without, false),
-            (None, None) => self.illegal(seen),
+        let with_write = self.results.iter().filter(follows).map(|it| (it, true));
+        let without_write = self.results_like(&seen.first).map(|it| (it, false));
+        let legal = self.legal(with_write.chain(without_write));
+        let legal = legal.filter(|_| seen.server_failure.is_none());
+        legal.unwrap_or_else(|| self.illegal(seen))
+    }
+
+    /// For a readable state, if acknowledgements name their items.
+    fn shown_by_records(&self, records: &Records, seen: &Observation, promise: &Promise) -> Shown {
+        let reading = &seen.first;
+        // What `--then` adds may depend on the state, so it cannot be told from a record that nobody wrote.
+        let is_before_next_write = promise.next_write == NextWrite::NotBegun;
+        let stranger = records.stranger(reading).filter(|_| is_before_next_write);
+        if let Some(how) = stranger.or_else(|| records.casualty(reading, self.old_and_new())) {
+            return Shown::Wrong(format!("read {how}"));
+        }
+        let mut like = self.results_like(reading).peekable();
+        let goes_on = match like.peek() {
+            Some(_) => like.any(|result| self.goes_on_like(seen, result)),
+            None => self.habits.objection(seen).is_none(),
+        };
+        if !goes_on {
+            return self.failed_next_write(seen);
+        }
+        let honoured = records.honoured(reading, &promise.items, &self.new.first);
+        let likeness = Likeness {
+            commit: honoured.commit,
+            has_next_write: self.habits.first_missing(reading).is_none(),
+        };
+        Shown::Legal {
+            like: vec![likeness],
+            words: Some(honoured.words),
         }
     }
 
@@ -324,17 +335,19 @@ impl<'a> ReadOracle<'a> {
 }
 
 impl Oracle for &ReadOracle<'_> {
+    fn kind(&self) -> OracleKind {
+        OracleKind::Read
+    }
+
     fn observe(&self, files: &Image, promise: &Promise) -> Result<Observed, NoVerdict> {
-        let seen = observe(
-            self.commands,
-            self.line,
-            &self.mask,
-            files,
-            promise.awaits_next_write(),
-        )?;
-        let shown = match promise.next_write {
-            NextWrite::NotBegun => self.shown(&seen),
-            NextWrite::UnderWay | NextWrite::Acknowledged => self.shown_after_next_write(&seen),
+        let seen = self.reader.observe(files, promise.awaits_next_write())?;
+        let by_records = seen.is_readable() && !promise.is_damaged;
+        let shown = match (&self.records, promise.next_write) {
+            (Some(records), _) if by_records => self.shown_by_records(records, &seen, promise),
+            (_, NextWrite::NotBegun) => self.shown(&seen),
+            (_, NextWrite::UnderWay | NextWrite::Acknowledged) => {
+                self.shown_after_next_write(&seen)
+            }
         };
         Ok(Observed {
             shown,
@@ -344,39 +357,11 @@ impl Oracle for &ReadOracle<'_> {
 
     fn sees(&self, promise: &Promise) -> Digest {
         let has_begun = promise.next_write != NextWrite::NotBegun;
-        Digest(u128::from(has_begun) << 1 | u128::from(promise.is_damaged))
+        let flags = u64::from(has_begun) << 1 | u64::from(promise.is_damaged);
+        Digest::of(promise.items.join("\n").as_bytes(), flags)
     }
 
     fn opener(&self, _: &Sandbox, _: &Promise) -> Result<Option<Program>, NoVerdict> {
-        Ok(Some(self.commands.shell(self.line)))
+        Ok(Some(self.reader.program()))
     }
-}
-
-/// Reads a state and, if `writes_next` and there is a `--then`, runs that and reads again.
-fn observe(
-    commands: &Commands,
-    read: &str,
-    mask: &Mask,
-    files: &Image,
-    writes_next: bool,
-) -> Result<Observation, NoVerdict> {
-    let mut lines = vec![read];
-    if let Some(then) = commands.spec.then.as_deref().filter(|_| writes_next) {
-        lines.extend([then, read]);
-    }
-    let programs = lines.iter().map(|line| commands.shell(line)).collect();
-    let visit = commands.with(files, |sandbox| commands.run(sandbox, programs))?;
-    let run = &visit.run;
-    // A command that never started, since the one before it hung, is as good as that one.
-    let reading = |position: usize| {
-        let output = run.outputs.get(position).unwrap_or(run.last_output());
-        Reading::new(output.clone(), mask)
-    };
-    Ok(Observation {
-        first: reading(0),
-        then: (lines.len() > 1).then(|| [reading(1), reading(2)]),
-        server_failure: run.server_failure.as_ref().map(server_failure),
-        has_hung: has_hung(run),
-        has_recovered: visit.has_recovered,
-    })
 }

@@ -75,6 +75,15 @@ impl Reading {
         }
     }
 
+    pub fn stdout(&self) -> &[u8] {
+        &self.stdout
+    }
+
+    /// The lines of its stdout, without their newlines.
+    pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        lines(&self.stdout).map(|line| line.strip_suffix(b"\n").unwrap_or(line))
+    }
+
     pub fn digest(&self) -> Digest {
         let streams = Digest::of(&self.stdout, 0).joined(Digest::of(&self.stderr, 0), 0);
         streams.joined(Digest::of(self.exit.to_string().as_bytes(), 0), 0)
@@ -131,25 +140,22 @@ impl Reading {
         }
     }
 
+    /// The lines that only this reading has, quoted.
+    pub fn lines_beyond(&self, other: &Self) -> Option<String> {
+        let known: HashSet<&[u8]> = other.lines().collect();
+        let own: Vec<_> = self.lines().filter(|it| !known.contains(it)).collect();
+        let first_few = own.iter().take(DIFFERING_LINES_SHOWN_MAX);
+        let mut shown: Vec<_> = first_few.map(|it| quote(it)).collect();
+        if own.len() > shown.len() {
+            shown.push(format!("{} more", own.len() - shown.len()));
+        }
+        (!own.is_empty()).then(|| shown.join(", "))
+    }
+
     /// The lines that this reading has lost and gained since an earlier one.
     pub fn difference_from(&self, earlier: &Self) -> String {
-        let only_in = |ours: &Self, theirs: &Self| {
-            let known: HashSet<&[u8]> = lines(&theirs.stdout).collect();
-            let own: Vec<_> = lines(&ours.stdout)
-                .filter(|line| !known.contains(line))
-                .collect();
-            let mut shown: Vec<_> = own
-                .iter()
-                .take(DIFFERING_LINES_SHOWN_MAX)
-                .map(|it| quote(it))
-                .collect();
-            if own.len() > shown.len() {
-                shown.push(format!("{} more", own.len() - shown.len()));
-            }
-            (!own.is_empty()).then(|| shown.join(", "))
-        };
-        match (only_in(earlier, self), only_in(self, earlier)) {
-            (Some(lost), Some(gained)) => format!("loses {lost} and gains {gained}"),
+        match (earlier.lines_beyond(self), self.lines_beyond(earlier)) {
+            (Some(lost), Some(gained)) => format!("loses {lost}, gains {gained}"),
             (Some(lost), None) => format!("loses {lost}"),
             (None, Some(gained)) => format!("gains {gained}"),
             (None, None) => self.contrast(earlier),
@@ -255,7 +261,7 @@ fn quote_from_difference(first: &[u8], second: &[u8]) -> [String; 2] {
     })
 }
 
-fn quote(line: &[u8]) -> String {
+pub(super) fn quote(line: &[u8]) -> String {
     let body = line.strip_suffix(b"\n").unwrap_or(line);
     format!("`{}`", printable(&String::from_utf8_lossy(body)))
 }
