@@ -57,3 +57,70 @@ fn owners_and_extended_attributes_are_in_the_state() {
         .says("extended attribute");
     check(&options, &format!("echo new > t; {}; mv t f", set("t"))).exits(0);
 }
+
+#[test]
+fn a_time_can_reach_the_disk_before_the_data_that_it_stands_for() {
+    let build = [
+        "--fs",
+        "ext4",
+        "--setup",
+        "echo old > out; echo new > src; echo ok > stamp; touch -d 2001-01-01 stamp",
+        "--assert",
+        "test -e src && { [ src -nt stamp ] || cmp src out; }",
+    ];
+    let copy = "dd if=src of=out conv=notrunc status=none";
+    for stamp in ["touch stamp", "echo ok 1<> stamp"] {
+        check(&[&build], &format!("{copy}; {stamp}; sync stamp; sync out")).exits(1);
+        check(&[&build], &format!("{copy}; sync out; {stamp}; sync stamp")).exits(0);
+    }
+}
+
+#[test]
+fn the_time_of_a_write_can_reach_the_disk_before_its_bytes() {
+    let build = [
+        "--fs",
+        "ext4",
+        "--setup",
+        "echo old > out; echo new > src; touch -d 2001-01-01 out",
+        "--assert",
+        "test -e src && { [ src -nt out ] || cmp src out; }",
+    ];
+    check(
+        &[&build],
+        "dd if=src of=out conv=notrunc status=none; sync out",
+    )
+    .exits(1);
+    check(&[&build], "cat src > t; sync t; mv t out; sync .").exits(0);
+}
+
+#[test]
+fn a_lock_is_as_old_as_the_restart_is_late() {
+    let removed = (
+        r#"[ -z "$(find . -name lock -newermt '-1 second')" ] && cat f"#,
+        format!("mkdir lock; {SAFE}; rmdir lock"),
+    );
+    let rewritten = (
+        r#"{ ! grep -qs held lock || [ -z "$(find . -name lock -newermt '-1 second')" ]; } && cat f"#,
+        format!("echo held > lock; {SAFE}; echo free > lock"),
+    );
+    for (read, script) in [removed, rewritten] {
+        let sandbox = Sandbox::new();
+        let options = [&OLD[..], &KILL, &["--read", read]].concat();
+        sandbox
+            .check(&options, &format!("{script}; sleep 1.1"))
+            .exits(1);
+        sandbox.run("replay crashgate-out/findings/1").exits(1);
+        check(&[&options, &["--restart-after", "1m"]], &script).exits(0);
+    }
+}
+
+#[test]
+fn a_time_that_the_program_stored_survives_the_ageing_of_its_lock() {
+    let fresh = r#"[ -z "$(find . -name lock -mmin -10)" ]"#;
+    let assert = format!(
+        r#"{fresh} && test -s f && {{ test ! -e m || test "$(stat -c %y f)" = "$(cat m)"; }}"#
+    );
+    let script = format!("mkdir lock; {SAFE}; stat -c %y f > t; sync t; mv t m; rmdir lock");
+    let options = ["--assert", &assert, "--restart-after", "11m"];
+    check(&[&OLD, &KILL, &options], &script).exits(0);
+}

@@ -41,6 +41,10 @@ impl Timestamp {
         self.0.div_euclid(NS_PER_MS) as i64
     }
 
+    pub(crate) fn plus_ns(self, ns: i128) -> Self {
+        Self(self.0 + ns)
+    }
+
     /// Nanoseconds since 1970.
     pub fn ns(self) -> i128 {
         self.0

@@ -11,6 +11,7 @@ use super::oracle::{self, ReadOracle, Records, References, SavedResult};
 use super::panel::Panel;
 use super::promise::Promise;
 use super::race::SavedRace;
+use super::sensitivity::Sensitivity;
 use super::spec::OracleSpec;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::{Failure, Fault, Harm, Image, NoVerdict};
@@ -45,6 +46,8 @@ pub struct SavedOracles {
     pub(super) records: Option<Records>,
     #[serde(default)]
     pub(super) objection: Objection,
+    #[serde(default)]
+    pub(super) sensitivity: Sensitivity,
     /// The path at which commands saw the files.
     pub(super) dir: Option<String>,
     pub(super) namespace: bool,
@@ -122,6 +125,7 @@ impl Case {
         };
         let sandboxes = Sandboxes::new(settings, &self.after)?;
         let commands = Commands::new(&saved.spec, &sandboxes);
+        commands.adapt_to(saved.sensitivity.clone());
         if let Objection::Race(race) = &saved.objection {
             return race.replay(&commands, &self.before);
         }

@@ -244,6 +244,7 @@ pub(super) fn without_sqlite_index(trace: &Trace) -> Vec<Op> {
             OpKind::Truncate { ino, .. }
             | OpKind::Fallocate { ino, .. }
             | OpKind::Chmod { ino, .. }
+            | OpKind::SetAttributes { ino, .. }
             | OpKind::Touch { ino, .. }
             | OpKind::Write { ino, .. } => indices.contains(ino),
             _ => false,

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use super::sensitivity::Sensitivity;
 use super::spec::OracleSpec;
 use crate::sandbox::{Sandbox, Sandboxes};
 use crate::script::{Script, Server};
@@ -24,6 +25,8 @@ pub(super) struct Commands<'a> {
     pub sandboxes: &'a Sandboxes,
     /// Set once the clean runs are over.
     scaled_limit: OnceLock<Duration>,
+    /// Set before any state is judged.
+    sensitivity: OnceLock<Sensitivity>,
     slowest: Mutex<Duration>,
     hangs: AtomicUsize,
     /// The files that any command has read. `None` once that is not known.
@@ -47,6 +50,7 @@ impl<'a> Commands<'a> {
             spec,
             sandboxes,
             scaled_limit: OnceLock::new(),
+            sensitivity: OnceLock::new(),
             slowest: Mutex::default(),
             hangs: AtomicUsize::new(0),
             paths_read: Mutex::new(Some(BTreeSet::new())),
@@ -72,6 +76,15 @@ impl<'a> Commands<'a> {
             .get_or_init(|| self.time_limit_after(slowest));
     }
 
+    /// From now on, shows states as these oracles need them.
+    pub fn adapt_to(&self, sensitivity: Sensitivity) {
+        self.sensitivity.get_or_init(|| sensitivity);
+    }
+
+    pub fn sensitivity(&self) -> Sensitivity {
+        self.sensitivity.get().cloned().unwrap_or_default()
+    }
+
     /// Gives a program the shared variables and time limit.
     pub fn prepare(&self, mut program: Program) -> Program {
         for (name, value) in &self.spec.environment {
@@ -94,13 +107,18 @@ impl<'a> Commands<'a> {
         Script { server, commands }
     }
 
-    /// Shows a state in a sandbox for the length of `work`.
+    /// Shows a state in a sandbox for the length of `work`, as it would be `--restart-after` its crash.
     pub fn with<T>(
         &self,
         files: &Image,
         work: impl FnOnce(&Sandbox) -> Result<T, NoVerdict>,
     ) -> Result<T, NoVerdict> {
-        self.sandboxes.with(files, |sandbox| {
+        let restart_after = self.spec.restart_after;
+        let aged = || match self.sensitivity.get() {
+            Some(sensitivity) => sensitivity.locks.aged(files, restart_after),
+            None => files.clone(),
+        };
+        self.sandboxes.with_made(aged, |sandbox| {
             let result = work(sandbox);
             if !self.spec.ignore_path.is_empty() {
                 self.note_reads(sandbox);

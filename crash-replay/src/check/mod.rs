@@ -38,6 +38,7 @@ mod probe;
 mod promise;
 mod race;
 mod recovery;
+mod sensitivity;
 mod session;
 mod spec;
 mod times;

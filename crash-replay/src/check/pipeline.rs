@@ -22,7 +22,7 @@ use super::recovery::{self, Restarts};
 use super::session::{Evidence, Session, references, unless_cancelled};
 use super::spec::OracleSpec;
 use super::workers::Workers;
-use super::{damage, faults, hints, probe, race, times, whole_run};
+use super::{damage, faults, hints, probe, race, sensitivity, times, whole_run};
 use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
@@ -128,6 +128,7 @@ impl Check {
         let start = clean_run::set_up(self, &commands, copy)?;
         self.report_progress("recording", 0, 1);
         let mut clean = CleanRun::record(self, &commands, &start)?;
+        sensitivity::learn(&commands, &workers, &mut clean)?;
 
         let learn = |line| ReadOracle::new(&commands, line, &references(&clean));
         let mut read = self.spec.read.as_deref().map(learn).transpose()?;
@@ -186,10 +187,8 @@ fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
     let mut evidence = Vec::new();
     let is_crash_safe = !crashes.judged.shows_any(session.harms());
     // A time that is set too early fails every state after it, and the diagnosis would blame their files.
-    if check.spec.has_commands() && !session.is_stopped() {
-        let (stamped_early, coverage) = times::search(session, is_crash_safe)?;
-        outcome.lower_coverage(Some(coverage));
-        evidence.extend(stamped_early);
+    if !is_crash_safe {
+        evidence.extend(times::set_too_early(session, &crashes.judged)?);
     }
     if !is_crash_safe && evidence.is_empty() {
         confirm_repeatable(session)?;
@@ -355,6 +354,7 @@ fn conclude(
                     .unwrap_or_default(),
                 records: session.read.and_then(ReadOracle::records).cloned(),
                 objection: evidence.objection,
+                sensitivity: session.commands.sensitivity(),
                 dir: original.map(|dir| dir.to_string_lossy().into_owned()),
                 namespace: session.check.namespace,
             },

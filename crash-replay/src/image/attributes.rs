@@ -94,7 +94,6 @@ fn kept_names(path: &Path, real: &Metadata) -> io::Result<Vec<Name>> {
 ///
 /// Every write changes a time, and most readers look at none, so by default times tell no two states apart.
 #[derive(Clone, Debug, Default)]
-#[expect(dead_code, reason = "no check dates its files yet")]
 pub(crate) enum Dated {
     #[default]
     None,

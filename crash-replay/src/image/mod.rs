@@ -439,6 +439,12 @@ impl Image {
         self.nodes.get_mut(&ino).ok_or(Errno::NOENT)
     }
 
+    pub(crate) fn set_mtime(&mut self, ino: Ino, mtime: Timestamp) {
+        self.node_mut(ino)
+            .expect("the inode belongs to this image")
+            .mtime = mtime;
+    }
+
     /// Points an entry at an inode, or removes it. The caller has checked that both inodes exist.
     pub(crate) fn bind(&mut self, entry: &Entry, target: Option<Ino>) {
         let previous = self.child(entry.dir, &entry.name);

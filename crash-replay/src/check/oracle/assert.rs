@@ -46,10 +46,7 @@ impl<'a> AssertOracle<'a> {
         stdout: &[u8],
         exited: bool,
     ) -> Result<Program, NoVerdict> {
-        let command = self.commands.shell(self.line);
-        Ok(command
-            .env("CRASHGATE_STDOUT", sandbox.write_aside("stdout", stdout)?)
-            .env("CRASHGATE_EXITED", if exited { "1" } else { "0" }))
+        assert_command(self.commands, self.line, sandbox, stdout, exited)
     }
 
     fn run_assert(&self, sandbox: &Sandbox, promise: &Promise) -> Result<Observed, NoVerdict> {
@@ -76,6 +73,20 @@ impl<'a> AssertOracle<'a> {
             has_recovered: visit.has_recovered,
         })
     }
+}
+
+/// The command `line`, told what the program had printed and whether it had exited 0.
+pub(in crate::check) fn assert_command(
+    commands: &Commands,
+    line: &str,
+    sandbox: &Sandbox,
+    stdout: &[u8],
+    exited: bool,
+) -> Result<Program, NoVerdict> {
+    Ok(commands
+        .shell(line)
+        .env("CRASHGATE_STDOUT", sandbox.write_aside("stdout", stdout)?)
+        .env("CRASHGATE_EXITED", if exited { "1" } else { "0" }))
 }
 
 /// The first thing that went wrong in a run, whose commands have these names.

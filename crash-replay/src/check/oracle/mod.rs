@@ -17,6 +17,7 @@ use super::promise::{Commit, Promise};
 use crate::sandbox::Sandbox;
 use crate::{Digest, Image, NoVerdict, Output, Program};
 use assert::AssertOracle;
+pub(super) use assert::assert_command;
 use files::FilesOracle;
 pub(super) use items::Records;
 pub(super) use read::{ReadOracle, SavedResult};
