@@ -144,9 +144,17 @@ fn commands_read_the_real_home_and_change_a_fresh_private_one() {
         sandbox.write("../home/.config/app/settings", "kept\n");
         let before = files_under(&sandbox.path("../home"));
         let assert = format!("{use_home}; test $? = 0 && grep -qx -e old -e new f");
+        let beside = sandbox.path("beside");
         let options = [
             mode,
             &["--dir", "my data", "--setup", use_home, "--assert", &assert],
+            &[
+                "--ignore-path",
+                "~/",
+                "--ignore-path",
+                beside.to_str().unwrap(),
+            ],
+            &["--fs", "kill"],
         ]
         .concat();
         sandbox
@@ -274,6 +282,7 @@ fn each_state_gets_fresh_files_with_modes_and_links() {
     for mode in MODES {
         let options = [
             &["--setup", setup, "--read", read, "--dir", "my data"],
+            &["--crashes", "1"][..],
             mode,
         ]
         .concat();
@@ -357,14 +366,11 @@ fn nothing_outlives_an_interrupted_or_killed_check() {
             eventually(&|| !is_running(id.trim())),
             "{signal:?} during {program}"
         );
+        let has_left_no_copy = || fs::read_dir(sandbox.path("tmp")).unwrap().count() == 0;
         if signal == Signal::INT {
-            assert_eq!(
-                (
-                    status.code(),
-                    fs::read_dir(sandbox.path("tmp")).unwrap().count()
-                ),
-                (Some(2), 0)
-            );
+            assert_eq!((status.code(), has_left_no_copy()), (Some(2), true));
+        } else {
+            assert!(eventually(&has_left_no_copy));
         }
     }
 }

@@ -16,12 +16,12 @@ impl Trace {
             .into_iter()
             .filter_map(|(path, ino)| Some((ino, end.lookup(path).ok()?)));
         let known: HashMap<Ino, Ino> = known.chain([(Ino::ROOT, Ino::ROOT)]).collect();
+        // A program may have stored the numbers of its new files, so they stay wherever they are free.
+        let shift = end.next_ino().0.saturating_sub(later.start.next_ino().0);
+        let renumbered = |ino: Ino| Ino(ino.0 + shift);
         for mut op in later.ops {
             for ino in op.kind.inodes_mut() {
-                *ino = known
-                    .get(ino)
-                    .copied()
-                    .unwrap_or(Ino(end.next_ino().0 + ino.0));
+                *ino = known.get(ino).copied().unwrap_or_else(|| renumbered(*ino));
             }
             self.ops.push(op);
         }

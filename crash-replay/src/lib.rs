@@ -19,6 +19,14 @@ mod model;
 mod no_verdict;
 mod op;
 mod origin;
+#[cfg_attr(
+    not(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    )),
+    allow(dead_code, reason = "only the recorder follows such changes")
+)]
+mod outside;
 mod program;
 #[cfg_attr(
     not(all(

@@ -28,6 +28,8 @@ pub struct Recording {
     /// Paths outside the directory that it changed, temporary files left out. They are not recorded.
     /// In a sandbox, only those that it was allowed to write really changed.
     pub outside: Vec<PathBuf>,
+    /// The same in full, with the writes that were refused.
+    pub(crate) strays: crate::outside::Changes,
     /// Files that it could change through a shared mapping. Stores are seen at its next recorded call, so
     /// their order since the call before is not known.
     pub mapped: Vec<PathBuf>,

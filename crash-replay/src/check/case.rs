@@ -14,7 +14,7 @@ use super::race::SavedRace;
 use super::sensitivity::Sensitivity;
 use super::spec::OracleSpec;
 use crate::sandbox::{Sandboxes, Settings};
-use crate::{Failure, Fault, Harm, Image, NoVerdict};
+use crate::{Failure, Fault, Harm, Image, Name, NoVerdict};
 
 const FOLDERS: [&str; 3] = ["before", "after", "crashed"];
 
@@ -48,6 +48,9 @@ pub struct SavedOracles {
     pub(super) objection: Objection,
     #[serde(default)]
     pub(super) sensitivity: Sensitivity,
+    /// The starting files whose bytes were left out, since no command had opened them.
+    #[serde(default)]
+    pub(super) withheld: Vec<Name>,
     /// The path at which commands saw the files.
     pub(super) dir: Option<String>,
     pub(super) namespace: bool,
@@ -123,8 +126,16 @@ impl Case {
             allow_write: saved.spec.allow_write.clone(),
             ..Settings::default()
         };
-        let sandboxes = Sandboxes::new(settings, &self.after)?;
-        let commands = Commands::new(&saved.spec, &sandboxes);
+        let case = self.restored();
+        let sandboxes = Sandboxes::new(settings, &case.after)?;
+        let judged = case.judge_in(&sandboxes);
+        case.confirm_none_is_missed(&sandboxes.opened().unwrap_or_default())?;
+        judged
+    }
+
+    fn judge_in(&self, sandboxes: &Sandboxes) -> Result<Option<Failure>, NoVerdict> {
+        let saved = &self.oracles;
+        let commands = Commands::new(&saved.spec, sandboxes);
         commands.adapt_to(saved.sensitivity.clone());
         if let Objection::Race(race) = &saved.objection {
             return race.replay(&commands, &self.before);

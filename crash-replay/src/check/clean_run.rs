@@ -9,7 +9,10 @@ use super::builder::Check;
 use super::commands::Commands;
 use super::oracle::{failure, server_failure};
 use super::promise::Promise;
+use super::strays;
 use crate::diagnose::sync_targets;
+use crate::image::identity::Identity;
+use crate::real_files::Permission;
 use crate::sandbox::refuse_if_too_large;
 use crate::text::{listed, printable};
 use crate::{
@@ -36,7 +39,9 @@ pub(super) struct CleanRun {
 /// Reads the user's directory, having first made sure that it fits.
 pub(super) fn load_original(dir: &Path) -> Result<Image, NoVerdict> {
     refuse_if_too_large(dir)?;
-    Ok(Image::load(dir)?)
+    Ok(Image::load_with(dir, Permission::AsItIs, &mut |real| {
+        Some(Identity::of(real))
+    })?)
 }
 
 /// The starting files: `copy`, after `--setup`.
@@ -44,6 +49,7 @@ pub(super) fn set_up(check: &Check, commands: &Commands, copy: Image) -> Result<
     let Some(setup) = &check.setup else {
         return Ok(copy);
     };
+    commands.sandboxes.show_identities(true);
     commands.sandboxes.with(&copy, |sandbox| {
         let run = sandbox.run(&commands.shell(setup).into())?;
         let output = run.last_output();
@@ -85,6 +91,8 @@ impl CleanRun {
         if let Some(why) = refusal(&recording, may_write_nothing) {
             return Err(NoVerdict::Unjudgeable(with_notes(why, &recording, check)));
         }
+
+        strays::weigh(&mut recording, &check.spec)?;
 
         let trace = filter.apply(&recording.trace);
         let promise = Promise::at_end_of(&trace);

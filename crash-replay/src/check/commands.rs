@@ -78,6 +78,8 @@ impl<'a> Commands<'a> {
 
     /// From now on, shows states as these oracles need them.
     pub fn adapt_to(&self, sensitivity: Sensitivity) {
+        self.sandboxes
+            .show_identities(sensitivity.sees_inode_numbers);
         self.sensitivity.get_or_init(|| sensitivity);
     }
 

@@ -41,8 +41,10 @@ mod recovery;
 mod sensitivity;
 mod session;
 mod spec;
+mod strays;
 mod times;
 mod whole_run;
+mod withheld;
 mod workers;
 
 pub use crate::{

@@ -51,6 +51,7 @@ impl Check {
             namespaces: self.namespace,
             own_network: self.spec.serve.is_some(),
             allow_write: self.spec.allow_write.clone(),
+            ignored_outside: self.spec.ignored_outside()?,
             takes_stacks: self.source_lines,
             cancel: budget.stop.clone(),
         };
@@ -355,10 +356,18 @@ fn conclude(
                 records: session.read.and_then(ReadOracle::records).cloned(),
                 objection: evidence.objection,
                 sensitivity: session.commands.sensitivity(),
+                withheld: Vec::new(),
                 dir: original.map(|dir| dir.to_string_lossy().into_owned()),
                 namespace: session.check.namespace,
             },
         });
+    }
+    match session.commands.sandboxes.opened() {
+        Some(opened) => outcome.cases.iter_mut().for_each(|case| case.withhold_all_but(&opened)),
+        None if outcome.cases.is_empty() => {}
+        None => outcome.warnings.push(
+            "the findings hold every file of the data directory, since inotify could not tell which were opened".into(),
+        ),
     }
     outcome.warnings.extend(warnings(session, outcome));
     if let Some(baseline) = baseline {

@@ -39,15 +39,46 @@ impl OracleSpec {
     }
 
     pub fn ignored_paths(&self) -> Result<IgnoredPaths, NoVerdict> {
-        let refuse = |cause| NoVerdict::Unjudgeable(format!("bad --ignore-path pattern: {cause}"));
-        let mut globs = GlobSetBuilder::new();
-        for pattern in &self.ignore_path {
+        let inside = self
+            .ignore_path
+            .iter()
+            .filter(|it| whole_path(it).is_none());
+        let patterns = inside.map(|pattern| {
             let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
             let anywhere = if pattern.contains('/') { "" } else { "**/" };
-            globs.add(Glob::new(&format!("{anywhere}{pattern}")).map_err(refuse)?);
-        }
-        Ok(IgnoredPaths(globs.build().map_err(refuse)?))
+            format!("{anywhere}{pattern}")
+        });
+        glob_set(patterns).map(IgnoredPaths)
     }
+
+    /// The patterns for paths outside the data directory. They must be whole paths, so that `*.lock`, which only
+    /// narrows the search, never excuses a lock in the home folder.
+    pub fn ignored_outside(&self) -> Result<GlobSet, NoVerdict> {
+        glob_set(self.ignore_path.iter().filter_map(|it| whole_path(it)))
+    }
+}
+
+/// A pattern that starts at `/` or at `~/`, with the home folder filled in.
+fn whole_path(pattern: &str) -> Option<String> {
+    let Some(rest) = pattern.strip_prefix("~/") else {
+        return pattern
+            .starts_with('/')
+            .then(|| pattern.trim_end_matches('/').into());
+    };
+    let home = std::env::home_dir()?;
+    let home = home.canonicalize().unwrap_or(home);
+    let home = globset::escape(&home.to_string_lossy());
+    let whole = format!("{}/{rest}", home.trim_end_matches('/'));
+    Some(whole.trim_end_matches('/').into())
+}
+
+fn glob_set(patterns: impl Iterator<Item = String>) -> Result<GlobSet, NoVerdict> {
+    let refuse = |cause| NoVerdict::Unjudgeable(format!("bad --ignore-path pattern: {cause}"));
+    let mut globs = GlobSetBuilder::new();
+    for pattern in patterns {
+        globs.add(Glob::new(&pattern).map_err(refuse)?);
+    }
+    globs.build().map_err(refuse)
 }
 
 /// Paths that are not data.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod attributes;
+pub(crate) mod identity;
 mod layered;
 pub(crate) mod packed;
 pub(crate) mod real;
@@ -20,6 +21,7 @@ use smallvec::SmallVec;
 use crate::{Content, Digest, Entry, Ino, Name, Timestamp};
 pub use attributes::Attributes;
 pub(crate) use attributes::{Dated, Header};
+use identity::Identity;
 use layered::Layered;
 
 /// Files are held in memory, so growing one past this fails with `EFBIG`.
@@ -80,6 +82,9 @@ pub struct Node {
     /// Its owner and extended attributes.
     #[serde(default, skip_serializing_if = "Attributes::is_plain")]
     pub attributes: Attributes,
+    /// Only the starting files of a check have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    identity: Option<Identity>,
     /// Kept beside the directories' own lists so that an inode's paths are found without a walk.
     names: SmallVec<[Entry; 1]>,
     #[serde(skip)]
@@ -93,6 +98,7 @@ impl Node {
             mtime,
             body,
             attributes: Attributes::default(),
+            identity: None,
             names: SmallVec::new(),
             children: None,
         }
@@ -102,6 +108,7 @@ impl Node {
     pub(crate) fn detached(&self, body: Body) -> Self {
         Self {
             attributes: self.attributes.clone(),
+            identity: self.identity,
             ..Self::new(body, self.mode, self.mtime)
         }
     }
@@ -317,6 +324,15 @@ impl Image {
             .into_iter()
             .filter_map(|(path, ino)| Some((path, self[ino].content()?)))
             .collect()
+    }
+
+    /// The lengths of all its files together.
+    pub(crate) fn bytes(&self) -> u64 {
+        let named = self.nodes.iter().filter(|(_, node)| !node.names.is_empty());
+        named
+            .filter_map(|(_, node)| node.content())
+            .map(|content| content.len() as u64)
+            .sum()
     }
 
     /// Everything below the root, sorted by path.

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use super::identity::Identity;
 use super::{Attributes, Body, Entry, FILE_BYTES_MAX, Image, Ino, Kind, Node, Special};
 pub(crate) use crate::real_files::failed;
 use crate::real_files::{
@@ -19,10 +20,21 @@ pub(crate) type Written = HashMap<Ino, Vec<(Node, PathBuf)>>;
 impl Image {
     /// Reads the tree below `dir`. Devices are left out.
     pub fn load(dir: impl AsRef<Path>) -> io::Result<Self> {
-        Self::load_with(dir.as_ref(), Permission::AsItIs)
+        Self::load_with(dir.as_ref(), Permission::AsItIs, &mut |_| None)
     }
 
-    pub(crate) fn load_with(dir: &Path, permission: Permission) -> io::Result<Self> {
+    /// As [`load`](Self::load). `identify` tells by which numbers commands are to know each file.
+    pub(crate) fn load_with(
+        dir: &Path,
+        permission: Permission,
+        identify: &mut dyn FnMut(&Metadata) -> Option<Identity>,
+    ) -> io::Result<Self> {
+        let mut real_node = |body, path: &Path, real: &Metadata| {
+            let mut node = Node::new(body, real.mode() & 0o7777, Timestamp::modified(real));
+            node.attributes = Attributes::read(path, real).map_err(failed("read", path))?;
+            node.identity = identify(real);
+            io::Result::Ok(node)
+        };
         let mut image = Self::default();
         let mut by_identity = HashMap::new();
         visit_tree(dir, permission, &mut |path, real| {
@@ -157,10 +169,4 @@ impl Special {
         let socket = real.file_type().is_socket().then_some(Self::Socket);
         socket.or(real.file_type().is_fifo().then_some(Self::Pipe))
     }
-}
-
-fn real_node(body: Body, path: &Path, real: &Metadata) -> io::Result<Node> {
-    let mut node = Node::new(body, real.mode() & 0o7777, Timestamp::modified(real));
-    node.attributes = Attributes::read(path, real).map_err(failed("read", path))?;
-    Ok(node)
 }

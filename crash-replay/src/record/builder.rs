@@ -45,11 +45,7 @@ struct BlankMark {
 impl<'a> TraceBuilder<'a> {
     /// `start` is what the site's directory holds.
     pub fn new(site: Site<'a>, start: Image) -> io::Result<Self> {
-        let mut inodes = HashMap::default();
-        visit_tree(site.real, Permission::Take, &mut |path, real| {
-            inodes.extend(start.exactly(path).map(|ino| (identity(real), ino)));
-            Ok(())
-        })?;
+        let inodes = inodes_by_identity(site.real, &start)?;
         Ok(Self {
             site,
             trace: Trace::new(start.clone()),
@@ -81,6 +77,11 @@ impl<'a> TraceBuilder<'a> {
         // The number of a deleted file may have passed to one elsewhere, or to a pipe.
         let is_inside = |path: PathBuf| path.starts_with(&self.site.places.data);
         (real.is_file() && tracee.path_of(file).is_ok_and(is_inside)).then_some(ino)
+    }
+
+    /// Our inode for a file that is known to lie in the data directory, by its real device and number.
+    pub fn inode_with(&self, identity: (u64, u64)) -> Option<Ino> {
+        self.inodes.get(&identity).copied()
     }
 
     /// The path relative to the data directory, if the call gave a path inside it.
@@ -251,6 +252,16 @@ impl<'a> TraceBuilder<'a> {
         assert!(self.blank_marks.is_empty(), "every job has ended");
         (self.trace, self.image)
     }
+}
+
+/// The inodes of `image` by the real device and number that they have in `dir`, which holds it.
+pub fn inodes_by_identity(dir: &Path, image: &Image) -> io::Result<HashMap<(u64, u64), Ino>> {
+    let mut inodes = HashMap::default();
+    visit_tree(dir, Permission::Take, &mut |path, real| {
+        inodes.extend(image.exactly(path).map(|ino| (identity(real), ino)));
+        Ok(())
+    })?;
+    Ok(inodes)
 }
 
 pub fn check_file_len(len: u64) -> Result<(), NoVerdict> {

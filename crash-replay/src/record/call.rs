@@ -51,7 +51,9 @@ pub enum Action {
         flags: i32,
     },
     /// mkdir, symlink or mknod.
-    Make,
+    Make {
+        is_dir: bool,
+    },
     Link,
     Remove,
     Rename {
@@ -185,9 +187,11 @@ impl Action {
             Self::Open { flags } => {
                 flags & O_PATH == 0 && flags & (O_ACCMODE | O_CREAT | O_TRUNC) != O_RDONLY
             }
-            Self::Make | Self::Link | Self::Remove | Self::Rename { .. } | Self::Bind { .. } => {
-                true
-            }
+            Self::Make { .. }
+            | Self::Link
+            | Self::Remove
+            | Self::Rename { .. }
+            | Self::Bind { .. } => true,
             Self::Write(_) | Self::Clone | Self::Allocate { .. } | Self::Truncate { .. } => true,
             Self::SetAttribute | Self::SetTime => true,
             _ => false,
@@ -198,7 +202,7 @@ impl Action {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Open { .. } => "open",
-            Self::Make => "create",
+            Self::Make { .. } => "create",
             Self::Link => "link",
             Self::Remove => "remove",
             Self::Rename { .. } => "rename",

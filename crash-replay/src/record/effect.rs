@@ -99,7 +99,7 @@ impl Context<'_> {
         self.builder.relative(file)?;
         Some(match (&call.action, self.builder.entry(file)) {
             (Action::Open { flags }, Some(at)) if flags & O_CREAT != 0 => Effect::Create(Some(at)),
-            (Action::Make | Action::Bind { .. }, Some(at)) => Effect::Make(at),
+            (Action::Make { .. } | Action::Bind { .. }, Some(at)) => Effect::Make(at),
             _ => Effect::Look,
         })
     }

@@ -3,13 +3,13 @@
 //! In a namespace the mounts do that, and the guard only learns which writes they refuse. Without one,
 //! the guard redirects or refuses each call itself, with the errors that the mounts would give.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{MutexGuard, PoisonError};
 
-use libc::{O_ACCMODE, O_APPEND, O_CREAT, O_EXCL, O_RDONLY, O_TMPFILE, O_TRUNC};
+use libc::{O_ACCMODE, O_CREAT, O_EXCL, O_RDONLY, O_TMPFILE, O_TRUNC};
 use rustix::io::Errno;
 
 use super::call::{Action, Call, Target};
@@ -17,16 +17,19 @@ use super::places::Place;
 use super::shadow::Shadow;
 use super::site::Site;
 use super::stopped::StoppedCall;
+use super::strays::{Lookout, Subject};
+use super::tasks::{JobId, Role};
 use super::tracee::Tracee;
 use crate::NoVerdict;
+use crate::outside::{self, Changes};
 
 /// What the guard has seen. Paths are as commands know them.
 #[derive(Default)]
 pub struct GuardLog {
     /// Paths that could not be changed, since they are read-only.
     pub refused: BTreeSet<PathBuf>,
-    /// Paths that were changed outside the data, and whether each existed before.
-    pub outside: BTreeMap<PathBuf, bool>,
+    /// What the program changed outside the data, or tried to.
+    pub strays: Changes,
     pub notes: BTreeSet<String>,
     pub doubts: BTreeSet<String>,
 }
@@ -34,15 +37,11 @@ pub struct GuardLog {
 pub struct Guard<'a> {
     site: Site<'a>,
     shadow: Option<MutexGuard<'a, Shadow>>,
+    lookout: Option<Lookout<'a>>,
+    /// Whether there is a server, and its first client. Those two are then the program, and other jobs only look.
+    has_server: bool,
+    first_command: Option<JobId>,
     pub log: GuardLog,
-}
-
-/// One file that a call is about to change.
-struct Subject {
-    apparent: PathBuf,
-    place: Place,
-    /// `None` if there is no such file yet.
-    real: Option<Metadata>,
 }
 
 impl<'a> Guard<'a> {
@@ -51,7 +50,68 @@ impl<'a> Guard<'a> {
         Self {
             site,
             shadow: shadow.map(|it| it.lock().unwrap_or_else(PoisonError::into_inner)),
+            lookout: site.watched.map(Lookout::new),
+            has_server: false,
+            first_command: None,
             log: GuardLog::default(),
+        }
+    }
+
+    /// All that it has seen, unless the commands have looked at a change that is in no crash state.
+    pub fn finish(self) -> Result<GuardLog, NoVerdict> {
+        match self.lookout.filter(|it| !it.seen.is_empty()) {
+            Some(lookout) => {
+                let why = "a command that judges the crash states looks there";
+                Err(NoVerdict::Unjudgeable(outside::refusal(&lookout.seen, why)))
+            }
+            None => Ok(self.log),
+        }
+    }
+
+    fn is_of_program(&mut self, job: JobId) -> bool {
+        self.has_server |= job.role == Role::Server;
+        match job.role {
+            Role::Server => true,
+            Role::Command => *self.first_command.get_or_insert(job) == job || !self.has_server,
+            Role::Probe => false,
+        }
+    }
+
+    /// Shows the lookout each path that a call names, and each link that it passes through.
+    fn look_out(&mut self, tracee: Tracee, call: &Call) {
+        let Some(mut lookout) = self.lookout.take() else {
+            return;
+        };
+        for (position, file) in call.files.iter().enumerate() {
+            match (file, &call.action) {
+                (Target::Path(argument), action) => {
+                    for link in &argument.links {
+                        lookout.note(&Action::Stat, &self.apparent(link.clone()), false);
+                    }
+                    lookout.note(action, &self.apparent(argument.path.clone()), position == 1);
+                }
+                (Target::Descriptor(_), Action::List) => {
+                    if let Ok(dir) = tracee.path_of(file) {
+                        lookout.note_listing(&self.apparent(dir));
+                    }
+                }
+                // It was judged when it was opened.
+                (Target::Descriptor(_), _) => {}
+            }
+        }
+        self.lookout = Some(lookout);
+    }
+
+    /// Notes a write through a descriptor, once the program has opened some file outside the data.
+    fn note_write(&mut self, tracee: Tracee, call: &Call) {
+        let writes = call.action.is_change() || matches!(call.action, Action::Map { .. });
+        if let [file @ Target::Descriptor(_)] = &call.files[..]
+            && writes
+            && !self.log.strays.0.is_empty()
+            && let Ok(location) = tracee.path_of(file)
+        {
+            let apparent = self.apparent(location);
+            self.log.strays.note_write(&apparent);
         }
     }
 
@@ -60,7 +120,17 @@ impl<'a> Guard<'a> {
     }
 
     /// Lets the call through, redirects it or refuses it. Doing so twice for one call does no harm.
-    pub fn admit(&mut self, stopped: &mut StoppedCall, call: &mut Call) -> Result<(), NoVerdict> {
+    pub fn admit(
+        &mut self,
+        stopped: &mut StoppedCall,
+        call: &mut Call,
+        job: JobId,
+    ) -> Result<(), NoVerdict> {
+        let is_of_program = self.is_of_program(job);
+        self.look_out(stopped.tracee, call);
+        if is_of_program {
+            self.note_write(stopped.tracee, call);
+        }
         let refusal = match call.action {
             Action::Unseen { interface } => {
                 self.log.notes.insert(format!(
@@ -75,7 +145,7 @@ impl<'a> Guard<'a> {
                 ));
                 Some(Errno::NOSYS)
             }
-            _ if needs_vetting(call) => self.vet_change(stopped.tracee, call)?,
+            _ if needs_vetting(call) => self.vet_change(stopped.tracee, call, is_of_program)?,
             _ => self.vet_look(call),
         };
         match refusal {
@@ -127,7 +197,12 @@ impl<'a> Guard<'a> {
         }
     }
 
-    fn vet_change(&mut self, tracee: Tracee, call: &mut Call) -> Result<Option<Errno>, NoVerdict> {
+    fn vet_change(
+        &mut self,
+        tracee: Tracee,
+        call: &mut Call,
+        is_of_program: bool,
+    ) -> Result<Option<Errno>, NoVerdict> {
         let mut subjects = Vec::new();
         for file in &call.files {
             // With a bad descriptor, the kernel refuses the call.
@@ -137,7 +212,9 @@ impl<'a> Guard<'a> {
             let apparent = self.apparent(location);
             let place = self.site.places.of(&apparent);
             let is_plain = place == Place::Data && call.files.len() == 1;
+            let lies_in_data = |link: &PathBuf| self.site.places.of(link) == Place::Data;
             subjects.push(Subject {
+                is_linked: matches!(file, Target::Path(it) if it.links.iter().any(lies_in_data)),
                 real: (!is_plain).then(|| tracee.metadata(file).ok()).flatten(),
                 place,
                 apparent,
@@ -155,11 +232,13 @@ impl<'a> Guard<'a> {
         if first.place == Place::Data || !would_change(&call.action, first) {
             return Ok(None);
         }
+        if is_of_program {
+            self.log.strays.note(&call.action, &subjects);
+        }
         if first.place == Place::ReadOnly {
             self.log.refused.insert(first.apparent.clone());
             return Ok(self.shadow.is_some().then_some(Errno::ROFS));
         }
-        self.note_outside(&call.action, &subjects);
         if first.place == Place::Private {
             for (file, subject) in call.files.iter_mut().zip(&subjects) {
                 if let Err(errno) = self.make_private(&call.action, file, subject, tracee) {
@@ -210,24 +289,6 @@ impl<'a> Guard<'a> {
             self.log.doubts.insert(remark.into());
         } else {
             self.log.notes.insert(remark.into());
-        }
-    }
-
-    fn note_outside(&mut self, action: &Action, subjects: &[Subject]) {
-        let only_opens = matches!(action, Action::Open { flags }
-            if subjects[0].real.is_some() && flags & (O_TRUNC | O_APPEND) == 0);
-        if only_opens || subjects[0].apparent.starts_with("/proc") {
-            return;
-        }
-        for subject in subjects {
-            let existed = subject.real.is_some();
-            let entry = self.log.outside.entry(subject.apparent.clone());
-            entry.or_insert(existed);
-        }
-        // A file that came and went was a temporary one.
-        let source = &subjects[0].apparent;
-        if matches!(action, Action::Remove | Action::Rename { .. }) && !self.log.outside[source] {
-            self.log.outside.remove(source);
         }
     }
 
@@ -310,10 +371,10 @@ fn needs_vetting(call: &Call) -> bool {
 fn would_change(action: &Action, subject: &Subject) -> bool {
     let Some(real) = &subject.real else {
         let creates = matches!(action, Action::Open { flags } if flags & O_CREAT != 0);
-        return creates || matches!(action, Action::Make | Action::Bind { .. });
+        return creates || matches!(action, Action::Make { .. } | Action::Bind { .. });
     };
     match action {
-        Action::Make | Action::Bind { .. } => false,
+        Action::Make { .. } | Action::Bind { .. } => false,
         Action::Link | Action::Remove | Action::Rename { .. } => true,
         Action::Open { flags } if flags & O_TMPFILE == O_TMPFILE => true,
         Action::Open { flags } if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => false,

@@ -3,9 +3,10 @@
 //! ```text
 //! play ─ tracer ─ schedule          which job starts, and which stopped call goes next
 //!          │
-//!       observer ─┬ guard           may the call go there?    places, shadow, namespace
+//!       observer ─┬ guard           may the call go there?    places, shadow, namespace, strays
 //!                 ├ recorder        what does it do?          effect, mappings, builder, verify
 //!                 ├ callers         which line made it?       crate::origin
+//!                 ├ identity        which file is it told of?
 //!                 └ inject          is it to fail?
 //!
 //! syscalls ─ filter, arguments, lookup, call      which calls stop, and what each means
@@ -24,6 +25,7 @@ mod effect;
 mod filter;
 mod guard;
 pub mod host;
+mod identity;
 mod inject;
 mod job;
 mod launch;
@@ -41,6 +43,7 @@ mod shadow;
 mod site;
 mod spawn;
 mod stopped;
+mod strays;
 mod supervise;
 mod syscalls;
 mod tasks;
@@ -54,9 +57,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use crate::outside::Change;
 use crate::race::{Choice, Played, Rules};
 use crate::script::Script;
 use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
+pub use identity::Identities;
 use inject::Injector;
 pub use namespace::Blueprint;
 use observer::Observer;
@@ -88,7 +93,7 @@ pub fn run_guarded(site: Site, script: &Script) -> Result<(Run, BTreeSet<PathBuf
     on_own_thread(|| {
         let mut observer = Observer::new(site, None, None);
         let run = trace(site, script, &mut observer, &mut FirstIn)?;
-        Ok((run, observer.guard.log.refused))
+        Ok((run, observer.guard.finish()?.refused))
     })
 }
 
@@ -114,14 +119,16 @@ pub fn record(
         let mut observer = Observer::new(site, Some(recorder), Injector::new(faults));
         let run = trace(site, script, &mut observer, scheduler)?;
         let recorded = observer.recorder.expect("given above").finish()?;
-        let log = observer.guard.log;
+        let log = observer.guard.finish()?;
+        let has_changed = |it: &Change| it.lasts() && !it.is_refused;
         let recording = Recording {
             trace: recorded.trace,
             run,
             injected: observer.injector.as_ref().is_some_and(|it| it.has_struck),
             struck_caller: observer.struck_caller.unwrap_or_default(),
             calls: observer.injector.map(|it| it.calls).unwrap_or_default(),
-            outside: log.outside.into_keys().collect(),
+            outside: log.strays.paths_where(has_changed).cloned().collect(),
+            strays: log.strays,
             mapped: recorded.mapped,
             has_overlap: false,
             notes: log.notes.into_iter().collect(),
@@ -187,6 +194,8 @@ fn in_place(
         confinement: None,
         port: None,
         node_hook: None,
+        identities: None,
+        watched: None,
         cancel: &AtomicBool::new(false),
     };
     let Unverified { recording, end, .. } = record(site, start, script, faults, scheduler)?;

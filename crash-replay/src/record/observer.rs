@@ -6,14 +6,17 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::PoisonError;
 
 use enumset::EnumSet;
 
+use super::arguments::Arguments;
 use super::builder::TraceBuilder;
 use super::call::{Action, Call, Target};
 use super::callers;
 use super::effect::Effect;
 use super::guard::Guard;
+use super::identity::Reply;
 use super::inject::{self, Injector};
 use super::recorder::{Plan, Recorder};
 use super::schedule::Access;
@@ -27,6 +30,7 @@ use crate::origin::{Callers, Task};
 use crate::{Caller, Ino, NoVerdict};
 
 pub struct Observer<'a> {
+    site: Site<'a>,
     pub guard: Guard<'a>,
     /// Absent when commands are only guarded.
     pub recorder: Option<Recorder<'a>>,
@@ -60,6 +64,7 @@ pub enum Pending {
     },
     NoteListening(Option<u16>),
     NoteSharedMemory,
+    Disguise(Reply),
 }
 
 impl Examined {
@@ -82,7 +87,7 @@ impl Pending {
                 (Action::Write(request), Effect::Write(_)) => !request.may_block,
                 (_, effect) => !matches!(effect, Effect::Look),
             },
-            Self::NoteListening(_) | Self::NoteSharedMemory => false,
+            Self::NoteListening(_) | Self::NoteSharedMemory | Self::Disguise(_) => false,
         }
     }
 
@@ -104,6 +109,7 @@ impl<'a> Observer<'a> {
         Self {
             callers: site.node_hook.map(callers),
             struck_caller: None,
+            site,
             guard: Guard::new(site),
             recorder,
             injector,
@@ -128,6 +134,12 @@ impl<'a> Observer<'a> {
         }
         if self.injector.is_some() {
             groups |= Group::Lookups | Group::Reads;
+        }
+        if self.site.identities.is_some() {
+            groups |= Group::Identities;
+        }
+        if self.site.watched.is_some() {
+            groups |= Group::Lookups | Group::Identities;
         }
         if role == Role::Server {
             groups |= Group::Listening;
@@ -162,7 +174,7 @@ impl<'a> Observer<'a> {
             // A bad pointer, descriptor or path: the kernel will refuse the call too.
             Err(_) => Action::Harmless.on([]),
         };
-        self.guard.admit(&mut stopped, &mut call)?;
+        self.guard.admit(&mut stopped, &mut call, job)?;
         if let Some(callers) = &mut self.callers
             && callers::is_of_hook(callers, &mut stopped, &call)
         {
@@ -209,9 +221,12 @@ impl<'a> Observer<'a> {
             call,
             plan,
         } = examined;
+        let disguise = self
+            .reply_to_disguise(&stopped, &call)
+            .map(Pending::Disguise);
         let socket_duty = self.note_socket_or_segment(stopped.tracee, job, &call);
         let Some((recorder, plan)) = self.recorder.as_mut().zip(plan) else {
-            return Ok((stopped, socket_duty));
+            return Ok((stopped, socket_duty.or(disguise)));
         };
         recorder.begin(&plan.effect)?;
         // How often a probe runs varies, so its calls must not be counted.
@@ -236,7 +251,15 @@ impl<'a> Observer<'a> {
             strike,
             caller,
         };
-        Ok((stopped, (!is_idle).then_some(pending)))
+        Ok((stopped, (!is_idle).then_some(pending).or(disguise)))
+    }
+
+    /// Where the kernel is about to say which file of the copy something is.
+    fn reply_to_disguise(&self, stopped: &StoppedCall, call: &Call) -> Option<Reply> {
+        self.site.identities?;
+        let reply = Reply::of(&Arguments::new(stopped.tracee, &stopped.original, None))?;
+        let path = stopped.tracee.path_of(call.files.first()?).ok()?;
+        path.starts_with(&self.site.places.data).then_some(reply)
     }
 
     fn note_socket_or_segment(
@@ -276,6 +299,12 @@ impl<'a> Observer<'a> {
         let success = u64::try_from(result).ok();
         match pending {
             Pending::NoteListening(port) => self.listening.extend(success.map(|_| *port)),
+            Pending::Disguise(reply) => {
+                if let Some((identities, result)) = self.site.identities.zip(success) {
+                    let mut identities = identities.lock().unwrap_or_else(PoisonError::into_inner);
+                    identities.disguise(tracee, *reply, result as usize, self.builder())?;
+                }
+            }
             Pending::NoteSharedMemory => self.segments.0.extend(success.map(|id| id as i32)),
             Pending::Record {
                 call,

@@ -4,9 +4,11 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::identity::Identities;
 use super::namespace::Namespace;
 use super::places::Places;
 use super::shadow::Shadow;
+use crate::outside::Changes;
 
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
@@ -19,6 +21,10 @@ pub struct Site<'a> {
     pub port: Option<u16>,
     /// Where commands find the hook for Node. A recording takes stacks only if there is one.
     pub node_hook: Option<&'a Path>,
+    /// The numbers that the files go by. With `None`, commands see those of the copy.
+    pub identities: Option<&'a Mutex<Identities>>,
+    /// What the program has changed outside the data directory, if the commands must not depend on that.
+    pub watched: Option<&'a Changes>,
     pub cancel: &'a AtomicBool,
 }
 

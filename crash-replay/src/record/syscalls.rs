@@ -36,6 +36,8 @@ pub enum Group {
     Lookups,
     /// They read, list, stat or close what is open.
     Reads,
+    /// They tell which file or file system something is, or which files a folder has.
+    Identities,
     /// They take locks or wait, or look at a file in a way that only the order of a race bears on.
     Waits,
     /// They show that a server is ready.
@@ -102,9 +104,9 @@ pub const SYSCALLS: &[Syscall] = {
         row(PathChanges, SYS_openat,       |it| it.open(it.int(2), 0)).only_with(2, O_ACCMODE | O_CREAT | O_TRUNC),
         row(PathChanges, SYS_openat2,      openat2),
         row(PathChanges, SYS_truncate,     |it| Ok(Truncate { len: it.word(1) }.on([it.path(0, FOLLOW)?]))),
-        row(PathChanges, SYS_mkdirat,      |it| Ok(Make.on([it.path_at(0, NOFOLLOW)?]))),
-        row(PathChanges, SYS_mknodat,      |it| Ok(Make.on([it.path_at(0, NOFOLLOW)?]))),
-        row(PathChanges, SYS_symlinkat,    |it| Ok(Make.on([it.path_at(1, NOFOLLOW)?]))),
+        row(PathChanges, SYS_mkdirat,      |it| Ok(Make { is_dir: true }.on([it.path_at(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_mknodat,      |it| Ok(Make { is_dir: false }.on([it.path_at(0, NOFOLLOW)?]))),
+        row(PathChanges, SYS_symlinkat,    |it| Ok(Make { is_dir: false }.on([it.path_at(1, NOFOLLOW)?]))),
         row(PathChanges, SYS_linkat,       linkat),
         row(PathChanges, SYS_unlinkat,     |it| Ok(Remove.on([it.path_at(0, NOFOLLOW)?]))),
         row(PathChanges, SYS_renameat2,    renameat2),
@@ -153,6 +155,13 @@ pub const SYSCALLS: &[Syscall] = {
         row(Reads, SYS_getdents64, |it| Ok(List.on([it.fd(0)]))),
         row(Reads, SYS_fstat,      |it| Ok(Stat.on([it.fd(0)]))),
         row(Reads, SYS_close,      |it| Ok(Close.on([it.fd(0)]))),
+
+        row(Identities, SYS_newfstatat, |it| Ok(Stat.on([it.path_at(0, it.follows(3))?]))),
+        row(Identities, SYS_statx,      |it| Ok(Stat.on([it.path_at(0, it.follows(2))?]))),
+        row(Identities, SYS_fstat,      |it| Ok(Stat.on([it.fd(0)]))),
+        row(Identities, SYS_statfs,     |it| Ok(Visit.on([it.path(0, FOLLOW)?]))),
+        row(Identities, SYS_fstatfs,    |it| Ok(Visit.on([it.fd(0)]))),
+        row(Identities, SYS_getdents64, |it| Ok(List.on([it.fd(0)]))),
 
         row(Waits, SYS_flock,           |it| Ok(waits::flock(it))),
         row(Waits, SYS_fcntl,           waits::fcntl).only_with(1, F_GETLK & F_SETLK & F_SETLKW & F_OFD_GETLK),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 
 /// How sandboxes are made.
@@ -20,6 +21,8 @@ pub(crate) struct Settings {
     pub own_network: bool,
     /// Paths outside the copy that commands may really change.
     pub allow_write: Vec<PathBuf>,
+    /// Paths outside the copy that hold no data, whoever looks at them.
+    pub ignored_outside: GlobSet,
     /// Whether recordings note who made each call.
     pub takes_stacks: bool,
     /// Once set, whatever runs is ended, with `NoVerdict::Cancelled`.

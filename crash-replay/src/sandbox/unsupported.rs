@@ -51,6 +51,14 @@ impl Sandboxes {
         match self.sandbox {}
     }
 
+    pub fn show_identities(&self, _: bool) {
+        match self.sandbox {}
+    }
+
+    pub fn opened(&self) -> Option<BTreeSet<crate::Ino>> {
+        match self.sandbox {}
+    }
+
     pub fn with_made<T>(
         &self,
         _: impl FnOnce() -> Image,

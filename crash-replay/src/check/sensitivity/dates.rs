@@ -6,35 +6,38 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::glance::Glancer;
 use crate::check::clean_run::CleanRun;
 use crate::image::Dated;
-use crate::{Image, Ino, Kind, NoVerdict, OpKind, Trace};
+use crate::{Image, Ino, Kind, OpKind, Trace};
 
-pub fn learn(glancer: &Glancer, clean: &CleanRun) -> Result<Dated, NoVerdict> {
+/// The starting files with the times of the finished ones, and the reverse.
+pub fn with_times_swapped(clean: &CleanRun) -> [Image; 2] {
     let (before, after) = (clean.before(), &clean.after);
-    let retimed = retimed_files(before, after);
-    let mut stamps = last_touched(&clean.trace);
-    // Writing a file again with the bytes that it had is another way to touch it.
-    let is_rewritten = |[old, new]: &&[Ino; 2]| before[*old].body == after[*new].body;
-    stamps.extend(retimed.iter().filter(is_rewritten).flatten());
-    let stamps = Arc::new(stamps);
-
-    if retimed.is_empty() || !glancer.ends_in_time() {
-        return Ok(Dated::These(stamps));
-    }
     let (mut early, mut late) = (before.clone(), after.clone());
-    for [old, new] in retimed {
+    for [old, new] in retimed_files(before, after) {
         early.set_mtime(old, after[new].mtime);
         late.set_mtime(new, before[old].mtime);
     }
-    let [at_start, at_end] = glancer.glances([(early, 0), (late, clean.trace.ops.len())])?;
-    Ok(
-        match at_start == glancer.at_start && at_end == glancer.at_end {
-            true => Dated::These(stamps),
-            false => Dated::EveryFileAnd(stamps),
-        },
-    )
+    [early, late]
+}
+
+/// Every file, if the oracles were seen to look at times. They may do so only in some state in between, so a file
+/// whose time is all that the program changes counts in any case.
+pub fn dated(clean: &CleanRun, sees_times: bool) -> Dated {
+    let (before, after) = (clean.before(), &clean.after);
+    let mut stamps = last_touched(&clean.trace);
+    // Writing a file again with the bytes that it had is another way to touch it.
+    let is_rewritten = |[old, new]: &[Ino; 2]| before[*old].body == after[*new].body;
+    stamps.extend(
+        retimed_files(before, after)
+            .into_iter()
+            .filter(is_rewritten)
+            .flatten(),
+    );
+    match sees_times {
+        true => Dated::EveryFileAnd(Arc::new(stamps)),
+        false => Dated::These(Arc::new(stamps)),
+    }
 }
 
 /// The inodes whose time the program sets, and then leaves alone. A later write would overrule it.

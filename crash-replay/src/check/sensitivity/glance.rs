@@ -30,7 +30,7 @@ pub struct Glancer<'a> {
     mask: Mask,
     time_limit: Duration,
     /// On the starting and on the finished files, as they are.
-    pub at_start: Glance,
+    at_start: Glance,
     pub at_end: Glance,
 }
 
@@ -62,6 +62,15 @@ impl<'a> Glancer<'a> {
     pub fn ends_in_time(&self) -> bool {
         let mut answers = self.at_end.answers.iter();
         !answers.any(|(exit, _)| exit.is_at_limit())
+    }
+
+    /// Whether the commands answer otherwise on these versions of the starting and the finished files.
+    pub fn tells_from_the_ends(&self, [start, end]: [Image; 2]) -> Result<bool, NoVerdict> {
+        if !self.ends_in_time() {
+            return Ok(false);
+        }
+        let [at_start, at_end] = self.glances([(start, 0), (end, self.trace.ops.len())])?;
+        Ok(at_start != self.at_start || at_end != self.at_end)
     }
 
     pub fn glances<const COUNT: usize>(

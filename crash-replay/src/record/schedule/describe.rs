@@ -181,7 +181,7 @@ impl Describer<'_> {
                 return None;
             }
             Action::Open { flags } => self.open(&found, flags),
-            Action::Make | Action::Bind { .. } => {
+            Action::Make { .. } | Action::Bind { .. } => {
                 if !exists {
                     self.rebind(&found);
                 }

@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::leftovers::{Claim, FOLDER_PREFIX};
 use crate::real_files::{failed, remove_tree, set_mode};
 
 pub struct Layout {
     top: PathBuf,
     outer: TempDir,
+    _claim: Claim,
 }
 
 /// The folders of one sandbox.
@@ -30,7 +32,8 @@ pub struct Folders {
 impl Layout {
     pub fn new(parent: &Path) -> io::Result<Self> {
         let outer =
-            TempDir::with_prefix_in("crashgate-", parent).map_err(failed("write in", parent))?;
+            TempDir::with_prefix_in(FOLDER_PREFIX, parent).map_err(failed("write in", parent))?;
+        let claim = Claim::new(outer.path()).map_err(failed("write in", outer.path()))?;
         // Root's commands may become another user, who must get through to the copy. So for root
         // the folders can be entered but not listed, and the inner one's name cannot be guessed.
         let mode = if rustix::process::geteuid().is_root() {
@@ -45,7 +48,11 @@ impl Layout {
             .tempdir_in(outer.path())?
             .keep();
         set_mode(&top, mode)?;
-        let layout = Self { top, outer };
+        let layout = Self {
+            top,
+            outer,
+            _claim: claim,
+        };
         fs::create_dir(layout.private())?;
         Ok(layout)
     }

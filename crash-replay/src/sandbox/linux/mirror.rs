@@ -86,6 +86,11 @@ impl Mirror {
         Ok(())
     }
 
+    /// Leaves the next state to be written from nothing, and forgets what commands have opened in this one.
+    pub fn forget(&mut self) {
+        self.shown = None;
+    }
+
     /// The top itself stays, since it may be mounted somewhere.
     fn empty(&mut self) -> io::Result<()> {
         set_mode(&self.top, 0o700)?;
@@ -123,6 +128,23 @@ impl Mirror {
             differing_ranges(&file, content.len() as u64, content).ok()
         };
         compare().is_some_and(|ranges| ranges.is_empty())
+    }
+
+    /// The inodes of the shown state that commands have opened or changed; `None` if any may have been.
+    pub fn opened(&mut self) -> Option<Vec<Ino>> {
+        self.watcher.collect(&mut self.touched);
+        let Touched {
+            is_unknown,
+            replaced,
+            written,
+            writable,
+            read,
+        } = &self.touched;
+        let Some((shown, _)) = &self.shown else {
+            return Some(Vec::new());
+        };
+        let paths = [replaced, written, writable, read].into_iter().flatten();
+        (!is_unknown).then(|| paths.filter_map(|path| shown.exactly(path)).collect())
     }
 
     pub fn paths_read(&mut self) -> Option<BTreeSet<PathBuf>> {

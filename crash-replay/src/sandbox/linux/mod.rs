@@ -1,10 +1,12 @@
 //! Sandboxes on Linux.
 
 mod layout;
+mod leftovers;
 mod mirror;
 mod pool;
 mod port;
 mod refusals;
+mod room;
 mod single;
 mod watcher;
 

@@ -1,17 +1,19 @@
 //! The sandboxes of one check. All show their files at one path, so a command cannot tell them apart.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use super::layout::{Folders, Layout};
-use super::port;
 use super::single::{Sandbox, Shared, lock};
+use super::{leftovers, port};
 use crate::real_files::failed;
 use crate::record::{Places, host};
 use crate::sandbox::scratch::scratch_dir;
 use crate::sandbox::settings::{Containment, Isolation, Settings};
-use crate::{Image, NoVerdict, RECORDED_BYTES_MAX};
+use crate::{Image, Ino, NoVerdict, RECORDED_BYTES_MAX};
 
 pub(crate) struct Sandboxes {
     idle: Mutex<Vec<Sandbox>>,
@@ -34,6 +36,11 @@ impl Sandboxes {
         let shared = Arc::new(Shared {
             start: Mutex::new(Arc::new(files.clone())),
             refusals: Mutex::default(),
+            strays: Mutex::default(),
+            ignored_outside: settings.ignored_outside.clone(),
+            opened: Mutex::new(Some(BTreeSet::new())),
+            shows_identities: AtomicBool::new(false),
+            hides_tmpfs: !original.as_deref().is_some_and(is_on_tmpfs),
             cancel: settings.cancel.clone(),
             aside: seen.aside.clone(),
             takes_stacks: settings.takes_stacks,
@@ -85,6 +92,19 @@ impl Sandboxes {
         lock(&self.shared.refusals).message()
     }
 
+    /// Whether every command is told the inode numbers and the device of the original, which takes the tracer. A
+    /// command that is recorded always is.
+    pub fn show_identities(&self, are_shown: bool) {
+        self.shared
+            .shows_identities
+            .store(are_shown, Ordering::Relaxed);
+    }
+
+    /// The files that commands have opened or changed in any state, `--setup` aside; `None` if any may have been.
+    pub fn opened(&self) -> Option<BTreeSet<Ino>> {
+        lock(&self.shared.opened).clone()
+    }
+
     /// Runs `work` in a sandbox that shows `state`, waiting for one to be free.
     pub fn with<T>(
         &self,
@@ -106,18 +126,23 @@ impl Sandboxes {
         let sandbox = idle.unwrap_or_else(PoisonError::into_inner).pop();
         let mut sandbox = sandbox.expect("waited for one");
         let result = sandbox.show(&state()).and_then(|()| work(&sandbox));
+        sandbox.note_opened();
         lock(&self.idle).push(sandbox);
         self.returned.notify_one();
         result
     }
 }
 
+fn is_on_tmpfs(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|status| status.f_type == libc::TMPFS_MAGIC)
+}
+
 fn scratch_parent(settings: &Settings, files: &Image) -> Result<PathBuf, NoVerdict> {
-    let lengths = files
-        .files()
-        .into_iter()
-        .map(|(_, content)| content.len() as u64);
-    let room_for_each = lengths.sum::<u64>() + RECORDED_BYTES_MAX;
+    // Before the room is measured, since they take some.
+    for parent in BTreeSet::from([scratch_dir(0), std::env::temp_dir()]) {
+        leftovers::sweep(&parent);
+    }
+    let room_for_each = files.bytes() + RECORDED_BYTES_MAX;
     let parent = scratch_dir(room_for_each.saturating_mul(settings.count as u64));
     let parent = parent.canonicalize().map_err(failed("use", &parent))?;
     match &settings.original {

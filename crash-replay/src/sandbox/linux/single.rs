@@ -2,28 +2,40 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fs, io};
+
+use globset::GlobSet;
 
 use super::layout::Folders;
 use super::mirror::Mirror;
-use super::port;
 use super::refusals::Refusals;
+use super::{port, room};
 use crate::origin::{NODE_HOOK, NODE_HOOK_NAME};
+use crate::outside::Changes;
 use crate::race::{Choice, Played, Rules};
 use crate::real_files::{Permission, failed};
 use crate::record::{
-    self, Blueprint, Confinement, FirstIn, Places, Scheduler, Shadow, Site, SlowSyncs, Turns,
+    self, Blueprint, Confinement, FirstIn, Identities, Places, Scheduler, Shadow, Site, SlowSyncs,
+    Turns,
 };
 use crate::script::Script;
-use crate::{Faults, Image, NoVerdict, Recording, Run};
+use crate::{Faults, Image, Ino, NoVerdict, Recording, Run};
 
 /// What all the sandboxes of a check have in common.
 pub struct Shared {
     /// The starting files, whose names come first in every directory.
     pub start: Mutex<Arc<Image>>,
     pub refusals: Mutex<Refusals>,
+    /// What the program has changed outside the data, in any of its runs. No other command may depend on that.
+    pub strays: Mutex<Arc<Changes>>,
+    pub ignored_outside: GlobSet,
+    /// The inodes that commands have opened or changed; `None` once that is not known.
+    pub opened: Mutex<Option<BTreeSet<Ino>>>,
+    /// Whether commands that are not recorded are told the original's inode numbers too.
+    pub shows_identities: AtomicBool,
+    pub hides_tmpfs: bool,
     pub cancel: Arc<AtomicBool>,
     /// Where commands find the files that we put aside for them.
     pub aside: PathBuf,
@@ -35,6 +47,8 @@ pub(crate) struct Sandbox {
     folders: Folders,
     places: Places,
     mirror: Mutex<Mirror>,
+    /// Of the state that is shown, once a command has needed them.
+    identities: OnceLock<Mutex<Identities>>,
     confinement: Confinement,
     /// How to make a fresh namespace, if there is one.
     blueprint: Option<Blueprint>,
@@ -66,6 +80,7 @@ impl Sandbox {
             port: own_port.unwrap_or_else(port::pick),
             has_own_network: own_port.is_some(),
             is_used: false,
+            identities: OnceLock::new(),
             shared,
             folders,
             places,
@@ -87,6 +102,7 @@ impl Sandbox {
             port: port::pick(),
             has_own_network: false,
             is_used: false,
+            identities: OnceLock::new(),
             shared,
             folders,
             places,
@@ -98,6 +114,7 @@ impl Sandbox {
         if std::mem::replace(&mut self.is_used, true) {
             self.refresh()?;
         }
+        self.identities.take();
         let start = lock(&self.shared.start).clone();
         lock(&self.mirror).show(state, start, &self.shared.cancel)
     }
@@ -127,27 +144,71 @@ impl Sandbox {
             confinement: Some(&self.confinement),
             port: Some(self.port),
             node_hook: None,
+            identities: None,
+            watched: None,
             cancel: &self.shared.cancel,
+        }
+    }
+
+    fn identities(&self) -> io::Result<&Mutex<Identities>> {
+        if let Some(known) = self.identities.get() {
+            return Ok(known);
+        }
+        let learn = |mirror: &Mirror| {
+            Identities::new(&self.folders.data, mirror.shown(), self.shared.hides_tmpfs)
+        };
+        let learnt = lock(&self.mirror).unobserved(learn)?;
+        Ok(self.identities.get_or_init(|| Mutex::new(learnt)))
+    }
+
+    /// What commands other than the program must not depend on, if there is anything.
+    fn watched(&self) -> Option<Arc<Changes>> {
+        Some(lock(&self.shared.strays).clone()).filter(|it| !it.0.is_empty())
+    }
+
+    fn confirm_room(&self, run: &Run, has_fault: bool) -> Result<(), NoVerdict> {
+        room::confirm(&self.folders.data, run, has_fault, || {
+            lock(&self.mirror).shown().bytes()
+        })
+    }
+
+    /// Adds what has been opened since the state was shown to what all sandboxes know.
+    pub(super) fn note_opened(&self) {
+        let inodes = lock(&self.mirror).opened();
+        let mut all = lock(&self.shared.opened);
+        match (all.as_mut(), inodes) {
+            (Some(all), Some(inodes)) => all.extend(inodes),
+            _ => *all = None,
         }
     }
 
     /// Runs a script. Scripts that run on one shown state share its files and its private places.
     pub fn run(&self, script: &Script) -> Result<Run, NoVerdict> {
-        let site = self.site();
+        let shows_identities = self.shared.shows_identities.load(Ordering::Relaxed);
+        let watched = self.watched();
+        let site = Site {
+            identities: shows_identities.then(|| self.identities()).transpose()?,
+            watched: watched.as_deref(),
+            ..self.site()
+        };
         let refusals = &self.shared.refusals;
-        // The tracer is what sees a server listen, and which paths a command is refused.
-        let needs_tracer = site.namespace().is_none()
+        // The tracer is what sees a server listen, and which paths a command is refused or looks at.
+        let needs_tracer = lock(refusals).is_first_run(&script.commands)
+            || site.namespace().is_none()
             || script.server.is_some()
-            || lock(refusals).is_first_run(&script.commands);
-        if needs_tracer {
+            || shows_identities
+            || watched.is_some();
+        let run = if needs_tracer {
             let (run, refused) = record::run_guarded(site, script)?;
             lock(refusals).add(refused);
-            Ok(run)
+            run
         } else {
             let run = record::run_untraced(site, &script.commands)?;
             lock(refusals).add_complaints(&run);
-            Ok(run)
-        }
+            run
+        };
+        self.confirm_room(&run, false)?;
+        Ok(run)
     }
 
     /// Records a script, with its server, as one trace. Nothing else may have run since the state was shown.
@@ -201,9 +262,24 @@ impl Sandbox {
         faults: Faults,
         scheduler: &mut dyn Scheduler,
     ) -> Result<Recording, NoVerdict> {
+        let is_the_program = script.commands.iter().any(|command| command.terminal);
+        let watched = self.watched().filter(|_| !is_the_program);
+        let site = Site {
+            identities: Some(self.identities()?),
+            watched: watched.as_deref(),
+            ..site
+        };
         let start = lock(&self.mirror).shown().clone();
         let unverified = record::record(site, start, script, faults, scheduler)?;
         lock(&self.shared.refusals).add(unverified.refused);
+        self.confirm_room(&unverified.recording.run, unverified.recording.injected)?;
+        if is_the_program {
+            let strays = unverified
+                .recording
+                .strays
+                .that_matter(&self.shared.ignored_outside);
+            Arc::make_mut(&mut lock(&self.shared.strays)).add(strays);
+        }
         let start = &unverified.recording.trace.start;
         lock(&self.mirror)
             .unobserved(|_| record::verify(start, &unverified.end, &self.folders.data))?;
@@ -224,7 +300,10 @@ impl Sandbox {
     pub fn load_start(&self) -> Result<Image, NoVerdict> {
         let dir = &self.folders.data;
         crate::sandbox::size::refuse_if_too_large(dir)?;
-        let files = Image::load_with(dir, Permission::Take)?;
+        let mut identities = lock(self.identities()?);
+        let mut mirror = lock(&self.mirror);
+        let files = Image::load_with(dir, Permission::Take, &mut |real| Some(identities.of(real)))?;
+        mirror.forget();
         *lock(&self.shared.start) = Arc::new(files.clone());
         Ok(files)
     }
