@@ -87,7 +87,8 @@ fn each_planted_bug_fails_the_run_with_an_account_that_replay_reproduces() {
             ))
             .exits(1)
             .says(account)
-            .says("not kept");
+            .says("not kept")
+            .says("again in 2 of 2 further runs");
         sandbox
             .run("replay crashgate-out/findings/1 --into broken")
             .exits(1)
@@ -141,6 +142,22 @@ fn a_finding_whose_bug_is_gone_replays_as_a_pass() {
         .run("replay fixed.json")
         .exits(0)
         .says("no longer reproduces");
+}
+
+#[test]
+fn a_read_that_fails_with_no_fault_is_a_violation() {
+    let finding = json!({
+        "schema": 1, "source": "verify", "suite": "faults", "layout": "queue", "scenario": "append",
+        "property": "readable", "summary": "", "account": [], "trial": "failed-reads",
+        "plant": "readers-refused",
+        "case": {"subject": {"key": ["id"]}, "files": {}, "setup": [], "ops": [{"Append": "{\"id\":1}"}]},
+    });
+    let sandbox = Sandbox::new();
+    sandbox.write("finding.json", finding.to_string());
+    sandbox
+        .run("replay finding.json")
+        .exits(1)
+        .says("reading fails");
 }
 
 #[test]

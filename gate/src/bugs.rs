@@ -12,7 +12,7 @@ use crashgate_vfs::{Action, File, KernelLock, Layer, Open, Sharing, Stat, Step, 
 
 use crate::layout::Layout;
 use crate::mount::STORE;
-use crate::report::Suite;
+use crate::report::{Property, Suite};
 
 /// Begins the name of a bug that drops one sync.
 pub(crate) const DROP_PREFIX: &str = "drop:";
@@ -32,6 +32,8 @@ pub struct PlantedBug {
     pub(crate) about: String,
     /// The suite that should catch it.
     pub(crate) suite: Suite,
+    /// A violation of any other property does not catch it.
+    pub(crate) breaks: &'static [Property],
     /// True if nobody promised that the store needs what this drops. Its survival is then only noted.
     pub(crate) may_survive: bool,
     /// The one check that has to catch it, if not just any of its suite will do.
@@ -46,6 +48,7 @@ impl PlantedBug {
             name: name.into(),
             about: about.into(),
             suite,
+            breaks: &[Property::Kept],
             may_survive: false,
             check: None,
             wrap: None,
@@ -71,6 +74,11 @@ impl PlantedBug {
             check: Some(name),
             ..self
         }
+    }
+
+    /// The same bug, which only a violation of one of these properties catches. The default is Kept alone.
+    pub fn breaking(self, breaks: &'static [Property]) -> PlantedBug {
+        PlantedBug { breaks, ..self }
     }
 
     /// A bug that skips the syncs of the named steps that `is_dropped` accepts.
@@ -127,11 +135,15 @@ impl PlantedBug {
         PlantedBug::dropping_syncs(&name, "This one sync is skipped.", move |taken| {
             taken.to_string() == step
         })
+        // The sync after a removal loses nothing. Without it, files come back that are not canonical.
+        .breaking(&[Property::Kept, Property::Convergent])
     }
 
     /// The bug that takes every sync out of a black box's trace.
     pub(crate) fn dropping_every_sync() -> PlantedBug {
+        // A store with checksums may refuse to open, and so never show what it has lost.
         PlantedBug::in_layout(NO_SYNC, Suite::Crash, "Every sync is skipped.")
+            .breaking(&[Property::Kept, Property::Readable])
     }
 
     /// The bug that keeps a black box from making any change. Only its read can tell.
@@ -159,6 +171,8 @@ impl PlantedBug {
         };
         Some(PlantedBug {
             may_survive: true,
+            // Whatever goes wrong without it shows that the store needs it.
+            breaks: &Property::ALL,
             ..bug
         })
     }

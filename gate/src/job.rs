@@ -25,6 +25,8 @@ pub(crate) enum Cases<L: Layout> {
     Whole(Arc<Case<L>>),
     /// A user's store, or a scenario that is known to be too large for that.
     Large(Arc<Case<L>>),
+    /// The case of a finding that is being replayed.
+    Saved(Arc<Case<L>>, Arc<SavedFinding>),
     Random(Generator<L>, Batch),
     /// Spelled by random bytes, as a fuzzer's are.
     Spelled(Generator<L>, Batch),
@@ -77,8 +79,18 @@ pub(crate) struct Job {
 }
 
 trait Tasks: Send + Sync {
-    fn run(&self, suite: Suite, context: &Context) -> Outcome;
-    fn replay(&self, saved: &SavedFinding, context: &Context) -> Option<SavedFinding>;
+    fn run(&self, goal: &Goal, context: &Context) -> Outcome;
+    fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding;
+    fn doubt(&self, saved: &SavedFinding, bug: &PlantedBug, context: &Context) -> Option<String>;
+}
+
+impl Goal {
+    fn suite(&self) -> Suite {
+        match self {
+            Goal::Check(check) => check.suite,
+            Goal::Catch(bug) => bug.suite,
+        }
+    }
 }
 
 impl Batch {
@@ -129,43 +141,49 @@ impl Job {
             &found.scenario,
             "one saved case",
         );
-        let cases = Cases::<L>::Large(Arc::new(saved.case()?));
+        let cases = Cases::<L>::Saved(Arc::new(saved.case()?), Arc::new(saved.clone()));
         Ok(Job::for_check(check, cases, saved.trial.clone()))
     }
 
     pub(crate) fn suite(&self) -> Suite {
-        match &self.goal {
-            Goal::Check(check) => check.suite,
-            Goal::Catch(bug) => bug.suite,
-        }
+        self.goal.suite()
     }
 
     pub(crate) fn run(&self, context: &Context) -> Outcome {
         let started = Instant::now();
-        let outcome = self.tasks.run(self.suite(), context);
+        let outcome = self.tasks.run(&self.goal, context);
         Outcome {
             seconds: started.elapsed().as_secs_f64(),
             ..outcome
         }
     }
 
-    /// One of this job's findings, with its causes. One that does not show again stands as it was.
-    pub(crate) fn diagnosed(&self, saved: SavedFinding, context: &Context) -> SavedFinding {
-        let has_a_crash_to_explain =
-            saved.finding.crash.is_some() && saved.finding.suite != Suite::Faults;
-        if !has_a_crash_to_explain {
-            return saved;
-        }
-        self.tasks.replay(&saved, context).unwrap_or(saved)
+    /// See [`SavedFinding::confirmed`].
+    pub(crate) fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding {
+        self.tasks.confirmed(saved, context)
+    }
+
+    /// See [`SavedFinding::doubt`].
+    pub(crate) fn doubt(
+        &self,
+        saved: &SavedFinding,
+        bug: &PlantedBug,
+        context: &Context,
+    ) -> Option<String> {
+        self.tasks.doubt(saved, bug, context)
     }
 }
 
 impl<L: Layout> Tasks for Vec<Task<L>> {
-    fn replay(&self, saved: &SavedFinding, context: &Context) -> Option<SavedFinding> {
-        saved.replay::<L>(context).ok().flatten()
+    fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding {
+        saved.confirmed::<L>(context)
     }
 
-    fn run(&self, suite: Suite, context: &Context) -> Outcome {
+    fn doubt(&self, saved: &SavedFinding, bug: &PlantedBug, context: &Context) -> Option<String> {
+        saved.doubt::<L>(bug, context)
+    }
+
+    fn run(&self, goal: &Goal, context: &Context) -> Outcome {
         let mut outcome = Outcome {
             tally: Tally::default(),
             coverage: Coverage::Exhaustive,
@@ -182,13 +200,20 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
                 Stop::Interrupted => (Coverage::CutShort, "interrupted".into()),
                 Stop::Violation(violation) => {
                     let saved = SavedFinding::new(
-                        suite,
+                        goal.suite(),
                         &task.scenario,
                         &task.trial,
                         &stopped.case,
                         *violation,
                         context,
                     );
+                    if let Goal::Catch(bug) = goal
+                        && let Some(doubt) = saved.doubt::<L>(bug, context)
+                    {
+                        // A later task may still catch it.
+                        (outcome.coverage, outcome.note) = (Coverage::CutShort, Some(doubt));
+                        continue;
+                    }
                     outcome.finding = Some(saved);
                     (Coverage::CutShort, "stopped at a violation".into())
                 }
@@ -213,6 +238,10 @@ impl<L: Layout> Task<L> {
         };
         match &self.cases {
             Cases::Whole(case) | Cases::Large(case) => try_one(case),
+            Cases::Saved(case, saved) => saved.look_again(case, context, tally).map_err(|stop| {
+                let case = Case::clone(case);
+                Box::new(Stopped { case, stop })
+            }),
             Cases::Random(generator, batch) => {
                 generator.try_cases(batch.seed, batch.count, tally, trial)
             }

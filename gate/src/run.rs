@@ -91,31 +91,32 @@ impl Run {
         violations.sort_by_key(|(planned, _)| {
             matches!(&planned.job.goal, Goal::Check(check) if check.scenario == KERNEL_LOCK_CHECK)
         });
-        let mut findings: Vec<SavedFinding> = violations
+        let context_of = |planned| self.context(planned, host, &Reached::default());
+        if let Some(bug) = self.jobs.iter().find_map(|it| it.selected_bug.as_ref()) {
+            violations.sort_by_key(|(planned, _)| planned.job.suite() != bug.suite);
+            let mut doubt = None;
+            let catch = violations.iter().position(|(planned, saved)| {
+                let own_bug = planned.selected_bug.as_ref().unwrap_or(bug);
+                doubt = planned.job.doubt(saved, own_bug, &context_of(planned));
+                doubt.is_none()
+            });
+            // The violation that catches the bug is the one to show.
+            if let Some(position) = catch {
+                violations[..=position].rotate_right(1);
+            }
+            let layouts = self.jobs.iter().map(|it| &it.layout).dedup().join(", ");
+            let caught = catch.map(|_| &violations[0].1);
+            report
+                .planted
+                .bugs
+                .push(hunt_for(bug, &layouts, caught, doubt));
+        }
+        let findings: Vec<SavedFinding> = violations
             .into_iter()
             .unique_by(|(planned, _)| (planned.job.suite(), &planned.layout))
             .take(FINDINGS_MAX)
-            .map(|(planned, saved)| {
-                let context = self.context(planned, host, &Reached::default());
-                planned.job.diagnosed(saved, &context)
-            })
+            .map(|(planned, saved)| planned.job.confirmed(saved, &context_of(planned)))
             .collect();
-
-        if let Some(bug) = self
-            .jobs
-            .iter()
-            .find_map(|planned| planned.selected_bug.as_ref())
-        {
-            findings.sort_by_key(|saved| saved.finding.suite != bug.suite);
-            let layouts = self
-                .jobs
-                .iter()
-                .map(|planned| &planned.layout)
-                .dedup()
-                .join(", ");
-            let hunt = hunt_for(bug, &layouts, findings.first(), None);
-            report.planted.bugs.push(hunt);
-        }
         report.add_reached(reached.counts());
         report.findings = findings.iter().map(SavedFinding::for_report).collect();
         report.seconds = started.elapsed().as_secs_f64();

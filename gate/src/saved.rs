@@ -6,22 +6,32 @@ use std::io;
 use std::path::Path;
 
 use crash_replay::Image;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::advice;
+use crate::bugs::PlantedBug;
 use crate::case::Case;
 use crate::context::Context;
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::mount::store_files;
-use crate::report::{Finding, SCHEMA, Suite};
+use crate::report::{Finding, Repeats, SCHEMA, Suite};
 use crate::subprocess;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
 use crate::violation::{Stop, Violation};
 
+/// A finding that does not always show gets this many runs to show in.
+const UNSTEADY_RUNS: u32 = 30;
+
+/// How often one case is run to learn whether it always ends alike. A black box may have threads of its own.
+fn reruns<L: Layout>() -> u32 {
+    if L::IS_BLACK_BOX { 5 } else { 2 }
+}
+
 /// What the gate's `finding.json` holds.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SavedFinding {
     schema: u32,
     /// `verify`. The findings of `check` share the file's name.
@@ -31,6 +41,9 @@ pub struct SavedFinding {
     pub(crate) trial: Trial,
     case: serde_json::Value,
     state: Option<Image>,
+    /// Seeing a hang again takes a whole timeout.
+    #[serde(skip)]
+    is_hang: bool,
 }
 
 impl SavedFinding {
@@ -61,6 +74,7 @@ impl SavedFinding {
                 account: violation.account,
                 crash: violation.crash,
                 causes,
+                repeats: None,
                 folder: None,
                 test: context.test.clone(),
                 saved: None,
@@ -68,6 +82,7 @@ impl SavedFinding {
             trial: trial.clone(),
             case: serde_json::json!(case),
             state: violation.state,
+            is_hang: violation.is_hang,
         }
     }
 
@@ -93,24 +108,130 @@ impl SavedFinding {
         Case::deserialize(&self.case)
     }
 
+    /// This finding after further runs of its case: with how often it showed in them, and with the causes of a
+    /// failing crash state. One that never shows again is a violation all the same.
+    pub(crate) fn confirmed<L: Layout>(mut self, context: &Context) -> SavedFinding {
+        let Ok(case) = self.case::<L>() else {
+            return self;
+        };
+        let mut repeats = Repeats {
+            runs: 0,
+            failures: 0,
+        };
+        // After a fault, syncs that happen to hide the loss are not the cure.
+        let mut wants_causes = self.finding.crash.is_some() && self.finding.suite != Suite::Faults;
+        for _ in 0..if self.is_hang { 1 } else { reruns::<L>() } {
+            let context = &Context {
+                diagnoses: wants_causes,
+                ..context.clone()
+            };
+            match subprocess::run(&self.trial, &case, context, &mut Tally::default()) {
+                Ok(()) => {}
+                Err(Stop::Violation(violation)) => {
+                    repeats.failures += 1;
+                    if std::mem::take(&mut wants_causes) {
+                        self = self.seen_again(&case, *violation, context);
+                    }
+                }
+                Err(Stop::Unable(_) | Stop::Interrupted) => break,
+            }
+            repeats.runs += 1;
+        }
+        self.finding.repeats = Some(repeats);
+        self
+    }
+
+    /// Why this finding does not catch the `bug` that was switched on for it, if it does not.
+    pub(crate) fn doubt<L: Layout>(&self, bug: &PlantedBug, context: &Context) -> Option<String> {
+        let property = self.finding.property;
+        if !bug.breaks.contains(&property) {
+            let wanted = bug.breaks.iter().format(" or ");
+            return Some(format!(
+                "the store was {property}, where it should be {wanted}"
+            ));
+        }
+        let without_the_bug = &Context {
+            bug: None,
+            reached: Default::default(),
+            ..context.clone()
+        };
+        let control = self.case::<L>().map_err(Stop::unable).and_then(|case| {
+            let runs = if L::IS_BLACK_BOX { 2 } else { 1 };
+            let tally = &mut Tally::default();
+            (0..runs).try_for_each(|_| subprocess::run(&self.trial, &case, without_the_bug, tally))
+        });
+        match control {
+            Ok(()) => None,
+            Err(Stop::Violation(_)) => Some("the same case fails with nothing planted".into()),
+            Err(stop) => Some(format!("its control did not run: {stop}")),
+        }
+    }
+
     /// Runs the trial again on today's code, and diagnoses it. `None` if it no longer fails.
+    ///
+    /// # Errors
+    /// If it cannot run, or if it did not show and may simply have been missed.
     pub(crate) fn replay<L: Layout>(&self, context: &Context) -> Result<Option<SavedFinding>> {
         let case: Case<L> = self.case()?;
+        match self.look_again(&case, context, &mut Tally::default()) {
+            Ok(()) => Ok(None),
+            Err(Stop::Violation(violation)) => {
+                Ok(Some(self.seen_again(&case, *violation, context)))
+            }
+            Err(stop) => Err(stop.to_string().into()),
+        }
+    }
+
+    /// Runs the trial until the violation shows. `Ok` means that it is gone, and not merely that it was missed.
+    pub(crate) fn look_again<L: Layout>(
+        &self,
+        case: &Case<L>,
+        context: &Context,
+        tally: &mut Tally,
+    ) -> Result<(), Stop> {
         let context = &Context {
             diagnoses: true,
             ..context.clone()
         };
-        match subprocess::run(&self.trial, &case, context, &mut Tally::default()) {
-            Ok(()) => Ok(None),
-            Err(Stop::Violation(violation)) => {
-                let Finding {
-                    suite, scenario, ..
-                } = &self.finding;
-                let again =
-                    SavedFinding::new(*suite, scenario, &self.trial, &case, *violation, context);
-                Ok(Some(again))
-            }
-            Err(stop) => Err(stop.to_string().into()),
+        let repeats = self.finding.repeats;
+        let is_steady = match repeats {
+            Some(Repeats { runs, failures }) => runs > 0 && failures == runs,
+            // A layout promises to repeat call for call, and a black box does not.
+            None => !L::IS_BLACK_BOX,
+        };
+        let runs = if is_steady {
+            reruns::<L>()
+        } else {
+            UNSTEADY_RUNS
+        };
+        for _ in 0..runs {
+            subprocess::run(&self.trial, case, context, tally)?;
         }
+        if !is_steady {
+            let record = match repeats {
+                Some(repeats) => format!("when it was found it showed {repeats}"),
+                None => "it does not say how often it repeats".into(),
+            };
+            return Err(Stop::Unable(format!(
+                "it did not show in {runs} runs, which does not prove it fixed: {record}"
+            )));
+        }
+        // Any change to the store's calls draws another sample, which need not hold the failing state.
+        if tally.is_sampled {
+            subprocess::run(&self.trial.widened(), case, context, tally)?;
+        }
+        Ok(())
+    }
+
+    fn seen_again<L: Layout>(
+        &self,
+        case: &Case<L>,
+        violation: Violation,
+        context: &Context,
+    ) -> SavedFinding {
+        let Finding {
+            suite, scenario, ..
+        } = &self.finding;
+        SavedFinding::new(*suite, scenario, &self.trial, case, violation, context)
     }
 }

@@ -18,6 +18,9 @@ use crate::suites::tally::{Tally, digest_within};
 use crate::suites::{binary, crash, failed_reads, faults, fuzz, locks, model, survey};
 use crate::violation::Stop;
 
+/// How many times larger a sample is, before it may say that a finding is gone.
+const WIDENING: usize = 10;
+
 /// Each variant is one function of a suite, which says what it does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -111,6 +114,38 @@ impl Trial {
             tally.cases.push(digest);
         }
         Ok(())
+    }
+
+    /// The same trial, with every fault and kill that it sampled, and many times the crash states.
+    pub(crate) fn widened(&self) -> Trial {
+        let mut wider = self.clone();
+        match &mut wider {
+            Trial::InRealProcess(trial) => **trial = trial.widened(),
+            Trial::FailedRealReads { faults_max, .. } => *faults_max = usize::MAX,
+            Trial::TracedRace { orders_max, .. } => *orders_max *= WIDENING,
+            Trial::Crash { depth } | Trial::UnsyncedWork { depth } => {
+                *depth = depth.times(WIDENING)
+            }
+            Trial::FailedCalls {
+                faults_max: max,
+                depth,
+                ..
+            }
+            | Trial::Signals {
+                signals_max: max,
+                depth,
+            }
+            | Trial::KillAndRetry {
+                kills_max: max,
+                depth,
+            } => (*max, *depth) = (usize::MAX, depth.times(2)),
+            Trial::SecondCrash {
+                first_crashes,
+                depth,
+            } => (*first_crashes, *depth) = (*first_crashes * WIDENING, depth.times(2)),
+            _ => {}
+        }
+        wider
     }
 
     /// The other trials count the states, faults or schedules that they find inside a case.

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::{Command, Output};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use crash_replay::Verdict;
@@ -18,6 +19,14 @@ const ABORTS: u8 = 4;
 /// The model never changes, and the read agrees.
 const SEES_NOTHING: u8 = 5;
 const UNTIDY: u8 = 6;
+/// It miscounts with or without a crash.
+const MISCOUNTS: u8 = 8;
+/// It miscounts late in a long sequence, until the file that `$MISCOUNTS_UNTIL` names exists. It makes that
+/// file as it does.
+const MISCOUNTS_ONCE: u8 = 9;
+
+/// How many operations this process has made.
+static OPERATIONS: AtomicU32 = AtomicU32::new(0);
 
 struct Counter<const BUG: u8>;
 
@@ -72,7 +81,14 @@ impl<const BUG: u8> Subject for Counter<BUG> {
             NO_LOCK => None,
             _ => vfs.lock(env.root(), Sharing::Exclusive, Duration::MAX)?,
         };
-        let count = read(env)?.saturating_add(u64::from(*amount));
+        let is_wrong = match BUG {
+            MISCOUNTS_ONCE if OPERATIONS.fetch_add(1, Ordering::Relaxed) > 12 => {
+                std::env::var_os("MISCOUNTS_UNTIL")
+                    .is_some_and(|flag| std::fs::File::create_new(flag).is_ok())
+            }
+            _ => BUG == MISCOUNTS,
+        };
+        let count = read(env)?.saturating_add(u64::from(*amount) + u64::from(is_wrong));
         let padding = if BUG == UNTIDY { " " } else { "" };
         replace(env, &format!("{count}{padding}\n"))?;
         if BUG != NO_FOLDER_SYNC {
@@ -186,6 +202,15 @@ fn a_harness_that_sees_nothing_never_passes() {
 }
 
 #[test]
+fn a_planted_bug_is_not_caught_by_a_case_that_fails_without_it() {
+    let report = gate::<MISCOUNTS>().skip(Suite::Faults, "not needed").run();
+    let planted = &serde_json::json!(report)["planted"];
+    assert!(planted["total"].as_u64() >= Some(2), "{planted}");
+    assert_eq!(planted["caught"], 0, "{planted}");
+    assert!(planted.to_string().contains("fails with nothing planted"));
+}
+
+#[test]
 fn settled_files_are_compared_with_the_canonical_bytes() {
     assert_fails(&briefly::<UNTIDY>().run(), "not convergent");
 }
@@ -204,6 +229,37 @@ fn run_test(test: &str, out: &Path, variables: &[(&str, &str)]) -> Output {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([test, "--exact"]).env("CRASHGATE_OUT", out);
     command.envs(variables.iter().copied()).output().unwrap()
+}
+
+#[test]
+fn a_store_that_may_miscount_once_passes() {
+    briefly::<MISCOUNTS_ONCE>().run().assert_pass();
+}
+
+#[test]
+fn a_finding_that_does_not_repeat_is_never_called_fixed_or_ignored() {
+    const TEST: &str = "a_store_that_may_miscount_once_passes";
+    let out = tempfile::tempdir().unwrap();
+    let flag = out.path().join("flag");
+    let found = run_test(
+        TEST,
+        out.path(),
+        &[("MISCOUNTS_UNTIL", flag.to_str().unwrap())],
+    );
+    assert!(!found.status.success());
+    let report = Report::read(&out.path().join(TEST).join("report.json")).unwrap();
+    let finding = &report.findings()[0];
+    assert!(finding.to_string().contains("again in 0 of 5 further runs"));
+
+    let replay = [("CRASHGATE_REPLAY", finding.folder.as_deref().unwrap())];
+    for (test, words) in [
+        (TEST, "does not prove it fixed"),
+        ("settled_files_are_compared_with_the_canonical_bytes", TEST),
+    ] {
+        let replayed = run_test(test, out.path(), &replay);
+        let said = String::from_utf8_lossy(&replayed.stdout);
+        assert!(!replayed.status.success() && said.contains(words), "{said}");
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
+use crashgate_gate::report::Property;
 use crashgate_gate::{PlantedBug, Suite};
 use crashgate_vfs::{File, KernelLock, Layer, Open, Sharing, Stat, Vfs};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -16,6 +17,7 @@ use crate::store::disk::TEMPORARY_SUFFIX;
 pub(super) fn losing_a_row() -> PlantedBug {
     let about = "A rewrite leaves out its first line.";
     PlantedBug::in_layer("lose-row", Suite::Model, about, || LoseRow)
+        .breaking(&[Property::Kept, Property::Convergent])
 }
 
 /// Bugs of a layout that appends, one for each kind of fault that shows it.
@@ -54,7 +56,16 @@ pub(super) fn of_appends() -> Vec<PlantedBug> {
             Suite::Model,
             "A damaged line hides all that follows it.",
             || StopsAtDamage,
-        ),
+        )
+        .breaking(&[Property::Readable]),
+        PlantedBug::in_layer(
+            "readers-refused",
+            Suite::Faults,
+            "A reader is refused once the file exists, with no fault at all.",
+            || RefusesReaders,
+        )
+        .breaking(&[Property::Readable])
+        .for_check("a failed call in a read"),
     ]
 }
 
@@ -92,6 +103,7 @@ pub(super) fn of_rewrites() -> Vec<PlantedBug> {
             "A folder that cannot be listed is taken for empty.",
             || MissingOnError { at_listing: true },
         )
+        .breaking(&[Property::Readable])
         .for_check("a failed call in a read"),
         PlantedBug::in_layer(
             "unsafe-recovery",
@@ -196,6 +208,23 @@ impl Layer for StopsAtDamage {
             buffer[damage..read].fill(b'\n');
         }
         Ok(read)
+    }
+}
+
+struct RefusesReaders;
+
+impl Layer for RefusesReaders {
+    fn lock(
+        &self,
+        below: &dyn Vfs,
+        path: &Path,
+        sharing: Sharing,
+        patience: Duration,
+    ) -> io::Result<Option<KernelLock>> {
+        match sharing {
+            Sharing::Shared => Ok(None),
+            Sharing::Exclusive => below.lock(path, sharing, patience),
+        }
     }
 }
 

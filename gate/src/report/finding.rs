@@ -31,6 +31,9 @@ pub struct Finding {
     /// Why it happens and what to change, as `check` would say it. Empty in a report of version 0.1.
     #[serde(default)]
     pub causes: Vec<crash_replay::Finding>,
+    /// How often it repeats. `None` in a finding of version 0.1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Repeats>,
     /// Where it is saved, to be replayed.
     pub folder: Option<String>,
     /// The test that found it, if a [`Gate`](crate::Gate) did.
@@ -55,6 +58,26 @@ pub enum Property {
     Stable,
     /// No panic, hang, deadlock, swallowed error or stray temporary file.
     Sound,
+}
+
+impl Property {
+    pub(crate) const ALL: [Property; 5] = [
+        Property::Kept,
+        Property::Readable,
+        Property::Convergent,
+        Property::Stable,
+        Property::Sound,
+    ];
+}
+
+/// How a finding fared when its case was run again, before it was saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Repeats {
+    /// How often it was run again.
+    pub runs: u32,
+    /// In how many of those runs it showed.
+    pub failures: u32,
 }
 
 /// A failing crash state, and what of its trace reached the disk.
@@ -143,13 +166,15 @@ impl From<&Step> for TracedOperation {
 }
 
 impl Finding {
-    pub(super) fn causes_and_fixes(&self) -> Vec<String> {
+    /// Its causes, their fixes, and how often it repeats.
+    pub(super) fn remarks(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for cause in &self.causes {
             lines.push(format!("cause: {}", cause.summary));
             let label = cause.fix_label();
             lines.extend(cause.fix.iter().map(|fix| format!("{label}: {fix}")));
         }
+        lines.extend(self.repeats.map(|repeats| format!("it showed {repeats}")));
         lines
     }
 
@@ -160,6 +185,16 @@ impl Finding {
             Some(test) => format!("CRASHGATE_REPLAY={folder} {}", command_of_test(test)),
             None => format!("crashgate replay {folder}"),
         })
+    }
+}
+
+impl fmt::Display for Repeats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "again in {} of {} further runs",
+            self.failures, self.runs
+        )
     }
 }
 
@@ -180,7 +215,7 @@ impl fmt::Display for Finding {
             writeln!(f, "     {step}")?;
         }
         writeln!(f, "   {}: {}", self.property, self.summary)?;
-        for line in self.causes_and_fixes() {
+        for line in self.remarks() {
             writeln!(f, "   {line}")?;
         }
         if let Some(command) = self.replay_command() {

@@ -28,7 +28,7 @@ pub(crate) use self::counts::{Check, Coverage, Distinct};
 use self::evidence::Evidence;
 pub use self::files::{prepare_findings, prepare_folder, write_renderings};
 pub(crate) use self::finding::Crash;
-pub use self::finding::{Fate, Finding, Property, TracedOperation};
+pub use self::finding::{Fate, Finding, Property, Repeats, TracedOperation};
 pub use self::merge::{Part, merge};
 pub(crate) use self::outline::checks_listed_in;
 pub use self::project::{Defect, Project};
@@ -98,7 +98,7 @@ pub(crate) struct Hunt {
     pub about: String,
     /// The suite and scenario that failed.
     pub caught_by: Option<String>,
-    /// Why the hunt for it did not finish.
+    /// Why the hunt for it did not finish, or why the violation that it found does not count.
     pub unfinished: Option<String>,
 }
 
@@ -110,7 +110,7 @@ impl Hunt {
     fn fate(&self) -> String {
         match (&self.caught_by, &self.unfinished) {
             (Some(by), _) => by.clone(),
-            (None, Some(why)) => format!("not tried in full: {why}"),
+            (None, Some(why)) => format!("not caught: {why}"),
             (None, None) => "survived".into(),
         }
     }

@@ -410,7 +410,7 @@ fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
             it.layout, it.suite, it.scenario
         )),
         Block::alarms([format!("{}: {}", it.property, it.summary)]),
-        Block::bullets(it.causes_and_fixes()),
+        Block::bullets(it.remarks()),
         Block::Code(it.account.join("\n")),
     ];
     if let Some(crash) = &it.crash {

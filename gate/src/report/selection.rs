@@ -146,7 +146,7 @@ impl Selection {
 pub(crate) fn command_of_test(test: &str) -> String {
     match test {
         "" => "cargo run".into(),
-        test => format!("cargo test {}", quote(test)),
+        test => format!("cargo test {} -- --exact", quote(test)),
     }
 }
 

@@ -20,7 +20,7 @@ use crate::child::{Work, WorkKind};
 use crate::context::{Context, Host};
 use crate::error::Result;
 use crate::job::Job;
-use crate::report::{Profile, Report, Selection, Suite};
+use crate::report::{Profile, Report, Selection, Suite, command_of_test};
 use crate::run::Run;
 use crate::saved::SavedFinding;
 use crate::serve::serve;
@@ -83,7 +83,7 @@ const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 /// | `CRASHGATE_SEED` | Decides every random choice |
 /// | `CRASHGATE_SHARD` | `K/N` does one part of the run |
 /// | `CRASHGATE_OUT` | Each test writes its report into a folder of its own below this one |
-/// | `CRASHGATE_REPLAY` | Runs only the finding in this folder, and writes no report |
+/// | `CRASHGATE_REPLAY` | Runs only the finding in this folder, and writes no report. A test of another subject fails |
 pub struct Gate<S: Subject> {
     draw: DrawOp<S::Op>,
     profile: Profile,
@@ -256,9 +256,8 @@ impl<S: Subject> Gate<S> {
         }
 
         let selection = self.selection(name, test)?;
-        if let Some(folder) = setting::<PathBuf>("CRASHGATE_REPLAY")?
-            && let Some(run) = self.plan_replay(&folder, &selection)?
-        {
+        if let Some(folder) = setting::<PathBuf>("CRASHGATE_REPLAY")? {
+            let run = self.plan_replay(&folder, &selection)?;
             return Ok(run.execute(&host, |_, _, _| {}));
         }
         let mut report = self
@@ -335,8 +334,8 @@ impl<S: Subject> Gate<S> {
         Ok(run)
     }
 
-    /// `None` if the finding is another test's.
-    fn plan_replay(&self, folder: &Path, selection: &Selection) -> Result<Option<Run>> {
+    /// The test may have been renamed, so any test of the finding's subject can replay it.
+    fn plan_replay(&self, folder: &Path, selection: &Selection) -> Result<Run> {
         let file = folder.join(FINDING_FILE);
         let cannot_read =
             |error: &dyn std::fmt::Display| format!("cannot read {}: {error}", file.display());
@@ -344,14 +343,23 @@ impl<S: Subject> Gate<S> {
         let saved: SavedFinding =
             serde_json::from_slice(&bytes).map_err(|error| cannot_read(&error))?;
         let finding = &saved.finding;
-        if finding.test != selection.test || !selection.layouts.contains(&finding.layout) {
-            return Ok(None);
+        if !selection.layouts.contains(&finding.layout) {
+            let command = match &finding.test {
+                Some(test) => command_of_test(test),
+                None => "crashgate replay".into(),
+            };
+            let [theirs, ours] = [&finding.layout, &selection.layouts[0]];
+            return Err(format!(
+                "CRASHGATE_REPLAY names a finding of {theirs}, and this test checks {ours}; \
+                 replay it with `{command}`"
+            )
+            .into());
         }
         let mut selection = selection.clone();
         selection.suites = vec![finding.suite];
         let job = Job::replaying::<BlackBox<S>>(&saved).map_err(|error| cannot_read(&error))?;
         let mut run = Run::new(Report::new(harness::project(), selection, None));
         run.add(&finding.layout, vec![job], None);
-        Ok(Some(run))
+        Ok(run)
     }
 }

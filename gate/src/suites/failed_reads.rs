@@ -67,7 +67,7 @@ pub(crate) fn at_calls<L: Layout>(
                 .layout
                 .accepts(&model, &view)
                 .map_err(|why| Property::Readable.broken(why))?,
-            Err(failure) if failure.is_panic() => {
+            Err(failure) if failure.is_panic() || !machine.disk().has_struck() => {
                 return Err(failure.breaks(Property::Readable, "reading"));
             }
             Err(_) => {}
@@ -113,14 +113,18 @@ pub(crate) fn in_real_process<L: Layout>(
 
     let read = |faults| {
         let (recording, readings) = read_in_child(case, &files, faults, context)?;
+        let mut failures = 0;
         for reading in readings {
+            // A fault strikes one read, and is over when that one has replied.
+            let is_excused = recording.injected && failures == 0;
+            failures += usize::from(reading.is_err());
             match reading {
                 Ok(view) if view != whole => {
                     let why =
                         "a read succeeds, and shows something else than it does with no fault";
                     return Err(Property::Readable.broken(why));
                 }
-                Err(failure) if failure.is_panic() || !recording.injected => {
+                Err(failure) if failure.is_panic() || !is_excused => {
                     return Err(failure.breaks(Property::Readable, "reading"));
                 }
                 _ => {}

@@ -60,6 +60,15 @@ impl Depth {
         }
     }
 
+    /// A sample that is `factor` times as large.
+    pub(crate) fn times(self, factor: usize) -> Depth {
+        Depth {
+            budget: self.budget.saturating_mul(factor),
+            judged_max: self.judged_max.saturating_mul(factor),
+            ..self
+        }
+    }
+
     fn options<L: Layout>(&self, points: RangeInclusive<usize>) -> Options {
         let side_mode = if self.every_side_file {
             SideMode::EveryVariant

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crashgate_gate::report::Property;
 use crashgate_gate::{PlantedBug, Suite};
 use rusqlite::Connection;
 
@@ -37,7 +38,14 @@ const BUGS: [Bug; 4] = [
 ];
 
 pub(super) fn all() -> Vec<PlantedBug> {
-    let in_rules = BUGS.map(|(name, suite, about, _)| PlantedBug::in_layout(name, suite, about));
+    let in_rules = BUGS.map(|(name, suite, about, _)| {
+        // A stale cache misleads a reader, and changes no row.
+        let breaks: &[_] = match name {
+            "stale-cache" => &[Property::Readable],
+            _ => &[Property::Kept],
+        };
+        PlantedBug::in_layout(name, suite, about).breaking(breaks)
+    });
     let about = "A repeated command that changes nothing syncs nothing.";
     in_rules
         .into_iter()
