@@ -194,6 +194,25 @@ pub enum Faults {
     Inject(Fault),
     /// As `Inject`, but a lasting fault ends when the program next writes to its stdout.
     InjectUntilOutput(Fault),
+    /// As `Inject`, but a lasting fault ends once it has struck twice: half a write, a full disk, and room again.
+    InjectTwice(Fault),
+}
+
+impl Faults {
+    /// The fault that is injected, if any.
+    pub(crate) fn fault(self) -> Option<Fault> {
+        match self {
+            Self::Off | Self::List => None,
+            Self::Inject(fault) | Self::InjectUntilOutput(fault) | Self::InjectTwice(fault) => {
+                Some(fault)
+            }
+        }
+    }
+
+    /// Whether a strike that follows an earlier one is the last.
+    pub(crate) fn ends_at_second_strike(self) -> bool {
+        matches!(self, Self::InjectTwice(_))
+    }
 }
 
 /// The calls are listed either way, so that a run with no fault numbers them as a run with one does.

@@ -98,6 +98,17 @@ pub struct Finding {
     /// The summary without what differs from run to run, by which a baseline knows it.
     #[serde(default)]
     pub key: String,
+    /// The calls that are at fault, each with its place in the code but no line number. A baseline must have them all.
+    #[serde(default)]
+    pub sites: Vec<String>,
+    /// A digest of each thing that the oracle said, without the data that it quoted. A baseline must have them all.
+    #[serde(default)]
+    pub said: Vec<String>,
+    #[serde(skip)]
+    pub(crate) culprits: Vec<Culprit>,
+    /// What the judge saw in the findings that this one stands for.
+    #[serde(skip)]
+    pub(crate) other_symptoms: Vec<String>,
     /// Whether the baseline has it, so that it does not fail the check.
     #[serde(default)]
     pub known: bool,
@@ -132,6 +143,16 @@ pub struct Finding {
     pub order: Option<Order>,
 }
 
+/// A call that is at fault in a finding, whether or not its example shows that call.
+#[derive(Clone, Debug)]
+pub(crate) struct Culprit {
+    /// `write todos.json.tmp, 412 bytes`.
+    pub call: String,
+    pub caller: Caller,
+    /// Present for an operation that a crash loses or interrupts.
+    pub site: Option<crate::site::Site>,
+}
+
 impl Finding {
     /// A finding with no fix and no evidence yet.
     pub fn new(failure: Failure, fs: ModelSet, summary: impl Into<String>) -> Self {
@@ -141,6 +162,10 @@ impl Finding {
             narrow_on_ext4: false,
             summary: summary.into(),
             key: String::new(),
+            sites: Vec::new(),
+            said: Vec::new(),
+            culprits: Vec::new(),
+            other_symptoms: Vec::new(),
             known: false,
             symptom: failure.symptom,
             fix: Vec::new(),

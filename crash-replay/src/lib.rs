@@ -47,6 +47,7 @@ mod sandbox;
 mod script;
 mod search;
 mod sim_disk;
+mod site;
 mod survey;
 mod text;
 mod timestamp;
@@ -71,6 +72,6 @@ pub use search::{
     Tears, allows, search, shrink,
 };
 pub use sim_disk::{LockId, LockMode, SimDisk, Stat};
-pub use survey::{Judge, JudgedStates, Judgement, ModelOutcome, Rejected};
+pub use survey::{Judge, JudgedStates, Judgement, ModelOutcome, Rejected, ShapeCounts};
 pub use timestamp::Timestamp;
 pub use trace::{InvalidTrace, Trace};

@@ -157,6 +157,37 @@ impl OpKind {
         )
     }
 
+    /// The names that it makes, moves or removes.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let (first, second) = match self {
+            Self::Create { at, .. } => (at.as_ref(), None),
+            Self::Mkdir { at, .. }
+            | Self::Symlink { at, .. }
+            | Self::Mknod { at, .. }
+            | Self::Link { at, .. }
+            | Self::Unlink { at }
+            | Self::Rmdir { at } => (Some(at), None),
+            Self::Rename { from: a, to: b } | Self::Exchange { a, b } => (Some(a), Some(b)),
+            _ => (None, None),
+        };
+        first.into_iter().chain(second)
+    }
+
+    /// The file that it changes or syncs, if it has nothing to do with names.
+    pub(crate) fn inode(&self) -> Option<Ino> {
+        match self {
+            Self::Truncate { ino, .. }
+            | Self::Fallocate { ino, .. }
+            | Self::Chmod { ino, .. }
+            | Self::SetAttributes { ino, .. }
+            | Self::Touch { ino, .. }
+            | Self::Write { ino, .. }
+            | Self::Sync { ino, .. }
+            | Self::SyncFailed { ino } => Some(*ino),
+            _ => None,
+        }
+    }
+
     /// Whether it only tells the judges how far the run has come, and stands for nothing that the program did.
     pub(crate) fn is_our_own_mark(&self) -> bool {
         matches!(self, Self::Mark(Mark::Committing(_) | Mark::Durable { .. }))

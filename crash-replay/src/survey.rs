@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::search::Part;
 use crate::{Coverage, Digest, Failure, Harm, Model, ModelSummary, Options, State, StateSpace};
 
 /// So many rejected states of each kind are kept as examples. A state can be as large as its trace is long.
@@ -61,6 +62,18 @@ pub struct Rejected {
     pub failure: Failure,
 }
 
+impl Rejected {
+    pub(crate) fn of(state: &State, judgement: &Judgement) -> Option<Self> {
+        let Judgement::Rejected(failure) = judgement else {
+            return None;
+        };
+        Some(Self {
+            state: state.clone(),
+            failure: failure.clone(),
+        })
+    }
+}
+
 /// The crash states of one model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -79,6 +92,9 @@ pub struct ModelOutcome {
     pub corrupt: usize,
     /// How many are an earlier result than the program had promised, allowed or not.
     pub undone: usize,
+    /// The worst harm of the findings, of any stage, that name this model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Harm>,
 }
 
 impl ModelOutcome {
@@ -91,6 +107,7 @@ impl ModelOutcome {
             coverage: Coverage::CutShort,
             corrupt: 0,
             undone: 0,
+            finding: None,
         }
     }
 
@@ -110,6 +127,18 @@ impl ModelOutcome {
         };
         self.exhaustive = self.coverage == Coverage::Exhaustive;
     }
+}
+
+/// How many shapes of step a run has, and how many of them were crashed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShapeCounts {
+    /// How many it has.
+    pub seen: usize,
+    /// How many were tried. A pass needs all of them.
+    pub tried: usize,
+    /// How many states that took. The others of the search are its sample.
+    pub states: usize,
 }
 
 /// Why a survey stops before its search does.
@@ -158,6 +187,11 @@ pub struct JudgedStates {
     /// The first few of each kind.
     pub(crate) rejected: Vec<Rejected>,
     pub(crate) judgements: HashMap<StateId, Judgement>,
+    pub(crate) shapes: ShapeCounts,
+    /// How many states the first round of the required part had.
+    pub(crate) core_states: usize,
+    /// Whether the search had few enough states to list them all, whether or not there was time to judge them.
+    pub(crate) is_listed_whole: bool,
     /// The crash points at which what the program saw was accepted.
     pub(crate) legal_points: BTreeSet<usize>,
 }
@@ -170,6 +204,9 @@ impl JudgedStates {
             count: 0,
             rejected: Vec::new(),
             judgements: HashMap::default(),
+            shapes: ShapeCounts::default(),
+            core_states: 0,
+            is_listed_whole: true,
             legal_points: BTreeSet::new(),
         }
     }
@@ -185,22 +222,50 @@ impl JudgedStates {
     pub(crate) fn survey<J: Judge>(
         space: &StateSpace,
         judge: &mut J,
+        visit: impl FnMut(&State, &Judgement) -> ControlFlow<Ending> + Send,
+    ) -> Result<Self, J::Error> {
+        Self::survey_while(space, judge, |_| true, visit)
+    }
+
+    /// As [`survey`](Self::survey), and it has enough at the first state that `is_wanted` refuses.
+    pub(crate) fn survey_while<J: Judge>(
+        space: &StateSpace,
+        judge: &mut J,
+        is_wanted: impl Fn(&State) -> bool + Send + Sync,
         mut visit: impl FnMut(&State, &Judgement) -> ControlFlow<Ending> + Send,
     ) -> Result<Self, J::Error> {
         let mut judged = Self::new(space.options());
         let mut states = space.states();
-        let mut ending = Ending::CutShort;
-        judge.judge_each(&mut states, &mut |state, judgement| {
+        let mut ending = None;
+        let mut last_part = Part::Core(0);
+        let mut has_enough = false;
+        let mut wanted = states.by_ref().take_while(|state| {
+            has_enough = !is_wanted(state);
+            !has_enough
+        });
+        judge.judge_each(&mut wanted, &mut |state, judgement| {
             if judgement == Judgement::Skipped {
+                ending = Some(Ending::CutShort);
                 return ControlFlow::Break(());
             }
             let next = visit(&state, &judgement);
+            last_part = state.part;
+            judged.shapes.states += usize::from(state.part != Part::Sample);
+            judged.core_states += usize::from(matches!(state.part, Part::Core(_)));
             judged.add(state, judgement);
-            next.map_break(|why| ending = why)
+            next.map_break(|why| ending = Some(why))
         })?;
+        let ending = ending.or(has_enough.then_some(Ending::Enough));
+        let ending = ending.unwrap_or(Ending::CutShort);
         for (outcome, found) in judged.models.iter_mut().zip(states.summary().models) {
             outcome.set_coverage(&found, ending);
         }
+        judged.is_listed_whole = states.is_whole();
+        judged.shapes.seen = space.shapes();
+        judged.shapes.tried = match last_part {
+            Part::Core(rank) if judged.coverage() == Coverage::CutShort => rank,
+            _ => space.shapes(),
+        };
         Ok(judged)
     }
 

@@ -41,6 +41,7 @@ export interface Options {
   timeout?: string;
   maxStates?: number;
   maxTime?: string;
+  budget?: string;
   sample?: number;
   seed?: number;
   jobs?: number;

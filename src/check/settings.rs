@@ -104,7 +104,11 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     #[serde(deserialize_with = "duration")]
     max_time: Option<Duration>,
-    /// Sample a model that has more states than this [default: 1000, or what fits in about a minute]
+    /// The time for samples, after each shape of step has been tried [default: 1m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(deserialize_with = "duration")]
+    budget: Option<Duration>,
+    /// Sample a model that has more states than this, however long that takes [default: 1000, or what fits the budget]
     #[arg(long, value_name = "N")]
     sample: Option<NonZero<usize>>,
     /// Decides every sample [default: 0]
@@ -220,6 +224,7 @@ impl Settings {
             pause: self.pause.or(saved.pause),
             preemptions: self.preemptions.or(saved.preemptions),
             no_prune: self.no_prune || saved.no_prune,
+            budget: self.budget.or(saved.budget),
             max_time: self.max_time.or(saved.max_time),
             fs: if self.fs.is_empty() {
                 saved.fs
@@ -279,6 +284,7 @@ impl Settings {
         check = set(check, self.pause, Check::pause);
         check = set(check, self.preemptions, Check::preemptions);
         check = set(check, self.crashes, Check::crashes);
+        check = set(check, self.budget, Check::budget);
         check = set(check, self.max_time, Check::max_time);
         check = set(check, &self.ignore, Check::ignore);
         check = set(check, &self.ignore_path, Check::ignore_path);

@@ -1,28 +1,25 @@
 //! Findings that a team already knows, so that a check fails only on new ones.
 //!
-//! A finding is known if the baseline has one of the same check, harm and cause, on at least the same models. Each
-//! entry excuses one finding. Whatever is not recognised counts as new: a false alarm, never a pass.
+//! A finding is known if the baseline has one of the same check, harm and cause, on at least the same models, with at
+//! least the same calls at fault and the same words from the oracle. Whatever is not recognised counts as new: a false
+//! alarm, never a pass.
 
 use std::fs;
 use std::path::Path;
 
 use serde::Deserialize;
 
-use super::Outcome;
+use super::identity::steady_words;
 use crate::text::{printable, shown_path};
-use crate::{Coverage, Finding, Harm, Image, ModelSet, NoVerdict};
+use crate::{Finding, Harm, ModelSet, NoVerdict};
 
-/// What stands in a key for a word that may differ from run to run.
-const WILDCARD: &str = "*";
-const MAY_HIDE: &str = "A known finding can hide a new one: in the states that it spoils, and in the \
-    second crashes, which are searched only once the first pass.";
-
-/// The findings of an earlier run: its `report.json`, or a serialized [`Outcome`].
-#[derive(Deserialize)]
+/// The findings of an earlier run: its `report.json`, or a serialized [`Outcome`](super::Outcome).
+#[derive(Default, Deserialize)]
 pub(super) struct Baseline {
     findings: Vec<KnownFinding>,
 }
 
+/// Reports of earlier releases lack the optional members, and are compared on what they have.
 #[derive(Deserialize)]
 struct KnownFinding {
     check: Option<String>,
@@ -30,6 +27,29 @@ struct KnownFinding {
     fs: ModelSet,
     summary: String,
     key: Option<String>,
+    sites: Option<Vec<String>>,
+    said: Option<Vec<String>>,
+    #[serde(skip)]
+    is_seen: bool,
+}
+
+impl KnownFinding {
+    fn covers(&self, finding: &Finding) -> bool {
+        let is_same_cause = match &self.key {
+            Some(key) => steady_words(key) == finding.key,
+            None => self.summary == finding.summary,
+        };
+        let has_all = |known: &Option<Vec<String>>, found: &[String]| match known {
+            Some(known) => found.iter().all(|it| known.contains(it)),
+            // With nothing to tell two findings apart, it stands for one only.
+            None => !self.is_seen,
+        };
+        is_same_cause
+            && self.kind == finding.kind
+            && finding.fs.without(self.fs).is_empty()
+            && has_all(&self.sites, &finding.sites)
+            && has_all(&self.said, &finding.said)
+    }
 }
 
 impl Baseline {
@@ -46,95 +66,24 @@ impl Baseline {
             serde_json::from_slice(&bytes).map_err(|cause| refuse(cause.to_string()))?;
         let findings = &mut baseline.findings;
         findings.retain(|known| known.check.as_deref() == check);
-        // The narrowest entry that fits is spent first, which leaves the wider ones for those that need them.
+        // The narrowest entry that fits is taken first, which leaves the wider ones for those that need them.
         findings.sort_by_key(|known| known.fs.len());
         Ok(baseline)
     }
 
-    /// Marks the findings that are known, and says what else the comparison shows.
-    pub fn apply(mut self, outcome: &mut Outcome, was_stopped: bool) {
-        for finding in &mut outcome.findings {
-            finding.known = self.excuse(finding);
-        }
-        // A stage that never ran may have held a new finding.
-        if was_stopped {
-            outcome.coverage = Coverage::CutShort;
-        }
-        if outcome.findings.iter().any(|finding| finding.known) {
-            outcome.hints.push(MAY_HIDE.into());
-        }
-        if outcome.coverage != Coverage::CutShort {
-            let not_seen = |known: &KnownFinding| {
-                format!(
-                    "In the baseline, and not seen now: {}.",
-                    printable(&known.summary)
-                )
-            };
-            outcome.hints.extend(self.findings.iter().map(not_seen));
-        }
+    /// Whether `finding` is known. If so, its entry counts as seen.
+    pub fn excuse(&mut self, finding: &Finding) -> bool {
+        let covering = self.findings.iter_mut().filter(|it| it.covers(finding));
+        let entry = covering.min_by_key(|known| known.is_seen);
+        entry.map(|known| known.is_seen = true).is_some()
     }
 
-    /// Whether `finding` is known. If so, its entry is spent.
-    fn excuse(&mut self, finding: &Finding) -> bool {
-        let position = self.findings.iter().position(|known| {
-            let is_same_cause = match &known.key {
-                Some(key) => *key == finding.key,
-                None => known.summary == finding.summary,
-            };
-            is_same_cause && known.kind == finding.kind && finding.fs.without(known.fs).is_empty()
-        });
-        position.map(|it| self.findings.remove(it)).is_some()
-    }
-}
-
-/// A finding's summary without what changes between runs: the names of temporary files, and sizes.
-pub(super) fn key(finding: &Finding, before: &Image, after: &Image) -> String {
-    let lasting_paths = before.walk().into_iter().chain(after.walk());
-    let lasting_names: Vec<_> = lasting_paths.map(|(path, _)| shown_path(&path)).collect();
-    let lasting: foldhash::HashSet<_> = lasting_names.iter().flat_map(|it| words(it)).collect();
-
-    // The summary of a fault quotes a call of the clean run, whose temporary files have names of their own.
-    let quoted_calls = finding.summary.split('`').skip(1).step_by(2);
-    let operations = finding.steps.iter().map(|step| step.operation.as_str());
-    // An operation reads `write t, 4 bytes` or `rename t → f`. Its paths come before any comma.
-    let paths = operations.chain(quoted_calls).filter_map(|operation| {
-        let (_verb, rest) = operation.split_once(' ')?;
-        rest.split(", ").next()
-    });
-    let operands: foldhash::HashSet<_> = paths.flat_map(words).collect();
-
-    let steady_words = words(&finding.summary).map(|word| {
-        let varies = operands.contains(word) || word.contains(|it: char| it.is_ascii_digit());
-        match varies && !lasting.contains(word) && word != "→" {
-            true => WILDCARD,
-            false => word,
-        }
-    });
-    steady_words.collect::<Vec<_>>().join(" ")
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split([' ', ',', '`']).filter(|word| !word.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Failure;
-
-    #[test]
-    fn the_key_of_a_fault_keeps_data_files_and_drops_temporary_names_and_sizes() {
-        let data = Image::from_files([("f1", ""), ("f2", "")]);
-        let key_of = |call: &str| {
-            let failure = Failure::new(Harm::Corrupt, "");
-            let summary = format!("ENOSPC at `{call}` goes unreported");
-            key(&Finding::new(failure, ModelSet::ALL, summary), &data, &data)
-        };
-        assert_eq!(
-            key_of("write tAbc, 10 bytes"),
-            key_of("write tXyz, 18 bytes")
-        );
-        assert_ne!(key_of("write f1, 10 bytes"), key_of("write f2, 10 bytes"));
-        assert_ne!(key_of("write f1"), key_of("rename f1"));
+    /// A sentence for each entry that no finding has matched.
+    pub fn not_seen(&self) -> impl Iterator<Item = String> {
+        let unseen = self.findings.iter().filter(|known| !known.is_seen);
+        unseen.map(|known| {
+            let summary = printable(&known.summary);
+            format!("In the baseline, and not seen now: {summary}.")
+        })
     }
 }

@@ -1,74 +1,71 @@
 //! The time of a check, and how its stages share it.
 //!
-//! With no limit given, each stage fits itself to a usual time, and what it judged by then is its sample. A limit
-//! that the user gave is another matter: a stage that meets it is cut short, which is never a pass.
+//! Each stage has a *required* part, which counts bound and no clock does. After that it judges a sample for as long
+//! as its share of the budget lasts. A limit that the user gave with `--max-time` is another matter: a stage that
+//! meets it is cut short, which is never a pass.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use super::builder::Check;
 use crate::survey::Ending;
 
 /// How often the caller's flag and the deadline are looked at.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+pub(super) const BUDGET_DEFAULT: Duration = Duration::from_secs(60);
+/// The required part of a stage whose steps have no shapes.
+const STEPS_REQUIRED: usize = 100;
+/// Once a state has failed, more states only add to the counts, so a stage gets no more than this part of the budget.
+const SHARE_AFTER_A_FAILURE: f64 = 1.0 / 6.0;
+/// The most of the budget that the samples of a diagnosis get.
+const DIAGNOSIS_SHARE: f64 = 1.0 / 3.0;
+/// Under `--max-time`, the part of the remaining time that a stage takes if other work is waiting for it.
+const STAGE_SHARE: f64 = 0.6;
 
-/// A part of a check that judges many states.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A part of a check that judges many states, in the order in which they run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Crashes,
     Recoveries,
+    Races,
     Faults,
     Damage,
-    Races,
 }
 
 impl Stage {
-    fn usual_time(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Crashes => 35,
-            Self::Recoveries => 15,
-            Self::Damage => 20,
-            Self::Races => 30,
-            Self::Faults => 60,
-        })
-    }
-
-    /// The least that makes a sample, however slow the commands or busy the machine.
-    fn steps_min(self) -> usize {
+    /// The most of the budget that it gets. If the stages of a check want more than there is, they share by this.
+    fn weight(self) -> f64 {
         match self {
-            Self::Crashes | Self::Faults | Self::Damage | Self::Races => 100,
-            Self::Recoveries => 4,
+            Self::Crashes => 0.6,
+            Self::Recoveries => 0.25,
+            Self::Races => 0.5,
+            Self::Faults => 1.0,
+            Self::Damage => 0.35,
         }
     }
 }
 
-/// Once a state has failed, more states only add to the counts, so a stage needs less time and no minimum.
-const TIME_WITH_A_FAILURE: Duration = Duration::from_secs(10);
-const DIAGNOSIS_TIME: Duration = Duration::from_secs(20);
-/// Under `--max-time`, the part of the remaining time that a stage takes if other work is waiting for it.
-const STAGE_SHARE: f64 = 0.6;
-
 pub(super) struct Budget {
     /// Set when the caller cancels or the deadline passes. Whatever runs then is ended.
     pub stop: Arc<AtomicBool>,
+    started: Instant,
     deadline: Option<Instant>,
-    /// False if the user chose the time or the size of the search.
-    fits_itself: bool,
+    /// The time for samples. `None` if the user chose their size, or a deadline, instead.
+    time: Option<Duration>,
+    stages: Vec<Stage>,
     /// Dropping it ends the thread that sets `stop`.
     _watching: mpsc::Sender<()>,
 }
 
 impl Budget {
-    pub fn start(
-        cancel: &Arc<AtomicBool>,
-        max_time: Option<Duration>,
-        is_size_chosen: bool,
-    ) -> Self {
-        let deadline = max_time.and_then(|time| Instant::now().checked_add(time));
-        let stop = Arc::new(AtomicBool::new(cancel.load(Ordering::Relaxed)));
+    pub fn start(check: &Check) -> Self {
+        let started = Instant::now();
+        let deadline = check.max_time.and_then(|time| started.checked_add(time));
+        let stop = Arc::new(AtomicBool::new(check.cancel.load(Ordering::Relaxed)));
         let (watching, dropped) = mpsc::channel();
-        let cancel = cancel.clone();
+        let cancel = check.cancel.clone();
         let flag = stop.clone();
         std::thread::spawn(move || {
             while dropped.recv_timeout(WATCH_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -78,10 +75,27 @@ impl Budget {
                 }
             }
         });
+        let has_other_limit =
+            check.sample.is_some() || check.max_states != usize::MAX || check.max_time.is_some();
+        let stages = [
+            (Stage::Crashes, true),
+            (Stage::Recoveries, check.crashes > 1),
+            (Stage::Races, check.race.is_asked_for()),
+            (Stage::Faults, check.faults),
+            (Stage::Damage, check.damage),
+        ];
         Self {
             stop,
+            started,
             deadline,
-            fits_itself: max_time.is_none() && !is_size_chosen,
+            time: check
+                .budget
+                .or((!has_other_limit).then_some(BUDGET_DEFAULT)),
+            stages: stages
+                .into_iter()
+                .filter(|it| it.1)
+                .map(|it| it.0)
+                .collect(),
             _watching: watching,
         }
     }
@@ -90,67 +104,81 @@ impl Budget {
         self.stop.load(Ordering::Relaxed)
     }
 
-    fn remaining(&self) -> Option<Duration> {
-        self.deadline
-            .map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    /// What one piece of work may take of the time until the deadline.
+    fn share_of_deadline(&self) -> Option<Duration> {
+        let remaining = self.deadline?.saturating_duration_since(Instant::now());
+        Some(remaining.mul_f64(STAGE_SHARE))
     }
 
     /// The time of a stage that begins now.
     pub fn begin(&self, stage: Stage) -> StageClock {
+        let later = self.stages.iter().filter(|it| **it > stage);
+        let wanted_later: f64 = later.map(|it| it.weight()).sum();
+        let for_sample = |time: Duration| {
+            let left = time.saturating_sub(self.started.elapsed());
+            let fair_share = left.mul_f64(stage.weight() / (stage.weight() + wanted_later));
+            fair_share.min(time.mul_f64(stage.weight()))
+        };
         StageClock {
-            stage,
             started: Instant::now(),
-            fits_itself: self.fits_itself,
-            share: self.remaining().map(|time| time.mul_f64(STAGE_SHARE)),
+            time: self.time.map(for_sample),
+            time_after_a_failure: self.time.map(|it| it.mul_f64(SHARE_AFTER_A_FAILURE)),
+            share: self.share_of_deadline(),
         }
     }
 
-    /// The time for finding causes and fixes, from now.
+    /// The time for the samples of a diagnosis, from now.
     pub fn for_diagnosis(&self) -> Duration {
-        let share = self.remaining().map(|time| time.mul_f64(STAGE_SHARE));
-        share.unwrap_or(DIAGNOSIS_TIME)
+        let usual = self.time.unwrap_or(BUDGET_DEFAULT).mul_f64(DIAGNOSIS_SHARE);
+        let left = self
+            .time
+            .map(|it| it.saturating_sub(self.started.elapsed()));
+        self.share_of_deadline()
+            .unwrap_or(usual)
+            .min(left.unwrap_or(Duration::MAX))
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct StageClock {
-    stage: Stage,
     started: Instant,
-    fits_itself: bool,
+    /// How long after its start the stage may still sample.
+    time: Option<Duration>,
+    time_after_a_failure: Option<Duration>,
+    /// How long after its start it is cut short, if other work is waiting.
     share: Option<Duration>,
 }
 
 impl StageClock {
     /// How many steps the stage will make in all at the pace of its first `steps`, if its time is what ends it.
     pub fn steps_expected(&self, steps: usize) -> usize {
-        let elapsed = self.started.elapsed();
-        if !self.fits_itself || steps == 0 {
-            return usize::MAX;
+        match self.time.filter(|_| steps > 0) {
+            Some(time) => (steps as f64 * time.div_duration_f64(self.started.elapsed())) as usize,
+            None => usize::MAX,
         }
-        let at_this_pace = steps as f64 * self.stage.usual_time().div_duration_f64(elapsed);
-        (at_this_pace as usize).max(self.stage.steps_min())
     }
 
-    /// Whether a stage in which a state has failed goes on. Its diagnosis needs time too.
-    pub fn next_after_a_failure(&self, steps: usize) -> ControlFlow<Ending> {
-        if self.fits_itself && self.started.elapsed() >= TIME_WITH_A_FAILURE {
-            return ControlFlow::Break(Ending::Enough);
-        }
-        self.next(steps, true)
+    /// The clock of the same stage once a state has failed.
+    pub fn after_a_failure(self) -> Self {
+        let time = self.time.min(self.time_after_a_failure);
+        Self { time, ..self }
     }
 
-    /// Whether the stage goes on after `steps` steps. `is_awaited`: a diagnosis or a later stage needs time too.
-    pub fn next(&self, steps: usize, is_awaited: bool) -> ControlFlow<Ending> {
+    /// Whether the stage goes on to a step that is required, or one of its sample. `is_awaited`: a diagnosis or a
+    /// later stage needs time too.
+    pub fn admit(&self, is_required: bool, is_awaited: bool) -> ControlFlow<Ending> {
         let elapsed = self.started.elapsed();
         if is_awaited && self.share.is_some_and(|share| elapsed >= share) {
             ControlFlow::Break(Ending::CutShort)
-        } else if self.fits_itself
-            && elapsed >= self.stage.usual_time()
-            && steps >= self.stage.steps_min()
-        {
+        } else if !is_required && self.time.is_some_and(|time| elapsed >= time) {
             ControlFlow::Break(Ending::Enough)
         } else {
             ControlFlow::Continue(())
         }
+    }
+
+    /// As [`admit`](Self::admit), after `steps` steps of a stage that requires just a number of them.
+    pub fn next(&self, steps: usize, is_awaited: bool) -> ControlFlow<Ending> {
+        self.admit(steps < STEPS_REQUIRED, is_awaited)
     }
 }

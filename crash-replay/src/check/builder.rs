@@ -22,7 +22,7 @@ pub struct Progress {
     pub stage: &'static str,
     /// How many steps of the stage have begun.
     pub done: usize,
-    /// How many it has. For a sample, which is drawn as it is judged, this is an estimate.
+    /// How many it has. For a sample this is an estimate, and while there is none it is one more than `done`.
     pub total: usize,
 }
 
@@ -47,6 +47,7 @@ pub struct Check {
     pub(super) race: RaceSpec,
     pub(super) allow_undone: bool,
     pub(super) sample: Option<usize>,
+    pub(super) budget: Option<Duration>,
     pub(super) max_states: usize,
     pub(super) max_time: Option<Duration>,
     pub(super) seed: u64,
@@ -81,6 +82,7 @@ impl Check {
             race: RaceSpec::default(),
             allow_undone: false,
             sample: None,
+            budget: None,
             max_states: usize::MAX,
             max_time: None,
             seed: 0,
@@ -296,8 +298,15 @@ impl Check {
         self
     }
 
+    /// The time for samples, in all. The default is a minute. Each shape of step is tried first, however long that
+    /// takes, so a budget that runs out is still a pass.
+    pub fn budget(mut self, time: Duration) -> Self {
+        self.budget = Some(time);
+        self
+    }
+
     /// Samples a model that has more states than this, and as many recovery states, runs with a fault and damaged
-    /// places. By default it is 1,000, or fewer if commands are too slow for that in about a minute.
+    /// places. By default it is 1,000 for each minute of the [`budget`](Self::budget), or what fits into that time.
     pub fn sample(mut self, sample: usize) -> Self {
         self.sample = Some(sample);
         self

@@ -3,14 +3,19 @@
 use super::budget::Stage;
 use super::promise::Promise;
 use super::session::{Evidence, Session};
+use crate::search::Part;
 use crate::{
-    Explained, Harm, JudgedStates, Judgement, NoVerdict, Proof, State, StateSpace, diagnose,
+    Explained, Harm, JudgedStates, Judgement, NoVerdict, Options, Proof, State, StateSpace,
+    diagnose,
 };
+
+/// Of the acknowledgements at which the read fails, so many are crashed whatever their shape.
+const SUSPECTS_MAX: usize = 3;
 
 /// The judged states of the recording.
 pub(super) struct Crashes {
     pub judged: JudgedStates,
-    /// The first of those that do not fail the check, in the order of the search.
+    /// Those that do not fail the check, in the order of the search: the required ones, and the first of the sample.
     pub survivors: Vec<State>,
     /// Whether those are all of them.
     pub has_all_survivors: bool,
@@ -21,7 +26,8 @@ pub(super) fn search(session: &Session) -> Result<Crashes, NoVerdict> {
     loop {
         let ignored_files_read = session.ignored_files_read();
         let crashes = search_once(session)?;
-        let has_ended = session.is_stopped() || crashes.judged.shows_any(session.harms());
+        let has_failed = crashes.judged.shows_any(session.harms());
+        let has_ended = session.is_stopped() || has_failed && session.check.baseline.is_none();
         if has_ended || session.ignored_files_read() == ignored_files_read {
             return Ok(crashes);
         }
@@ -30,7 +36,12 @@ pub(super) fn search(session: &Session) -> Result<Crashes, NoVerdict> {
 
 fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
     let check = session.check;
-    let space = StateSpace::new(&session.clean.trace, &session.options())?;
+    let unreadable = session.commits.unreadable.iter();
+    let options = Options {
+        suspects: unreadable.take(SUSPECTS_MAX).copied().collect(),
+        ..session.options()
+    };
+    let space = StateSpace::new(&session.clean.trace, &options)?;
     let clock = session.budget.begin(Stage::Crashes);
     let mut runner = session
         .runner(Promise::default())
@@ -39,10 +50,10 @@ fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
     let mut survivors = Vec::new();
     let mut has_all_survivors = true;
     let mut has_failed = false;
-    let mut count = 0;
+    let is_awaited = check.faults || check.damage || check.race.is_asked_for();
 
     let judged = JudgedStates::survey(&space, &mut runner, |state, judgement| {
-        count += 1;
+        let is_required = state.part != Part::Sample;
         match judgement {
             Judgement::Rejected(failure) if session.harms().contains(&failure.kind) => {
                 if !has_failed {
@@ -50,17 +61,17 @@ fn search_once(session: &Session) -> Result<Crashes, NoVerdict> {
                 }
                 has_failed = true;
             }
-            _ if check.spec.has_commands() && survivors.len() < session.sample() => {
+            _ if check.spec.has_commands()
+                && (is_required || survivors.len() < session.sample()) =>
+            {
                 survivors.push(state.clone())
             }
             _ => has_all_survivors = false,
         }
-        match has_failed {
-            true => clock.next_after_a_failure(count),
-            false => clock.next(
-                count,
-                check.faults || check.damage || check.race.is_asked_for(),
-            ),
+        // A check that fails needs only the core, which tells its causes. One with a baseline may pass yet.
+        match has_failed && check.baseline.is_none() {
+            true => (clock.after_a_failure()).admit(matches!(state.part, Part::Core(_)), true),
+            false => clock.admit(is_required, is_awaited || has_failed),
         }
     })?;
     Ok(Crashes {

@@ -14,7 +14,7 @@ use super::workers::Workers;
 use crate::{Mark, NoVerdict, OpKind};
 
 /// Of the commits that take a line away, so many are named.
-const LOSSES_NAMED_MAX: usize = 10;
+const LOSSES_NAMED_MAX: usize = 5;
 
 /// What the commits of the clean run did to the read.
 #[derive(Default)]

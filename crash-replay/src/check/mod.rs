@@ -27,7 +27,9 @@ mod crashes;
 mod damage;
 mod durable;
 mod faults;
+mod findings;
 mod hints;
+mod identity;
 mod learning;
 mod oracle;
 mod outcome;
@@ -41,6 +43,7 @@ mod recovery;
 mod sensitivity;
 mod session;
 mod spec;
+mod stages;
 mod strays;
 mod times;
 mod whole_run;
@@ -48,7 +51,8 @@ mod withheld;
 mod workers;
 
 pub use crate::{
-    Excerpt, FileView, Finding, Harm, Listing, ModelOutcome, Proof, Source, Step, Verdict,
+    Excerpt, FileView, Finding, Harm, Listing, ModelOutcome, Proof, ShapeCounts, Source, Step,
+    Verdict,
 };
 pub use builder::Check;
 pub use builder::Progress;

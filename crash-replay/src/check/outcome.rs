@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::case::Case;
-use crate::{Containment, Coverage, Finding, Image, ModelOutcome, Proof, Verdict};
+use crate::{Containment, Coverage, Finding, Image, ModelOutcome, Proof, ShapeCounts, Verdict};
 
 /// The result of a [`Check`](super::Check).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Outcome {
     pub clean_states: Vec<Image>,
     /// How many states of the first crash were judged. One that several models share counts once.
     pub states: usize,
+    /// The shapes of step of the first crash.
+    #[serde(default)]
+    pub shapes: ShapeCounts,
     /// The worst coverage of anything that was searched: a model, the recoveries, the faults or the damage.
     pub coverage: Coverage,
     /// One for each model asked for.

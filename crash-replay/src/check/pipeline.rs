@@ -1,33 +1,29 @@
-//! One check from start to end: record the program, learn what is legal, judge each kind of failure, and explain.
-//!
-//! A stage that is stopped keeps what it has found. The verdict is a pass only if every stage ran to its end.
+//! One check from start to end: record the program, learn what is legal, run the stages, and give the verdict.
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use super::baseline::{self, Baseline};
+use super::baseline::Baseline;
 use super::budget::Budget;
 use super::builder::Check;
 use super::case::{Case, Objection, SavedOracles};
 use super::clean_run::{self, CleanRun};
 use super::commands::Commands;
-use super::crashes;
 use super::durable::mark_durable_commits;
+use super::findings::Findings;
 use super::learning::Commits;
 use super::oracle::{self, Mask, ReadOracle};
 use super::outcome::Outcome;
 use super::panel::Panel;
-use super::promise::Promise;
-use super::recovery::{self, Restarts};
 use super::session::{Evidence, Session, references, unless_cancelled};
 use super::spec::OracleSpec;
 use super::workers::Workers;
-use super::{damage, faults, hints, probe, race, sensitivity, times, whole_run};
+use super::{race, sensitivity, stages};
 use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::text::{listed, shown_path};
-use crate::{Coverage, FileView, Finding, Harm, Image, ModelOutcome, NoVerdict, Verdict};
+use crate::{Coverage, FileView, Harm, Image, NoVerdict, Verdict};
 
 impl Check {
     /// Records the program, judges its crash states, and explains those that fail.
@@ -36,8 +32,7 @@ impl Check {
     /// If the program fails or writes nothing, an oracle cannot tell states apart, or a write was missed.
     pub fn run(&self) -> Result<Outcome, NoVerdict> {
         self.validate()?;
-        let is_size_chosen = self.sample.is_some() || self.max_states != usize::MAX;
-        let budget = Budget::start(&self.cancel, self.max_time, is_size_chosen);
+        let budget = Budget::start(self);
         let resolve = |dir: &Path| dir.canonicalize().map_err(failed("read", dir));
         let original = self.dir.as_deref().map(resolve).transpose()?;
         let copy = original
@@ -162,158 +157,12 @@ impl Check {
             commits,
             panel,
             ignored: self.spec.ignored_paths()?,
+            known_sites: Default::default(),
         };
-        let (mut outcome, evidence) = judge(&session)?;
-        conclude(&session, &mut outcome, evidence, original, baseline)?;
+        let mut findings = Findings::new(&session, baseline.unwrap_or_default());
+        let mut outcome = stages::judge(&session, &mut findings)?;
+        conclude(&session, &mut outcome, findings, original)?;
         Ok(outcome)
-    }
-}
-
-/// Runs every stage that was asked for. The outcome has no findings and no verdict yet.
-fn judge(session: &Session) -> Result<(Outcome, Vec<Evidence>), NoVerdict> {
-    let check = session.check;
-    let mut outcome = outcome_of(session);
-    if let Some(broken) = whole_run::broken_result(session) {
-        return Ok((outcome, vec![broken]));
-    }
-    let crashes = crashes::search(session)?;
-    outcome.states = crashes.judged.count;
-    outcome.coverage = crashes.judged.coverage();
-    outcome.models = crashes.judged.models.clone();
-    let lost_item = unless_cancelled(whole_run::lost_item(session))?.flatten();
-    if let Some(wrong) = whole_run::changed_result(session).or(lost_item) {
-        // Any crash finding would be measured against a result that is itself wrong.
-        return Ok((outcome, vec![wrong]));
-    }
-    let mut evidence = Vec::new();
-    let is_crash_safe = !crashes.judged.shows_any(session.harms());
-    // A time that is set too early fails every state after it, and the diagnosis would blame their files.
-    if !is_crash_safe {
-        evidence.extend(times::set_too_early(session, &crashes.judged)?);
-    }
-    if !is_crash_safe && evidence.is_empty() {
-        confirm_repeatable(session)?;
-        (evidence, outcome.proof) = crashes::explain(
-            session,
-            &crashes.judged,
-            &Promise::default(),
-            session.harms(),
-        )?;
-        evidence
-            .iter()
-            .for_each(|it| outcome.count_example(&it.finding));
-    }
-    evidence.extend(whole_run::early_acknowledgement(session)?);
-
-    let mut restarts = None;
-    if check.crashes > 1 && is_crash_safe && !session.is_stopped() {
-        restarts = unless_cancelled(Restarts::calibrate(session))?;
-    }
-    if let Some(restarts) = restarts.as_ref().filter(|_| evidence.is_empty()) {
-        let recoveries = recovery::search(session, restarts, &crashes)?;
-        outcome.warnings.extend(restarts.warning(session));
-        outcome.doubts.extend(restarts.doubt());
-        outcome.lower_coverage(recoveries.summary.as_ref().map(|it| it.coverage));
-        outcome.recovery = recoveries.summary;
-        outcome.proof = recoveries.proof;
-        evidence = recoveries.evidence;
-    }
-    if check.race.is_asked_for()
-        && let Some(raced) = race::explore(session)?
-    {
-        outcome.lower_coverage(Some(raced.coverage));
-        outcome.races = Some(raced.summary);
-        outcome.warnings.extend(raced.warnings);
-        evidence.extend(raced.evidence);
-    }
-    if check.faults {
-        let injected = faults::inject(session, restarts.as_ref(), is_crash_safe)?;
-        outcome.lower_coverage(Some(injected.coverage));
-        outcome.faults = Some(injected.summary);
-        outcome.warnings.extend(injected.warnings);
-        outcome.doubts.extend(injected.doubt);
-        evidence.extend(injected.evidence);
-    }
-    if check.damage {
-        let (runs, unnoticed) = damage::inflict(session)?;
-        outcome.lower_coverage(Some(runs.coverage));
-        outcome.damage = Some(runs);
-        evidence.extend(unnoticed);
-    }
-
-    if evidence.is_empty() && outcome.doubts.is_empty() && !session.is_stopped() {
-        unless_cancelled(probe::confirm_oracles_can_fail(session, &crashes.survivors))?;
-        outcome.hints = hints::for_a_pass(session, &crashes.survivors)?;
-    }
-    if evidence.is_empty() && session.is_stopped() {
-        outcome.coverage = Coverage::CutShort;
-    }
-    Ok((outcome, evidence))
-}
-
-/// The outcome before any state is judged.
-fn outcome_of(session: &Session) -> Outcome {
-    let clean = session.clean;
-    let of_whole_run = session.read.map(|read| {
-        let change = read.change().unwrap_or("stays the same".into());
-        format!("After the whole run, the read {change}.")
-    });
-    let doubts = clean.recording.doubts.iter().cloned();
-    Outcome {
-        verdict: Verdict::Incomplete,
-        operations: clean.operations(),
-        commits: clean.promise.acknowledged,
-        effects: (of_whole_run.into_iter().chain(session.commits.losses())).collect(),
-        clean_states: vec![clean.before().clone(), clean.after.clone()],
-        states: 0,
-        coverage: Coverage::CutShort,
-        models: session.check.models.iter().map(ModelOutcome::new).collect(),
-        findings: Vec::new(),
-        cases: Vec::new(),
-        allows_undone: session.check.allow_undone,
-        proof: None,
-        recovery: None,
-        faults: None,
-        damage: None,
-        races: None,
-        containment: Some(session.commands.sandboxes.describe()),
-        warnings: clean.recording.notes.clone(),
-        hints: Vec::new(),
-        doubts: doubts.chain(session.commits.doubt()).collect(),
-    }
-}
-
-impl Outcome {
-    /// A diagnosis can come upon a failure that the sample missed. No model may then still look safe from it.
-    /// Its experiments add syncs, so that holds only where a sync makes no new states.
-    fn count_example(&mut self, finding: &Finding) {
-        let is_named = |model: &&mut ModelOutcome| {
-            finding.fs.contains(model.fs) && !model.fs.lets_syncs_overtake()
-        };
-        for model in self.models.iter_mut().filter(is_named) {
-            let count = match finding.kind {
-                Harm::Undone => &mut model.undone,
-                _ => &mut model.corrupt,
-            };
-            if *count == 0 && !model.exhaustive {
-                *count = 1;
-                model.states += 1;
-            }
-        }
-    }
-
-    fn lower_coverage(&mut self, of_stage: Option<Coverage>) {
-        self.coverage = self.coverage.max(of_stage.unwrap_or(Coverage::Exhaustive));
-    }
-}
-
-/// Reads the clean states again, so that a clock in the output raises no alarm.
-fn confirm_repeatable(session: &Session) -> Result<(), NoVerdict> {
-    match session.read.filter(|_| !session.is_stopped()) {
-        Some(read) => {
-            unless_cancelled(read.confirm_repeatable(&references(session.clean))).map(drop)
-        }
-        None => Ok(()),
     }
 }
 
@@ -321,23 +170,31 @@ fn confirm_repeatable(session: &Session) -> Result<(), NoVerdict> {
 fn conclude(
     session: &Session,
     outcome: &mut Outcome,
-    evidence: Vec<Evidence>,
+    findings: Findings,
     original: Option<&Path>,
-    baseline: Option<Baseline>,
 ) -> Result<(), NoVerdict> {
     let clean = session.clean;
-    if !evidence.is_empty() {
-        confirm_repeatable(session)?;
+    if !findings.is_empty() {
+        stages::confirm_repeatable(session)?;
     }
-    for evidence in evidence {
+    for evidence in findings.evidence {
         confirm(session, &evidence)?;
         let mut finding = evidence.finding;
-        finding.locate(session.check.root.as_deref().unwrap_or(".".as_ref()));
+        for model in outcome
+            .models
+            .iter_mut()
+            .filter(|it| finding.fs.contains(it.fs))
+        {
+            model.finding = Some(
+                model
+                    .finding
+                    .map_or(finding.kind, |it| it.min(finding.kind)),
+            );
+        }
         let trees = [clean.before(), &clean.after, &evidence.files];
         if finding.kind != Harm::Race {
             finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));
         }
-        finding.key = baseline::key(&finding, clean.before(), &clean.after);
         outcome.findings.push(finding);
         outcome.cases.push(Case {
             before: clean.before().clone(),
@@ -370,8 +227,13 @@ fn conclude(
         ),
     }
     outcome.warnings.extend(warnings(session, outcome));
-    if let Some(baseline) = baseline {
-        baseline.apply(outcome, session.is_stopped());
+    if outcome.findings.iter().any(|finding| finding.known) {
+        outcome
+            .hints
+            .push("A known finding can hide a new one in the states that it spoils.".into());
+    }
+    if outcome.coverage != Coverage::CutShort {
+        outcome.hints.extend(findings.baseline.not_seen());
     }
 
     let doubts = &outcome.doubts;

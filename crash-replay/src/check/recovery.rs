@@ -6,7 +6,11 @@
 //!
 //! The states of a second crash must honour the same promise as the first, and may not lose what the first left on
 //! the disk. They are not recovered a third time.
+//!
+//! The required part records a recovery from each kind of required state, and crashes each shape of recovery that
+//! shows. The sample crashes the others.
 
+use std::collections::BTreeSet;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -15,14 +19,17 @@ use foldhash::HashSet;
 use super::budget::Stage;
 use super::clean_run::without_sqlite_index;
 use super::crashes::{self, Crashes};
+use super::findings::Findings;
 use super::outcome::RecoveryCrashes;
 use super::promise::{Commit, NextWrite, Promise, START};
 use super::session::{Evidence, Session, unless_cancelled};
 use crate::diagnose::sync_targets;
+use crate::search::Part;
+use crate::site::{Patterns, Site, site_of};
 use crate::survey::Ending;
 use crate::{
-    Coverage, Faults, Harm, Image, JudgedStates, Judgement, Mark, NoVerdict, Op, OpKind, Options,
-    Proof, State, StateSpace, Trace,
+    Coverage, Faults, Image, JudgedStates, Judgement, Mark, NoVerdict, Op, OpKind, Options, Proof,
+    Rejected, State, StateSpace, Trace,
 };
 
 /// The fewest new states that are judged of one recovery. Recording it costs as much as several.
@@ -103,6 +110,18 @@ impl Restart {
     fn changes_anything(&self) -> bool {
         let mut ops = self.trace.ops[self.begins..].iter();
         ops.any(|op| !sync_targets(&op.kind).is_empty())
+    }
+
+    /// Equal for two restarts that make the same calls, with the same kinds of work left unsynced before them.
+    fn shape(&self) -> Site {
+        let sites = self.trace.sites();
+        let (earlier, own) = sites.split_at(self.begins);
+        let ops = &self.trace.ops[..self.begins];
+        let last_sync = ops
+            .iter()
+            .rposition(|op| matches!(op.kind, OpKind::Sync { .. }));
+        let since_sync = &earlier[last_sync.unwrap_or(0)..];
+        site_of([since_sync, own].map(BTreeSet::from_iter))
     }
 
     /// The crash points at which a state must pass.
@@ -266,18 +285,17 @@ impl Restarts {
         }
     }
 
-    /// Judges the second crashes of one restart, until one fails or commands have run on `allowance` new states.
-    /// `is_alone`: this runs on one of the workers.
+    /// Judges the second crashes of one restart, until commands have run on `allowance` new states.
     pub fn crash(
         &self,
         session: &Session,
         restart: &Restart,
         allowance: usize,
-        is_alone: bool,
+        effort: Effort,
     ) -> Result<Crashed, NoVerdict> {
         let fresh = AtomicUsize::new(0);
         let mut crashed = Crashed::default();
-        let budget = allowance.saturating_mul(DRAWN_PER_JUDGED);
+        let budget = allowance.max(1).saturating_mul(DRAWN_PER_JUDGED);
         for points in restart.points(self) {
             let options = Options {
                 points,
@@ -289,10 +307,11 @@ impl Restarts {
             let space = StateSpace::new(&restart.trace, &options)?;
             let mut runner = session
                 .runner(restart.promise.clone())
-                .alone(is_alone)
+                .alone(effort == Effort::OnAWorker)
                 .counting(&fresh);
-            let judged = JudgedStates::survey(&space, &mut runner, |_, _| {
-                match fresh.load(Ordering::Relaxed) > allowance {
+            let judged = JudgedStates::survey(&space, &mut runner, |state, _| {
+                let is_required = effort == Effort::Required && state.part != Part::Sample;
+                match !is_required && fresh.load(Ordering::Relaxed) > allowance {
                     true => ControlFlow::Break(Ending::Enough),
                     false => ControlFlow::Continue(()),
                 }
@@ -307,6 +326,16 @@ impl Restarts {
         crashed.fresh = fresh.into_inner();
         Ok(crashed)
     }
+}
+
+/// How one restart is crashed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// Its shape is new, so the required part of its search is judged whatever the allowance.
+    Required,
+    Sample,
+    /// A sample, on one of the workers, which cannot use the others.
+    OnAWorker,
 }
 
 /// The second crashes of one restart.
@@ -334,26 +363,56 @@ impl Default for Crashed {
 pub(super) struct Recoveries {
     /// Absent if no oracle changed any state.
     pub summary: Option<RecoveryCrashes>,
-    pub evidence: Vec<Evidence>,
+    /// For the findings of this stage, if it made the first.
     pub proof: Option<Proof>,
 }
 
-/// Crashes the recoveries of the states that survived the first crash, the likeliest first. They share one sample.
-pub(super) fn search(
+/// A restart that could be recorded.
+struct Candidate<'s> {
+    state: &'s State,
+    first: FirstCrash,
+    oracle: usize,
+    is_required: bool,
+}
+
+/// The restarts from the states that survived the first crash, the required ones first.
+fn candidates<'s>(
     session: &Session,
     restarts: &Restarts,
-    crashes: &Crashes,
-) -> Result<Recoveries, NoVerdict> {
+    survivors: &'s [State],
+) -> Result<Vec<Candidate<'s>>, NoVerdict> {
+    let patterns = Patterns::of(&session.clean.trace);
+    let mut outlines = HashSet::default();
     let mut candidates = Vec::new();
-    for state in &crashes.survivors {
+    for state in survivors {
         let Some(ruling) = session.rule(state, &Promise::default().until(state))? else {
             break;
         };
         for oracle in restarts.worth_recording(ruling.recovering) {
+            let is_required =
+                state.part != Part::Sample && outlines.insert((state.outline(&patterns), oracle));
             let ways = FirstCrash::ways(state, ruling.commit.unwrap_or(START));
-            candidates.extend(ways.map(|first| (state, first, oracle)));
+            candidates.extend(ways.map(|first| Candidate {
+                state,
+                first,
+                oracle,
+                is_required,
+            }));
         }
     }
+    candidates.sort_by_key(|it| !it.is_required);
+    Ok(candidates)
+}
+
+/// Crashes the recoveries of the states that survived the first crash, until one shows a new finding.
+pub(super) fn search(
+    session: &Session,
+    restarts: &Restarts,
+    crashes: &Crashes,
+    findings: &mut Findings,
+) -> Result<Recoveries, NoVerdict> {
+    let candidates = candidates(session, restarts, &crashes.survivors)?;
+    let required = candidates.partition_point(|it| it.is_required);
     let mut summary = RecoveryCrashes {
         recoveries: 0,
         states: 0,
@@ -366,22 +425,36 @@ pub(super) fn search(
     let mut recoveries = Recoveries::default();
     let check = session.check;
     let clock = session.budget.begin(Stage::Recoveries);
+    let is_awaited = check.faults || check.damage;
     let states_left = check.max_states.saturating_sub(crashes.judged.count);
     let mut runs_left = session.sample();
+    let mut shapes = HashSet::default();
 
-    for (position, &(state, first, oracle)) in candidates.iter().enumerate() {
-        let next = match clock.next(position, check.faults || check.damage) {
+    for (position, candidate) in candidates.iter().enumerate() {
+        let admit = |is_required: bool| match clock.admit(is_required, is_awaited) {
             _ if session.is_stopped() || summary.states >= states_left => {
                 ControlFlow::Break(Ending::CutShort)
             }
-            _ if runs_left == 0 => ControlFlow::Break(Ending::Enough),
+            ControlFlow::Continue(()) if !is_required && runs_left == 0 => {
+                ControlFlow::Break(Ending::Enough)
+            }
             next => next,
         };
-        if let ControlFlow::Break(ending) = next {
+        if let ControlFlow::Break(ending) = admit(candidate.is_required) {
             summary.coverage = summary.coverage.max(ending.into());
             break;
         }
-        check.report_progress("crashing recoveries", position, candidates.len());
+        let may_sample = admit(false).is_continue();
+        let expected = clock
+            .steps_expected(position)
+            .clamp(required, candidates.len());
+        check.report_progress("crashing recoveries", position, expected);
+        let Candidate {
+            state,
+            first,
+            oracle,
+            ..
+        } = *candidate;
         let (earlier, promise) = first.history(state, check.allow_undone);
         let recorded = Restart::record(session, earlier, &promise, oracle, restarts.crashes_then());
         let Some(restart) = unless_cancelled(recorded)? else {
@@ -389,31 +462,43 @@ pub(super) fn search(
             break;
         };
         // Recording is a run too, even if it shows that the files were only opened for writing.
-        runs_left -= 1;
+        runs_left = runs_left.saturating_sub(1);
         if !restart.changes_anything() {
             continue;
         }
+        let effort = match shapes.insert(restart.shape()) {
+            true => Effort::Required,
+            false if may_sample => Effort::Sample,
+            false => {
+                summary.coverage = summary.coverage.max(Coverage::Sampled);
+                continue;
+            }
+        };
 
-        let allowance = STATES_PER_RECOVERY_MIN.max(runs_left / (candidates.len() - position));
-        let crashed = restarts.crash(session, &restart, allowance, false)?;
+        let fair_share = STATES_PER_RECOVERY_MIN.max(runs_left / (candidates.len() - position));
+        let allowance = if may_sample { fair_share } else { 0 };
+        let crashed = restarts.crash(session, &restart, allowance, effort)?;
         runs_left = runs_left.saturating_sub(crashed.fresh);
         summary.recoveries += 1;
         summary.states += crashed.states;
         summary.coverage = summary.coverage.max(crashed.coverage);
-        if let Some(judged) = crashed.failing {
-            let is_harmful = |harm: Harm| session.harms().contains(&harm);
-            summary.failing = judged
-                .rejected
-                .iter()
-                .filter(|it| is_harmful(it.failure.kind))
-                .count();
+        let Some(judged) = crashed.failing else {
+            continue;
+        };
+        let is_harmful = |it: &&Rejected| session.harms().contains(&it.failure.kind);
+        summary.failing += judged.rejected.iter().filter(is_harmful).count();
+        (check.first_failure)(&judged.rejected[0].failure);
+        let (mut evidence, proof) =
+            crashes::explain(session, &judged, &restart.promise, session.harms())?;
+        tell_of_first_crash(&mut evidence, state, first);
+        if findings.is_empty() {
+            recoveries.proof = proof;
+        }
+        findings.add(evidence);
+        if findings.has_new() {
             if position + 1 < candidates.len() {
                 summary.coverage = Coverage::CutShort;
             }
-            (check.first_failure)(&judged.rejected[0].failure);
-            (recoveries.evidence, recoveries.proof) =
-                crashes::explain(session, &judged, &restart.promise, session.harms())?;
-            tell_of_first_crash(&mut recoveries.evidence, state, first);
             break;
         }
     }

@@ -2,8 +2,11 @@
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{PoisonError, RwLock};
 
-use super::budget::{Budget, StageClock};
+use foldhash::HashSet;
+
+use super::budget::{BUDGET_DEFAULT, Budget, StageClock};
 use super::builder::{Check, SAMPLE_DEFAULT};
 use super::case::Objection;
 use super::clean_run::CleanRun;
@@ -14,6 +17,8 @@ use super::panel::{Panel, Ruling};
 use super::promise::Promise;
 use super::spec::IgnoredPaths;
 use super::workers::Workers;
+use crate::search::Part;
+use crate::site::Site;
 use crate::{
     Finding, Harm, Image, Judge, Judgement, NoVerdict, Options, SideFiles, SideMode, State,
 };
@@ -28,6 +33,8 @@ pub(super) struct Session<'a> {
     pub commits: Commits,
     pub panel: Panel<'a>,
     pub ignored: IgnoredPaths,
+    /// The sites of the operations at fault in the findings that the baseline knows.
+    pub known_sites: RwLock<HashSet<Site>>,
 }
 
 /// A finding, and the state that it is about.
@@ -70,7 +77,27 @@ impl<'a> Session<'a> {
     }
 
     pub fn sample(&self) -> usize {
-        self.check.sample.unwrap_or(SAMPLE_DEFAULT)
+        let budget = self.check.budget.unwrap_or_default().max(BUDGET_DEFAULT);
+        let to_fill_budget = SAMPLE_DEFAULT as f64 * budget.div_duration_f64(BUDGET_DEFAULT);
+        self.check.sample.unwrap_or(to_fill_budget as usize)
+    }
+
+    /// From now on, accepts each failing state that loses or interrupts an operation of these sites. Its like, in
+    /// which that operation is whole, is judged as ever.
+    pub fn pass_over(&self, sites: impl Iterator<Item = Site>) {
+        let mut known = self
+            .known_sites
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        known.extend(sites);
+    }
+
+    fn is_passed_over(&self, state: &State) -> bool {
+        let known = self
+            .known_sites
+            .read()
+            .unwrap_or_else(PoisonError::into_inner);
+        !known.is_empty() && state.sites_involved().any(|site| known.contains(&site))
     }
 
     /// Whether no more commands are to run.
@@ -85,6 +112,7 @@ impl<'a> Session<'a> {
             seed: self.check.seed,
             budget: self.sample(),
             simple_states_max: SAMPLE_DEFAULT,
+            by_shapes: true,
             states_max: self.check.max_states,
             side_files: self.side_files(),
             cancel: Some(self.budget.stop.clone()),
@@ -196,7 +224,13 @@ impl<'a> StateRunner<'a> {
     }
 
     fn rule(&self, state: &State) -> Result<Option<Ruling>, NoVerdict> {
-        self.session.rule(state, &self.promise.until(state))
+        let mut ruling = self.session.rule(state, &self.promise.until(state))?;
+        if let Some(ruling) = &mut ruling {
+            ruling
+                .failure
+                .take_if(|_| self.session.is_passed_over(state));
+        }
+        Ok(ruling)
     }
 }
 
@@ -235,18 +269,15 @@ impl Judge for StateRunner<'_> {
         }
         let session = self.session;
         let mut begun = self.begun;
-        let total = begun
-            + states
-                .size_hint()
-                .1
-                .unwrap_or(session.sample().saturating_mul(2));
-        let reported = states.inspect(|_| {
+        let listed = states.size_hint().1;
+        let total = begun + listed.unwrap_or(session.sample().saturating_mul(2));
+        let reported = states.inspect(|state| {
             if let Some(stage) = self.stage {
-                let in_time = self.clock.map_or(total, |it| it.steps_expected(begun));
+                // Nobody knows how many states a diagnosis or the required part will take.
+                let clock = self.clock.filter(|_| state.part == Part::Sample);
+                let in_time = clock.map_or(0, |it| it.steps_expected(begun));
                 let expected = total.min(in_time).min(session.check.max_states);
-                session
-                    .check
-                    .report_progress(stage, begun, expected.max(begun + 1));
+                session.check.report_progress(stage, begun, expected);
             }
             begun += 1;
         });

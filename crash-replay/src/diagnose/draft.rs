@@ -16,6 +16,8 @@ pub(super) struct DraftFinding {
     pub fs: ModelSet,
     pub cause: Cause,
     pub fixes: Vec<Fix>,
+    /// The findings that it stands for besides its own.
+    pub absorbed: Vec<DraftFinding>,
 }
 
 #[derive(Clone)]
@@ -130,7 +132,19 @@ impl DraftFinding {
             account,
             cause,
             fixes,
+            absorbed: Vec::new(),
         }
+    }
+
+    /// The operations that are at fault in it, and in the findings that it stands for.
+    pub fn culprits(&self) -> Vec<usize> {
+        let mut ops: Vec<usize> = match &self.cause {
+            Cause::Overtaken { syncs, .. } => syncs.iter().map(|it| it.lost).collect(),
+            Cause::NonAtomic { ops, .. } => ops.clone().collect(),
+            Cause::Unexplained => self.account.lost().collect(),
+        };
+        ops.extend(self.absorbed.iter().flat_map(Self::culprits));
+        ops
     }
 
     pub fn kind(&self) -> Harm {

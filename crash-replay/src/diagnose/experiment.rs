@@ -1,36 +1,44 @@
-//! Searches of edited recordings, within the diagnosis's own time.
+//! Searches of edited recordings.
 //!
 //! Most states of an edit are states of the recording too, so a judgement is remembered and never asked for twice.
+//!
+//! Causes must be the same on any machine. So each experiment judges the core of its search by shapes however long
+//! that takes, and goes by what fails there. Time only buys a sample beyond that, which can show what the core did not.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::edit::Edited;
+use crate::search::{Part, Picker};
 use crate::survey::{Ending, StateId};
 use crate::{
-    Coverage, Judge, JudgedStates, Judgement, Options, Rejected, State, StateSpace, Trace, shrink,
+    Coverage, Judge, JudgedStates, Judgement, Model, Options, Rejected, State, StateSpace, Trace,
+    shrink,
 };
 
 /// So many known failures are enough to choose an example from, and to name the file systems.
 const KNOWN_FAILURES_MAX: usize = 50;
-/// A search that runs out of time with fewer states than this is no sample.
-const SAMPLE_STATES_MIN: usize = 100;
+/// However late it is, a diagnosis goes on until it has asked about this many states that the recording's own core lacks.
+const ASKED_STATES_MIN: usize = 400;
 
 /// Accepts the rejected states of an edit that an experiment is about.
 pub(super) type Wanted<'a> = &'a (dyn Fn(&Edited, &Rejected) -> bool + Sync);
 
 pub(super) struct Experiments<'a, J> {
     pub recorded: &'a Trace,
-    /// False if the search of the recording was a sample. An experiment that finds nothing then shows little.
+    /// False if the recording has too many states to list. An experiment that finds nothing then shows little.
     pub is_conclusive: bool,
     options: &'a Options,
     judge: &'a mut J,
     judgements: HashMap<StateId, Judgement>,
     started: Instant,
-    /// The time that the current step may run until, counted from the start.
+    /// The time that samples may run until, counted from the start.
     pub time: Duration,
+    /// The states that causes rest on so far, whether or not they had been judged before.
+    asked: HashSet<StateId>,
+    asked_max: usize,
     has_judge_stopped: bool,
 }
 
@@ -43,12 +51,14 @@ impl<'a, J: Judge> Experiments<'a, J> {
     ) -> Self {
         Self {
             recorded,
-            is_conclusive: judged.coverage() != Coverage::Sampled,
+            is_conclusive: judged.is_listed_whole,
             options: &judged.options,
             judge,
             judgements: judged.judgements.clone(),
             started: Instant::now(),
             time,
+            asked: HashSet::default(),
+            asked_max: judged.core_states + ASKED_STATES_MIN,
             has_judge_stopped: false,
         }
     }
@@ -57,15 +67,26 @@ impl<'a, J: Judge> Experiments<'a, J> {
         self.options
     }
 
-    pub fn is_out_of_time(&self) -> bool {
-        self.has_judge_stopped || self.options.is_cancelled() || self.started.elapsed() >= self.time
+    /// Whether the judge has been told to stop.
+    pub fn is_stopped(&self) -> bool {
+        self.has_judge_stopped || self.options.is_cancelled()
+    }
+
+    /// Whether to begin no further experiment: the least count is reached, and the time is over too.
+    pub fn is_spent(&self) -> bool {
+        let is_late = self.started.elapsed() >= self.time;
+        self.is_stopped() || is_late && self.asked.len() >= self.asked_max
     }
 
     /// The same search as that of the recording, over the same crash points.
-    fn space(&self, edited: &Edited) -> StateSpace {
+    pub fn space(&self, edited: &Edited) -> StateSpace {
         let mut options = self.options.clone();
         let points = &self.options.points;
         options.points = edited.point_after(*points.start())..=edited.point_after(*points.end());
+        options.by_shapes = true;
+        options.suspects = (options.suspects.iter())
+            .map(|it| edited.point_after(*it))
+            .collect();
         StateSpace::new(&edited.trace, &options).expect("the edit can be replayed")
     }
 
@@ -73,88 +94,108 @@ impl<'a, J: Judge> Experiments<'a, J> {
     pub fn survey(
         &mut self,
         edited: &Edited,
+        visit: impl FnMut(&State, &Judgement) -> ControlFlow<Ending> + Send,
+    ) -> Result<Coverage, J::Error> {
+        self.survey_until(&self.space(edited), self.time, visit)
+    }
+
+    /// Judges the core of a search, and more until `time` after the start.
+    fn survey_until(
+        &mut self,
+        space: &StateSpace,
+        time: Duration,
         mut visit: impl FnMut(&State, &Judgement) -> ControlFlow<Ending> + Send,
     ) -> Result<Coverage, J::Error> {
-        if self.is_out_of_time() {
+        if self.is_stopped() {
             return Ok(Coverage::CutShort);
         }
-        let space = self.space(edited);
         let started = self.started;
-        let time = self.time;
-        let mut count = 0;
         let mut remembering = Remembering {
             judge: self.judge,
             judgements: &self.judgements,
             options: self.options,
         };
-        let judged = JudgedStates::survey(&space, &mut remembering, |state, judgement| {
-            visit(state, judgement)?;
-            count += 1;
-            if started.elapsed() < time {
-                ControlFlow::Continue(())
-            } else if count < SAMPLE_STATES_MIN {
-                ControlFlow::Break(Ending::CutShort)
-            } else {
-                ControlFlow::Break(Ending::Enough)
-            }
-        })?;
+        let is_wanted = move |state: &State| is_core(state) || started.elapsed() < time;
+        let judged =
+            JudgedStates::survey_while(space, &mut remembering, is_wanted, |state, judgement| {
+                if is_core(state) {
+                    self.asked.insert(StateId::of(state, self.options));
+                }
+                visit(state, judgement)
+            })?;
         let coverage = judged.coverage();
         self.judgements.extend(judged.judgements);
         Ok(coverage)
     }
 
-    /// The wanted failures of an edit among the states that were judged before. It asks the judge nothing.
-    pub fn known_failures(&self, edited: &Edited, is_wanted: Wanted) -> Vec<Rejected> {
-        if self.is_out_of_time() {
-            return Vec::new();
-        }
-        let recall = |state: State| match self.judgements.get(&StateId::of(&state, self.options))? {
-            Judgement::Rejected(failure) => {
-                let failure = failure.clone();
-                Some(Rejected { state, failure })
-            }
-            _ => None,
-        };
+    /// The wanted failures of an edit: those in its core or, if there are none, those among the states that were
+    /// judged before.
+    pub fn plain_failures(
+        &mut self,
+        edited: &Edited,
+        is_wanted: Wanted,
+    ) -> Result<Vec<Rejected>, J::Error> {
         let space = self.space(edited);
-        let in_time = space.states().take_while(|_| !self.is_out_of_time());
-        let wanted = in_time
-            .filter_map(recall)
-            .filter(|it| is_wanted(edited, it));
-        wanted.take(KNOWN_FAILURES_MAX).collect()
+        let wanted = |state: &State, judgement: &Judgement| {
+            Rejected::of(state, judgement).filter(|it| is_wanted(edited, it))
+        };
+        let mut found = Vec::new();
+        self.survey_until(&space, Duration::ZERO, |state, judgement| {
+            found.extend(wanted(state, judgement));
+            ControlFlow::Continue(())
+        })?;
+        if found.is_empty() {
+            let recall = |state: State| {
+                wanted(
+                    &state,
+                    self.judgements.get(&StateId::of(&state, self.options))?,
+                )
+            };
+            let states = space.states().take_while(|_| !self.is_stopped());
+            found.extend(states.filter_map(recall).take(KNOWN_FAILURES_MAX));
+        }
+        Ok(found)
     }
 
-    /// Some wanted failures of an edit. If none is known, its states are judged until one turns up.
+    /// Some wanted failures of an edit. If none is plain, its sample is judged until one turns up.
     pub fn some_failures(
         &mut self,
         edited: &Edited,
         is_wanted: Wanted,
     ) -> Result<Vec<Rejected>, J::Error> {
-        let mut found = self.known_failures(edited, is_wanted);
-        if !found.is_empty() {
-            return Ok(found);
-        }
-        self.survey(edited, |state, judgement| {
-            if let Judgement::Rejected(failure) = judgement {
-                let rejected = Rejected {
-                    state: state.clone(),
-                    failure: failure.clone(),
-                };
-                if is_wanted(edited, &rejected) {
-                    found.push(rejected);
-                    return ControlFlow::Break(Ending::Enough);
+        let mut found = self.plain_failures(edited, is_wanted)?;
+        if found.is_empty() && self.started.elapsed() < self.time {
+            self.survey(edited, |state, judgement| {
+                found.extend(Rejected::of(state, judgement).filter(|it| is_wanted(edited, it)));
+                match found.is_empty() {
+                    true => ControlFlow::Continue(()),
+                    false => ControlFlow::Break(Ending::Enough),
                 }
-            }
-            ControlFlow::Continue(())
-        })?;
+            })?;
+        }
         Ok(found)
+    }
+
+    /// The judgement of the recording stopped at `point`, with nothing lost. `picker` is that of the recording.
+    pub fn judge_prefix(
+        &mut self,
+        picker: &mut Picker,
+        point: usize,
+    ) -> Result<Judgement, J::Error> {
+        match picker.oldest(Model::Kill, point) {
+            Some(state) => self.judge(&state),
+            None => Ok(Judgement::Skipped),
+        }
     }
 
     fn judge(&mut self, state: &State) -> Result<Judgement, J::Error> {
         let id = StateId::of(state, self.options);
+        if self.is_spent() && !self.asked.contains(&id) {
+            return Ok(Judgement::Skipped);
+        }
+        self.asked.insert(id);
         if let Some(known) = self.judgements.get(&id) {
             return Ok(known.clone());
-        } else if self.is_out_of_time() {
-            return Ok(Judgement::Skipped);
         }
         let judgement = self.judge.judge(state)?;
         match judgement {
@@ -189,6 +230,10 @@ impl<'a, J: Judge> Experiments<'a, J> {
     }
 }
 
+fn is_core(state: &State) -> bool {
+    matches!(state.part, Part::Core(_))
+}
+
 /// A judge that is asked only about the states that have no judgement yet.
 struct Remembering<'a, J> {
     judge: &'a mut J,
@@ -206,36 +251,39 @@ impl<J: Judge> Judge for Remembering<'_, J> {
         }
     }
 
-    /// Works in rounds, so that the judge gets several new states at once. In a round, the known ones come first.
+    /// Works in rounds, so that the judge gets several new states at once. They are passed on in their order, so
+    /// that what was judged before changes nothing but the time.
     fn judge_each(
         &mut self,
         states: &mut (dyn Iterator<Item = State> + Send),
         each: &mut (dyn FnMut(State, Judgement) -> ControlFlow<()> + Send),
     ) -> Result<(), J::Error> {
-        const ROUND_STATES: usize = 64;
-        let judgements = self.judgements;
-        let options = self.options;
+        const NEW_STATES_PER_ROUND: usize = 8;
+        let known = |state: &State| self.judgements.get(&StateId::of(state, self.options));
         loop {
-            let round: Vec<State> = (&mut *states).take(ROUND_STATES).collect();
+            let mut round = Vec::new();
+            let mut unknown = Vec::new();
+            while unknown.len() < NEW_STATES_PER_ROUND
+                && let Some(state) = states.next()
+            {
+                unknown.extend(known(&state).is_none().then(|| state.clone()));
+                round.push(state);
+            }
             if round.is_empty() {
                 return Ok(());
             }
-            let mut unknown = Vec::new();
-            for state in round {
-                match judgements.get(&StateId::of(&state, options)) {
-                    Some(known) if each(state.clone(), known.clone()).is_break() => return Ok(()),
-                    Some(_) => {}
-                    None => unknown.push(state),
-                }
-            }
-            let mut next = ControlFlow::Continue(());
+            let mut fresh = Vec::new();
             self.judge
-                .judge_each(&mut unknown.into_iter(), &mut |state, judgement| {
-                    next = each(state, judgement);
-                    next
+                .judge_each(&mut unknown.into_iter(), &mut |_, judgement| {
+                    fresh.push(judgement);
+                    ControlFlow::Continue(())
                 })?;
-            if next.is_break() {
-                return Ok(());
+            let mut fresh = fresh.into_iter();
+            for state in round {
+                let judgement = known(&state).cloned().or_else(|| fresh.next());
+                if each(state, judgement.unwrap_or(Judgement::Skipped)).is_break() {
+                    return Ok(());
+                }
             }
         }
     }

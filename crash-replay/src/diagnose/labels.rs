@@ -1,12 +1,15 @@
 //! What each recorded operation concerns: its file, its path at that moment, and the database that made it.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
 
 use super::edit::Account;
 use super::engines::Database;
+use crate::finding::Culprit;
 use crate::origin::Origin;
+use crate::site::Site;
 use crate::text::{printable, shown_path};
 use crate::{Fate, Image, Ino, Kind, Mark, OpKind, Step, Trace};
 
@@ -24,6 +27,7 @@ pub(crate) struct TraceLabels<'a> {
     pub end: Image,
     operations: Vec<String>,
     subjects: Vec<Subject>,
+    sites: OnceLock<Vec<Site>>,
 }
 
 #[derive(Default)]
@@ -86,6 +90,7 @@ impl<'a> TraceLabels<'a> {
             end: files,
             operations: trace.describe().iter().map(unnumbered).collect(),
             subjects,
+            sites: OnceLock::new(),
         };
         labels.find_databases();
         labels
@@ -132,6 +137,14 @@ impl<'a> TraceLabels<'a> {
 
     pub(super) fn origin(&self, index: usize) -> Origin {
         self.trace.ops[index].caller.origin()
+    }
+
+    pub(super) fn culprit(&self, index: usize) -> Culprit {
+        Culprit {
+            call: self.operation(index).into(),
+            caller: self.trace.ops[index].caller.clone(),
+            site: Some(self.sites.get_or_init(|| self.trace.sites())[index]),
+        }
     }
 
     pub fn ino(&self, index: usize) -> Option<Ino> {

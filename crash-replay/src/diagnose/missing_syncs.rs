@@ -59,7 +59,10 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
 
     /// One finding for each way in which the program gets ahead of the disk.
     pub fn run(&mut self) -> Result<Vec<DraftFinding>, J::Error> {
-        while self.sightings.len() < EXPERIMENTS_MAX && self.add_one()? {}
+        while self.sightings.len() < EXPERIMENTS_MAX
+            && !self.experiments.is_spent()
+            && self.add_one()?
+        {}
         self.drop_repeated();
         self.drop_needless()?;
         self.sightings.sort_by_key(|it| it.missing.sync);
@@ -71,7 +74,7 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
                 overtakers.push(by);
             }
         }
-        Ok(overtakers.into_iter().map(|by| self.draft(by)).collect())
+        overtakers.into_iter().map(|by| self.draft(by)).collect()
     }
 
     /// The recording with the given syncs, and those of the sightings that `keeps` accepts by position.
@@ -137,19 +140,20 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
     /// Leaves out each sync that the others make needless. A sample cannot show that, so then all stay.
     fn drop_needless(&mut self) -> Result<(), J::Error> {
         for position in (0..self.sightings.len()).rev() {
-            if self.sightings.len() == 1 || !self.experiments.is_conclusive {
+            let can_tell = self.experiments.is_conclusive && !self.experiments.is_spent();
+            if self.sightings.len() == 1 || !can_tell {
                 break;
             }
             let without = self.edited(|other| other != position);
             let failures = self.experiments.some_failures(&without, self.is_wanted)?;
-            if failures.is_empty() && !self.experiments.is_out_of_time() {
+            if failures.is_empty() && !self.experiments.is_stopped() {
                 self.sightings.remove(position);
             }
         }
         Ok(())
     }
 
-    fn draft(&self, by: Overtaker) -> DraftFinding {
+    fn draft(&mut self, by: Overtaker) -> Result<DraftFinding, J::Error> {
         let is_member = |sighting: &Sighting| overtaker(self.labels, sighting.missing) == by;
         let members = || self.sightings.iter().filter(|sighting| is_member(sighting));
         let shown = members().min_by_key(|sighting| example_rank(&sighting.example));
@@ -168,11 +172,11 @@ impl<'s, 'a, J: Judge> SyncSearch<'s, 'a, J> {
         let others_fixed = self.edited(|position| !is_member(&self.sightings[position]));
         let remaining = self
             .experiments
-            .known_failures(&others_fixed, self.is_wanted);
+            .plain_failures(&others_fixed, self.is_wanted)?;
         for rejected in remaining.iter().chain(members().map(|it| &it.example)) {
             draft.fs |= rejected.state.models();
         }
-        draft
+        Ok(draft)
     }
 }
 

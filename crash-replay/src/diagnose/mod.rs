@@ -6,7 +6,7 @@
 //! 2. For the rest, [`missing_syncs`] adds the sync that each failing state lacks, until none is left.
 //! 3. All fixes are applied at once, and the recording is searched again.
 //!
-//! Causes and fixes stay data until [`words`] prints them. A diagnosis that runs out of time still reports every
+//! Causes and fixes stay data until [`words`] prints them. A diagnosis that is stopped still reports every
 //! kind of harm that was found, with its fix as a suggestion.
 
 mod draft;
@@ -25,8 +25,8 @@ use std::time::Duration;
 
 use crate::survey::Ending;
 use crate::{
-    Coverage, Finding, Harm, Judge, JudgedStates, Judgement, Model, ModelSet, Proof, Rejected,
-    State,
+    Coverage, Finding, Harm, Judge, JudgedStates, Model, ModelOutcome, ModelSet, Proof, Rejected,
+    State, allows,
 };
 use draft::{Cause, DraftFinding, Fix};
 pub(crate) use edit::{Account, sync_targets};
@@ -63,7 +63,8 @@ pub struct Explained {
     pub may_be_a_commit: bool,
 }
 
-/// Finds the causes of the states in `judged` that show one of `harms`, taking about `time` at most.
+/// Finds the causes of the states in `judged` that show one of `harms`. Counts bound that, and not the clock. For
+/// about `time` it also judges samples, which can show further causes and make the proof whole.
 pub fn diagnose<J: Judge>(
     judged: &JudgedStates,
     judge: &mut J,
@@ -100,6 +101,9 @@ pub fn diagnose<J: Judge>(
         }
         name_every_model(judged, harm, &mut drafts);
     }
+    for draft in &mut drafts {
+        drop_models_misled_by_syncs(&labels, judged, draft);
+    }
     drafts.sort_by_key(|draft| (draft.kind(), Reverse(draft.fs.len())));
     let drafts = one_for_each_setting(drafts);
 
@@ -124,8 +128,14 @@ fn distinct(labels: &TraceLabels, spans: &NonAtomicSpans) -> Vec<DraftFinding> {
     for draft in spans.drafts() {
         let summary = words::summary(labels, draft);
         match summaries.iter().position(|known| *known == summary) {
-            Some(position) => drafts[position].fs |= draft.fs,
-            None if drafts.len() == SPAN_FINDINGS_MAX => {}
+            Some(position) => {
+                drafts[position].fs |= draft.fs;
+                drafts[position].absorbed.push(draft.clone());
+            }
+            // It is not shown, and a baseline must still see that it is there.
+            None if drafts.len() == SPAN_FINDINGS_MAX => {
+                drafts[SPAN_FINDINGS_MAX - 1].absorbed.push(draft.clone());
+            }
             None => {
                 drafts.push(draft.clone());
                 summaries.push(summary);
@@ -168,7 +178,7 @@ fn fall_back<J: Judge>(
     let example = example.expect("the harm was seen");
     let example = experiments.simplify(example, &|_| true)?;
     let mut draft = missing_syncs::guess(labels, example);
-    if !earlier.is_empty() && !experiments.is_out_of_time() {
+    if !earlier.is_empty() && !experiments.is_spent() {
         let first_choices = earlier.iter().flat_map(|it| &it.fixes);
         draft.fixes = first_choices.cloned().collect();
     }
@@ -191,6 +201,27 @@ fn name_every_model(judged: &JudgedStates, harm: Harm, drafts: &mut [DraftFindin
     first.expect("every harm has a finding").fs |= unnamed;
 }
 
+/// Where one sync can overtake another, the syncs of an experiment make states that the program cannot leave. Such a
+/// model stays in a finding only if the recording itself fails there.
+fn drop_models_misled_by_syncs(
+    labels: &TraceLabels,
+    judged: &JudgedStates,
+    draft: &mut DraftFinding,
+) {
+    let has_no_failure = |it: &&ModelOutcome| it.corrupt + it.undone == 0;
+    let doubtful = judged.models.iter().filter(has_no_failure).map(|it| it.fs);
+    for model in doubtful.filter(|it| it.lets_syncs_overtake()) {
+        let others = draft.fs.without(model.into());
+        let can_leave_example = || {
+            let files = draft.example.state.image();
+            allows(labels.trace, model, draft.account.point, &files).unwrap_or(false)
+        };
+        if draft.fs.contains(model) && !others.is_empty() && !can_leave_example() {
+            draft.fs = others;
+        }
+    }
+}
+
 /// Searches the recording with every fix that can be applied to one. The causes of the other findings are walled
 /// off with syncs, and what they explain does not count.
 fn prove<J: Judge>(
@@ -202,7 +233,7 @@ fn prove<J: Judge>(
 ) -> Result<Option<Proof>, J::Error> {
     let applied = (1..).zip(drafts).filter(|(_, draft)| draft.can_be_proved());
     let findings: Vec<usize> = applied.map(|(number, _)| number).collect();
-    if findings.is_empty() || experiments.is_out_of_time() {
+    if findings.is_empty() || experiments.is_stopped() {
         return Ok(None);
     }
     let mut syncs: Vec<AddedSync> = drafts.iter().flat_map(DraftFinding::syncs).collect();
@@ -217,13 +248,9 @@ fn prove<J: Judge>(
     let mut failing = 0;
     let mut example = None;
     let coverage = experiments.survey(&fixed, |state, judgement| {
-        if let Judgement::Rejected(failure) = judgement {
-            let rejected = Rejected {
-                state: state.clone(),
-                failure: failure.clone(),
-            };
+        if let Some(rejected) = Rejected::of(state, judgement) {
             let is_expected = spans.has_unfixed() && spans.explain(&fixed, &rejected);
-            if harms.contains(&failure.kind) && !is_expected {
+            if harms.contains(&rejected.failure.kind) && !is_expected {
                 failing += 1;
                 example.get_or_insert_with(|| words::remaining(&fixed.account(state), &rejected));
             }
@@ -253,6 +280,13 @@ fn explain(labels: &TraceLabels, draft: DraftFinding, is_proved: bool) -> Explai
     finding.fix = words::fixes(labels, &draft.fixes);
     finding.suggestion = !is_proved;
     finding.steps = labels.steps(&draft.account, &words::notes(labels, &draft));
+    let is_a_change = |op: &usize| labels.op(*op).is_change();
+    let culprits = draft.culprits().into_iter().filter(is_a_change);
+    finding.culprits = culprits.map(|op| labels.culprit(op)).collect();
+    let absorbed = draft.absorbed.iter();
+    finding.other_symptoms = absorbed
+        .map(|it| it.example.failure.symptom.clone())
+        .collect();
     Explained {
         finding,
         state,

@@ -15,7 +15,7 @@ use crate::{
     Harm, Judge, JudgedStates, Judgement, ModelSet, OpKind, Options, PAGE_BYTES, Rejected, Trace,
 };
 
-/// The search for spans may take one part in this many of the diagnosis's time.
+/// The sample in the search for spans may take one part in this many of the diagnosis's time.
 const TIME_SHARE: u32 = 3;
 
 /// From the operation that makes the files wrong to the one that makes them right again.
@@ -140,9 +140,30 @@ impl<'a> NonAtomicSpans<'a> {
     ) -> Result<Self, J::Error> {
         let mut run = SyncedRun::explore(judged, experiments, harms)?;
         let mut spans = Vec::new();
-        while let Some((&first, _)) = run.failing_during.first_key_value() {
-            let right_again = run.right_after.range(first..).next().copied();
-            let last = right_again.unwrap_or(labels.trace.ops.len() - 1);
+        let recording = experiments.space(&Edited::new(labels.trace, &[], &[]));
+        let mut picker = recording.picker();
+        let mut is_right_at = |point: usize| {
+            Ok(match experiments.judge_prefix(&mut picker, point)? {
+                Judgement::Accepted => Some(true),
+                Judgement::Rejected(failure) => Some(!harms.contains(&failure.kind)),
+                Judgement::Skipped => None,
+            })
+        };
+        let end = labels.trace.ops.len();
+        let mut earliest = (*judged.options.points.start()).min(end - 1);
+        while let Some((&seen, _)) = run.failing_during.first_key_value() {
+            // The search may have come upon any step of the span, so its ends are looked for on both sides.
+            let steps_back = nearest(seen.saturating_sub(earliest), |back| {
+                is_right_at(seen - back)
+            })?;
+            let first = seen - steps_back.unwrap_or(0);
+            let steps_on = nearest(end - 1 - seen, |on| is_right_at(seen + on + 1))?;
+            let right_again = run.right_after.range(seen..).next().copied();
+            let last = steps_on
+                .map(|on| seen + on)
+                .or(right_again)
+                .unwrap_or(end - 1);
+            earliest = last + 1;
             let later = run.failing_during.split_off(&(last + 1));
             let inside = std::mem::replace(&mut run.failing_during, later);
             let failures = inside.into_values().reduce(Failures::merge);
@@ -192,6 +213,33 @@ impl<'a> NonAtomicSpans<'a> {
             .contains(&StateId::of(&rejected.state, self.options))
             || self.spans.iter().any(holds_it)
     }
+}
+
+/// The least distance up to `most` at which `is_right` holds, or `most` if it holds nowhere. `None` once it cannot tell.
+///
+/// The first few distances are all tried, and then ever fewer, so a long span costs a logarithm.
+fn nearest<E>(
+    most: usize,
+    mut is_right: impl FnMut(usize) -> Result<Option<bool>, E>,
+) -> Result<Option<usize>, E> {
+    const SINGLE_STEPS: usize = 12;
+    // Every distance that was tried below `low` is wrong.
+    let mut low = 0;
+    let mut high = most;
+    let mut has_found_right = false;
+    while low < high {
+        let distance = match has_found_right {
+            true => low.midpoint(high),
+            false if low < SINGLE_STEPS => low,
+            false => (2 * low).min(high - 1),
+        };
+        match is_right(distance)? {
+            Some(true) => (high, has_found_right) = (distance, true),
+            Some(false) => low = distance + 1,
+            None => return Ok(None),
+        }
+    }
+    Ok(Some(high))
 }
 
 fn span(labels: &TraceLabels, ops: RangeInclusive<usize>, failures: Failures) -> NonAtomicSpan {

@@ -2,7 +2,7 @@
 //!
 //! - A stack is taken while its task is stopped at the call, and travels with the operation as a [`Caller`].
 //! - Debug information, source maps and source files are read only for the operations of a finding.
-//! - Nothing here returns an error, and nothing that decides a verdict looks at a [`Caller`].
+//! - Nothing here returns an error, and no state is judged by a [`Caller`]. It only helps to group like calls.
 
 #[cfg(all(
     target_os = "linux",
@@ -46,6 +46,9 @@ pub(crate) struct Origin {
 
 trait Stack: Send + Sync + RefUnwindSafe {
     fn origin(&self) -> Origin;
+
+    /// A number for its innermost calls, which costs no look-up.
+    fn site(&self) -> u64;
 }
 
 /// Who made an operation, if that is known. It is no part of the operation's meaning: all callers are equal.
@@ -57,6 +60,11 @@ impl Caller {
     pub(crate) fn is(&self, other: &Self) -> bool {
         let both = self.0.as_ref().zip(other.0.as_ref());
         both.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+    }
+
+    /// Equal for two calls from the same place in the code.
+    pub(crate) fn site(&self) -> u64 {
+        self.0.as_ref().map_or(0, |it| it.site())
     }
 
     pub(crate) fn origin(&self) -> Origin {

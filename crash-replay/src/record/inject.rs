@@ -21,6 +21,8 @@ pub struct Injector {
     /// `None` if there is no fault, or it is over.
     fault: Option<Fault>,
     ends_at_output: bool,
+    /// Whether the second strike is the last.
+    strikes_twice: bool,
     pub calls: Vec<FallibleCall>,
     pub has_struck: bool,
 }
@@ -28,14 +30,10 @@ pub struct Injector {
 impl Injector {
     /// `None` under [`Faults::Off`].
     pub fn new(faults: Faults) -> Option<Self> {
-        let fault = match faults {
-            Faults::Off => return None,
-            Faults::List => None,
-            Faults::Inject(fault) | Faults::InjectUntilOutput(fault) => Some(fault),
-        };
-        Some(Self {
-            fault,
+        (faults != Faults::Off).then(|| Self {
+            fault: faults.fault(),
             ends_at_output: matches!(faults, Faults::InjectUntilOutput(_)),
+            strikes_twice: faults.ends_at_second_strike(),
             calls: Vec::new(),
             has_struck: false,
         })
@@ -53,6 +51,9 @@ impl Injector {
             .fault
             .and_then(|fault| fault.at(self.calls.len(), class));
         let strike = due.filter(is_possible).map(FaultKind::strike);
+        if self.strikes_twice && self.has_struck && strike.is_some() {
+            self.fault = None;
+        }
         self.has_struck |= strike.is_some();
         self.calls.push(FallibleCall {
             point: builder.point(),

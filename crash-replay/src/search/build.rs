@@ -31,6 +31,7 @@ impl History {
             effects: Vec::with_capacity(trace.ops.len()),
             stops: vec![0..0; trace.ops.len()],
             committed: vec![Committed::default()],
+            sites: Default::default(),
         };
         let mut live = trace.start.clone();
         let mut syncs = Syncs::default();

@@ -100,7 +100,7 @@ impl History {
         }
     }
 
-    fn changes_metadata(&self, op: usize) -> bool {
+    pub fn changes_metadata(&self, op: usize) -> bool {
         let mut effects = self.effects[op].iter();
         effects.any(|effect| self.version(*effect).is_metadata())
     }

@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use foldhash::HashMap;
 
 use super::options::SideFiles;
 use crate::image::Header;
+use crate::site::Site;
 use crate::{Content, Digest, Entry, Ino, ModelSet, Node, OpKind, Timestamp, Trace};
 
 pub(super) type CellId = usize;
@@ -48,6 +50,16 @@ pub(super) enum Value {
     },
     /// The page after the file grew again past such a cut, which is when btrfs does the zeroing.
     Regrown,
+}
+
+impl Value {
+    /// For a page that was written, the length of its file before that.
+    pub fn len_before_write(self) -> Option<u64> {
+        match self {
+            Self::Written { len_before } => Some(len_before),
+            _ => None,
+        }
+    }
 }
 
 /// The promises that a sync can make about a version.
@@ -263,6 +275,8 @@ pub(super) struct History {
     pub stops: Vec<Range<u64>>,
     /// For each crash point.
     pub committed: Vec<Committed>,
+    /// For each operation, once they have been asked for.
+    pub sites: OnceLock<Vec<Site>>,
 }
 
 impl History {

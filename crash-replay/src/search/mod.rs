@@ -8,6 +8,7 @@
 //! 3. A [`walk`] picks one state within those bounds, as a [`strategy`] directs.
 //! 4. [`listing`] repeats walks until it has every state of a model, unless they are too many; then [`sample`]
 //!    plans walks for a few. [`states`] hands out both, the likeliest first.
+//! 5. A search by [`shapes`] hands out the [`required`] states before any of those.
 
 mod build;
 mod choice;
@@ -19,8 +20,10 @@ mod options;
 mod page;
 mod paths;
 mod picker;
+mod required;
 mod rules;
 mod sample;
+mod shapes;
 mod shrink;
 mod spread;
 mod state;
@@ -37,6 +40,8 @@ use crate::{Image, InvalidTrace, Model, Trace};
 pub use fate::Fate;
 use history::History;
 pub use options::{Options, SideFiles, SideMode, Tears};
+pub(crate) use picker::Picker;
+pub(crate) use required::Part;
 pub use shrink::shrink;
 pub(crate) use spread::{round_robin, spread};
 pub use state::State;

@@ -27,6 +27,11 @@ pub struct Options {
     /// The simple states grow with the square of a long trace. Once a model has this many states, and its
     /// budget, they are sampled too. Default: no limit.
     pub simple_states_max: usize,
+    /// Whether crash points are grouped by what the code was doing, and each group is tried before any sample, the
+    /// rarest first. Those states come on top of the budget. Default: false.
+    pub by_shapes: bool,
+    /// Crash points that count as shapes of their own.
+    pub(crate) suspects: Vec<usize>,
     /// No more states than this are visited, tears included. Default: no limit.
     pub states_max: usize,
     /// Default: none, so every file is data.
@@ -44,6 +49,8 @@ impl Default for Options {
             tears: Tears::All,
             budget: 10_000,
             simple_states_max: usize::MAX,
+            by_shapes: false,
+            suspects: Vec::new(),
             states_max: usize::MAX,
             side_files: None,
             cancel: None,

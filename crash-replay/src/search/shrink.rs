@@ -39,6 +39,7 @@ pub fn shrink(state: &State, mut fails: impl FnMut(&State) -> bool) -> State {
                 walked: walker.outcome(),
                 models: state.models,
                 points: state.points.clone(),
+                part: state.part,
             };
             if verdicts.get(&candidate.digest()) == Some(&false) || candidate.cost() >= cost {
                 return None;

@@ -11,7 +11,9 @@ use super::choice::Walked;
 use super::cut::Stretch;
 use super::history::{CellId, History, Inode, Place};
 use super::page::{GARBAGE, PageView};
+use super::required::Part;
 use super::tears::Tear;
+use crate::site::{Patterns, Site, site_of};
 use crate::{Body, Content, Digest, Image, Ino, Mark, Model, ModelSet, PAGE_BYTES, Trace};
 
 /// A state that a crash can leave. It is small and shares its trace, so it is cheap to keep and to send.
@@ -22,6 +24,7 @@ pub struct State {
     pub(super) models: ModelSet,
     /// The crash points of its phase that were searched.
     pub(super) points: RangeInclusive<usize>,
+    pub(crate) part: Part,
 }
 
 impl State {
@@ -39,6 +42,7 @@ impl State {
             walked,
             models,
             points: stretches[first].first..=stretches[end - 1].last,
+            part: Part::Sample,
         }
     }
 
@@ -90,6 +94,27 @@ impl State {
     /// Whether it is what the program saw at the crash point, with no write under way.
     pub(crate) fn loses_nothing(&self) -> bool {
         self.walked.choice.behind.is_empty() && !self.is_tear()
+    }
+
+    /// The sites of the operations that it loses, and of the last change before its crash.
+    pub(crate) fn sites_involved(&self) -> impl Iterator<Item = Site> {
+        let ops = &self.trace().ops[..self.point()];
+        let last_change = ops.iter().rposition(|op| op.kind.is_change());
+        let involved = self.lost_ops().into_iter().chain(last_change);
+        involved.map(|op| self.history.sites()[op])
+    }
+
+    /// Equal for states that a recovery probably treats alike: the same kinds of file, damaged in the same way.
+    pub(crate) fn outline(&self, patterns: &Patterns) -> Site {
+        let history = &*self.history;
+        let names = self
+            .present()
+            .into_iter()
+            .flat_map(|dir| &history.inodes[&dir].names);
+        let occupied = names.filter(|name| self.occupant(**name).is_some());
+        let names = occupied.map(|name| patterns.of_name(&history.cells[*name].entry().name));
+        let sites: BTreeSet<Site> = names.chain(self.sites_involved()).collect();
+        site_of((sites, self.is_tear(), self.fates().is_empty()))
     }
 
     /// Builds its files, with the modification times of the crash point unless the state has its own.

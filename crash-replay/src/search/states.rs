@@ -15,7 +15,9 @@ use super::cut::Stretch;
 use super::history::History;
 use super::listing::{Found, Listing};
 use super::options::{Options, Tears};
+use super::required::{Part, Required};
 use super::sample::{Pick, Plan, Planner, Plans};
+use super::shapes::Shapes;
 use super::spread::spread;
 use super::state::State;
 use super::strategy::Strategy;
@@ -36,14 +38,22 @@ pub struct StateSpace {
     pub(super) history: Arc<History>,
     options: Options,
     stretches: Vec<Stretch>,
+    /// Present in a search by shapes.
+    shapes: Option<Shapes>,
 }
 
 impl StateSpace {
     /// Takes the trace apart, at a cost that follows its length. No state is made yet.
     pub fn new(trace: &Trace, options: &Options) -> Result<Self, InvalidTrace> {
         let history = History::new(trace, options.models, options.side_files.clone())?;
+        let stretches = history.stretches(options.points.clone());
+        let ends = stretches.first().zip(stretches.last());
+        let points = ends.filter(|_| options.by_shapes && !options.models.is_empty());
+        let shapes = points
+            .map(|(first, last)| Shapes::of(&history, first.first..=last.last, &options.suspects));
         Ok(Self {
-            stretches: history.stretches(options.points.clone()),
+            stretches,
+            shapes,
             history: Arc::new(history),
             options: options.clone(),
         })
@@ -53,6 +63,11 @@ impl StateSpace {
     /// spread over the whole trace. The same trace and options give the same states in the same order.
     pub fn states(&self) -> States<'_> {
         States::new(self, true)
+    }
+
+    /// How many shapes its crash points have, in a search by shapes.
+    pub fn shapes(&self) -> usize {
+        self.shapes.as_ref().map_or(0, |it| it.shapes.len())
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -74,6 +89,8 @@ pub struct States<'a> {
     listing: Listing,
     /// The positions in the listing, in the order in which they are handed out.
     listed: VecDeque<usize>,
+    /// What comes before the sources, until it is spent.
+    required: Option<Box<dyn Iterator<Item = (Plan, Part)> + Send + 'a>>,
     sources: VecDeque<Source<'a>>,
     /// What was handed out, and with which models.
     seen: HashMap<Key, ModelSet>,
@@ -128,8 +145,13 @@ impl<'a> States<'a> {
             true => spread_by_simplicity(&listing.found, options.seed),
             false => (0..listing.found.len()).collect(),
         };
+        let required = space.shapes.as_ref().map(|shapes| {
+            let plans = Required::plans(&space.history, shapes, &space.stretches, options.models);
+            Box::new(plans) as Box<dyn Iterator<Item = _> + Send>
+        });
         let mut states = Self {
             space,
+            required,
             walker,
             rng: ChaCha8Rng::seed_from_u64(!options.seed),
             listing,
@@ -245,6 +267,30 @@ impl<'a> States<'a> {
                 return Some(found);
             }
         }
+    }
+
+    /// The next new state of the required part, or `None` once that is over.
+    fn next_required(&mut self) -> Option<State> {
+        let options = &self.space.options;
+        while let Some((plan, part)) = self.required.as_mut()?.next() {
+            let found = self.follow(plan);
+            let is_full = self.seen.len() >= options.states_max;
+            self.is_cut_short = options.is_cancelled() || is_full && found.is_some();
+            if self.is_cut_short {
+                break;
+            } else if let Some(found) = found {
+                let mut state = self.hand_out(found);
+                state.part = part;
+                return Some(state);
+            }
+        }
+        self.required = None;
+        None
+    }
+
+    /// Whether every state of every model is among those that it hands out.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.listing.exhausted == self.space.options.models
     }
 
     fn next_listed(&mut self) -> Option<Found> {
@@ -384,6 +430,9 @@ impl Iterator for States<'_> {
     type Item = State;
 
     fn next(&mut self) -> Option<State> {
+        if let Some(required) = self.next_required() {
+            return Some(required);
+        }
         let options = &self.space.options;
         while !self.is_cut_short {
             let mut source = self.sources.pop_front()?;

@@ -6,6 +6,8 @@ use crate::PAGE_BYTES;
 
 /// An append of up to this size is cut at every byte.
 const SMALL_WRITE_BYTES_MAX: usize = 1024;
+/// So many tears of an overwritten page stand for all of them.
+const TELLING_OVERWRITES_MAX: usize = 4;
 
 /// One way in which one effect is cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +45,7 @@ impl History {
     /// The tears of one step of growth, or of one version of a page whose version `durable` is on the disk.
     pub fn tears_of(&self, effect: Effect, durable: usize) -> Vec<Tear> {
         let shapes = match self.version(effect).value {
-            Value::GrownSize(len) => self.torn_appends(effect, len),
+            Value::GrownSize(len) => self.torn_appends(effect, len, SMALL_WRITE_BYTES_MAX),
             Value::Written { .. } => self.torn_overwrites(effect, durable),
             _ => Vec::new(),
         };
@@ -51,13 +53,32 @@ impl History {
         shapes.into_iter().map(tear).collect()
     }
 
-    fn torn_appends(&self, size: Effect, len: u64) -> Vec<Shape> {
+    /// The few of [`tears_of`](Self::tears_of) that stand for the others.
+    pub fn telling_tears(
+        &self,
+        effect: Effect,
+        durable: usize,
+    ) -> impl Iterator<Item = Tear> + use<> {
+        let shapes = match self.version(effect).value {
+            Value::GrownSize(len) => self.torn_appends(effect, len, 0),
+            Value::Written { .. } => {
+                let all = self.torn_overwrites(effect, durable);
+                let step = all.len().div_ceil(TELLING_OVERWRITES_MAX).max(1);
+                all.into_iter().step_by(step).collect()
+            }
+            _ => Vec::new(),
+        };
+        shapes.into_iter().map(move |shape| Tear { effect, shape })
+    }
+
+    /// A write of up to `small_bytes_max` is cut at every byte.
+    fn torn_appends(&self, size: Effect, len: u64, small_bytes_max: usize) -> Vec<Shape> {
         let (offset, data) = self.write_of(self.version(size));
         let len_before = self.cells[size.cell].versions[size.version - 1].size();
         // A write past the end leaves a hole first, which has no bytes to cut.
         let from = len_before.clamp(offset.min(len), len);
         let added = data.bytes(from.saturating_sub(offset)..len.saturating_sub(offset));
-        let counts = if data.len() <= SMALL_WRITE_BYTES_MAX {
+        let counts = if data.len() <= small_bytes_max {
             (1..added.len()).collect()
         } else {
             telling_counts(&added)

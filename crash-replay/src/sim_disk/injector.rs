@@ -12,6 +12,7 @@ pub(super) struct Injector(Mutex<Progress>);
 pub(super) struct Progress {
     /// `None` once it has been repaired.
     fault: Option<Fault>,
+    strikes_twice: bool,
     pub calls: Vec<FallibleCall>,
     pub has_struck: bool,
 }
@@ -19,16 +20,13 @@ pub(super) struct Progress {
 impl Injector {
     /// `None` if there is nothing to list or inject.
     pub(super) fn new(faults: Faults) -> Option<Self> {
-        let fault = match faults {
-            Faults::Off => return None,
-            Faults::List => None,
-            Faults::Inject(fault) | Faults::InjectUntilOutput(fault) => Some(fault),
-        };
-        Some(Self(Mutex::new(Progress {
-            fault,
+        let progress = Progress {
+            fault: faults.fault(),
+            strikes_twice: faults.ends_at_second_strike(),
             calls: Vec::new(),
             has_struck: false,
-        })))
+        };
+        (faults != Faults::Off).then(|| Self(Mutex::new(progress)))
     }
 
     pub(super) fn progress(&self) -> MutexGuard<'_, Progress> {
@@ -42,6 +40,9 @@ impl Injector {
         let struck = progress
             .fault
             .and_then(|fault| fault.at(position, call.class));
+        if progress.strikes_twice && progress.has_struck && struck.is_some() {
+            progress.fault = None;
+        }
         progress.has_struck |= struck.is_some();
         progress.calls.push(call);
         struck

@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     timeout: str
     max_states: int
     max_time: str
+    budget: str
     sample: int
     seed: int
     jobs: int

@@ -49,6 +49,10 @@ pub(crate) struct Brief {
     pub summary: String,
     /// What a baseline knows it by.
     pub key: String,
+    #[serde(default)]
+    pub sites: Vec<String>,
+    #[serde(default)]
+    pub said: Vec<String>,
     pub known: bool,
     pub fix: Vec<String>,
     #[serde(default)]
@@ -89,6 +93,7 @@ impl ProgramReport {
                         sum.tears += model.tears;
                         sum.corrupt += model.corrupt;
                         sum.undone += model.undone;
+                        sum.finding = sum.finding.into_iter().chain(model.finding).min();
                         sum.exhaustive &= model.exhaustive;
                         sum.coverage = sum.coverage.max(model.coverage);
                     }
@@ -101,6 +106,8 @@ impl ProgramReport {
                     fs: finding.fs,
                     summary: finding.summary.clone(),
                     key: finding.key.clone(),
+                    sites: finding.sites.clone(),
+                    said: finding.said.clone(),
                     known: finding.known,
                     fix: finding.fix.clone(),
                     sources: finding.sources.clone(),

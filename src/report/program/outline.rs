@@ -59,7 +59,8 @@ impl ProgramReport {
 
 fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
     let row = |model: &ModelOutcome| {
-        let verdict = Phrase::alarm_if(model.corrupt + model.undone > 0, model_verdict(model));
+        let has_failed = model.corrupt + model.undone > 0 || model.finding.is_some();
+        let verdict = Phrase::alarm_if(has_failed, model_verdict(model));
         let counts =
             [model.states, model.corrupt, model.undone].map(|count| Phrase::Count(count as u64));
         [

@@ -3,7 +3,7 @@
 use crash_replay::Coverage;
 use crash_replay::Verdict;
 use crash_replay::check::{
-    DamageRuns, FaultRuns, ModelOutcome, Outcome, Proof, RaceRuns, RecoveryCrashes,
+    DamageRuns, FaultRuns, Harm, ModelOutcome, Outcome, Proof, RaceRuns, RecoveryCrashes,
 };
 use crash_replay::race::Order;
 
@@ -12,8 +12,9 @@ use crate::report::text::{counted, grouped};
 /// The worst that can happen under a model.
 pub(super) fn model_verdict(model: &ModelOutcome) -> &'static str {
     match model.coverage {
-        _ if model.corrupt > 0 => "corrupt",
-        _ if model.undone > 0 => "undone",
+        _ if model.corrupt > 0 || model.finding == Some(Harm::Corrupt) => "corrupt",
+        _ if model.undone > 0 || model.finding == Some(Harm::Undone) => "undone",
+        _ if model.finding == Some(Harm::Race) => "race",
         Coverage::CutShort => "unknown",
         _ => "ok",
     }
@@ -57,6 +58,11 @@ pub(super) fn conclusions(outcome: &Outcome) -> Vec<String> {
         sentences.push("A crash can undo the update, which --allow undone accepts.".into());
     }
     let has_known = outcome.findings.iter().any(|finding| finding.known);
+    let sampled_pass = format!(
+        "Pass: no sampled state fails. That is all {} of step, and {}. Try more with --budget or another --seed.",
+        counted(outcome.shapes.tried, "shape"),
+        counted(outcome.states - outcome.shapes.states, "more state"),
+    );
     let verdict = match (outcome.verdict, outcome.coverage) {
         (Verdict::Fail, _) => None,
         (Verdict::Incomplete, _) if has_known => {
@@ -72,9 +78,7 @@ pub(super) fn conclusions(outcome: &Outcome) -> Vec<String> {
             Some("Pass: the baseline has every finding of the sampled states.")
         }
         (Verdict::Pass, Coverage::Exhaustive) => Some("Pass: no state fails."),
-        (Verdict::Pass, _) => {
-            Some("Pass: no sampled state fails. Try more with --sample or another --seed.")
-        }
+        (Verdict::Pass, _) => Some(&*sampled_pass),
     };
     sentences.extend(verdict.map(String::from));
     sentences.extend(outcome.hints.clone());

@@ -1,6 +1,8 @@
 //! A mishandled fault in words: what the program did after it, and what it should have done.
 
+use super::plan::Span;
 use crate::diagnose::{Account, Note, TraceLabels, sync_targets};
+use crate::finding::Culprit;
 use crate::{Caller, Exit, Failure, Fault, FaultKind, Finding, Harm, ModelSet, OpKind, Trace};
 
 /// So many of the removals, renames and truncates that follow a fault are pointed out.
@@ -9,6 +11,7 @@ const SEQUELS_NOTED_MAX: usize = 4;
 /// A fault, as it struck one run.
 pub(super) struct Mishap {
     pub fault: Fault,
+    pub span: Span,
     /// The call, in words.
     pub call: String,
     pub caller: Caller,
@@ -47,12 +50,21 @@ impl Mishap {
         finding.fix = vec![self.fix(aftermath, &labels).into()];
         finding.fault = Some(self.fault);
         finding.fault_caller = self.caller.clone();
+        finding.culprits = vec![Culprit {
+            call: self.call.clone(),
+            caller: self.caller.clone(),
+            site: None,
+        }];
         finding.steps = labels.steps(account, &self.notes(&labels, account));
         finding
     }
 
     fn summary(&self, aftermath: Aftermath, harm: Harm) -> String {
-        let lasting = if self.fault.lasting { ", lasting," } else { "" };
+        let lasting = match self.span {
+            Span::Once => "",
+            Span::Twice | Span::UntilOutput => ", for a while,",
+            Span::Lasting => ", lasting,",
+        };
         let cause = format!("{}{lasting} at `{}`", self.fault.kind, self.call);
         let result = match harm {
             Harm::Undone => "the update is lost",

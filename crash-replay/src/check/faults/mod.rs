@@ -3,21 +3,19 @@
 //! A run in which the fault never strikes, or that never ends, is not judged, and never counts as passed.
 
 mod advice;
+mod plan;
 mod run;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
-
-use rand::SeedableRng;
-use rand::seq::SliceRandom;
-use rand_chacha::ChaCha8Rng;
 
 use super::acks::NAME_THE_ITEMS;
 use super::budget::Stage;
 use super::outcome::FaultRuns;
 use super::recovery::Restarts;
 use super::session::{Evidence, Session, unless_cancelled};
-use crate::{Coverage, Fault, NoVerdict};
+use crate::{Coverage, NoVerdict};
+use plan::{Injection, Plan};
 use run::{FaultedRun, Injector, Unjudged};
 
 /// What became of all runs.
@@ -41,20 +39,25 @@ pub(super) fn inject(
     let injector = Injector::new(session, restarts, is_clean_run_safe);
     unless_cancelled(injector.confirm_same_result())?;
     let check = session.check;
-    let mut plan = every_fault(session);
+    let Plan {
+        injections: mut plan,
+        required,
+    } = Plan::new(&session.clean.recording, check.seed, session.sample());
     let possible = plan.len();
-    let wanted = possible.min(session.sample());
+    let wanted = possible.min(session.sample().max(required));
     plan.truncate(wanted.min(check.max_states));
 
     let mut tally = Tally::new(session);
     let clock = session.budget.begin(Stage::Faults);
-    let work = |fault: Fault| Ok((fault, injector.run(fault)?));
+    let work = |injection: Injection| Ok((injection, injector.run(injection)?));
     session
         .workers
-        .in_order(plan.iter().copied(), work, |(fault, run)| {
-            check.report_progress("injecting faults", tally.tried, plan.len());
-            tally.add(fault, run)?;
-            let next = clock.next(tally.tried, check.damage);
+        .in_order(plan.iter().copied(), work, |(injection, run)| {
+            let expected = clock.steps_expected(tally.tried).max(required);
+            check.report_progress("injecting faults", tally.tried, expected.min(plan.len()));
+            tally.add(injection, run)?;
+            let is_required = tally.tried < required || tally.tried == plan.len();
+            let next = clock.admit(is_required, check.damage);
             next.map_break(|ending| tally.coverage = tally.coverage.max(ending.into()))
         })?;
 
@@ -67,44 +70,12 @@ pub(super) fn inject(
     Ok(tally.finish())
 }
 
-/// Every fault at every call, in an order of which any beginning is a fair sample. Passing faults come first, since
-/// a lasting one seldom shows what they do not.
-fn every_fault(session: &Session) -> Vec<Fault> {
-    let mut plan = Vec::new();
-    for (call, fallible) in session.clean.recording.calls.iter().enumerate() {
-        for &kind in &fallible.faults {
-            let passing = Fault {
-                kind,
-                call,
-                lasting: false,
-            };
-            plan.push(passing);
-            plan.extend((!kind.is_signal()).then_some(Fault {
-                lasting: true,
-                ..passing
-            }));
-        }
-    }
-    plan.shuffle(&mut ChaCha8Rng::seed_from_u64(session.check.seed));
-    // Signals strike at every call, and would crowd the errors out of a sample.
-    let mut signals = 0;
-    plan.sort_by_cached_key(|fault| {
-        signals += usize::from(fault.kind.is_signal());
-        let is_surplus = fault.kind.is_signal() && signals > session.sample() / SIGNAL_SHARE;
-        (is_surplus, fault.lasting)
-    });
-    plan
-}
-
-/// At most one part in this many of a sample goes to signals, while other faults are left.
-const SIGNAL_SHARE: usize = 5;
-
 struct Tally {
     tried: usize,
     summary: FaultRuns,
     coverage: Coverage,
     unjudged: BTreeMap<Unjudged, usize>,
-    failed: Vec<(Fault, Evidence)>,
+    failed: Vec<(Injection, Evidence)>,
 }
 
 impl Tally {
@@ -124,7 +95,7 @@ impl Tally {
         }
     }
 
-    fn add(&mut self, fault: Fault, run: FaultedRun) -> ControlFlow<()> {
+    fn add(&mut self, injection: Injection, run: FaultedRun) -> ControlFlow<()> {
         self.tried += 1;
         match run {
             FaultedRun::Stopped => {
@@ -147,30 +118,31 @@ impl Tally {
                 self.summary.failing += usize::from(failure.is_some());
                 self.coverage = self.coverage.max(coverage);
                 self.failed
-                    .extend(failure.map(|evidence| (fault, *evidence)));
+                    .extend(failure.map(|evidence| (injection, *evidence)));
             }
         }
         ControlFlow::Continue(())
     }
 
     fn finish(mut self) -> Injected {
-        self.failed
-            .sort_by_key(|(fault, _)| (fault.lasting, fault.call, fault.kind));
+        self.failed.sort_by_key(|(injection, _)| *injection);
         let mut shown = BTreeSet::new();
         let mut evidence: Vec<Evidence> = Vec::new();
-        for (fault, new) in self.failed {
+        for (injection, mut new) in self.failed {
             // Making a fault last tells nothing new where once was enough.
-            if !shown.insert((fault.call, fault.kind)) {
+            if !shown.insert((injection.call, injection.kind)) {
                 continue;
             }
-            match evidence
-                .iter_mut()
-                .find(|known| known.finding.fix == new.finding.fix)
-            {
-                Some(known) if known.finding.kind > new.finding.kind => *known = new,
-                Some(_) => {}
-                None => evidence.push(new),
+            let has_same_fix = |known: &&mut Evidence| known.finding.fix == new.finding.fix;
+            let Some(known) = evidence.iter_mut().find(has_same_fix) else {
+                evidence.push(new);
+                continue;
+            };
+            if known.finding.kind > new.finding.kind {
+                std::mem::swap(known, &mut new);
             }
+            // One is shown, and a baseline must know the calls of both.
+            known.finding.culprits.extend(new.finding.culprits);
         }
         let warning = |(why, count): (Unjudged, usize)| {
             format!("in {count} of the runs with a fault, the program {why}; they were not judged")

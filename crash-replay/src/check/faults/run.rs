@@ -10,11 +10,12 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::advice::{Aftermath, Mishap};
+use super::plan::{Injection, Span};
 use crate::check::case::Objection;
 use crate::check::commands::has_hung;
 use crate::check::durable::mark_durable_commits;
 use crate::check::promise::Promise;
-use crate::check::recovery::{Restart, Restarts};
+use crate::check::recovery::{Effort, Restart, Restarts};
 use crate::check::session::{Evidence, Session, unless_cancelled};
 use crate::diagnose::Account;
 use crate::survey::Ending;
@@ -150,17 +151,20 @@ impl<'a> Injector<'a> {
         )))
     }
 
-    pub fn run(&self, fault: Fault) -> Result<FaultedRun, NoVerdict> {
+    pub fn run(&self, injection: Injection) -> Result<FaultedRun, NoVerdict> {
         if self.session.is_stopped() {
             return Ok(FaultedRun::Stopped);
         }
-        Ok(unless_cancelled(self.record_and_judge(fault))?.unwrap_or(FaultedRun::Stopped))
+        Ok(unless_cancelled(self.record_and_judge(injection))?.unwrap_or(FaultedRun::Stopped))
     }
 
-    fn record_and_judge(&self, fault: Fault) -> Result<FaultedRun, NoVerdict> {
+    fn record_and_judge(&self, injection: Injection) -> Result<FaultedRun, NoVerdict> {
+        let fault = injection.fault();
+        // A program may rightly wait for such a fault to pass, and it does not pass while the program waits.
+        let is_endless = matches!(injection.span, Span::UntilOutput | Span::Lasting);
         let session = self.session;
-        let recording = match self.record(Faults::Inject(fault)) {
-            Err(NoVerdict::TooLarge(_)) if fault.lasting => {
+        let recording = match self.record(injection.faults()) {
+            Err(NoVerdict::TooLarge(_)) if is_endless => {
                 return Ok(FaultedRun::Unjudged(Unjudged::NeverEnded));
             }
             recorded => recorded?,
@@ -175,6 +179,7 @@ impl<'a> Injector<'a> {
         let (trace, point) = self.searched(&recording, fault)?;
         let mishap = Mishap {
             fault,
+            span: injection.span,
             call: self.call_in_words(fault),
             caller: recording.struck_caller.clone(),
             point,
@@ -188,7 +193,7 @@ impl<'a> Injector<'a> {
         };
         let mut failure = judging.files_left(&mishap, &trace)?;
         if failure.is_none() && is_hung {
-            if fault.lasting {
+            if is_endless {
                 return Ok(FaultedRun::Unjudged(Unjudged::NeverEnded));
             }
             failure = Some(hang(session, &mishap, &trace)?);
@@ -322,7 +327,8 @@ impl Judging<'_> {
                 rejected = self.search(&settled, &self.options(usize::MAX), BOTH_HARMS)?;
             }
             if rejected.is_none() {
-                let crashed = restarts.crash(session, &restart, NEW_STATES_PER_RUN, true)?;
+                let crashed =
+                    restarts.crash(session, &restart, NEW_STATES_PER_RUN, Effort::OnAWorker)?;
                 self.states += crashed.states;
                 self.coverage = self.coverage.max(crashed.coverage);
                 rejected = crashed

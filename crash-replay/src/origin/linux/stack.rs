@@ -8,6 +8,10 @@ use super::native::Instruction;
 use super::node::ScriptCall;
 use super::python::PythonCall;
 use crate::origin::{Language, Origin, Source, Stack};
+use crate::site::site_of;
+
+/// So many of the innermost calls tell one site from another. More would part the levels of a recursion.
+const SITE_FRAMES_MAX: usize = 8;
 
 /// What all the stacks of one process share.
 pub struct Command {
@@ -63,6 +67,28 @@ impl TakenStack {
 }
 
 impl Stack for TakenStack {
+    fn site(&self) -> u64 {
+        let native = self.native.iter().take(SITE_FRAMES_MAX);
+        let native: Vec<_> = native
+            .map(|(binary, address)| (&binary.path, address))
+            .collect();
+        let python = self.python.iter().take(SITE_FRAMES_MAX);
+        let script = self
+            .script
+            .iter()
+            .flat_map(|it| it.iter().take(SITE_FRAMES_MAX));
+        let scripted = python
+            .filter_map(PythonCall::frame)
+            .chain(script.map(ScriptCall::frame));
+        let lines: Vec<_> = scripted.map(|frame| (frame.file, frame.line)).collect();
+        // An interpreter takes other paths through its own code as it warms up.
+        site_of((
+            &self.command.binary,
+            lines.is_empty().then_some(native),
+            lines,
+        ))
+    }
+
     fn origin(&self) -> Origin {
         let mut inner = Vec::new();
         let mut own = None;
