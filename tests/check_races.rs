@@ -73,7 +73,7 @@ fn a_lock_that_waits_passes_with_fewer_orders_when_pruned() {
 }
 
 #[test]
-fn a_command_that_fails_must_have_all_of_its_effect_or_none() {
+fn a_command_that_is_refused_a_lock_must_have_no_effect() {
     twice(
         &["--preemptions", "1"],
         &format!("exec 9< .; flock -n 9 || exit 75; {ADD}"),
@@ -84,6 +84,104 @@ fn a_command_that_fails_must_have_all_of_its_effect_or_none() {
     race(&Sandbox::new(), &[&COUNTER, &["--race", half]], half)
         .exits(1)
         .says("junk");
+    let anyway = format!("exec 9< .; flock -n 9 || code=75; {ADD}; exit $code");
+    twice(&["--preemptions", "1"], &anyway).exits(1);
+}
+
+#[test]
+fn a_lock_file_excuses_a_failure_wherever_it_lies_and_a_folder_that_exists_does_not() {
+    for lock in ["lock", "/tmp/lock"] {
+        let locked = format!("mkdir {lock} || exit 75; {ADD}; rmdir {lock}");
+        twice(&["--preemptions", "1"], &locked).exits(0);
+    }
+    let options = [
+        "--setup",
+        "echo 1 > f",
+        "--read",
+        "cat g 2> /dev/null || cat f",
+        "--race",
+        "mkdir -p d; grep -q . f",
+    ];
+    race(
+        &Sandbox::new(),
+        &[&options],
+        "mkdir -p d; cp f t; mv t g; echo 2 > f; rm g",
+    )
+    .exits(1)
+    .says("B was refused no lock, and exits 1")
+    .says("--busy");
+}
+
+#[test]
+fn output_that_busy_matches_excuses_a_command_that_had_no_effect() {
+    let polite =
+        |then: &str| format!("exec 9< .; flock -n 9 || {{ echo busy >&2; {then}; }}; {ADD}");
+    let busy = ["--preemptions", "1", "--busy", "^busy$"];
+    twice(&busy[..2], &polite("exit 0")).exits(1);
+    twice(&busy, &polite("exit 0")).exits(0);
+    twice(&busy, &polite("flock 9"))
+        .exits(1)
+        .says("gave way, and yet had its effect");
+    twice(&["--busy", "("], ADD)
+        .exits(2)
+        .says("bad --busy pattern");
+    twice(&["--busy", "^"], ADD)
+        .exits(2)
+        .says("in every serial order");
+}
+
+#[test]
+fn a_second_look_is_no_polling_however_often_it_is_taken() {
+    for looks in ["1", "1 2 3 4"] {
+        let wary = format!(
+            r#"read v < n; for look in {looks}; do sleep 0.001; read w < n; [ $w = $v ] || {{ echo changed; exit 75; }}; done
+            echo $((v + 1)) > t.$$; mv t.$$ n"#
+        );
+        twice(&["--busy", "changed"], &wary)
+            .exits(1)
+            .says("lost update");
+    }
+}
+
+#[test]
+fn a_read_can_fall_inside_a_long_append_and_another_append_cannot() {
+    let append = |letter| {
+        format!("dd if=$CRASHGATE_ROOT/{letter} of=f bs=9000 oflag=append conv=notrunc status=none")
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write("a", "a".repeat(8999) + "\n");
+    sandbox.write("b", "b".repeat(8999) + "\n");
+    let log = [
+        "--setup",
+        "echo > f",
+        "--read",
+        "grep -cxE 'a{8999}|b{8999}' f; true",
+    ];
+    race(&sandbox, &[&log, &["--race", "wc -c < f"]], &append("a"))
+        .exits(1)
+        .says("torn read")
+        .says("its first part");
+    assert_exhaustive_pass(race(
+        &sandbox,
+        &[&log, &["--json", "--race", &append("b")]],
+        &append("a"),
+    ));
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn each_store_into_a_mapping_takes_a_turn() {
+    let add = |lock| {
+        format!(
+            "/usr/bin/python3 -SEc 'import fcntl, mmap, os; n = os.open(\"n\", os.O_RDWR); m = mmap.mmap(n, 0); {lock}; m[0] += 1'"
+        )
+    };
+    twice(&[], &add("pass")).exits(1).says("store into n");
+    twice(
+        &["--preemptions", "1"],
+        &add("fcntl.flock(n, fcntl.LOCK_EX)"),
+    )
+    .exits(0);
 }
 
 #[test]

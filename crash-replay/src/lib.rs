@@ -49,6 +49,7 @@ mod search;
 mod sim_disk;
 mod site;
 mod survey;
+mod syscall;
 mod text;
 mod timestamp;
 mod trace;
@@ -73,5 +74,6 @@ pub use search::{
 };
 pub use sim_disk::{LockId, LockMode, SimDisk, Stat};
 pub use survey::{Judge, JudgedStates, Judgement, ModelOutcome, Rejected, ShapeCounts};
+pub use syscall::Syscall;
 pub use timestamp::Timestamp;
 pub use trace::{InvalidTrace, Trace};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Caller, Content, Entry, Ino, ModelSet, Name, Special, Timestamp};
+use crate::{Attributes, Caller, Content, Entry, Ino, ModelSet, Name, Special, Syscall, Timestamp};
 
 /// One call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Op {
     /// The attributes that the inode which it makes has from the first, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub born_with: Option<Box<Attributes>>,
+    /// The system call that made it, in a program that was recorded.
+    #[serde(skip)]
+    pub syscall: Syscall,
 }
 
 impl Op {
@@ -31,6 +34,7 @@ impl Op {
             kind,
             caller: Caller::default(),
             born_with: None,
+            syscall: Syscall::default(),
         }
     }
 }

@@ -21,6 +21,10 @@ pub struct Program {
     pub(crate) terminal: bool,
     /// Whether children that outlive it may go on until its timeout. Otherwise they end with it.
     pub(crate) awaits_children: bool,
+    /// Whether, of several syncs that are under way, that of the youngest task returns first.
+    pub(crate) favours_children: bool,
+    /// Whether, in a sandbox, it may reach servers that the commands did not start.
+    pub(crate) reaches_network: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +44,8 @@ impl Program {
             timeout: None,
             terminal: false,
             awaits_children: false,
+            favours_children: false,
+            reaches_network: false,
         }
     }
 

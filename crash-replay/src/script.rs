@@ -40,6 +40,8 @@ pub struct Run {
     pub server_failure: Option<ServerFailure>,
     /// The wall time from the first start to the last end.
     pub elapsed: Duration,
+    /// The addresses of servers that the commands did not start, and were kept from.
+    pub(crate) refused_connections: std::collections::BTreeSet<String>,
 }
 
 /// How a server let its clients down. Each holds what the server printed.

@@ -122,7 +122,7 @@ impl Case {
                 .filter(|dir| dir.is_dir()),
             count: 1,
             namespaces: saved.namespace,
-            own_network: saved.spec.serve.is_some(),
+            own_network: saved.spec.serve.is_some() && !saved.spec.serves_on_host(),
             allow_write: saved.spec.allow_write.clone(),
             ..Settings::default()
         };

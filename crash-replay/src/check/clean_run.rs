@@ -9,20 +9,22 @@ use super::builder::Check;
 use super::commands::Commands;
 use super::oracle::{failure, server_failure};
 use super::promise::Promise;
+use super::session::Session;
 use super::strays;
 use crate::diagnose::sync_targets;
 use crate::image::identity::Identity;
+use crate::program::Input;
 use crate::real_files::Permission;
+use crate::recording::{is_sqlite, unordered_stores};
 use crate::sandbox::refuse_if_too_large;
+use crate::script::Script;
 use crate::text::{listed, printable};
 use crate::{
-    Content, Entry, Exit, Faults, Image, Ino, Mark, NoVerdict, Op, OpKind, Output, Program,
-    Recording, Trace,
+    Entry, Exit, Faults, Image, Ino, Mark, NoVerdict, Op, OpKind, Output, Program, Recording, Trace,
 };
 
 /// A server is left alone for this many seconds before it is killed, so that what it does on a timer is recorded.
 const SERVER_IDLE_SECONDS: &str = "1.1";
-const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 
 pub(super) struct CleanRun {
     /// The program, ready to run again.
@@ -51,7 +53,12 @@ pub(super) fn set_up(check: &Check, commands: &Commands, copy: Image) -> Result<
     };
     commands.sandboxes.show_identities(true);
     commands.sandboxes.with(&copy, |sandbox| {
-        let run = sandbox.run(&commands.shell(setup).into())?;
+        // It runs once, and on no damaged data.
+        let setup = Program {
+            reaches_network: true,
+            ..commands.shell(setup)
+        };
+        let run = sandbox.run(&setup.into())?;
         let output = run.last_output();
         if !output.exit.success() {
             return Err(NoVerdict::Unjudgeable(format!(
@@ -67,22 +74,45 @@ impl CleanRun {
     /// Records the program, and refuses a run with nothing to judge.
     pub fn record(check: &Check, commands: &Commands, start: &Image) -> Result<Self, NoVerdict> {
         let filter = MarkFilter::new(check)?;
-        let program = commands.prepare(locate(check, start)).under_test();
+        let mut program = commands.prepare(locate(check, start)).under_test();
         let mut programs = vec![program.clone()];
         // A server is asked what it holds before it is killed: that, not its files, is what it promised.
         if check.spec.serve.is_some() {
             programs.extend(check.spec.read.as_deref().map(|line| commands.shell(line)));
             programs.push(Program::new("sleep").args([SERVER_IDLE_SECONDS]));
         }
-        let script = commands.script(programs);
+        let mut script = commands.script(programs);
         let faults = if check.faults {
             Faults::List
         } else {
             Faults::Off
         };
-        let (mut recording, paths_read) = commands.sandboxes.with(start, |sandbox| {
-            Ok((sandbox.record(&script, faults)?, sandbox.paths_read()))
-        })?;
+        let record = |script: &Script| {
+            commands.sandboxes.with(start, |sandbox| {
+                Ok((sandbox.record(script, faults)?, sandbox.paths_read()))
+            })
+        };
+        let (mut recording, paths_read) = record(&script)?;
+        // If syncs ran side by side, the one that nobody waits for may have returned first. It shows by being overtaken.
+        if recording.overtakings.is_some() {
+            let again = &mut script.commands[0];
+            again.favours_children = true;
+            // Our own input serves only once. A program that needs it does less work without it.
+            let lacks_input = matches!(again.input, Input::Inherited);
+            if lacks_input {
+                again.input = Input::Empty;
+            }
+            let (other, _) = record(&script)?;
+            let does_the_same = refusal(&other, false).is_none()
+                && !(lacks_input && writes(&other) < writes(&recording));
+            if does_the_same && other.overtakings > recording.overtakings {
+                program.favours_children = true;
+                recording = other;
+            }
+        }
+        if !recording.mapped.is_empty() {
+            commands.note_all_reads();
+        }
         if script.server.is_some() {
             keep_marks_of_client(&mut recording);
         }
@@ -124,18 +154,32 @@ impl CleanRun {
         self.recording.run.outputs.get(1)
     }
 
-    /// Whether the search varies the file at this path, or would if it were still there.
-    pub fn is_searched(&self, path: &Path) -> bool {
-        let database = path.to_str().and_then(|path| path.strip_suffix("-shm"));
-        !database
-            .and_then(|path| self.after.file(path))
-            .is_some_and(is_sqlite)
+    /// Why there is no pass, if an oracle looks at a file that took stores whose order is not known.
+    pub fn doubt_of_stores(&self, session: &Session) -> Option<String> {
+        let read = session.commands.paths_read();
+        let is_looked_at = |path: &&PathBuf| match session.check.spec.has_commands() {
+            true => read.as_ref().is_none_or(|read| read.contains(*path)),
+            // A temporary file is compared only under the name that it is given.
+            false => {
+                let is_there = |files: &Image| files.exactly(path).is_some();
+                !session.ignored.contains(path)
+                    && (is_there(self.before()) || is_there(&self.after))
+            }
+        };
+        let mut paths = self.recording.mapped.iter().filter(is_looked_at).peekable();
+        paths.peek().is_some().then(|| unordered_stores(paths))
     }
 
     /// The number of operations that changed or synced a file.
     pub fn operations(&self) -> usize {
         self.trace.ops.len() - self.trace.marks(usize::MAX).count()
     }
+}
+
+fn writes(recording: &Recording) -> usize {
+    let ops = recording.trace.ops.iter();
+    ops.filter(|op| matches!(op.kind, OpKind::Write { .. }))
+        .count()
 }
 
 /// Leaves out the marks of the commands that follow a server's client, which promise nothing. What the server does
@@ -216,10 +260,6 @@ fn with_notes(why: String, recording: &Recording, check: &Check) -> String {
         ));
     }
     lines.join("\n  note: ")
-}
-
-fn is_sqlite(content: &Content) -> bool {
-    *content.bytes(0..SQLITE_MAGIC.len() as u64) == *SQLITE_MAGIC
 }
 
 /// The operations of a trace, without those on the `-shm` file beside a SQLite database. SQLite rebuilds that index

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ pub(super) struct Commands<'a> {
     sensitivity: OnceLock<Sensitivity>,
     slowest: Mutex<Duration>,
     hangs: AtomicUsize,
+    notes_reads: AtomicBool,
     /// The files that any command has read. `None` once that is not known.
     paths_read: Mutex<Option<BTreeSet<PathBuf>>>,
 }
@@ -53,6 +54,7 @@ impl<'a> Commands<'a> {
             sensitivity: OnceLock::new(),
             slowest: Mutex::default(),
             hangs: AtomicUsize::new(0),
+            notes_reads: AtomicBool::new(!spec.ignore_path.is_empty()),
             paths_read: Mutex::new(Some(BTreeSet::new())),
         }
     }
@@ -92,6 +94,7 @@ impl<'a> Commands<'a> {
         for (name, value) in &self.spec.environment {
             program = program.env(name, value);
         }
+        program.reaches_network = self.spec.allow_network;
         program.timeout(self.time_limit())
     }
 
@@ -122,11 +125,16 @@ impl<'a> Commands<'a> {
         };
         self.sandboxes.with_made(aged, |sandbox| {
             let result = work(sandbox);
-            if !self.spec.ignore_path.is_empty() {
+            if self.notes_reads.load(Ordering::Relaxed) {
                 self.note_reads(sandbox);
             }
             result
         })
+    }
+
+    /// Keeps [`paths_read`](Self::paths_read) from now on, even if no path is ignored.
+    pub fn note_all_reads(&self) {
+        self.notes_reads.store(true, Ordering::Relaxed);
     }
 
     fn note_reads(&self, sandbox: &Sandbox) {

@@ -22,7 +22,6 @@ use super::{race, sensitivity, stages};
 use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
-use crate::text::{listed, shown_path};
 use crate::{Coverage, FileView, Harm, Image, NoVerdict, Verdict};
 
 impl Check {
@@ -42,9 +41,13 @@ impl Check {
         let copy = copy.unwrap_or_default();
         let settings = Settings {
             original: original.clone(),
-            count: self.jobs,
+            count: if self.spec.serves_on_host() {
+                1
+            } else {
+                self.jobs
+            },
             namespaces: self.namespace,
-            own_network: self.spec.serve.is_some(),
+            own_network: self.spec.serve.is_some() && !self.spec.serves_on_host(),
             allow_write: self.spec.allow_write.clone(),
             ignored_outside: self.spec.ignored_outside()?,
             takes_stacks: self.source_lines,
@@ -236,6 +239,7 @@ fn conclude(
         outcome.hints.extend(findings.baseline.not_seen());
     }
 
+    outcome.doubts.extend(clean.doubt_of_stores(session));
     let doubts = &outcome.doubts;
     outcome.verdict = if outcome.findings.iter().any(|finding| !finding.known) {
         Verdict::Fail
@@ -284,16 +288,6 @@ fn warnings(session: &Session, outcome: &Outcome) -> Vec<String> {
         warnings.push(
             "bytes were compared, since there is no --read; give one if the program can repair such files".into(),
         );
-    }
-    let mapped = session.clean.recording.mapped.iter();
-    let is_data = |path: &&std::path::PathBuf| {
-        !session.ignored.contains(path) && session.clean.is_searched(path)
-    };
-    let names = listed(mapped.filter(is_data).map(|path| shown_path(path)));
-    if !names.is_empty() {
-        warnings.push(format!(
-            "stores into the mapping of {names} are seen only at the next call, and taken to be in file order"
-        ));
     }
     warnings
 }

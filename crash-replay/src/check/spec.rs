@@ -38,6 +38,11 @@ impl OracleSpec {
         self.read.is_some() || self.assert.is_some()
     }
 
+    /// Whether there is a server, and it listens on this machine's own ports, so that only one can run at a time.
+    pub fn serves_on_host(&self) -> bool {
+        self.serve.is_some() && self.allow_network
+    }
+
     pub fn ignored_paths(&self) -> Result<IgnoredPaths, NoVerdict> {
         let inside = self
             .ignore_path

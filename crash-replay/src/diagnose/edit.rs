@@ -223,9 +223,10 @@ impl<'a> Editor<'a> {
             Some(index) => self.recorded.ops[index].born_with.clone(),
             None => self.inherited.take().map(Box::new),
         };
-        op.caller = recorded_index
-            .map(|it| self.recorded.ops[it].caller.clone())
-            .unwrap_or_default();
+        if let Some(index) = recorded_index {
+            op.syscall = self.recorded.ops[index].syscall;
+            op.caller = self.recorded.ops[index].caller.clone();
+        }
         // A rework can make the trace impossible. Its caller replays the result to find out.
         let _ = self.live.apply(&op);
         self.edited.trace.ops.push(op);

@@ -84,7 +84,7 @@ fn names(commands: &[usize]) -> Vec<String> {
 
 impl Call {
     fn has_succeeded(&self) -> bool {
-        matches!(self.ending, Ending::Done | Ending::Waits)
+        matches!(self.ending, Ending::Done | Ending::Partly | Ending::Waits)
     }
 
     fn changes(&self, path: &str) -> bool {
@@ -92,9 +92,12 @@ impl Call {
         let is_destination = self.destination.as_deref() == Some(path);
         self.has_succeeded()
             && match self.verb {
-                Verb::Create | Verb::CreateNew | Verb::Write | Verb::Truncate | Verb::Remove => {
-                    is_source
-                }
+                Verb::Create
+                | Verb::CreateNew
+                | Verb::Write
+                | Verb::Store
+                | Verb::Truncate
+                | Verb::Remove => is_source,
                 Verb::Rename => is_source || is_destination,
                 Verb::Link => is_destination,
                 _ => false,
@@ -127,6 +130,7 @@ impl Call {
             Verb::Stat => "stat",
             Verb::Map => "map",
             Verb::Write => "write",
+            Verb::Store => "store into",
             Verb::Truncate => "truncate",
             Verb::Touch => "touch",
             Verb::Rename => "rename",
@@ -145,6 +149,7 @@ impl Call {
             (Ending::Taken, Verb::Lock(_)) => " (busy)",
             (Ending::Taken, _) => " (exists)",
             (Ending::Failed, _) => " (fails)",
+            (Ending::Partly, _) => " (its first part)",
             (Ending::Waits, _) => " (waits)",
         };
         format!(
@@ -264,7 +269,7 @@ impl Run<'_> {
             if call.verb != Verb::Create {
                 return None;
             }
-            let renames = |it: &Call| it.verb == Verb::Rename && it.path == *path;
+            let renames = |it: &Call| it.verb == Verb::Rename && it.changes(path) && it.path == *path;
             let rename = (first..self.turns.len()).find(|it| renames(&self.turns[*it].call))?;
             let creates = |it: &Call| it.verb == Verb::Create && it.path == *path;
             let second = self.later(first, false, creates).find(|it| *it < rename)?;
@@ -351,6 +356,7 @@ impl Run<'_> {
         };
         match (turn.call.verb, turn.call.ending) {
             (Verb::Rename, Ending::Taken) | (Verb::Open, Ending::Failed) => true,
+            (Verb::Write, Ending::Partly) => is_beside(position + 1, &[Verb::Write]),
             (Verb::Stat, Ending::Done) => {
                 is_beside(
                     position.wrapping_sub(1),

@@ -60,6 +60,10 @@ impl Footprint {
         is_new
     }
 
+    pub fn has(&self, resource: Resource, mode: Mode) -> bool {
+        self.0.contains(&(resource, mode))
+    }
+
     /// Tells whether anything was new.
     pub fn merge(&mut self, other: &Self) -> bool {
         let mut has_grown = false;

@@ -102,6 +102,8 @@ impl Race {
             takes_stacks: false,
             is_serial: false,
             threads: false,
+            is_fine_grained: true,
+            second_looks: 0,
             pause: Duration::ZERO,
             patience: PATIENCE_MIN,
             time_limit: time_limits.max().unwrap_or_default(),

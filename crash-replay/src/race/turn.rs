@@ -4,6 +4,8 @@
 //! makes one call and goes on until it stands before its next. Taking the turn from an actor that could have gone on
 //! is a *preemption*.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,10 @@ pub(crate) struct Rules {
     pub patience: Duration,
     /// A run in which nobody takes a turn for this long has hung.
     pub time_limit: Duration,
+    /// Whether a store, half of a write and a second look take turns. In a schedule that 0.1 saved, they do not.
+    pub is_fine_grained: bool,
+    /// How often an actor may look again at unchanged data before it is taken to poll.
+    pub second_looks: usize,
     /// Whether each turn notes who made its call. That is slow, so no verdict rests on such a run.
     #[serde(skip)]
     pub takes_stacks: bool,
@@ -95,6 +101,8 @@ pub(crate) enum Verb {
     Stat,
     Map,
     Write,
+    /// Writes through a shared mapping.
+    Store,
     Truncate,
     Touch,
     Rename,
@@ -123,6 +131,8 @@ pub(crate) enum Ending {
     /// The name exists already, or the lock is held.
     Taken,
     Failed,
+    /// Only the first part of the write has happened.
+    Partly,
     /// It was still waiting for a lock when the next turn began.
     Waits,
 }
@@ -140,6 +150,12 @@ pub(crate) struct Played {
     pub has_guessed: bool,
     /// Whether actors were waiting for locks, or polling, when the run was given up.
     pub is_deadlocked: bool,
+    /// The commands that were refused a lock, and never got it.
+    pub refused: BTreeSet<usize>,
+    /// The most often that an actor looked again at unchanged data.
+    pub second_looks: usize,
+    /// The files that took stores whose order is not known.
+    pub unordered: Vec<PathBuf>,
 }
 
 impl Rules {

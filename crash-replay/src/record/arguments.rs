@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use std::path::{Path, PathBuf};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_CREAT, O_EXCL, O_NOFOLLOW, c_long};
 use nix::sys::uio::RemoteIoVec;
 
-use super::arch::{ALIASES, Operand, Registers};
-use super::call::{Action, Call, PathForm, Target, WriteRequest};
+use super::arch::{ALIASES, Operand};
+use super::call::{Action, Address, Call, PathForm, Target, WriteRequest};
 use super::lookup::Lookup;
 use super::shadow::Shadow;
 use super::tracee::Tracee;
@@ -25,18 +26,11 @@ pub struct Arguments<'a> {
     shadow: Option<&'a Shadow>,
 }
 
-/// What matters to us in the address of a socket.
-#[derive(Default)]
-pub struct SocketAddress {
-    pub file: Option<Target>,
-    pub port: Option<u16>,
-}
-
 impl<'a> Arguments<'a> {
-    pub fn new(tracee: Tracee, registers: &Registers, shadow: Option<&'a Shadow>) -> Self {
-        let real = registers.arguments();
+    /// Paths are resolved through `shadow`, if there is one.
+    pub fn new(tracee: Tracee, number: c_long, real: [u64; 6], shadow: Option<&'a Shadow>) -> Self {
         let mut arguments = Self {
-            number: registers.number(),
+            number,
             values: real,
             positions: [0, 1, 2, 3, 4, 5],
             tracee,
@@ -198,33 +192,64 @@ impl<'a> Arguments<'a> {
         Ok(Action::Write(request).on([self.fd(index)]))
     }
 
-    /// The address that `bind` or `connect` is given.
-    pub fn socket_address(&self, follow: bool) -> io::Result<SocketAddress> {
-        let length = (self.int(2) as usize).min(size_of::<libc::sockaddr_un>());
-        let bytes = self.tracee.bytes(self.word(1), length)?;
-        let mut address = SocketAddress::default();
+    /// The address of a socket that lies at `pointer`. `None` if there is none, or it is one of the kernel's own.
+    pub fn socket_address(
+        &self,
+        pointer: u64,
+        length: i32,
+        follow: bool,
+    ) -> io::Result<Option<Address>> {
+        let length = (length as usize).min(size_of::<libc::sockaddr_un>());
+        let bytes = self
+            .tracee
+            .bytes(pointer, if pointer == 0 { 0 } else { length })?;
         let Some((family, rest)) = bytes.split_first_chunk() else {
-            return Ok(address);
+            return Ok(None);
         };
-        match i32::from(u16::from_ne_bytes(*family)) {
-            libc::AF_INET | libc::AF_INET6 => {
-                address.port = rest.first_chunk().copied().map(u16::from_be_bytes);
-            }
-            // A name that starts with a zero is abstract, and is no file.
-            libc::AF_UNIX if rest.first().is_some_and(|byte| *byte != 0) => {
-                let name = rest.split(|byte| *byte == 0).next().unwrap_or(rest);
-                let lookup = Lookup {
-                    tracee: self.tracee,
-                    shadow: self.shadow,
-                    dir: AT_FDCWD,
-                    dir_is_root: false,
-                    follow,
-                };
-                let path = Path::new(OsStr::from_bytes(name));
-                address.file = Some(lookup.resolve(path, PathForm::SocketAddress)?);
-            }
-            _ => {}
+        let internet = |ip: Option<IpAddr>| {
+            let port = u16::from_be_bytes(*rest.first_chunk()?);
+            Some(Address::Internet((ip?, port).into()))
+        };
+        let from = |offset: usize| rest.get(offset..).unwrap_or_default();
+        Ok(match i32::from(u16::from_ne_bytes(*family)) {
+            libc::AF_UNSPEC | libc::AF_NETLINK | libc::AF_ALG => None,
+            libc::AF_INET => internet(from(2).first_chunk::<4>().map(|it| (*it).into())),
+            libc::AF_INET6 => internet(from(6).first_chunk::<16>().map(|it| (*it).into())),
+            libc::AF_UNIX => match rest {
+                [] => None,
+                [0, name @ ..] => Some(Address::Abstract(name.into())),
+                _ => {
+                    let name = rest.split(|byte| *byte == 0).next().unwrap_or(rest);
+                    let lookup = Lookup {
+                        tracee: self.tracee,
+                        shadow: self.shadow,
+                        dir: AT_FDCWD,
+                        dir_is_root: false,
+                        follow,
+                    };
+                    let path = Path::new(OsStr::from_bytes(name));
+                    Some(Address::File(
+                        lookup.resolve(path, PathForm::SocketAddress)?,
+                    ))
+                }
+            },
+            family => Some(Address::Other { family }),
+        })
+    }
+
+    /// The addresses of the messages that `sendmsg` or `sendmmsg` is given.
+    pub fn message_addresses(&self, count: i32) -> io::Result<Vec<Address>> {
+        let mut addresses = Vec::new();
+        for index in 0..(count as u64).min(libc::UIO_MAXIOV as u64) {
+            let message = self
+                .word(1)
+                .wrapping_add(index * size_of::<libc::mmsghdr>() as u64);
+            // Each starts with the pointer and the length. The kernel sends those before one that it cannot read.
+            let Ok(&[pointer, length]) = self.tracee.words(message, 2).as_deref() else {
+                break;
+            };
+            addresses.extend(self.socket_address(pointer, length as i32, true)?);
         }
-        Ok(address)
+        Ok(addresses)
     }
 }

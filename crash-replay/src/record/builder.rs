@@ -7,6 +7,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use foldhash::HashMap;
 
@@ -15,9 +16,10 @@ use super::site::Site;
 use super::tasks::JobId;
 use super::tracee::Tracee;
 use crate::real_files::{Permission, differing_ranges, visit_tree};
+use crate::syscall::SyscallKind;
 use crate::{
     Attributes, Caller, Entry, FILE_BYTES_MAX, Image, Ino, Mark, NoVerdict, Op, OpKind,
-    RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Timestamp, Trace,
+    RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Syscall, Timestamp, Trace,
 };
 
 pub struct TraceBuilder<'a> {
@@ -34,6 +36,8 @@ pub struct TraceBuilder<'a> {
     written_bytes: u64,
     /// Who made the call that is being recorded.
     pub caller: Caller,
+    /// That call.
+    pub syscall: Syscall,
 }
 
 struct BlankMark {
@@ -55,6 +59,7 @@ impl<'a> TraceBuilder<'a> {
             blank_marks: Vec::new(),
             written_bytes: 0,
             caller: Caller::default(),
+            syscall: Syscall::default(),
         })
     }
 
@@ -175,6 +180,11 @@ impl<'a> TraceBuilder<'a> {
             _ => {}
         }
         op.caller = self.caller.clone();
+        op.syscall = self.syscall;
+        let began = *op.syscall.began.get_or_insert_with(Instant::now);
+        if op.is_sync() && self.has_recorded_since(began) {
+            op.syscall.kind = SyscallKind::OvertakenSync;
+        }
         self.image.apply(&op).map_err(|cause| {
             let number = self.point() + 1;
             NoVerdict::MissedWrite(format!(
@@ -183,6 +193,11 @@ impl<'a> TraceBuilder<'a> {
         })?;
         self.trace.ops.push(op);
         Ok(())
+    }
+
+    fn has_recorded_since(&self, moment: Instant) -> bool {
+        let last = self.trace.ops.iter().rfind(|op| !op.is_sync());
+        last.is_some_and(|op| op.syscall.began > Some(moment))
     }
 
     /// Adds an operation that changes no file's time.

@@ -88,12 +88,14 @@ pub enum Action {
     SyncMapped {
         addresses: Range<u64>,
     },
+    /// No call, but a store into a shared mapping of this file.
+    Store(crate::Ino),
     Read,
     List,
     Stat,
     /// Asks whether the file could be written.
     TestWritable,
-    /// Uses a path in some other way that changes nothing: chdir, exec, connect.
+    /// Uses a path in some other way that changes nothing: chdir or exec.
     Visit,
     Close,
     Lock(LockRequest),
@@ -108,6 +110,11 @@ pub enum Action {
     Listen {
         socket: i32,
     },
+    /// Connects a socket to an address, or sends to some.
+    Reach {
+        socket: i32,
+        addresses: Vec<Address>,
+    },
     /// Makes a System V segment, which outlives its process.
     MakeSharedMemory,
     /// Would let the task change files in ways that no tracer sees.
@@ -119,6 +126,19 @@ pub enum Action {
         number: libc::c_long,
     },
     Harmless,
+}
+
+/// The address of a socket.
+#[derive(Debug)]
+pub enum Address {
+    Internet(std::net::SocketAddr),
+    File(Target),
+    /// The name of a Unix socket that is no file.
+    Abstract(Vec<u8>),
+    /// Of a family that may lead out of the machine, such as that of virtual machines.
+    Other {
+        family: i32,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -213,6 +233,7 @@ impl Action {
             Self::Sync { data_only: true } => "fdatasync",
             Self::SyncAll => "syncfs",
             Self::SyncMapped { .. } => "msync",
+            Self::Store(_) => "store",
             Self::Read => "read",
             Self::List => "list",
             Self::Stat | Self::TestWritable => "stat",

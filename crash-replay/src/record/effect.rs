@@ -2,6 +2,8 @@
 //!
 //! That is worked out before the call runs, while its names and offsets can still be looked up.
 
+use std::time::Instant;
+
 use libc::{O_ACCMODE, O_APPEND, O_CREAT, O_DIRECT, O_DSYNC, O_PATH, O_SYNC, O_TMPFILE, O_TRUNC};
 
 use super::builder::{TraceBuilder, check_file_len};
@@ -10,7 +12,8 @@ use super::mappings::Mappings;
 use super::schedule::Access;
 use super::tasks::JobId;
 use super::tracee::{Cursor, Tracee};
-use crate::{Entry, Ino, Kind, NoVerdict, OpKind};
+use crate::syscall::SyscallKind;
+use crate::{Entry, Ino, Kind, NoVerdict, OpKind, Syscall};
 
 /// Direct I/O must be aligned to a disk's sector, and none is smaller than this.
 const SECTOR_BYTES: u64 = 512;
@@ -84,7 +87,7 @@ impl Context<'_> {
                 };
                 (!parts.is_empty()).then(|| Effect::Sync(parts.into_iter().map(sync).collect()))
             }
-            Action::AllowStores { addresses } if self.mappings.has_read_only_files() => {
+            Action::AllowStores { addresses } => {
                 let parts = self.mappings.within(self.tracee, addresses)?;
                 let files: Vec<_> = parts.into_iter().map(|(ino, _)| ino).collect();
                 (!files.is_empty()).then_some(Effect::AllowStores(files))
@@ -111,7 +114,9 @@ impl Context<'_> {
         let is_special = self.builder.image[ino].kind() == Kind::Special;
         Ok(match call.action {
             // What passes through a socket or a pipe is not stored, and such a call may wait for another task.
-            Action::Open { .. } | Action::Read | Action::Write(_) | Action::Visit if is_special => {
+            Action::Open { .. } | Action::Read | Action::Write(_) | Action::Reach { .. }
+                if is_special =>
+            {
                 None
             }
             Action::Open { flags } if flags & O_PATH != 0 => Some(Effect::Look),
@@ -238,17 +243,29 @@ impl Effect {
         match self {
             Self::Print(_) => Access::Print,
             Self::Look | Self::Close(_) | Self::Map { .. } | Self::AllowStores(_) => Access::Look,
-            Self::Create(at) => Access::Change(at.iter().map(|at| at.dir).collect()),
-            Self::Make(at) => Access::Change(vec![at.dir]),
-            Self::Rebind(op) => Access::Change(entries_of(op).iter().map(|at| at.dir).collect()),
-            Self::Write(write) if write.sync.is_some() => Access::Sync(vec![write.ino]),
-            Self::Write(Write { ino, .. })
-            | Self::Resize(ino, _)
-            | Self::Rewrite(ino)
-            | Self::SetMode(ino)
-            | Self::SetTime(ino) => Access::Change(vec![*ino]),
-            Self::Sync(syncs) => Access::Sync(synced_files(syncs)),
-            Self::SyncAll => Access::SyncAll,
+            Self::Write(Write { sync: Some(_), .. }) | Self::Sync(_) | Self::SyncAll => {
+                Access::Sync
+            }
+            _ => Access::Change,
+        }
+    }
+
+    /// The call that is about to run, and at which its task has stood since `arrived`.
+    pub fn syscall(&self, action: &Action, arrived: Instant) -> Syscall {
+        const MAKES_HOLE: i32 = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE;
+        let hole_end = match action {
+            Action::Allocate { mode, offset, len } if mode & MAKES_HOLE != 0 => Some(offset + len),
+            _ => None,
+        };
+        let (began, kind) = match self {
+            // The time for which a sync was held stands for the time that a disk takes.
+            Self::Sync(_) | Self::SyncAll => (arrived, SyscallKind::Plain),
+            Self::Rewrite(_) => (Instant::now(), SyscallKind::Remap { hole_end }),
+            _ => (Instant::now(), SyscallKind::Plain),
+        };
+        Syscall {
+            began: Some(began),
+            kind,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The seccomp filter, which stops a task at the calls that we ask for and lets all others run at full speed.
 
+use std::os::fd::{FromRawFd, OwnedFd};
+
 use enumset::EnumSet;
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
@@ -49,7 +51,7 @@ impl Filter {
             program.push(answer(SECCOMP_RET_TRACE));
         }
         for row in SYSCALLS.iter().filter(|row| groups.contains(row.group)) {
-            program.extend(stop_at(row.number, row.condition));
+            program.extend(stop_at(row.number, row.condition, SECCOMP_RET_TRACE));
             for alias in ALIASES.iter().filter(|alias| alias.common == row.number) {
                 let condition =
                     row.condition
@@ -57,8 +59,27 @@ impl Filter {
                             Operand::Argument(position) => Some((position, flags)),
                             Operand::Constant(_) => None,
                         });
-                program.extend(stop_at(alias.number, condition));
+                program.extend(stop_at(alias.number, condition, SECCOMP_RET_TRACE));
             }
+        }
+        program.push(answer(SECCOMP_RET_ALLOW));
+        Self(program)
+    }
+
+    /// Asks a listener about the calls on the network.
+    pub fn for_listener() -> Self {
+        let mut program = vec![
+            load(ARCHITECTURE),
+            jump(BPF_JEQ, AUDIT_ARCH, 1, 0),
+            answer(SECCOMP_RET_ALLOW),
+            load(NUMBER),
+        ];
+        for row in SYSCALLS.iter().filter(|row| row.group == Group::Network) {
+            program.extend(stop_at(
+                row.number,
+                row.condition,
+                libc::SECCOMP_RET_USER_NOTIF,
+            ));
         }
         program.push(answer(SECCOMP_RET_ALLOW));
         Self(program)
@@ -66,35 +87,38 @@ impl Filter {
 
     /// Applies the filter to the calling thread and all that it will start.
     pub fn install(&self) -> nix::Result<()> {
+        self.install_with(0).map(drop)
+    }
+
+    pub fn install_with_listener(&self) -> nix::Result<OwnedFd> {
+        let listener = self.install_with(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+        // SAFETY: the descriptor is new, and nobody else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
+    }
+
+    fn install_with(&self, flags: libc::c_ulong) -> nix::Result<c_long> {
         nix::sys::prctl::set_no_new_privs()?;
         let program = libc::sock_fprog {
             len: self.0.len() as u16,
             filter: self.0.as_ptr().cast_mut(),
         };
+        let operation = libc::SECCOMP_SET_MODE_FILTER;
         // SAFETY: the kernel copies the program, which `self` keeps alive for the call.
-        let result = unsafe {
-            libc::prctl(
-                libc::PR_SET_SECCOMP,
-                libc::SECCOMP_MODE_FILTER,
-                &raw const program,
-            )
-        };
-        Errno::result(result).map(drop)
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program)
+        })
     }
 }
 
 /// These instructions expect the call's number in the accumulator, and leave it there.
-fn stop_at(number: c_long, condition: Option<(usize, i32)>) -> Vec<sock_filter> {
+fn stop_at(number: c_long, condition: Option<(usize, i32)>, action: u32) -> Vec<sock_filter> {
     match condition {
-        None => vec![
-            skip_unless(BPF_JEQ, number as u32, 1),
-            answer(SECCOMP_RET_TRACE),
-        ],
+        None => vec![skip_unless(BPF_JEQ, number as u32, 1), answer(action)],
         Some((index, flags)) => vec![
             skip_unless(BPF_JEQ, number as u32, 4),
             load(argument(index)),
             skip_unless(BPF_JSET, flags as u32, 1),
-            answer(SECCOMP_RET_TRACE),
+            answer(action),
             load(NUMBER),
         ],
     }

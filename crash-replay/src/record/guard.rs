@@ -13,6 +13,7 @@ use libc::{O_ACCMODE, O_CREAT, O_EXCL, O_RDONLY, O_TMPFILE, O_TRUNC};
 use rustix::io::Errno;
 
 use super::call::{Action, Call, Target};
+use super::network::Network;
 use super::places::Place;
 use super::shadow::Shadow;
 use super::site::Site;
@@ -41,6 +42,8 @@ pub struct Guard<'a> {
     /// Whether there is a server, and its first client. Those two are then the program, and other jobs only look.
     has_server: bool,
     first_command: Option<JobId>,
+    /// Absent if commands may reach any server.
+    pub network: Option<Network<'a>>,
     pub log: GuardLog,
 }
 
@@ -53,6 +56,7 @@ impl<'a> Guard<'a> {
             lookout: site.watched.map(Lookout::new),
             has_server: false,
             first_command: None,
+            network: None,
             log: GuardLog::default(),
         }
     }
@@ -148,6 +152,10 @@ impl<'a> Guard<'a> {
             _ if needs_vetting(call) => self.vet_change(stopped.tracee, call, is_of_program)?,
             _ => self.vet_look(call),
         };
+        let refusal = refusal.or_else(|| {
+            let network = self.network.as_mut()?;
+            network.vet(stopped.tracee, call, self.shadow.as_deref())
+        });
         match refusal {
             Some(errno) => stopped.refuse(errno),
             None => self.redirect(stopped, call)?,

@@ -62,6 +62,7 @@ pub struct Launch<'a> {
     environment: CStrings,
     dir: CString,
     namespace: Option<&'a Namespace>,
+    reaches_network: bool,
     input: OwnedFd,
     outputs: [RawFd; 2],
 }
@@ -81,7 +82,11 @@ impl<'a> Launch<'a> {
                 file.into()
             }
         };
+        if let Some(namespace) = site.namespace() {
+            namespace.show_sockets(program.reaches_network)?;
+        }
         Ok(Self {
+            reaches_network: program.reaches_network,
             arguments: CStrings::new(&program.arguments)?,
             environment: CStrings::new(assignments)?,
             dir: CString::new(site.places.data.as_os_str().as_bytes())?,
@@ -120,7 +125,7 @@ impl<'a> Launch<'a> {
     fn exec(&self, last_step: &impl Fn() -> nix::Result<()>) -> nix::Result<Infallible> {
         nix::unistd::setsid()?;
         if let Some(namespace) = self.namespace {
-            namespace.enter()?;
+            namespace.enter(self.reaches_network)?;
         }
         nix::unistd::chdir(self.dir.as_c_str())?;
         for (target, source) in

@@ -3,14 +3,15 @@
 //! ```text
 //! play ─ tracer ─ schedule          which job starts, and which stopped call goes next
 //!          │
-//!       observer ─┬ guard           may the call go there?    places, shadow, namespace, strays
-//!                 ├ recorder        what does it do?          effect, mappings, builder, verify
+//!       observer ─┬ guard           may the call go there?    places, shadow, namespace, strays, network
+//!                 ├ recorder        what does it do?          effect, mappings, stores, builder, verify
 //!                 ├ callers         which line made it?       crate::origin
 //!                 ├ identity        which file is it told of?
 //!                 └ inject          is it to fail?
 //!
 //! syscalls ─ filter, arguments, lookup, call      which calls stop, and what each means
-//! ptrace, tracee, stopped, arch                   reading and changing a stopped task
+//! ptrace, tracee, stopped, puppet, arch           reading and changing a stopped task
+//! notify                                          vetting the network calls of programs that are not traced
 //! job, launch, spawn, capture, supervise, reaper  starting and ending programs, traced or not
 //! ```
 #![allow(unsafe_code)]
@@ -32,10 +33,13 @@ mod launch;
 mod lookup;
 mod mappings;
 mod namespace;
+mod network;
+mod notify;
 mod observer;
 mod places;
 mod play;
 mod ptrace;
+mod puppet;
 mod reaper;
 mod recorder;
 mod schedule;
@@ -43,6 +47,7 @@ mod shadow;
 mod site;
 mod spawn;
 mod stopped;
+mod stores;
 mod strays;
 mod supervise;
 mod syscalls;
@@ -64,10 +69,12 @@ use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
 pub use identity::Identities;
 use inject::Injector;
 pub use namespace::Blueprint;
+use network::Network;
 use observer::Observer;
 pub use places::Places;
 use recorder::Recorder;
-pub use schedule::{FirstIn, Scheduler, SlowSyncs, Turns};
+use schedule::FirstIn;
+pub use schedule::{Patience, Scheduler, SlowSyncs, Turns};
 pub use shadow::Shadow;
 pub use site::{Confinement, Site};
 use tracer::Tracer;
@@ -76,6 +83,30 @@ pub use verify::verify;
 /// Runs commands one after another at full speed. Only a namespace can confine them.
 pub fn run_untraced(site: Site, commands: &[Program]) -> Result<Run, NoVerdict> {
     assert!(site.shadow().is_none(), "a shadow needs the tracer");
+    if commands.iter().any(|command| command.reaches_network) {
+        return run_supervised(site, commands);
+    }
+    let mut network = Network::new(site);
+    match notify::vetted(&mut network, || run_supervised(site, commands))? {
+        Some(run) => Ok(Run {
+            refused_connections: network.refused,
+            ..run?
+        }),
+        None => {
+            let commands = commands.into();
+            Ok(run_guarded(
+                site,
+                &Script {
+                    server: None,
+                    commands,
+                },
+            )?
+            .0)
+        }
+    }
+}
+
+fn run_supervised(site: Site, commands: &[Program]) -> Result<Run, NoVerdict> {
     let started = Instant::now();
     let mut run = Run::default();
     for command in commands {
@@ -131,6 +162,7 @@ pub fn record(
             strays: log.strays,
             mapped: recorded.mapped,
             has_overlap: false,
+            overtakings: None,
             notes: log.notes.into_iter().collect(),
             doubts: log.doubts.into_iter().collect(),
         };
@@ -163,7 +195,7 @@ pub fn record_in_place(
         dir.as_ref(),
         &script,
         faults.into(),
-        &mut SlowSyncs::default(),
+        &mut SlowSyncs::new(Patience::BRIEF, false),
     )
 }
 
@@ -209,11 +241,17 @@ fn trace<'a>(
     observer: &mut Observer<'a>,
     scheduler: &mut dyn Scheduler,
 ) -> Result<Run, NoVerdict> {
-    play::play(
+    let is_kept_in =
+        site.confinement.is_some() && !script.commands.iter().any(|it| it.reaches_network);
+    observer.guard.network = is_kept_in.then(|| Network::new(site));
+    let mut run = play::play(
         &mut Tracer::new(site, observer, scheduler),
         script,
         site.port,
-    )
+    )?;
+    let refused = observer.guard.network.take().map(|network| network.refused);
+    run.refused_connections = refused.unwrap_or_default();
+    Ok(run)
 }
 
 /// A new thread has no children, which a [`Tracer`] needs.

@@ -3,21 +3,26 @@
 //! Everything is mounted read-only. On top of that lie an overlay for each private place, the writable
 //! places, and the copy, at the path of the original. The overlays keep their changes in a tmpfs that
 //! vanishes with the namespace, so the way to forget them is to make another.
+//!
+//! It also has a loopback network of its own, which commands leave only if they may reach other servers.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, open};
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use nix::unistd::{Gid, Uid, chdir, chown, getegid, geteuid, mkdir};
 
+use super::network::socket_files;
 use super::places::{Place, Places};
 use super::spawn::{STACK_BYTES, reap, vfork};
 
@@ -30,7 +35,6 @@ pub struct Blueprint {
     /// An empty directory, on which the overlays' tmpfs is mounted.
     staging: CString,
     is_root_writable: bool,
-    own_network: bool,
     uid_map: String,
     gid_map: String,
 }
@@ -62,12 +66,7 @@ fn step<T>(name: &'static str, result: nix::Result<T>) -> Result<T, Refusal> {
 
 impl Blueprint {
     /// `binds` are folders of ours, each with the path at which commands see it. The copy is one of them.
-    pub fn new(
-        places: &Places,
-        binds: &[(&Path, &Path)],
-        staging: &Path,
-        own_network: bool,
-    ) -> io::Result<Self> {
+    pub fn new(places: &Places, binds: &[(&Path, &Path)], staging: &Path) -> io::Result<Self> {
         let mut layers = Vec::new();
         for (number, path) in private_mounts(places)?.iter().enumerate() {
             let real = path.metadata()?;
@@ -101,7 +100,6 @@ impl Blueprint {
             layers,
             staging: c_path(staging)?,
             is_root_writable: places.writable.iter().any(is_root),
-            own_network,
             uid_map: format!("{0} {0} 1", geteuid()),
             gid_map: format!("{0} {0} 1", getegid()),
         })
@@ -117,24 +115,29 @@ impl Blueprint {
             made = self.make(&mut sources);
         })?;
         reap(child);
-        made.map_err(|(step, errno)| io::Error::other(format!("cannot {step}: {}", errno.desc())))
+        let refused =
+            |(step, errno): Refusal| io::Error::other(format!("cannot {step}: {}", errno.desc()));
+        let mut namespace = made.map_err(refused)?;
+        for (layer, source) in self.layers.iter().zip(sources) {
+            if let LayerKind::Overlay { .. } = layer.kind {
+                let path = OsStr::from_bytes(layer.target.as_bytes());
+                namespace.covered.push((path.into(), source));
+            }
+        }
+        Ok(namespace)
     }
 
     /// Runs under the rules of [`vfork`]. `sources` has room for a descriptor for each layer.
     fn make(&self, sources: &mut Vec<OwnedFd>) -> Result<Namespace, Refusal> {
-        let mut kinds = CloneFlags::CLONE_NEWNS;
-        if self.own_network {
-            // A killed server leaves its System V memory behind, as well as its ports.
-            kinds |= CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC;
-        }
+        // A killed server leaves its System V memory behind, as well as its ports.
+        let mut kinds =
+            CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC;
         let is_privileged = unshare(kinds).is_ok();
         if !is_privileged {
             kinds |= CloneFlags::CLONE_NEWUSER;
             step("make a user namespace", self.unshare_as_user(kinds))?;
         }
-        if self.own_network {
-            step("start a loopback network", start_loopback())?;
-        }
+        step("start a loopback network", start_loopback())?;
         // Without this, the mounts below would show in the host's namespace too.
         let unshared = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
         step("mount", mount(NONE, c"/", NONE, unshared, NONE))?;
@@ -153,6 +156,9 @@ impl Blueprint {
             handles: [const { None }; 4],
             free_inodes_when_clean: 0,
             changes,
+            covered: Vec::new(),
+            shown_sockets: Mutex::default(),
+            has_used_port: AtomicBool::new(false),
         };
         namespace.free_inodes_when_clean = namespace.free_inodes().unwrap_or_default();
         for (handle, (kind, path)) in namespace.handles.iter_mut().zip(HANDLES) {
@@ -201,23 +207,18 @@ impl Layer {
         if let LayerKind::Overlay { .. } = self.kind {
             return open_closing(&self.source, OFlag::O_PATH);
         }
-        let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | libc::AT_RECURSIVE as u32;
-        let source = self.source.as_ptr();
-        // SAFETY: the path is a live C string.
-        let tree = unsafe { libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, source, flags) };
-        // SAFETY: the descriptor is new, and nobody else owns it.
-        Errno::result(tree).map(|tree| unsafe { OwnedFd::from_raw_fd(tree as i32) })
+        copy_mount(libc::AT_FDCWD, &self.source)
     }
 
     fn mount(&self, source: &OwnedFd, is_privileged: bool) -> Result<(), Refusal> {
         match &self.kind {
-            LayerKind::Writable => step("bind a folder", self.attach(source)),
+            LayerKind::Writable => step("bind a folder", attach(source, &self.target)),
             LayerKind::ReadOnly => {
                 step(
                     "make mounts read-only",
                     set_read_only(source.as_raw_fd(), c""),
                 )?;
-                step("bind a file", self.attach(source))
+                step("bind a file", attach(source, &self.target))
             }
             LayerKind::Overlay {
                 upper,
@@ -251,21 +252,29 @@ impl Layer {
             }
         }
     }
+}
 
-    fn attach(&self, tree: &OwnedFd) -> nix::Result<()> {
-        // SAFETY: both paths are live C strings.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_move_mount,
-                tree.as_raw_fd(),
-                c"".as_ptr(),
-                libc::AT_FDCWD,
-                self.target.as_ptr(),
-                libc::MOVE_MOUNT_F_EMPTY_PATH,
-            )
-        };
-        Errno::result(result).map(drop)
-    }
+fn copy_mount(dir: i32, path: &CStr) -> nix::Result<OwnedFd> {
+    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | libc::AT_RECURSIVE as u32;
+    // SAFETY: the path is a live C string.
+    let tree = unsafe { libc::syscall(libc::SYS_open_tree, dir, path.as_ptr(), flags) };
+    // SAFETY: the descriptor is new, and nobody else owns it.
+    Errno::result(tree).map(|tree| unsafe { OwnedFd::from_raw_fd(tree as i32) })
+}
+
+fn attach(tree: &OwnedFd, target: &CStr) -> nix::Result<()> {
+    // SAFETY: both paths are live C strings.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_move_mount,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            libc::AT_FDCWD,
+            target.as_ptr(),
+            libc::MOVE_MOUNT_F_EMPTY_PATH,
+        )
+    };
+    Errno::result(result).map(drop)
 }
 
 /// The user namespace comes first, since entering it gives the right to enter the others.
@@ -282,19 +291,77 @@ pub struct Namespace {
     /// The tmpfs that holds what commands have changed in the private places.
     changes: OwnedFd,
     free_inodes_when_clean: u64,
+    /// The real folder under each overlay.
+    covered: Vec<(PathBuf, OwnedFd)>,
+    /// The real sockets that are mounted on the overlays, while commands may reach them.
+    shown_sockets: Mutex<Option<Vec<CString>>>,
+    has_used_port: AtomicBool,
 }
 
 impl Namespace {
     /// Moves the calling process, which must have one thread, into the namespace.
-    pub fn enter(&self) -> nix::Result<()> {
-        let mut handles = self.handles.iter().flatten();
-        handles.try_for_each(|handle| setns(handle, CloneFlags::empty()))
+    pub fn enter(&self, keeps_network: bool) -> nix::Result<()> {
+        for (handle, (kind, _)) in self.handles.iter().zip(HANDLES) {
+            if let Some(handle) = handle
+                .as_ref()
+                .filter(|_| !keeps_network || kind != CloneFlags::CLONE_NEWNET)
+            {
+                setns(handle, CloneFlags::empty())?;
+            }
+        }
+        Ok(())
     }
 
-    /// Whether the private places still look as the real ones do. Every change to an overlay, a removal
-    /// included, takes an inode.
+    /// An overlay lists the sockets of the folder that it covers, but nothing can connect to them there. For commands
+    /// that may reach other servers, this mounts the real ones on top. For all others it takes them off again.
+    pub fn show_sockets(&self, are_wanted: bool) -> io::Result<()> {
+        let mut shown = self
+            .shown_sockets
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if shown.is_some() == are_wanted {
+            return Ok(());
+        }
+        let unwanted = shown.take().unwrap_or_default();
+        let mut wanted = Vec::new();
+        for path in are_wanted.then(socket_files).unwrap_or_default() {
+            // Inner folders come last.
+            if let Some((top, folder)) = self.covered.iter().rfind(|it| path.starts_with(&it.0)) {
+                let inside = path.strip_prefix(top).expect("it starts so");
+                wanted.push((folder.as_raw_fd(), c_path(inside)?, c_path(&path)?));
+            }
+        }
+        // A socket may go at any time, and then there is nothing to show or to hide.
+        let remount = || {
+            if self.enter(true).is_err() {
+                return;
+            }
+            for path in &unwanted {
+                let _ = umount2(&**path, MntFlags::MNT_DETACH);
+            }
+            for (folder, inside, path) in &wanted {
+                let _ = copy_mount(*folder, inside).and_then(|tree| attach(&tree, path));
+            }
+        };
+        reap(vfork(
+            &mut vec![0; STACK_BYTES],
+            CloneFlags::empty(),
+            remount,
+        )?);
+        *shown = are_wanted.then(|| wanted.into_iter().map(|it| it.2).collect());
+        Ok(())
+    }
+
+    /// A connection that has been closed still keeps its port for a minute.
+    pub fn note_port_used(&self) {
+        self.has_used_port.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the private places still look as the real ones do, and all ports are free. Every change to an overlay,
+    /// a removal included, takes an inode.
     pub fn is_clean(&self) -> bool {
         self.free_inodes() == Some(self.free_inodes_when_clean)
+            && !self.has_used_port.load(Ordering::Relaxed)
     }
 
     fn free_inodes(&self) -> Option<u64> {
@@ -327,7 +394,7 @@ fn unescape(escaped: &[u8]) -> PathBuf {
         path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
         path.extend(rest);
     }
-    std::ffi::OsStr::from_bytes(&path).into()
+    OsStr::from_bytes(&path).into()
 }
 
 /// Makes a mount and all below it read-only.

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::PoisonError;
+use std::time::Instant;
 
 use enumset::EnumSet;
 
-use super::arguments::Arguments;
 use super::builder::TraceBuilder;
 use super::call::{Action, Call, Target};
 use super::callers;
@@ -27,7 +27,7 @@ use super::tasks::{JobId, Role};
 use super::tracee::{Tracee, opaque_process};
 use crate::fault::Strike;
 use crate::origin::{Callers, Task};
-use crate::{Caller, Ino, NoVerdict};
+use crate::{Caller, Ino, NoVerdict, Syscall};
 
 pub struct Observer<'a> {
     site: Site<'a>,
@@ -51,7 +51,9 @@ pub struct Examined {
     pub stopped: StoppedCall,
     pub job: JobId,
     pub call: Call,
-    plan: Option<Plan>,
+    /// When the task came to the call.
+    pub arrived: Instant,
+    pub plan: Option<Plan>,
 }
 
 /// What is left to do when a call returns.
@@ -61,6 +63,7 @@ pub enum Pending {
         effect: Effect,
         strike: Option<Strike>,
         caller: Caller,
+        syscall: Syscall,
     },
     NoteListening(Option<u16>),
     NoteSharedMemory,
@@ -129,6 +132,9 @@ impl<'a> Observer<'a> {
         if self.guard.shadow().is_some() {
             groups |= Group::Lookups | Group::Escapes;
         }
+        if self.guard.network.is_some() {
+            groups |= Group::Network;
+        }
         if self.recorder.is_some() {
             groups |= Group::Writes | Group::Escapes;
         }
@@ -162,7 +168,20 @@ impl<'a> Observer<'a> {
 
     pub fn examine(&mut self, tracee: Tracee, job: JobId) -> Result<Examined, NoVerdict> {
         let mut stopped = StoppedCall::read(tracee)?;
-        let mut call = match decode(tracee, &stopped.original, self.guard.shadow()) {
+        if let Some(ino) = self
+            .recorder
+            .as_ref()
+            .and_then(|it| it.stores.file_of(tracee.0))
+        {
+            return Ok(Examined {
+                stopped,
+                job,
+                call: Action::Store(ino).on([]),
+                arrived: Instant::now(),
+                plan: None,
+            });
+        }
+        let mut call = match decode(&stopped.arguments(self.guard.shadow())) {
             Ok(call) => call,
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                 // A namespace holds even a process that we cannot see into.
@@ -200,6 +219,7 @@ impl<'a> Observer<'a> {
             stopped,
             job,
             call,
+            arrived: Instant::now(),
             plan,
         })
     }
@@ -219,6 +239,7 @@ impl<'a> Observer<'a> {
             mut stopped,
             job,
             call,
+            arrived,
             plan,
         } = examined;
         let disguise = self
@@ -246,6 +267,7 @@ impl<'a> Observer<'a> {
             self.struck_caller.get_or_insert_with(|| caller.clone());
         }
         let pending = Pending::Record {
+            syscall: effect.syscall(&call.action, arrived),
             call,
             effect,
             strike,
@@ -257,7 +279,7 @@ impl<'a> Observer<'a> {
     /// Where the kernel is about to say which file of the copy something is.
     fn reply_to_disguise(&self, stopped: &StoppedCall, call: &Call) -> Option<Reply> {
         self.site.identities?;
-        let reply = Reply::of(&Arguments::new(stopped.tracee, &stopped.original, None))?;
+        let reply = Reply::of(&stopped.arguments(None))?;
         let path = stopped.tracee.path_of(call.files.first()?).ok()?;
         path.starts_with(&self.site.places.data).then_some(reply)
     }
@@ -277,7 +299,7 @@ impl<'a> Observer<'a> {
                 self.bound.insert(inode(socket)?, port?);
                 None
             }
-            Action::Listen { socket } => {
+            Action::Listen { socket } if job.role == Role::Server => {
                 let port = self.bound.get(&inode(socket)?);
                 Some(Pending::NoteListening(port.copied()))
             }
@@ -311,10 +333,11 @@ impl<'a> Observer<'a> {
                 effect,
                 strike,
                 caller,
+                syscall,
             } => {
                 let recorder = self.recorder.as_mut().expect("only a recorder plans calls");
                 let drops_pages = success.is_some() && *strike == Some(Strike::DropPages);
-                recorder.set_caller(caller.clone());
+                recorder.set_call(caller.clone(), *syscall);
                 let recorded = match success {
                     Some(result) if drops_pages => {
                         recorder.record_dropped_pages(tracee, call, effect, result)
@@ -322,7 +345,7 @@ impl<'a> Observer<'a> {
                     Some(result) => recorder.record(tracee, call, effect, result),
                     None => Ok(()),
                 };
-                recorder.set_caller(Caller::default());
+                recorder.set_call(Caller::default(), Syscall::default());
                 recorded?;
                 if drops_pages {
                     return Ok(-i64::from(libc::EIO));

@@ -10,6 +10,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::Pid;
 use rustix::io::Errno;
 
 use super::builder::{TraceBuilder, identity};
@@ -18,17 +19,19 @@ use super::effect::{Context, Effect, Write, WriteSync, entries_of, synced_files}
 use super::mappings::Mappings;
 use super::site::Site;
 use super::stopped::StoppedCall;
+use super::stores::Stores;
 use super::tasks::JobId;
 use super::tracee::{Tracee, opaque_process};
 use crate::real_files::{as_owner, open_as_owner, set_mtime};
 use crate::{
-    Attributes, Caller, Entry, Exit, Image, Ino, Mark, Name, NoVerdict, OpKind, Special, Timestamp,
-    Trace,
+    Attributes, Caller, Entry, Exit, Image, Ino, Mark, Name, NoVerdict, OpKind, Special, Syscall,
+    Timestamp, Trace,
 };
 
 pub struct Recorder<'a> {
-    builder: TraceBuilder<'a>,
-    mappings: Mappings,
+    pub builder: TraceBuilder<'a>,
+    pub mappings: Mappings,
+    pub stores: Stores,
     /// The stdout of each running command, by device and inode number.
     outputs: BTreeMap<(u64, u64), JobId>,
 }
@@ -53,6 +56,7 @@ impl<'a> Recorder<'a> {
         Ok(Self {
             builder: TraceBuilder::new(site, start)?,
             mappings: Mappings::default(),
+            stores: Stores::default(),
             outputs: BTreeMap::new(),
         })
     }
@@ -61,9 +65,10 @@ impl<'a> Recorder<'a> {
         &self.builder
     }
 
-    /// Names the caller of the operations that are recorded from now on.
-    pub fn set_caller(&mut self, caller: Caller) {
+    /// Names the call behind the operations that are recorded from now on.
+    pub fn set_call(&mut self, caller: Caller, syscall: Syscall) {
         self.builder.caller = caller;
+        self.builder.syscall = syscall;
     }
 
     /// What the call would do, if it concerns the data or a command's stdout.
@@ -172,19 +177,33 @@ impl<'a> Recorder<'a> {
             }
             Effect::SyncAll => self.builder.push_untimed(OpKind::SyncAll),
             Effect::Map { ino, writable } => {
-                self.mappings.add(tracee, &call.files[0], *ino, result)?;
+                let image = &self.builder.image;
+                self.mappings
+                    .add(tracee, &call.files[0], *ino, result, image)?;
                 if *writable {
                     self.mappings.allow_stores(*ino);
                 }
-                Ok(())
+                Ok(self
+                    .stores
+                    .note_mapping(tracee, Some(result), &self.mappings)?)
             }
             Effect::AllowStores(files) => {
                 files
                     .iter()
                     .for_each(|ino| self.mappings.allow_stores(*ino));
-                Ok(())
+                Ok(self.stores.note_mapping(tracee, None, &self.mappings)?)
             }
         }
+    }
+
+    /// Makes and records the store at which a task is stopped. Gives the signal with which it is to go on, or 0.
+    pub fn record_store(&mut self, task: Pid, caller: Caller) -> Result<i32, NoVerdict> {
+        self.builder.caller = caller;
+        let signal = self
+            .stores
+            .make(task, &mut self.mappings, &mut self.builder);
+        self.builder.caller = Caller::default();
+        signal
     }
 
     /// As [`record`](Self::record), for a call whose pages we say have failed to reach the disk.
@@ -399,7 +418,7 @@ impl<'a> Recorder<'a> {
         self.mappings.collect_stores(&mut self.builder)?;
         let (trace, end) = self.builder.finish();
         Ok(Recorded {
-            mapped: self.mappings.paths(&end),
+            mapped: self.mappings.unordered.into_iter().collect(),
             trace,
             end,
         })

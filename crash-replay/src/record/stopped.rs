@@ -9,7 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::io::Errno;
 
 use super::arch::{RED_ZONE_BYTES, Registers};
+use super::arguments::Arguments;
 use super::call::{PathArgument, PathForm, WriteRequest};
+use super::shadow::Shadow;
 use super::tracee::Tracee;
 
 pub struct StoppedCall {
@@ -32,6 +34,16 @@ impl StoppedCall {
             stack_in_use: original.stack_pointer().wrapping_sub(RED_ZONE_BYTES),
             is_answered: false,
         })
+    }
+
+    /// The arguments as the task set them. Paths are resolved through `shadow`, if there is one.
+    pub fn arguments<'a>(&self, shadow: Option<&'a Shadow>) -> Arguments<'a> {
+        Arguments::new(
+            self.tracee,
+            self.original.number(),
+            self.original.arguments(),
+            shadow,
+        )
     }
 
     /// Skips the call, and has it return `result`.

@@ -128,7 +128,7 @@ impl<'a> Lookout<'a> {
                 creates(flags) && flags & (O_ACCMODE | O_APPEND) == O_WRONLY | O_APPEND
             }
             // A socket that nobody listens on refuses a client, as a missing one does.
-            Action::Visit => change.is_socket,
+            Action::Reach { .. } => change.is_socket,
             _ => false,
         };
         if makes_anew && path == apparent {

@@ -7,11 +7,8 @@ use std::io;
 use enumset::EnumSetType;
 use libc::*;
 
-use super::arch::Registers;
 use super::arguments::Arguments;
-use super::call::{Action, Call};
-use super::shadow::Shadow;
-use super::tracee::Tracee;
+use super::call::{Action, Address, Call};
 use super::waits;
 
 // Calls since Linux 5.1 have the same number on every processor.
@@ -42,6 +39,8 @@ pub enum Group {
     Waits,
     /// They show that a server is ready.
     Listening,
+    /// They give a socket an address, or send to one.
+    Network,
     /// They change files, or leave something behind, where no tracer sees it.
     Escapes,
 }
@@ -145,7 +144,7 @@ pub const SYSCALLS: &[Syscall] = {
         row(Lookups, LISTXATTRAT,           |it| Ok(Visit.on([it.path_at(0, it.follows(2))?]))),
         row(Lookups, FILE_GETATTR,          |it| Ok(Visit.on([it.path_at(0, it.follows(4))?]))),
         row(Lookups, SYS_inotify_add_watch, |it| Ok(Visit.on([it.path(1, FOLLOW)?]))),
-        row(Lookups, SYS_connect,           |it| Ok(Visit.on(Vec::from_iter(it.socket_address(FOLLOW)?.file)))),
+        row(Lookups, SYS_connect,           connect),
 
         row(Reads, SYS_read,       |it| Ok(Read.on([it.fd(0)]))),
         row(Reads, SYS_pread64,    |it| Ok(Read.on([it.fd(0)]))),
@@ -178,7 +177,14 @@ pub const SYSCALLS: &[Syscall] = {
         row(Waits, SYS_timer_settime,   |_| Ok(SetTimer.on([]))),
         row(Waits, SYS_timerfd_settime, |_| Ok(SetTimer.on([]))),
 
-        row(Listening, SYS_listen, |it| Ok(Listen { socket: it.int(0) }.on([]))),
+        row(Listening, SYS_listen, listen),
+
+        row(Network, SYS_bind,     bind),
+        row(Network, SYS_listen,   listen),
+        row(Network, SYS_connect,  connect),
+        row(Network, SYS_sendto,   |it| Ok(reach(it, it.socket_address(it.word(4), it.int(5), FOLLOW)?))).only_with(5, -1),
+        row(Network, SYS_sendmsg,  |it| Ok(reach(it, it.message_addresses(1)?))),
+        row(Network, SYS_sendmmsg, |it| Ok(reach(it, it.message_addresses(it.int(2))?))),
 
         row(Escapes, SYS_io_uring_setup,    |_| Ok(Unseen { interface: "io_uring" }.on([]))),
         row(Escapes, SYS_io_setup,          |_| Ok(Unseen { interface: "Linux AIO" }.on([]))),
@@ -187,12 +193,11 @@ pub const SYSCALLS: &[Syscall] = {
     ]
 };
 
-/// What the call means at which `tracee` is stopped. Its paths are resolved through `shadow`, if there is one.
-pub fn decode(tracee: Tracee, registers: &Registers, shadow: Option<&Shadow>) -> io::Result<Call> {
-    let arguments = Arguments::new(tracee, registers, shadow);
+/// What a call means.
+pub fn decode(arguments: &Arguments) -> io::Result<Call> {
     let number = arguments.number;
     match SYSCALLS.iter().find(|row| row.number == number) {
-        Some(row) => (row.decode)(&arguments),
+        Some(row) => (row.decode)(arguments),
         None if !(0..=NEWEST_KNOWN).contains(&number) => Ok(Action::Unknown { number }.on([])),
         // The program's own seccomp filter asked for this stop.
         None => Ok(Action::Harmless.on([])),
@@ -243,12 +248,35 @@ fn renameat2(it: &Arguments) -> io::Result<Call> {
 }
 
 fn bind(it: &Arguments) -> io::Result<Call> {
-    let address = it.socket_address(NOFOLLOW)?;
-    let action = Action::Bind {
-        socket: it.int(0),
-        port: address.port,
+    let socket = it.int(0);
+    let (port, file) = match it.socket_address(it.word(1), it.int(2), NOFOLLOW)? {
+        Some(Address::Internet(address)) => (Some(address.port()), None),
+        Some(Address::File(file)) => (None, Some(file)),
+        _ => (None, None),
     };
-    Ok(action.on(Vec::from_iter(address.file)))
+    Ok(Action::Bind { socket, port }.on(Vec::from_iter(file)))
+}
+
+fn listen(it: &Arguments) -> io::Result<Call> {
+    Ok(Action::Listen { socket: it.int(0) }.on([]))
+}
+
+fn connect(it: &Arguments) -> io::Result<Call> {
+    let address = it.socket_address(it.word(1), it.int(2), FOLLOW)?;
+    // Only this call's path is ever redirected.
+    let file = match &address {
+        Some(Address::File(file)) => Some(file.clone()),
+        _ => None,
+    };
+    Ok(reach(it, address).action.on(Vec::from_iter(file)))
+}
+
+fn reach(it: &Arguments, addresses: impl IntoIterator<Item = Address>) -> Call {
+    let action = Action::Reach {
+        socket: it.int(0),
+        addresses: addresses.into_iter().collect(),
+    };
+    action.on([])
 }
 
 fn access(it: &Arguments, follow: bool) -> io::Result<Call> {

@@ -7,6 +7,9 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use super::arch::SPAWNS;
+use super::arguments::Arguments;
+use super::call::{Action, Nap};
+use super::syscalls::decode;
 use super::tracee::{Fields, Tracee};
 
 /// One started program, with all of its threads and children.
@@ -24,17 +27,6 @@ pub enum Role {
     Server,
     /// Asks whether the server is ready.
     Probe,
-}
-
-/// What some tasks would do if we left them alone, the least first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Activity {
-    /// Nothing, until another task or the outside world acts.
-    Blocked,
-    /// A command's task will wake from a plain sleep.
-    Sleeping,
-    /// One is running or about to, or has something to report to us.
-    Running,
 }
 
 #[derive(Default)]
@@ -70,26 +62,14 @@ impl Tasks {
         })
     }
 
-    /// The most that the tasks not in `held` would do. It does not depend on how loaded the machine is:
-    /// a task that waits for a processor counts as running.
-    pub fn activity(&self, held: &[Pid]) -> Activity {
-        let mut others = self.iter().filter(|(task, _)| !held.contains(task));
-        let will_wake =
-            || others.any(|(task, job)| job.role == Role::Command && is_in_plain_sleep(task));
-        match self.while_asleep(held, will_wake) {
-            None => Activity::Running,
-            Some(true) => Activity::Sleeping,
-            Some(false) => Activity::Blocked,
-        }
-    }
-
     /// Whether none of the tasks that are not in `held` is running, or has something to report to us.
     pub fn are_asleep(&self, held: &[Pid]) -> bool {
         self.while_asleep(held, || ()).is_some()
     }
 
-    /// What `look` sees, if the tasks that are not in `held` are asleep all the while.
-    fn while_asleep<T>(&self, held: &[Pid], look: impl FnOnce() -> T) -> Option<T> {
+    /// What `look` sees, if the tasks that are not in `held` are asleep all the while. It does not depend on how
+    /// loaded the machine is: a task that waits for a processor counts as running.
+    pub fn while_asleep<T>(&self, held: &[Pid], look: impl FnOnce() -> T) -> Option<T> {
         let others = || self.0.keys().filter(|task| !held.contains(task));
         let scan = || -> Option<Vec<u64>> { others().map(|task| sleeps_so_far(*task)).collect() };
         // One task may wake another that the scan has passed, and then fall asleep. That leaves a trace
@@ -115,21 +95,38 @@ fn sleeps_so_far(task: Pid) -> Option<u64> {
     let sleeps = status.get("voluntary_ctxt_switches").unwrap_or("0");
     // A parent waits in this state until the child that borrows its memory has execed.
     let lends_memory =
-        state.starts_with('D') && current_call(task).is_some_and(|it| SPAWNS.contains(&it));
+        state.starts_with('D') && current_call(task).is_some_and(|it| SPAWNS.contains(&it.0));
     (state.starts_with('S') || lingers || lends_memory).then(|| sleeps.parse().unwrap_or(0))
 }
 
-/// The number of the call in which a sleeping task is.
-fn current_call(task: Pid) -> Option<libc::c_long> {
+/// The number and the arguments of the call in which a sleeping task is.
+fn current_call(task: Pid) -> Option<(libc::c_long, [u64; 6])> {
     let line = fs::read_to_string(Tracee(task).proc("syscall")).ok()?;
-    line.split(' ').next()?.parse().ok()
+    let mut words = line.split(' ');
+    let number = words.next()?.parse().ok()?;
+    let mut values = [0; 6];
+    for value in &mut values {
+        *value = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
+    }
+    Some((number, values))
 }
 
-fn is_in_plain_sleep(task: Pid) -> bool {
-    matches!(
-        current_call(task),
-        Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)
-    )
+/// The timed wait in which a sleeping task is, if it is in one.
+pub fn current_nap(task: Pid) -> Option<Nap> {
+    let (number, values) = current_call(task)?;
+    // A signal has broken into a timed wait, and the kernel has taken it up again. Its length is not shown.
+    if number == libc::SYS_restart_syscall {
+        return Some(Nap {
+            time: Duration::ZERO,
+            is_plain: false,
+            result_at_timeout: 0,
+        });
+    }
+    let call = decode(&Arguments::new(Tracee(task), number, values, None));
+    match call.ok()?.action {
+        Action::Nap(nap) => Some(nap),
+        _ => None,
+    }
 }
 
 /// `None` for a thread other than the main one, whose process's time includes its own.

@@ -13,13 +13,15 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::arch::Registers;
+use super::call::Action;
 use super::capture::wait_for_input;
 use super::filter::FOREIGN_ARCHITECTURE;
 use super::job::Job;
 use super::observer::{Examined, Observer, Pending};
 use super::ptrace::{self, Event};
 use super::reaper::Reaper;
-use super::schedule::{Access, Request, Scheduler, TaskEvent};
+use super::recorder::Recorder;
+use super::schedule::{Request, Scheduler, TaskEvent};
 use super::site::Site;
 use super::tasks::{JobId, Role, Tasks};
 use super::tracee::Tracee;
@@ -225,7 +227,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
         let id = self.job_of(task);
         match event {
             Event::CallStarts => self.arrived.push_back(task),
-            Event::CallReturns => self.call_returns(task)?,
+            Event::CallEdge => self.call_edge(task)?,
             Event::Spawned => {
                 let child = Pid::from_raw(ptrace::message(task)? as i32);
                 let parent = task;
@@ -233,8 +235,11 @@ impl<'a, 'site> Tracer<'a, 'site> {
                 // The child may have come and gone before its parent could report it.
                 if ptrace::is_ours(child) {
                     self.tasks.insert(child, id);
+                    if let Some(recorder) = &mut self.observer.recorder {
+                        recorder.stores.note_child(parent, child);
+                    }
                 }
-                ptrace::resume(task, 0)?;
+                self.resume(task, 0)?;
             }
             Event::Executed => {
                 // A thread that execs takes the id of its leader, and neither is heard of again.
@@ -245,11 +250,19 @@ impl<'a, 'site> Tracer<'a, 'site> {
                 ptrace::resume(task, 0)?;
             }
             // Every new task starts with this signal. One from elsewhere would only make the run hang.
-            Event::Signalled(libc::SIGSTOP) => ptrace::resume(task, 0)?,
+            Event::Signalled(libc::SIGSTOP) => {
+                if let Some(recorder) = &mut self.observer.recorder {
+                    recorder.stores.do_chore(task, &recorder.mappings)?;
+                }
+                self.resume(task, 0)?;
+            }
+            Event::Signalled(libc::SIGSEGV) if self.is_at_store(task)? => {
+                self.arrived.push_back(task)
+            }
             Event::Signalled(signal) => {
                 let job = self.jobs.get_mut(&id).expect("a job outlives its tasks");
                 if std::mem::replace(&mut job.is_followed, true) {
-                    ptrace::resume(task, signal)?;
+                    self.resume(task, signal)?;
                 } else {
                     // This is the trap that follows the program's first exec.
                     ptrace::follow(task)?;
@@ -260,6 +273,24 @@ impl<'a, 'site> Tracer<'a, 'site> {
             Event::Ended(_) => unreachable!("handled above"),
         }
         Ok(())
+    }
+
+    fn is_at_store(&mut self, task: Pid) -> std::io::Result<bool> {
+        let recorder = self.observer.recorder.as_mut();
+        recorder.map_or(Ok(false), |it| it.stores.trap(task, &it.mappings))
+    }
+
+    /// The recorder, if it needs to see every call of this task.
+    fn watcher(&mut self, task: Pid) -> Option<&mut Recorder<'site>> {
+        let recorder = self.observer.recorder.as_mut();
+        recorder.filter(|recorder| recorder.stores.watches(task))
+    }
+
+    fn resume(&mut self, task: Pid, signal: i32) -> std::io::Result<()> {
+        match self.watcher(task) {
+            Some(_) => ptrace::resume_until_edge(task, signal),
+            None => ptrace::resume(task, signal),
+        }
     }
 
     /// A task that we have not met is admitted to the job of its parent.
@@ -294,6 +325,9 @@ impl<'a, 'site> Tracer<'a, 'site> {
     fn forget(&mut self, task: Pid) -> Result<(), NoVerdict> {
         self.tasks.remove(task);
         self.observer.program_ends(Tracee(task));
+        if let Some(recorder) = &mut self.observer.recorder {
+            recorder.stores.forget(task);
+        }
         self.arrived.retain(|other| *other != task);
         self.waiting.retain(|request| request.task != task);
         self.holder.take_if(|holder| *holder == task);
@@ -313,10 +347,16 @@ impl<'a, 'site> Tracer<'a, 'site> {
             } else if self.waiting.is_empty() {
                 break;
             } else if let Some(index) = self.scheduler.choose(&self.waiting, &self.tasks) {
-                let task = self.waiting.remove(index).task;
+                let Request { task, arrived, .. } = self.waiting.remove(index);
                 let examined = fresh.take().filter(|it| it.stopped.tracee.0 == task);
                 let examined = examined.map_or_else(|| self.examine(task), Ok);
-                (task, examined.and_then(|examined| self.begin(examined)))
+                let begin = |examined| {
+                    self.begin_or_hold(Examined {
+                        arrived,
+                        ..examined
+                    })
+                };
+                (task, examined.and_then(begin))
             } else {
                 break;
             };
@@ -327,18 +367,30 @@ impl<'a, 'site> Tracer<'a, 'site> {
 
     /// Lets a call go at once, or queues it for the scheduler and gives it back.
     fn receive(&mut self, task: Pid) -> Result<Option<Examined>, NoVerdict> {
-        if ptrace::message(task)? == i64::from(FOREIGN_ARCHITECTURE) {
+        let examined = self.examine(task)?;
+        let is_call = !matches!(examined.call.action, Action::Store(_));
+        if is_call && ptrace::message(task)? == i64::from(FOREIGN_ARCHITECTURE) {
             let reason = "32-bit programs cannot be traced";
             return Err(NoVerdict::MissedWrite(reason.into()));
         }
-        let examined = self.examine(task)?;
         if self.scheduler.holds(&examined, self.observer.builder()) {
-            let access = examined.access().unwrap_or(Access::Look);
-            self.waiting.push(Request { task, access });
+            self.waiting.push(Request::of(&examined));
             Ok(Some(examined))
         } else {
             self.begin(examined).map(|()| None)
         }
+    }
+
+    /// Begins a call that the scheduler has chosen, unless that lets only a part of it happen.
+    fn begin_or_hold(&mut self, examined: Examined) -> Result<(), NoVerdict> {
+        if self
+            .scheduler
+            .splits(&examined, self.observer.recorder.as_ref())
+        {
+            self.waiting.push(Request::of(&examined));
+            return Ok(());
+        }
+        self.begin(examined)
     }
 
     fn examine(&mut self, task: Pid) -> Result<Examined, NoVerdict> {
@@ -351,18 +403,38 @@ impl<'a, 'site> Tracer<'a, 'site> {
         if let Some(caller) = self.scheduler.place_for_caller(examined.stopped.tracee.0) {
             *caller = self.observer.caller(&examined);
         }
+        let task = examined.stopped.tracee.0;
+        if let Action::Store(_) = examined.call.action {
+            let caller = self.observer.caller(&examined);
+            let recorder = self
+                .observer
+                .recorder
+                .as_mut()
+                .expect("it has trapped the store");
+            let signal = recorder.record_store(task, caller)?;
+            self.scheduler
+                .notice(TaskEvent::Returned { task, result: 0 });
+            return Ok(self.resume(task, signal)?);
+        }
         let (stopped, pending) = self.observer.begin(examined)?;
-        let task = stopped.tracee.0;
         let original = stopped.commit()?.then_some(stopped.original);
         if pending.is_none() && original.is_none() && !awaits_return {
-            return Ok(ptrace::resume(task, 0)?);
+            return Ok(self.resume(task, 0)?);
         }
-        ptrace::resume_until_return(task)?;
+        ptrace::resume_until_edge(task, 0)?;
         if pending.as_ref().is_some_and(Pending::is_exclusive) {
             self.holder = Some(task);
         }
         self.in_flight.insert(task, InFlight { pending, original });
         Ok(())
+    }
+
+    fn call_edge(&mut self, task: Pid) -> Result<(), NoVerdict> {
+        match self.watcher(task) {
+            Some(recorder) if ptrace::is_entering(task)? => recorder.stores.call_starts(task)?,
+            _ => self.call_returns(task)?,
+        }
+        Ok(self.resume(task, 0)?)
     }
 
     /// If the task is killed meanwhile, its call stays in flight, to be salvaged when it is gone.
@@ -385,7 +457,10 @@ impl<'a, 'site> Tracer<'a, 'site> {
                 registers.write(task)?;
             }
         }
-        Ok(ptrace::resume(task, 0)?)
+        self.watcher(task).map_or(Ok(()), |it| {
+            it.stores
+                .call_returns(task, &mut it.mappings, &mut it.builder)
+        })
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Settings {
     pub count: usize,
     /// Whether to use namespaces where the host has them.
     pub namespaces: bool,
-    /// Whether each state gets a loopback network of its own, where namespaces exist. Servers need it.
+    /// Whether each state gets a new loopback network, where namespaces exist, so that a server's port is always free.
     pub own_network: bool,
     /// Paths outside the copy that commands may really change.
     pub allow_write: Vec<PathBuf>,

@@ -6,10 +6,13 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::history::{Cell, CellId, Committed, Effect, History, Inode, Place, Value, Version};
+use super::history::{
+    Cell, CellId, Committed, Effect, History, Inode, Place, Stamp, Value, Version,
+};
 use super::options::SideFiles;
 use super::syncs::Syncs;
 use crate::image::Header;
+use crate::syscall::SyscallKind;
 use crate::{
     Digest, Entry, Image, Ino, InvalidTrace, Kind, ModelSet, Node, OpKind, PAGE_BYTES, Trace,
 };
@@ -317,10 +320,27 @@ impl History {
                 self.push(self.inodes[&ino].size, Value::GrownSize(len));
             }
         }
+        let index = self.now() - 1;
         let stops = pages.start + 1..pages.end;
-        if !stops.is_empty() && live.paths(ino).iter().any(|path| !self.is_side(path)) {
-            let index = self.now() - 1;
+        // Only the copying of bytes looks for a fatal signal between two pages.
+        if let SyscallKind::Remap { hole_end } = self.trace.ops[index].syscall.kind {
+            hole_end.inspect(|end| self.punch(ino, *end));
+        } else if !stops.is_empty() && live.paths(ino).iter().any(|path| !self.is_side(path)) {
             self.stops[index] = stops;
+        }
+    }
+
+    /// Before ext4 punches a hole in bytes that were appended, it journals a size that reaches the hole's end.
+    fn punch(&mut self, ino: Ino, hole_end: u64) {
+        let len = self.len(ino);
+        let size = self.inodes[&ino].size;
+        let cell = &self.cells[size];
+        let synced = cell.floor(Stamp::Synced, self.now());
+        let set = cell.versions.iter().rposition(Version::is_metadata);
+        let least_len = cell.versions[synced.max(set.unwrap_or(0))].size();
+        if (least_len + 1..len).contains(&hole_end) {
+            self.push(size, Value::PunchedSize(hole_end));
+            self.push(size, Value::PunchedSize(len));
         }
     }
 

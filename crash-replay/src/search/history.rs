@@ -36,6 +36,8 @@ pub(super) enum Value {
     SetSize(u64),
     /// Reached by a write.
     GrownSize(u64),
+    /// Put on the disk by a punch, before the write that reached it was written out.
+    PunchedSize(u64),
     /// The page before the trace. It has a block unless it lay past the end of the file.
     StartPage {
         allocated: bool,
@@ -116,7 +118,8 @@ impl Version {
     }
 
     pub fn size(&self) -> u64 {
-        let (Value::SetSize(len) | Value::GrownSize(len)) = self.value else {
+        let (Value::SetSize(len) | Value::GrownSize(len) | Value::PunchedSize(len)) = self.value
+        else {
             unreachable!("not a size cell")
         };
         len

@@ -32,7 +32,7 @@ impl JournalCut {
             return Bounds::exactly(0);
         }
         let point = self.stretch.last;
-        let committed = self.committed(cell);
+        let committed = self.committed(history, cell);
         let synced = cell.floor(Stamp::Synced, point);
         let journal = self.model.rules().journal;
         let bounds = match (journal, &cell.place) {
@@ -92,8 +92,13 @@ impl JournalCut {
     }
 
     /// The version at the end of the journal.
-    fn committed(&self, cell: &Cell) -> usize {
-        let whole = cell.at(self.prefix);
+    fn committed(&self, history: &History, cell: &Cell) -> usize {
+        // Where every call is whole or absent, so is one that takes several operations to describe.
+        let prefix = match self.model.is_sequential() {
+            true => history.trace.between_calls(self.prefix),
+            false => self.prefix,
+        };
+        let whole = cell.at(prefix);
         let Some(stop) = self.stop else { return whole };
         // The versions that the stopped write made come last, and those past its stop last of all.
         let reached = cell.versions[..=whole].partition_point(|version| {

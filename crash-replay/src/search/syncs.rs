@@ -48,7 +48,7 @@ impl Syncs {
                     by_sync_all,
                 } = &mut self.committed;
                 for prefix in [with_data, metadata, by_sync_all] {
-                    *prefix = history.now() - 1;
+                    *prefix = history.start_of_sync().max(*prefix);
                 }
             }
             OpKind::SyncFailed { ino } => {
@@ -87,14 +87,20 @@ impl Syncs {
         data_only: bool,
     ) {
         let inode = &history.inodes[&ino];
-        let newest = |cell: &CellId| history.newest(*cell);
+        let start = history.start_of_sync();
+        let newest = |cell: &CellId| Effect {
+            cell: *cell,
+            version: history.cells[*cell].at(start),
+        };
         let pages = bytes.start / PAGE_BYTES..bytes.end.max(bytes.start).div_ceil(PAGE_BYTES);
         let dirty = self.dirty.entry(ino).or_default();
         let in_range = dirty.range(pages).map(|index| newest(&inode.pages[index]));
         // Linux has marked a page clean whose sync failed, so this one passes it by.
         let (failed, mut covered): (Vec<_>, Vec<_>) =
             in_range.partition(|page| history.version(*page).failed_at != NEVER);
-        for page in &covered {
+        // A page that was written again while the sync ran stays dirty.
+        let is_clean = |page: &&Effect| **page == history.newest(page.cell);
+        for page in covered.iter().filter(is_clean) {
             dirty.remove(&history.cells[page.cell].page_index());
         }
         covered.extend(inode.names.iter().map(newest));
@@ -127,11 +133,13 @@ impl Syncs {
     /// Real file systems also persist the way to an inode. `fdatasync` stops at its creation.
     fn sync_own_names(&mut self, history: &mut History, ino: Ino, data_only: bool, named: bool) {
         let inode = &history.inodes[&ino];
-        let effects = if data_only {
+        let mut effects = if data_only {
             Vec::from_iter(inode.created)
         } else {
             inode.naming.clone()
         };
+        let start = history.start_of_sync();
+        effects.retain(|effect| history.version(*effect).since <= start);
         for effect in effects {
             self.commit(history, effect);
             if named {
@@ -219,6 +227,11 @@ impl Syncs {
 }
 
 impl History {
+    /// The crash point at which the sync began that is being added.
+    fn start_of_sync(&self) -> usize {
+        self.trace.start_of_sync(self.now() - 1)
+    }
+
     fn newest(&self, cell: CellId) -> Effect {
         Effect {
             cell,

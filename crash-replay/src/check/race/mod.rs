@@ -16,12 +16,14 @@ use serde::{Deserialize, Serialize};
 use super::budget::Stage;
 use super::case::Objection;
 use super::commands::Commands;
+use super::oracle::Reading;
 use super::outcome::RaceRuns;
 use super::promise::Promise;
 use super::session::{Evidence, Session, unless_cancelled};
 use super::workers::Workers;
 use crate::program::Input;
 use crate::race::{Choice, Orders, Wrong, explain, letter};
+use crate::recording::unordered_stores;
 use crate::text::{listed, printable};
 use crate::{
     Content, Coverage, Failure, FileView, Finding, Harm, Image, ModelSet, Name, NoVerdict, Program,
@@ -43,6 +45,9 @@ pub(super) struct RaceSpec {
     pub pause: Duration,
     pub preemptions: usize,
     pub prunes: bool,
+    /// False only in a finding that 0.1 saved, whose schedule has fewer turns.
+    #[serde(default)]
+    is_fine_grained: bool,
 }
 
 /// All that it takes to run a failing order again. Its serialized form only ever gains members.
@@ -72,6 +77,7 @@ impl Default for RaceSpec {
             pause: Duration::ZERO,
             preemptions: 2,
             prunes: true,
+            is_fine_grained: true,
         }
     }
 }
@@ -92,7 +98,7 @@ impl RaceSpec {
             .iter()
             .map(|line| commands.shell(line).under_test());
         let programs = [program].into_iter().chain(rivals).collect();
-        Referee::new(commands, start, programs, self.threads, self.pause)
+        Referee::new(commands, start, programs, self)
     }
 
     /// Threads share memory, so any two of their turns may conflict.
@@ -140,6 +146,11 @@ pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
     let failing = searched.failing.take();
     if failing.is_none() && searched.stop.is_none() {
         refuse_idle_rivals(spec, &searched)?;
+    }
+    if failing.is_none() && !searched.unordered.is_empty() {
+        return Err(NoVerdict::Unjudgeable(unordered_stores(
+            &searched.unordered,
+        )));
     }
     let is_sure = !(searched.has_diverged || searched.has_guessed || searched.has_stray_hang);
     let complete_up_to = match searched.stop {
@@ -206,13 +217,13 @@ fn warnings(searched: &Searched, has_failed: bool) -> Vec<String> {
         }),
         searched.has_stray_hang.then(|| "an order hung once, and not when it was run again".into()),
         (!mapped.is_empty()).then(|| {
-            format!("in a race, all loads and stores in the mapping of {mapped} between two calls go as one step")
+            format!("in a race, all loads from the mapping of {mapped} between two turns go as one step")
         }),
         (searched.rivals == 1).then(|| {
             "no two threads or children were ever ready for a call on the data at once, so there was one order".into()
         }),
         searched.new_failure.as_ref().map(|how| {
-            format!("in some orders {how}; that is accepted, since it had its whole effect or none")
+            format!("in some orders {how}; that is accepted, since it gave way and had no effect")
         }),
     ];
     all.into_iter().flatten().filter(|_| !has_failed).collect()
@@ -228,9 +239,18 @@ fn evidence_of(
     let program = &session.clean.program;
     let legal = legal_results(referee, &trial)?;
     let explanation = explain(&trial.played, wrong);
-    let failure = failure_of(&trial, &legal);
+    let failure = failure_of(referee, &trial, &legal);
     let mut finding = Finding::new(failure, ModelSet::default(), explanation.summary);
     finding.fix = vec![explanation.fix];
+    if trial
+        .result
+        .as_ref()
+        .is_some_and(|it| unexcused_failure(referee, it).is_some())
+    {
+        let advice =
+            "if the command means to give way to another, match what it then prints with --busy";
+        finding.fix.push(advice.into());
+    }
 
     let files = &trial.played.files;
     finding.file = legal.first().and_then(|(_, serial)| {
@@ -279,13 +299,29 @@ fn legal_results(referee: &Referee, trial: &Trial) -> Result<Vec<(String, RunRes
     }
 }
 
-fn failure_of(trial: &Trial, legal: &[(String, RunResult)]) -> Failure {
+/// A command that fails only in a race, and has not given way.
+fn unexcused_failure(referee: &Referee, result: &RunResult) -> Option<usize> {
+    let command = referee.new_failure(result);
+    command.filter(|it| !result.has_given_way(*it))
+}
+
+fn failure_of(referee: &Referee, trial: &Trial, legal: &[(String, RunResult)]) -> Failure {
     let Some(result) = &trial.result else {
         let outputs = trial.played.outputs.iter().enumerate();
         let stuck = outputs.filter(|(_, output)| output.exit.is_at_limit());
         let names = listed(stuck.map(|(command, _)| letter(command).into()));
         return Failure::new(Harm::Race, format!("{names} had to be killed"));
     };
+    let is_readable = result.data.read.as_ref().is_none_or(|it| it.exit.success());
+    if let Some(command) = unexcused_failure(referee, result).filter(|_| is_readable) {
+        let how = result.outputs[command].as_ref().map(Reading::failure);
+        let symptom = format!(
+            "{} was refused no lock, and {}",
+            letter(command),
+            how.unwrap_or_default()
+        );
+        return Failure::new(Harm::Race, symptom);
+    }
     let mut results = legal.iter().map(|(_, legal)| legal);
     let same_data = results.clone().find(|legal| legal.data == result.data);
     let legal_read = results.find_map(|legal| legal.data.read.as_ref());
@@ -296,16 +332,16 @@ fn failure_of(trial: &Trial, legal: &[(String, RunResult)]) -> Failure {
     ) {
         (_, Some(objection), _) => objection.clone(),
         (Some(legal), ..) => {
-            let differs = |command: &usize| result.outputs[*command] != legal.outputs[*command];
-            let command = result
-                .wrong_output(legal)
-                .or((0..result.outputs.len()).find(differs));
-            let command = command.expect("the result is not legal");
+            let command = result.wrong_output(legal);
+            let command = command.unwrap_or_default();
             let how = match (&result.outputs[command], &legal.outputs[command]) {
+                (_, Some(_)) if result.has_given_way(command) => {
+                    "gave way, and yet had its effect".into()
+                }
                 (Some(ours), Some(theirs)) if ours.exit.success() && theirs.exit.success() => {
                     ours.contrast(theirs)
                 }
-                (ours, _) => ours.as_ref().map(|it| it.failure()).unwrap_or_default(),
+                (ours, _) => ours.as_ref().map(Reading::brief).unwrap_or_default(),
             };
             format!("the data is legal, but {} {how}", letter(command))
         }
@@ -353,6 +389,10 @@ impl SavedRace {
             return Ok(None);
         };
         referee.confirm_repeatable()?;
-        Ok(Some(failure_of(&trial, &legal_results(&referee, &trial)?)))
+        Ok(Some(failure_of(
+            &referee,
+            &trial,
+            &legal_results(&referee, &trial)?,
+        )))
     }
 }

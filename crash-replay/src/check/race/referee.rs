@@ -1,18 +1,22 @@
 //! Runs the commands in a given order, and holds the result against those of the serial orders.
 //!
-//! A result is legal if some serial order gives the same data, and the same output from each command that exited 0.
-//! A command that failed may be left out of that order. Where threads race, each run in which nobody was preempted
+//! A result is legal if some serial order gives the same data, and each command ends in it as it did here. A command
+//! that gave way, by a lock that it was refused or by output that `--busy` matches, may be left out of that order.
+//! Where threads race, each run in which nobody was preempted
 //! is legal too, and only those are if there is one command.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use regex::bytes::{Regex, RegexBuilder};
 
+use super::RaceSpec;
 use super::result::{Data, RunResult, reading_of};
 use crate::check::commands::Commands;
-use crate::check::oracle::{self, Mask, Oracle, Reading, References, Shown, failure};
+use crate::check::oracle::{self, Mask, Oracle, Reading, References, Shown};
 use crate::check::promise::Promise;
 use crate::check::spec::IgnoredPaths;
 use crate::race::{Choice, PATIENCE_MIN, Played, Rules, Wrong, letter, preemptions};
@@ -25,6 +29,9 @@ pub(super) struct Referee<'a> {
     pub programs: Vec<Program>,
     pub rules: Rules,
     mask: Mask,
+    busy: Option<Regex>,
+    /// The most often that a command has looked again at unchanged data in a serial order.
+    second_looks: AtomicUsize,
     ignored: IgnoredPaths,
     invariants: Vec<Box<dyn Oracle + 'a>>,
     /// By the files, and by what `--assert` is told.
@@ -68,14 +75,19 @@ fn order_name(order: &[usize], commands: usize) -> String {
     }
 }
 
+/// `^` and `$` match at each line.
+fn busy_pattern(pattern: &str) -> Result<Regex, NoVerdict> {
+    let compiled = RegexBuilder::new(pattern).multi_line(true).build();
+    compiled.map_err(|cause| NoVerdict::Unjudgeable(format!("bad --busy pattern: {cause}")))
+}
+
 impl<'a> Referee<'a> {
     /// Runs every serial order, and refuses commands that cannot be judged by those.
     pub fn new(
         commands: &'a Commands,
         start: &'a Image,
         programs: Vec<Program>,
-        threads: bool,
-        pause: Duration,
+        spec: &RaceSpec,
     ) -> Result<Self, NoVerdict> {
         let references = References {
             before: start,
@@ -89,13 +101,22 @@ impl<'a> Referee<'a> {
             programs,
             rules: Rules {
                 is_serial: false,
-                threads,
-                pause,
+                threads: spec.threads,
+                pause: spec.pause,
+                is_fine_grained: spec.is_fine_grained,
+                second_looks: 0,
                 patience: PATIENCE_MIN,
                 time_limit: commands.time_limit(),
                 takes_stacks: false,
             },
             mask: Mask::new(&commands.spec.ignore)?,
+            busy: commands
+                .spec
+                .busy
+                .as_deref()
+                .map(busy_pattern)
+                .transpose()?,
+            second_looks: AtomicUsize::new(0),
             ignored: commands.spec.ignored_paths()?,
             invariants: oracle::invariants(commands, &references)?,
             data: Mutex::default(),
@@ -112,6 +133,9 @@ impl<'a> Referee<'a> {
         // Whatever the commands sleep or compute by themselves, a turn must be able to sit out.
         referee.rules.patience += slowest;
         referee.rules.time_limit = commands.time_limit_after(slowest);
+        if spec.is_fine_grained {
+            referee.rules.second_looks = *referee.second_looks.get_mut();
+        }
         referee.refuse_bad_commands()?;
         Ok(referee)
     }
@@ -134,6 +158,12 @@ impl<'a> Referee<'a> {
             );
         };
         for command in self.everyone() {
+            if ended().all(|(_, result)| result.busy.contains(&command)) {
+                let program = &self.programs[command];
+                return refuse(format!(
+                    "--busy matches the output of `{program}` in every serial order, with no race"
+                ));
+            }
             if ended().all(|(_, result)| result.has_failed(command)) {
                 let how = first.outputs[command]
                     .as_ref()
@@ -171,7 +201,13 @@ impl<'a> Referee<'a> {
         }
         let mut outputs = vec![None; self.programs.len()];
         let mut promise = Promise::default();
-        for (&command, output) in order.iter().zip(&played.outputs) {
+        let (mut busy, mut refused) = (BTreeSet::new(), BTreeSet::new());
+        for (job, (&command, output)) in order.iter().zip(&played.outputs).enumerate() {
+            let says_so = |it: &Regex| it.is_match(&output.stdout) || it.is_match(&output.stderr);
+            busy.extend(self.busy.as_ref().is_some_and(says_so).then_some(command));
+            // To exit 0 after a refusal, and say nothing, is to claim that the work was done.
+            let has_given_up = played.refused.contains(&job) && !output.exit.success();
+            refused.extend(has_given_up.then_some(command));
             outputs[command] = Some(reading_of(output.clone(), &self.mask, rules.threads));
             if command == 0 && !self.invariants.is_empty() {
                 promise.stdout = Content::from(&*output.stdout);
@@ -182,6 +218,8 @@ impl<'a> Referee<'a> {
             data: self.judge_data(&played.files, &promise)?,
             files: played.files.clone(),
             outputs,
+            busy,
+            refused,
         };
         Ok(Trial {
             played,
@@ -227,7 +265,13 @@ impl<'a> Referee<'a> {
             is_serial: true,
             ..self.rules
         };
-        Ok(self.play(order, rules, &[])?.result)
+        let trial = self.play(order, rules, &[])?;
+        // One that never ends was waiting for a command that comes after it.
+        if trial.result.is_some() {
+            let second_looks = trial.played.second_looks;
+            self.second_looks.fetch_max(second_looks, Ordering::Relaxed);
+        }
+        Ok(trial.result)
     }
 
     fn serial_result(&self, order: &[usize]) -> Result<Option<RunResult>, NoVerdict> {
@@ -291,12 +335,12 @@ impl<'a> Referee<'a> {
         })
     }
 
-    /// The results that a run with these failures is held against, each with the name of its order.
+    /// The results that this one is held against, each with the name of its order.
     pub fn legal_for(&self, result: &RunResult) -> Result<Vec<(String, RunResult)>, NoVerdict> {
         let count = self.programs.len();
-        let (failed, succeeded): (Vec<_>, Vec<_>) =
-            (0..count).partition(|it| count > 1 && result.has_failed(*it));
-        self.legal(&succeeded, &failed)
+        let (excused, others): (Vec<_>, Vec<_>) =
+            (0..count).partition(|it| count > 1 && result.has_given_way(*it));
+        self.legal(&others, &excused)
     }
 
     /// The results of runs with no race and no failure.
@@ -350,18 +394,17 @@ impl<'a> Referee<'a> {
         Ok(())
     }
 
-    /// How a command failed in this run that fails in no serial order.
-    pub fn new_failure(&self, trial: &Trial) -> Option<String> {
-        let result = trial.result.as_ref()?;
+    /// The first command that fails in this run as it does in no serial order.
+    pub fn new_failure(&self, result: &RunResult) -> Option<usize> {
         let serial = lock(&self.serial);
-        let is_new = |command: &usize| !serial.values().flatten().any(|it| it.has_failed(*command));
-        let command = (0..self.programs.len())
+        let is_new = |command: &usize| {
+            !serial
+                .values()
+                .flatten()
+                .any(|it| result.ends_alike(it, *command))
+        };
+        (0..self.programs.len())
             .filter(|it| result.has_failed(*it))
-            .find(is_new)?;
-        Some(format!(
-            "{} {}",
-            letter(command),
-            failure(&trial.played.outputs[command])
-        ))
+            .find(is_new)
     }
 }

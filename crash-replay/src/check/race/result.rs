@@ -1,5 +1,7 @@
 //! What a run of the commands came to, and whether that equals what another run came to.
 
+use std::collections::BTreeSet;
+
 use crate::check::oracle::{Mask, Reading};
 use crate::race::letter;
 use crate::{Digest, Image, Output};
@@ -21,6 +23,10 @@ pub(super) struct RunResult {
     pub data: Data,
     /// By command; `None` for one that was left out.
     pub outputs: Vec<Option<Reading>>,
+    /// The commands whose output matches `--busy`.
+    pub busy: BTreeSet<usize>,
+    /// The commands that failed after they were refused a lock.
+    pub refused: BTreeSet<usize>,
 }
 
 /// Where threads race, their lines may come in any order: printing takes no turn.
@@ -40,22 +46,38 @@ impl RunResult {
             .is_some_and(|it| !it.exit.success())
     }
 
-    /// The first command that exits 0 here, and does something else in `legal`.
-    pub fn wrong_output(&self, legal: &Self) -> Option<usize> {
-        let differs = |command: &usize| self.outputs[*command] != legal.outputs[*command];
-        (0..self.outputs.len())
-            .filter(|it| !self.has_failed(*it))
-            .find(differs)
+    /// Whether a command has given way to another. It may then fail, and must have had no effect.
+    pub fn has_given_way(&self, command: usize) -> bool {
+        self.busy.contains(&command) || self.refused.contains(&command)
     }
 
-    /// Whether `legal` has the same data, and the same output from each command that exits 0 here.
+    /// Whether a command ends in the same way in both.
+    pub fn ends_alike(&self, other: &Self, command: usize) -> bool {
+        // Messages of failure often hold a process id or a time.
+        let wording = |reading: &Reading| reading.failure().replace(char::is_numeric, "");
+        let is_as_busy = self.busy.contains(&command) == other.busy.contains(&command);
+        match (&self.outputs[command], &other.outputs[command]) {
+            (Some(ours), Some(theirs)) if !ours.exit.success() => {
+                is_as_busy && ours.exit == theirs.exit && wording(ours) == wording(theirs)
+            }
+            (ours, theirs) => is_as_busy && ours == theirs,
+        }
+    }
+
+    /// The first command that ends otherwise in `legal`, and is not left out of that for having given way here.
+    pub fn wrong_output(&self, legal: &Self) -> Option<usize> {
+        let is_excused = |command| self.has_given_way(command) && legal.outputs[command].is_none();
+        (0..self.outputs.len()).find(|it| !is_excused(*it) && !self.ends_alike(legal, *it))
+    }
+
+    /// Whether `legal` has the same data, and no command has a [wrong output](Self::wrong_output) beside it.
     pub fn is_explained_by(&self, legal: &Self) -> bool {
         self.data == legal.data && self.wrong_output(legal).is_none()
     }
 
-    /// As [`is_explained_by`](Self::is_explained_by), and the same commands fail.
+    /// Whether both have the same data, and each command ends in the same way.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.is_explained_by(other) && other.is_explained_by(self)
+        self.data == other.data && (0..self.outputs.len()).all(|it| self.ends_alike(other, it))
     }
 
     /// Why two runs that should be alike are not.

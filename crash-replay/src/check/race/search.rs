@@ -8,8 +8,9 @@ use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
 use super::referee::{Referee, Trial};
+use crate::check::oracle::failure;
 use crate::check::workers::Workers;
-use crate::race::{Branch, Choice, Orders, Verb, Wrong};
+use crate::race::{Branch, Choice, Orders, Verb, Wrong, letter};
 use crate::{Coverage, NoVerdict};
 
 /// How often a schedule is run before we accept that it does not repeat.
@@ -32,6 +33,8 @@ pub(super) struct Searched {
     pub active: BTreeSet<usize>,
     /// The files that were mapped, shared.
     pub mapped: BTreeSet<String>,
+    /// The files that took stores whose order is not known.
+    pub unordered: BTreeSet<std::path::PathBuf>,
     /// How a command failed that fails in no serial order, the first time that one did.
     pub new_failure: Option<String>,
 }
@@ -140,6 +143,7 @@ impl Searched {
         self.schedules += 1;
         self.has_diverged |= played.has_diverged;
         self.has_guessed |= played.has_guessed;
+        self.unordered.extend(played.unordered.iter().cloned());
         for turn in &played.turns {
             self.rivals = self.rivals.max(turn.ready.len());
             if turn.call.verb == Verb::Map {
@@ -157,10 +161,12 @@ impl Searched {
             }
             Some(wrong) => self.failing = Some((trial, wrong)),
             None => {
-                self.new_failure = self
-                    .new_failure
-                    .take()
-                    .or_else(|| referee.new_failure(&trial));
+                if let Some(command) = trial.result.as_ref().and_then(|it| referee.new_failure(it))
+                {
+                    let how =
+                        || format!("{} {}", letter(command), failure(&played.outputs[command]));
+                    self.new_failure.get_or_insert_with(how);
+                }
                 // Later schedules repeat only the beginnings of this run, and may be few.
                 if self.schedules == 1 {
                     let schedule = played.schedule();

@@ -15,11 +15,15 @@ use nix::unistd::Pid;
 
 use super::{Alias, RENAMEAT};
 use crate::origin::Position;
+use crate::record::tracee::Tracee;
 
 /// How seccomp names this processor's native interface.
 pub const AUDIT_ARCH: u32 = 0xC000_00B7;
 /// The ABI has no such zone, but Go saves its frame pointer just below the stack pointer.
 pub const RED_ZONE_BYTES: u64 = 16;
+
+/// `svc #0`.
+pub const CALL_INSTRUCTION: &[u8] = &[0x01, 0x00, 0x00, 0xD4];
 
 /// The calls that can start a child which borrows its parent's memory.
 pub const SPAWNS: &[c_long] = &[SYS_clone, SYS_clone3];
@@ -92,6 +96,18 @@ impl Registers {
         self.general.regs[0] = result as u64;
     }
 
+    pub fn instruction_pointer(&self) -> u64 {
+        self.general.pc
+    }
+
+    /// These registers, for a task that is to make a call with the [`CALL_INSTRUCTION`] at `site`.
+    pub fn about_to_call(mut self, site: u64, number: c_long, arguments: [u64; 6]) -> Self {
+        self.general.pc = site;
+        self.general.regs[NUMBER] = number as u64;
+        self.general.regs[..6].copy_from_slice(&arguments);
+        self
+    }
+
     pub fn stack_pointer(&self) -> u64 {
         self.general.sp
     }
@@ -112,6 +128,30 @@ impl Registers {
             link: Some(self.general.regs[LINK]),
             signature_bits,
         }
+    }
+}
+
+/// No instruction of this processor takes a step for each byte that it stores.
+pub struct StringStore {
+    pub destination: u64,
+    never: std::convert::Infallible,
+}
+
+impl StringStore {
+    pub fn at(_: Tracee, _: &Registers) -> Option<Self> {
+        None
+    }
+
+    pub fn length(&self) -> u64 {
+        match self.never {}
+    }
+
+    pub fn head(&self, _: Tracee, _: u64) -> Option<Vec<u8>> {
+        match self.never {}
+    }
+
+    pub fn advance(&self, _: &mut Registers, _: u64) {
+        match self.never {}
     }
 }
 

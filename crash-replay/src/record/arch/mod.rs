@@ -8,7 +8,9 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod port;
 
-pub use port::{ALIASES, AUDIT_ARCH, RED_ZONE_BYTES, Registers, SPAWNS};
+pub use port::{
+    ALIASES, AUDIT_ARCH, CALL_INSTRUCTION, RED_ZONE_BYTES, Registers, SPAWNS, StringStore,
+};
 
 /// An older system call, as the common one that does the same: `open(p, f)` is `openat(AT_FDCWD, p, f)`.
 pub struct Alias {

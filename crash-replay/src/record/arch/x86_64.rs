@@ -9,11 +9,15 @@ use nix::unistd::Pid;
 use super::Operand::{Argument, Constant};
 use super::{Alias, Operand, RENAMEAT};
 use crate::origin::Position;
+use crate::record::tracee::Tracee;
 
 /// How seccomp names this processor's native interface.
 pub const AUDIT_ARCH: u32 = 0xC000_003E;
 /// A function may keep data this far below its stack pointer.
 pub const RED_ZONE_BYTES: u64 = 128;
+
+/// `syscall`.
+pub const CALL_INSTRUCTION: &[u8] = &[0x0F, 0x05];
 
 /// The calls that can start a child which borrows its parent's memory.
 pub const SPAWNS: &[c_long] = &[SYS_vfork, SYS_clone, SYS_clone3];
@@ -67,6 +71,22 @@ impl Registers {
         self.0.rax = result as u64;
     }
 
+    pub fn instruction_pointer(&self) -> u64 {
+        self.0.rip
+    }
+
+    /// These registers, for a task that is to make a call with the [`CALL_INSTRUCTION`] at `site`.
+    pub fn about_to_call(mut self, site: u64, number: c_long, arguments: [u64; 6]) -> Self {
+        self.0.rip = site;
+        self.0.rax = number as u64;
+        // Otherwise the kernel might restart the call that the task made last.
+        self.set_number(-1);
+        for (index, value) in arguments.into_iter().enumerate() {
+            self.set_argument(index, value);
+        }
+        self
+    }
+
     pub fn stack_pointer(&self) -> u64 {
         self.0.rsp
     }
@@ -84,6 +104,62 @@ impl Registers {
             link: None,
             signature_bits: 0,
         }
+    }
+}
+
+/// A `rep movs` or `rep stos` that works upwards, as far as it has got.
+pub struct StringStore {
+    pub destination: u64,
+    /// `None` if it fills with `pattern`.
+    source: Option<u64>,
+    pattern: [u8; 8],
+    item_bytes: u64,
+    items: u64,
+}
+
+impl StringStore {
+    /// The instruction before which the task stands, if it is one.
+    pub fn at(tracee: Tracee, registers: &Registers) -> Option<Self> {
+        const DIRECTION_FLAG: u64 = 1 << 10;
+        let all = &registers.0;
+        let (copies, item_bytes) = match tracee.bytes(all.rip, 3).ok()?[..] {
+            [0xF3, code @ (0xA4 | 0xAA), _] => (code == 0xA4, 1),
+            [0xF3, code @ (0xA5 | 0xAB), _] => (code == 0xA5, 4),
+            [0xF3, 0x48, code @ (0xA5 | 0xAB)] => (code == 0xA5, 8),
+            _ => return None,
+        };
+        (all.eflags & DIRECTION_FLAG == 0).then_some(Self {
+            destination: all.rdi,
+            source: copies.then_some(all.rsi),
+            pattern: all.rax.to_ne_bytes(),
+            item_bytes,
+            items: all.rcx,
+        })
+    }
+
+    /// How many bytes it has yet to store.
+    pub fn length(&self) -> u64 {
+        self.items.saturating_mul(self.item_bytes)
+    }
+
+    /// The next whole items that it stores, of at most `length` bytes. `None` if there are none.
+    pub fn head(&self, tracee: Tracee, length: u64) -> Option<Vec<u8>> {
+        // A copy onto itself must not read ahead of what it has stored.
+        let lead = self.source.map(|it| self.destination.wrapping_sub(it));
+        let items = (length.min(lead.unwrap_or(length)) / self.item_bytes) as usize;
+        let item = &self.pattern[..self.item_bytes as usize];
+        match self.source {
+            _ if items == 0 => None,
+            Some(source) => tracee.bytes(source, items * item.len()).ok(),
+            None => Some(item.repeat(items)),
+        }
+    }
+
+    /// Moves the registers past `length` bytes that have been stored.
+    pub fn advance(&self, registers: &mut Registers, length: u64) {
+        registers.0.rdi += length;
+        registers.0.rsi += self.source.map_or(0, |_| length);
+        registers.0.rcx -= length / self.item_bytes;
     }
 }
 

@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use super::describe::Described;
 use super::family::Family;
+use super::half_write::HalfWrite;
 use super::polling::Rounds;
 use crate::race::Verb;
 
@@ -35,6 +36,8 @@ pub struct Held {
     pub actor: Option<usize>,
     /// When it appeared, in calls.
     pub since: usize,
+    /// Set once a write has had the first of its two turns.
+    pub half: Option<HalfWrite>,
 }
 
 #[derive(Default)]
@@ -148,9 +151,18 @@ impl Actors {
         }
     }
 
+    /// Whether the actor stands before a call, and no write that is half done is in that call's way.
+    pub fn can_move(&self, actor: usize) -> bool {
+        let Some((task, held)) = self.next_call(actor) else {
+            return false;
+        };
+        let others = self.held.iter().filter(|(other, _)| **other != task);
+        let mut halves = others.filter_map(|(_, other)| other.half.as_ref());
+        !halves.any(|half| held.described.changes(half.ino))
+    }
+
     pub fn ready(&self) -> Vec<usize> {
-        let is_ready =
-            |actor: &usize| !self.all[*actor].rounds.is_polling && self.next_call(*actor).is_some();
+        let is_ready = |actor: &usize| !self.all[*actor].rounds.is_polling && self.can_move(*actor);
         (0..self.all.len()).filter(is_ready).collect()
     }
 

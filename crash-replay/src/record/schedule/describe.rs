@@ -28,6 +28,15 @@ pub struct Described {
     pub may_wait: bool,
 }
 
+impl Described {
+    /// Whether it changes the file's bytes by a call, which must wait for a write that is under way.
+    pub fn changes(&self, ino: Ino) -> bool {
+        use Verb::{Create, Touch, Truncate, Write};
+        matches!(self.call.verb, Create | Touch | Truncate | Write)
+            && self.footprint.has(Resource::Content(ino), Mode::Write)
+    }
+}
+
 /// What one command holds that makes its other calls touch more than they name.
 #[derive(Default)]
 pub struct Holdings {
@@ -58,6 +67,13 @@ struct Found {
 impl Describer<'_> {
     /// `None` if the order of the call cannot matter. `ino` is what the recorder found its first file to be.
     pub fn describe(mut self, call: &Call, ino: Option<Ino>) -> Option<Described> {
+        if let Action::Store(ino) = call.action {
+            self.described.call.verb = Verb::Store;
+            self.described.call.path = self.name_of(ino);
+            self.described.footprint.merge(&self.holdings.mapped);
+            self.touch(Resource::Content(ino), Mode::Write);
+            return Some(self.described);
+        }
         let file = call.files.first()?;
         self.described.call.verb = match &call.action {
             Action::Lock(request) => self.lock(file, request)?,

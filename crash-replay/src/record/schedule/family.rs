@@ -15,6 +15,7 @@ pub struct Member {
     pub lineage: Vec<usize>,
     /// For a thread other than the main one, its process.
     pub thread_of: Option<Pid>,
+    parent: Option<Pid>,
     children: usize,
 }
 
@@ -28,20 +29,25 @@ impl Family {
     }
 
     pub fn add_child(&mut self, parent: Pid, child: Pid) {
-        let parent = self.0.entry(parent).or_default();
-        let lineage = [&parent.lineage[..], &[parent.children]].concat();
-        parent.children += 1;
+        let elder = self.0.entry(parent).or_default();
+        let lineage = [&elder.lineage[..], &[elder.children]].concat();
+        elder.children += 1;
         let status = Fields::read(Tracee(child).proc("status")).ok();
         let process = status.and_then(|it| it.get("Tgid")?.parse().ok());
         // The child may have reported, and started children of its own, before its parent did.
         let member = self.0.entry(child).or_default();
         member.lineage = lineage;
+        member.parent = Some(parent);
         member.thread_of = process.map(Pid::from_raw).filter(|it| *it != child);
     }
 
     /// Tasks that have ended are remembered.
     pub fn lineage(&self, task: Pid) -> &[usize] {
         self.0.get(&task).map_or(&[], |member| &member.lineage)
+    }
+
+    pub fn parent(&self, task: Pid) -> Option<Pid> {
+        self.0.get(&task)?.parent
     }
 
     pub fn is_thread(&self, task: Pid) -> bool {

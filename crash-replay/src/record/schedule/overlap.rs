@@ -17,7 +17,7 @@ const WRITERS_REMEMBERED_MAX: usize = 64;
 #[derive(Default)]
 pub struct Overlap {
     pub is_seen: bool,
-    family: Family,
+    pub family: Family,
     /// Counts the starts and ends of tasks.
     clock: usize,
     started: BTreeMap<Pid, usize>,

@@ -2,11 +2,14 @@
 //!
 //! One that polls for something that another holds would keep its turn for ever. It is known by what it does, never
 //! by the clock: it has slept, and makes a call again on data that has not changed since the last time.
+//!
+//! One that only takes a second look, to see that nothing has changed, does just the same and then goes on. So an actor
+//! polls only once it has looked again more often than the commands do when they run one after another.
 
 use foldhash::{HashMap, HashSet};
 
 use crate::Digest;
-use crate::race::{Call, Footprint, Verb};
+use crate::race::{Call, Footprint, Rules, Verb};
 
 /// With a fresh name for each attempt no call repeats, and this many sleeps on unchanged data show the loop.
 const IDLE_NAPS_MAX: usize = 3;
@@ -30,6 +33,8 @@ pub struct Rounds {
     /// The data at its last sleep, and how many sleeps have met just that.
     idle_naps: (Digest, usize),
     has_napped: bool,
+    /// How often it has seemed to poll.
+    pub second_looks: usize,
     pub is_polling: bool,
     /// All calls that it has made since it first polled. Others who poll learn nothing from those.
     routine: Option<HashSet<(Verb, String)>>,
@@ -62,7 +67,7 @@ impl Rounds {
     }
 
     /// Decides whether the actor, which has come to this call, is polling. Tells whether that was a guess.
-    pub fn arrive(&mut self, call: &Call, data: Digest) -> bool {
+    pub fn arrive(&mut self, call: &Call, data: Digest, rules: &Rules) -> bool {
         let has_napped = std::mem::take(&mut self.has_napped);
         if has_napped {
             self.naps += 1;
@@ -74,8 +79,13 @@ impl Rounds {
             self.idle_naps = (data, earlier + 1);
         }
         let counts = self.counts(call, data);
-        let is_certain = (has_napped && (counts.made > 0 || self.idle_naps.1 >= IDLE_NAPS_MAX))
+        let seems_to_poll = (has_napped && (counts.made > 0 || self.idle_naps.1 >= IDLE_NAPS_MAX))
             || counts.refused >= REFUSALS_MAX;
+        self.second_looks += usize::from(seems_to_poll);
+        // A second look may be taken only when there is a rival. To try again what was refused is no such look.
+        let is_one_granted = rules.is_fine_grained && counts.refused == 0;
+        let second_looks_max = rules.second_looks.max(is_one_granted.into());
+        let is_certain = seems_to_poll && self.second_looks > second_looks_max;
         let repeats_max = match call.verb {
             Verb::Read | Verb::List => REPEATED_READS_MAX,
             _ => REPEATS_MAX,

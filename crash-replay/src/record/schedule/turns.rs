@@ -13,12 +13,15 @@ use nix::unistd::Pid;
 
 use super::actors::{Actors, Held};
 use super::describe::{Described, Describer, Holdings};
+use super::half_write::HalfWrite;
+use super::refusals::Refusals;
 use super::rest::{Mover, Rest};
 use super::{Request, Scheduler, TaskEvent};
-use crate::race::{Call, Choice, Ending, Footprint, Played, Rules, Turn, Verb};
+use crate::race::{Call, Choice, Ending, Footprint, Mode, Played, Resource, Rules, Turn, Verb};
 use crate::record::builder::TraceBuilder;
 use crate::record::call::Action;
 use crate::record::observer::Examined;
+use crate::record::recorder::Recorder;
 use crate::record::syscalls::Group;
 use crate::record::tasks::Tasks;
 use crate::{Caller, Digest, Ino, NoVerdict, RECORDED_OPS_MAX, Recording};
@@ -34,6 +37,8 @@ pub struct Turns<'a> {
     turns: Vec<Turn>,
     actors: Actors,
     rest: Rest,
+    refusals: Refusals,
+    second_looks: usize,
     /// By job.
     holdings: Vec<Holdings>,
     unstarted: BTreeSet<usize>,
@@ -78,6 +83,8 @@ impl<'a> Turns<'a> {
             turns: Vec::new(),
             actors: Actors::default(),
             rest: Rest::new(rules.patience),
+            refusals: Refusals::default(),
+            second_looks: 0,
             holdings: Vec::new(),
             unstarted: BTreeSet::new(),
             names: BTreeMap::new(),
@@ -108,6 +115,9 @@ impl<'a> Turns<'a> {
             has_guessed: self.has_guessed || self.rest.has_guessed,
             is_deadlocked: self.is_deadlocked,
             commands: self.actors.all.iter().map(|actor| actor.job).collect(),
+            refused: self.refusals.jobs(),
+            second_looks: self.second_looks,
+            unordered: recording.mapped,
             turns: self.turns,
             files: recording.trace.end()?,
             outputs: recording.run.outputs,
@@ -123,7 +133,8 @@ impl<'a> Turns<'a> {
     }
 
     fn describe(&mut self, examined: &Examined, builder: &TraceBuilder) -> Option<Described> {
-        if examined.stopped.is_answered() {
+        let is_store = matches!(examined.call.action, Action::Store(_));
+        if examined.stopped.is_answered() || (is_store && !self.rules.is_fine_grained) {
             return None;
         }
         let describer = Describer {
@@ -181,7 +192,8 @@ impl<'a> Turns<'a> {
         let actor = &mut self.actors.all[current.actor];
         actor.rounds.note_touched(&current.touched);
         if let Some(call) = next_call {
-            self.has_guessed |= actor.rounds.arrive(&call, data);
+            self.has_guessed |= actor.rounds.arrive(&call, data, &self.rules);
+            self.second_looks = self.second_looks.max(actor.rounds.second_looks);
         }
         actor.has_waited |= actor.waits_for_lock;
         new
@@ -189,7 +201,8 @@ impl<'a> Turns<'a> {
 
     /// Whether the mover stands before a call of a further round, which is to go with no turn.
     fn goes_on_polling(&mut self, mover: usize) -> bool {
-        let Some((_, held)) = self.actors.next_call(mover) else {
+        let next_call = self.actors.next_call(mover);
+        let Some((_, held)) = next_call.filter(|_| self.actors.can_move(mover)) else {
             return false;
         };
         let rounds = &self.actors.all[mover].rounds;
@@ -238,7 +251,7 @@ impl<'a> Turns<'a> {
                 .min_by_key(|it| self.actors.all[*it].last_moved)
         };
         if ready.is_empty() {
-            let with_call = |actor: &usize| self.actors.next_call(*actor).is_some();
+            let with_call = |actor: &usize| self.actors.can_move(*actor);
             let polling: Vec<usize> = (0..self.actors.all.len()).filter(with_call).collect();
             return self.let_go(longest_idle(&polling)?, false);
         }
@@ -359,6 +372,7 @@ impl<'a> Turns<'a> {
 
     fn note_end(&mut self, task: Pid, job: usize) {
         self.rest.note_awake(task);
+        self.refusals.ended(task);
         self.actors.held.remove(&task);
         for actor in self
             .actors
@@ -416,6 +430,7 @@ impl Scheduler for Turns<'_> {
             described,
             actor: None,
             since: self.calls,
+            half: None,
         };
         self.actors.held.insert(task, held);
         true
@@ -431,21 +446,67 @@ impl Scheduler for Turns<'_> {
         waiting.iter().position(|request| request.task == task)
     }
 
+    fn splits(&mut self, examined: &Examined, recorder: Option<&Recorder>) -> bool {
+        let recorder = recorder.expect("a race is recorded");
+        let task = examined.stopped.tracee.0;
+        let Some(ino) = examined.ino().filter(|_| self.rules.is_fine_grained) else {
+            return false;
+        };
+        let is_on_this_file = |half: &HalfWrite| half.ino == ino;
+        let mut all_held = self.actors.held.values();
+        let is_half_done = all_held.any(|held| held.half.as_ref().is_some_and(is_on_this_file));
+        if is_half_done || self.is_repeating || recorder.mappings.takes_stores(ino) {
+            return false;
+        }
+        let Some(held) = self.actors.held.get_mut(&task) else {
+            return false;
+        };
+        // The first call of a command is held as its start, whatever it is.
+        if held.described.call.verb == Verb::Write {
+            held.half = HalfWrite::make(examined, &recorder.builder);
+        }
+        if held.half.is_none() {
+            return false;
+        }
+        held.since = self.calls;
+        let Described {
+            call, footprint, ..
+        } = held.described.clone();
+        self.touch(&footprint);
+        let turn = self.turns.last_mut().expect("the call has a turn");
+        turn.call = Call {
+            ending: Ending::Partly,
+            ..call
+        };
+        true
+    }
+
     fn begins(&mut self, examined: &Examined, builder: Option<&TraceBuilder>) -> bool {
         let task = examined.stopped.tracee.0;
         let job = examined.job.number;
         let held = self.actors.held.remove(&task);
+        let may_be_refused = self.refusals.begins(examined);
         match examined.call.action {
             Action::Nap(nap) => self.rest.note_nap(task, job, nap),
             Action::SetTimer => self.rest.note_timer(job),
             _ => {}
         }
         let Some((held, mover)) = held.zip(self.mover()) else {
-            return matches!(examined.call.action, Action::Nap(_));
+            return may_be_refused || matches!(examined.call.action, Action::Nap(_));
         };
         // Other turns may have changed what its path leads to.
         let fresh = self.describe(examined, builder.expect("a race is recorded"));
         let described = fresh.unwrap_or(held.described);
+        // So it may now lead to a file that is half written, which must then be as the trace has it.
+        for other in self.actors.held.values_mut() {
+            let is_mapped = |ino| {
+                described.call.verb == Verb::Map
+                    && described.footprint.has(Resource::Content(ino), Mode::Write)
+            };
+            other
+                .half
+                .take_if(|half| described.changes(half.ino) || is_mapped(half.ino));
+        }
         let holdings = &mut self.holdings[job];
         if let Some(file) = described.locks {
             holdings
@@ -488,6 +549,7 @@ impl Scheduler for Turns<'_> {
                 self.actors.newborn.push(child);
             }
             TaskEvent::Returned { task, result } => {
+                self.refusals.returned(task, result);
                 self.note_return(task, result);
                 self.in_flight.take_if(|it| *it == task);
             }

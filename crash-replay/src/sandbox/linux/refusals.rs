@@ -1,9 +1,10 @@
-//! The writes outside the copy that commands were refused, kept so that the user can be told.
+//! The writes outside the copy and the connections that commands were refused, kept so that the user can be told.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::text::listed;
 use crate::{Program, Run};
 
 const PATHS_SHOWN_MAX: usize = 3;
@@ -11,6 +12,7 @@ const PATHS_SHOWN_MAX: usize = 3;
 #[derive(Default)]
 pub struct Refusals {
     paths: BTreeSet<PathBuf>,
+    connections: BTreeSet<String>,
     /// The commands that have run under the tracer, which alone sees the paths.
     traced: BTreeSet<Vec<OsString>>,
     /// What an untraced command said of a write that it was refused.
@@ -18,7 +20,8 @@ pub struct Refusals {
 }
 
 impl Refusals {
-    pub fn add(&mut self, paths: BTreeSet<PathBuf>) {
+    pub fn add(&mut self, paths: BTreeSet<PathBuf>, run: &Run) {
+        self.connections.extend(run.refused_connections.clone());
         // Python caches its bytecode beside its sources where it can, and does as well without.
         let matters = |path: &PathBuf| !path.iter().any(|part| part == "__pycache__");
         self.paths.extend(paths.into_iter().filter(matters));
@@ -37,6 +40,7 @@ impl Refusals {
 
     /// A command may write outside on some states only, such as those that it has to repair.
     pub fn add_complaints(&mut self, run: &Run) {
+        self.add(BTreeSet::new(), run);
         for output in &run.outputs {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let mut lines = stderr.lines();
@@ -47,6 +51,22 @@ impl Refusals {
     }
 
     pub fn message(&self) -> Option<String> {
+        let parts = [self.of_writes(), self.of_connections()];
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        (!parts.is_empty()).then(|| parts.join("; and "))
+    }
+
+    fn of_connections(&self) -> Option<String> {
+        let addresses = listed(self.connections.iter().cloned());
+        (!addresses.is_empty()).then(|| {
+            format!(
+                "a connection to {addresses} was refused, since the commands did not start that server; if it \
+                 may be sent damaged data, pass --allow-network"
+            )
+        })
+    }
+
+    fn of_writes(&self) -> Option<String> {
         let quoted = |path: &PathBuf| format!("{path:?}");
         let shown: Vec<_> = self
             .paths

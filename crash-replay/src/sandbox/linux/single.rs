@@ -17,7 +17,7 @@ use crate::outside::Changes;
 use crate::race::{Choice, Played, Rules};
 use crate::real_files::{Permission, failed};
 use crate::record::{
-    self, Blueprint, Confinement, FirstIn, Identities, Places, Scheduler, Shadow, Site, SlowSyncs,
+    self, Blueprint, Confinement, Identities, Patience, Places, Scheduler, Shadow, Site, SlowSyncs,
     Turns,
 };
 use crate::script::Script;
@@ -72,7 +72,7 @@ impl Sandbox {
             (&*folders.data, &*places.data),
             (&*folders.aside, &*shared.aside),
         ];
-        let blueprint = Blueprint::new(&places, &binds, staging, own_port.is_some())?;
+        let blueprint = Blueprint::new(&places, &binds, staging)?;
         Ok(Self {
             confinement: Confinement::Namespace(blueprint.build()?),
             blueprint: Some(blueprint),
@@ -200,7 +200,7 @@ impl Sandbox {
             || watched.is_some();
         let run = if needs_tracer {
             let (run, refused) = record::run_guarded(site, script)?;
-            lock(refusals).add(refused);
+            lock(refusals).add(refused, &run);
             run
         } else {
             let run = record::run_untraced(site, &script.commands)?;
@@ -213,15 +213,17 @@ impl Sandbox {
 
     /// Records a script, with its server, as one trace. Nothing else may have run since the state was shown.
     pub fn record(&self, script: &Script, faults: Faults) -> Result<Recording, NoVerdict> {
-        // Only the program under test makes promises whose place among the syncs matters.
-        if script.commands.iter().any(|command| command.terminal) {
-            let mut scheduler = SlowSyncs::default();
-            let mut recording = self.record_with(script, faults, &mut scheduler)?;
-            recording.has_overlap = scheduler.has_seen_overlap();
-            Ok(recording)
-        } else {
-            self.record_with(script, faults, &mut FirstIn)
-        }
+        let under_test = script.commands.iter().find(|command| command.terminal);
+        let patience = match (under_test, faults) {
+            (Some(_), Faults::Off | Faults::List) => Patience::FULL,
+            _ => Patience::BRIEF,
+        };
+        let favours_children = under_test.is_some_and(|program| program.favours_children);
+        let mut scheduler = SlowSyncs::new(patience, favours_children);
+        let mut recording = self.record_with(script, faults, &mut scheduler)?;
+        recording.has_overlap = scheduler.has_seen_overlap();
+        recording.overtakings = scheduler.overtakings();
+        Ok(recording)
     }
 
     /// Runs the commands of a script against each other, in the order of `schedule`.
@@ -271,7 +273,7 @@ impl Sandbox {
         };
         let start = lock(&self.mirror).shown().clone();
         let unverified = record::record(site, start, script, faults, scheduler)?;
-        lock(&self.shared.refusals).add(unverified.refused);
+        lock(&self.shared.refusals).add(unverified.refused, &unverified.recording.run);
         self.confirm_room(&unverified.recording.run, unverified.recording.injected)?;
         if is_the_program {
             let strays = unverified
