@@ -807,3 +807,21 @@ fn a_rewind_that_deletes_nothing_leaves_cursors_good() {
         .run(&format!("events timeline db --thread t --cursor {cursor}"))
         .exits(0);
 }
+
+#[test]
+fn a_first_import_waits_for_a_writer_of_the_blank_database() {
+    let sandbox = Sandbox::new();
+    let other = Connection::open(sandbox.path("db")).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let line = r#"{"id":"e","thread_id":"t","type":"x"}"#;
+    sandbox
+        .run_with("events import db --wait 10ms", line)
+        .exits(2)
+        .says("another connection");
+    std::thread::scope(|scope| {
+        let import = scope.spawn(|| sandbox.run_with("events import db", line));
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        other.execute_batch("ROLLBACK").unwrap();
+        import.join().unwrap().exits(0);
+    });
+}

@@ -545,3 +545,37 @@ fn a_row_that_metadata_could_not_give_back_is_left_whole() {
         );
     }
 }
+
+#[test]
+fn a_folded_event_s_id_in_another_thread_loses_nothing() {
+    let sandbox = imported(&[lifecycle("agentMessage")]);
+    sweep(&sandbox, "");
+    let of = |command: &str, thread: &str| {
+        sandbox
+            .run(&format!("events {command} --thread {thread}"))
+            .exits(0)
+            .stdout
+    };
+    let timeline = of("timeline db", "0");
+    let reuse = r#"{"id":"0-10","thread_id":"other","type":"note"}"#;
+    sandbox.run_with("events import db", reuse).exits(0);
+    assert_eq!(of("timeline db", "0"), timeline);
+    assert!(of("timeline db", "other").contains("0-10"));
+
+    let [folded, reused] = ["0", "other"].map(|thread| of("export db --with-history", thread));
+    for (copy, rows) in [
+        ("a", folded.clone() + &reused),
+        ("b", reused + &folded),
+        ("db", folded),
+    ] {
+        sandbox
+            .run_with(&format!("events import {copy}"), rows)
+            .exits(0);
+        for thread in ["0", "other"] {
+            assert_eq!(
+                of(&format!("timeline {copy}"), thread),
+                of("timeline db", thread)
+            );
+        }
+    }
+}

@@ -513,3 +513,20 @@ fn an_append_never_completes_the_magic_number_of_another_format() {
 fn a_torn_first_byte_never_looks_like_another_format() {
     expect_a_row_after(&[0xff]);
 }
+
+#[test]
+fn doctor_points_to_a_whole_row_inside_a_damaged_line() {
+    for (line, cause, byte) in [
+        (&b"\0\0\0{\"id\":2,\"a\":{}}"[..], "a zero byte", 4),
+        (b"{\"id\":2}{\"id\":3}", "a second object on the line", 9),
+        (b"{\"id\":2,\"a{\"id\":3}", "not valid JSON", 11),
+        (b"\xff\xff{\"id\":3}", "not UTF-8", 3),
+    ] {
+        let sandbox = holding([b"{\"id\":1}\n", line, b"\n"].concat());
+        let said = sandbox.run("queue doctor q.jsonl --key id").exits(0);
+        said.says(cause)
+            .says(&format!("the whole row at byte {byte} "));
+    }
+    let torn = holding("{\"id\":1,\"a\":{\"b\":2}\n").run("queue doctor q.jsonl --key id");
+    assert!(!torn.stdout.contains("whole row"));
+}

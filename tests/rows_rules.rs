@@ -1,5 +1,7 @@
 //! The row logs with an application's own rules.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use crashgate::Batch;
 use crashgate::rows::{Rules, Store};
 use serde_json::{Value, json};
@@ -49,4 +51,37 @@ fn rows_outlive_their_journals_and_list_nothing_of_kimchis() {
         [&listed["latest"], &listed["pullRequests"]],
         [&json!({}), &json!([])]
     );
+}
+
+#[test]
+fn recovery_merges_each_record_of_a_key_a_few_times_however_many_sessions_wrote_it() {
+    static MERGES: AtomicUsize = AtomicUsize::new(0);
+    struct Counted(Last);
+    impl Rules for Counted {
+        fn logs(&self) -> &[&'static str] {
+            self.0.logs()
+        }
+        fn place(&self, record: &str) -> Result<Option<(&'static str, String)>, String> {
+            self.0.place(record)
+        }
+        fn key(&self, log: &str, row: &str) -> Result<String, String> {
+            self.0.key(log, row)
+        }
+        fn merge(&self, log: &str, row: Option<&str>, record: &str) -> String {
+            MERGES.fetch_add(1, Ordering::Relaxed);
+            self.0.merge(log, row, record)
+        }
+    }
+    const SESSIONS: usize = 100;
+    let folder = tempfile::tempdir().unwrap();
+    let store = || Store::at(folder.path()).with_rules(Counted(Last(&["all"])));
+    // The last to write has the first name, so the order of the journals does not give the row.
+    let record = |session| format!(r#"{{"workId":"w","sessionId":"s{session:03}"}}"#);
+    store()
+        .apply(&Batch::from_lines((0..SESSIONS).rev().map(record)))
+        .unwrap();
+    MERGES.store(0, Ordering::Relaxed);
+    store().recover().unwrap();
+    assert_eq!(store().show("w").unwrap().unwrap().rows("all"), [record(0)]);
+    assert!((SESSIONS..10 * SESSIONS).contains(&MERGES.load(Ordering::Relaxed)));
 }

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 
-use super::disk::{Holder, Lease, LeaseFile, Stat, Vfs};
+use super::disk::{Holder, Lease, LeaseFile, Vfs};
 use super::json::{Json, Object, Text};
 use super::time::iso_time;
 
@@ -63,8 +63,7 @@ impl Lease for LeaseKind {
         (*self == LeaseKind::Queue).then_some(".takeover")
     }
 
-    fn holder(&self, vfs: &dyn Vfs, stat: &Stat, content: &[u8]) -> Holder {
-        let untouched_ms = vfs.now_ms().saturating_sub(stat.modified_ms());
+    fn holder(&self, vfs: &dyn Vfs, untouched_ms: i64, content: &[u8]) -> Holder {
         let claim = Claim::parse(content, vfs);
         let is_stale = match (self, &claim) {
             (LeaseKind::Rows, _) => untouched_ms > ROWS_STALE_MS,
@@ -118,6 +117,8 @@ impl Claim {
         // The original names no host. Ours does, and a pid from another host means nothing here.
         let pid_is_local = self.is_from_this_host || !self.names_a_host;
         let age_ms = vfs.now_ms() - created_at.as_millisecond();
+        // A time that is still to come tells nothing of its age.
+        let age_ms = if age_ms < 0 { untouched_ms } else { age_ms };
         age_ms > LEDGER_STALE_MS || (pid_is_local && !vfs.is_alive(pid))
     }
 }

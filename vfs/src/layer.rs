@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Attributes, File, KernelLock, Open, Sharing, Stat, Step, Vfs};
+use crate::{Attributes, File, KernelLock, Open, Rename, Sharing, Stat, Step, Vfs};
 
 /// What a file call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,6 +95,7 @@ layer! {
     fn remove_dir(path: &Path) -> io::Result<()> [Call::Remove, path];
     fn remove_file(path: &Path) -> io::Result<()> [Call::Remove, path];
     fn rename(from: &Path, to: &Path) -> io::Result<()> [Call::Rename, to];
+    fn rename_with(from: &Path, to: &Path, how: Rename) -> io::Result<()> [Call::Rename, to];
     fn touch(path: &Path) -> io::Result<()> [Call::SetAttributes, path];
     fn sync_dir(dir: &Path) -> io::Result<()> [Call::Sync, dir];
     fn lock(path: &Path, sharing: Sharing, patience: Duration) -> io::Result<Option<KernelLock>> [Call::Lock, path];

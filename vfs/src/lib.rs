@@ -65,6 +65,15 @@ impl Open {
     }
 }
 
+/// A rename that destroys nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rename {
+    /// The two names, which must both exist, swap their files.
+    Exchange,
+    /// It fails if the new name exists.
+    NoReplace,
+}
+
 /// Whom a lock admits beside its holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
@@ -164,6 +173,10 @@ pub trait Vfs: Send + Sync {
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     /// Moves `from` to `to`, replacing what is there.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Moves `from` to `to` as `renameat2` does. It fails with `Unsupported` where the file system cannot.
+    fn rename_with(&self, _from: &Path, _to: &Path, _how: Rename) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Sets the modification time to now.
     fn touch(&self, path: &Path) -> io::Result<()>;
     /// Makes the names in `dir` durable.

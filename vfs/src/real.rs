@@ -163,6 +163,23 @@ impl Vfs for RealVfs {
         fs::rename(from, to)
     }
 
+    #[cfg(any(target_os = "linux", target_vendor = "apple"))]
+    fn rename_with(&self, from: &Path, to: &Path, how: crate::Rename) -> io::Result<()> {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        use rustix::io::Errno;
+        let flags = match how {
+            crate::Rename::Exchange => RenameFlags::EXCHANGE,
+            crate::Rename::NoReplace => RenameFlags::NOREPLACE,
+        };
+        match renameat_with(CWD, from, CWD, to, flags) {
+            // NFS and many FUSE file systems know no flags, and an old seccomp profile forbids the call.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP | Errno::PERM) => {
+                Err(ErrorKind::Unsupported.into())
+            }
+            result => Ok(result?),
+        }
+    }
+
     fn touch(&self, path: &Path) -> io::Result<()> {
         fs::File::open(path)?.set_modified(SystemTime::now())
     }

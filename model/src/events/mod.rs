@@ -66,11 +66,15 @@ impl Events {
     pub fn import(&mut self, rows: &[Row]) -> Result<usize, String> {
         let mut threads = self.threads.clone();
         let mut added = 0;
+        // An id is taken everywhere by a row of the table, and within its own thread by a folded event.
+        let physical = self.threads.values().flat_map(Thread::physical);
+        let mut row_ids: BTreeSet<String> = physical.map(|row| row.id.clone()).collect();
         let history = self
             .threads
             .values()
             .flat_map(|thread| thread.timeline(i64::MAX));
-        let mut ids: BTreeSet<String> = history.map(|event| event.id.clone()).collect();
+        let in_thread = |event: &Row| (event.thread_id.clone(), event.id.clone());
+        let mut ids: BTreeSet<(String, String)> = history.map(in_thread).collect();
         for row in rows {
             let refusal = |cause: &str| format!("event {}: {cause}", row.id);
             if row.scope_kind
@@ -95,7 +99,10 @@ impl Events {
                 continue;
             }
             added += 1;
-            if let Some(repeated) = events.iter().find(|event| !ids.insert(event.id.clone())) {
+            let of_table = Some(row).filter(|row| !row_ids.insert(row.id.clone()));
+            if let Some(repeated) =
+                of_table.or(events.iter().find(|event| !ids.insert(in_thread(event))))
+            {
                 return Err(refusal(&format!("the id {} is taken", repeated.id)));
             }
             threads

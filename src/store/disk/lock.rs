@@ -1,7 +1,7 @@
 //! Keeping other writers out: a kernel lock for our own processes, then a lease for other programs'.
 //!
 //! The kernel lock is taken on the directory, so no extra file appears, and it dies with its holder.
-//! A lease can be stolen from a slow holder, so it is confirmed before each commit.
+//! A lease can be stolen from a slow holder, so it is confirmed before each commit, and again after it.
 
 use std::cell::Cell;
 use std::io::ErrorKind;
@@ -32,8 +32,8 @@ pub(crate) trait Lease {
     /// Names the directory that a waiter must create before it breaks a stale lease, if there is one.
     fn takeover_suffix(&self) -> Option<&'static str>;
 
-    /// Judges someone else's lease. The caller holds the kernel lock.
-    fn holder(&self, vfs: &dyn Vfs, stat: &Stat, content: &[u8]) -> Holder;
+    /// Judges someone else's lease, which nobody has renewed for `untouched_ms`. The caller holds the kernel lock.
+    fn holder(&self, vfs: &dyn Vfs, untouched_ms: i64, content: &[u8]) -> Holder;
 }
 
 pub(crate) struct LeaseFile {
@@ -188,10 +188,9 @@ impl Disk {
             _ => now_ms.min(stat.modified_ms()),
         };
         *last_seen = Some(Sighting { stat, since_ms });
-        let holder = match lease.holder(&*self.vfs, &stat, &content) {
-            Holder::Unreadable if now_ms.saturating_sub(since_ms) >= UNREADABLE_MS_MAX => {
-                Holder::Gone
-            }
+        let untouched_ms = now_ms.saturating_sub(since_ms);
+        let holder = match lease.holder(&*self.vfs, untouched_ms, &content) {
+            Holder::Unreadable if untouched_ms >= UNREADABLE_MS_MAX => Holder::Gone,
             holder => holder,
         };
         Ok(Some((holder, stat)))
@@ -251,8 +250,13 @@ impl Lock {
     /// Fails if the lease is no longer ours. Call it just before each commit.
     pub(crate) fn confirm(&self) -> Result<()> {
         self.keep_alive()?;
+        self.expect_held()
+    }
+
+    /// Fails if the lease has passed to another at any time since we took it. It renews nothing.
+    pub(super) fn expect_held(&self) -> Result<()> {
         if let Some(other) = &self.also {
-            other.confirm()?;
+            other.expect_held()?;
         }
         self.expect_ours()
     }
@@ -264,7 +268,9 @@ impl Lock {
         }
         let Lock { disk, path, .. } = self;
         let now_ms = disk.now_ms();
-        if now_ms - self.ours.get().since_ms < self.lease.renew_after_ms() {
+        // After a step back of the clock it is due at once, or a waiter would see it go unrenewed for that long.
+        let age_ms = now_ms.saturating_sub(self.ours.get().since_ms);
+        if (0..self.lease.renew_after_ms()).contains(&age_ms) {
             return Ok(());
         }
         self.expect_ours()?;

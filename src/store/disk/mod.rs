@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use crashgate_vfs::{
-    Action, File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Step, Vfs,
+    Action, File, KernelLock, Kind, Open, RealVfs, Rename, Sharing, Stat, Step, Vfs,
 };
 pub(crate) use lock::{Holder, Lease, LeaseFile, Lock};
 
@@ -56,6 +56,11 @@ impl Disk {
 
     pub(crate) fn now_ms(&self) -> i64 {
         self.vfs.now_ms()
+    }
+
+    #[cfg(feature = "events")]
+    pub(crate) fn pause(&self, duration: Duration) {
+        self.vfs.sleep(duration);
     }
 
     /// Announces that the protocol at `site` begins, so that the gate can count it or fail there.
@@ -136,7 +141,9 @@ impl Disk {
         if extended.is_err() && lock.confirm().is_ok() {
             _ = self.truncate(file, len);
         }
-        extended
+        extended?;
+        // Had we been paused past the lease, its next holder might have replaced the file that these bytes went to.
+        lock.expect_held()
     }
 
     /// Adds all of `bytes` to the end of `file`, without syncing.

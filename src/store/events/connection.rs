@@ -1,11 +1,11 @@
 //! Opening the database, and the transactions that everything else runs in.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::cache::Cache;
 use super::durability::Link;
@@ -17,6 +17,7 @@ use crate::store::disk::{Kind, parent, with_suffix};
 
 /// As bb sets up its own.
 const NEW_DATABASE: &str = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL";
+const SET_UP_POLL: Duration = Duration::from_millis(1);
 /// The first byte of "SQLite format 3".
 const HEADER_START: &[u8] = b"S";
 const STATEMENTS_CACHED_MAX: usize = 48;
@@ -184,10 +185,27 @@ impl Events {
             match access {
                 // A later write connects anew, and so comes to the other arm.
                 Access::Read => link.read_only = true,
-                _ => link.sql.execute_batch(NEW_DATABASE).map_err(explain)?,
+                _ => self.set_up(&link.sql, patience).map_err(explain)?,
             }
         }
         Ok(link)
+    }
+
+    /// Gives a blank database its settings. SQLite calls no busy handler for the change to WAL mode, so we wait here.
+    fn set_up(&self, sql: &Connection, patience: Duration) -> rusqlite::Result<()> {
+        let started = Instant::now();
+        loop {
+            match sql.execute_batch(NEW_DATABASE) {
+                Err(error) if is_busy(&error) && started.elapsed() < patience => {
+                    self.disk.pause(SET_UP_POLL)
+                }
+                result => return result,
+            }
+            // The other writer may have filled it, and then its settings stay.
+            if !Schema::current(sql, None)?.is_blank {
+                return Ok(());
+            }
+        }
     }
 
     fn link_over(&self, sql: Connection, read_only: bool, file: Option<PathBuf>) -> Attempt<Link> {
@@ -252,6 +270,10 @@ impl Events {
         self.link = Some(done.map_err(|failure| failure.of_writing(&self.path))?);
         Ok(())
     }
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 /// Every command starts here, so a database that we cannot use is never altered.

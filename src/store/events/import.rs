@@ -172,10 +172,16 @@ impl Tx<'_> {
         let events = incoming.events().map_err(Failure::Refused)?;
         let mut known = Vec::new();
         for event in &events {
+            let is_in_metadata = event.id != incoming.row.event.id;
             let row_id = folded.owner_by_id.get(&event.id).unwrap_or(&event.id);
             let Some(row) = self.rows("id = ?", [row_id])?.pop() else {
                 continue;
             };
+            // An id in metadata takes no place in the table, so another thread may have come to use it. That must not
+            // keep an export of both threads from being imported again.
+            if is_in_metadata && row.event.thread_id != event.thread_id {
+                continue;
+            }
             // A raw export shows an owner at its new sequence, without its metadata.
             let mut forms = vec![row.event.clone()];
             let is_folded = row.completed_item_history.is_some() || events.len() > 1;

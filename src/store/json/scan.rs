@@ -196,10 +196,21 @@ fn foreign_syntax(before: &[u8], rest: &[u8]) -> Option<&'static str> {
             "a trailing comma before the bracket"
         } else if starts_with_any(&["{"]) && before.ends_with(b"\r") {
             "a line that ends in CR alone, before the object"
+        } else if starts_with_any(&["{"])
+            && before.trim_ascii_end().ends_with(b"}")
+            && is_whole(before)
+        {
+            "a second object on the line, with no newline before it,"
+        } else if starts_with_any(&["\0"]) {
+            "a zero byte, such as a power cut leaves,"
         } else {
             return None;
         },
     )
+}
+
+fn is_whole(text: &[u8]) -> bool {
+    str::from_utf8(text).is_ok_and(|text| scan_value(text).is_ok())
 }
 
 struct Scanner<'a> {
@@ -479,7 +490,7 @@ mod tests {
     fn errors_name_their_cause() {
         let error = |line| scan_object(line, |_, _| {}).unwrap_err();
         assert_eq!(error(r#"{"a":01}"#), Syntax::Unexpected(7));
-        assert_eq!(error(r#"{"a":1}{"#), Syntax::Unexpected(8));
+        assert_eq!(error(r#"{"a":1}["#), Syntax::Unexpected(8));
         assert_eq!(
             error("{\"a long enough name\t\":1}"),
             Syntax::Unexpected(21)

@@ -54,6 +54,13 @@ impl<R: Rules> Ledger<R> {
                 files.push(Member { name, period, len });
             }
         }
+        if let Some(lock) = lock {
+            // A settle that succeeds vouches for every day, and the original never syncs what it writes.
+            for file in &files {
+                lock.keep_alive()?;
+                self.sync_unchanged(file.name)?;
+            }
+        }
         let groups = divide(&files, self.disk.sizes.ledger_group_bytes);
         if groups.len() == 1 {
             return self.update(names, Vec::new(), Scope::ALL, lock);

@@ -215,7 +215,7 @@ fn a_settle_in_groups_reads_again_only_the_days_that_share_a_call() {
     assert_eq!(ledger.settle().unwrap().written, ["1970-01-01.jsonl"]);
     assert_eq!(probe.count(Call::Read, "02.jsonl"), 1);
     assert_eq!(
-        probe.steps(),
+        probe.steps()[3..],
         [
             "ledger.unchanged.sync-file",
             "ledger.arrive.sync-dir",
@@ -304,5 +304,15 @@ fn calls_rank_by_total_then_time_then_session_then_text() {
                 "{rank} and {other_rank}"
             );
         }
+    }
+}
+
+#[test]
+fn a_settle_syncs_the_days_that_it_leaves_as_they_are() {
+    for group_bytes in [1, u64::MAX] {
+        let (probe, mut ledger) = holding(&[("1970-01-02", "a 1 x\n"), ("1970-01-03", "b 2 x\n")]);
+        ledger.disk.sizes.ledger_group_bytes = group_bytes;
+        assert!(ledger.settle().unwrap().written.is_empty());
+        assert_eq!(probe.count(Call::Sync, ".jsonl"), 2);
     }
 }

@@ -97,13 +97,17 @@ impl<R: Rules> Ledger<R> {
         parallel::in_order(&plan.arrivals, Some(workers), write_and_sync, |synced| {
             synced?.commit(lock)
         })?;
-        for name in &plan.relied_on {
-            // The original never syncs what it writes.
-            if let Some((file, _)) = disk.open(&dir.join(name), Open::Read)? {
-                disk.sync_file(&file, "ledger.unchanged")?;
-            }
+        plan.relied_on
+            .iter()
+            .try_for_each(|name| self.sync_unchanged(name))
+    }
+
+    /// Makes a file durable that we did not write. The original never syncs what it writes.
+    pub(super) fn sync_unchanged(&self, name: &str) -> Result<()> {
+        match self.disk.open(&self.dir.join(name), Open::Read)? {
+            Some((file, _)) => self.disk.sync_file(&file, "ledger.unchanged"),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// The commit point. It is needed even with no arrival: a killed writer may have renamed and not synced.
@@ -126,9 +130,8 @@ impl<R: Rules> Ledger<R> {
         lock: &Lock,
     ) -> Result<()> {
         for name in removals {
-            lock.confirm()?;
             self.disk
-                .remove(&self.dir.join(name.as_ref()), "ledger.leave")?;
+                .retire(&self.dir.join(name.as_ref()), lock, "ledger.leave")?;
         }
         self.disk.sync_dir(&self.dir, "ledger.leave")
     }

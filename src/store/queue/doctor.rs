@@ -8,6 +8,8 @@ use crate::store::jsonl::{Line, as_text};
 use crate::store::time::lenient_instant_ms;
 
 const EXAMPLES_MAX: usize = 5;
+/// Each try reads the rest of a line, which may be long.
+const ROW_STARTS_TRIED_MAX: usize = 16;
 const BUCKET_MS: i64 = 30 * 60 * 1000;
 const REASONING: &str = "reasoning_output_tokens";
 /// In the order in which they are added, which matters for doubles.
@@ -47,7 +49,18 @@ impl Diagnosis {
         {
             Ok(row) => row,
             Err(_) if self.damage.len() == EXAMPLES_MAX => return,
-            Err(cause) => return self.damage.push(format!("line {}: {cause}", line.number)),
+            Err(cause) => {
+                let advice = hidden_row(line.content()).map(|start| {
+                    format!(
+                        "; the whole row at byte {} is not read until it has a line of its own",
+                        start + 1
+                    )
+                });
+                let advice = advice.unwrap_or_default();
+                return self
+                    .damage
+                    .push(format!("line {}: {cause}{advice}", line.number));
+            }
         };
         self.rows_seen += 1;
         for problem in problems(&row) {
@@ -68,6 +81,22 @@ impl Diagnosis {
             }
         }
     }
+}
+
+/// Where a whole row starts that ends a damaged line. A writer that does not look at the end of the file puts its
+/// row straight after whatever a crash has left there.
+fn hidden_row(line: &[u8]) -> Option<usize> {
+    // After one of these, it is likelier a part of the row that was torn.
+    let is_nested = |start: usize| {
+        matches!(
+            line[..start].trim_ascii_end().last(),
+            None | Some(b':' | b',' | b'[')
+        )
+    };
+    let starts = memchr::memchr_iter(b'{', line).filter(|start| !is_nested(*start));
+    let is_row =
+        |start: &usize| as_text(&line[*start..]).is_ok_and(|text| Object::parse(text).is_ok());
+    starts.rev().take(ROW_STARTS_TRIED_MAX).find(is_row)
 }
 
 fn problems(row: &Object) -> Vec<String> {

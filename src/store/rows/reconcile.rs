@@ -69,7 +69,11 @@ impl<'a> History<'a> {
             };
         }
         // With one journal the order is known, so a row that some first records give lacks just the rest.
-        if self.journals.len() == 1 && self.versions(&all).any(|earlier| is_the_row(&earlier)) {
+        if self.journals.len() == 1
+            && self
+                .versions(None, all.iter().copied())
+                .any(|earlier| is_the_row(&earlier))
+        {
             return Reconciled {
                 row: replayed,
                 order: Some(all),
@@ -78,14 +82,16 @@ impl<'a> History<'a> {
         Search::new(self, row).run()
     }
 
-    /// The row after each of `records`, starting from none.
-    fn versions(&self, records: &[&'a str]) -> impl Iterator<Item = String> {
-        records
-            .iter()
-            .scan(None, |row: &mut Option<String>, record| {
-                *row = self.fold(row.as_deref(), [record]);
-                row.clone()
-            })
+    /// The row after each of `records`.
+    fn versions(
+        &self,
+        start: Option<&str>,
+        records: impl Iterator<Item = &'a str>,
+    ) -> impl Iterator<Item = String> {
+        records.scan(start.map(str::to_owned), |row, record| {
+            *row = self.fold(row.as_deref(), [&record]);
+            row.clone()
+        })
     }
 }
 
@@ -103,6 +109,17 @@ struct Search<'h, 'a> {
     remaining: Vec<&'h [&'a str]>,
     /// The records taken so far, oldest first. Merged over the row, they give the row.
     taken: VecDeque<&'a str>,
+    /// What the row is after each of those. A key of many sessions has as many journals, and merging all that was
+    /// taken again for each would be quadratic.
+    versions: VecDeque<String>,
+}
+
+/// What becomes of the row if some records come just before those taken.
+struct Trial {
+    /// The row after each of those records, and then after each taken one, up to where it is as without them.
+    versions: Vec<String>,
+    /// The row after all of them.
+    row: String,
 }
 
 impl<'h, 'a> Search<'h, 'a> {
@@ -112,6 +129,7 @@ impl<'h, 'a> Search<'h, 'a> {
             row: row.into(),
             remaining: history.journals.iter().map(Vec::as_slice).collect(),
             taken: VecDeque::new(),
+            versions: VecDeque::new(),
         }
     }
 
@@ -131,10 +149,14 @@ impl<'h, 'a> Search<'h, 'a> {
         for journal in 0..self.remaining.len() {
             // All that is left, then half as many, and so on. One at a time would be quadratic.
             let mut count = self.remaining[journal].len();
-            while count > 0 && members(&self.row_with(journal, count)) != target {
+            while count > 0 {
+                let trial = self.try_with(journal, count);
+                if members(&trial.row) == target {
+                    self.take(journal, count, trial.versions);
+                    break;
+                }
                 count /= 2;
             }
-            self.take(journal, count);
         }
         self.taken.len() > taken_before
     }
@@ -144,8 +166,13 @@ impl<'h, 'a> Search<'h, 'a> {
         for proof in [Proof::AddsAMember, Proof::OverwritesOnlyItsOwnJournal] {
             let found = (0..self.remaining.len()).find(|&journal| self.proves(proof, journal));
             if let Some(journal) = found {
-                self.row = self.row_with(journal, 1);
-                self.take(journal, 1);
+                let trial = self.try_with(journal, 1);
+                self.take(journal, 1, trial.versions);
+                self.row = trial.row;
+                self.versions = self
+                    .history
+                    .versions(Some(&self.row), self.taken.iter().copied())
+                    .collect();
                 return true;
             }
         }
@@ -158,7 +185,7 @@ impl<'h, 'a> Search<'h, 'a> {
             return false;
         };
         let before = members(&self.row);
-        let after = members(&self.row_with(journal, 1));
+        let after = members(&self.try_with(journal, 1).row);
         match proof {
             Proof::AddsAMember => has_other_members(&after, &before),
             Proof::OverwritesOnlyItsOwnJournal => {
@@ -166,7 +193,7 @@ impl<'h, 'a> Search<'h, 'a> {
                     .iter()
                     .filter(|&(name, value)| after.get(name.spelling()) != Some(value))
                     .collect();
-                for version in self.history.versions(earlier) {
+                for version in self.history.versions(None, earlier.iter().copied()) {
                     let version = members(&version);
                     overwritten
                         .retain(|&(name, value)| version.get(name.spelling()) != Some(value));
@@ -176,18 +203,38 @@ impl<'h, 'a> Search<'h, 'a> {
         }
     }
 
-    /// The row, had the last `count` remaining records of `journal` come just before those taken.
-    fn row_with(&self, journal: usize, count: usize) -> String {
+    /// Tries the last `count` remaining records of `journal` just before those taken.
+    fn try_with(&self, journal: usize, count: usize) -> Trial {
         let remaining = self.remaining[journal];
         let records = remaining[remaining.len() - count..]
             .iter()
             .chain(&self.taken);
-        self.history
-            .fold(Some(&self.row), records)
-            .expect("a fold that starts from a row ends in one")
+        let mut versions = Vec::new();
+        for version in self.history.versions(Some(&self.row), records.copied()) {
+            let without = versions
+                .len()
+                .checked_sub(count)
+                .map(|taken| &self.versions[taken]);
+            // From equal rows, the same records lead to equal rows.
+            if without == Some(&version) {
+                let row = self.versions.back().expect("it has that one").clone();
+                return Trial { versions, row };
+            }
+            versions.push(version);
+        }
+        let row = versions
+            .last()
+            .expect("at least one record is tried")
+            .clone();
+        Trial { versions, row }
     }
 
-    fn take(&mut self, journal: usize, count: usize) {
+    /// `versions` are those of the trial of these records.
+    fn take(&mut self, journal: usize, count: usize, versions: Vec<String>) {
+        self.versions.drain(..versions.len() - count);
+        for version in versions.into_iter().rev() {
+            self.versions.push_front(version);
+        }
         let remaining = self.remaining[journal];
         let (left, last) = remaining.split_at(remaining.len() - count);
         self.remaining[journal] = left;

@@ -217,10 +217,10 @@ fn a_replacement_syncs_the_folder_that_a_link_leads_to() {
             (probe.text("real/file"), probe.count(Call::Sync, "real")),
             ("new".into(), syncs)
         );
-        // It is made private, and then given the old file's mode.
+        // It is made private, and then given the old file's mode. In the end its name is the old file's.
         assert_eq!(
             [Call::Remove, Call::SetAttributes].map(|call| probe.count(call, ".tmp")),
-            [0, 1]
+            [1, 1]
         );
     }
 }

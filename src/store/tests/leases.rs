@@ -8,11 +8,12 @@ use std::time::Duration;
 use crash_replay::{Image, SimDisk};
 
 use crate::Result;
-use crate::store::disk::{Disk, Lock, Vfs};
+use crate::store::disk::{Disk, Lock, Open, Vfs};
 use crate::store::lease::LeaseKind;
+use crate::store::probe::Probe;
 use crate::store::time::iso_time;
 use crashgate_gate::sim::{DEAD_PID, FOREIGN_PID, HOST, Machine};
-use crashgate_vfs::Layer;
+use crashgate_vfs::{Call, Layer, Rename};
 
 const SECOND_MS: i64 = 1000;
 const MINUTE_MS: i64 = 60 * SECOND_MS;
@@ -225,7 +226,7 @@ fn a_rows_lease_that_someone_else_touched_is_lost() {
 fn a_failed_rename_leaves_the_original_and_names_path_and_cause() {
     struct NoRename;
     impl Layer for NoRename {
-        fn rename(&self, _: &dyn Vfs, _: &Path, _: &Path) -> io::Result<()> {
+        fn rename_with(&self, _: &dyn Vfs, _: &Path, _: &Path, _: Rename) -> io::Result<()> {
             Err(io::ErrorKind::StorageFull.into())
         }
     }
@@ -243,4 +244,149 @@ fn a_failed_rename_leaves_the_original_and_names_path_and_cause() {
     );
     assert_eq!(world.names(), ["data", "lease"]);
     assert_eq!(disk.read(Path::new("/s/data")).unwrap().unwrap(), b"old");
+}
+
+#[test]
+fn a_lease_that_is_dated_ahead_is_stale_once_it_has_been_watched_for_long_enough() {
+    for (kind, stale_ms) in [
+        (LeaseKind::Rows, 5 * SECOND_MS),
+        (LeaseKind::Ledger, 10 * MINUTE_MS),
+        (LeaseKind::Queue, 30 * MINUTE_MS),
+    ] {
+        let world = World::new();
+        let claim = serde_json::json!({"pid": FOREIGN_PID, "created_at": iso_time(world.now_ms())});
+        match kind {
+            LeaseKind::Rows => _ = world.0.disk().mkdir(LEASE).unwrap(),
+            _ => world.put_lease(&claim.to_string()),
+        }
+        world.wait(-600 * MINUTE_MS);
+        let started = world.now_ms();
+        let patient = Disk {
+            patience: Duration::from_secs(3600),
+            ..world.disk()
+        };
+        patient
+            .lock(Path::new("/s"), Path::new(LEASE), kind)
+            .unwrap();
+        let waited_ms = world.now_ms() - started;
+        assert!(
+            (stale_ms..stale_ms + 10 * SECOND_MS).contains(&waited_ms),
+            "{kind:?}"
+        );
+    }
+}
+
+#[test]
+fn a_holder_renews_its_lease_when_the_clock_steps_back() {
+    let world = World::new();
+    let lock = world.lock(LeaseKind::Rows).unwrap();
+    world.wait(-MINUTE_MS);
+    lock.keep_alive().unwrap();
+    let lease = world.disk().stat(Path::new(LEASE)).unwrap().unwrap();
+    assert!(lease.modified_ms() <= world.now_ms());
+}
+
+/// A real folder, our lock on it, and another program that takes the lease and does `work` just before our `call`.
+fn paused_before(call: Call, work: fn(&Probe)) -> (Probe, Lock) {
+    let probe = Probe::new();
+    let lock = probe
+        .disk()
+        .lock(&probe.path(""), &probe.path("lease"), LeaseKind::Queue);
+    probe.once(call, "", move |probe| {
+        probe.put("lease", "{}");
+        work(probe);
+        Ok(())
+    });
+    (probe, lock.unwrap())
+}
+
+#[expect(clippy::disallowed_methods, reason = "it stands for another program")]
+fn append_theirs(probe: &Probe) {
+    let file = std::fs::File::options()
+        .append(true)
+        .open(probe.path("data"));
+    io::Write::write_all(&mut file.unwrap(), b" theirs").unwrap();
+}
+
+#[test]
+fn a_holder_that_is_paused_past_its_lease_destroys_no_other_writer_s_work() {
+    type Write = fn(&Disk, &Path, &Lock) -> Result<()>;
+    let replace: Write = |disk, path, lock| disk.replace(path, b"ours", 0o600, lock, "test");
+    let retire: Write = |disk, path, lock| disk.retire(path, lock, "test");
+    let put_theirs: fn(&Probe) = |probe| probe.put("data", "theirs");
+    for (exists, ours, theirs, kept) in [
+        (true, replace, put_theirs, "theirs"),
+        (true, replace, append_theirs, "old theirs"),
+        (false, replace, put_theirs, "theirs"),
+        (true, retire, put_theirs, "theirs"),
+        (true, retire, append_theirs, "old theirs"),
+    ] {
+        let (probe, lock) = paused_before(Call::Rename, theirs);
+        if exists {
+            probe.put("data", "old");
+        }
+        let error = ours(&probe.disk(), &probe.path("data"), &lock).unwrap_err();
+        assert!(
+            error.to_string().ends_with("took the lease over"),
+            "{error}"
+        );
+        assert_eq!(probe.text("data"), kept);
+        assert_eq!(
+            probe.disk().list(&probe.path("")).unwrap(),
+            ["data", "lease"]
+        );
+    }
+}
+
+#[test]
+fn an_append_to_a_file_that_another_writer_has_replaced_is_not_acknowledged() {
+    let (probe, lock) = paused_before(Call::Write, |probe| probe.put("data", "compacted"));
+    probe.put("data", "old");
+    let disk = probe.disk();
+    let (file, _) = disk
+        .open(&probe.path("data"), Open::Append)
+        .unwrap()
+        .unwrap();
+    assert!(disk.extend(&file, 3, b"ours", &lock, "test").is_err());
+    assert_eq!(probe.text("data"), "compacted");
+}
+
+#[test]
+fn a_displaced_file_is_kept_aside_if_its_writer_has_built_on_ours() {
+    let probe = Probe::new();
+    probe.put("data", "old");
+    let disk = probe.disk();
+    let lock = disk
+        .lock(&probe.path(""), &probe.path("lease"), LeaseKind::Queue)
+        .unwrap();
+    probe.once(Call::Rename, "data", |probe| {
+        probe.put("lease", "{}");
+        probe.put("data", "theirs");
+        Ok(())
+    });
+    /// Appends as soon as our file is in place.
+    struct Eager(Probe);
+    impl Layer for Eager {
+        fn rename_with(
+            &self,
+            below: &dyn Vfs,
+            from: &Path,
+            to: &Path,
+            how: Rename,
+        ) -> io::Result<()> {
+            below
+                .rename_with(from, to, how)
+                .map(|()| append_theirs(&self.0))
+        }
+    }
+    let disk = Disk::over(Eager(probe.clone()).over(disk.vfs));
+    let error = disk
+        .replace(&probe.path("data"), b"ours", 0o600, &lock, "test")
+        .unwrap_err();
+    let aside = format!("data.displaced-{}", probe.clock_ms());
+    assert!(error.to_string().ends_with(&aside), "{error}");
+    assert_eq!(
+        [probe.text("data"), probe.text(&aside)],
+        ["ours theirs", "theirs"]
+    );
 }
