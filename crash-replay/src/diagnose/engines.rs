@@ -200,14 +200,19 @@ impl Sign {
                     .filter_map(|ending| without_ending(path, ending));
                 mains.chain([path]).find(has_magic)
             }
-            Self::Directory(entries) => path.ancestors().find(|dir| {
+            Self::Directory(entries) => {
                 let has_all = |dir: Ino| {
                     entries
                         .iter()
                         .all(|it| files.child(dir, it.as_ref()).is_some())
                 };
-                files.exactly(dir).is_some_and(has_all)
-            }),
+                // One descent, since looking each ancestor up from the root is slow in a deep tree.
+                let mut names = path.iter();
+                let descent =
+                    std::iter::successors(Some(Ino::ROOT), |dir| files.child(*dir, names.next()?));
+                let deepest = descent.enumerate().filter(|(_, dir)| has_all(*dir)).last();
+                deepest.and_then(|(depth, _)| path.ancestors().nth(path.iter().count() - depth))
+            }
             Self::Name(start) => {
                 let starts_so = |above: &&Path| {
                     let name = above.file_name().unwrap_or_default();

@@ -2,13 +2,13 @@
 
 mod apply;
 mod attributes;
+mod changes;
 pub(crate) mod identity;
 mod layered;
 pub(crate) mod packed;
 pub(crate) mod real;
 mod saved;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,6 +21,7 @@ use smallvec::SmallVec;
 use crate::{Content, Digest, Entry, Ino, Name, Timestamp};
 pub use attributes::Attributes;
 pub(crate) use attributes::{Dated, Header};
+pub use changes::Change;
 use identity::Identity;
 use layered::Layered;
 
@@ -144,18 +145,6 @@ impl Node {
             Body::Special(special) => Digest(2 + *special as u128),
         }
     }
-}
-
-/// A path at which two images differ.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Change {
-    /// Relative to the root.
-    pub path: PathBuf,
-    /// The inode at that path in the earlier image.
-    pub before: Option<Ino>,
-    /// The inode at that path in the later image.
-    pub after: Option<Ino>,
 }
 
 /// A directory tree in memory, by inode.
@@ -342,13 +331,16 @@ impl Image {
 
     pub(crate) fn walk_below(&self, dir: Ino, path: &Path) -> Vec<(PathBuf, Ino)> {
         let mut found = Vec::new();
+        self.gather_below(dir, path, &mut found);
+        found
+    }
+
+    fn gather_below(&self, dir: Ino, path: &Path, found: &mut Vec<(PathBuf, Ino)>) {
         for (name, ino) in self.entries(dir) {
             let path = path.join(&**name);
-            let below = self.walk_below(ino, &path);
-            found.push((path, ino));
-            found.extend(below);
+            found.push((path.clone(), ino));
+            self.gather_below(ino, &path, found);
         }
-        found
     }
 
     /// The paths of an inode. The root's is empty, and an inode that cannot be reached has none.
@@ -365,7 +357,14 @@ impl Image {
 
     /// The path of an entry, present or not, if its directory can be reached.
     pub(crate) fn entry_path(&self, entry: &Entry) -> Option<PathBuf> {
-        Some(self.paths(entry.dir).pop()?.join(&*entry.name))
+        let mut names = vec![&*entry.name];
+        let mut dir = entry.dir;
+        while dir != Ino::ROOT {
+            let above = self.node(dir)?.names.last()?;
+            names.push(&above.name);
+            dir = above.dir;
+        }
+        Some(names.into_iter().rev().collect())
     }
 
     /// A digest of every path with its type, mode, attributes and bytes. Inode numbers are left out, and so are
@@ -406,43 +405,6 @@ impl Image {
             attributes: node.attributes.clone(),
             date: is_dated.then_some(node.mtime),
         }
-    }
-
-    /// The paths whose inode, mode, attributes or bytes differ from `before`, sorted, so parents come first.
-    ///
-    /// Between images that descend from one another or from a common one, such as the crash states of a trace
-    /// and its start, the cost follows what was touched and not the size of the tree.
-    pub fn changes_from(&self, before: &Self) -> Vec<Change> {
-        let mut sides: BTreeMap<PathBuf, [Option<Ino>; 2]> = BTreeMap::new();
-        let mut edited = BTreeSet::new();
-        for &ino in self.nodes.keys_that_may_differ(&before.nodes) {
-            let paths = [before.paths(ino), self.paths(ino)];
-            let look = |image| Self::node(image, ino).map(|it| (it.mode, &it.attributes, &it.body));
-            if look(before) != look(self) {
-                edited.insert(ino);
-            }
-            for (side, image) in [before, self].into_iter().enumerate() {
-                for path in paths[side].iter().filter(|_| ino != Ino::ROOT) {
-                    let moved = !paths[1 - side].contains(path);
-                    let below = if moved {
-                        image.walk_below(ino, path)
-                    } else {
-                        Vec::new()
-                    };
-                    for (path, ino) in below.into_iter().chain([(path.clone(), ino)]) {
-                        sides.entry(path).or_default()[side] = Some(ino);
-                    }
-                }
-            }
-        }
-        let changes = sides.into_iter().map(|(path, [before, after])| Change {
-            path,
-            before,
-            after,
-        });
-        changes
-            .filter(|it| it.before != it.after || it.after.is_some_and(|ino| edited.contains(&ino)))
-            .collect()
     }
 
     /// Adds an inode that has no name yet.

@@ -60,17 +60,6 @@ impl Image {
         Ok(image)
     }
 
-    /// The paths of the inodes that both images have, with different times. The root's is empty.
-    pub(crate) fn retimed_paths(&self, before: &Self) -> Vec<PathBuf> {
-        let is_retimed = |ino: &Ino| {
-            let both = self.node(*ino).zip(before.node(*ino));
-            both.is_some_and(|(now, before)| now.mtime != before.mtime)
-        };
-        let suspects = self.nodes.keys_that_may_differ(&before.nodes);
-        let retimed = suspects.into_iter().copied().filter(is_retimed);
-        retimed.flat_map(|ino| self.paths(ino)).collect()
-    }
-
     /// Writes the tree into `dir`, which is made if it is missing. No existing file is replaced, and nothing is synced.
     /// The files are ours, and have no extended attributes. Sockets and pipes are left out.
     pub fn write_to(&self, dir: impl AsRef<Path>) -> io::Result<()> {

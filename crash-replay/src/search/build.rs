@@ -59,10 +59,13 @@ impl History {
     }
 
     fn add_cell(&mut self, owner: Ino, place: Place, value: Value) -> CellId {
+        // Most cells get one more version, and a list that grows by itself would make room for four.
+        let mut versions = Vec::with_capacity(2);
+        versions.push(Version::new(0, value));
         self.cells.push(Cell {
             owner,
             place,
-            versions: vec![Version::new(0, value)],
+            versions,
             was_cut: false,
             was_overwritten: false,
         });

@@ -7,7 +7,7 @@
 //! names are always made in one order: those of the starting files first, and by name within each kind.
 //! When a name is added, those that belong after it are renamed away and back.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
@@ -16,6 +16,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::HashMap;
 
 use super::watcher::{Touched, Watcher};
 use crate::real_files::{CHUNK_BYTES, differing_ranges, failed, remove_tree, set_mode};
@@ -75,11 +77,11 @@ impl Mirror {
             state,
             start: &start,
             plan: &plan,
-            first_names: HashMap::new(),
+            first_names: HashMap::default(),
             cancel,
         };
         if !plan.suspects.is_empty() {
-            update.directory(Path::new(""), Ino::ROOT)?;
+            update.directory(Path::new(""), [Ino::ROOT; 2], Some(Ino::ROOT))?;
             self.watcher.discard();
         }
         self.shown = Some((state.clone(), start));
@@ -156,8 +158,9 @@ impl Mirror {
 /// Which paths an update must look at.
 #[derive(Default)]
 struct Plan {
-    /// For each directory to be visited, the names in it. It holds the parents of all that it holds.
-    suspects: BTreeMap<PathBuf, BTreeSet<OsString>>,
+    /// For each directory to be visited, the names in it. It holds the parents of all that it holds. The keys are
+    /// plain bytes, since comparing two paths by their parts is slow in a deep tree.
+    suspects: HashMap<OsString, BTreeSet<OsString>>,
     /// Paths that are to be removed and made again, whatever is there.
     replaced: BTreeSet<PathBuf>,
     /// Files whose bytes a command may have changed.
@@ -170,21 +173,30 @@ impl Plan {
             .entries(Ino::ROOT)
             .map(|(name, _)| name.to_os_string());
         Self {
-            suspects: [(PathBuf::new(), names.collect())].into(),
+            suspects: HashMap::from_iter([(OsString::new(), names.collect())]),
             ..Self::default()
         }
     }
 
     fn between(shown: &Image, state: &Image, touched: Touched) -> Self {
         let mut plan = Self {
-            suspects: BTreeMap::new(),
+            suspects: HashMap::default(),
             replaced: touched.replaced,
             edited: &touched.written | &touched.writable,
         };
-        let changed = state.changes_from(shown).into_iter().map(|it| it.path);
-        let mut paths: Vec<_> = changed.chain(state.retimed_paths(shown)).collect();
-        paths.extend(plan.replaced.iter().chain(&plan.edited).cloned());
-        if shown.header(Ino::ROOT).key() != state.header(Ino::ROOT).key() {
+        let changes = state.changes_and_times_from(shown);
+        let mut paths: Vec<_> = plan.replaced.iter().chain(&plan.edited).cloned().collect();
+        let is_linked =
+            |image: &Image, ino: Option<Ino>| ino.is_some_and(|ino| image[ino].names().len() > 1);
+        for change in changes {
+            if is_linked(shown, change.before) || is_linked(state, change.after) {
+                paths.push(change.path);
+            } else {
+                plan.suspect(&change.path);
+            }
+        }
+        let of_root = |image: &Image| (image.header(Ino::ROOT).key(), image[Ino::ROOT].mtime);
+        if of_root(shown) != of_root(state) {
             paths.push(PathBuf::new());
         }
         while let Some(path) = paths.pop() {
@@ -200,13 +212,19 @@ impl Plan {
     }
 
     fn suspect(&mut self, path: &Path) {
-        self.suspects.entry(PathBuf::new()).or_default();
+        self.suspects.entry(OsString::new()).or_default();
         for path in path.ancestors() {
-            if let Some((parent, name)) = path.parent().zip(path.file_name()) {
-                self.suspects
-                    .entry(parent.into())
-                    .or_default()
-                    .insert(name.into());
+            let Some((parent, name)) = path.parent().zip(path.file_name()) else {
+                break;
+            };
+            // What is above a known one is known too.
+            if !self
+                .suspects
+                .entry(parent.into())
+                .or_default()
+                .insert(name.into())
+            {
+                break;
             }
         }
     }
@@ -242,24 +260,37 @@ struct Update<'a> {
 }
 
 impl Update<'_> {
-    fn directory(&mut self, dir: &Path, ino: Ino) -> Result<(), NoVerdict> {
+    /// `dir` is the inode `was` before, `ino` in the state, and `at_start` among the starting files.
+    fn directory(
+        &mut self,
+        dir: &Path,
+        [was, ino]: [Ino; 2],
+        at_start: Option<Ino>,
+    ) -> Result<(), NoVerdict> {
         let real_dir = self.top.join(dir);
         set_mode(&real_dir, 0o700)?;
         let mut missing = BTreeSet::new();
-        for name in self.plan.suspects.get(dir).into_iter().flatten() {
+        for name in self
+            .plan
+            .suspects
+            .get(dir.as_os_str())
+            .into_iter()
+            .flatten()
+        {
             let path = dir.join(name);
             let is_intact = !self.plan.replaced.contains(&path);
-            let old = self.before.exactly(&path).filter(|_| is_intact);
+            let old = self.before.child(was, name).filter(|_| is_intact);
             let new = self.state.child(ino, name);
-            match old
+            let kinds = old
                 .zip(new)
-                .map(|(old, new)| (&self.before[old], &self.state[new], new))
-            {
-                Some((old, node, new)) if old.kind() == Kind::Dir && node.kind() == Kind::Dir => {
-                    self.directory(&path, new)?;
+                .map(|(old, new)| (self.before[old].kind(), self.state[new].kind()));
+            match old.zip(new).zip(kinds) {
+                Some(((old, new), (Kind::Dir, Kind::Dir))) => {
+                    self.directory(&path, [old, new], self.start_child(at_start, name))?;
                 }
-                Some((old, node, new)) if old.kind() == Kind::File && node.kind() == Kind::File => {
-                    let [old, content] = [old, node].map(|it| it.content().expect("a file"));
+                Some(((old, new), (Kind::File, Kind::File))) => {
+                    let nodes = [&self.before[old], &self.state[new]];
+                    let [old, content] = nodes.map(|it| it.content().expect("a file"));
                     let real = self.top.join(&path);
                     self.patch(&path, old, content)
                         .map_err(failed("write", &real))?;
@@ -273,11 +304,11 @@ impl Update<'_> {
             self.check_cancel()?;
         }
         if !missing.is_empty() {
-            let entries = self.entries_in_order(dir, ino).into_iter();
+            let entries = self.entries_in_order(ino, at_start).into_iter();
             for (name, child) in entries.skip_while(|(name, _)| !missing.contains(name.as_os_str()))
             {
                 if missing.contains(name.as_os_str()) {
-                    self.create(&dir.join(name), child)?;
+                    self.create(&dir.join(&name), child, self.start_child(at_start, &name))?;
                 } else {
                     move_to_end(&real_dir, &name)?;
                 }
@@ -286,23 +317,21 @@ impl Update<'_> {
         self.set_attributes(dir, ino)
     }
 
-    fn entries_in_order(&self, dir: &Path, ino: Ino) -> Vec<(OsString, Ino)> {
-        let start = self.start;
-        let dir_at_start = start.exactly(dir);
+    fn start_child(&self, dir_at_start: Option<Ino>, name: &OsStr) -> Option<Ino> {
+        self.start.child(dir_at_start?, name)
+    }
+
+    fn entries_in_order(&self, ino: Ino, at_start: Option<Ino>) -> Vec<(OsString, Ino)> {
         let entries = self.state.entries(ino);
         let mut entries: Vec<_> = entries
             .map(|(name, ino)| (name.to_os_string(), ino))
             .collect();
         // The sort is stable, and they come in order of name.
-        entries.sort_by_key(|(name, _)| {
-            dir_at_start
-                .and_then(|dir| start.child(dir, name))
-                .is_none()
-        });
+        entries.sort_by_cached_key(|(name, _)| self.start_child(at_start, name).is_none());
         entries
     }
 
-    fn create(&mut self, path: &Path, ino: Ino) -> Result<(), NoVerdict> {
+    fn create(&mut self, path: &Path, ino: Ino, at_start: Option<Ino>) -> Result<(), NoVerdict> {
         self.check_cancel()?;
         let node = &self.state[ino];
         let real = self.top.join(path);
@@ -316,8 +345,8 @@ impl Update<'_> {
         if matches!(node.kind(), Kind::File | Kind::Dir) {
             self.watcher.watch(self.top, path, node.kind() == Kind::Dir);
         }
-        for (name, child) in self.entries_in_order(path, ino) {
-            self.create(&path.join(name), child)?;
+        for (name, child) in self.entries_in_order(ino, at_start) {
+            self.create(&path.join(&name), child, self.start_child(at_start, &name))?;
         }
         // Last, since filling a directory changes its time and may need permissions that it will not keep.
         self.set_attributes(path, ino)

@@ -92,7 +92,7 @@ impl Walker<'_> {
             }
 
             let page_len = (len - index * PAGE_BYTES).min(PAGE_BYTES) as usize;
-            let digest = self.page_digest(view, index, page_len);
+            let digest = self.page_digests.of(history, view, page_len);
             self.on_target(path, |target, found| {
                 let content = found.and_then(|ino| target[ino].content());
                 content.is_some_and(|it| Digest::of_page(&it.page(index), index) == digest)
@@ -165,15 +165,6 @@ impl Walker<'_> {
     pub fn random_tear(&mut self, rng: &mut impl Rng) -> Option<Tear> {
         let (effect, durable) = *self.walk.tearable.choose(rng)?;
         self.tears_of(effect, durable).choose(rng).copied()
-    }
-
-    fn page_digest(&mut self, view: PageView, index: u64, len: usize) -> Digest {
-        let known = self.page_digests[view.cell].entry((view, len));
-        *known.or_insert_with(|| {
-            let mut page = [0; PAGE_BYTES as usize];
-            self.history.render_page(view, &mut page[..len]);
-            Digest::of_page(&page[..len], index)
-        })
     }
 }
 

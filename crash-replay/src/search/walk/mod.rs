@@ -6,6 +6,7 @@
 mod file;
 mod names;
 mod nearest;
+mod page_digests;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -17,12 +18,12 @@ use super::choice::{Choice, Walked};
 use super::cut::{JournalCut, Stretch};
 use super::history::{CellId, Effect, History, Inode};
 use super::options::{SideMode, Tears};
-use super::page::PageView;
 use super::paths::{Digests, PathId, Paths, ROOT_PATH};
 use super::rules::Bounds;
 use super::strategy::Strategy;
 use super::tears::Tear;
 use crate::{Digest, Image, Ino, Kind};
+use page_digests::PageDigests;
 
 /// A walk returns `None` when it is abandoned, having met a known place or missed its target.
 pub(super) struct Walker<'h> {
@@ -36,8 +37,7 @@ pub(super) struct Walker<'h> {
     /// The most tears that any one write has offered a walk.
     pub most_tears_met: usize,
     paths: Paths,
-    /// For each cell, by view and length.
-    page_digests: Vec<HashMap<(PageView, usize), Digest>>,
+    page_digests: PageDigests,
     /// By effect and the version that is durable.
     known_tears: HashMap<(Effect, usize), Arc<[Tear]>>,
     cut: JournalCut,
@@ -55,8 +55,9 @@ struct Walk {
     narrowed: HashMap<CellId, Narrowed>,
     /// Files that may be met again under another name, with their digest and the key of their header.
     aliased: Vec<(Ino, Digest, u64)>,
-    chosen: Vec<Effect>,
-    /// The crash point by which the ties that this walk ignored had lapsed.
+    /// The chosen versions that are not the last of their cell, each with the crash point from which it is behind.
+    outdated: Vec<(Effect, usize)>,
+    /// The crash point by which all chosen versions exist, and the ties that this walk ignored had lapsed.
     not_before: usize,
     exposed: Vec<CellId>,
     /// The effects that could have torn, each with the version that is durable.
@@ -90,7 +91,7 @@ impl Walk {
         self.deferred.clear();
         self.narrowed.clear();
         self.aliased.clear();
-        self.chosen.clear();
+        self.outdated.clear();
         self.not_before = 0;
         self.exposed.clear();
         self.tearable.clear();
@@ -107,7 +108,7 @@ impl<'h> Walker<'h> {
             seed: 0,
             most_tears_met: 0,
             paths: Paths::new(),
-            page_digests: vec![HashMap::default(); history.cells.len()],
+            page_digests: PageDigests::new(history),
             known_tears: HashMap::default(),
             cut: history.kill_at(Stretch::default(), 0),
             walk: Walk::default(),
@@ -150,15 +151,14 @@ impl<'h> Walker<'h> {
 
     /// The state just walked, placed at the first crash point that can leave it.
     pub fn outcome(&self) -> Walked {
-        let history = self.history;
         let walk = &self.walk;
         assert!(walk.deferred.is_empty(), "the walk has finished");
-        let made_at = walk.chosen.iter().map(|it| history.version(*it).since);
-        let point = made_at.fold(walk.not_before.max(self.cut.stretch.first), usize::max);
+        let point = walk.not_before.max(self.cut.stretch.first);
         assert!(point <= self.cut.stretch.last, "a version from the future");
 
-        let is_behind = |effect: &Effect| effect.version < history.cells[effect.cell].at(point);
-        let mut behind: Vec<Effect> = walk.chosen.iter().copied().filter(is_behind).collect();
+        let behind = walk.outdated.iter().filter(|(_, since)| *since <= point);
+        let mut behind: Vec<Effect> = behind.map(|(effect, _)| *effect).collect();
+        behind.shrink_to_fit();
         behind.sort_unstable();
         Walked {
             choice: Choice {
@@ -180,8 +180,10 @@ impl<'h> Walker<'h> {
     fn pick(&mut self, cell: CellId, bounds: Bounds, strategy: &mut Strategy) -> Effect {
         let version = strategy.pick(self.history, cell, bounds);
         let effect = Effect { cell, version };
-        if self.history.cells[cell].versions.len() > 1 {
-            self.walk.chosen.push(effect);
+        let versions = &self.history.cells[cell].versions;
+        self.walk.not_before = self.walk.not_before.max(versions[version].since);
+        if let Some(next) = versions.get(version + 1) {
+            self.walk.outdated.push((effect, next.since));
         }
         effect
     }
