@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crashgate_vfs::{Action, File, KernelLock, Layer, Open, Sharing, Stat, Step, Vfs};
+use crashgate_vfs::{Action, File, KernelLock, Layer, Open, Rename, Sharing, Stat, Step, Vfs};
 
 use crate::layout::Layout;
 use crate::mount::STORE;
@@ -315,6 +315,11 @@ impl Layer for Unlocked {
 struct SwallowErrors;
 
 impl Layer for SwallowErrors {
+    /// Makes the store fall back on the plain rename, whose error is swallowed.
+    fn rename_with(&self, _: &dyn Vfs, _: &Path, _: &Path, _: Rename) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn append(&self, below: &dyn Vfs, file: &File, bytes: &[u8]) -> io::Result<usize> {
         below.append(file, bytes).or(Ok(bytes.len()))
     }
@@ -335,6 +340,11 @@ impl Layer for SwallowErrors {
 struct RewriteInPlace;
 
 impl Layer for RewriteInPlace {
+    /// Makes the store fall back on the plain rename, which holds the bug.
+    fn rename_with(&self, _: &dyn Vfs, _: &Path, _: &Path, _: Rename) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn rename(&self, below: &dyn Vfs, from: &Path, to: &Path) -> io::Result<()> {
         let Ok(target) = below.open(to, Open::Append) else {
             return below.rename(from, to);

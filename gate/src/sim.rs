@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crash_replay::{CallClass, Ino, LockId, LockMode, SimDisk};
-use crashgate_vfs::{File, KernelLock, Kind, Open, RealVfs, Sharing, Stat, Vfs};
+use crashgate_vfs::{File, KernelLock, Kind, Open, RealVfs, Rename, Sharing, Stat, Vfs};
 
 /// The one process that counts as alive: a writer that knows only the lease.
 pub const FOREIGN_PID: u32 = 7;
@@ -192,6 +192,16 @@ impl Vfs for SimVfs {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.machine.change(|disk| disk.rename(from, to))
+    }
+
+    fn rename_with(&self, from: &Path, to: &Path, how: Rename) -> io::Result<()> {
+        self.machine.change(|disk| match how {
+            Rename::Exchange => disk.exchange(from, to),
+            Rename::NoReplace if disk.image().lookup(to).is_ok() => {
+                Err(ErrorKind::AlreadyExists.into())
+            }
+            Rename::NoReplace => disk.rename(from, to),
+        })
     }
 
     fn touch(&self, path: &Path) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crashgate_gate::report::Property;
 use crashgate_gate::{PlantedBug, Suite};
-use crashgate_vfs::{File, KernelLock, Layer, Open, Sharing, Stat, Vfs};
+use crashgate_vfs::{File, KernelLock, Layer, Open, Rename, Sharing, Stat, Vfs};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::leases;
@@ -289,6 +289,11 @@ struct UnsafeRecovery {
 }
 
 impl Layer for UnsafeRecovery {
+    /// Makes the store fall back on the plain rename, so that only a recovery removes a temporary file.
+    fn rename_with(&self, _: &dyn Vfs, _: &Path, _: &Path, _: Rename) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn remove_file(&self, below: &dyn Vfs, path: &Path) -> io::Result<()> {
         below.remove_file(path)?;
         let is_orphan = path.to_string_lossy().ends_with(TEMPORARY_SUFFIX);

@@ -350,6 +350,15 @@ impl SimDisk {
         })
     }
 
+    /// Swaps two names, which must both exist.
+    pub fn exchange(&mut self, a: impl AsRef<Path>, b: impl AsRef<Path>) -> io::Result<()> {
+        self.attempt(CallClass::Allocate, "rename", &a)?;
+        self.apply(OpKind::Exchange {
+            a: self.entry(a)?,
+            b: self.entry(b)?,
+        })
+    }
+
     /// `fsync` of an open file or directory.
     pub fn sync(&mut self, ino: Ino) -> io::Result<()> {
         self.sync_as(ino, "fsync", false)

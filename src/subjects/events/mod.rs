@@ -137,7 +137,7 @@ impl Workload for EventsSubject {
         "events: races within transactions are a sample, and SQLite's shared memory changes only between two calls.",
         "events: one commit leaves too many crash states to try them all, so each search is a sample.",
         "events: damage inside a page of the database, which SQLite has no checksum for.",
-        "events: input that reuses the id of a compacted (folded) event in another thread. The store accepts that, a limit which its manual states.",
+        "events: input that reuses the id of a compacted (folded) event in another thread. The store accepts that, and a test of its own shows that nothing is lost.",
     ];
 
     fn scenarios() -> Vec<Scenario<Self>> {

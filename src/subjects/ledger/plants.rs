@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use crashgate_gate::{LastStep, PlantedBug, Suite};
 
 use crate::store::disk::{Step, Vfs, parent};
-use crashgate_vfs::Layer;
+use crashgate_vfs::{Layer, Rename};
 
 pub(super) fn of_the_original() -> Vec<PlantedBug> {
     let about = "Nothing is synced before the monthly file is removed.";
@@ -48,6 +48,11 @@ impl OldDayFirst {
 impl Layer for OldDayFirst {
     fn step(&self, below: &dyn Vfs, step: Step) -> bool {
         self.last.announce(below, step)
+    }
+
+    /// Makes the store fall back on the plain rename, which holds the bug.
+    fn rename_with(&self, _: &dyn Vfs, _: &Path, _: &Path, _: Rename) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     fn rename(&self, below: &dyn Vfs, from: &Path, to: &Path) -> io::Result<()> {
