@@ -2,6 +2,7 @@
 //!
 //! - [`check::Check`] records an unmodified program, and judges each state on real files.
 //! - [`SimDisk`] records your own Rust code in memory, and [`search`] visits each state of that [`Trace`].
+//! - [`explore`] searches sequences of operations, faults, kills and power cuts, for any system that gives traces.
 //!
 //! Each [`Model`] says which operations a crash may undo. What these pages show stays compatible from one
 //! release to the next.
@@ -11,6 +12,7 @@ pub mod check;
 pub mod conformance;
 mod continuation;
 mod diagnose;
+pub mod explore;
 mod fault;
 mod finding;
 mod image;

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::explore::NamedFault;
 use crate::{FallibleCall, Fault, FaultKind, Faults};
 
 /// Behind a mutex because reading a disk takes only `&self`, and a read can fail too.
@@ -13,6 +14,8 @@ pub(super) struct Progress {
     /// `None` once it has been repaired.
     fault: Option<Fault>,
     strikes_twice: bool,
+    /// A fault whose call has no number until it comes, and how many calls like it are to come first.
+    awaited: Option<(NamedFault, usize)>,
     pub calls: Vec<FallibleCall>,
     pub has_struck: bool,
 }
@@ -23,10 +26,22 @@ impl Injector {
         let progress = Progress {
             fault: faults.fault(),
             strikes_twice: faults.ends_at_second_strike(),
+            awaited: None,
             calls: Vec::new(),
             has_struck: false,
         };
         (faults != Faults::Off).then(|| Self(Mutex::new(progress)))
+    }
+
+    pub(super) fn awaiting(fault: NamedFault) -> Self {
+        let calls_to_come = fault.occurrence;
+        Self(Mutex::new(Progress {
+            fault: None,
+            strikes_twice: false,
+            awaited: Some((fault, calls_to_come)),
+            calls: Vec::new(),
+            has_struck: false,
+        }))
     }
 
     pub(super) fn progress(&self) -> MutexGuard<'_, Progress> {
@@ -37,6 +52,15 @@ impl Injector {
     pub(super) fn meet(&self, call: FallibleCall) -> Option<FaultKind> {
         let mut progress = self.progress();
         let position = progress.calls.len();
+        match &mut progress.awaited {
+            Some((named, 0)) if named.is_like(&call) => {
+                let mut fault = named.numbered;
+                fault.call = position;
+                (progress.fault, progress.awaited) = (Some(fault), None);
+            }
+            Some((named, calls_to_come)) if named.is_like(&call) => *calls_to_come -= 1,
+            _ => {}
+        }
         let struck = progress
             .fault
             .and_then(|fault| fault.at(position, call.class));

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use self::injector::Injector;
 use self::locks::Locks;
 pub use self::locks::{LockId, LockMode};
+use crate::explore::NamedFault;
 use crate::image::{DIR_MODE, FILE_MODE};
 use crate::{
     Body, CallClass, Content, Entry, FallibleCall, FaultKind, Faults, Image, Ino, InvalidTrace,
@@ -435,6 +436,12 @@ impl SimDisk {
     /// ```
     pub fn set_faults(&mut self, faults: Faults) {
         self.injector = Injector::new(faults);
+    }
+
+    /// As [`set_faults`](Self::set_faults), for a fault that names its call by the file and the occurrence. It
+    /// strikes the same call however threads take turns.
+    pub fn set_named_fault(&mut self, fault: NamedFault) {
+        self.injector = Some(Injector::awaiting(fault));
     }
 
     /// The calls since [`set_faults`](Self::set_faults). A [`Fault`](crate::Fault) names one by its
