@@ -226,7 +226,8 @@ impl Endings<'_> {
         let mut last_calls = Vec::new();
         if failures.kills_max > 0 {
             let calls = (shared..ops.len()).filter(|&index| !is_mark(&ops[index]));
-            last_calls = failures.at_most(calls.collect(), failures.kills_max, &mut self.is_sampled);
+            last_calls =
+                failures.at_most(calls.collect(), failures.kills_max, &mut self.is_sampled);
         }
 
         let mut player = Player::new(disk, self.now_ms, self.role);
@@ -246,11 +247,16 @@ impl Endings<'_> {
                 first_own_point.get_or_insert(player.trace().ops.len());
             }
             if (is_in_the_history || failures.kills_at_leases) && last_calls.contains(&index) {
-                kills.push((Ending::Killed { after: index + 1 }, marks, player.snapshot()));
+                kills.push((
+                    Ending::Killed { after: index + 1 },
+                    marks,
+                    player.snapshot(),
+                ));
             }
         }
         let (end, history) = player.finish();
-        for (ending, marks, snapshot) in [(Ending::Completed, marks, end)].into_iter().chain(kills) {
+        for (ending, marks, snapshot) in [(Ending::Completed, marks, end)].into_iter().chain(kills)
+        {
             self.landings.push(Landing {
                 disk: snapshot.within(&history),
                 marks,
@@ -298,7 +304,9 @@ impl Endings<'_> {
         };
         let options = Arc::new(options);
         for state in failures.at_most(states, failures.states_max, &mut self.is_sampled) {
-            let marks_made = state.phase().map_or(0, |mark| history.marks(mark + 1).count());
+            let marks_made = state
+                .phase()
+                .map_or(0, |mark| history.marks(mark + 1).count());
             let marks = marks_made - earlier_marks;
             self.landings.push(Landing {
                 disk: Disk::durable(state.image(), self.now_ms),
@@ -336,7 +344,9 @@ impl Endings<'_> {
         };
         let tears_appends = |model: Model| model.rules().tears_appends;
         let can_be_torn = self.failures.search.models.iter().any(tears_appends)
-            && files.content(ino).is_ok_and(|old| old.len() as u64 == offset)
+            && files
+                .content(ino)
+                .is_ok_and(|old| old.len() as u64 == offset)
             && (files.paths(ino).iter()).any(|path| (self.role)(path) == Role::Data);
         let mut lengths = vec![data.len() / 2, data.len().saturating_sub(1)];
         lengths.dedup();

@@ -88,7 +88,8 @@ where
         leeway: u64,
         is_alike: impl Fn(&S::Stop) -> bool,
     ) -> Stopped<S::Stop, S::Action> {
-        let weight = |path: &[Move<S::Action>]| path.iter().map(|it| 1 + it.mishaps()).sum::<usize>();
+        let weight =
+            |path: &[Move<S::Action>]| path.iter().map(|it| 1 + it.mishaps()).sum::<usize>();
         loop {
             let weight_before = weight(&found.path);
             let simpler = simpler_paths(&found.path).into_iter().find_map(|path| {
