@@ -62,8 +62,17 @@ pub fn per_state() -> Result<()> {
     Ok(())
 }
 
-/// The time for each state on one core, and for the whole check.
 fn judge(dir: &Path) -> Result<(Duration, Duration)> {
+    time_of_a_state(dir, SAVE, READ, 500)
+}
+
+/// The time for each state on one core, and for the whole check.
+pub fn time_of_a_state(
+    dir: &Path,
+    save: &str,
+    read: &str,
+    states_min: usize,
+) -> Result<(Duration, Duration)> {
     let begun = Arc::new(Mutex::new(Vec::new()));
     let noted = begun.clone();
     let note = move |progress: Progress| {
@@ -72,16 +81,20 @@ fn judge(dir: &Path) -> Result<(Duration, Duration)> {
             .unwrap()
             .extend((progress.stage == "judging crash states").then(Instant::now));
     };
-    let check = Check::new(Program::shell(SAVE))
+    let check = Check::new(Program::shell(save))
         .dir(dir)
-        .read(READ)
+        .read(read)
         .env(LIBRARIES, "")
         .jobs(1)
         .on_progress(note);
     let (whole, outcome) = timed(|| Ok(check.run()?))?;
     outcome.assert_pass();
     let begun = begun.lock().unwrap();
-    ensure!(begun.len() > 500, "only {} states were judged", begun.len());
+    ensure!(
+        begun.len() > states_min,
+        "only {} states were judged",
+        begun.len()
+    );
     Ok((
         (begun[begun.len() - 1] - begun[0]) / (begun.len() as u32 - 1),
         whole,

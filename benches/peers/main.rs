@@ -3,11 +3,12 @@
 //!     cargo bench                     # every part but events-tenfold
 //!     cargo bench -- queue ledger     # some parts
 //!
-//! It needs `node`, `sqlite3`, `strace`, GNU `time`, and a `python3` that can import `duckdb` and `lmdb`.
+//! It needs `node`, `sqlite3`, `strace`, GNU `time`, and a `python3` that can import `duckdb`, `lmdb` and `pyarrow`.
 //! Work that is not said to be on tmpfs goes in `$TMPDIR`, which should be on the disk to be measured.
 
 mod check;
 mod events;
+mod functions;
 mod history;
 mod ledger;
 mod measure;
@@ -30,6 +31,7 @@ type Part = fn() -> Result<()>;
 const PARTS: &[(&str, Part)] = &[
     ("replay", replay::run),
     ("check", check::per_state),
+    ("functions", functions::run),
     ("recording", check::recording),
     ("scale", scale::run),
     ("sources", sources::run),

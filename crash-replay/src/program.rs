@@ -49,7 +49,7 @@ impl Program {
         }
     }
 
-    /// A command line for `sh -c`.
+    /// A command line for `sh -c`. It may start with `call:FILE:FUNCTION`, as a program's name may be that.
     pub fn shell(command: impl Into<OsString>) -> Self {
         Self::new("/bin/sh").args(["-c".into(), command.into()])
     }
@@ -64,6 +64,16 @@ impl Program {
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.environment.push((name.into(), value.into()));
         self
+    }
+
+    /// Sets a value of an operation. A command gets it as a variable, and a `call:` function as a named argument.
+    pub fn value(self, name: &str, value: impl Into<OsString>) -> Self {
+        const NAMES: &str = "CRASHGATE_VALUES";
+        let earlier = self.environment.iter().rfind(|it| it.0 == NAMES);
+        let mut names = earlier.map(|it| it.1.clone()).unwrap_or_default();
+        names.push(if names.is_empty() { "" } else { " " });
+        names.push(name);
+        self.env(NAMES, names).env(name, value)
     }
 
     /// Gives it these bytes on standard input, each time it runs.

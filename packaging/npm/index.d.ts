@@ -1,9 +1,16 @@
 export type Model = "kill" | "ext4-journal" | "ext4" | "xfs" | "btrfs" | "posix";
 
+/**
+ * A line for `sh -c`, or a function. The function runs in another process, in the data directory, and what it prints or
+ * returns is its output. One that another module exports is imported from there. One of the calling file is copied as
+ * text, so it can use `require` and globals, but none of that file's variables.
+ */
+export type Command = string | (() => unknown);
+
 /** The options of `crashgate check`, in camel case. `crashgate check --help` explains each. */
 export interface Options {
-  /** The program: a line for `sh -c`, or its name and arguments. It runs in a copy of the data directory. */
-  run: string | readonly string[];
+  /** The program: a command, or its name and arguments. It runs in a copy of the data directory. */
+  run: Command | readonly string[];
   /** The folder that relative paths start at, which commands know as `$CRASHGATE_ROOT`. */
   cwd?: string;
   /** Variables to add for the program and every command. */
@@ -13,19 +20,19 @@ export interface Options {
   /** The folder for reports and findings. By default a temporary one, which is kept only if it holds a finding. */
   out?: string;
   dir?: string;
-  setup?: string;
-  read?: string;
-  assert?: string;
-  then?: string;
+  setup?: Command;
+  read?: Command;
+  assert?: Command;
+  then?: Command;
   ack?: string;
   unchanged?: boolean;
-  serve?: string;
-  ready?: string;
+  serve?: Command;
+  ready?: Command;
   fs?: readonly Model[];
   crashes?: 1 | 2;
   faults?: boolean;
   damage?: boolean;
-  race?: readonly string[];
+  race?: readonly Command[];
   raceThreads?: boolean;
   busy?: string;
   pause?: string;

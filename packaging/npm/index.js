@@ -2,10 +2,13 @@
 
 const { spawn } = require("node:child_process");
 const { once } = require("node:events");
+const { mkdtempSync, writeFileSync } = require("node:fs");
 const fs = require("node:fs/promises");
+const inspector = require("node:inspector");
 const os = require("node:os");
 const path = require("node:path");
 const { text } = require("node:stream/consumers");
+const { fileURLToPath } = require("node:url");
 
 /** @import { Options, Report } from "./index" */
 
@@ -25,6 +28,86 @@ class CheckError extends Error {
   }
 }
 
+/** @param {string} location */
+function pathOf(location) {
+  return location.startsWith("file:") ? fileURLToPath(location) : location;
+}
+
+/** The file that has called `check`. */
+function callingFile() {
+  const { prepareStackTrace } = Error;
+  Error.prepareStackTrace = (_, sites) => sites.map((site) => site.getFileName());
+  const files = /** @type {(string | null)[]} */ (/** @type {unknown} */ (new Error().stack));
+  Error.prepareStackTrace = prepareStackTrace;
+  return pathOf(files.find((file) => file && file !== __filename) ?? "");
+}
+
+/**
+ * The file that defines a function, or "". Only the inspector knows, and within one thread it answers at once.
+ * @param {Function} command
+ */
+function definingFile(command) {
+  const key = "crashgateCommand";
+  const session = new inspector.Session();
+  /** @type {Map<string, string>} */
+  const scripts = new Map();
+  /** @type {(method: string, parameters?: object) => any} */
+  const ask = (method, parameters) => {
+    let answer;
+    session.post(method, parameters, (_, result) => (answer = result));
+    return answer;
+  };
+  session.connect();
+  Reflect.set(globalThis, key, command);
+  try {
+    session.on("Debugger.scriptParsed", ({ params }) => scripts.set(params.scriptId, params.url));
+    ask("Debugger.enable");
+    const { objectId } = ask("Runtime.evaluate", { expression: key }).result;
+    /** @type {any[]} */
+    const properties = (objectId && ask("Runtime.getProperties", { objectId }).internalProperties) || [];
+    const location = properties.find((it) => it.name === "[[FunctionLocation]]");
+    return pathOf(scripts.get(location?.value.value.scriptId) ?? "");
+  } finally {
+    Reflect.deleteProperty(globalThis, key);
+    session.disconnect();
+  }
+}
+
+/** Turns functions into `call:` lines. */
+class Functions {
+  caller = callingFile();
+  /** @type {string | undefined} Holds the functions that were copied as text. */
+  folder;
+  count = 0;
+
+  /**
+   * @param {unknown} value A command, a list of commands, or any other option.
+   * @returns {unknown}
+   */
+  lines(value) {
+    if (Array.isArray(value)) return value.map((it) => this.lines(it));
+    if (typeof value !== "function") return value;
+    const file = definingFile(value);
+    // To import the calling file would be to run its tests again.
+    const isImported = value.name && path.isAbsolute(file) && file !== this.caller;
+    const target = isImported ? `${file}:${value.name}` : `${this.copy(value)}:command`;
+    return `call:'${target.replaceAll("'", "'\\''")}'`;
+  }
+
+  /** @param {Function} command */
+  copy(command) {
+    const source = String(command);
+    // A method's text is no expression by itself.
+    const isMethod = /^(async\s+)?(?!(async|function)\b)[\w$]+\s*\(/.test(source);
+    this.folder ??= mkdtempSync(path.join(os.tmpdir(), "crashgate-functions-"));
+    const file = path.join(this.folder, `${++this.count}.cjs`);
+    const from = JSON.stringify(path.resolve(this.caller || "index.js"));
+    const expression = isMethod ? `Object.values({ ${source} })[0]` : source;
+    writeFileSync(file, `require = require("node:module").createRequire(${from});\nexports.command = ${expression};\n`);
+    return file;
+  }
+}
+
 /**
  * @param {[string, unknown]} option
  * @returns {string[]}
@@ -40,7 +123,8 @@ function flags([name, value]) {
  * @returns {Promise<Report>}
  */
 async function check({ run, cwd = ".", env, signal, out, ...options }) {
-  const program = typeof run === "string" ? ["sh", "-c", run] : run;
+  const functions = new Functions();
+  const program = typeof run === "string" || typeof run === "function" ? ["sh", "-c", String(functions.lines(run))] : run;
   // With no program, the binary would run the checks of crashgate.toml.
   if (!program?.length) throw new TypeError("check needs `run`, the program");
 
@@ -49,7 +133,8 @@ async function check({ run, cwd = ".", env, signal, out, ...options }) {
   /** @type {Report | undefined} */
   let report;
   try {
-    const child = spawn(BINARY, ["check", `--out=${folder}`, ...Object.entries(options).flatMap(flags), "--", ...program], {
+    const given = Object.entries(options).flatMap(([name, value]) => flags([name, functions.lines(value)]));
+    const child = spawn(BINARY, ["check", `--out=${folder}`, ...given, "--", ...program], {
       cwd,
       env: { ...process.env, ...env },
       signal,
@@ -62,7 +147,9 @@ async function check({ run, cwd = ".", env, signal, out, ...options }) {
     process.stderr.write(stderr);
     return report;
   } finally {
-    if (!out && !report?.findings.length) await fs.rm(folder, { recursive: true, force: true });
+    // To replay a finding takes both.
+    const unused = report?.findings.length ? [] : [functions.folder, !out && folder];
+    for (const it of unused) if (it) await fs.rm(it, { recursive: true, force: true });
   }
 }
 

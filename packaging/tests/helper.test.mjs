@@ -1,8 +1,9 @@
 // Runs in a project that has installed the npm package.
 
 import assert from "node:assert/strict";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
+import { pathToFileURL } from "node:url";
 import { check, CheckError } from "crashgate";
 
 const OLD = { setup: "echo old > f", read: "cat f" };
@@ -42,4 +43,19 @@ test("a wrong option is named, and brings no earlier report", async () => {
   const { message, report } = await failureOf({ ...OLD, run: UNSYNCED, maxTime: "soon", out: "out" });
   assert.match(message, /--max-time/);
   assert.equal(report, undefined);
+});
+
+test("a function stands for a command, whether it is imported or written here", async () => {
+  writeFileSync("app.mjs", 'import fs from "node:fs";\nexport const read = () => fs.readFileSync("f");');
+  const { read } = await import(pathToFileURL("app.mjs").href);
+  assert.equal((await check({ ...OLD, read, run: UNSYNCED, fs: ["kill"] })).verdict, "pass");
+  const { report } = await failureOf({
+    ...OLD,
+    read,
+    async run() {
+      require("node:fs").writeFileSync("f", "new");
+    },
+    fs: ["kill"],
+  });
+  assert.equal(report?.findings[0].kind, "corrupt");
 });

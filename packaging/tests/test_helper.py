@@ -42,3 +42,22 @@ def test_a_wrong_option_is_named_and_brings_no_earlier_report(tmp_path: Path) ->
     with pytest.raises(crashgate.CheckError, match="--max-time") as raised:
         crashgate.check(UNSYNCED, setup=OLD, max_time="soon", cwd=tmp_path, out="out")
     assert raised.value.report is None
+
+
+def read() -> str:
+    return Path("f").read_text()
+
+
+def overwrite() -> None:
+    Path("f").write_text("new")
+
+
+def test_a_function_stands_for_a_command() -> None:
+    assert (
+        crashgate.check(UNSYNCED, setup=OLD, read=read, fs=["kill"])["verdict"]
+        == "pass"
+    )
+    with pytest.raises(crashgate.CheckError, match="test_helper.py"):
+        crashgate.check(overwrite, setup=OLD, read=read, fs=["kill"])
+    with pytest.raises(TypeError, match="top level"):
+        crashgate.check(UNSYNCED, read=lambda: "")

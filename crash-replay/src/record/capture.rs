@@ -68,12 +68,15 @@ impl Capture {
         streams.any(|stream| stream.bytes.len() >= OUTPUT_BYTES_MAX)
     }
 
-    /// To be called when every writer is gone.
-    pub fn finish(mut self, exit: Exit) -> Output {
+    /// All that has been printed since the last time, by writers that are now gone.
+    pub fn take(&mut self, exit: Exit) -> Output {
         self.drain();
         let exit = if self.is_full() { Exit::Flooded } else { exit };
-        // Copied, so that the reserved room is given back.
-        let [stdout, stderr] = self.0.map(|stream| stream.bytes.as_slice().to_vec());
+        // Copied, so that the output does not keep the reserved room.
+        let [stdout, stderr] = self
+            .0
+            .each_mut()
+            .map(|stream| stream.bytes.drain(..).collect());
         Output {
             exit,
             stdout,

@@ -112,8 +112,8 @@ impl Job {
     }
 
     /// To be called when all of its tasks are gone.
-    pub fn finish(self) -> Output {
+    pub fn finish(mut self) -> Output {
         let exit = self.exit.expect("the main process is gone");
-        self.capture.finish(exit)
+        self.capture.take(exit)
     }
 }

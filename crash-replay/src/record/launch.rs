@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString, c_char};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
@@ -14,7 +14,8 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
-use super::namespace::Namespace;
+use super::function::Function;
+use super::namespace::Entrance;
 use super::site::Site;
 use super::spawn::{reap, vfork};
 use crate::program::Input;
@@ -57,18 +58,21 @@ pub fn cannot_start(program: &Program) -> impl FnOnce(Errno) -> NoVerdict {
 }
 
 /// A program with everything converted ahead, so that starting it allocates nothing.
-pub struct Launch<'a> {
+pub struct Launch {
     arguments: CStrings,
     environment: CStrings,
     dir: CString,
-    namespace: Option<&'a Namespace>,
-    reaches_network: bool,
+    namespace: Option<Entrance>,
     input: OwnedFd,
     outputs: [RawFd; 2],
+    /// What the program gets as its descriptors from 3 up.
+    passed: Vec<OwnedFd>,
 }
 
-impl<'a> Launch<'a> {
-    pub fn new(site: &Site<'a>, program: &Program, outputs: [RawFd; 2]) -> io::Result<Self> {
+impl Launch {
+    pub fn new(site: &Site, program: &Program, outputs: [RawFd; 2]) -> io::Result<Self> {
+        let runner = Function::of(program)?.map(|function| function.as_process());
+        let program = runner.as_ref().unwrap_or(program);
         let variables = environment(site, program);
         let assignments = variables
             .iter()
@@ -86,14 +90,26 @@ impl<'a> Launch<'a> {
             namespace.show_sockets(program.reaches_network)?;
         }
         Ok(Self {
-            reaches_network: program.reaches_network,
             arguments: CStrings::new(&program.arguments)?,
             environment: CStrings::new(assignments)?,
             dir: CString::new(site.places.data.as_os_str().as_bytes())?,
-            namespace: site.namespace(),
+            namespace: site
+                .namespace()
+                .map(|it| it.entrance(program.reaches_network)),
             input,
             outputs,
+            passed: Vec::new(),
         })
+    }
+
+    /// Gives the program these as its descriptors 3 and 4.
+    pub fn pass(&mut self, descriptors: [BorrowedFd; 2]) -> io::Result<()> {
+        for descriptor in descriptors {
+            // Above those numbers, so that to set one cannot replace the other.
+            self.passed
+                .push(rustix::io::fcntl_dupfd_cloexec(descriptor, 5)?);
+        }
+        Ok(())
     }
 
     /// The address of the environment that the exec is given, by which a filter can tell it from later ones.
@@ -124,14 +140,14 @@ impl<'a> Launch<'a> {
 
     fn exec(&self, last_step: &impl Fn() -> nix::Result<()>) -> nix::Result<Infallible> {
         nix::unistd::setsid()?;
-        if let Some(namespace) = self.namespace {
-            namespace.enter(self.reaches_network)?;
+        if let Some(namespace) = &self.namespace {
+            namespace.enter()?;
         }
         nix::unistd::chdir(self.dir.as_c_str())?;
-        for (target, source) in
-            (0..).zip([self.input.as_raw_fd(), self.outputs[0], self.outputs[1]])
-        {
-            // SAFETY: the child has its own descriptor table, in which nothing owns 0, 1 or 2.
+        let standard = [self.input.as_raw_fd(), self.outputs[0], self.outputs[1]];
+        let passed = self.passed.iter().map(AsRawFd::as_raw_fd);
+        for (target, source) in (0..).zip(standard.into_iter().chain(passed)) {
+            // SAFETY: the child has its own descriptor table, and uses none of these numbers again.
             Errno::result(unsafe { libc::dup2(source, target) })?;
         }
         // Rust ignores the first, and a shell makes its background jobs ignore the second.
@@ -153,6 +169,9 @@ struct CStrings {
     pointers: Vec<*const c_char>,
     _strings: Vec<CString>,
 }
+
+// SAFETY: the pointers lead only into the strings that it owns, and never changes.
+unsafe impl Send for CStrings {}
 
 impl CStrings {
     fn new(items: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Self> {

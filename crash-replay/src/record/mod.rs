@@ -11,6 +11,7 @@
 //!
 //! syscalls ─ filter, arguments, lookup, call      which calls stop, and what each means
 //! ptrace, tracee, stopped, puppet, arch           reading and changing a stopped task
+//! function                                        commands that are functions
 //! notify                                          vetting the network calls of programs that are not traced
 //! job, launch, spawn, capture, supervise, reaper  starting and ending programs, traced or not
 //! ```
@@ -24,6 +25,7 @@ mod callers;
 mod capture;
 mod effect;
 mod filter;
+mod function;
 mod guard;
 pub mod host;
 mod identity;
@@ -82,39 +84,31 @@ pub use verify::verify;
 
 /// Runs commands one after another at full speed. Only a namespace can confine them.
 pub fn run_untraced(site: Site, commands: &[Program]) -> Result<Run, NoVerdict> {
-    assert!(site.shadow().is_none(), "a shadow needs the tracer");
-    if commands.iter().any(|command| command.reaches_network) {
-        return run_supervised(site, commands);
-    }
-    let mut network = Network::new(site);
-    match notify::vetted(&mut network, || run_supervised(site, commands))? {
-        Some(run) => Ok(Run {
-            refused_connections: network.refused,
-            ..run?
-        }),
-        None => {
-            let commands = commands.into();
-            Ok(run_guarded(
-                site,
-                &Script {
-                    server: None,
-                    commands,
-                },
-            )?
-            .0)
-        }
-    }
-}
-
-fn run_supervised(site: Site, commands: &[Program]) -> Result<Run, NoVerdict> {
+    let namespace = site.namespace().expect("a shadow needs the tracer");
     let started = Instant::now();
+    let mut network = Network::new(site);
     let mut run = Run::default();
     for command in commands {
-        run.outputs.push(supervise::run(&site, command)?);
+        let supervised = || supervise::run(&site, command);
+        let output = match namespace.fork_servers.call(site, command, &mut network)? {
+            Some(output) => Some(output),
+            None if command.reaches_network => Some(supervised()?),
+            None => notify::vetted(&mut network, supervised)?.transpose()?,
+        };
+        // Where the host allows no listener, only the tracer can keep a command from other servers.
+        match output {
+            Some(output) => run.outputs.push(output),
+            None => {
+                let (traced, _) = run_guarded(site, &command.clone().into())?;
+                network.refused.extend(traced.refused_connections);
+                run.outputs.extend(traced.outputs);
+            }
+        }
         if run.last_output().exit.is_at_limit() {
             break;
         }
     }
+    run.refused_connections = network.refused;
     run.elapsed = started.elapsed();
     Ok(run)
 }

@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, open};
@@ -22,6 +22,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use nix::unistd::{Gid, Uid, chdir, chown, getegid, geteuid, mkdir};
 
+use super::function::{Checkpoints, ForkServers};
 use super::network::socket_files;
 use super::places::{Place, Places};
 use super::spawn::{STACK_BYTES, reap, vfork};
@@ -37,6 +38,7 @@ pub struct Blueprint {
     is_root_writable: bool,
     uid_map: String,
     gid_map: String,
+    checkpoints: Arc<Checkpoints>,
 }
 
 struct Layer {
@@ -101,6 +103,9 @@ impl Blueprint {
             staging: c_path(staging)?,
             is_root_writable: places.writable.iter().any(is_root),
             uid_map: format!("{0} {0} 1", geteuid()),
+            checkpoints: Arc::new(Checkpoints::new(
+                binds.iter().map(|it| it.1.into()).collect(),
+            )),
             gid_map: format!("{0} {0} 1", getegid()),
         })
     }
@@ -117,7 +122,17 @@ impl Blueprint {
         reap(child);
         let refused =
             |(step, errno): Refusal| io::Error::other(format!("cannot {step}: {}", errno.desc()));
-        let mut namespace = made.map_err(refused)?;
+        let (handles, changes) = made.map_err(refused)?;
+        let mut namespace = Namespace {
+            fork_servers: ForkServers::new(self.checkpoints.clone()),
+            handles: Arc::new(handles),
+            changes,
+            free_inodes_when_clean: 0,
+            covered: Vec::new(),
+            shown_sockets: Mutex::default(),
+            has_used_port: AtomicBool::new(false),
+        };
+        namespace.free_inodes_when_clean = namespace.free_inodes().unwrap_or_default();
         for (layer, source) in self.layers.iter().zip(sources) {
             if let LayerKind::Overlay { .. } = layer.kind {
                 let path = OsStr::from_bytes(layer.target.as_bytes());
@@ -127,8 +142,8 @@ impl Blueprint {
         Ok(namespace)
     }
 
-    /// Runs under the rules of [`vfork`]. `sources` has room for a descriptor for each layer.
-    fn make(&self, sources: &mut Vec<OwnedFd>) -> Result<Namespace, Refusal> {
+    /// Runs under the rules of [`vfork`]. `sources` has room for a descriptor for each layer. Also gives the tmpfs.
+    fn make(&self, sources: &mut Vec<OwnedFd>) -> Result<(Handles, OwnedFd), Refusal> {
         // A killed server leaves its System V memory behind, as well as its ports.
         let mut kinds =
             CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC;
@@ -152,16 +167,8 @@ impl Blueprint {
         for (layer, source) in self.layers.iter().zip(sources) {
             layer.mount(source, is_privileged)?;
         }
-        let mut namespace = Namespace {
-            handles: [const { None }; 4],
-            free_inodes_when_clean: 0,
-            changes,
-            covered: Vec::new(),
-            shown_sockets: Mutex::default(),
-            has_used_port: AtomicBool::new(false),
-        };
-        namespace.free_inodes_when_clean = namespace.free_inodes().unwrap_or_default();
-        for (handle, (kind, path)) in namespace.handles.iter_mut().zip(HANDLES) {
+        let mut handles = [const { None }; 4];
+        for (handle, (kind, path)) in handles.iter_mut().zip(HANDLES) {
             if kinds.contains(kind) {
                 *handle = Some(step(
                     "open a namespace",
@@ -169,7 +176,7 @@ impl Blueprint {
                 )?);
             }
         }
-        Ok(namespace)
+        Ok((handles, changes))
     }
 
     fn unshare_as_user(&self, kinds: CloneFlags) -> nix::Result<()> {
@@ -285,9 +292,33 @@ const HANDLES: [(CloneFlags, &CStr); 4] = [
     (CloneFlags::CLONE_NEWIPC, c"/proc/self/ns/ipc"),
 ];
 
+/// One for each row of [`HANDLES`], if that kind of namespace was made.
+type Handles = [Option<OwnedFd>; 4];
+
+/// The way into a namespace.
+pub struct Entrance {
+    handles: Arc<Handles>,
+    keeps_network: bool,
+}
+
+impl Entrance {
+    /// Moves the calling process, which must have one thread, into the namespace.
+    pub fn enter(&self) -> nix::Result<()> {
+        for (handle, (kind, _)) in self.handles.iter().zip(HANDLES) {
+            let is_entered = !self.keeps_network || kind != CloneFlags::CLONE_NEWNET;
+            if let Some(handle) = handle.as_ref().filter(|_| is_entered) {
+                setns(handle, CloneFlags::empty())?;
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Kept for as many states as leave it clean: making one costs about a spawn, entering one nothing.
 pub struct Namespace {
-    handles: [Option<OwnedFd>; 4],
+    /// First, so that they end before anything else of it does.
+    pub fork_servers: ForkServers,
+    handles: Arc<Handles>,
     /// The tmpfs that holds what commands have changed in the private places.
     changes: OwnedFd,
     free_inodes_when_clean: u64,
@@ -299,17 +330,11 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// Moves the calling process, which must have one thread, into the namespace.
-    pub fn enter(&self, keeps_network: bool) -> nix::Result<()> {
-        for (handle, (kind, _)) in self.handles.iter().zip(HANDLES) {
-            if let Some(handle) = handle
-                .as_ref()
-                .filter(|_| !keeps_network || kind != CloneFlags::CLONE_NEWNET)
-            {
-                setns(handle, CloneFlags::empty())?;
-            }
+    pub fn entrance(&self, keeps_network: bool) -> Entrance {
+        Entrance {
+            handles: self.handles.clone(),
+            keeps_network,
         }
-        Ok(())
     }
 
     /// An overlay lists the sockets of the folder that it covers, but nothing can connect to them there. For commands
@@ -332,8 +357,9 @@ impl Namespace {
             }
         }
         // A socket may go at any time, and then there is nothing to show or to hide.
+        let entrance = self.entrance(true);
         let remount = || {
-            if self.enter(true).is_err() {
+            if entrance.enter().is_err() {
                 return;
             }
             for path in &unwanted {

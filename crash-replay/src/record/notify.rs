@@ -4,7 +4,7 @@
 //! runs at full speed.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -38,7 +38,14 @@ pub fn vetted<T: Send>(
             Some(result)
         });
         if let Ok(listener) = listeners.recv() {
-            while !listener.answer_next(ended.as_fd(), Duration::from_secs(1), network) {}
+            loop {
+                let mut watched = [listener.pollable(), PollFd::new(&ended, PollFlags::IN)];
+                wait_for_input(&mut watched, Duration::from_secs(1));
+                listener.answer_if_asked(&watched[0], network);
+                if !watched[1].revents().is_empty() {
+                    break;
+                }
+            }
         }
         worker.join()
     });
@@ -51,18 +58,16 @@ impl Listener {
         Ok(Self(Filter::for_listener().install_with_listener()?))
     }
 
-    /// Waits for one question and answers it, unless `time` passes first, or `end` can be read. Tells whether it can.
-    pub fn answer_next(&self, end: BorrowedFd, time: Duration, network: &mut Network) -> bool {
-        let mut watched = [
-            PollFd::new(&self.0, PollFlags::IN),
-            PollFd::new(&end, PollFlags::IN),
-        ];
-        wait_for_input(&mut watched, time);
-        if watched[0].revents().contains(PollFlags::IN) {
+    pub fn pollable(&self) -> PollFd<'_> {
+        PollFd::new(&self.0, PollFlags::IN)
+    }
+
+    /// `polled` is its [`pollable`](Self::pollable), after a poll.
+    pub fn answer_if_asked(&self, polled: &PollFd, network: &mut Network) {
+        if polled.revents().contains(PollFlags::IN) {
             // This fails only if the task was killed or interrupted meanwhile.
             let _ = self.answer(network);
         }
-        !watched[1].revents().is_empty()
     }
 
     fn answer(&self, network: &mut Network) -> nix::Result<()> {

@@ -3,6 +3,8 @@
 //! A short-lived supervisor process stands between us and the command. Orphans become its children,
 //! even daemons that left the session, so it can end them all. It also does so if we are killed.
 
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -22,21 +24,56 @@ use super::spawn::{STACK_BYTES, exit_of, reap, vfork};
 use crate::{Exit, NoVerdict, Output, Program};
 
 /// How long a timeout or an interruption may go unnoticed.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Runs `program` to its end or its time limit.
 pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
     let mut capture = Capture::new(program.terminal)?;
     let launch = Launch::new(site, program, capture.command_ends())?;
+    let us = getpid();
+    let is_abandoned = || site.is_cancelled() || getppid() != us;
+    let watch = |command| watch(command, &mut capture, program.time_limit(), is_abandoned);
+    let exit = supervise(&launch, watch).map_err(cannot_start(program))?;
+    if site.is_cancelled() {
+        return Err(NoVerdict::Cancelled);
+    }
+    Ok(capture.take(exit))
+}
+
+/// Runs a command until it ends, the other end of `socket` is shut down, or we are gone. `supervisor` is set to the id
+/// of the process whose children are the command and its orphans.
+pub fn run_until_hangup(
+    launch: &Launch,
+    socket: BorrowedFd,
+    supervisor: &AtomicI32,
+) -> nix::Result<Exit> {
+    let us = getpid();
+    supervise(launch, |command| {
+        supervisor.store(getpid().as_raw(), Ordering::Relaxed);
+        let exited = end_of(command)?;
+        let mut watched = [
+            PollFd::new(&exited, PollFlags::IN),
+            PollFd::new(&socket, PollFlags::RDHUP),
+        ];
+        while getppid() == us && watched.iter().all(|it| it.revents().is_empty()) {
+            wait_for_input(&mut watched, POLL_INTERVAL);
+        }
+        Ok(None)
+    })
+}
+
+/// `watch` runs in the supervisor, under the rules of [`vfork`]. It gives the limit that the command has passed, if any.
+fn supervise(
+    launch: &Launch,
+    mut watch: impl FnMut(Pid) -> nix::Result<Option<Exit>>,
+) -> nix::Result<Exit> {
     let mut stacks = vec![0; 2 * STACK_BYTES];
     let (supervisor_stack, command_stack) = stacks.split_at_mut(STACK_BYTES);
-    let us = getpid();
     let mut exit = Err(Errno::EINTR);
     let mut supervise = || {
         nix::sys::prctl::set_child_subreaper(true)?;
         let command = launch.start(command_stack, || Ok(()))?;
-        let is_abandoned = || site.is_cancelled() || getppid() != us;
-        let cut_short = watch(command, &mut capture, program.time_limit(), is_abandoned);
+        let cut_short = watch(command);
         let exit = end_all(command);
         Ok(cut_short?.unwrap_or(exit))
     };
@@ -45,14 +82,13 @@ pub fn run(site: &Site, program: &Program) -> Result<Output, NoVerdict> {
     let supervisor = vfork(supervisor_stack, CloneFlags::CLONE_FILES, || {
         exit = supervise()
     });
-    let exit = supervisor
-        .map(reap)
-        .and(exit)
-        .map_err(cannot_start(program))?;
-    if site.is_cancelled() {
-        return Err(NoVerdict::Cancelled);
-    }
-    Ok(capture.finish(exit))
+    supervisor.map(reap).and(exit)
+}
+
+/// A descriptor that can be read once the process has ended.
+fn end_of(process: Pid) -> nix::Result<OwnedFd> {
+    let pid = rustix::process::Pid::from_raw(process.as_raw()).ok_or(Errno::ESRCH)?;
+    pidfd_open(pid, PidfdFlags::empty()).map_err(|errno| Errno::from_raw(errno.raw_os_error()))
 }
 
 /// Collects output until the command exits (`None`), or has to be stopped.
@@ -63,9 +99,7 @@ fn watch(
     is_abandoned: impl Fn() -> bool,
 ) -> nix::Result<Option<Exit>> {
     let started = Instant::now();
-    let pid = rustix::process::Pid::from_raw(command.as_raw()).ok_or(Errno::ESRCH)?;
-    let exited = pidfd_open(pid, PidfdFlags::empty())
-        .map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+    let exited = end_of(command)?;
     loop {
         let [stdout, stderr] = capture.pollable();
         let mut watched = [PollFd::new(&exited, PollFlags::IN), stdout, stderr];

@@ -1,0 +1,99 @@
+//! Finds the last checkpoint that a function reaches before anything that it does can depend on the state.
+
+use std::path::{Path, PathBuf};
+
+use enumset::EnumSet;
+
+use super::Function;
+use crate::NoVerdict;
+use crate::record::builder::TraceBuilder;
+use crate::record::call::{Action, Target};
+use crate::record::observer::{Examined, Observer};
+use crate::record::places::Place;
+use crate::record::schedule::{Request, Scheduler};
+use crate::record::site::Site;
+use crate::record::syscalls::Group;
+use crate::record::tasks::Tasks;
+use crate::record::{on_own_thread, trace};
+
+/// A runner announces a checkpoint by asking for a file of that name in this folder.
+const ANNOUNCEMENTS: &str = "/.crashgate";
+
+/// Holds the first call that touches anything for ever, so the probe changes nothing.
+struct Probe<'a> {
+    site: Site<'a>,
+    /// The folders whose files depend on the state.
+    varying: &'a [PathBuf],
+    checkpoint: Option<String>,
+    has_touched: bool,
+}
+
+/// `None` if the runner never started.
+pub fn last_checkpoint(
+    site: Site,
+    function: &Function,
+    varying: &[PathBuf],
+) -> Result<Option<String>, NoVerdict> {
+    let script = function.for_copying("CRASHGATE_PROBE", "1").into();
+    let mut probe = Probe {
+        site,
+        varying,
+        checkpoint: None,
+        has_touched: false,
+    };
+    on_own_thread(|| {
+        trace(
+            site,
+            &script,
+            &mut Observer::new(site, None, None),
+            &mut probe,
+        )
+    })?;
+    Ok(probe.checkpoint)
+}
+
+impl Probe<'_> {
+    fn touches(&self, action: &Action, path: &Path) -> bool {
+        let places = self.site.places;
+        // Runtimes ask where they are, and the top folder is always there.
+        if path == places.data && matches!(action, Action::Stat | Action::Visit) {
+            return false;
+        }
+        let is_kernels = path.starts_with("/proc") || path == Path::new("/dev/null");
+        let varies = matches!(places.of(path), Place::Data | Place::Writable)
+            || self.varying.iter().any(|folder| path.starts_with(folder));
+        !is_kernels && (varies || action.is_change())
+    }
+}
+
+impl Scheduler for Probe<'_> {
+    fn groups(&self) -> EnumSet<Group> {
+        Group::Lookups | Group::Network
+    }
+
+    fn holds(&mut self, examined: &Examined, _: Option<&TraceBuilder>) -> bool {
+        let action = &examined.call.action;
+        let arguments = examined.call.files.iter().filter_map(|file| match file {
+            Target::Path(argument) => Some(argument),
+            Target::Descriptor(_) => None,
+        });
+        let mut touches = matches!(action, Action::Bind { .. } | Action::Reach { .. });
+        for path in arguments.flat_map(|it| it.links.iter().chain([&it.path])) {
+            match path.strip_prefix(ANNOUNCEMENTS) {
+                Ok(name) if !self.has_touched => self.checkpoint = name.to_str().map(Into::into),
+                _ => touches |= self.touches(action, path),
+            }
+        }
+        // Before the runner starts, a launcher such as pyenv's looks for its settings in the working directory.
+        self.has_touched |= touches && self.checkpoint.is_some();
+        self.has_touched
+    }
+
+    fn gives_up(&mut self, _: &Tasks) -> bool {
+        self.has_touched
+    }
+
+    fn choose(&mut self, _: &[Request], _: &Tasks) -> Option<usize> {
+        None
+    }
+}
