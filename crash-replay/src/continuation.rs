@@ -14,7 +14,7 @@ impl Trace {
             .start
             .walk()
             .into_iter()
-            .filter_map(|(path, ino)| Some((ino, end.lookup(path).ok()?)));
+            .filter_map(|(path, ino)| Some((ino, end.exactly(&path)?)));
         let known: HashMap<Ino, Ino> = known.chain([(Ino::ROOT, Ino::ROOT)]).collect();
         // A program may have stored the numbers of its new files, so they stay wherever they are free.
         let shift = end.next_ino().0.saturating_sub(later.start.next_ino().0);

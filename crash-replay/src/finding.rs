@@ -138,6 +138,12 @@ pub struct Finding {
     pub steps: Vec<Step>,
     /// The file that differs most tellingly in the example state.
     pub file: Option<FileView>,
+    /// For a store, the commands that lead to it and what went wrong in them, one step a line.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<String>,
+    /// The commands that lead to the state that it is held against, if those are others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_path: Vec<String>,
     /// For a race, the order of calls in which it shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
@@ -177,6 +183,8 @@ impl Finding {
             listings: Vec::new(),
             steps: Vec::new(),
             file: None,
+            path: Vec::new(),
+            other_path: Vec::new(),
             order: None,
         }
     }
@@ -232,6 +240,20 @@ impl fmt::Display for Finding {
         write!(f, "{}: {}", self.kind, self.summary)?;
         if self.known {
             f.write_str(" (known)")?;
+        }
+        for (lead, path) in [
+            ("run", &self.path),
+            ("and, from the same start,", &self.other_path),
+        ] {
+            if !path.is_empty() {
+                write!(f, "\n   {lead}")?;
+            }
+            for (number, step) in (1..).zip(path) {
+                write!(f, "\n     {number}) {step}")?;
+            }
+        }
+        if !self.path.is_empty() && self.steps.iter().any(|step| step.note.is_some()) {
+            f.write_str("\n   the calls that play a part")?;
         }
         if let Some(place) = Source::in_words(&self.fault_sources) {
             write!(f, "\n     the fault strikes a call made {place}")?;

@@ -1,13 +1,16 @@
-//! The options of one check. The command line and `crashgate.toml` spell them alike.
+//! The options of one check or store. The command line and `crashgate.toml` spell them alike.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crash_replay::check::Check;
+use crash_replay::check::{Check, Suite};
 use crash_replay::{Model, ModelSet, Program};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
+
+use super::operation::OperationTable;
 
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -41,7 +44,7 @@ pub(crate) struct Settings {
     ready: Option<String>,
     #[arg(long, value_name = "M,…", value_delimiter = ',')]
     #[arg(help = format!("Only these models: {} [default: all]", Model::ALL.map(Model::name).join(", ")))]
-    fs: Vec<Model>,
+    pub fs: Vec<Model>,
     /// With 2, what an oracle or a server changes as it opens a state is crashed too; 1 turns that off [default: 2]
     #[arg(long, value_name = "N")]
     crashes: Option<usize>,
@@ -89,9 +92,11 @@ pub(crate) struct Settings {
     restart_after: Option<Duration>,
     /// Leave what this matches out of each line that the read prints; may be repeated
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    #[serde(deserialize_with = "one_or_more")]
     ignore: Vec<String>,
     /// These paths are not data, such as locks and logs; may be repeated
     #[arg(long, value_name = "GLOB")]
+    #[serde(deserialize_with = "one_or_more")]
     ignore_path: Vec<String>,
     /// The time limit of the program and of each command [default: scaled from the clean run]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -113,13 +118,32 @@ pub(crate) struct Settings {
     sample: Option<NonZero<usize>>,
     /// Decides every sample [default: 0]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// How many states to judge at once [default: one for each core]
     #[arg(long, value_name = "N")]
-    jobs: Option<NonZero<usize>>,
+    pub jobs: Option<NonZero<usize>>,
     /// Work as on a host that forbids mount namespaces
     #[arg(long)]
     no_namespace: bool,
+    /// Set a variable for the program and every command; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[serde(deserialize_with = "variables", serialize_with = "names_only")]
+    env: Vec<(String, String)>,
+    /// What a pass shows, in a sentence that the report puts beside the verdict
+    #[arg(long, value_name = "TEXT")]
+    pub claim: Option<String>,
+    /// The operations of a store. This key and the next four belong to a store alone.
+    #[arg(skip)]
+    pub(super) ops: BTreeMap<String, OperationTable>,
+    #[arg(skip)]
+    pub(super) settle: Option<String>,
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_more")]
+    pub(super) canonical: Vec<String>,
+    #[arg(skip)]
+    pub(super) any_order: bool,
+    #[arg(skip)]
+    pub skip: Vec<Suite>,
     /// The program. On the command line it follows `--`.
     #[arg(skip)]
     #[serde(skip_serializing)]
@@ -161,7 +185,7 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duratio
 
 fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a command line, or a list of them")]
+    #[serde(untagged, expecting = "a string, or a list of them")]
     enum Lines {
         One(String),
         More(Vec<String>),
@@ -170,6 +194,25 @@ fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
         Lines::One(line) => vec![line],
         Lines::More(lines) => lines,
     })
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+fn variables<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<(String, String)>, D::Error> {
+    BTreeMap::deserialize(deserializer).map(Vec::from_iter)
+}
+
+/// A report is passed round, and a value may be a secret.
+fn names_only<S: Serializer>(
+    variables: &[(String, String)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(variables.iter().map(|(name, _)| format!("{name}=…")))
 }
 
 impl Settings {
@@ -186,6 +229,7 @@ impl Settings {
         options.retain(|_, value| match value {
             Value::Null | Value::Bool(false) => false,
             Value::Array(values) => !values.is_empty(),
+            Value::Object(members) => !members.is_empty(),
             _ => true,
         });
         for value in options.values_mut().filter(|value| value.is_object()) {
@@ -242,11 +286,19 @@ impl Settings {
             seed: self.seed.or(saved.seed),
             jobs: self.jobs.or(saved.jobs),
             no_namespace: self.no_namespace || saved.no_namespace,
-            run: saved.run,
+            env: [saved.env, self.env].concat(),
+            claim: self.claim.or(saved.claim),
+            ops: saved.ops.into_iter().chain(self.ops).collect(),
+            settle: self.settle.or(saved.settle),
+            canonical: [saved.canonical, self.canonical].concat(),
+            any_order: self.any_order || saved.any_order,
+            skip: [saved.skip, self.skip].concat(),
+            run: self.run.or(saved.run),
         }
     }
 
-    pub(crate) fn check(&self, program: Program) -> Check {
+    /// Gives a new check these settings.
+    pub(crate) fn apply(&self, check: Check) -> Check {
         fn set<T>(
             check: Check,
             values: impl IntoIterator<Item = T>,
@@ -254,7 +306,7 @@ impl Settings {
         ) -> Check {
             values.into_iter().fold(check, setter)
         }
-        let mut check = Check::new(program)
+        let mut check = check
             .models(if self.fs.is_empty() {
                 ModelSet::ALL
             } else {
@@ -268,6 +320,9 @@ impl Settings {
             .allow_undone(self.allow.contains(&Allowance::Undone))
             .allow_network(self.allow_network)
             .namespace(!self.no_namespace);
+        check = set(check, &self.env, |check, (name, value)| {
+            check.env(name, value)
+        });
         check = set(check, &self.dir, Check::dir);
         check = set(check, &self.baseline, Check::baseline);
         check = set(check, &self.allow_write, Check::allow_write);

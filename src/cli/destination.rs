@@ -8,6 +8,7 @@ use crashgate_gate::report::{self, Report};
 
 use super::Exit;
 use super::output::Output;
+use crate::report::ProgramReport;
 
 pub(super) const OUT_DEFAULT: &str = "crashgate-out";
 /// What the folder holds besides the findings.
@@ -63,6 +64,20 @@ impl Destination {
             findings: report::prepare_findings(&self.out).with_context(cannot_write)?,
             _locked: locked,
         })
+    }
+
+    pub(super) fn publish_checks(
+        &self,
+        report: &ProgramReport,
+        output: Output,
+    ) -> anyhow::Result<Exit> {
+        let written = report::prepare_folder(&self.out).and_then(|()| report.write(&self.out));
+        written.with_context(|| cannot_write_to(&self.out))?;
+        if let Some(file) = &self.report {
+            fs::write(file, report.page().markdown()).with_context(|| cannot_write_to(file))?;
+        }
+        output.result(report, report)?;
+        Ok(report.verdict.into())
     }
 
     pub(super) fn publish(&self, mut report: Report, output: Output) -> anyhow::Result<Exit> {

@@ -3,6 +3,7 @@
 mod check;
 mod destination;
 mod events;
+mod init;
 mod kernel;
 mod ledger;
 mod output;
@@ -11,6 +12,7 @@ mod queue;
 mod replay;
 mod report;
 mod rows;
+mod run_checks;
 mod soak;
 mod verify;
 
@@ -48,10 +50,13 @@ Exit status: 0 it holds, 1 a violation, 2 bad input or no verdict.";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the gate: check the store against its model, faults, crashes and races
-    Verify(verify::Args),
+    /// Run the gate on the stores in crashgate.toml, or else on ours: every order, crashes, faults and races
+    Verify(Box<verify::Args>),
     /// Crash-test any program, unmodified
     Check(Box<check::Args>),
+    /// Write a crashgate.toml to start from
+    #[command(after_help = "Example:\n  crashgate init && crashgate verify")]
+    Init,
     /// Check the models and the store on copies of a loop device's image; needs root
     Kernel(kernel::Args),
     /// Run one saved finding again
@@ -157,7 +162,8 @@ fn run(command: Command, output: Output) -> anyhow::Result<Exit> {
     // Unlike ignoring the signal, a handler does not pass to the programs that we run.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     match command {
-        Command::Verify(args) => verify::run(args, output),
+        Command::Verify(args) => verify::run(*args, output),
+        Command::Init => init::run(output),
         Command::Check(args) => check::run(*args, output),
         Command::Kernel(args) => kernel::run(args, output),
         Command::Replay(args) => replay::run(args, output),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error};
+use anyhow::{Context, Error, bail};
 use crash_replay::Verdict;
 use crashgate_gate::report::evidence::Job;
 use crashgate_gate::report::{Part, Profile, Report, in_capitals, merge};
@@ -13,6 +13,7 @@ use super::Exit;
 use super::destination::Destination;
 use super::output::Output;
 use super::verify::one_of;
+use crate::report::ProgramReport;
 use crate::subjects::matrix;
 
 #[derive(clap::Subcommand)]
@@ -79,6 +80,21 @@ fn run_merge(
     destination: &Destination,
     output: Output,
 ) -> anyhow::Result<Exit> {
+    let of_programs: Vec<_> = files
+        .iter()
+        .map(|file| ProgramReport::read(file))
+        .collect::<Result<_, _>>()?;
+    if let Some(parts) = of_programs.into_iter().collect::<Option<Vec<_>>>() {
+        if baseline.is_some() {
+            bail!(
+                "give the baseline to `crashgate check` or `crashgate verify`, which hold each finding against it"
+            );
+        }
+        return match ProgramReport::merge(parts) {
+            Ok(report) => destination.publish_checks(&report, output),
+            Err(why) => answer(Verdict::Incomplete, &[why], "", output),
+        };
+    }
     let baseline = baseline
         .map(Report::read)
         .transpose()
@@ -114,9 +130,21 @@ fn run_require(requirement: &Requirement, output: Output) -> anyhow::Result<Exit
         profile,
         evidence,
     } = requirement;
-    let shortfalls = Report::read(file)
-        .and_then(|report| matrix().shortfalls(report, commit, *profile, evidence))
-        .map_err(Error::from_boxed)?;
+    let shortfalls = match ProgramReport::read(file)? {
+        Some(report) => {
+            let lacking = evidence
+                .iter()
+                .map(|job| format!("it has no {job} evidence"));
+            report
+                .shortfalls(commit, *profile)
+                .into_iter()
+                .chain(lacking)
+                .collect()
+        }
+        None => Report::read(file)
+            .and_then(|report| matrix().shortfalls(report, commit, *profile, evidence))
+            .map_err(Error::from_boxed)?,
+    };
     let holds = format!(
         "{} is a pass of the whole gate on commit {commit}.",
         file.display()

@@ -1,24 +1,46 @@
 //! `crashgate verify`
 
-use anyhow::bail;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crash_replay::Model;
+use crash_replay::check::{self, Effort};
 use crashgate_gate::report::{Profile, Selection, Shard, Source, Suite};
 use itertools::Itertools;
 
 use super::destination::Destination;
 use super::output::Output;
 use super::progress::Progress;
-use super::{Exit, gate_host, interruption};
+use super::{Exit, gate_host, interruption, run_checks};
+use crate::check::{Config, FILE_NAME, Settings};
 use crate::subjects::matrix;
+
+/// The options that only crashgate's own store has.
+const OF_OUR_STORE: [&str; 3] = ["layout", "from", "plant"];
+/// By how much each profile multiplies the bounds of a user's store.
+const STORE_SCALES: [usize; 3] = [1, 4, 20];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
+With [store.NAME] tables in the nearest crashgate.toml, it runs those; `crashgate init` writes one.
+With none, or with --layout, --from or --plant, it runs crashgate's own store.
+
 Examples:
   crashgate verify
+  crashgate verify notes --suite crash
   crashgate verify --plant no-dir-sync
   crashgate verify --from queue=queue.jsonl")]
 pub(super) struct Args {
+    /// Stores of crashgate.toml [default: all]
+    #[arg(value_name = "NAME", conflicts_with_all = OF_OUR_STORE)]
+    names: Vec<String>,
+    /// One store's table as JSON, in place of crashgate.toml
+    #[arg(long, value_name = "JSON", conflicts_with_all = OF_OUR_STORE)]
+    store: Option<String>,
+    /// For your own stores: fail only on findings that this earlier report.json lacks
+    #[arg(long, value_name = "FILE", conflicts_with_all = OF_OUR_STORE)]
+    baseline: Option<PathBuf>,
     /// How much to do: about 30 seconds, 5 minutes or an hour on two cores
     #[arg(long, default_value = "quick", value_parser = one_of::<Profile>(["quick", "ci", "nightly"]))]
     profile: Profile,
@@ -118,6 +140,50 @@ fn default_seed(profile: Profile) -> u64 {
 }
 
 pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
+    if !args.layout.is_empty() || !args.from.is_empty() || args.plant.is_some() {
+        return run_ours(args, output);
+    }
+    let here = std::env::current_dir().context("cannot find the current directory")?;
+    let name = args.names.first().map_or("store", String::as_str);
+    let config = match &args.store {
+        Some(table) => Some(Config::of_one_store(&here, name, table)?),
+        None => Config::find(&here)?.filter(Config::has_stores),
+    };
+    match config {
+        Some(config) => run_stores(&config, args, output),
+        None if args.names.is_empty() && args.baseline.is_none() => run_ours(args, output),
+        None => bail!(
+            "there is no {FILE_NAME} with a [store.NAME] table here or above; `crashgate init` writes one"
+        ),
+    }
+}
+
+fn run_stores(config: &Config, args: Args, output: Output) -> anyhow::Result<Exit> {
+    let is_asked_for =
+        |suite: &check::Suite| args.suite.iter().any(|it| it.to_string() == suite.name());
+    let mut effort = Effort::default();
+    effort
+        .suites
+        .retain(|suite| args.suite.is_empty() || is_asked_for(suite));
+    effort.scale = args.profile.pick(STORE_SCALES);
+    effort.shard = args.shard.map_or(effort.shard, Shard::parts);
+
+    let mut given = Settings::default();
+    given.fs = args.fs;
+    given.seed = args
+        .seed
+        .or((args.profile == Profile::Nightly).then(|| default_seed(args.profile)));
+    given.jobs = args.jobs;
+    given.baseline = args.baseline;
+    let profile = args.profile.to_string();
+    let stores = config.stores(&args.names, &profile, &given, &effort)?;
+    match args.list {
+        true => run_checks::list(&stores, output),
+        false => run_checks::run_all(stores, Some(profile), args.shard, args.destination, output),
+    }
+}
+
+fn run_ours(args: Args, output: Output) -> anyhow::Result<Exit> {
     let selection = args.selection();
     if let Some(name) = &selection.plant
         && !matrix().has_bug(&selection, name)

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::race::RaceSpec;
 use super::spec::OracleSpec;
+use super::store::{Effort, Store};
 use crate::{Failure, ModelSet, Program};
 
 /// A model with more states than this is sampled, unless [`Check::sample`] says otherwise.
@@ -32,6 +33,8 @@ pub struct Progress {
 #[must_use]
 pub struct Check {
     pub(super) program: Program,
+    /// If present, it takes the place of the program.
+    pub(super) store: Option<(Store, Effort)>,
     pub(super) name: Option<String>,
     pub(super) baseline: Option<PathBuf>,
     pub(super) dir: Option<PathBuf>,
@@ -68,6 +71,7 @@ impl Check {
                 ..OracleSpec::default()
             },
             program,
+            store: None,
             name: None,
             baseline: None,
             dir: None,
@@ -95,14 +99,25 @@ impl Check {
         }
     }
 
+    /// A check of every sequence of a store's operations, with crashes, faults and races between and inside them.
+    ///
+    /// It needs a [`read`](Self::read). The options that describe one run of one program, such as
+    /// [`ack`](Self::ack), [`then`](Self::then) and [`budget`](Self::budget), have no effect on it.
+    pub fn of_store(store: Store, effort: Effort) -> Self {
+        Self {
+            store: Some((store, effort)),
+            ..Self::new(Program::new("true"))
+        }
+    }
+
     /// Starts from a copy of this directory, which commands see at the same path. It is never changed.
     pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.dir = Some(dir.into());
         self
     }
 
-    /// The folder of the project, which commands know as `$CRASHGATE_ROOT`. A relative path to the program that
-    /// the data directory lacks is looked up here. The default is the current directory, and no variable.
+    /// The folder of the project, which commands know as `$CRASHGATE_ROOT`. A program or a script that the data
+    /// directory lacks is looked up here. The default is the current directory, and no variable.
     pub fn root(mut self, root: impl Into<PathBuf>) -> Self {
         let root = root.into();
         self.root = Some(root.clone());

@@ -13,6 +13,7 @@ use super::promise::Promise;
 use super::race::SavedRace;
 use super::sensitivity::Sensitivity;
 use super::spec::OracleSpec;
+use super::store::SavedPath;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::{Failure, Fault, Harm, Image, Name, NoVerdict};
 
@@ -73,6 +74,8 @@ pub(super) enum Objection {
     Hung(Fault),
     /// This order of calls gives a result that no serial order does. The commands are run again.
     Race(Box<SavedRace>),
+    /// This sequence of a store's operations breaks a rule. It is run again.
+    Path(Box<SavedPath>),
 }
 
 impl Case {
@@ -135,10 +138,12 @@ impl Case {
 
     fn judge_in(&self, sandboxes: &Sandboxes) -> Result<Option<Failure>, NoVerdict> {
         let saved = &self.oracles;
-        let commands = Commands::new(&saved.spec, sandboxes);
+        let commands = Commands::new(&saved.spec, sandboxes, &self.before);
         commands.adapt_to(saved.sensitivity.clone());
-        if let Objection::Race(race) = &saved.objection {
-            return race.replay(&commands, &self.before);
+        match &saved.objection {
+            Objection::Race(race) => return race.replay(&commands, &self.before),
+            Objection::Path(path) => return path.replay(&commands, &self.before),
+            _ => {}
         }
         let references = References {
             before: &self.before,

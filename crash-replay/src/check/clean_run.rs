@@ -9,6 +9,7 @@ use super::builder::Check;
 use super::commands::Commands;
 use super::oracle::{failure, server_failure};
 use super::promise::Promise;
+use super::scripts::Scripts;
 use super::session::Session;
 use super::strays;
 use crate::diagnose::sync_targets;
@@ -52,7 +53,7 @@ pub(super) fn set_up(check: &Check, commands: &Commands, copy: Image) -> Result<
         return Ok(copy);
     };
     commands.sandboxes.show_identities(true);
-    commands.sandboxes.with(&copy, |sandbox| {
+    let start = commands.sandboxes.with(&copy, |sandbox| {
         // It runs once, and on no damaged data.
         let setup = Program {
             reaches_network: true,
@@ -67,14 +68,17 @@ pub(super) fn set_up(check: &Check, commands: &Commands, copy: Image) -> Result<
             )));
         }
         sandbox.load_start()
-    })
+    })?;
+    commands.scripts().data = start.clone();
+    Ok(start)
 }
 
 impl CleanRun {
     /// Records the program, and refuses a run with nothing to judge.
     pub fn record(check: &Check, commands: &Commands, start: &Image) -> Result<Self, NoVerdict> {
         let filter = MarkFilter::new(check)?;
-        let mut program = commands.prepare(locate(check, start)).under_test();
+        let program = commands.scripts().in_program(check.program.clone());
+        let mut program = commands.prepare(program).under_test();
         let mut programs = vec![program.clone()];
         // A server is asked what it holds before it is killed: that, not its files, is what it promised.
         if check.spec.serve.is_some() {
@@ -119,7 +123,12 @@ impl CleanRun {
         // Maintenance may rightly decide to leave the files alone, but it must have looked at them.
         let may_write_nothing = check.unchanged && paths_read.is_some_and(|it| !it.is_empty());
         if let Some(why) = refusal(&recording, may_write_nothing) {
-            return Err(NoVerdict::Unjudgeable(with_notes(why, &recording, check)));
+            return Err(NoVerdict::Unjudgeable(with_notes(
+                why,
+                &recording,
+                &program,
+                &commands.scripts(),
+            )));
         }
 
         strays::weigh(&mut recording, &check.spec)?;
@@ -196,24 +205,6 @@ fn keep_marks_of_client(recording: &mut Recording) {
     }
 }
 
-/// The program runs in the data directory, but `./build/app` is usually meant from where the user stands.
-fn locate(check: &Check, start: &Image) -> Program {
-    let mut program = check.program.clone();
-    let path = PathBuf::from(&program.arguments[0]);
-    let has_folder = path.components().count() > 1;
-    if let Some(whole) = only_in_root(check, start, &path).filter(|_| has_folder) {
-        program.arguments[0] = whole.into();
-    }
-    program
-}
-
-/// The whole path of a file that the project has and the data directory lacks.
-fn only_in_root(check: &Check, start: &Image, path: &Path) -> Option<PathBuf> {
-    let root = check.root.clone().unwrap_or_default();
-    let whole = std::path::absolute(root.join(path)).ok()?;
-    (path.is_relative() && start.lookup(path).is_err() && whole.exists()).then_some(whole)
-}
-
 fn refusal(recording: &Recording, may_write_nothing: bool) -> Option<String> {
     if let Some(how) = &recording.run.server_failure {
         return Some(format!("with no crash, {}", server_failure(how)));
@@ -235,7 +226,7 @@ fn refusal(recording: &Recording, may_write_nothing: bool) -> Option<String> {
 }
 
 /// A refusal, with whatever may have led to it.
-fn with_notes(why: String, recording: &Recording, check: &Check) -> String {
+fn with_notes(why: String, recording: &Recording, program: &Program, scripts: &Scripts) -> String {
     let mut lines = vec![why];
     lines.extend(recording.notes.clone());
     if !recording.outside.is_empty() {
@@ -250,10 +241,8 @@ fn with_notes(why: String, recording: &Recording, check: &Check) -> String {
         ));
     }
     // Arguments are not ours to rewrite, but one that names a file outside the copy is a likely cause.
-    let mut arguments = check.program.arguments[1..].iter();
-    if let Some(path) =
-        arguments.find_map(|word| only_in_root(check, &recording.trace.start, word.as_ref()))
-    {
+    let mut arguments = program.arguments[1..].iter();
+    if let Some(path) = arguments.find_map(|word| scripts.only_in_project(word.as_ref())) {
         lines.push(format!(
             "the program runs in the data directory; to name {}, give that whole path",
             path.display()

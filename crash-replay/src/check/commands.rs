@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use super::scripts::Scripts;
 use super::sensitivity::Sensitivity;
 use super::spec::OracleSpec;
 use crate::sandbox::{Sandbox, Sandboxes};
@@ -27,6 +28,7 @@ pub(super) struct Commands<'a> {
     scaled_limit: OnceLock<Duration>,
     /// Set before any state is judged.
     sensitivity: OnceLock<Sensitivity>,
+    scripts: Mutex<Scripts>,
     slowest: Mutex<Duration>,
     hangs: AtomicUsize,
     notes_reads: AtomicBool,
@@ -46,8 +48,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Commands<'a> {
-    pub fn new(spec: &'a OracleSpec, sandboxes: &'a Sandboxes) -> Self {
+    pub fn new(spec: &'a OracleSpec, sandboxes: &'a Sandboxes, start: &Image) -> Self {
+        let scripts = Scripts {
+            root: spec.root().map(PathBuf::from).unwrap_or_default(),
+            data: start.clone(),
+        };
         Self {
+            scripts: Mutex::new(scripts),
             spec,
             sandboxes,
             scaled_limit: OnceLock::new(),
@@ -57,6 +64,11 @@ impl<'a> Commands<'a> {
             notes_reads: AtomicBool::new(!spec.ignore_path.is_empty()),
             paths_read: Mutex::new(Some(BTreeSet::new())),
         }
+    }
+
+    /// Where a script is looked for, and the starting files in which it is looked for first.
+    pub fn scripts(&self) -> MutexGuard<'_, Scripts> {
+        lock(&self.scripts)
     }
 
     /// The time limit of the next command.
@@ -100,6 +112,7 @@ impl<'a> Commands<'a> {
 
     /// A command line of the user's, ready to run.
     pub fn shell(&self, line: &str) -> Program {
+        let line = self.scripts().in_line(line);
         self.prepare(Program::shell(line))
     }
 

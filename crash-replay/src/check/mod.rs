@@ -40,12 +40,15 @@ mod probe;
 mod promise;
 mod race;
 mod recovery;
+mod scripts;
 mod sensitivity;
 mod session;
 mod spec;
 mod stages;
+mod store;
 mod strays;
 mod times;
+mod verdict;
 mod whole_run;
 mod withheld;
 mod workers;
@@ -59,6 +62,7 @@ pub use builder::Progress;
 pub use case::{Case, SavedOracles};
 pub use outcome::{DamageRuns, FaultRuns, Outcome, RaceRuns, RecoveryCrashes};
 pub use portable::PackedTrees;
+pub use store::{Effort, Explored, Operation, Store, StoreRuns, Suite, SuiteRuns};
 
 /// The file that describes a saved finding, in its folder.
 pub const FINDING_FILE: &str = "finding.json";

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::builder::Check;
 use super::case::Case;
+use super::commands::Commands;
+use super::store::StoreRuns;
 use crate::{Containment, Coverage, Finding, Image, ModelOutcome, Proof, ShapeCounts, Verdict};
 
 /// The result of a [`Check`](super::Check).
@@ -52,6 +55,9 @@ pub struct Outcome {
     /// Present if commands or threads were raced.
     #[serde(default)]
     pub races: Option<RaceRuns>,
+    /// Present if a whole store was checked. The counts of a single run are then all 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreRuns>,
     /// Where and how the commands ran.
     #[serde(default)]
     pub containment: Option<Containment>,
@@ -66,6 +72,34 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The outcome before anything is run.
+    pub(super) fn new(check: &Check, commands: &Commands) -> Self {
+        Self {
+            verdict: Verdict::Incomplete,
+            operations: 0,
+            commits: 0,
+            effects: Vec::new(),
+            clean_states: Vec::new(),
+            states: 0,
+            shapes: ShapeCounts::default(),
+            coverage: Coverage::CutShort,
+            models: Vec::new(),
+            findings: Vec::new(),
+            cases: Vec::new(),
+            allows_undone: check.allow_undone,
+            proof: None,
+            recovery: None,
+            faults: None,
+            damage: None,
+            races: None,
+            store: None,
+            containment: Some(commands.sandboxes.describe()),
+            warnings: Vec::new(),
+            hints: Vec::new(),
+            doubts: Vec::new(),
+        }
+    }
+
     /// For tests.
     ///
     /// # Panics

@@ -3,26 +3,25 @@
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use super::baseline::Baseline;
 use super::budget::Budget;
 use super::builder::Check;
-use super::case::{Case, Objection, SavedOracles};
+use super::case::Objection;
 use super::clean_run::{self, CleanRun};
 use super::commands::Commands;
 use super::durable::mark_durable_commits;
-use super::findings::Findings;
+use super::findings::{Findings, KnownSites};
 use super::learning::Commits;
 use super::oracle::{self, Mask, ReadOracle};
 use super::outcome::Outcome;
 use super::panel::Panel;
 use super::session::{Evidence, Session, references, unless_cancelled};
-use super::spec::OracleSpec;
+use super::verdict::conclude;
 use super::workers::Workers;
-use super::{race, sensitivity, stages};
+use super::{race, sensitivity, stages, store};
 use crate::program::Input;
 use crate::real_files::failed;
 use crate::sandbox::{Sandboxes, Settings};
-use crate::{Coverage, FileView, Harm, Image, NoVerdict, Verdict};
+use crate::{Harm, Image, NoVerdict, Verdict};
 
 impl Check {
     /// Records the program, judges its crash states, and explains those that fail.
@@ -120,11 +119,16 @@ impl Check {
         copy: Image,
         original: Option<&Path>,
     ) -> Result<Outcome, NoVerdict> {
-        let load = |file| Baseline::load(file, self.name.as_deref());
-        let baseline = self.baseline.as_deref().map(load).transpose()?;
-        let commands = Commands::new(&self.spec, sandboxes);
+        let known_sites = KnownSites::default();
+        let mut findings = Findings::new(self, &known_sites)?;
+        let commands = Commands::new(&self.spec, sandboxes, &copy);
         let workers = Workers::new(sandboxes.count)?;
         let start = clean_run::set_up(self, &commands, copy)?;
+        if let Some(store) = &self.store {
+            findings.before = start.clone();
+            let outcome = store::judge(self, store, &commands, &workers, &start, &mut findings)?;
+            return conclude(self, &commands, None, outcome, findings, original);
+        }
         self.report_progress("recording", 0, 1);
         let mut clean = CleanRun::record(self, &commands, &start)?;
         sensitivity::learn(&commands, &workers, &mut clean)?;
@@ -160,97 +164,21 @@ impl Check {
             commits,
             panel,
             ignored: self.spec.ignored_paths()?,
-            known_sites: Default::default(),
+            known_sites: &known_sites,
         };
-        let mut findings = Findings::new(&session, baseline.unwrap_or_default());
+        [findings.before, findings.after] = [clean.before().clone(), clean.after.clone()];
         let mut outcome = stages::judge(&session, &mut findings)?;
-        conclude(&session, &mut outcome, findings, original)?;
-        Ok(outcome)
-    }
-}
-
-/// Confirms the findings, and gives the verdict.
-fn conclude(
-    session: &Session,
-    outcome: &mut Outcome,
-    findings: Findings,
-    original: Option<&Path>,
-) -> Result<(), NoVerdict> {
-    let clean = session.clean;
-    if !findings.is_empty() {
-        stages::confirm_repeatable(session)?;
-    }
-    for evidence in findings.evidence {
-        confirm(session, &evidence)?;
-        let mut finding = evidence.finding;
-        for model in outcome
-            .models
-            .iter_mut()
-            .filter(|it| finding.fs.contains(it.fs))
-        {
-            model.finding = Some(
-                model
-                    .finding
-                    .map_or(finding.kind, |it| it.min(finding.kind)),
-            );
+        if !findings.is_empty() {
+            stages::confirm_repeatable(&session)?;
         }
-        let trees = [clean.before(), &clean.after, &evidence.files];
-        if finding.kind != Harm::Race {
-            finding.file = FileView::most_telling(trees, |path| !session.ignored.contains(path));
-        }
-        outcome.findings.push(finding);
-        outcome.cases.push(Case {
-            before: clean.before().clone(),
-            after: clean.after.clone(),
-            crashed: evidence.files,
-            oracles: SavedOracles {
-                spec: OracleSpec {
-                    timeout: Some(session.commands.time_limit()),
-                    ..session.check.spec.clone()
-                },
-                promise: evidence.promise,
-                results: session
-                    .read
-                    .map(ReadOracle::results_to_save)
-                    .unwrap_or_default(),
-                records: session.read.and_then(ReadOracle::records).cloned(),
-                objection: evidence.objection,
-                sensitivity: session.commands.sensitivity(),
-                withheld: Vec::new(),
-                dir: original.map(|dir| dir.to_string_lossy().into_owned()),
-                namespace: session.check.namespace,
-            },
-        });
+        findings
+            .evidence
+            .iter()
+            .try_for_each(|it| confirm(&session, it))?;
+        outcome.warnings.extend(warnings(&session, &findings));
+        outcome.doubts.extend(clean.doubt_of_stores(&session));
+        conclude(self, &commands, read.as_ref(), outcome, findings, original)
     }
-    match session.commands.sandboxes.opened() {
-        Some(opened) => outcome.cases.iter_mut().for_each(|case| case.withhold_all_but(&opened)),
-        None if outcome.cases.is_empty() => {}
-        None => outcome.warnings.push(
-            "the findings hold every file of the data directory, since inotify could not tell which were opened".into(),
-        ),
-    }
-    outcome.warnings.extend(warnings(session, outcome));
-    if outcome.findings.iter().any(|finding| finding.known) {
-        outcome
-            .hints
-            .push("A known finding can hide a new one in the states that it spoils.".into());
-    }
-    if outcome.coverage != Coverage::CutShort {
-        outcome.hints.extend(findings.baseline.not_seen());
-    }
-
-    outcome.doubts.extend(clean.doubt_of_stores(session));
-    let doubts = &outcome.doubts;
-    outcome.verdict = if outcome.findings.iter().any(|finding| !finding.known) {
-        Verdict::Fail
-    } else if !doubts.is_empty() {
-        return Err(NoVerdict::Unjudgeable(doubts.join("\n  and: ")));
-    } else if outcome.coverage == Coverage::CutShort {
-        Verdict::Incomplete
-    } else {
-        Verdict::Pass
-    };
-    Ok(())
 }
 
 /// Judges an example once more, so that a flaky oracle raises no alarm.
@@ -271,11 +199,8 @@ fn confirm(session: &Session, evidence: &Evidence) -> Result<(), NoVerdict> {
     }
 }
 
-fn warnings(session: &Session, outcome: &Outcome) -> Vec<String> {
-    let mut warnings = Vec::from_iter(session.commands.sandboxes.refused_writes());
-    if session.commands.has_given_up() {
-        warnings.push("commands kept hanging, so the search was cut short".into());
-    }
+fn warnings(session: &Session, findings: &Findings) -> Vec<String> {
+    let mut warnings = Vec::new();
     if session.clean.recording.has_overlap && !session.check.race.threads {
         warnings.push(
             "the program's threads or processes overlap on the data, and only one order was checked; \
@@ -283,7 +208,10 @@ fn warnings(session: &Session, outcome: &Outcome) -> Vec<String> {
                 .into(),
         );
     }
-    let is_corrupt = outcome.findings.iter().any(|it| it.kind == Harm::Corrupt);
+    let is_corrupt = findings
+        .evidence
+        .iter()
+        .any(|it| it.finding.kind == Harm::Corrupt);
     if is_corrupt && !session.check.spec.has_commands() {
         warnings.push(
             "bytes were compared, since there is no --read; give one if the program can repair such files".into(),

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
-use super::builder::ROOT_VARIABLE;
 use super::case::{Case, Objection, SavedOracles};
 use crate::Name;
 use crate::image::packed::{Listing, Packer};
@@ -54,9 +53,7 @@ impl Case {
 impl SavedOracles {
     /// The folder that commands know as `$CRASHGATE_ROOT`.
     pub fn root(&self) -> Option<&Path> {
-        let mut variables = self.spec.environment.iter();
-        let (_, root) = variables.rfind(|(name, _)| name == ROOT_VARIABLE)?;
-        Some(Path::new(root))
+        self.spec.root()
     }
 
     /// Makes every path in the folder `from` name the same place in `to`.
@@ -80,12 +77,16 @@ impl SavedOracles {
             *path = moved(path).unwrap_or(path.clone());
         }
 
-        let mut rivals: &mut [String] = &mut [];
-        if let Objection::Race(race) = &mut self.objection {
-            for word in &mut race.arguments {
-                *word = moved(Path::new(&**word)).map_or(word.clone(), Name::new);
+        let mut others: Vec<&mut String> = Vec::new();
+        match &mut self.objection {
+            Objection::Race(race) => {
+                for word in &mut race.arguments {
+                    *word = moved(Path::new(&**word)).map_or(word.clone(), Name::new);
+                }
+                others.extend(&mut race.spec.rivals);
             }
-            rivals = &mut race.spec.rivals;
+            Objection::Path(saved) => others.extend(saved.store.commands_mut()),
+            _ => {}
         }
 
         // We cannot tell how a command quotes the path, so only one that needs no quoting may go in.
@@ -103,7 +104,7 @@ impl SavedOracles {
             &mut spec.serve,
             &mut spec.ready,
         ];
-        for command in commands.into_iter().flatten().chain(rivals) {
+        for command in commands.into_iter().flatten().chain(others) {
             let replacement = |around: &Captures| format!("{}{to}{}", &around[1], &around[2]);
             *command = whole_path.replace_all(command, replacement).into_owned();
         }

@@ -2,15 +2,13 @@
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{PoisonError, RwLock};
-
-use foldhash::HashSet;
 
 use super::budget::{BUDGET_DEFAULT, Budget, StageClock};
 use super::builder::{Check, SAMPLE_DEFAULT};
 use super::case::Objection;
 use super::clean_run::CleanRun;
 use super::commands::Commands;
+use super::findings::KnownSites;
 use super::learning::Commits;
 use super::oracle::{ReadOracle, References};
 use super::panel::{Panel, Ruling};
@@ -18,7 +16,6 @@ use super::promise::Promise;
 use super::spec::IgnoredPaths;
 use super::workers::Workers;
 use crate::search::Part;
-use crate::site::Site;
 use crate::{
     Finding, Harm, Image, Judge, Judgement, NoVerdict, Options, SideFiles, SideMode, State,
 };
@@ -33,8 +30,7 @@ pub(super) struct Session<'a> {
     pub commits: Commits,
     pub panel: Panel<'a>,
     pub ignored: IgnoredPaths,
-    /// The sites of the operations at fault in the findings that the baseline knows.
-    pub known_sites: RwLock<HashSet<Site>>,
+    pub known_sites: &'a KnownSites,
 }
 
 /// A finding, and the state that it is about.
@@ -43,6 +39,8 @@ pub(super) struct Evidence {
     pub files: Image,
     pub promise: Promise,
     pub objection: Objection,
+    /// The files before the step that fails and those that it should have left, unless they are the clean run's.
+    pub trees: Option<[Image; 2]>,
 }
 
 impl Evidence {
@@ -53,6 +51,7 @@ impl Evidence {
             files,
             promise,
             objection: Objection::Rejected,
+            trees: None,
         }
     }
 }
@@ -80,24 +79,6 @@ impl<'a> Session<'a> {
         let budget = self.check.budget.unwrap_or_default().max(BUDGET_DEFAULT);
         let to_fill_budget = SAMPLE_DEFAULT as f64 * budget.div_duration_f64(BUDGET_DEFAULT);
         self.check.sample.unwrap_or(to_fill_budget as usize)
-    }
-
-    /// From now on, accepts each failing state that loses or interrupts an operation of these sites. Its like, in
-    /// which that operation is whole, is judged as ever.
-    pub fn pass_over(&self, sites: impl Iterator<Item = Site>) {
-        let mut known = self
-            .known_sites
-            .write()
-            .unwrap_or_else(PoisonError::into_inner);
-        known.extend(sites);
-    }
-
-    fn is_passed_over(&self, state: &State) -> bool {
-        let known = self
-            .known_sites
-            .read()
-            .unwrap_or_else(PoisonError::into_inner);
-        !known.is_empty() && state.sites_involved().any(|site| known.contains(&site))
     }
 
     /// Whether no more commands are to run.
@@ -228,7 +209,7 @@ impl<'a> StateRunner<'a> {
         if let Some(ruling) = &mut ruling {
             ruling
                 .failure
-                .take_if(|_| self.session.is_passed_over(state));
+                .take_if(|_| self.session.known_sites.explain(state));
         }
         Ok(ruling)
     }

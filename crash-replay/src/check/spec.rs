@@ -6,6 +6,7 @@ use std::time::Duration;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::builder::ROOT_VARIABLE;
 use crate::NoVerdict;
 
 /// The commands and patterns of a check, as they were typed.
@@ -33,6 +34,15 @@ pub(super) struct OracleSpec {
 }
 
 impl OracleSpec {
+    /// The folder that commands know as `$CRASHGATE_ROOT`.
+    pub fn root(&self) -> Option<&Path> {
+        let (_, root) = self
+            .environment
+            .iter()
+            .rfind(|(name, _)| name == ROOT_VARIABLE)?;
+        Some(Path::new(root))
+    }
+
     /// Whether commands judge, which can see any file. If not, bytes are compared.
     pub fn has_commands(&self) -> bool {
         self.read.is_some() || self.assert.is_some()

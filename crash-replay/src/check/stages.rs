@@ -8,7 +8,7 @@ use super::promise::Promise;
 use super::recovery::{self, Restarts};
 use super::session::{Session, references, unless_cancelled};
 use super::{crashes, damage, faults, hints, probe, race, times, whole_run};
-use crate::{Coverage, ModelOutcome, NoVerdict, ShapeCounts, Verdict};
+use crate::{Coverage, ModelOutcome, NoVerdict};
 
 /// Runs every stage that was asked for. The outcome has no findings and no verdict yet.
 pub(super) fn judge(session: &Session, findings: &mut Findings) -> Result<Outcome, NoVerdict> {
@@ -102,27 +102,14 @@ fn outcome_of(session: &Session) -> Outcome {
     });
     let doubts = clean.recording.doubts.iter().cloned();
     Outcome {
-        verdict: Verdict::Incomplete,
         operations: clean.operations(),
         commits: clean.promise.acknowledged,
         effects: (of_whole_run.into_iter().chain(session.commits.losses())).collect(),
         clean_states: vec![clean.before().clone(), clean.after.clone()],
-        states: 0,
-        shapes: ShapeCounts::default(),
-        coverage: Coverage::CutShort,
         models: session.check.models.iter().map(ModelOutcome::new).collect(),
-        findings: Vec::new(),
-        cases: Vec::new(),
-        allows_undone: session.check.allow_undone,
-        proof: None,
-        recovery: None,
-        faults: None,
-        damage: None,
-        races: None,
-        containment: Some(session.commands.sandboxes.describe()),
         warnings: clean.recording.notes.clone(),
-        hints: Vec::new(),
         doubts: doubts.chain(session.commits.doubt()).collect(),
+        ..Outcome::new(session.check, session.commands)
     }
 }
 

@@ -12,6 +12,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::NoVerdict;
 
+/// A path of thousands of moves is followed by recursion. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 128 << 20;
+
 /// The threads on which commands run, one for each sandbox.
 pub(super) struct Workers(ThreadPool);
 
@@ -25,8 +28,16 @@ struct Delivery<T, Take> {
 
 impl Workers {
     pub fn new(count: usize) -> Result<Self, NoVerdict> {
-        let pool = ThreadPoolBuilder::new().num_threads(count).build();
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(count)
+            .stack_size(STACK_BYTES)
+            .build();
         Ok(Self(pool.map_err(std::io::Error::other)?))
+    }
+
+    /// Does `work` on one of the threads.
+    pub fn on_one<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.0.install(work)
     }
 
     /// Does `work` on each item, and passes the results to `take` in the order of the items, until that breaks or the

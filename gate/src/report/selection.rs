@@ -102,7 +102,13 @@ impl Suite {
 }
 
 impl Shard {
-    pub(crate) fn has(self, job: usize) -> bool {
+    /// K and N.
+    pub fn parts(self) -> (usize, usize) {
+        (self.index, self.count)
+    }
+
+    /// Whether the job at this position, counted from 0, is among its own.
+    pub fn has(self, job: usize) -> bool {
         job % self.count + 1 == self.index
     }
 }

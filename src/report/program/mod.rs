@@ -1,9 +1,11 @@
-//! The result of `crashgate check`, as plain data, and its renderings.
+//! The result of `crashgate check`, or of `crashgate verify` on a user's stores, as plain data, and its renderings.
 
+mod merge;
 mod outline;
 mod provenance;
 mod sarif;
 mod sentences;
+mod store;
 mod terminal;
 
 use std::io;
@@ -11,14 +13,15 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use crash_replay::ModelSet;
-use crash_replay::check::{Harm, ModelOutcome, Outcome, RaceRuns, Source, Verdict};
+use crash_replay::check::{Explored, Harm, ModelOutcome, Outcome, RaceRuns, Source, Verdict};
+use crashgate_gate::report::Shard;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::provenance::not_checked;
 use super::text::counted;
 
-/// All that one run of `crashgate check` found. Its JSON is `report.json`.
+/// All that one run of checks or stores found. Its JSON is `report.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ProgramReport {
     pub schema: u32,
@@ -31,6 +34,13 @@ pub(crate) struct ProgramReport {
     pub version: String,
     /// When the run ended, in UTC.
     pub date: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// How far every path of each store was tried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub explored: Vec<ExploredStore>,
     /// The sums over all checks.
     pub models: Vec<ModelOutcome>,
     /// The findings of all checks in brief. The evidence is under `checks`.
@@ -39,6 +49,13 @@ pub(crate) struct ProgramReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub races: Option<RaceRuns>,
     pub checks: Vec<Checked>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ExploredStore {
+    pub store: Option<String>,
+    #[serde(flatten)]
+    pub explored: Explored,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,6 +82,11 @@ pub(crate) struct Brief {
 pub(crate) struct Checked {
     /// Its name in `crashgate.toml`.
     pub name: Option<String>,
+    #[serde(default)]
+    pub is_store: bool,
+    /// What a pass shows, in the user's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
     pub command: String,
     pub dir: Option<String>,
     /// The options that were set, and the seed.
@@ -79,7 +101,12 @@ pub(crate) struct Checked {
 }
 
 impl ProgramReport {
-    pub(crate) fn new(checks: Vec<Checked>, commit: Option<String>) -> ProgramReport {
+    pub(crate) fn new(
+        checks: Vec<Checked>,
+        commit: Option<String>,
+        profile: Option<String>,
+        shard: Option<Shard>,
+    ) -> ProgramReport {
         let (mut models, mut findings) = (Vec::<ModelOutcome>::new(), Vec::new());
         for (check, outcome) in checks
             .iter()
@@ -128,6 +155,9 @@ impl ProgramReport {
             commit,
             version: env!("CARGO_PKG_VERSION").into(),
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            profile,
+            shard,
+            explored: checks.iter().filter_map(Checked::explored).collect(),
             models,
             findings,
             races: races_of(&checks),
@@ -163,11 +193,28 @@ impl Checked {
             .map_or(Verdict::Incomplete, |outcome| outcome.verdict)
     }
 
+    fn explored(&self) -> Option<ExploredStore> {
+        Some(ExploredStore {
+            store: self.name.clone(),
+            explored: self.outcome.as_ref()?.store.as_ref()?.explored.clone()?,
+        })
+    }
+
     /// Such as `add: pass (sampled)`, for a check with a name.
     fn heading(&self) -> Option<String> {
+        Some(format!(
+            "{}: {}",
+            self.name.as_ref()?,
+            self.qualified_verdict()
+        ))
+    }
+
+    fn qualified_verdict(&self) -> String {
         let verdict = self.verdict();
-        let qualifiers = provenance::qualifiers(verdict, self.outcome.iter());
-        Some(format!("{}: {verdict}{qualifiers}", self.name.as_ref()?))
+        format!(
+            "{verdict}{}",
+            provenance::qualifiers(verdict, self.outcome.iter())
+        )
     }
 
     fn recorded_sentence(&self, outcome: &Outcome) -> String {

@@ -1,19 +1,25 @@
 //! What the report of `crashgate check` says, as a page and as tests.
 
-use crash_replay::check::{Finding, ModelOutcome, Outcome, Source};
+use crash_replay::check::{Finding, ModelOutcome, Outcome, Source, StoreRuns, Verdict};
 use crash_replay::race::Order;
 
 use super::sentences::{conclusions, containment, coverage_words, model_verdict};
-use super::{Checked, ProgramReport};
-use crate::report::junit;
+use super::{Checked, ProgramReport, store};
 use crate::report::page::{Block, Page, Phrase};
+use crate::report::{counted, junit};
 
 impl ProgramReport {
     pub(crate) fn page(&self) -> Page {
         let mut blocks = vec![Block::Paragraph(self.run_sentence())];
+        if self.checks.len() > 1 || self.checks.iter().any(|check| check.claim.is_some()) {
+            blocks.push(Block::table(
+                &["Claim", "Verdict", "Tried"],
+                self.checks.iter().map(summary_row),
+            ));
+        }
         for check in &self.checks {
             blocks.extend(check.heading().map(Block::Section));
-            blocks.push(Block::Code(check.command_line()));
+            blocks.push(Block::Code(check.definition()));
             if let Some(error) = &check.error {
                 blocks.extend([
                     Block::Paragraph("No verdict:".into()),
@@ -29,9 +35,16 @@ impl ProgramReport {
         }
         let verdict = self.verdict;
         Page {
-            title: format!("crashgate check: {}", self.headline()),
+            title: format!("{}: {}", self.command(), self.headline()),
             verdict,
             blocks,
+        }
+    }
+
+    fn command(&self) -> &'static str {
+        match self.checks.iter().any(|check| check.is_store) {
+            true => "crashgate verify",
+            false => "crashgate check",
         }
     }
 
@@ -46,18 +59,54 @@ impl ProgramReport {
                 .chain(check.outcome.iter().flat_map(conclusions))
                 .chain(check.error.clone());
             junit::Test {
-                group: "check".into(),
+                group: if check.is_store { "store" } else { "check" }.into(),
                 name: check.name.as_ref().unwrap_or(&check.command).clone(),
                 verdict: check.verdict(),
                 details: details.collect::<Vec<_>>().join("\n"),
             }
         };
         let seconds = self.checks.iter().map(|check| check.seconds).sum();
-        junit::xml("crashgate check", seconds, self.checks.iter().map(test))
+        junit::xml(self.command(), seconds, self.checks.iter().map(test))
     }
 }
 
-fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
+fn summary_row(check: &Checked) -> Vec<Phrase> {
+    let name = check.name.as_ref().unwrap_or(&check.command);
+    let claim = check
+        .claim
+        .as_ref()
+        .map_or(name.clone(), |claim| format!("{name}: {claim}"));
+    let tried = check.outcome.as_ref().map(|outcome| match &outcome.store {
+        Some(runs) => store::reach(runs),
+        None => format!(
+            "{}, {}",
+            counted(outcome.states, "crash state"),
+            coverage_words(outcome.coverage)
+        ),
+    });
+    let verdict = check.verdict();
+    vec![
+        Phrase::plain(claim),
+        Phrase::alarm_if(verdict != Verdict::Pass, check.qualified_verdict()),
+        Phrase::plain(tried.unwrap_or_default()),
+    ]
+}
+
+fn suite_blocks(outcome: &Outcome, runs: &StoreRuns) -> Vec<Block> {
+    let row = |[suite, verdict, tried]: [String; 3]| {
+        vec![
+            Phrase::plain(suite),
+            Phrase::alarm_if(verdict != "ok", verdict),
+            Phrase::plain(tried),
+        ]
+    };
+    vec![Block::table(
+        &["Suite", "Verdict", "Tried"],
+        store::suite_rows(outcome, runs).map(row),
+    )]
+}
+
+fn model_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
     let row = |model: &ModelOutcome| {
         let has_failed = model.corrupt + model.undone > 0 || model.finding.is_some();
         let verdict = Phrase::alarm_if(has_failed, model_verdict(model));
@@ -74,10 +123,17 @@ fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
         .concat()
     };
     let columns = ["Model", "Verdict", "Search", "States", "Corrupt", "Undone"];
-    let mut blocks = vec![
+    vec![
         Block::Paragraph(check.recorded_sentence(outcome)),
         Block::table(&columns, outcome.models.iter().map(row)),
-    ];
+    ]
+}
+
+fn outcome_blocks(check: &Checked, outcome: &Outcome) -> Vec<Block> {
+    let mut blocks = match &outcome.store {
+        Some(runs) => suite_blocks(outcome, runs),
+        None => model_blocks(check, outcome),
+    };
     let of_run = containment(outcome)
         .into_iter()
         .chain(outcome.effects.clone());
@@ -122,14 +178,21 @@ fn finding_blocks(number: usize, finding: &Finding) -> impl Iterator<Item = Bloc
     };
     facts.extend(finding.fix.iter().map(|fix| format!("{label}: {fix}")));
     let known = if finding.known { " (known)" } else { "" };
-    let blocks = [
-        Block::Subsection(format!(
-            "{number}. {}: {}{known}",
-            finding.kind, finding.summary
-        )),
+    let heading = format!("{number}. {}: {}{known}", finding.kind, finding.summary);
+    let mut blocks = vec![Block::Subsection(heading)];
+    for (lead, path) in [
+        ("Run", &finding.path),
+        ("And, from the same start", &finding.other_path),
+    ] {
+        let steps = (1..)
+            .zip(path)
+            .map(|(number, step)| vec![Phrase::Count(number), Phrase::plain(step)]);
+        blocks.extend((!path.is_empty()).then(|| Block::table(&["Step", lead], steps)));
+    }
+    blocks.extend([
         Block::bullets(facts),
         Block::Timeline(finding.steps.iter().map(Into::into).collect()),
-    ];
+    ]);
     let listings = finding.listings.iter();
     blocks
         .into_iter()

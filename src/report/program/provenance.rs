@@ -21,7 +21,13 @@ impl ProgramReport {
             Some(commit) => format!("Commit {commit}"),
             None => "No git commit".into(),
         };
-        format!("{commit}, crashgate {}, {}.", self.version, self.date)
+        let profile = self.profile.iter().map(|name| format!(", profile {name}"));
+        let shard = self.shard.iter().map(|shard| format!(", shard {shard}"));
+        let choices: String = profile.chain(shard).collect();
+        format!(
+            "{commit}, crashgate {}{choices}, {}.",
+            self.version, self.date
+        )
     }
 }
 
@@ -48,8 +54,13 @@ pub(super) fn qualifiers<'a>(
 }
 
 impl Checked {
-    /// The check as a command line.
-    pub(super) fn command_line(&self) -> String {
+    /// A check as a command line, or a store as its table.
+    pub(super) fn definition(&self) -> String {
+        if self.is_store {
+            let table =
+                serde_json::json!({"store": {self.name.clone().unwrap_or_default(): self.options}});
+            return toml::to_string(&table).unwrap_or_default();
+        }
         let mut lines = vec!["crashgate check".to_owned()];
         for (option, value) in &self.options {
             let values = value
@@ -68,6 +79,9 @@ impl Checked {
 
 /// What the verdict says nothing about, one phrase each.
 pub(crate) fn not_checked(outcome: &Outcome) -> Vec<String> {
+    if let Some(runs) = &outcome.store {
+        return super::store::not_checked(outcome, runs);
+    }
     let mut left_out = vec!["Other inputs, and whatever the oracle does not look at.".to_owned()];
     let searched: ModelSet = outcome.models.iter().map(|model| model.fs).collect();
     let other_models = ModelSet::ALL.without(searched);

@@ -35,6 +35,9 @@ pub(super) fn containment(outcome: &Outcome) -> Option<String> {
 
 /// What follows the findings, one sentence each.
 pub(super) fn conclusions(outcome: &Outcome) -> Vec<String> {
+    if let Some(runs) = &outcome.store {
+        return super::store::conclusions(outcome, runs);
+    }
     let mut sentences = Vec::new();
     sentences.extend(
         outcome

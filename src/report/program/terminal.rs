@@ -3,10 +3,10 @@
 use std::fmt;
 
 use crash_replay::Coverage;
-use crash_replay::check::{ModelOutcome, Outcome};
+use crash_replay::check::{ModelOutcome, Outcome, StoreRuns};
 
 use super::sentences::{conclusions, containment, coverage_words, model_verdict};
-use super::{Checked, ProgramReport};
+use super::{Checked, ProgramReport, store};
 use crate::report::text::{counted, grouped};
 
 impl fmt::Display for ProgramReport {
@@ -26,6 +26,39 @@ impl fmt::Display for ProgramReport {
 }
 
 fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome) -> fmt::Result {
+    match &outcome.store {
+        Some(runs) => write_suites(f, outcome, runs)?,
+        None => write_models(f, check, outcome)?,
+    }
+    writeln!(f)?;
+    for (number, finding) in (1..).zip(&outcome.findings) {
+        writeln!(f, "{number}. {finding}")?;
+    }
+    if !outcome.findings.is_empty() {
+        writeln!(f)?;
+    }
+    conclusions(outcome)
+        .iter()
+        .try_for_each(|sentence| writeln!(f, "{sentence}"))?;
+    if let Some(folder) = check.folders.first() {
+        writeln!(
+            f,
+            "Look at one: crashgate replay {} --into broken/",
+            shell_words::quote(folder)
+        )?;
+    }
+    Ok(())
+}
+
+fn write_suites(f: &mut fmt::Formatter<'_>, outcome: &Outcome, runs: &StoreRuns) -> fmt::Result {
+    containment(outcome).map_or(Ok(()), |sentence| writeln!(f, "{sentence}\n"))?;
+    for [suite, verdict, tried] in store::suite_rows(outcome, runs) {
+        writeln!(f, "{suite:8}{verdict:10}{tried}")?;
+    }
+    Ok(())
+}
+
+fn write_models(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome) -> fmt::Result {
     writeln!(f, "{}", check.recorded_sentence(outcome))?;
     if let Some(sentence) = containment(outcome) {
         writeln!(f, "{sentence}")?;
@@ -62,23 +95,6 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
             f,
             "{}",
             row("search", &|model| coverage_words(model.coverage).into()).trim_end()
-        )?;
-    }
-    writeln!(f)?;
-    for (number, finding) in (1..).zip(&outcome.findings) {
-        writeln!(f, "{number}. {finding}")?;
-    }
-    if !outcome.findings.is_empty() {
-        writeln!(f)?;
-    }
-    conclusions(outcome)
-        .iter()
-        .try_for_each(|sentence| writeln!(f, "{sentence}"))?;
-    if let Some(folder) = check.folders.first() {
-        writeln!(
-            f,
-            "Look at one: crashgate replay {} --into broken/",
-            shell_words::quote(folder)
         )?;
     }
     Ok(())

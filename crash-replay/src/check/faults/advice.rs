@@ -3,15 +3,18 @@
 use super::plan::Span;
 use crate::diagnose::{Account, Note, TraceLabels, sync_targets};
 use crate::finding::Culprit;
-use crate::{Caller, Exit, Failure, Fault, FaultKind, Finding, Harm, ModelSet, OpKind, Trace};
+use crate::text::printable;
+use crate::{
+    Caller, Exit, Failure, FallibleCall, Fault, FaultKind, Finding, Harm, ModelSet, OpKind, Trace,
+};
 
 /// So many of the removals, renames and truncates that follow a fault are pointed out.
 const SEQUELS_NOTED_MAX: usize = 4;
 
 /// A fault, as it struck one run.
-pub(super) struct Mishap {
+pub(in crate::check) struct Mishap {
     pub fault: Fault,
-    pub span: Span,
+    pub(super) span: Span,
     /// The call, in words.
     pub call: String,
     pub caller: Caller,
@@ -36,7 +39,48 @@ pub(super) enum Aftermath {
 }
 
 impl Mishap {
-    pub fn finding(
+    /// A fault that strikes once, or lasts to the end of the run.
+    pub fn of(fault: Fault, call: &FallibleCall, caller: Caller, point: usize, exit: Exit) -> Self {
+        Self {
+            fault,
+            span: if fault.lasting {
+                Span::Lasting
+            } else {
+                Span::Once
+            },
+            call: printable(&call.to_string()),
+            caller,
+            point,
+            exit,
+        }
+    }
+
+    /// For harm that shows in the files that the run leaves, or in a power cut after it.
+    pub fn finding_at_the_end(
+        &self,
+        trace: &Trace,
+        is_crashed: bool,
+        failure: Failure,
+        fs: ModelSet,
+    ) -> Finding {
+        let aftermath = match (self.exit, is_crashed) {
+            (Exit::TimedOut, _) => Aftermath::Hang,
+            (_, true) if self.fault.kind.drops_pages() && self.exit.success() => {
+                Aftermath::DroppedPages
+            }
+            (_, true) => Aftermath::Crash,
+            (_, false) => Aftermath::FilesLeft,
+        };
+        self.finding(
+            aftermath,
+            trace,
+            &Account::with_no_loss(trace.ops.len()),
+            failure,
+            fs,
+        )
+    }
+
+    pub(super) fn finding(
         &self,
         aftermath: Aftermath,
         trace: &Trace,

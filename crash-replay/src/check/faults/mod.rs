@@ -15,6 +15,7 @@ use super::outcome::FaultRuns;
 use super::recovery::Restarts;
 use super::session::{Evidence, Session, unless_cancelled};
 use crate::{Coverage, NoVerdict};
+pub(super) use advice::Mishap;
 use plan::{Injection, Plan};
 use run::{FaultedRun, Injector, Unjudged};
 

@@ -1,6 +1,6 @@
 //! What a read command showed, with the parts that the user ignores taken out, and how two readings differ.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use regex::bytes::Regex;
 
 use crate::text::{LINE_CHARS_MAX, printable};
@@ -138,6 +138,18 @@ impl Reading {
             Some([Some(found), None]) => format!("prints an extra line, {}", quote(found)),
             _ => self.exit.to_string(),
         }
+    }
+
+    /// The lines of this reading that `other` lacks. One that it has twice, and `other` once, is among them.
+    pub fn lines_missing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a [u8]> {
+        let mut unmatched: HashMap<&[u8], usize> = HashMap::default();
+        other
+            .lines()
+            .for_each(|line| *unmatched.entry(line).or_default() += 1);
+        self.lines().filter(move |line| {
+            let left = unmatched.get_mut(line).filter(|left| **left > 0);
+            left.map(|left| *left -= 1).is_none()
+        })
     }
 
     /// The lines that only this reading has, quoted.

@@ -3,6 +3,7 @@
 //! The search is called exhaustive only if every order within the bound was tried or cannot differ from one that
 //! was, every run followed its schedule, and no limit decided a turn.
 
+mod pair;
 mod referee;
 mod result;
 mod search;
@@ -28,6 +29,7 @@ use crate::text::{listed, printable};
 use crate::{
     Content, Coverage, Failure, FileView, Finding, Harm, Image, ModelSet, Name, NoVerdict, Program,
 };
+pub(super) use pair::{Bounds, Paired, pair};
 use referee::{Referee, Trial};
 use result::RunResult;
 use search::{Search, Searched};
@@ -48,6 +50,9 @@ pub(super) struct RaceSpec {
     /// False only in a finding that 0.1 saved, whose schedule has fewer turns.
     #[serde(default)]
     is_fine_grained: bool,
+    /// The commands whose output counts only if they fail.
+    #[serde(skip)]
+    unheard: Vec<usize>,
 }
 
 /// All that it takes to run a failing order again. Its serialized form only ever gains members.
@@ -78,6 +83,7 @@ impl Default for RaceSpec {
             preemptions: 2,
             prunes: true,
             is_fine_grained: true,
+            unheard: Vec::new(),
         }
     }
 }
@@ -229,17 +235,16 @@ fn warnings(searched: &Searched, has_failed: bool) -> Vec<String> {
     all.into_iter().flatten().filter(|_| !has_failed).collect()
 }
 
-fn evidence_of(
-    session: &Session,
+/// `lines` are the commands as they were typed.
+fn finding_of(
     referee: &Referee,
-    trial: Trial,
+    trial: &Trial,
     wrong: Wrong,
-) -> Result<Evidence, NoVerdict> {
-    let spec = &session.check.race;
-    let program = &session.clean.program;
-    let legal = legal_results(referee, &trial)?;
+    lines: impl Iterator<Item = String>,
+) -> Result<Finding, NoVerdict> {
+    let legal = legal_results(referee, trial)?;
     let explanation = explain(&trial.played, wrong);
-    let failure = failure_of(referee, &trial, &legal);
+    let failure = failure_of(referee, trial, &legal);
     let mut finding = Finding::new(failure, ModelSet::default(), explanation.summary);
     finding.fix = vec![explanation.fix];
     if trial
@@ -254,14 +259,11 @@ fn evidence_of(
 
     let files = &trial.played.files;
     finding.file = legal.first().and_then(|(_, serial)| {
-        let trees = [session.clean.before(), &serial.files, files];
-        FileView::most_telling(trees, |path| !session.ignored.contains(path))
+        let trees = [referee.start, &serial.files, files];
+        FileView::most_telling(trees, |path| !referee.ignored.contains(path))
     });
     let in_words = |result: &RunResult| result.in_words(finding.file.as_ref().map(|it| &*it.path));
     let mut order = explanation.order;
-    let lines = [session.check.program.to_string()]
-        .into_iter()
-        .chain(spec.rivals.clone());
     let lines = lines.enumerate();
     order.commands = lines
         .map(|(it, line)| format!("{}: {}", letter(it), printable(&line)))
@@ -272,8 +274,20 @@ fn evidence_of(
         .map(|(name, result)| (name.clone(), in_words(result)))
         .collect();
     finding.order = Some(order);
+    Ok(finding)
+}
 
-    let environment = session.check.program.environment.iter();
+fn evidence_of(
+    session: &Session,
+    referee: &Referee,
+    trial: Trial,
+    wrong: Wrong,
+) -> Result<Evidence, NoVerdict> {
+    let spec = &session.check.race;
+    let program = &session.check.program;
+    let lines = [program.to_string()].into_iter().chain(spec.rivals.clone());
+    let finding = finding_of(referee, &trial, wrong, lines)?;
+    let environment = program.environment.iter();
     let saved = SavedRace {
         spec: spec.clone(),
         arguments: program.arguments.iter().map(Name::new).collect(),
@@ -372,6 +386,7 @@ impl SavedRace {
         for (name, value) in &self.environment {
             program = program.env(word(name), word(value));
         }
+        let program = commands.scripts().in_program(program);
         let program = commands
             .prepare(program.stdin(self.input.to_vec()))
             .under_test();

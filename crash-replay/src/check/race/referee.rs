@@ -24,7 +24,7 @@ use crate::{Content, Digest, Image, NoVerdict, Program};
 
 pub(super) struct Referee<'a> {
     commands: &'a Commands<'a>,
-    start: &'a Image,
+    pub start: &'a Image,
     /// The program, and then each `--race`.
     pub programs: Vec<Program>,
     pub rules: Rules,
@@ -32,7 +32,8 @@ pub(super) struct Referee<'a> {
     busy: Option<Regex>,
     /// The most often that a command has looked again at unchanged data in a serial order.
     second_looks: AtomicUsize,
-    ignored: IgnoredPaths,
+    pub ignored: IgnoredPaths,
+    unheard: Vec<usize>,
     invariants: Vec<Box<dyn Oracle + 'a>>,
     /// By the files, and by what `--assert` is told.
     data: Mutex<HashMap<Digest, Data>>,
@@ -118,6 +119,7 @@ impl<'a> Referee<'a> {
                 .transpose()?,
             second_looks: AtomicUsize::new(0),
             ignored: commands.spec.ignored_paths()?,
+            unheard: spec.unheard.clone(),
             invariants: oracle::invariants(commands, &references)?,
             data: Mutex::default(),
             serial: Mutex::default(),
@@ -208,7 +210,11 @@ impl<'a> Referee<'a> {
             // To exit 0 after a refusal, and say nothing, is to claim that the work was done.
             let has_given_up = played.refused.contains(&job) && !output.exit.success();
             refused.extend(has_given_up.then_some(command));
-            outputs[command] = Some(reading_of(output.clone(), &self.mask, rules.threads));
+            let mut heard = output.clone();
+            if output.exit.success() && self.unheard.contains(&command) {
+                heard.stdout.clear();
+            }
+            outputs[command] = Some(reading_of(heard, &self.mask, rules.threads));
             if command == 0 && !self.invariants.is_empty() {
                 promise.stdout = Content::from(&*output.stdout);
                 promise.exited = output.exit.success();

@@ -6,13 +6,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::check::clean_run::CleanRun;
+use super::WholeRun;
 use crate::image::Dated;
 use crate::{Image, Ino, Kind, OpKind, Trace};
 
 /// The starting files with the times of the finished ones, and the reverse.
-pub fn with_times_swapped(clean: &CleanRun) -> [Image; 2] {
-    let (before, after) = (clean.before(), &clean.after);
+pub fn with_times_swapped(clean: &WholeRun) -> [Image; 2] {
+    let (before, after) = (clean.before(), clean.after);
     let (mut early, mut late) = (before.clone(), after.clone());
     for [old, new] in retimed_files(before, after) {
         early.set_mtime(old, after[new].mtime);
@@ -23,9 +23,9 @@ pub fn with_times_swapped(clean: &CleanRun) -> [Image; 2] {
 
 /// Every file, if the oracles were seen to look at times. They may do so only in some state in between, so a file
 /// whose time is all that the program changes counts in any case.
-pub fn dated(clean: &CleanRun, sees_times: bool) -> Dated {
-    let (before, after) = (clean.before(), &clean.after);
-    let mut stamps = last_touched(&clean.trace);
+pub fn dated(clean: &WholeRun, sees_times: bool) -> Dated {
+    let (before, after) = (clean.before(), clean.after);
+    let mut stamps = last_touched(clean.trace);
     // Writing a file again with the bytes that it had is another way to touch it.
     let is_rewritten = |[old, new]: &[Ino; 2]| before[*old].body == after[*new].body;
     stamps.extend(
@@ -41,7 +41,7 @@ pub fn dated(clean: &CleanRun, sees_times: bool) -> Dated {
 }
 
 /// The inodes whose time the program sets, and then leaves alone. A later write would overrule it.
-fn last_touched(trace: &Trace) -> BTreeSet<Ino> {
+pub fn last_touched(trace: &Trace) -> BTreeSet<Ino> {
     let mut touched = BTreeSet::new();
     for op in &trace.ops {
         match op.kind {

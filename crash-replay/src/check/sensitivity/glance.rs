@@ -7,7 +7,7 @@ use crate::check::commands::Commands;
 use crate::check::oracle::{Mask, Reading, assert_command};
 use crate::check::promise::Promise;
 use crate::check::workers::Workers;
-use crate::{Digest, Exit, Image, NoVerdict, Trace};
+use crate::{Digest, Exit, Image, NoVerdict, Program, Trace};
 
 /// A command that waits this much longer than on the finished files is taken to be waiting for a lock.
 const PATIENCE_FACTOR: u32 = 10;
@@ -27,6 +27,8 @@ pub struct Glancer<'a> {
     commands: &'a Commands<'a>,
     workers: &'a Workers,
     trace: &'a Trace,
+    /// The write that follows the read.
+    then: Option<Program>,
     mask: Mask,
     time_limit: Duration,
     /// On the starting and on the finished files, as they are.
@@ -39,11 +41,13 @@ impl<'a> Glancer<'a> {
         commands: &'a Commands,
         workers: &'a Workers,
         trace: &'a Trace,
+        then: Option<Program>,
     ) -> Result<Self, NoVerdict> {
         let mut glancer = Self {
             commands,
             workers,
             trace,
+            then,
             mask: Mask::new(&commands.spec.ignore)?,
             time_limit: commands.time_limit(),
             at_start: Glance::default(),
@@ -99,8 +103,8 @@ impl<'a> Glancer<'a> {
                     assert_command(commands, line, sandbox, &promise.stdout, promise.exited)?;
                 programs.push((assert, false));
             }
-            if let Some(then) = &spec.then {
-                programs.push((commands.shell(then), false));
+            if let Some(then) = &self.then {
+                programs.push((then.clone(), false));
                 programs.extend(read.map(|read| (read, true)));
             }
             let limited = programs

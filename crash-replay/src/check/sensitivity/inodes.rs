@@ -3,7 +3,7 @@
 
 use foldhash::HashSet;
 
-use crate::check::clean_run::CleanRun;
+use super::WholeRun;
 use crate::{Content, OpKind};
 
 /// A number is kept in a small record, or in an index that starts with one.
@@ -13,8 +13,8 @@ const SEARCHED_BYTES_MAX: usize = 16 << 20;
 const TELLING_NUMBER_MIN: u64 = 1 << 16;
 
 /// Whether the starting files or the program's writes hold the number of one of the files.
-pub fn are_stored(clean: &CleanRun) -> bool {
-    let (before, after) = (clean.before(), &clean.after);
+pub fn are_stored(clean: &WholeRun) -> bool {
+    let (before, after) = (clean.before(), clean.after);
     let inodes = (0..after.next_ino().0)
         .map(crate::Ino)
         .filter(|ino| after.node(*ino).is_some());

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::WholeRun;
 use super::glance::{Glance, Glancer};
-use crate::check::clean_run::CleanRun;
 use crate::diagnose::{TraceLabels, sync_targets};
 use crate::{Image, Name, NoVerdict, OpKind, Timestamp};
 
@@ -55,6 +55,14 @@ impl Locks {
         aged
     }
 
+    /// Adds the locks of a later run.
+    pub fn extend(&mut self, later: Self) {
+        if self.paths.is_empty() {
+            self.began = later.began;
+        }
+        self.paths.extend(later.paths);
+    }
+
     fn of<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, began: Timestamp) -> Self {
         Self {
             paths: paths.into_iter().map(Name::new).collect(),
@@ -65,10 +73,10 @@ impl Locks {
 
 pub fn learn(
     glancer: &Glancer,
-    clean: &CleanRun,
+    clean: &WholeRun,
     restart_after: Duration,
 ) -> Result<Locks, NoVerdict> {
-    let labels = TraceLabels::new(&clean.trace);
+    let labels = TraceLabels::new(clean.trace);
     let experiment = Experiment {
         glancer,
         clean,
@@ -138,7 +146,7 @@ fn without_digits(path: &Path) -> Vec<u8> {
 
 struct Experiment<'a> {
     glancer: &'a Glancer<'a>,
-    clean: &'a CleanRun,
+    clean: &'a WholeRun<'a>,
     began: Timestamp,
 }
 
@@ -207,7 +215,7 @@ impl Experiment<'_> {
     /// Whether making this file fresh changes what the finished files show. They hold no lock, so the oracle must
     /// be comparing its time with one that the program wrote down.
     fn is_compared_with_a_stored_time(&self, path: &PathBuf) -> Result<bool, NoVerdict> {
-        let after = &self.clean.after;
+        let after = self.clean.after;
         if after.exactly(path).is_none() {
             return Ok(false);
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::clean_run::CleanRun;
 use super::commands::Commands;
 use super::workers::Workers;
-use crate::NoVerdict;
+use crate::{Image, NoVerdict, Program, Trace};
 use glance::Glancer;
 use locks::Locks;
 
@@ -25,6 +25,20 @@ pub(super) struct Sensitivity {
     pub locks: Locks,
     /// Whether they must be traced, to be told the inode numbers that the program was.
     pub sees_inode_numbers: bool,
+    /// Whether files that differ only in their times are different states.
+    pub sees_times: bool,
+}
+
+/// A run with no crash, to experiment on.
+pub(super) struct WholeRun<'a> {
+    pub trace: &'a Trace,
+    pub after: &'a Image,
+}
+
+impl WholeRun<'_> {
+    fn before(&self) -> &Image {
+        &self.trace.start
+    }
 }
 
 /// Tries the oracles. From then on `commands` shows states to suit them, and the states of `clean` hold the times
@@ -38,29 +52,67 @@ pub(super) fn learn(
     if !commands.spec.has_commands() {
         return Ok(());
     }
-    let sandboxes = commands.sandboxes;
-    sandboxes.show_identities(true);
-    let glancer = Glancer::new(commands, workers, &clean.trace)?;
-
-    // One experiment clears most oracles of both: it has other times, and the copy's own inode numbers.
-    let mut sees_inode_numbers = inodes::are_stored(clean);
-    sandboxes.show_identities(sees_inode_numbers);
-    let mut sees_times = glancer.tells_from_the_ends(dates::with_times_swapped(clean))?;
-    if sees_times && !sees_inode_numbers {
-        sees_inode_numbers =
-            glancer.tells_from_the_ends([clean.before().clone(), clean.after.clone()])?;
-        if sees_inode_numbers {
-            sandboxes.show_identities(true);
-            sees_times = glancer.tells_from_the_ends(dates::with_times_swapped(clean))?;
-        }
-    }
-    let locks = locks::learn(&glancer, clean, commands.spec.restart_after)?;
-    commands.adapt_to(Sensitivity {
-        locks,
-        sees_inode_numbers,
-    });
-    let dated = dates::dated(clean, sees_times);
+    let run = WholeRun {
+        trace: &clean.trace,
+        after: &clean.after,
+    };
+    let then = commands
+        .spec
+        .then
+        .as_deref()
+        .map(|line| commands.shell(line));
+    let sensitivity = experiment(commands, workers, &run, then)?;
+    let dated = dates::dated(&run, sensitivity.sees_times);
+    commands.adapt_to(sensitivity);
     clean.trace.start.dated = dated.clone();
     clean.after.dated = dated;
     Ok(())
+}
+
+/// The same for a store, whose operations meet each state as well as its read does. Each comes with one run of it.
+pub(super) fn learn_of_operations(
+    commands: &Commands,
+    workers: &Workers,
+    operations: &[(Program, WholeRun)],
+) -> Result<(), NoVerdict> {
+    let mut all = Sensitivity::default();
+    for (program, run) in operations {
+        let of_one = experiment(commands, workers, run, Some(program.clone()))?;
+        let mut touched = dates::last_touched(run.trace).into_iter();
+        let leaves_a_stamp = touched.any(|ino| !run.after.paths(ino).is_empty());
+        all.sees_times |= of_one.sees_times || leaves_a_stamp;
+        all.sees_inode_numbers |= of_one.sees_inode_numbers;
+        all.locks.extend(of_one.locks);
+    }
+    commands.adapt_to(all);
+    Ok(())
+}
+
+fn experiment(
+    commands: &Commands,
+    workers: &Workers,
+    run: &WholeRun,
+    then: Option<Program>,
+) -> Result<Sensitivity, NoVerdict> {
+    let sandboxes = commands.sandboxes;
+    sandboxes.show_identities(true);
+    let glancer = Glancer::new(commands, workers, run.trace, then)?;
+
+    // One experiment clears most oracles of both: it has other times, and the copy's own inode numbers.
+    let mut sees_inode_numbers = inodes::are_stored(run);
+    sandboxes.show_identities(sees_inode_numbers);
+    let mut sees_times = glancer.tells_from_the_ends(dates::with_times_swapped(run))?;
+    if sees_times && !sees_inode_numbers {
+        sees_inode_numbers =
+            glancer.tells_from_the_ends([run.before().clone(), run.after.clone()])?;
+        if sees_inode_numbers {
+            sandboxes.show_identities(true);
+            sees_times = glancer.tells_from_the_ends(dates::with_times_swapped(run))?;
+        }
+    }
+    Ok(Sensitivity {
+        locks: locks::learn(&glancer, run, commands.spec.restart_after)?,
+        sees_inode_numbers,
+        sees_times,
+    })
 }

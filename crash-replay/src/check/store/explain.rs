@@ -1,0 +1,269 @@
+//! From a path that breaks a rule to findings: the path made short, and its cause found as `check` finds one.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::jobs::Ground;
+use super::model::{Arrival, Rule};
+use super::node::{Step, Trail};
+use super::story::{plain_finding, story};
+use super::system::{Found, Mishaps, Stop, StoreSystem};
+use crate::check::faults::Mishap;
+use crate::explore::{Disk, Ending, Explorer, Stopped};
+use crate::search::Part;
+use crate::survey::Ending as SurveyEnding;
+use crate::{
+    Finding, Harm, Judge, JudgedStates, Judgement, Mark, ModelSet, NoVerdict, OpKind, Options,
+    State, StateSpace, Trace, diagnose,
+};
+
+/// Shortening one path may run so many commands.
+const SHRINK_RUNS: usize = 600;
+/// Each simpler path is also tried with its failures moved, for so many moves.
+const SHRINK_LEEWAY: u64 = 40;
+const HARMS: &[Harm] = &[Harm::Corrupt, Harm::Undone];
+
+/// The violation that a search stopped at, if any.
+pub(super) fn found_by(
+    ended: Result<(), Stopped<Stop, usize>>,
+) -> Result<Option<Found>, NoVerdict> {
+    match ended.map_err(|it| it.stop) {
+        Ok(()) | Err(Stop::Spent) => Ok(None),
+        Err(Stop::Found(found)) => Ok(Some(*found)),
+        Err(Stop::NoVerdict(cause)) => Err(cause),
+    }
+}
+
+impl Ground<'_> {
+    /// An explorer that stops at the first violation, and that has seen where the path `twin` leads.
+    pub fn strict_explorer(&self, twin: &[Step]) -> Result<Explorer<StoreSystem<'_>>, NoVerdict> {
+        let mut explorer = self.explorer(Mishaps::default());
+        explorer.system.stops_at_violation = true;
+        found_by(explorer.follow(&self.start, twin, 0))?;
+        Ok(explorer)
+    }
+
+    /// The shortest path that can be found to a violation of the same rule.
+    pub fn shrink(&self, found: Found) -> Result<Found, NoVerdict> {
+        let mut explorer = self.strict_explorer(&twin_path(&found))?;
+        let path = found.trail.path();
+        let Err(stopped) = explorer.follow(&self.start, &path, 0) else {
+            return Ok(found);
+        };
+        let model = &mut explorer.system.model;
+        model.runs_max = model.runs() + SHRINK_RUNS;
+        let rule = found.violation.rule;
+        let is_alike = |stop: &Stop| matches!(stop, Stop::Found(it) if it.violation.rule == rule);
+        let shortest = explorer.shrink(&self.start, stopped, SHRINK_LEEWAY, is_alike);
+        Ok(found_by(Err(shortest))?.unwrap_or(found))
+    }
+
+    /// Refuses a violation that is only a matter of a clock or of chance in the read, or in what an operation writes.
+    pub fn confirm(&self, found: &Found) -> Result<(), NoVerdict> {
+        let runner = self.runner;
+        let unrepeatable =
+            |what: &str, why: String| Err(NoVerdict::Unjudgeable(format!("{what}; {why}")));
+        for files in [&found.violation.files, &found.violation.expected] {
+            let [first, again] = [
+                &runner.look(files)?.reading,
+                &runner.look_afresh(files)?.reading,
+            ];
+            // What a read says of damage may well differ.
+            if first != again && (first.exit.success() || again.exit.success()) {
+                return unrepeatable(
+                    "the read is not repeatable on the same files",
+                    first.unrepeatable(again),
+                );
+            }
+        }
+        if !matches!(
+            found.violation.rule,
+            Rule::SameRead | Rule::AnyOrder | Rule::Expected
+        ) {
+            return Ok(());
+        }
+        let mut tried = std::collections::BTreeSet::new();
+        for trail in found.trail.moves() {
+            let call = &runner.calls[trail.request.call];
+            if call.is_modelled() && tried.insert(call.number) {
+                let files = &trail.before.worlds[0].files;
+                let first = runner.look(&runner.run(files, trail.request)?.after)?;
+                let again = runner.look(&runner.run_afresh(files, trail.request)?.after)?;
+                if first.reading != again.reading {
+                    let what = format!(
+                        "`{}` gives another read each time",
+                        call.typed(trail.request.count)
+                    );
+                    return unrepeatable(&what, first.reading.unrepeatable(&again.reading));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// One finding for each cause.
+    pub fn explain(&self, found: &Found) -> Result<Vec<Finding>, NoVerdict> {
+        let Found {
+            violation,
+            trail,
+            class,
+        } = found;
+        let moves = trail.moves();
+        let last_mishap = moves
+            .iter()
+            .rposition(|it| it.is_mishap())
+            .filter(|_| class.has_mishap);
+        let mut findings = match last_mishap.map(|at| moves.split_at(at).1) {
+            Some([faulted, ..]) if faulted.step.fault.is_some() => {
+                vec![self.fault_finding(found, faulted)]
+            }
+            Some([crashed, later @ ..]) => self.crash_findings(found, crashed, later)?,
+            _ => Vec::new(),
+        };
+        if findings.is_empty() {
+            let fs = if class.has_mishap {
+                self.models
+            } else {
+                ModelSet::EMPTY
+            };
+            findings.push(plain_finding(self.runner, violation, trail, fs));
+        }
+        for finding in &mut findings {
+            finding.path = story(self.runner, trail);
+            finding.other_path = violation
+                .twin
+                .iter()
+                .flat_map(|it| story(self.runner, it))
+                .collect();
+        }
+        Ok(findings)
+    }
+
+    fn fault_finding(&self, found: &Found, faulted: &Trail) -> Finding {
+        let fault = faulted
+            .step
+            .fault
+            .as_ref()
+            .expect("it has a fault")
+            .numbered;
+        let run = &faulted.run;
+        let call = &run.calls[fault.call];
+        // The recorder counted the command's output among its operations, and the trace has none.
+        let is_before = |op: &&crate::Op| !matches!(op.kind, OpKind::Mark(_));
+        let point = run
+            .trace
+            .ops
+            .iter()
+            .take(call.point)
+            .filter(is_before)
+            .count();
+        let mishap = Mishap::of(fault, call, run.struck_caller.clone(), point, run.exit);
+        let failure = found.violation.failure.clone();
+        mishap.finding_at_the_end(&run.trace, faulted.is_crash(), failure, self.models)
+    }
+
+    /// Crashes the run of `crashed` at each of its shapes, with the `later` moves after each, and diagnoses what fails.
+    fn crash_findings(
+        &self,
+        found: &Found,
+        crashed: &Trail,
+        later: &[&Trail],
+    ) -> Result<Vec<Finding>, NoVerdict> {
+        let disk = &crashed.before.disk;
+        let is_kill = matches!(crashed.step.ending, Ending::Killed { .. });
+        let at_risk = disk.at_risk().filter(|_| !is_kill);
+        let mut earlier = at_risk.unwrap_or_else(|| Trace::new(disk.files().clone()));
+        let follows_a_kill = crashed
+            .before
+            .trail
+            .as_ref()
+            .is_some_and(|it| it.is_crash());
+        if follows_a_kill && !earlier.ops.is_empty() {
+            earlier.insert(earlier.ops.len(), OpKind::Mark(Mark::Restart));
+        }
+        let options = Options {
+            models: self.models,
+            points: earlier.ops.len()..=usize::MAX,
+            budget: 200,
+            simple_states_max: 200,
+            by_shapes: true,
+            ..Options::default()
+        };
+        let mut judge = PathJudge {
+            explorer: self.strict_explorer(&twin_path(found))?,
+            crashed: Arc::new(Trail {
+                before: crashed.before.clone(),
+                step: crashed.step.clone(),
+                run: crashed.run.clone(),
+                ..*crashed
+            }),
+            earlier_marks: earlier.marks(usize::MAX).count(),
+            later: later.iter().map(|it| it.step.clone()).collect(),
+        };
+        let trace = earlier.followed_by(crashed.run.trace.clone())?;
+        let space = StateSpace::new(&trace, &options)?;
+        let mut has_failed = false;
+        let judged = JudgedStates::survey(&space, &mut judge, |state, judgement| {
+            has_failed |= matches!(judgement, Judgement::Rejected(_));
+            match has_failed && !matches!(state.part, Part::Core(_)) {
+                true => ControlFlow::Break(SurveyEnding::Enough),
+                false => ControlFlow::Continue(()),
+            }
+        })?;
+        let diagnosis = diagnose(&judged, &mut judge, HARMS, Duration::ZERO)?;
+        let with_allowance = |mut finding: Finding| {
+            if finding.kind == Harm::Undone && !self.claims.allows_undone {
+                finding
+                    .fix
+                    .push("or accept it with allow = [\"undone\"]".into());
+            }
+            finding
+        };
+        // The path shows one harm. Another is a class of its own, with a path of its own.
+        let findings = diagnosis.findings.into_iter().map(|it| it.finding);
+        Ok(findings
+            .filter(|it| it.kind == found.violation.failure.kind)
+            .map(with_allowance)
+            .collect())
+    }
+}
+
+pub(super) fn twin_path(found: &Found) -> Vec<Step> {
+    found
+        .violation
+        .twin
+        .iter()
+        .flat_map(|it| it.path())
+        .collect()
+}
+
+/// Judges a state of one run as the end of that move, and then makes the moves that followed it.
+struct PathJudge<'a> {
+    explorer: Explorer<StoreSystem<'a>>,
+    crashed: Arc<Trail>,
+    /// The marks of the trace that come before the run.
+    earlier_marks: usize,
+    later: Vec<Step>,
+}
+
+impl Judge for PathJudge<'_> {
+    type Error = NoVerdict;
+
+    fn judge(&mut self, state: &State) -> Result<Judgement, NoVerdict> {
+        let arrival = Arrival {
+            disk: Disk::durable(state.image(), 0),
+            has_exited: state.trace().marks(state.point()).count() > self.earlier_marks,
+            is_power_cut: !state.loses_nothing(),
+        };
+        let ended = match self.explorer.system.arrive(&self.crashed, arrival) {
+            Ok(node) => self.explorer.follow(&node, &self.later, 0),
+            Err(stop) => Err(Stopped {
+                stop,
+                path: Vec::new(),
+            }),
+        };
+        let rejected = |found: Found| Judgement::Rejected(found.violation.failure);
+        Ok(found_by(ended)?.map_or(Judgement::Accepted, rejected))
+    }
+}

@@ -1,0 +1,295 @@
+//! The searches that make up each suite. Counts bound them all, so they try the same on any machine.
+//!
+//! The long walks come first. They cross the thresholds at which a store rotates, splits or compacts, and each shape of
+//! run that they come upon is then crashed, faulted and raced where it first showed.
+
+use foldhash::HashSet;
+
+use super::calls::{Call, Kind};
+use super::model::{Claims, Model, Seen};
+use super::node::Node;
+use super::runner::Runner;
+use super::spec::{Effort, Explored, StoreRuns, Suite, SuiteRuns};
+use super::system::{
+    Found, Mishaps, Stop, StoreSystem, UNSYNCED_MAX, VIOLATIONS_MAX, WORLDS_MAX, can_cut_power,
+    faults, kills, with_cuts,
+};
+use crate::explore::{Cuts, Dice, Explorer, Failures, Limits, Seeded};
+use crate::site::Site;
+use crate::{ModelSet, NoVerdict};
+
+/// Each of these is for the scale 1.
+const REPEATS: usize = 300;
+const MIXED_MOVES: usize = 300;
+const ORDER_RUNS: usize = 400;
+const CRASH_RUNS: usize = 500;
+/// The runs for one shape: its crashes or faults, and each operation after each of them.
+const SHAPE_RUNS: usize = 120;
+const FAULTS_PER_SHAPE: usize = 40;
+const SHAPES_MAX: usize = 24;
+const FUZZ_WALKS: usize = 4;
+const FUZZ_MOVES: usize = 16;
+/// A move on known files runs no command, and still takes time.
+const MOVES_PER_RUN_MAX: u64 = 40;
+
+/// What every job of one store shares.
+pub(super) struct Ground<'a> {
+    pub runner: &'a Runner<'a>,
+    pub claims: &'a Claims,
+    pub start: Node,
+    pub models: ModelSet,
+    pub seed: u64,
+}
+
+pub(super) struct Job {
+    pub suite: Suite,
+    search: Search,
+    mishaps: Mishaps,
+}
+
+enum Search {
+    /// These actions, in this order.
+    Given(Vec<usize>),
+    Random {
+        seed: u64,
+        moves: usize,
+    },
+    /// Every path, the shortest first, for this many runs.
+    Every {
+        runs: usize,
+    },
+    /// One action from this node, and then each action once more, for this many runs.
+    From {
+        node: Box<Node>,
+        runs: usize,
+    },
+}
+
+/// What one job came to.
+pub(super) struct Done {
+    pub runs: StoreRuns,
+    pub found: Vec<Found>,
+    /// Whether its paths are as short as they can be.
+    pub is_shortest: bool,
+    pub seen: Seen,
+    pub novelties: Vec<(Site, Node, usize)>,
+    /// Whether it gave up for the number of violations.
+    pub is_cut_short: bool,
+}
+
+/// Chooses given actions, and for each the move in which nothing goes wrong.
+struct Script<'a> {
+    actions: std::slice::Iter<'a, usize>,
+    rolls: usize,
+}
+
+impl Dice for Script<'_> {
+    fn roll(&mut self, sides: usize) -> Option<usize> {
+        // A walk asks for the action, for a seed, and for the way in which the run ends.
+        const ROLLS_PER_MOVE: usize = 3;
+        let is_for_action = self.rolls.is_multiple_of(ROLLS_PER_MOVE);
+        self.rolls += 1;
+        let choice = if is_for_action {
+            *self.actions.next()?
+        } else {
+            0
+        };
+        (choice < sides).then_some(choice)
+    }
+}
+
+fn job(suite: Suite, search: Search, failures: Failures) -> Job {
+    let mishaps = Mishaps {
+        failures,
+        only: None,
+    };
+    Job {
+        suite,
+        search,
+        mishaps,
+    }
+}
+
+/// The positions of the calls of each operation, the read aside.
+pub(super) fn calls_by_operation(calls: &[Call]) -> Vec<Vec<usize>> {
+    let positions: Vec<usize> = (0..calls.len() - 1).collect();
+    let groups = positions.chunk_by(|a, b| calls[*a].number == calls[*b].number);
+    groups.map(Vec::from).collect()
+}
+
+impl Ground<'_> {
+    /// The long runs in which nothing goes wrong: each operation over and over, and all of them at random.
+    pub fn walks(&self, effort: &Effort) -> Vec<Job> {
+        let calls = &self.runner.calls;
+        let operations = calls_by_operation(calls);
+        let is_maintenance = |of_one: &&Vec<usize>| !calls[of_one[0]].is_modelled();
+        let maintenance = || operations.iter().filter(is_maintenance).map(|it| it[0]);
+        let repeated = |of_one: &Vec<usize>| {
+            let repeats = of_one.iter().copied().cycle().take(REPEATS * effort.scale);
+            repeats.chain(maintenance()).collect()
+        };
+        let mut dice = Seeded::new(self.seed);
+        let mut pick = |items: usize| dice.roll(items).expect("there is one");
+        let mixed = (0..MIXED_MOVES * effort.scale).map(|_| {
+            let of_one = &operations[pick(operations.len())];
+            of_one[pick(of_one.len())]
+        });
+        let mixed = (operations.len() > 1 || calls.len() > 2).then(|| mixed.collect());
+        let scripts = mixed.into_iter().chain(operations.iter().map(repeated));
+        scripts
+            .map(|actions| job(Suite::Model, Search::Given(actions), Failures::default()))
+            .collect()
+    }
+
+    /// The jobs that follow the walks, given the places at which those saw something new.
+    pub fn searches(&self, effort: &Effort, novelties: &[(Node, usize)]) -> Vec<Job> {
+        let Effort { scale, .. } = *effort;
+        let crashes = with_cuts(kills(), Cuts::Anywhere, self.models);
+        let every = |runs: usize| Search::Every { runs: runs * scale };
+        let mut jobs = vec![
+            job(Suite::Model, every(ORDER_RUNS), Failures::default()),
+            // Kills alone have few states, so this search gets deeper than the next.
+            job(Suite::Crash, every(CRASH_RUNS), kills()),
+        ];
+        if can_cut_power(self.models) {
+            jobs.push(job(Suite::Crash, every(CRASH_RUNS), crashes.clone()));
+        }
+        let faults = Failures {
+            seed: self.seed,
+            ..faults(FAULTS_PER_SHAPE * scale, self.models)
+        };
+        for (suite, failures) in [(Suite::Crash, &crashes), (Suite::Faults, &faults)] {
+            jobs.extend(novelties.iter().map(|(node, action)| Job {
+                suite,
+                search: Search::From {
+                    node: Box::new(node.clone()),
+                    runs: SHAPE_RUNS * scale,
+                },
+                mishaps: Mishaps {
+                    failures: failures.clone(),
+                    only: Some((node.depth(), *action)),
+                },
+            }));
+        }
+        let a_few_of_each = Failures {
+            kills_max: 1,
+            states_max: 1,
+            faults_max: 1,
+            ..with_cuts(faults, Cuts::Anywhere, self.models)
+        };
+        jobs.extend((0..(FUZZ_WALKS * scale) as u64).map(|walk| {
+            let search = Search::Random {
+                seed: self.seed.wrapping_mul(1 << 16).wrapping_add(walk),
+                moves: FUZZ_MOVES,
+            };
+            job(Suite::Fuzz, search, a_few_of_each.clone())
+        }));
+        jobs.retain(|job| effort.suites.contains(&job.suite));
+        jobs
+    }
+
+    /// The first place of each shape that the walks came upon, the nearest first, and whether that is all of them.
+    pub fn distinct(
+        &self,
+        mut novelties: Vec<(Site, Node, usize)>,
+        effort: &Effort,
+    ) -> (Vec<(Node, usize)>, bool) {
+        novelties.sort_by_key(|(_, node, _)| node.depth());
+        let mut shapes = HashSet::default();
+        let can_fail = |action: usize| self.runner.calls[action].kind != Kind::Outside;
+        novelties.retain(|(shape, _, action)| can_fail(*action) && shapes.insert(*shape));
+        let room = SHAPES_MAX * effort.scale;
+        let is_all = novelties.len() <= room;
+        let places = novelties
+            .into_iter()
+            .take(room)
+            .map(|(_, node, action)| (node, action));
+        (places.collect(), is_all)
+    }
+
+    pub fn explorer(&self, mishaps: Mishaps) -> Explorer<StoreSystem<'_>> {
+        let model = Model::new(self.runner, self.claims);
+        Explorer::new(StoreSystem::new(model, self.models, mishaps))
+    }
+
+    pub fn run(&self, job: &Job) -> Result<Done, NoVerdict> {
+        let mut explorer = self.explorer(job.mishaps.clone());
+        let mut breadth_first = |node: &Node, runs: usize, depth_max: usize| {
+            explorer.system.model.runs_max = runs;
+            explorer.system.moves_left = runs as u64 * MOVES_PER_RUN_MAX;
+            let key = explorer.system.key(node);
+            let limits = Limits {
+                depth_max,
+                ..Limits::default()
+            };
+            explorer.breadth_first(node.clone(), key, limits)
+        };
+        let ended = match &job.search {
+            Search::Every { runs } => breadth_first(&self.start, *runs, usize::MAX),
+            Search::From { node, runs } => breadth_first(node, *runs, 2),
+            Search::Given(actions) => {
+                let mut script = Script {
+                    actions: actions.iter(),
+                    rolls: 0,
+                };
+                explorer.walk(self.start.clone(), &mut script, actions.len())
+            }
+            Search::Random { seed, moves } => {
+                explorer.walk(self.start.clone(), &mut Seeded::new(*seed), *moves)
+            }
+        };
+        if let Err(Stop::NoVerdict(cause)) = ended.map_err(|it| it.stop) {
+            return Err(cause);
+        }
+
+        let Explorer {
+            system, progress, ..
+        } = explorer;
+        let is_shortest = matches!(job.search, Search::Every { .. });
+        let explored = is_shortest.then(|| Explored {
+            bounds: String::new(),
+            states: system.states(),
+            transitions: progress.transitions,
+            depth: progress.depth,
+            // A path that breaks a rule leads nowhere, so nothing is known of what lies behind it.
+            closed: progress.is_closed && system.found.is_empty(),
+        });
+        let of_suite = SuiteRuns {
+            suite: job.suite,
+            moves: progress.transitions,
+            longest: system.longest,
+            has_failed: !system.found.is_empty(),
+        };
+        Ok(Done {
+            runs: StoreRuns {
+                suites: vec![of_suite],
+                explored,
+                ..StoreRuns::default()
+            },
+            is_cut_short: system.found.len() >= VIOLATIONS_MAX,
+            found: system.found,
+            is_shortest,
+            seen: system.model.seen,
+            novelties: system.novelties,
+        })
+    }
+
+    /// The moves of the breadth-first searches, in words.
+    pub fn bounds(&self, effort: &Effort) -> String {
+        let calls = self.runner.calls.len() - 1;
+        let mut bounds = format!(
+            "{calls} operation{} with their values",
+            if calls == 1 { "" } else { "s" }
+        );
+        if effort.suites.contains(&Suite::Crash) {
+            bounds += &format!("; kills, with at most {WORLDS_MAX} results in doubt");
+            if can_cut_power(self.models) {
+                let models = self.models.without(crate::Model::Kill.into());
+                bounds += &format!(
+                    "; power cuts on {models}, with at most {UNSYNCED_MAX} earlier changes unsynced"
+                );
+            }
+        }
+        bounds
+    }
+}

@@ -1,0 +1,336 @@
+//! Runs the commands of a store, each at most once on the same files. All the jobs of a store share one runner.
+
+use std::collections::BTreeSet;
+use std::hash::Hash;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use foldhash::HashMap;
+
+use super::calls::{Call, Kind};
+use crate::check::clean_run::without_sqlite_index;
+use crate::check::commands::{Commands, has_hung};
+use crate::check::oracle::{Mask, Reading, failure, server_failure};
+use crate::check::sensitivity::{self, WholeRun};
+use crate::check::spec::IgnoredPaths;
+use crate::check::workers::Workers;
+use crate::diagnose::sync_targets;
+use crate::image::Dated;
+use crate::recording::unordered_stores;
+use crate::site::{Site, site_of};
+use crate::{
+    Caller, Digest, Exit, FallibleCall, Fault, Faults, Image, Mark, NoVerdict, OpKind, Program,
+    Trace,
+};
+
+/// What the read shows on some files.
+pub(super) struct Look {
+    pub reading: Reading,
+    /// Whether it changed them as it opened them.
+    pub has_recovered: bool,
+}
+
+/// One run of a call.
+pub(super) struct Recorded {
+    /// Its only mark is the exit.
+    pub trace: Trace,
+    pub after: Image,
+    pub exit: Exit,
+    /// How it ended, in words: `exits 1: the store is busy`.
+    pub ending: String,
+    pub calls: Vec<FallibleCall>,
+    pub has_struck: bool,
+    pub struck_caller: Caller,
+    /// Equal for runs that make the same kinds of call.
+    pub shape: Site,
+}
+
+/// What decides a run.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Request {
+    pub call: usize,
+    /// How often its operation has been begun, this time included.
+    pub count: usize,
+    pub fault: Option<Fault>,
+    pub lists_calls: bool,
+}
+
+/// Works each value out once, however many threads ask for it at the same time.
+struct Memo<Key, Value>(Mutex<HashMap<Key, Arc<Mutex<Option<Arc<Value>>>>>>);
+
+impl<Key: Eq + Hash, Value> Memo<Key, Value> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn get(
+        &self,
+        key: Key,
+        work: impl FnOnce() -> Result<Value, NoVerdict>,
+    ) -> Result<Arc<Value>, NoVerdict> {
+        let slot = lock(&self.0).entry(key).or_default().clone();
+        let mut slot = lock(&slot);
+        if slot.is_none() {
+            *slot = Some(Arc::new(work()?));
+        }
+        Ok(slot.clone().expect("it was just filled"))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) struct Runner<'a> {
+    pub commands: &'a Commands<'a>,
+    pub calls: Vec<Call>,
+    pub ignored: IgnoredPaths,
+    /// For each operation, whether its counter makes a difference.
+    counts: Vec<bool>,
+    mask: Mask,
+    looks: Memo<Digest, Look>,
+    runs: Memo<(Digest, Request), Recorded>,
+    expectations: Memo<(Digest, Request), Reading>,
+    /// Why no pass may rest on the recordings.
+    doubts: Mutex<BTreeSet<String>>,
+    /// What the recorder had to say of them.
+    notes: Mutex<BTreeSet<String>>,
+    sees_times: bool,
+    sees_inode_numbers: bool,
+    waits_out_faults: AtomicBool,
+}
+
+impl Request {
+    pub fn plain(call: usize, count: usize) -> Self {
+        Self {
+            call,
+            count,
+            fault: None,
+            lists_calls: false,
+        }
+    }
+}
+
+impl<'a> Runner<'a> {
+    /// Runs each operation on `start`, to learn whether it looks at its counter, and with `workers` at what else.
+    pub fn new(
+        commands: &'a Commands,
+        workers: Option<&Workers>,
+        calls: Vec<Call>,
+        start: &Image,
+    ) -> Result<Self, NoVerdict> {
+        let operations = calls.last().map_or(0, |read| read.number + 1);
+        let mut runner = Self {
+            commands,
+            calls,
+            ignored: commands.spec.ignored_paths()?,
+            counts: vec![true; operations],
+            mask: Mask::new(&commands.spec.ignore)?,
+            looks: Memo::new(),
+            runs: Memo::new(),
+            expectations: Memo::new(),
+            doubts: Mutex::default(),
+            notes: Mutex::default(),
+            sees_times: false,
+            sees_inode_numbers: false,
+            waits_out_faults: AtomicBool::new(false),
+        };
+        let mut counts = Vec::new();
+        let mut first_runs = Vec::new();
+        for (position, call) in runner.calls.iter().enumerate() {
+            if call.number < counts.len() {
+                continue;
+            } else if call.kind == Kind::Read {
+                counts.push(false);
+                continue;
+            }
+            let run = |count| runner.run_afresh(start, Request::plain(position, count));
+            let first = run(1)?;
+            // A function, or a program that reads the variable by itself, names it in no text of ours.
+            let tells_them_apart =
+                || Ok::<_, NoVerdict>(first.after.digest() != run(2)?.after.digest());
+            counts.push(call.names_counter() || call.is_modelled() && tells_them_apart()?);
+            first_runs.push((runner.program(Request::plain(position, 2)), first));
+        }
+        runner.counts = counts;
+        if let Some(workers) = workers {
+            let whole = first_runs.iter().map(|(program, run)| {
+                let Recorded { trace, after, .. } = run;
+                (program.clone(), WholeRun { trace, after })
+            });
+            sensitivity::learn_of_operations(commands, workers, &Vec::from_iter(whole))?;
+        }
+        let sensitivity = commands.sensitivity();
+        runner.sees_times = sensitivity.sees_times;
+        runner.sees_inode_numbers = sensitivity.sees_inode_numbers;
+        Ok(runner)
+    }
+
+    /// Equal for files that no command can tell apart.
+    pub fn fingerprint(&self, files: &Image) -> Digest {
+        let mut digest = files.digest();
+        if self.sees_times {
+            let mut dated = files.clone();
+            dated.dated = Dated::EveryFileAnd(Arc::default());
+            digest = dated.digest();
+        }
+        if self.sees_inode_numbers {
+            let numbers = files.walk().into_iter().map(|(_, ino)| files.number(ino));
+            digest = numbers.fold(digest, |digest, number| digest.joined(Digest(0), number));
+        }
+        digest
+    }
+
+    /// Whether an operation has waited for a lasting fault to pass. Each more such run would cost a whole timeout.
+    pub fn waits_out_faults(&self) -> bool {
+        self.waits_out_faults.load(Ordering::Relaxed)
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        lock(&self.notes).iter().cloned().collect()
+    }
+
+    pub fn operations(&self) -> usize {
+        self.counts.len()
+    }
+
+    pub fn is_counted(&self, operation: usize) -> bool {
+        self.counts[operation]
+    }
+
+    /// The request without a count that makes no difference.
+    pub fn essential(&self, request: Request) -> Request {
+        match self.is_counted(self.calls[request.call].number) {
+            true => request,
+            false => Request {
+                count: 1,
+                ..request
+            },
+        }
+    }
+
+    pub fn doubts(&self) -> Vec<String> {
+        lock(&self.doubts).iter().cloned().collect()
+    }
+
+    /// The same without the paths that are not data.
+    pub fn data_digest(&self, files: &Image) -> Digest {
+        match self.sees_times || self.sees_inode_numbers {
+            true => self.fingerprint(files),
+            false => files.digest_without(|path| self.ignored.contains(path)),
+        }
+    }
+
+    /// A command of this call, with its values.
+    fn with_values(&self, line: &str, request: Request) -> Program {
+        let variables = self.calls[request.call].variables(request.count);
+        variables.fold(self.commands.shell(line), |program, (name, value)| {
+            program.value(&name, value)
+        })
+    }
+
+    pub fn program(&self, request: Request) -> Program {
+        let line = &self.calls[request.call].operation.run;
+        self.with_values(line, request).under_test()
+    }
+
+    pub fn look(&self, files: &Image) -> Result<Arc<Look>, NoVerdict> {
+        self.looks
+            .get(self.fingerprint(files), || self.look_afresh(files))
+    }
+
+    pub fn look_afresh(&self, files: &Image) -> Result<Look, NoVerdict> {
+        let commands = self.commands;
+        let read = commands.shell(&self.calls.last().expect("the read is a call").operation.run);
+        let visit = commands.with(files, |sandbox| commands.run(sandbox, vec![read]))?;
+        // A read that a dying server has answered is no answer.
+        let of_server = visit.run.server_failure.as_ref().map(|it| it.output());
+        let output = of_server.unwrap_or(visit.run.last_output());
+        Ok(Look {
+            reading: Reading::new(output.clone(), &self.mask),
+            has_recovered: visit.has_recovered,
+        })
+    }
+
+    pub fn run(&self, files: &Image, request: Request) -> Result<Arc<Recorded>, NoVerdict> {
+        let key = (self.fingerprint(files), self.essential(request));
+        self.runs.get(key, || self.run_afresh(files, request))
+    }
+
+    pub fn run_afresh(&self, files: &Image, request: Request) -> Result<Recorded, NoVerdict> {
+        let commands = self.commands;
+        let faults = match request.fault {
+            Some(fault) => Faults::Inject(fault),
+            None if request.lists_calls => Faults::List,
+            None => Faults::Off,
+        };
+        let script = commands.script(vec![self.program(request)]);
+        let recording = commands.with(files, |sandbox| sandbox.record(&script, faults))?;
+        lock(&self.doubts).extend(recording.doubts.iter().cloned());
+        lock(&self.doubts)
+            .extend((!recording.mapped.is_empty()).then(|| unordered_stores(&recording.mapped)));
+        lock(&self.notes).extend(recording.notes.iter().cloned());
+        match request.fault.is_some_and(|it| it.lasting) {
+            _ if !has_hung(&recording.run) => {}
+            true => self.waits_out_faults.store(true, Ordering::Relaxed),
+            false => commands.note_hang(),
+        }
+
+        let mut trace = Trace::new(recording.trace.start.clone());
+        trace.ops = without_sqlite_index(&recording.trace);
+        (trace.ops).retain(|op| !matches!(op.kind, OpKind::Mark(Mark::Output(_))));
+        if self.calls[request.call].kind == Kind::Outside {
+            let changed: BTreeSet<_> = trace
+                .ops
+                .iter()
+                .flat_map(|op| sync_targets(&op.kind))
+                .collect();
+            for ino in changed {
+                trace.insert(trace.ops.len(), OpKind::fsync(ino));
+            }
+        }
+        let run = &recording.run;
+        let (exit, ending) = match &run.server_failure {
+            // However the server ended, the operation is not acknowledged.
+            Some(how) => (
+                Exit::Code(1),
+                format!("fails, since {}", server_failure(how)),
+            ),
+            None => (run.last_output().exit, failure(run.last_output())),
+        };
+        if trace.marks(usize::MAX).next().is_none() {
+            trace.insert(trace.ops.len(), OpKind::Mark(Mark::Exit(1)));
+        }
+        Ok(Recorded {
+            after: trace.end()?,
+            shape: site_of(BTreeSet::from_iter(trace.sites())),
+            trace,
+            exit,
+            ending,
+            calls: recording.calls,
+            has_struck: recording.injected,
+            struck_caller: recording.struck_caller,
+        })
+    }
+
+    /// What the user's model says that the read shows after a call, given what it showed before.
+    pub fn expectation(
+        &self,
+        model: &str,
+        before: &Reading,
+        request: Request,
+    ) -> Result<Arc<Reading>, NoVerdict> {
+        let key = (before.digest(), self.essential(request));
+        self.expectations.get(key, || {
+            let program = self.with_values(model, request).stdin(before.stdout());
+            let run = (self.commands).with(&Image::default(), |it| it.run(&program.into()))?;
+            let output = run.last_output();
+            if !output.exit.success() {
+                let name = crate::text::printable(&self.calls[request.call].name);
+                let why = format!("ops.{name}.expect {}", failure(output));
+                return Err(NoVerdict::Unjudgeable(why));
+            }
+            Ok(Reading::new(output.clone(), &self.mask))
+        })
+    }
+}

@@ -1,0 +1,374 @@
+//! Runs the suites of a store, and gathers what they found.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use super::explain::twin_path;
+use super::jobs::{Done, Ground, Job};
+use super::model::Seen;
+use super::node::Node;
+use super::spec::{Effort, Store, StoreRuns, Suite, SuiteRuns};
+use super::story::story;
+use super::system::{Class, Found};
+use super::{SavedPath, on_ground};
+use crate::check::builder::Check;
+use crate::check::case::Objection;
+use crate::check::commands::Commands;
+use crate::check::findings::Findings;
+use crate::check::identity::steady_words;
+use crate::check::outcome::Outcome;
+use crate::check::promise::Promise;
+use crate::check::session::{Evidence, unless_cancelled};
+use crate::check::workers::Workers;
+use crate::text::printable;
+use crate::{Coverage, Finding, Image, NoVerdict};
+
+/// What the jobs have come to so far.
+#[derive(Default)]
+struct Tally {
+    runs: StoreRuns,
+    /// The shortest path of each class, and whether none can be shorter.
+    found: BTreeMap<Class, (Found, bool)>,
+    seen: Seen,
+    is_cut_short: bool,
+}
+
+struct Run<'a> {
+    check: &'a Check,
+    effort: &'a Effort,
+    ground: &'a Ground<'a>,
+    workers: &'a Workers,
+    /// What each finding saves, but for its path.
+    saved: &'a SavedPath,
+    tally: Tally,
+    /// One for each cause.
+    evidence: Vec<Evidence>,
+}
+
+/// Runs every suite that was asked for. The outcome has no findings and no verdict yet.
+pub(in crate::check) fn judge(
+    check: &Check,
+    (store, effort): &(Store, Effort),
+    commands: &Commands,
+    workers: &Workers,
+    start: &Image,
+    findings: &mut Findings,
+) -> Result<Outcome, NoVerdict> {
+    let saved = SavedPath {
+        store: store.clone(),
+        models: check.models,
+        allows_undone: check.allow_undone,
+        seed: check.seed,
+        path: Vec::new(),
+        twin: Vec::new(),
+        pair: None,
+    };
+    on_ground(&saved, commands, Some(workers), start, |ground| {
+        commands.end_clean_runs();
+        let mut run = Run {
+            check,
+            effort,
+            ground,
+            workers,
+            saved: &saved,
+            tally: Tally::default(),
+            evidence: Vec::new(),
+        };
+        let mut outcome = Outcome::new(check, commands);
+        let has_ended = unless_cancelled(run.all_suites(&mut outcome))?.is_some();
+        let is_explained = unless_cancelled(run.explain_paths())?.is_some();
+        run.evidence.sort_by_key(|it| it.finding.kind);
+        findings.add(std::mem::take(&mut run.evidence));
+
+        let is_whole =
+            has_ended && is_explained && !run.tally.is_cut_short && !commands.has_given_up();
+        outcome.coverage = if is_whole {
+            Coverage::Sampled
+        } else {
+            Coverage::CutShort
+        };
+        outcome.clean_states.push(start.clone());
+        outcome.warnings.extend(ground.runner.notes());
+        if ground.runner.waits_out_faults() {
+            let why = "an operation waits for a lasting fault to pass, so such faults were left out from then on";
+            outcome.warnings.push(why.into());
+        }
+        outcome.doubts.extend(ground.runner.doubts());
+        outcome.doubts.extend(run.blind_spot().filter(|_| is_whole));
+        let mut runs = run.tally.runs;
+        (runs.shards, runs.shard_count) = (vec![effort.shard.0], effort.shard.1);
+        runs.fs = check.models;
+        if let Some(explored) = &mut runs.explored {
+            explored.bounds = ground.bounds(effort);
+        }
+        outcome.store = Some(runs);
+        Ok(outcome)
+    })
+}
+
+impl Run<'_> {
+    fn is_ours(&self, position: usize) -> bool {
+        let (shard, shards) = self.effort.shard;
+        position % shards == shard - 1
+    }
+
+    fn all_suites(&mut self, outcome: &mut Outcome) -> Result<(), NoVerdict> {
+        let (ground, effort) = (self.ground, self.effort);
+        let nothing_yet = |&suite| SuiteRuns {
+            suite,
+            moves: 0,
+            longest: 0,
+            has_failed: false,
+        };
+        // A server takes its clients in an order that no scheduler of ours decides.
+        let can_run = |suite: &&Suite| **suite != Suite::Locks || self.check.spec.serve.is_none();
+        self.tally.runs.suites = effort
+            .suites
+            .iter()
+            .filter(can_run)
+            .map(nothing_yet)
+            .collect();
+
+        // Every shard needs the shapes that the walks come upon, and only the first counts them.
+        let counts_walks = effort.suites.contains(&Suite::Model) && self.is_ours(0);
+        let mut novelties = Vec::new();
+        for mut done in self.run_jobs("long runs", &ground.walks(effort))? {
+            novelties.append(&mut done.novelties);
+            self.tally.add(done, counts_walks);
+        }
+        let (novelties, is_all) = ground.distinct(novelties, effort);
+        self.tally.runs.shapes = novelties.len();
+        if !is_all {
+            let count = novelties.len();
+            outcome.warnings.push(format!(
+                "the operations run in more than {count} shapes, and only the first {count} were crashed, faulted and raced; \
+                 a larger profile tries more"
+            ));
+        }
+        let searches = ground.searches(effort, &novelties).into_iter().enumerate();
+        let ours: Vec<Job> = searches
+            .filter(|it| self.is_ours(it.0))
+            .map(|it| it.1)
+            .collect();
+        for done in self.run_jobs("searches", &ours)? {
+            self.tally.add(done, true);
+        }
+        if self
+            .tally
+            .runs
+            .suites
+            .iter()
+            .any(|it| it.suite == Suite::Locks)
+        {
+            self.race_pairs(&novelties, outcome)?;
+        }
+        Ok(())
+    }
+
+    fn run_jobs(&self, stage: &'static str, jobs: &[Job]) -> Result<Vec<Done>, NoVerdict> {
+        let mut all = Vec::new();
+        self.check.report_progress(stage, 0, jobs.len());
+        self.workers.in_order(
+            jobs.iter(),
+            |job| self.ground.run(job),
+            |done| {
+                all.push(done);
+                self.check.report_progress(stage, all.len(), jobs.len());
+                ControlFlow::Continue(())
+            },
+        )?;
+        Ok(all)
+    }
+
+    fn race_pairs(
+        &mut self,
+        novelties: &[(Node, usize)],
+        outcome: &mut Outcome,
+    ) -> Result<(), NoVerdict> {
+        let ground = self.ground;
+        let pairs = ground.pairs(self.effort, novelties);
+        let mut failed = Vec::new();
+        for (position, &(node, pair)) in pairs.iter().enumerate() {
+            let mut operations = pair.calls.map(|call| ground.runner.calls[call].number);
+            operations.sort_unstable();
+            if !self.is_ours(position) || failed.contains(&operations) {
+                continue;
+            }
+            self.check
+                .report_progress("racing pairs", position, pairs.len());
+            let [first, second] = pair
+                .calls
+                .map(|call| printable(&ground.runner.calls[call].name));
+            let raced = match ground.race(self.workers, node, pair) {
+                Ok(Some(raced)) => raced,
+                Ok(None) => continue,
+                // Another suite may have found why, and its finding must not be lost.
+                Err(NoVerdict::Unjudgeable(why)) => {
+                    outcome
+                        .doubts
+                        .push(format!("cannot race {first} and {second}: {why}"));
+                    failed.push(operations);
+                    continue;
+                }
+                Err(other) => return Err(other),
+            };
+            let of_pair = SuiteRuns {
+                suite: Suite::Locks,
+                moves: raced.schedules as u64,
+                longest: node.depth() + 1,
+                has_failed: raced.failing.is_some(),
+            };
+            self.tally.runs.absorb(StoreRuns {
+                suites: vec![of_pair],
+                ..StoreRuns::default()
+            });
+            let Some((mut finding, files)) = raced.failing else {
+                continue;
+            };
+            failed.push(operations);
+            finding.path = node
+                .trail
+                .iter()
+                .flat_map(|it| story(ground.runner, it))
+                .collect();
+            let [first, second] = ground
+                .requests(node, pair)
+                .map(|it| ground.runner.calls[it.call].typed(it.count));
+            finding
+                .path
+                .push(format!("`{first}` and `{second}` at the same time"));
+            let saved = SavedPath {
+                path: node.trail.iter().flat_map(|it| it.path()).collect(),
+                pair: Some(pair),
+                ..self.saved.clone()
+            };
+            let before = node.disk.files();
+            self.add(finding, files, [before, before], saved);
+        }
+        Ok(())
+    }
+
+    fn explain_paths(&mut self) -> Result<(), NoVerdict> {
+        let ground = self.ground;
+        let mut found: Vec<_> = std::mem::take(&mut self.tally.found)
+            .into_values()
+            .collect();
+        found.sort_by_key(|(it, _)| (it.class.has_mishap, it.trail.length));
+        let total = found.len();
+        let explain = |(found, is_shortest): (Found, bool)| {
+            ground.confirm(&found)?;
+            let found = if is_shortest {
+                found
+            } else {
+                ground.shrink(found)?
+            };
+            Ok((ground.explain(&found)?, found))
+        };
+        let mut explained = Vec::new();
+        self.workers.in_order(found.into_iter(), explain, |it| {
+            explained.push(it);
+            self.check
+                .report_progress("finding causes and fixes", explained.len(), total);
+            ControlFlow::Continue(())
+        })?;
+        explained.sort_by_key(|(_, it)| (it.violation.failure.kind, it.trail.length));
+        for (causes, found) in explained {
+            let saved = SavedPath {
+                path: found.trail.path(),
+                twin: twin_path(&found),
+                ..self.saved.clone()
+            };
+            let violation = &found.violation;
+            for finding in causes {
+                let trees = [found.trail.before.disk.files(), &violation.expected];
+                self.add(finding, violation.files.clone(), trees, saved.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Operations share their code, so many paths show one cause. The first stands for them all.
+    fn add(&mut self, finding: Finding, files: Image, trees: [&Image; 2], saved: SavedPath) {
+        let is_same_cause = |known: &Finding| {
+            let is_told_alike = match finding.fault {
+                // Each error at each call has a summary of its own.
+                Some(_) => known.fault.is_some(),
+                None => steady_words(&known.summary) == steady_words(&finding.summary),
+            };
+            is_told_alike && known.kind == finding.kind && known.fix == finding.fix
+        };
+        let Some(known) = self
+            .evidence
+            .iter_mut()
+            .map(|it| &mut it.finding)
+            .find(|it| is_same_cause(it))
+        else {
+            return self.evidence.push(Evidence {
+                objection: Objection::Path(Box::new(saved)),
+                trees: Some(trees.map(Image::clone)),
+                ..Evidence::new(finding, files, Promise::default())
+            });
+        };
+        // A baseline must know the calls of each.
+        known.fs = known.fs | finding.fs;
+        known.culprits.extend(finding.culprits);
+        known.other_symptoms.push(finding.symptom);
+    }
+
+    /// Why nothing could have failed, if so.
+    fn blind_spot(&self) -> Option<String> {
+        let Seen {
+            has_changed_read,
+            has_canonical_file,
+            failures,
+        } = &self.tally.seen;
+        let calls = &self.ground.runner.calls;
+        let mut never_succeeding = calls
+            .iter()
+            .filter_map(|call| Some((call, failures.get(&call.number)?.as_ref()?)));
+        let read_at_start = &self.ground.start.worlds[0].look.reading;
+        if let Some((call, how)) = never_succeeding.next() {
+            Some(format!(
+                "`{}` fails wherever it is run: it {how}",
+                call.typed(1)
+            ))
+        } else if !has_changed_read {
+            Some(format!(
+                "no operation ever changes the read, which {}, so nothing could fail; \
+                 have it print all that a user can see, one record a line",
+                read_at_start.brief()
+            ))
+        } else if self.ground.claims.canonical.is_some() && !has_canonical_file {
+            Some("`canonical` matches no file after any settle".into())
+        } else {
+            None
+        }
+    }
+}
+
+impl Tally {
+    fn add(&mut self, done: Done, is_counted: bool) {
+        if is_counted {
+            self.runs.absorb(done.runs);
+        }
+        self.is_cut_short |= done.is_cut_short;
+        self.seen.has_changed_read |= done.seen.has_changed_read;
+        self.seen.has_canonical_file |= done.seen.has_canonical_file;
+        for (operation, failure) in done.seen.failures {
+            let known = self
+                .seen
+                .failures
+                .entry(operation)
+                .or_insert(failure.clone());
+            known.take_if(|_| failure.is_none());
+        }
+        for found in done.found {
+            let is_shorter = |(known, is_shortest): &(Found, bool)| {
+                (found.trail.length, !done.is_shortest) < (known.trail.length, !is_shortest)
+            };
+            if self.found.get(&found.class).is_none_or(is_shorter) {
+                self.found.insert(found.class, (found, done.is_shortest));
+            }
+        }
+    }
+}
