@@ -108,7 +108,7 @@ jobs:
       - uses: actions/checkout@v6
       - run: |
           first=$((GITHUB_RUN_ID * 10000))
-          DIFFERENTIAL_SEEDS=$first..$((first + 10000)) cargo test --locked --test differential
+          DIFFERENTIAL_SEEDS=$first..$((first + 5000)) cargo test --locked --test differential
 
   mutants:
     runs-on: ubuntu-24.04

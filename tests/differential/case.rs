@@ -7,26 +7,39 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::commands::{Assert, LOCK, Read, Then, View};
-use crate::naive::{Bounds, CrashState, Judge, Model, crash_states};
-use crate::oracle::Oracle;
-use crate::random_program::{
-    ALL_FILES, DATA_FILES, DIRS, LOG, MAIN_FILE, Program, pick, random_program,
-};
+use crate::naive::{Bounds, CrashState, Force, Judge, Model, moments};
+use crate::oracle::{Ack, Oracle};
+use crate::places::MAIN_FILE;
+use crate::program::Program;
+use crate::random_program::{ALL_FILES, DATA_FILES, DIRS, LOG, pick, random_program};
+use crate::random_store::{Plan, Store};
 
 /// Larger programs are drawn again, since each state costs a few processes.
 const STEPS_MAX: usize = 14;
 const STATES_FOR_COMMANDS_MAX: usize = 24;
+const STATES_OF_STORE_MAX: usize = 80;
 const ORACLE_TRIES: usize = 4;
+
+/// The models of `--fs`, each with the states that the naive judge finds at each crash point.
+type Models = BTreeMap<Model, Vec<Bounds>>;
+
+/// How much `check` is told to try.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Usual,
+    Sample(usize),
+    /// `--budget 0s`.
+    RequiredPart,
+}
 
 pub struct Case {
     pub program: Program,
     pub oracle: Oracle,
-    /// The models of `--fs`, each with the states that the naive judge finds.
-    pub models: BTreeMap<Model, Bounds>,
+    pub models: Models,
     pub seed: u32,
     pub jobs: usize,
     pub namespace: bool,
-    pub sample: Option<usize>,
+    pub effort: Effort,
 }
 
 /// A program small enough to list all its states.
@@ -40,15 +53,14 @@ pub fn tiny_program(rng: &mut ChaCha8Rng) -> Program {
 }
 
 impl Case {
-    pub fn new(seed: u64) -> Self {
+    /// Any tiny program, under any oracle.
+    pub fn tiny(seed: u64) -> Self {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let has_commands = rng.random_bool(0.7);
         let (program, models) = loop {
             let program = tiny_program(rng);
-            let with_states = |model| (model, crash_states(&program.history, model));
-            let models: BTreeMap<_, _> = random_models(rng).into_iter().map(with_states).collect();
-            let is_small = |states: &Bounds| states.at_least.len() <= STATES_FOR_COMMANDS_MAX;
-            if !has_commands || models.values().all(is_small) {
+            let models = random_models(rng, &program);
+            if !has_commands || most_states(&models) <= STATES_FOR_COMMANDS_MAX {
                 break (program, models);
             }
         };
@@ -65,6 +77,56 @@ impl Case {
             }
             oracle = random_oracle(rng, has_commands, &program, &models);
         }
+        let effort = match rng.random_bool(0.1) {
+            true => Effort::Sample(rng.random_range(1..8)),
+            false => Effort::Usual,
+        };
+        Self::new(rng, program, oracle, models, effort)
+    }
+
+    /// A short store, most often under `--ack`.
+    pub fn store(seed: u64) -> Self {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let (store, models) = loop {
+            let store = Plan::short(rng).build();
+            let models = random_models(rng, &store.program);
+            if most_states(&models) <= STATES_OF_STORE_MAX {
+                break (store, models);
+            }
+        };
+        let mut oracle = match rng.random_range(0..12) {
+            0 => Oracle::default(),
+            1 => store_oracle(rng, &store, None),
+            2..7 => store_oracle(rng, &store, Some(Ack::Plain)),
+            _ => store_oracle(rng, &store, Some(Ack::Items)),
+        };
+        oracle.allow_undone = rng.random_bool(0.2);
+        Self::new(rng, store.program, oracle, models, Effort::Usual)
+    }
+
+    /// A long store with one odd step, and then its right twin.
+    pub fn long_twins(seed: u64) -> [Self; 2] {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let odd = Plan::long(rng, seed);
+        let right = odd.without_flaws();
+        [odd, right].map(|plan| {
+            // The twins get the same options.
+            let rng = &mut rng.clone();
+            let store = plan.build();
+            let ack = pick(rng, &[Ack::Plain, Ack::Items]);
+            let oracle = store_oracle(rng, &store, Some(ack));
+            let models = with_moments(Model::ALL.into(), &store.program);
+            Self::new(rng, store.program, oracle, models, Effort::RequiredPart)
+        })
+    }
+
+    fn new(
+        rng: &mut ChaCha8Rng,
+        program: Program,
+        oracle: Oracle,
+        models: Models,
+        effort: Effort,
+    ) -> Self {
         Self {
             program,
             oracle,
@@ -72,28 +134,56 @@ impl Case {
             seed: rng.random(),
             jobs: rng.random_range(1..=3),
             namespace: rng.random_bool(0.6),
-            sample: rng.random_bool(0.1).then(|| rng.random_range(1..8)),
+            effort,
         }
     }
 }
 
-fn random_models(rng: &mut ChaCha8Rng) -> Vec<Model> {
-    let count = pick(rng, &[1, 2, 3, 6, 6]);
-    Model::ALL.into_iter().choose_multiple(rng, count)
+fn with_moments(models: Vec<Model>, program: &Program) -> Models {
+    let with_moments = |model| (model, moments(&program.history, model));
+    models.into_iter().map(with_moments).collect()
 }
 
-fn passes(oracle: &Oracle, program: &Program, models: &BTreeMap<Model, Bounds>) -> bool {
-    let judge = Judge::new(&program.history, oracle);
-    let has_verdict = judge.refusal().is_none() && !judge.is_blind();
-    let fails = |states: &Bounds| judge.is_finding(judge.worst(&states.at_least));
-    has_verdict && !judge.fails_without_crash() && !models.values().any(fails)
+fn random_models(rng: &mut ChaCha8Rng, program: &Program) -> Models {
+    let count = pick(rng, &[1, 2, 3, 6, 6]);
+    with_moments(Model::ALL.into_iter().choose_multiple(rng, count), program)
+}
+
+fn most_states(models: &Models) -> usize {
+    let counts = models.values().map(|it| Bounds::union(it).at_least.len());
+    counts.max().unwrap_or(0)
+}
+
+fn store_oracle(rng: &mut ChaCha8Rng, store: &Store, ack: Option<Ack>) -> Oracle {
+    let is_on_one_line = store.paths.len() == 1 && rng.random_bool(0.3);
+    let view = if is_on_one_line {
+        View::Records
+    } else {
+        View::Lines
+    };
+    Oracle {
+        read: Some(Read(store.paths.iter().cloned().map(view).collect())),
+        ack,
+        ..Oracle::default()
+    }
+}
+
+fn passes(oracle: &Oracle, program: &Program, models: &Models) -> bool {
+    let judge = Judge::new(program, oracle);
+    let fails = |moments: &Vec<Bounds>| judge.is_finding(judge.worst(moments).at_least);
+    !judge.fails_without_crash()
+        && !models.values().any(fails)
+        && judge
+            .refusals()
+            .iter()
+            .all(|it| it.force == Force::Optional)
 }
 
 fn random_oracle(
     rng: &mut ChaCha8Rng,
     has_commands: bool,
     program: &Program,
-    models: &BTreeMap<Model, Bounds>,
+    models: &Models,
 ) -> Oracle {
     let mut oracle = match has_commands {
         true => random_commands(rng, program, models),
@@ -108,22 +198,19 @@ fn random_oracle(
     oracle
 }
 
-fn random_commands(
-    rng: &mut ChaCha8Rng,
-    program: &Program,
-    models: &BTreeMap<Model, Bounds>,
-) -> Oracle {
+fn random_commands(rng: &mut ChaCha8Rng, program: &Program, models: &Models) -> Oracle {
     let mut oracle = Oracle::default();
     let kind = rng.random_range(0..10);
     if kind < 4 {
-        let states = models.values().choose(rng).unwrap();
+        let states = &Bounds::union(models.values().choose(rng).unwrap());
         oracle.assert = Some(assert_among(rng, program, states));
         return oracle;
     }
     if kind < 9 {
         oracle.read = Some(random_read(rng, program));
-        oracle.ack = !program.history.last().printed.is_empty() && rng.random_bool(0.7);
-        oracle.unchanged = !oracle.ack && rng.random_bool(0.15);
+        let prints = !program.history.last().printed.is_empty();
+        oracle.ack = (prints && rng.random_bool(0.7)).then_some(Ack::Plain);
+        oracle.unchanged = oracle.ack.is_none() && rng.random_bool(0.15);
     }
     if kind >= 8 {
         oracle.assert = Some(match rng.random_bool(0.6) {

@@ -62,8 +62,9 @@ impl Role {
 }
 
 fn perform(steps: &[Step]) {
+    let mut thread = None;
     for step in steps {
-        if let Err(cause) = step.perform() {
+        if let Err(cause) = step.perform(&mut thread) {
             panic!("{step:?} failed: {cause}");
         }
     }

@@ -10,6 +10,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{Files, Item};
+use crate::places::real_path;
 
 pub const LOCK: &str = "lock";
 /// What a whole lock file holds.
@@ -42,18 +43,18 @@ pub struct WorkingDirectory;
 
 impl Disk for WorkingDirectory {
     fn has(&self, path: &str) -> bool {
-        fs::exists(path).unwrap()
+        fs::exists(real_path(path)).unwrap()
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
-        fs::read(path).ok()
+        fs::read(real_path(path)).ok()
     }
 
     fn replace(&mut self, path: &str, bytes: Vec<u8>) {
         if self.has(path) {
-            fs::remove_file(path).unwrap();
+            fs::remove_file(real_path(path)).unwrap();
         }
-        fs::write(path, bytes).unwrap();
+        fs::write(real_path(path), bytes).unwrap();
     }
 }
 
@@ -69,6 +70,8 @@ pub enum View {
     Required(String),
     /// The lines that are whole records. Anything else is skipped.
     Records(String),
+    /// The same, each on a line of its own.
+    Lines(String),
     /// Whether a path exists. It is not opened.
     Exists(String),
     /// The reader fails if there is a lock. It is not opened.
@@ -87,6 +90,16 @@ fn records(disk: &impl Disk, path: &str) -> Vec<String> {
 }
 
 impl View {
+    fn looks_at(&self, wanted: &str) -> bool {
+        match self {
+            View::Bytes(paths) => paths.iter().any(|path| path == wanted),
+            View::Required(path) | View::Records(path) | View::Lines(path) | View::Exists(path) => {
+                path == wanted
+            }
+            View::Unlocked | View::BreakableLock => wanted == LOCK,
+        }
+    }
+
     fn show(&self, disk: &impl Disk) -> Outcome {
         let show = |bytes: Vec<u8>| format!("{:?}", Item::File(bytes.into()));
         match self {
@@ -96,6 +109,7 @@ impl View {
             }
             View::Required(path) => disk.read(path).map(show),
             View::Records(path) => Some(records(disk, path).join(" ")),
+            View::Lines(path) => Some(records(disk, path).join("\n")),
             View::Exists(path) => Some(disk.has(path).to_string()),
             View::Unlocked => (!disk.has(LOCK)).then(String::new),
             View::BreakableLock => {
@@ -106,14 +120,21 @@ impl View {
     }
 }
 
-/// The command of `--read`: a line for each view.
+/// The command of `--read`: what each view shows, in turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Read(pub Vec<View>);
 
 impl Read {
     pub fn run(&self, disk: &impl Disk) -> Outcome {
-        let line = |view: &View| Some(view.show(disk)? + "\n");
+        let line = |view: &View| match (view, view.show(disk)?) {
+            (View::Lines(_), text) if text.is_empty() => Some(text),
+            (_, text) => Some(text + "\n"),
+        };
         self.0.iter().map(line).collect()
+    }
+
+    pub fn looks_at(&self, path: &str) -> bool {
+        self.0.iter().any(|view| view.looks_at(path))
     }
 
     /// A number for what the read shows, with what the program had printed and whether it had exited.

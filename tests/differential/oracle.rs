@@ -2,13 +2,20 @@
 
 use crate::commands::{Assert, Read, Then};
 
+/// The forms of `--ack`. Each matches every line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ack {
+    Plain,
+    /// The line is captured as the group `item`.
+    Items,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Oracle {
     pub read: Option<Read>,
     pub assert: Option<Assert>,
     pub then: Option<Then>,
-    /// Whether `--ack` is given. It matches every line.
-    pub ack: bool,
+    pub ack: Option<Ack>,
     pub unchanged: bool,
     /// Files and directories at the top of the data, for `--ignore-path`.
     pub ignored: Vec<&'static str>,

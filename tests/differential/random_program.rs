@@ -10,11 +10,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::commands::{LOCK, LOCK_OWNER};
 use crate::files::{Files, Item};
-use crate::naive::History;
-use crate::program::{Padded, Step};
+use crate::places::MAIN_FILE;
+use crate::program::{Commit, Padded, Program, Step};
 
-/// The file that most commits go to.
-pub const MAIN_FILE: &str = "a";
 pub const DATA_FILES: [&str; 4] = [MAIN_FILE, "b", "c", "d/c"];
 /// Every path that can be a file. No path is a file at one time and a directory at another.
 pub const ALL_FILES: [&str; 8] = [MAIN_FILE, "b", "c", "d/c", "e/c", "t", LOG, LOCK];
@@ -23,13 +21,7 @@ pub const LOG: &str = "log";
 
 const RECORD_BYTES: usize = 3;
 /// Dots before the first record. The next one crosses no edge, a sector's, or a page's.
-const PADDINGS: [usize; 7] = [0, 0, 0, 508, 511, 4092, 4095];
-
-pub struct Program {
-    pub start: Files,
-    pub steps: Vec<Step>,
-    pub history: History,
-}
+pub const PADDINGS: [usize; 7] = [0, 0, 0, 508, 511, 4092, 4095];
 
 pub fn pick<T: Clone>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
     choices.choose(rng).unwrap().clone()
@@ -38,11 +30,7 @@ pub fn pick<T: Clone>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
 pub fn random_program(rng: &mut ChaCha8Rng) -> Program {
     let start = random_start(rng);
     let mut builder = Builder {
-        program: Program {
-            history: History::new(&start),
-            steps: Vec::new(),
-            start,
-        },
+        program: Program::new(start),
         care: pick(rng, &[1.0, 1.0, 0.8, 0.4]),
         records: 0,
         rng,
@@ -109,9 +97,7 @@ impl Builder<'_> {
 
     /// Adds the step, unless it would fail.
     fn add(&mut self, step: Step) {
-        if self.program.history.push(&step) {
-            self.program.steps.push(step);
-        }
+        self.program.add(step);
     }
 
     fn sync(&mut self, path: &str) {
@@ -147,11 +133,13 @@ impl Builder<'_> {
         };
         let other = pick(self.rng, &DATA_FILES[1..]);
         let record = self.new_record();
-        let ack = Step::Print(record.trim_end().into());
+        let item = record.trim_end().to_string();
+        let ack = Step::Print(item.clone());
         let prints_early = self.rng.random_bool(0.1);
         if prints && prints_early {
             self.add(ack.clone());
         }
+        let begins = self.program.steps.len() + 1;
         match self.rng.random_range(0..20) {
             0..4 => self.replace(path, record),
             4..8 => self.append(path, record),
@@ -163,6 +151,14 @@ impl Builder<'_> {
             16 => self.remove(other),
             _ => (0..self.rng.random_range(2..8)).for_each(|_| self.any_step()),
         }
+        // Such a commit means all that its steps do, wherever its line is printed. The lock is no data.
+        let mut meant = self.program.history.last().files();
+        meant.remove(LOCK);
+        self.program.commits.push(Commit {
+            item,
+            meant,
+            begins,
+        });
         if prints && !prints_early {
             self.add(ack);
         }

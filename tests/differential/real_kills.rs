@@ -16,7 +16,7 @@ use crate::files;
 use crate::naive::{CrashState, Model, crash_states};
 
 /// A kill falls between calls, so no write stops at a page edge here.
-pub fn compare(seed: u64, folder: &Path) -> anyhow::Result<Vec<&'static str>> {
+pub fn compare(seed: u64, folder: &Path) -> anyhow::Result<Vec<String>> {
     let program = tiny_program(&mut ChaCha8Rng::seed_from_u64(seed));
     let allowed: BTreeSet<CrashState> = crash_states(&program.history, Model::Kill).at_most;
     for done in 1..=program.steps.len() {
@@ -42,5 +42,5 @@ pub fn compare(seed: u64, folder: &Path) -> anyhow::Result<Vec<&'static str>> {
             program.steps
         );
     }
-    Ok(vec!["kill"; program.steps.len()])
+    Ok(vec!["kill".into(); program.steps.len()])
 }

@@ -16,10 +16,9 @@ use rand_chacha::ChaCha8Rng;
 use crate::case::tiny_program;
 use crate::files::{Files, Item};
 use crate::naive::{CrashState, Model, crash_states};
-use crate::program::Step;
-use crate::random_program::Program;
+use crate::program::{Program, Step};
 
-pub fn compare(seed: u64, _folder: &Path) -> anyhow::Result<Vec<&'static str>> {
+pub fn compare(seed: u64, _folder: &Path) -> anyhow::Result<Vec<String>> {
     let program = tiny_program(&mut ChaCha8Rng::seed_from_u64(seed));
     let trace = record(&program)?;
     for model in Model::ALL {
@@ -73,6 +72,7 @@ fn perform(disk: &mut SimDisk, step: &Step) -> io::Result<()> {
         Step::Fsync(path) => disk.sync(disk.open(path)?),
         Step::Fdatasync(path) => disk.sync_data(disk.open(path)?),
         Step::Syncfs => disk.apply(OpKind::SyncAll),
+        Step::FsyncOnThread(_) | Step::Join => unreachable!("a tiny program has one thread"),
         Step::Print(line) => {
             disk.mark(Mark::Output(format!("{line}\n").as_bytes().into()));
             Ok(())

@@ -64,9 +64,10 @@ pub fn contents(history: &History, inode: Inode, crash: Crash) -> BTreeSet<Conte
             is_torn: false,
         }]);
     }
+    let file = history.file(inode);
     let file = CrashedFile {
-        file: history.file(inode),
-        synced: history.last_sync(inode, crash.point),
+        file,
+        synced: history.last_sync(inode, crash.point).max(file.created),
         crash,
     };
     let fillers: &[u8] = match crash.model {
@@ -81,7 +82,7 @@ pub fn contents(history: &History, inode: Inode, crash: Crash) -> BTreeSet<Conte
 
 struct CrashedFile<'a> {
     file: FileHistory<'a>,
-    /// The time of its last sync.
+    /// The time of its last sync, or else of its creation.
     synced: usize,
     crash: Crash,
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::files::{Files, Item};
+use crate::places::{MAIN_FILE, SECOND_NAME};
 use crate::program::Step;
 
 pub const PAGE: usize = 4096;
@@ -24,6 +25,8 @@ pub struct Snapshot {
     /// By inode. Those that have lost their names stay.
     pub items: Vec<Item>,
     pub printed: String,
+    /// What a second thread is syncing.
+    syncing: Option<Inode>,
 }
 
 /// What a step did that two snapshots do not tell.
@@ -150,6 +153,15 @@ impl Snapshot {
             Step::Fsync(path) => self.sync(path, false),
             Step::Fdatasync(path) => self.sync(path, true),
             Step::Syncfs => Some(Event::SyncedAll),
+            // A slow disk can keep the sync from returning until the program waits for it.
+            Step::FsyncOnThread(path) => {
+                let earlier = self.syncing.replace(self.inode(path)?);
+                earlier.is_none().then_some(Event::Other)
+            }
+            Step::Join => Some(Event::Synced {
+                inode: self.syncing.take()?,
+                data_only: false,
+            }),
             Step::Print(line) => {
                 self.printed += &format!("{line}\n");
                 Some(Event::Other)
@@ -164,9 +176,13 @@ impl History {
             names: Names::new(),
             items: vec![Item::Dir],
             printed: String::new(),
+            syncing: None,
         };
         for (path, item) in start {
-            let created = snapshot.create(path, item.clone());
+            let created = match snapshot.inode(MAIN_FILE) {
+                Some(main) if path == SECOND_NAME => snapshot.link(path, main),
+                _ => snapshot.create(path, item.clone()),
+            };
             assert!(created.is_some(), "{path} has no directory");
         }
         Self {
@@ -232,6 +248,7 @@ impl History {
         FileHistory {
             history: self,
             inode,
+            created: self.snapshots.partition_point(|it| it.items.len() <= inode),
         }
     }
 }
@@ -241,6 +258,8 @@ impl History {
 pub struct FileHistory<'a> {
     history: &'a History,
     inode: Inode,
+    /// The time of its creation. Nothing earlier needs a look, which keeps long programs affordable.
+    pub created: usize,
 }
 
 impl<'a> FileHistory<'a> {
@@ -286,11 +305,11 @@ impl<'a> FileHistory<'a> {
 
     /// When `page` got the block that it has at `time`. A hole has none.
     pub fn allocated(&self, page: usize, time: usize) -> Option<usize> {
-        let freed = (1..=time).rfind(|at| self.frees(page, *at));
+        let freed = (self.created + 1..=time).rfind(|at| self.frees(page, *at));
         if freed.is_none() && self.len(0) > page * PAGE {
             return Some(0);
         }
-        (freed.unwrap_or(0)..=time).find(|at| self.writes(page, *at))
+        (freed.unwrap_or(self.created)..=time).find(|at| self.writes(page, *at))
     }
 
     /// Whether the step at `time` truncated the file inside `page`, which has a block.
@@ -304,9 +323,9 @@ impl<'a> FileHistory<'a> {
     /// inside it, which zeroes the cut bytes.
     pub fn rewrites(&self, page: usize, time: usize) -> bool {
         let frees_block = self.frees(page, time) && self.allocated(page, time - 1).is_some();
-        let previous = (1..time).rfind(|at| self.resizes(*at) || self.writes(page, *at));
+        let previous = || (1..time).rfind(|at| self.resizes(*at) || self.writes(page, *at));
         let regrows =
-            self.len(time) > self.len(time - 1) && previous.is_some_and(|at| self.cuts(page, at));
+            self.len(time) > self.len(time - 1) && previous().is_some_and(|at| self.cuts(page, at));
         self.writes(page, time) || frees_block || regrows
     }
 

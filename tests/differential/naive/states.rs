@@ -28,9 +28,24 @@ pub struct Bounds {
     pub at_most: BTreeSet<CrashState>,
 }
 
+impl Bounds {
+    pub fn union(moments: &[Bounds]) -> Self {
+        Self {
+            at_least: moments.iter().flat_map(|it| it.at_least.clone()).collect(),
+            at_most: moments.iter().flat_map(|it| it.at_most.clone()).collect(),
+        }
+    }
+}
+
 pub fn crash_states(history: &History, model: Model) -> Bounds {
-    let mut bounds = Bounds::default();
+    Bounds::union(&moments(history, model))
+}
+
+/// The states of each crash point, by its time.
+pub fn moments(history: &History, model: Model) -> Vec<Bounds> {
+    let mut moments = Vec::new();
     for point in 0..=history.end() {
+        let mut bounds = Bounds::default();
         let is_sync = |event: &Event| matches!(event, Event::Synced { .. });
         let is_inexact = model == Model::Btrfs && history.events[..=point].iter().any(is_sync);
         let widest = if is_inexact { Model::Posix } else { model };
@@ -47,8 +62,9 @@ pub fn crash_states(history: &History, model: Model) -> Bounds {
             bounds.at_least.extend(exact.clone());
             bounds.at_most.extend(exact);
         }
+        moments.push(bounds);
     }
-    bounds
+    moments
 }
 
 /// The states of a crash during the step at `point`, or after it.

@@ -1,12 +1,15 @@
-//! What an oracle makes of a state, and of a whole run.
+//! What a crash state is worth, by what the program means to commit and has acknowledged.
 
 use std::collections::BTreeSet;
 
-use super::history::{Event, History, Inode, paths};
-use super::states::CrashState;
+use itertools::Itertools;
+
+use super::states::{Bounds, CrashState};
 use crate::commands::{Assert, Outcome, Read, Then};
 use crate::files::{Files, Item};
-use crate::oracle::Oracle;
+use crate::oracle::{Ack, Oracle};
+use crate::places::is_outside;
+use crate::program::Program;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,17 +19,37 @@ pub enum Verdict {
     Corrupt,
 }
 
+/// The worst verdict on the states of a model. The two differ only where the manual leaves a choice.
+pub struct Worst {
+    pub at_least: Verdict,
+    pub at_most: Verdict,
+    /// A state that earns `at_least`, and the time of its crash.
+    pub witness: (usize, CrashState),
+}
+
+/// Files that the program means to leave: at its start, by a commit, or at its finish.
+struct Stage {
+    files: Files,
+    read: Outcome,
+    /// The time of the first step towards it.
+    begins: usize,
+}
+
+/// Stages by their number. The start is 0, so commit *k* is *k*.
+type Stages = BTreeSet<usize>;
+
 pub struct Judge<'a> {
-    history: &'a History,
-    oracle: &'a Oracle,
-    start: CrashState,
-    finish: CrashState,
-    /// The states whose reads are legal, oldest first: the start, each acknowledgement, the finish.
-    legal: Vec<CrashState>,
+    pub(super) program: &'a Program,
+    pub(super) oracle: &'a Oracle,
+    pub(super) start: CrashState,
+    pub(super) finish: CrashState,
+    /// Oldest first. Without `--ack` the whole run is one commit.
+    stages: Vec<Stage>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(history: &'a History, oracle: &'a Oracle) -> Self {
+    pub fn new(program: &'a Program, oracle: &'a Oracle) -> Self {
+        let history = &program.history;
         let state = |time: usize, exited| CrashState {
             printed: history.snapshots[time].printed.clone(),
             exited,
@@ -34,37 +57,95 @@ impl<'a> Judge<'a> {
         };
         let start = state(0, false);
         let finish = state(history.end(), true);
-        let mut legal = vec![start.clone()];
-        if let Some(read) = oracle.read.as_ref().filter(|_| oracle.ack) {
-            let acks = (1..=history.end()).filter(|time| history.prints(*time));
-            let acknowledged = acks.map(|time| state(time, false));
-            legal.extend(acknowledged.filter(|state| read.run(&state.files).is_some()));
-        }
-        legal.push(finish.clone());
+        let stage = |files: &Files, begins| Stage {
+            read: oracle.read.as_ref().and_then(|read| read.run(files)),
+            files: files.clone(),
+            begins,
+        };
+        let commits = program.commits.iter().filter(|_| oracle.ack.is_some());
+        let mut stages = vec![stage(&start.files, 0)];
+        stages.extend(commits.map(|commit| stage(&commit.meant, commit.begins)));
+        stages.push(stage(&finish.files, stages.last().unwrap().begins));
         Self {
-            history,
+            program,
             oracle,
             start,
             finish,
-            legal,
+            stages,
         }
     }
 
-    pub fn worst(&self, states: &BTreeSet<CrashState>) -> Verdict {
-        let verdicts = states.iter().map(|state| self.verdict(state));
-        verdicts.max().expect("every model has a state")
+    /// `moments` has the states of each crash point, in order.
+    pub fn worst(&self, moments: &[Bounds]) -> Worst {
+        let mut worst = Worst {
+            at_least: Verdict::Ok,
+            at_most: Verdict::Ok,
+            witness: (0, self.start.clone()),
+        };
+        let mut surely_durable = Stages::new();
+        let mut perhaps_durable = Stages::new();
+        for (time, states) in moments.iter().enumerate() {
+            for state in &states.at_least {
+                let verdict = self.verdict(state, time, &surely_durable);
+                if verdict > worst.at_least {
+                    worst.at_least = verdict;
+                    worst.witness = (time, state.clone());
+                }
+            }
+            for state in &states.at_most {
+                let verdict = self.verdict(state, time, &perhaps_durable);
+                worst.at_most = worst.at_most.max(verdict);
+            }
+            // The manual calls the loss of a durable commit corrupt where undone ones are allowed.
+            // Elsewhere it is a finding by either name.
+            if self.oracle.allow_undone {
+                surely_durable.extend(self.kept_by_all(&states.at_most, time));
+            }
+            perhaps_durable.extend(self.kept_by_all(&states.at_least, time));
+        }
+        worst
     }
 
-    pub fn verdict(&self, state: &CrashState) -> Verdict {
+    /// The acknowledged commits that all of these states show.
+    fn kept_by_all(&self, states: &BTreeSet<CrashState>, time: usize) -> Stages {
+        let Some(read) = self
+            .oracle
+            .read
+            .as_ref()
+            .filter(|_| self.oracle.ack.is_some())
+        else {
+            return Stages::new();
+        };
+        let kept =
+            |state| &self.shown(read, state, time).unwrap_or_default() & &self.promised(state);
+        let common = states.iter().map(kept).reduce(|one, other| &one & &other);
+        common.unwrap_or_default()
+    }
+
+    /// The verdict on files that are found after exit 0.
+    pub(super) fn verdict_after_exit(&self, files: Files) -> Verdict {
+        let state = CrashState {
+            printed: self.finish.printed.clone(),
+            exited: true,
+            files,
+        };
+        self.verdict(&state, self.program.history.end(), &Stages::new())
+    }
+
+    fn verdict(&self, state: &CrashState, time: usize, durable: &Stages) -> Verdict {
         if !self.oracle.has_commands() {
             return self.by_bytes(state);
         }
         if !self.assert_accepts(state) {
             return Verdict::Corrupt;
         }
-        match &self.oracle.read {
-            Some(read) => self.by_read(read, state),
-            None => Verdict::Ok,
+        let Some(read) = &self.oracle.read else {
+            return Verdict::Ok;
+        };
+        match self.shown(read, state, time) {
+            Some(shown) if self.promised(state).is_subset(&shown) => Verdict::Ok,
+            Some(shown) if durable.is_subset(&shown) => Verdict::Undone,
+            _ => Verdict::Corrupt,
         }
     }
 
@@ -76,103 +157,15 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Why `check` must give no verdict, whatever the crash states are.
-    pub fn refusal(&self) -> Option<&'static str> {
-        let read = self.oracle.read.as_ref();
-        let changes_something = |time| {
-            let inodes = 0..self.history.last().items.len();
-            let mut files = inodes.map(|inode| self.history.file(inode));
-            !self.history.changed_entries(time).is_empty()
-                || files.any(|file| file.resizes(time) || !file.written(time).is_empty())
-        };
-        if !(1..=self.history.end()).any(changes_something) {
-            Some("the program writes nothing")
-        } else if read.is_some_and(|read| read.run(&self.finish.files).is_none()) {
-            Some("the read fails on the finished files")
-        } else if !self.assert_accepts(&self.start) || !self.assert_accepts(&self.finish) {
-            Some("the assert fails with no crash")
-        } else {
-            None
-        }
-    }
-
     /// Whether the run is a finding even with no crash.
     pub fn fails_without_crash(&self) -> bool {
-        let Some(read) = &self.oracle.read else {
-            return false;
-        };
-        let results: Vec<Outcome> = self.legal.iter().map(|it| read.run(&it.files)).collect();
-        let (last, earlier) = results.split_last().unwrap();
-        let breaks_unchanged = self.oracle.unchanged && *last != earlier[0];
-        // An acknowledgement that shows nothing new, while a write comes after the last one, was
-        // printed before its write.
-        let has_empty_ack = earlier.windows(2).any(|pair| pair[0] == pair[1]);
-        breaks_unchanged || has_empty_ack && earlier.last() != Some(last)
+        let before = &self.stages[0].read;
+        let after = &self.stages.last().unwrap().read;
+        let breaks_read = before.is_some() && after.is_none();
+        breaks_read || self.oracle.unchanged && before != after
     }
 
-    /// Whether the oracle accepts the finished files however they are spoiled.
-    pub fn is_blind(&self) -> bool {
-        if !self.oracle.has_commands() {
-            return false;
-        }
-        // To bring the starting files back spoils the work of any program, and a program that only
-        // removes files leaves nothing else of its own to spoil.
-        let touched = self.touched_paths();
-        let only_removes = touched.is_empty();
-        let undone = CrashState {
-            files: self.start.files.clone(),
-            ..self.finish.clone()
-        };
-        if self.verdict(&undone) != Verdict::Ok {
-            return false;
-        }
-        let mut targets = vec![touched];
-        if only_removes || self.oracle.assert.is_some() {
-            targets.push(self.finish.files.keys().cloned().collect());
-        }
-        type Spoiler = fn(&[u8]) -> Option<Vec<u8>>;
-        let spoilers: [Spoiler; 3] = [
-            |_| Some(Vec::new()),
-            |bytes| Some(vec![b'#'; bytes.len().max(1)]),
-            |_| None,
-        ];
-        let accepts_spoiled = |paths: &Vec<String>, spoil: Spoiler| {
-            let mut probe = self.finish.clone();
-            for path in paths {
-                let Some(bytes) = self.finish.files[path].bytes() else {
-                    continue;
-                };
-                match spoil(bytes) {
-                    Some(bytes) => probe.files.insert(path.clone(), Item::File(bytes.into())),
-                    None => probe.files.remove(path),
-                };
-            }
-            self.verdict(&probe) == Verdict::Ok
-        };
-        targets
-            .iter()
-            .all(|paths| spoilers.iter().all(|spoil| accepts_spoiled(paths, *spoil)))
-    }
-
-    /// The finished files that the program wrote, synced, named or took a name from.
-    fn touched_paths(&self) -> Vec<String> {
-        let history = self.history;
-        let touches = |inode: Inode, time: usize| {
-            let file = history.file(inode);
-            let syncs =
-                matches!(history.events[time], Event::Synced { inode: it, .. } if it == inode);
-            let writes = file.resizes(time) || !file.written(time).is_empty();
-            syncs || writes || history.changes_names_of(inode, time)
-        };
-        let mut finished = paths(&history.last().names);
-        finished.retain(|(path, inode)| {
-            let is_file = self.finish.files[path] != Item::Dir;
-            is_file && (1..=history.end()).any(|time| touches(*inode, time))
-        });
-        finished.into_iter().map(|(path, _)| path).collect()
-    }
-
-    fn assert_accepts(&self, state: &CrashState) -> bool {
+    pub(super) fn assert_accepts(&self, state: &CrashState) -> bool {
         let Some(assert) = &self.oracle.assert else {
             return true;
         };
@@ -181,29 +174,50 @@ impl<'a> Judge<'a> {
             && then.is_none_or(|then| accepts_after_then(assert, then, state))
     }
 
-    fn by_read(&self, read: &Read, state: &CrashState) -> Verdict {
-        let result = read.run(&state.files);
-        let shows_same = |legal: &CrashState| read.run(&legal.files) == result;
-        let Some(shown) = self.legal.iter().rposition(shows_same) else {
-            return Verdict::Corrupt;
+    /// What the program had promised by the crash. It acknowledges its commits in order, a line each.
+    fn promised(&self, state: &CrashState) -> Stages {
+        let last = match self.oracle.ack {
+            _ if state.exited => self.stages.len() - 1,
+            Some(_) => state.printed.lines().count(),
+            None => 0,
         };
+        (1..=last).collect()
+    }
+
+    /// The stages whose work the read shows, or `None` if the program never meant to show that.
+    fn shown(&self, read: &Read, state: &CrashState, time: usize) -> Option<Stages> {
+        let result = read.run(&state.files);
+        if self.oracle.ack == Some(Ack::Items) {
+            return self.shown_by_items(&result?, time);
+        }
+        let is_shown = |stage: &Stage| stage.begins <= time && stage.read == result;
+        let newest = self.stages.iter().rposition(is_shown)?;
         if let Some(then) = &self.oracle.then {
             let go_on = |mut files: Files| (then.run(&mut files), read.run(&files));
-            let succeeds = |files: &Files| matches!(go_on(files.clone()), (Some(_), Some(_)));
-            // The files at an acknowledgement are no excuse for a lock that the start did not have.
-            let is_blocked = succeeds(&self.start.files) && !succeeds(&state.files);
-            if is_blocked || go_on(state.files.clone()) != go_on(self.legal[shown].files.clone()) {
-                return Verdict::Corrupt;
+            if go_on(state.files.clone()) != go_on(self.stages[newest].files.clone()) {
+                return None;
             }
         }
-        // An acknowledgement at which the read fails has no result, but still outdates earlier ones.
-        let shown = &self.legal[shown];
-        let is_before_ack = self.oracle.ack && shown.printed.len() < state.printed.len();
-        if is_before_ack || state.exited && !shown.exited {
-            Verdict::Undone
-        } else {
-            Verdict::Ok
+        Some((1..=newest).collect())
+    }
+
+    /// For a store, which keeps its starting records and adds one by each commit.
+    fn shown_by_items(&self, result: &str, time: usize) -> Option<Stages> {
+        let mut words = result.split_whitespace().collect_vec();
+        let mut take = |wanted: &str| {
+            let position = words.iter().position(|word| *word == wanted);
+            position.map(|position| words.remove(position)).is_some()
+        };
+        let starting = self.stages[0].read.as_ref()?;
+        if !starting.split_whitespace().all(&mut take) {
+            return None;
         }
+        let commits = (1..).zip(&self.program.commits);
+        let found = commits.filter(|(_, commit)| commit.begins <= time && take(&commit.item));
+        let mut shown: Stages = found.map(|(number, _)| number).collect();
+        // The finish adds no record of its own.
+        shown.insert(self.stages.len() - 1);
+        words.is_empty().then_some(shown)
     }
 
     /// The default oracle.
@@ -220,7 +234,7 @@ impl<'a> Judge<'a> {
         for path in all_paths {
             let found = state.files.get(path);
             match (before.get(path), after.get(path)) {
-                _ if self.oracle.ignores(path) => {}
+                _ if self.oracle.ignores(path) || is_outside(path) => {}
                 (Some(Item::Dir), None) => {}
                 (old @ Some(_), new) if found != old && found != new => return Verdict::Corrupt,
                 (old, new) if old == new => {}
