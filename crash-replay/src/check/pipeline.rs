@@ -126,7 +126,14 @@ impl Check {
         let start = clean_run::set_up(self, &commands, copy)?;
         if let Some(store) = &self.store {
             findings.before = start.clone();
-            let outcome = store::judge(self, store, &commands, &workers, &start, &mut findings)?;
+            let outcome = store::judge(
+                self,
+                store,
+                &commands,
+                (&workers, budget.stop.clone()),
+                &start,
+                &mut findings,
+            )?;
             return conclude(self, &commands, None, outcome, findings, original);
         }
         self.report_progress("recording", 0, 1);

@@ -20,8 +20,11 @@ use crate::{
 
 /// Shortening one path may run so many commands.
 const SHRINK_RUNS: usize = 600;
-/// Each simpler path is also tried with its failures moved, for so many moves.
-const SHRINK_LEEWAY: u64 = 40;
+/// And it may make so many moves, besides those that it takes to follow the path so many times.
+const SHRINK_MOVES: u64 = 1500;
+const SHRINK_FOLLOWINGS: u64 = 40;
+/// Each simpler path is also tried with its failures moved, for so many moves beyond its length.
+const SHRINK_LEEWAY: u64 = 60;
 const HARMS: &[Harm] = &[Harm::Corrupt, Harm::Undone];
 
 /// The violation that a search stopped at, if any.
@@ -51,11 +54,19 @@ impl Ground<'_> {
         let Err(stopped) = explorer.follow(&self.start, &path, 0) else {
             return Ok(found);
         };
+        explorer.system.moves_left = SHRINK_MOVES + SHRINK_FOLLOWINGS * path.len() as u64;
         let model = &mut explorer.system.model;
         model.runs_max = model.runs() + SHRINK_RUNS;
-        let rule = found.violation.rule;
-        let is_alike = |stop: &Stop| matches!(stop, Stop::Found(it) if it.violation.rule == rule);
-        let shortest = explorer.shrink(&self.start, stopped, SHRINK_LEEWAY, is_alike);
+        let broken = |it: &Found| (it.violation.rule, it.violation.failure.kind);
+        let is_alike =
+            |stop: &Stop| matches!(stop, Stop::Found(it) if broken(it) == broken(&found));
+        // A path with no failure has no neighbours.
+        let leeway = if found.trail.mishaps() > 0 {
+            SHRINK_LEEWAY + path.len() as u64
+        } else {
+            0
+        };
+        let shortest = explorer.shrink(&self.start, stopped, leeway, is_alike);
         Ok(found_by(Err(shortest))?.unwrap_or(found))
     }
 
@@ -116,14 +127,13 @@ impl Ground<'_> {
             .filter(|_| class.has_mishap);
         let mut findings = match last_mishap.map(|at| moves.split_at(at).1) {
             Some([faulted, ..]) if faulted.step.fault.is_some() => {
-                vec![self.fault_finding(found, faulted)]
+                vec![fault_finding(found, faulted)]
             }
-            Some([crashed, later @ ..]) => self.crash_findings(found, crashed, later)?,
-            _ => Vec::new(),
+            _ => self.causes_in_last_crash(found)?,
         };
         if findings.is_empty() {
             let fs = if class.has_mishap {
-                self.models
+                trail.fs
             } else {
                 ModelSet::EMPTY
             };
@@ -140,27 +150,15 @@ impl Ground<'_> {
         Ok(findings)
     }
 
-    fn fault_finding(&self, found: &Found, faulted: &Trail) -> Finding {
-        let fault = faulted
-            .step
-            .fault
-            .as_ref()
-            .expect("it has a fault")
-            .numbered;
-        let run = &faulted.run;
-        let call = &run.calls[fault.call];
-        // The recorder counted the command's output among its operations, and the trace has none.
-        let is_before = |op: &&crate::Op| !matches!(op.kind, OpKind::Mark(_));
-        let point = run
-            .trace
-            .ops
-            .iter()
-            .take(call.point)
-            .filter(is_before)
-            .count();
-        let mishap = Mishap::of(fault, call, run.struck_caller.clone(), point, run.exit);
-        let failure = found.violation.failure.clone();
-        mishap.finding_at_the_end(&run.trace, faulted.is_crash(), failure, self.models)
+    /// What the diagnosis makes of the last failure of a path, if that is a crash.
+    pub fn causes_in_last_crash(&self, found: &Found) -> Result<Vec<Finding>, NoVerdict> {
+        let moves = found.trail.moves();
+        match moves.iter().rposition(|it| it.is_mishap()) {
+            Some(at) if found.class.has_mishap && moves[at].is_crash() => {
+                self.crash_findings(found, moves[at], &moves[at + 1..])
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     /// Crashes the run of `crashed` at each of its shapes, with the `later` moves after each, and diagnoses what fails.
@@ -192,12 +190,7 @@ impl Ground<'_> {
         };
         let mut judge = PathJudge {
             explorer: self.strict_explorer(&twin_path(found))?,
-            crashed: Arc::new(Trail {
-                before: crashed.before.clone(),
-                step: crashed.step.clone(),
-                run: crashed.run.clone(),
-                ..*crashed
-            }),
+            crashed: Arc::new(crashed.clone()),
             earlier_marks: earlier.marks(usize::MAX).count(),
             later: later.iter().map(|it| it.step.clone()).collect(),
         };
@@ -205,7 +198,7 @@ impl Ground<'_> {
         let space = StateSpace::new(&trace, &options)?;
         let mut has_failed = false;
         let judged = JudgedStates::survey(&space, &mut judge, |state, judgement| {
-            has_failed |= matches!(judgement, Judgement::Rejected(_));
+            has_failed |= matches!(judgement, Judgement::Rejected(it) if it.kind == found.violation.failure.kind);
             match has_failed && !matches!(state.part, Part::Core(_)) {
                 true => ControlFlow::Break(SurveyEnding::Enough),
                 false => ControlFlow::Continue(()),
@@ -227,6 +220,25 @@ impl Ground<'_> {
             .map(with_allowance)
             .collect())
     }
+}
+
+fn fault_finding(found: &Found, faulted: &Trail) -> Finding {
+    let fault = faulted
+        .step
+        .fault
+        .as_ref()
+        .expect("it has a fault")
+        .numbered;
+    let run = &faulted.run;
+    let mishap = Mishap::of(
+        fault,
+        &run.calls[fault.call],
+        run.struck_caller.clone(),
+        run.struck_point,
+        run.exit,
+    );
+    let failure = found.violation.failure.clone();
+    mishap.finding_at_the_end(&run.trace, faulted.is_crash(), failure, found.trail.fs)
 }
 
 pub(super) fn twin_path(found: &Found) -> Vec<Step> {

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::calls::{Call, Kind};
 use super::model::{Claims, Model, Seen};
-use super::node::Node;
+use super::node::{Node, Novelty};
 use super::runner::Runner;
 use super::spec::{Effort, Explored, StoreRuns, Suite, SuiteRuns};
 use super::system::{
@@ -15,7 +15,6 @@ use super::system::{
     faults, kills, with_cuts,
 };
 use crate::explore::{Cuts, Dice, Explorer, Failures, Limits, Seeded};
-use crate::site::Site;
 use crate::{ModelSet, NoVerdict};
 
 /// Each of these is for the scale 1.
@@ -23,8 +22,8 @@ const REPEATS: usize = 300;
 const MIXED_MOVES: usize = 300;
 const ORDER_RUNS: usize = 400;
 const CRASH_RUNS: usize = 500;
-/// The runs for one shape: its crashes or faults, and each operation after each of them.
-const SHAPE_RUNS: usize = 120;
+/// Every crash and fault of a shape is followed by the same operation. So many runs try the others after them.
+const SHAPE_RUNS: usize = 100;
 const FAULTS_PER_SHAPE: usize = 40;
 const SHAPES_MAX: usize = 24;
 const FUZZ_WALKS: usize = 4;
@@ -58,7 +57,7 @@ enum Search {
     Every {
         runs: usize,
     },
-    /// One action from this node, and then each action once more, for this many runs.
+    /// One action from this node with each of its failures, and then one more action.
     From {
         node: Box<Node>,
         runs: usize,
@@ -72,7 +71,7 @@ pub(super) struct Done {
     /// Whether its paths are as short as they can be.
     pub is_shortest: bool,
     pub seen: Seen,
-    pub novelties: Vec<(Site, Node, usize)>,
+    pub novelties: Vec<Novelty>,
     /// Whether it gave up for the number of violations.
     pub is_cut_short: bool,
 }
@@ -101,7 +100,7 @@ impl Dice for Script<'_> {
 fn job(suite: Suite, search: Search, failures: Failures) -> Job {
     let mishaps = Mishaps {
         failures,
-        only: None,
+        ..Mishaps::default()
     };
     Job {
         suite,
@@ -118,7 +117,7 @@ pub(super) fn calls_by_operation(calls: &[Call]) -> Vec<Vec<usize>> {
 }
 
 impl Ground<'_> {
-    /// The long runs in which nothing goes wrong: each operation over and over, and all of them at random.
+    /// The paths on which nothing goes wrong: each operation over and over, all of them at random, and every order.
     pub fn walks(&self, effort: &Effort) -> Vec<Job> {
         let calls = &self.runner.calls;
         let operations = calls_by_operation(calls);
@@ -136,8 +135,12 @@ impl Ground<'_> {
         });
         let mixed = (operations.len() > 1 || calls.len() > 2).then(|| mixed.collect());
         let scripts = mixed.into_iter().chain(operations.iter().map(repeated));
-        scripts
-            .map(|actions| job(Suite::Model, Search::Given(actions), Failures::default()))
+        let every_order = Search::Every {
+            runs: ORDER_RUNS * effort.scale,
+        };
+        let searches = scripts.map(Search::Given).chain([every_order]);
+        searches
+            .map(|search| job(Suite::Model, search, Failures::default()))
             .collect()
     }
 
@@ -147,7 +150,6 @@ impl Ground<'_> {
         let crashes = with_cuts(kills(), Cuts::Anywhere, self.models);
         let every = |runs: usize| Search::Every { runs: runs * scale };
         let mut jobs = vec![
-            job(Suite::Model, every(ORDER_RUNS), Failures::default()),
             // Kills alone have few states, so this search gets deeper than the next.
             job(Suite::Crash, every(CRASH_RUNS), kills()),
         ];
@@ -168,6 +170,7 @@ impl Ground<'_> {
                 mishaps: Mishaps {
                     failures: failures.clone(),
                     only: Some((node.depth(), *action)),
+                    repeats: true,
                 },
             }));
         }
@@ -191,19 +194,20 @@ impl Ground<'_> {
     /// The first place of each shape that the walks came upon, the nearest first, and whether that is all of them.
     pub fn distinct(
         &self,
-        mut novelties: Vec<(Site, Node, usize)>,
+        mut novelties: Vec<Novelty>,
         effort: &Effort,
     ) -> (Vec<(Node, usize)>, bool) {
-        novelties.sort_by_key(|(_, node, _)| node.depth());
-        let mut shapes = HashSet::default();
-        let can_fail = |action: usize| self.runner.calls[action].kind != Kind::Outside;
-        novelties.retain(|(shape, _, action)| can_fail(*action) && shapes.insert(*shape));
+        novelties.sort_by_key(|it| (!it.changes_read, it.node.depth()));
+        let mut ways = HashSet::default();
+        novelties
+            .retain(|it| self.runner.calls[it.call].kind != Kind::Outside && ways.insert(it.way));
+        novelties.sort_by_key(|it| it.node.depth());
         let room = SHAPES_MAX * effort.scale;
         let is_all = novelties.len() <= room;
         let places = novelties
             .into_iter()
             .take(room)
-            .map(|(_, node, action)| (node, action));
+            .map(|it| (it.node, it.call));
         (places.collect(), is_all)
     }
 
@@ -214,9 +218,11 @@ impl Ground<'_> {
 
     pub fn run(&self, job: &Job) -> Result<Done, NoVerdict> {
         let mut explorer = self.explorer(job.mishaps.clone());
-        let mut breadth_first = |node: &Node, runs: usize, depth_max: usize| {
-            explorer.system.model.runs_max = runs;
-            explorer.system.moves_left = runs as u64 * MOVES_PER_RUN_MAX;
+        let mut breadth_first = |node: &Node, runs: usize, depth_max: usize, repeats: bool| {
+            let system = &mut explorer.system;
+            system.mishaps.repeats = repeats;
+            system.model.runs_max = system.model.runs().saturating_add(runs);
+            system.moves_left = (runs as u64).saturating_mul(MOVES_PER_RUN_MAX);
             let key = explorer.system.key(node);
             let limits = Limits {
                 depth_max,
@@ -225,8 +231,11 @@ impl Ground<'_> {
             explorer.breadth_first(node.clone(), key, limits)
         };
         let ended = match &job.search {
-            Search::Every { runs } => breadth_first(&self.start, *runs, usize::MAX),
-            Search::From { node, runs } => breadth_first(node, *runs, 2),
+            Search::Every { runs } => breadth_first(&self.start, *runs, usize::MAX, false),
+            Search::From { node, runs } => {
+                let ended = breadth_first(node, usize::MAX, 2, true);
+                ended.and_then(|()| breadth_first(node, *runs, 2, false))
+            }
             Search::Given(actions) => {
                 let mut script = Script {
                     actions: actions.iter(),

@@ -4,10 +4,11 @@
 //! spec ─ calls ─ runner      the commands, each run once on the same files
 //! node ─ model ─ system      what each move must leave, as a system for the explorer
 //! jobs, pairs                the searches of each suite
-//! explain ─ story            from a path to a finding
+//! causes ─ explain ─ story   from the paths that fail to one finding for each cause
 //! ```
 
 mod calls;
+mod causes;
 mod explain;
 mod jobs;
 mod model;
@@ -18,6 +19,9 @@ mod spec;
 mod story;
 mod suites;
 mod system;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
@@ -68,12 +72,12 @@ fn canonical_files(store: &Store) -> Result<Option<GlobSet>, NoVerdict> {
     globs.build().map(Some).map_err(bad_pattern)
 }
 
-/// Sets up all that the searches of a store share, for the length of `work`. With `workers` it also learns how
+/// Sets up all that the searches of a store share, for the length of `work`. When `searching` it also learns how
 /// states must be shown to the commands, which a replay knows already.
 fn on_ground<T>(
     saved: &SavedPath,
     commands: &Commands,
-    workers: Option<&Workers>,
+    searching: Option<(&Workers, Arc<AtomicBool>)>,
     start: &Image,
     work: impl FnOnce(&Ground) -> Result<T, NoVerdict>,
 ) -> Result<T, NoVerdict> {
@@ -92,8 +96,11 @@ fn on_ground<T>(
         canonical: canonical_files(store)?,
         any_order: store.any_order,
         allows_undone: saved.allows_undone,
+        models: saved.models,
     };
-    let runner = Runner::new(commands, workers, Call::all_of(store, read)?, start)?;
+    let (workers, stop) = searching.unzip();
+    let mut runner = Runner::new(commands, workers, Call::all_of(store, read)?, start)?;
+    runner.stop = stop.unwrap_or_default();
     let world = Model::new(&runner, &claims)
         .world(start.clone())
         .map_err(|halt| match halt {

@@ -3,6 +3,7 @@
 //! The program is its own model. After any crashes, faults and maintenance, the read must be that of the same
 //! operations with none of them. Those *plain* runs are held in turn against what the user said of each operation.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -12,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::calls::Kind;
 use super::node::{Node, Trail, World};
 use super::runner::{Look, Recorded, Request, Runner};
+use super::system::cut_search;
 use crate::check::oracle::Reading;
 use crate::explore::Disk;
 use crate::text::{printable, shown_path};
-use crate::{Digest, Failure, Harm, Image, NoVerdict};
+use crate::{Digest, Failure, Harm, Image, ModelSet, NoVerdict, search};
 
 /// The rule that a path breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -78,6 +80,8 @@ pub(super) struct Claims {
     pub canonical: Option<GlobSet>,
     pub any_order: bool,
     pub allows_undone: bool,
+    /// The file systems on which it must hold.
+    pub models: ModelSet,
 }
 
 /// What the runs so far have shown. A check in which one of these never happens could not have failed.
@@ -91,7 +95,7 @@ pub(super) struct Seen {
 
 pub(super) struct Model<'a> {
     pub runner: &'a Runner<'a>,
-    claims: &'a Claims,
+    pub claims: &'a Claims,
     pub seen: Seen,
     /// The runs and reads that were asked for, whether or not another job had made them.
     asked: HashSet<(Digest, Option<Request>)>,
@@ -211,11 +215,15 @@ impl<'a> Model<'a> {
                 .into()),
             };
         }
-        let removable = call.removable(request.count)?;
-        let is_removable = |line: &&[u8]| removable.as_ref().is_some_and(|it| it.is_match(line));
         let mut lost = before
             .lines_missing_from(after)
-            .filter(|_| before.exit.success());
+            .filter(|_| before.exit.success())
+            .peekable();
+        if lost.peek().is_none() {
+            return Ok(next.clone());
+        }
+        let removable = self.runner.removable(request)?;
+        let is_removable = |line: &&[u8]| (*removable).as_ref().is_some_and(|it| it.is_match(line));
         match lost.find(|line| !is_removable(line)) {
             None => Ok(next.clone()),
             Some(line) => Err(Halt::from(Violation {
@@ -274,14 +282,22 @@ impl<'a> Model<'a> {
 
         let look = self.look(node.disk.files())?;
         let shows = |world: &Arc<World>| world.look.reading == look.reading;
-        if arrival.is_power_cut && !node.worlds.iter().any(shows) {
-            let undone = std::mem::take(&mut node.fallbacks)
-                .into_iter()
-                .filter(shows);
-            node.worlds.splice(..0, undone);
-        }
         if !node.worlds.iter().any(shows) {
-            return Err(wrong_read(&node, &look.reading, arrival.is_power_cut).into());
+            let undone: Vec<_> = std::mem::take(&mut node.fallbacks)
+                .into_iter()
+                .filter(shows)
+                .collect();
+            let is_undone =
+                arrival.is_power_cut && !undone.is_empty() && self.was_at_risk(before, &look)?;
+            if !(is_undone && self.claims.allows_undone) {
+                let harm = if is_undone {
+                    Harm::Undone
+                } else {
+                    Harm::Corrupt
+                };
+                return Err(wrong_read(&node, &look.reading, harm).into());
+            }
+            node.worlds.splice(..0, undone);
         }
         for worlds in [&mut node.worlds, &mut node.fallbacks] {
             let mut keys = HashSet::default();
@@ -291,6 +307,34 @@ impl<'a> Model<'a> {
             self.hold_to_claims(trail, &mut node, &look)?;
         }
         Ok(node)
+    }
+
+    /// Whether a power cut at `node` would have shown this read too. If not, what it lacks had been durable.
+    fn was_at_risk(&mut self, node: &Node, look: &Look) -> Result<bool, Halt> {
+        if node
+            .worlds
+            .iter()
+            .any(|world| world.look.reading == look.reading)
+        {
+            return Ok(true);
+        }
+        let Some(trace) = node.disk.at_risk() else {
+            return Ok(false);
+        };
+        let mut options = cut_search(self.claims.models);
+        options.points = trace.ops.len()..=usize::MAX;
+        let mut answer = Ok(false);
+        search(&trace, &options, |state| {
+            answer = self
+                .runner
+                .look(&state.image())
+                .map(|it| it.reading == look.reading);
+            match answer {
+                Ok(false) => ControlFlow::Continue(()),
+                _ => ControlFlow::Break(()),
+            }
+        })?;
+        Ok(answer?)
     }
 
     /// Gives `node` the worlds that an exit with 0 allows.
@@ -311,9 +355,7 @@ impl<'a> Model<'a> {
             node.fallbacks = self.advance_all(&before.fallbacks, *request)?;
             return Ok(());
         }
-        if self.claims.allows_undone {
-            node.fallbacks.extend(before.worlds.iter().cloned());
-        }
+        node.fallbacks.extend(before.worlds.iter().cloned());
         // What was in doubt is settled now: it is there for good, or gone for good.
         let shown = self.look(&run.after)?;
         let (kept, others): (Vec<_>, Vec<_>) = node
@@ -323,8 +365,7 @@ impl<'a> Model<'a> {
             .partition(|it| it.look.reading == shown.reading);
         if !kept.is_empty() {
             node.worlds = kept;
-            node.fallbacks
-                .extend(others.into_iter().filter(|_| self.claims.allows_undone));
+            node.fallbacks.extend(others);
         }
         Ok(())
     }
@@ -449,7 +490,7 @@ fn first_difference(
         .map(|path| shown_path(&path))
 }
 
-fn wrong_read(node: &Node, found: &Reading, is_power_cut: bool) -> Violation {
+fn wrong_read(node: &Node, found: &Reading, harm: Harm) -> Violation {
     let distance = |world: &&Arc<World>| {
         let expected = &world.look.reading;
         found.lines_missing_from(expected).count() + expected.lines_missing_from(found).count()
@@ -462,10 +503,6 @@ fn wrong_read(node: &Node, found: &Reading, is_power_cut: bool) -> Violation {
         .expect("there is a world");
     let symptom = format!("read {}", departure(found, &nearest.look.reading));
     let mut wrong = violation(Rule::SameRead, symptom, node.disk.files(), &nearest.files);
-    let moves = node.trail.iter().flat_map(|it| it.moves());
-    let mut earlier = moves.flat_map(|it| &it.before.worlds);
-    if is_power_cut && earlier.any(|world| world.look.reading == *found) {
-        wrong.failure.kind = Harm::Undone;
-    }
+    wrong.failure.kind = harm;
     wrong
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::runner::{Look, Recorded, Request, Runner};
 use crate::explore::{Disk, Ending, Move, Offer};
-use crate::{Digest, Image};
+use crate::site::Site;
+use crate::{Digest, Image, ModelSet};
 
 /// An action is the position of a call.
 pub(super) type Step = Move<usize>;
@@ -22,7 +23,7 @@ pub(super) struct Node {
     pub disk: Disk,
     /// An operation that was interrupted is there whole or not at all, so there may be several. The fullest is last.
     pub worlds: Vec<Arc<World>>,
-    /// Earlier ones that a power cut may bring back, if the store allows that.
+    /// Earlier ones that a power cut may bring back, since what replaced them is not durable yet.
     pub fallbacks: Vec<Arc<World>>,
     /// For each operation, how often it has been begun.
     pub begun: Vec<usize>,
@@ -35,12 +36,25 @@ pub(super) struct Node {
     pub offers: Vec<Offer<usize>>,
 }
 
+/// The first place at which an operation ran in some way.
+pub(super) struct Novelty {
+    /// The operation, the shape of its run, and whether there was other data that it had to keep.
+    pub way: Site,
+    /// A run that changes nothing may hide what a like one would lose.
+    pub changes_read: bool,
+    pub node: Node,
+    pub call: usize,
+}
+
 /// The last move of a path.
+#[derive(Clone)]
 pub(super) struct Trail {
     pub before: Node,
     pub step: Step,
     pub request: Request,
     pub run: Arc<Recorded>,
+    /// The models under which all its moves can happen.
+    pub fs: ModelSet,
     /// The number of moves, this one included.
     pub length: usize,
 }
@@ -70,6 +84,12 @@ impl Trail {
 
     pub fn is_crash(&self) -> bool {
         self.step.ending != Ending::Completed
+    }
+
+    /// How many things go wrong on the whole path.
+    pub fn mishaps(&self) -> usize {
+        let of_one = |it: &Self| usize::from(it.is_crash()) + usize::from(it.step.fault.is_some());
+        self.moves().into_iter().map(of_one).sum()
     }
 
     pub fn is_mishap(&self) -> bool {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
+use regex::bytes::Regex;
 
 use super::calls::{Call, Kind};
 use crate::check::clean_run::without_sqlite_index;
@@ -19,7 +20,7 @@ use crate::image::Dated;
 use crate::recording::unordered_stores;
 use crate::site::{Site, site_of};
 use crate::{
-    Caller, Digest, Exit, FallibleCall, Fault, Faults, Image, Mark, NoVerdict, OpKind, Program,
+    Caller, Digest, Exit, FallibleCall, Fault, Faults, Image, Mark, NoVerdict, Op, OpKind, Program,
     Trace,
 };
 
@@ -41,6 +42,8 @@ pub(super) struct Recorded {
     pub calls: Vec<FallibleCall>,
     pub has_struck: bool,
     pub struck_caller: Caller,
+    /// How many of its operations came before the fault.
+    pub struck_point: usize,
     /// Equal for runs that make the same kinds of call.
     pub shape: Site,
 }
@@ -91,6 +94,7 @@ pub(super) struct Runner<'a> {
     looks: Memo<Digest, Look>,
     runs: Memo<(Digest, Request), Recorded>,
     expectations: Memo<(Digest, Request), Reading>,
+    patterns: Memo<Request, Option<Regex>>,
     /// Why no pass may rest on the recordings.
     doubts: Mutex<BTreeSet<String>>,
     /// What the recorder had to say of them.
@@ -98,6 +102,15 @@ pub(super) struct Runner<'a> {
     sees_times: bool,
     sees_inode_numbers: bool,
     waits_out_faults: AtomicBool,
+    /// Set when the check is to end. A move on known files runs no command that would notice.
+    pub stop: Arc<AtomicBool>,
+}
+
+/// What an operation prints promises nothing. Only its exit does.
+fn searched_ops(trace: &Trace) -> Vec<Op> {
+    let mut ops = without_sqlite_index(trace);
+    ops.retain(|op| !matches!(op.kind, OpKind::Mark(Mark::Output(_))));
+    ops
 }
 
 impl Request {
@@ -129,11 +142,13 @@ impl<'a> Runner<'a> {
             looks: Memo::new(),
             runs: Memo::new(),
             expectations: Memo::new(),
+            patterns: Memo::new(),
             doubts: Mutex::default(),
             notes: Mutex::default(),
             sees_times: false,
             sees_inode_numbers: false,
             waits_out_faults: AtomicBool::new(false),
+            stop: Arc::default(),
         };
         let mut counts = Vec::new();
         let mut first_runs = Vec::new();
@@ -277,8 +292,13 @@ impl<'a> Runner<'a> {
         }
 
         let mut trace = Trace::new(recording.trace.start.clone());
-        trace.ops = without_sqlite_index(&recording.trace);
-        (trace.ops).retain(|op| !matches!(op.kind, OpKind::Mark(Mark::Output(_))));
+        trace.ops = searched_ops(&recording.trace);
+        let struck = request
+            .fault
+            .and_then(|fault| recording.calls.get(fault.call));
+        let struck_point = struck.map_or(0, |call| {
+            searched_ops(&recording.trace.cut(call.point)).len()
+        });
         if self.calls[request.call].kind == Kind::Outside {
             let changed: BTreeSet<_> = trace
                 .ops
@@ -310,7 +330,14 @@ impl<'a> Runner<'a> {
             calls: recording.calls,
             has_struck: recording.injected,
             struck_caller: recording.struck_caller,
+            struck_point,
         })
+    }
+
+    /// What matches the lines that a call may take away.
+    pub fn removable(&self, request: Request) -> Result<Arc<Option<Regex>>, NoVerdict> {
+        let compile = || self.calls[request.call].removable(request.count);
+        self.patterns.get(self.essential(request), compile)
     }
 
     /// What the user's model says that the read shows after a call, given what it showed before.

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use super::explain::twin_path;
+use super::causes::Causes;
 use super::jobs::{Done, Ground, Job};
 use super::model::Seen;
 use super::node::Node;
@@ -12,16 +14,13 @@ use super::story::story;
 use super::system::{Class, Found};
 use super::{SavedPath, on_ground};
 use crate::check::builder::Check;
-use crate::check::case::Objection;
 use crate::check::commands::Commands;
 use crate::check::findings::Findings;
-use crate::check::identity::steady_words;
 use crate::check::outcome::Outcome;
-use crate::check::promise::Promise;
-use crate::check::session::{Evidence, unless_cancelled};
+use crate::check::session::unless_cancelled;
 use crate::check::workers::Workers;
 use crate::text::printable;
-use crate::{Coverage, Finding, Image, NoVerdict};
+use crate::{Coverage, Image, NoVerdict};
 
 /// What the jobs have come to so far.
 #[derive(Default)]
@@ -38,11 +37,8 @@ struct Run<'a> {
     effort: &'a Effort,
     ground: &'a Ground<'a>,
     workers: &'a Workers,
-    /// What each finding saves, but for its path.
-    saved: &'a SavedPath,
     tally: Tally,
-    /// One for each cause.
-    evidence: Vec<Evidence>,
+    causes: Causes<'a>,
 }
 
 /// Runs every suite that was asked for. The outcome has no findings and no verdict yet.
@@ -50,7 +46,7 @@ pub(in crate::check) fn judge(
     check: &Check,
     (store, effort): &(Store, Effort),
     commands: &Commands,
-    workers: &Workers,
+    (workers, stop): (&Workers, Arc<AtomicBool>),
     start: &Image,
     findings: &mut Findings,
 ) -> Result<Outcome, NoVerdict> {
@@ -63,22 +59,21 @@ pub(in crate::check) fn judge(
         twin: Vec::new(),
         pair: None,
     };
-    on_ground(&saved, commands, Some(workers), start, |ground| {
+    on_ground(&saved, commands, Some((workers, stop)), start, |ground| {
         commands.end_clean_runs();
         let mut run = Run {
             check,
             effort,
             ground,
             workers,
-            saved: &saved,
             tally: Tally::default(),
-            evidence: Vec::new(),
+            causes: Causes::new(ground, &saved),
         };
         let mut outcome = Outcome::new(check, commands);
         let has_ended = unless_cancelled(run.all_suites(&mut outcome))?.is_some();
-        let is_explained = unless_cancelled(run.explain_paths())?.is_some();
-        run.evidence.sort_by_key(|it| it.finding.kind);
-        findings.add(std::mem::take(&mut run.evidence));
+        let found = std::mem::take(&mut run.tally.found).into_values().collect();
+        let is_explained = unless_cancelled(run.causes.explain(found, check, workers))?.is_some();
+        findings.add(run.causes.take());
 
         let is_whole =
             has_ended && is_explained && !run.tally.is_cut_short && !commands.has_given_up();
@@ -237,82 +232,9 @@ impl Run<'_> {
             finding
                 .path
                 .push(format!("`{first}` and `{second}` at the same time"));
-            let saved = SavedPath {
-                path: node.trail.iter().flat_map(|it| it.path()).collect(),
-                pair: Some(pair),
-                ..self.saved.clone()
-            };
-            let before = node.disk.files();
-            self.add(finding, files, [before, before], saved);
+            self.causes.add_race(finding, files, node, pair);
         }
         Ok(())
-    }
-
-    fn explain_paths(&mut self) -> Result<(), NoVerdict> {
-        let ground = self.ground;
-        let mut found: Vec<_> = std::mem::take(&mut self.tally.found)
-            .into_values()
-            .collect();
-        found.sort_by_key(|(it, _)| (it.class.has_mishap, it.trail.length));
-        let total = found.len();
-        let explain = |(found, is_shortest): (Found, bool)| {
-            ground.confirm(&found)?;
-            let found = if is_shortest {
-                found
-            } else {
-                ground.shrink(found)?
-            };
-            Ok((ground.explain(&found)?, found))
-        };
-        let mut explained = Vec::new();
-        self.workers.in_order(found.into_iter(), explain, |it| {
-            explained.push(it);
-            self.check
-                .report_progress("finding causes and fixes", explained.len(), total);
-            ControlFlow::Continue(())
-        })?;
-        explained.sort_by_key(|(_, it)| (it.violation.failure.kind, it.trail.length));
-        for (causes, found) in explained {
-            let saved = SavedPath {
-                path: found.trail.path(),
-                twin: twin_path(&found),
-                ..self.saved.clone()
-            };
-            let violation = &found.violation;
-            for finding in causes {
-                let trees = [found.trail.before.disk.files(), &violation.expected];
-                self.add(finding, violation.files.clone(), trees, saved.clone());
-            }
-        }
-        Ok(())
-    }
-
-    /// Operations share their code, so many paths show one cause. The first stands for them all.
-    fn add(&mut self, finding: Finding, files: Image, trees: [&Image; 2], saved: SavedPath) {
-        let is_same_cause = |known: &Finding| {
-            let is_told_alike = match finding.fault {
-                // Each error at each call has a summary of its own.
-                Some(_) => known.fault.is_some(),
-                None => steady_words(&known.summary) == steady_words(&finding.summary),
-            };
-            is_told_alike && known.kind == finding.kind && known.fix == finding.fix
-        };
-        let Some(known) = self
-            .evidence
-            .iter_mut()
-            .map(|it| &mut it.finding)
-            .find(|it| is_same_cause(it))
-        else {
-            return self.evidence.push(Evidence {
-                objection: Objection::Path(Box::new(saved)),
-                trees: Some(trees.map(Image::clone)),
-                ..Evidence::new(finding, files, Promise::default())
-            });
-        };
-        // A baseline must know the calls of each.
-        known.fs = known.fs | finding.fs;
-        known.culprits.extend(finding.culprits);
-        known.other_symptoms.push(finding.symptom);
     }
 
     /// Why nothing could have failed, if so.

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::{HashMap, HashSet};
 
 use super::calls::Kind;
 use super::model::{Arrival, Halt, Model, Rule, Violation};
-use super::node::{Node, Step, Trail};
+use super::node::{Node, Novelty, Step, Trail};
 use super::runner::{Recorded, Request};
 use crate::explore::{
     Cuts, Disk, Ending, Failures, Key, Landing, NamedFault, Offer, Role, Run, System, Version,
@@ -73,6 +74,8 @@ pub(super) struct Mishaps {
     pub failures: Failures,
     /// If given, the node at this depth has only this action, and no other node has any failure.
     pub only: Option<(usize, usize)>,
+    /// Whether the nodes after that one have only the same action too.
+    pub repeats: bool,
 }
 
 pub(super) struct StoreSystem<'a> {
@@ -83,9 +86,8 @@ pub(super) struct StoreSystem<'a> {
     pub stops_at_violation: bool,
     pub found: Vec<Found>,
     pub moves_left: u64,
-    /// The first node at which each operation runs in each shape, with its call.
-    pub novelties: Vec<(Site, Node, usize)>,
-    shapes: HashSet<Site>,
+    pub novelties: Vec<Novelty>,
+    ways: HashSet<(Site, bool)>,
     /// For each state of the disk, the sets of worlds with which it was reached.
     reached: HashMap<Key, Vec<BTreeSet<Digest>>>,
     pub longest: usize,
@@ -104,19 +106,23 @@ pub(super) fn with_cuts(failures: Failures, cuts: Cuts, models: ModelSet) -> Fai
     if !can_cut_power(models) {
         return failures;
     }
-    let search = Options {
+    Failures {
+        cuts,
+        search: cut_search(models),
+        states_max: usize::MAX,
+        ..failures
+    }
+}
+
+/// How the states of a power cut are searched for.
+pub(super) fn cut_search(models: ModelSet) -> Options {
+    Options {
         models,
         budget: STATES_PER_CUT,
         simple_states_max: STATES_PER_CUT,
         tears: Tears::None,
         by_shapes: true,
         ..Options::default()
-    };
-    Failures {
-        cuts,
-        search,
-        states_max: usize::MAX,
-        ..failures
     }
 }
 
@@ -145,7 +151,7 @@ impl<'a> StoreSystem<'a> {
             found: Vec::new(),
             moves_left: u64::MAX,
             novelties: Vec::new(),
-            shapes: HashSet::default(),
+            ways: HashSet::default(),
             reached: HashMap::default(),
             longest: 0,
         }
@@ -174,7 +180,12 @@ impl<'a> StoreSystem<'a> {
             .iter()
             .enumerate()
             .filter(|it| runner.is_counted(it.0));
-        let fallbacks: Vec<Digest> = node.fallbacks.iter().map(|it| it.key).collect();
+        // Unless they are allowed, they only give a violation its name.
+        let allowed = node
+            .fallbacks
+            .iter()
+            .filter(|_| self.model.claims.allows_undone);
+        let fallbacks: Vec<Digest> = allowed.map(|it| it.key).collect();
         let promised = site_of((
             Vec::from_iter(counts),
             node.resuming,
@@ -233,6 +244,32 @@ impl<'a> StoreSystem<'a> {
         }))
     }
 
+    fn note_if_novel(&mut self, trail: &Trail, next: &Node) {
+        let ([before], [after], false) = (&*trail.before.worlds, &*next.worlds, trail.is_mishap())
+        else {
+            return;
+        };
+        let [before, after] = [before, after].map(|it| &it.look.reading);
+        // An empty store has nothing to lose, so an operation is also tried on one that has.
+        let keeps_a_line = before.lines_missing_from(after).count() < before.lines().count();
+        let call = trail.request.call;
+        let way = site_of((
+            self.model.runner.calls[call].number,
+            trail.run.shape,
+            keeps_a_line,
+        ));
+        let changes_read = before != after;
+        if self.ways.insert((way, changes_read)) {
+            let node = trail.before.clone();
+            self.novelties.push(Novelty {
+                way,
+                changes_read,
+                node,
+                call,
+            });
+        }
+    }
+
     /// Judges a move that `trail` ends in.
     pub fn arrive(&mut self, trail: &Arc<Trail>, arrival: Arrival) -> Result<Node, Stop> {
         self.longest = self.longest.max(trail.length);
@@ -268,6 +305,12 @@ impl System for StoreSystem<'_> {
     }
 
     fn enter(&mut self, node: &mut Node) -> Result<(), Stop> {
+        // Listing the power cuts of a run is work, even if none of them is then judged.
+        if self.moves_left == 0 {
+            return Err(Stop::Spent);
+        } else if self.model.runner.stop.load(Ordering::Relaxed) {
+            return Err(NoVerdict::Cancelled.into());
+        }
         node.disk.fold()?;
         if !(1..=UNSYNCED_MAX).contains(&node.disk.unsynced_changes()) {
             node.disk = Disk::durable(node.disk.files().clone(), 0);
@@ -280,7 +323,11 @@ impl System for StoreSystem<'_> {
             .mishaps
             .only
             .filter(|(depth, _)| *depth == node.depth());
-        let mut actions: Vec<usize> = match node.resuming.or(only.map(|(_, action)| action)) {
+        let repeated = self.mishaps.only.filter(|_| self.mishaps.repeats);
+        let mut actions: Vec<usize> = match node
+            .resuming
+            .or(only.or(repeated).map(|(_, action)| action))
+        {
             Some(action) => vec![action],
             None => (0..calls.len()).collect(),
         };
@@ -367,7 +414,12 @@ impl System for StoreSystem<'_> {
         if node.resuming.is_some_and(|call| call != step.action) {
             return Ok(None);
         }
+        let earlier_fs = node.trail.as_ref().map_or(self.models, |it| it.fs);
         let trail = Arc::new(Trail {
+            fs: landing
+                .crashed
+                .as_ref()
+                .map_or(earlier_fs, |it| it.state.models() & earlier_fs),
             before: Node {
                 offers: Vec::new(),
                 ..node.clone()
@@ -377,11 +429,6 @@ impl System for StoreSystem<'_> {
             run: run.outcome.clone(),
             length: node.depth() + 1,
         });
-        let shape = site_of((runner.calls[step.action].number, run.outcome.shape));
-        if !trail.is_mishap() && self.shapes.insert(shape) {
-            self.novelties
-                .push((shape, trail.before.clone(), step.action));
-        }
         let arrival = Arrival {
             has_exited: landing.marks > 0,
             is_power_cut: !matches!(step.ending, Ending::Completed | Ending::Killed { .. }),
@@ -390,6 +437,7 @@ impl System for StoreSystem<'_> {
         match self.arrive(&trail, arrival) {
             Ok(next) if next.worlds.len() > WORLDS_MAX => Ok(None),
             Ok(next) => {
+                self.note_if_novel(&trail, &next);
                 let key = self.key(&next);
                 Ok(Some((next, key)))
             }

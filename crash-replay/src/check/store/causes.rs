@@ -1,0 +1,155 @@
+//! One finding for each cause, of the many paths that show it.
+//!
+//! A store that one crash can harm also fails on most paths that have a crash and something else. Such a path is
+//! dropped if every call at fault in it is at fault in a simpler finding. No baseline has a say in that, so the report
+//! of one run is a whole baseline for the next.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use super::SavedPath;
+use super::explain::twin_path;
+use super::jobs::Ground;
+use super::node::Node;
+use super::pairs::Pair;
+use super::system::Found;
+use crate::check::builder::Check;
+use crate::check::case::Objection;
+use crate::check::identity::steady_words;
+use crate::check::promise::Promise;
+use crate::check::session::Evidence;
+use crate::check::workers::Workers;
+use crate::site::Site;
+use crate::{Finding, Image, NoVerdict};
+
+pub(super) struct Causes<'a> {
+    ground: &'a Ground<'a>,
+    /// What each finding saves, but for its path.
+    saved: &'a SavedPath,
+    evidence: Vec<Evidence>,
+}
+
+fn sites_at_fault(finding: &Finding) -> impl Iterator<Item = Site> {
+    finding.culprits.iter().filter_map(|it| it.site)
+}
+
+fn is_same_cause(known: &Finding, new: &Finding) -> bool {
+    let is_told_alike = match (known.fault, new.fault) {
+        // Each error at each call has a summary of its own.
+        (Some(_), Some(_)) => known.fix == new.fix,
+        (None, None) => steady_words(&known.summary) == steady_words(&new.summary),
+        _ => false,
+    };
+    let sites: BTreeSet<Site> = sites_at_fault(known).collect();
+    let is_same_place = sites_at_fault(new).all(|it| sites.contains(&it));
+    known.kind == new.kind && is_told_alike && is_same_place
+}
+
+impl<'a> Causes<'a> {
+    pub fn new(ground: &'a Ground, saved: &'a SavedPath) -> Self {
+        Self {
+            ground,
+            saved,
+            evidence: Vec::new(),
+        }
+    }
+
+    /// The worst first.
+    pub fn take(&mut self) -> Vec<Evidence> {
+        self.evidence.sort_by_key(|it| it.finding.kind);
+        std::mem::take(&mut self.evidence)
+    }
+
+    pub fn add_race(&mut self, finding: Finding, files: Image, node: &Node, pair: Pair) {
+        let saved = SavedPath {
+            path: node.trail.iter().flat_map(|it| it.path()).collect(),
+            pair: Some(pair),
+            ..self.saved.clone()
+        };
+        self.add(finding, files, [node.disk.files(); 2], saved);
+    }
+
+    /// Each path comes with whether none can be shorter.
+    pub fn explain(
+        &mut self,
+        mut found: Vec<(Found, bool)>,
+        check: &Check,
+        workers: &Workers,
+    ) -> Result<(), NoVerdict> {
+        let ground = self.ground;
+        found.sort_by_key(|(it, _)| (it.class.has_mishap, it.trail.length));
+        let (total, mut done) = (found.len(), 0);
+        let (simple, compound): (Vec<_>, Vec<_>) = found
+            .into_iter()
+            .partition(|(it, _)| it.trail.mishaps() <= 1);
+        for round in [simple, compound] {
+            let known: BTreeSet<Site> = self
+                .evidence
+                .iter()
+                .flat_map(|it| sites_at_fault(&it.finding))
+                .collect();
+            let shows_nothing_new = |found: &Found| {
+                if known.is_empty() || found.trail.mishaps() <= 1 {
+                    return Ok::<_, NoVerdict>(false);
+                }
+                let causes = ground.causes_in_last_crash(found)?;
+                let is_known = |it: &Finding| sites_at_fault(it).any(|site| known.contains(&site));
+                Ok(!causes.is_empty() && causes.iter().all(is_known))
+            };
+            let explain = |(found, is_shortest): (Found, bool)| {
+                if shows_nothing_new(&found)? {
+                    return Ok(None);
+                }
+                ground.confirm(&found)?;
+                let found = if is_shortest {
+                    found
+                } else {
+                    ground.shrink(found)?
+                };
+                Ok(Some((ground.explain(&found)?, found)))
+            };
+            let mut explained = Vec::new();
+            let ended = workers.in_order(round.into_iter(), explain, |it| {
+                explained.extend(it);
+                done += 1;
+                check.report_progress("finding causes and fixes", done, total);
+                ControlFlow::Continue(())
+            });
+            explained.sort_by_key(|(_, it)| (it.trail.mishaps(), it.trail.length));
+            explained
+                .into_iter()
+                .for_each(|(causes, found)| self.add_path(causes, &found));
+            ended?;
+        }
+        Ok(())
+    }
+
+    fn add_path(&mut self, causes: Vec<Finding>, found: &Found) {
+        let saved = SavedPath {
+            path: found.trail.path(),
+            twin: twin_path(found),
+            ..self.saved.clone()
+        };
+        let violation = &found.violation;
+        for finding in causes {
+            let trees = [found.trail.before.disk.files(), &violation.expected];
+            self.add(finding, violation.files.clone(), trees, saved.clone());
+        }
+    }
+
+    /// Operations share their code, so many paths show one cause. The first stands for them all.
+    fn add(&mut self, finding: Finding, files: Image, trees: [&Image; 2], saved: SavedPath) {
+        let mut findings = self.evidence.iter_mut().map(|it| &mut it.finding);
+        let Some(known) = findings.find(|known| is_same_cause(known, &finding)) else {
+            return self.evidence.push(Evidence {
+                objection: Objection::Path(Box::new(saved)),
+                trees: Some(trees.map(Image::clone)),
+                ..Evidence::new(finding, files, Promise::default())
+            });
+        };
+        // A baseline must know the calls of each.
+        known.fs = known.fs | finding.fs;
+        known.culprits.extend(finding.culprits);
+        known.other_symptoms.push(finding.symptom);
+    }
+}
