@@ -43,7 +43,8 @@ pub struct Refusal {
     pub force: Force,
 }
 
-const SPOILERS: [fn(&[u8]) -> Vec<u8>; 2] = [|_| Vec::new(), |old| vec![b'#'; old.len().max(1)]];
+type Spoiler = fn(&[u8]) -> Vec<u8>;
+const SPOILERS: [Spoiler; 2] = [|_| Vec::new(), |old| vec![b'#'; old.len().max(1)]];
 
 impl Judge<'_> {
     pub fn refusals(&self) -> Vec<Refusal> {
