@@ -445,3 +445,80 @@ fn sqlite_in_wal_mode_holds_and_its_mapping_is_named() {
         .exits(0)
         .says("mapping of");
 }
+
+/// Every order ends well, since the program saves once more under the lock. Only a kill before that shows the loss.
+#[test]
+fn a_kill_inside_a_race_is_found_and_replayed_until_it_is_fixed() {
+    const LOCK: &str = "exec 9< .; flock 9";
+    const SAVE: &str = "echo 1 > t; mv t n";
+    let sandbox = Sandbox::new();
+    sandbox.write("save", format!("{SAVE}; echo saved; {LOCK}; {SAVE}"));
+    let rewrite = format!("{LOCK}; read v < n; echo $v > u; mv u n");
+    let options = ["--ack=^saved", "--preemptions=1", "--race", &rewrite];
+    let check = || {
+        race(
+            &sandbox,
+            &[&COUNTER, &options],
+            r#". "$CRASHGATE_ROOT/save""#,
+        )
+    };
+    check()
+        .exits(1)
+        .says("a kill during this order loses what A")
+        .says("after a kill, read prints `0` in place of `1`");
+    sandbox.run("replay crashgate-out/findings/1").exits(1);
+
+    sandbox.write("save", format!("{LOCK}; {SAVE}; echo saved; {SAVE}"));
+    sandbox.run("replay crashgate-out/findings/1").exits(0);
+    check().exits(0).says("Crashes inside those orders");
+}
+
+/// One finds the file that the other has just made, and exits before that is durable.
+#[test]
+fn a_power_cut_inside_a_race_finds_a_command_that_relies_on_unsynced_work() {
+    const MAKE: &str = "echo x > t.$$; sync t.$$; mv t.$$ f";
+    let check = |options: &[&str], script: &str| {
+        let common = [
+            "--read",
+            "cat f || :",
+            "--preemptions",
+            "1",
+            "--race",
+            script,
+        ];
+        Sandbox::new().check(&[&common, options].concat(), script)
+    };
+    let trusting = format!("[ -e f ] || {{ {MAKE}; sync .; }}");
+    check(&[], &trusting)
+        .exits(1)
+        .says("a power cut during this order loses what")
+        .says("sync what another command wrote");
+    check(&["--allow", "undone"], &trusting).exits(0);
+    check(&[], &format!("[ -e f ] || {{ {MAKE}; }}; sync .")).exits(0);
+}
+
+#[test]
+fn what_a_crash_does_with_no_race_is_not_blamed_on_one() {
+    let synced = "echo 1 > t; sync t; mv t n; sync .";
+    let options = ["--preemptions", "0", "--race", "echo 2 > u; mv u n"];
+    Sandbox::new()
+        .check(&[&COUNTER[..], &options].concat(), synced)
+        .exits(0)
+        .says("a crash harms the commands even one after another");
+
+    // Both can be between their commits, as they are in no serial order.
+    let commits = |name: &str| format!("for i in 1 2; do : > {name}$i; echo saved {name}$i; done");
+    let options = [
+        "--read",
+        "ls",
+        "--ack",
+        r"^saved (?<item>\S+)",
+        "--no-prune",
+        "--preemptions=1",
+        "--race",
+        &commits("b"),
+    ];
+    race(&Sandbox::new(), &[&options], &commits("a"))
+        .exits(0)
+        .says("only required to be readable");
+}

@@ -45,7 +45,7 @@ pub enum Harm {
     Corrupt,
     /// It is an earlier result than the program had promised, by its exit or by an acknowledgement.
     Undone,
-    /// With no crash, commands or threads that run at once give a result that no serial order gives, or never end.
+    /// Commands or threads that run at once give a result, or a crash state, that no serial order gives, or never end.
     Race,
 }
 

@@ -24,6 +24,9 @@ pub struct Op {
     /// The system call that made it, in a program that was recorded.
     #[serde(skip)]
     pub syscall: Syscall,
+    /// For a recorded mark, the number of the job that printed or exited.
+    #[serde(skip)]
+    pub job: usize,
 }
 
 impl Op {
@@ -35,6 +38,7 @@ impl Op {
             caller: Caller::default(),
             born_with: None,
             syscall: Syscall::default(),
+            job: 0,
         }
     }
 }

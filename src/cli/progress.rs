@@ -92,7 +92,7 @@ impl Progress {
 fn estimate(elapsed: Duration, done: u64, total: u64) -> String {
     let seconds = elapsed.as_secs_f64() * total.saturating_sub(done) as f64 / done as f64;
     let left = Duration::try_from_secs_f64(seconds).ok();
-    left.map(|left| format!(", about {} left", HumanDuration(left)))
+    left.map(|left| format!(", about {} left in this stage", HumanDuration(left)))
         .unwrap_or_default()
 }
 
@@ -114,7 +114,7 @@ mod tests {
     fn the_estimate_follows_the_mean_pace_once_a_step_is_done() {
         assert_eq!(
             estimate(Duration::from_secs(600), 20, 80),
-            ", about 30 minutes left"
+            ", about 30 minutes left in this stage"
         );
         assert_eq!(estimate(Duration::from_secs(600), 0, 80), "");
         assert_eq!(estimate(Duration::ZERO, 0, 0), "");

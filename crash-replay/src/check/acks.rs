@@ -22,7 +22,7 @@ pub(super) struct MarkFilter {
 /// One promise in the output of a program.
 pub(super) struct Acknowledgement {
     /// The index of the operation that printed it.
-    op: usize,
+    pub op: usize,
     /// Its whole line.
     pub line: Vec<u8>,
     pub item: Option<String>,
@@ -30,10 +30,14 @@ pub(super) struct Acknowledgement {
 
 impl MarkFilter {
     pub fn new(check: &Check) -> Result<Self, NoVerdict> {
+        Self::of(check.ack.as_deref(), check.spec.assert.is_some())
+    }
+
+    pub fn of(ack: Option<&str>, keeps_output: bool) -> Result<Self, NoVerdict> {
         let refuse = |cause| NoVerdict::Unjudgeable(format!("bad --ack pattern: {cause}"));
-        let ack = check.ack.as_deref().map(Regex::new).transpose();
+        let ack = ack.map(Regex::new).transpose();
         Ok(Self {
-            keeps_output: check.spec.assert.is_some(),
+            keeps_output,
             ack: ack.map_err(refuse)?,
         })
     }

@@ -104,10 +104,13 @@ impl Budget {
         self.stop.load(Ordering::Relaxed)
     }
 
+    fn time_until_deadline(&self) -> Option<Duration> {
+        Some(self.deadline?.saturating_duration_since(Instant::now()))
+    }
+
     /// What one piece of work may take of the time until the deadline.
     fn share_of_deadline(&self) -> Option<Duration> {
-        let remaining = self.deadline?.saturating_duration_since(Instant::now());
-        Some(remaining.mul_f64(STAGE_SHARE))
+        Some(self.time_until_deadline()?.mul_f64(STAGE_SHARE))
     }
 
     /// The time of a stage that begins now.
@@ -119,11 +122,17 @@ impl Budget {
             let fair_share = left.mul_f64(stage.weight() / (stage.weight() + wanted_later));
             fair_share.min(time.mul_f64(stage.weight()))
         };
+        // Recoveries take what is left, and no stage is cut short for their sake.
+        let is_awaiting = |other: &Stage| *other > stage.max(Stage::Recoveries);
         StageClock {
             started: Instant::now(),
             time: self.time.map(for_sample),
             time_after_a_failure: self.time.map(|it| it.mul_f64(SHARE_AFTER_A_FAILURE)),
             share: self.share_of_deadline(),
+            time_until_cut: match self.stages.iter().any(is_awaiting) {
+                true => self.share_of_deadline(),
+                false => self.time_until_deadline(),
+            },
         }
     }
 
@@ -147,14 +156,40 @@ pub(super) struct StageClock {
     time_after_a_failure: Option<Duration>,
     /// How long after its start it is cut short, if other work is waiting.
     share: Option<Duration>,
+    /// How long after its start `--max-time` is expected to end it.
+    time_until_cut: Option<Duration>,
 }
 
 impl StageClock {
-    /// How many steps the stage will make in all at the pace of its first `steps`, if its time is what ends it.
-    pub fn steps_expected(&self, steps: usize) -> usize {
-        match self.time.filter(|_| steps > 0) {
-            Some(time) => (steps as f64 * time.div_duration_f64(self.started.elapsed())) as usize,
+    /// How many steps the stage will make in all, at the pace of the `done` so far. It has `total`, and makes the
+    /// `required` ones whatever its budget.
+    pub fn steps_expected(&self, done: usize, required: usize, total: usize) -> usize {
+        let elapsed = self.started.elapsed();
+        let steps_in = |time: Option<Duration>| match time.filter(|_| done > 0) {
+            Some(time) => (done as f64 * time.div_duration_f64(elapsed)) as usize,
             None => usize::MAX,
+        };
+        let cut_short_at = steps_in(self.time_until_cut);
+        total
+            .min(steps_in(self.time).max(required))
+            .min(cut_short_at)
+    }
+
+    /// As [`steps_expected`](Self::steps_expected), for a stage that goes by [`next`](Self::next).
+    pub fn expected(&self, done: usize, total: usize) -> usize {
+        self.steps_expected(done, STEPS_REQUIRED, total)
+    }
+
+    /// A clock that runs out when this one does, for work of another pace that begins now.
+    pub fn restarted(self) -> Self {
+        let elapsed = self.started.elapsed();
+        let left = |time: Option<Duration>| time.map(|it| it.saturating_sub(elapsed));
+        Self {
+            started: Instant::now(),
+            time: left(self.time),
+            time_after_a_failure: left(self.time_after_a_failure),
+            share: left(self.share),
+            time_until_cut: left(self.time_until_cut),
         }
     }
 
@@ -180,5 +215,32 @@ impl StageClock {
     /// As [`admit`](Self::admit), after `steps` steps of a stage that requires just a number of them.
     pub fn next(&self, steps: usize, is_awaited: bool) -> ControlFlow<Ending> {
         self.admit(steps < STEPS_REQUIRED, is_awaited)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// So long that no delay of the test itself changes a count.
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    #[test]
+    fn the_steps_expected_are_those_that_fit_the_budget_and_the_deadline() {
+        let expected = |budget_days: Option<f64>, deadline_days: Option<f64>, required| {
+            let clock = StageClock {
+                started: Instant::now() - DAY,
+                time: budget_days.map(|it| DAY.mul_f64(it)),
+                time_after_a_failure: None,
+                share: None,
+                time_until_cut: deadline_days.map(|it| DAY.mul_f64(it)),
+            };
+            clock.steps_expected(10, required, 1000)
+        };
+        assert_eq!(expected(None, None, 0), 1000);
+        assert_eq!(expected(Some(3.05), None, 0), 30);
+        assert_eq!(expected(Some(3.05), None, 100), 100);
+        assert_eq!(expected(Some(3.05), Some(5.05), 100), 50);
+        assert_eq!(expected(Some(500.0), None, 100), 1000);
     }
 }

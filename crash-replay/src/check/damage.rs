@@ -144,9 +144,9 @@ pub(super) fn inflict(session: &Session) -> Result<(DamageRuns, Vec<Evidence>), 
             runs.coverage = Coverage::CutShort;
             return ControlFlow::Break(());
         };
-        session
-            .check
-            .report_progress("damaging the files", runs.tried as usize, wanted);
+        let done = runs.tried as usize;
+        let expected = clock.expected(done, wanted);
+        (session.check).report_progress("damaging the files", done, expected);
         runs.tried += 1;
         if let Some(failure) = failure {
             runs.unnoticed += 1;

@@ -176,4 +176,7 @@ pub struct RaceRuns {
     pub exhaustive_up_to: Option<usize>,
     /// False if a higher bound would add no order.
     pub bound_matters: bool,
+    /// How many crash states of those orders were judged. They are a sample, chosen by shape.
+    #[serde(default)]
+    pub crash_states: usize,
 }

@@ -445,9 +445,7 @@ pub(super) fn search(
             break;
         }
         let may_sample = admit(false).is_continue();
-        let expected = clock
-            .steps_expected(position)
-            .clamp(required, candidates.len());
+        let expected = clock.steps_expected(position, required, candidates.len());
         check.report_progress("crashing recoveries", position, expected);
         let Candidate {
             state,

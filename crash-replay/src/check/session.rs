@@ -1,7 +1,7 @@
 //! What the stages of one check share, and the judge that they all put their states before.
 
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::budget::{BUDGET_DEFAULT, Budget, StageClock};
 use super::builder::{Check, SAMPLE_DEFAULT};
@@ -204,6 +204,28 @@ impl<'a> StateRunner<'a> {
         }
     }
 
+    /// How many states the stage will judge, or 0 if nobody knows, as in a diagnosis or the required part.
+    fn states_expected(
+        &self,
+        next: &State,
+        begun: usize,
+        total: Option<usize>,
+        has_failed: &AtomicBool,
+    ) -> usize {
+        let check = self.session.check;
+        let Some(mut clock) = self.clock.filter(|_| next.part == Part::Sample) else {
+            return 0;
+        };
+        if has_failed.load(Ordering::Relaxed) && check.baseline.is_none() {
+            clock = clock.after_a_failure();
+        }
+        let expected =
+            clock.steps_expected(begun, 0, total.unwrap_or(usize::MAX).min(check.max_states));
+        // Of states that are too many to list, it is only known that they fill a sample.
+        let is_known = total.is_some() || expected <= self.session.sample();
+        if is_known { expected } else { 0 }
+    }
+
     fn rule(&self, state: &State) -> Result<Option<Ruling>, NoVerdict> {
         let mut ruling = self.session.rule(state, &self.promise.until(state))?;
         if let Some(ruling) = &mut ruling {
@@ -251,19 +273,23 @@ impl Judge for StateRunner<'_> {
         let session = self.session;
         let mut begun = self.begun;
         let listed = states.size_hint().1;
-        let total = begun + listed.unwrap_or(session.sample().saturating_mul(2));
+        let total = listed.map(|listed| begun + listed);
+        let has_failed = AtomicBool::new(false);
         let reported = states.inspect(|state| {
             if let Some(stage) = self.stage {
-                // Nobody knows how many states a diagnosis or the required part will take.
-                let clock = self.clock.filter(|_| state.part == Part::Sample);
-                let in_time = clock.map_or(0, |it| it.steps_expected(begun));
-                let expected = total.min(in_time).min(session.check.max_states);
+                let expected = self.states_expected(state, begun, total, &has_failed);
                 session.check.report_progress(stage, begun, expected);
             }
             begun += 1;
         });
         let work = |state: State| Ok((self.rule(&state)?, state));
-        let take = |(ruling, state)| each(state, judgement(ruling, self.fresh));
+        let take = |(ruling, state)| {
+            let judgement = judgement(ruling, self.fresh);
+            if matches!(&judgement, Judgement::Rejected(it) if session.harms().contains(&it.kind)) {
+                has_failed.store(true, Ordering::Relaxed);
+            }
+            each(state, judgement)
+        };
         session.workers.in_order(reported, work, take)?;
         self.begun = begun;
         Ok(())

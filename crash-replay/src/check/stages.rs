@@ -60,7 +60,7 @@ pub(super) fn judge(session: &Session, findings: &mut Findings) -> Result<Outcom
         outcome.proof = outcome.proof.or(recoveries.proof);
     }
     if check.race.is_asked_for()
-        && let Some(raced) = race::explore(session)?
+        && let Some(raced) = race::explore(session, is_crash_safe)?
     {
         outcome.lower_coverage(Some(raced.coverage));
         outcome.races = Some(raced.summary);

@@ -5,6 +5,7 @@
 // footprint   what a call touches, and whether two calls conflict
 // turn        the schedule that a run is given, and the turns that it really took
 // search      which schedule comes next: the fewest preemptions first, and none that cannot differ
+// slow_syncs  the same run with one command's syncs as late as they can be, for a crash to find
 // explain     what kind of race a failing run shows
 // order       that run as columns
 //
@@ -14,6 +15,7 @@ mod footprint;
 mod in_place;
 mod order;
 mod search;
+mod slow_syncs;
 mod turn;
 
 pub(crate) use explain::{Wrong, explain};

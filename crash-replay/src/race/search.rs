@@ -167,7 +167,7 @@ fn contested(turns: &[Turn]) -> Vec<bool> {
 }
 
 /// Whether a turn changed which of the other actors are ready, as handing over a lock does.
-fn moves_others(turns: &[Turn], index: usize) -> bool {
+pub(super) fn moves_others(turns: &[Turn], index: usize) -> bool {
     let is_other = |actor: &&usize| **actor != turns[index].actor;
     let before = turns[index].ready.iter().filter(is_other);
     let after = turns.get(index + 1).map_or(&[][..], |next| &next.ready);

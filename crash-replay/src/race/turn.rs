@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footprint::Footprint;
 use crate::script::Script;
-use crate::{Caller, Image, Output, Program};
+use crate::{Caller, Image, Output, Program, Trace};
 
 /// The least that [`Rules::patience`] should be.
 pub(crate) const PATIENCE_MIN: Duration = Duration::from_millis(1500);
@@ -68,6 +68,8 @@ pub(crate) struct Turn {
     pub may_pause: Option<usize>,
     /// A digest of who was ready, and for what call. It is the same in every run of a program that repeats itself.
     pub situation: u32,
+    /// How many operations had been recorded when it began.
+    pub point: usize,
     pub touched: Footprint,
     /// Whether it touched more than its call announced, as when a process ends and its locks go with it.
     pub has_side_effects: bool,
@@ -143,6 +145,8 @@ pub(crate) struct Played {
     /// For each actor, the command that it belongs to.
     pub commands: Vec<usize>,
     pub outputs: Vec<Output>,
+    pub trace: Trace,
+    /// What that trace leaves.
     pub files: Image,
     /// Whether some turn of the schedule met another situation than before.
     pub has_diverged: bool,

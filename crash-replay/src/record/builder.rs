@@ -205,6 +205,13 @@ impl<'a> TraceBuilder<'a> {
         self.push(kind, Timestamp::now())
     }
 
+    /// Adds a mark of what a job has told the world.
+    pub fn push_mark(&mut self, job: JobId, mark: Mark) -> Result<(), NoVerdict> {
+        self.push_untimed(OpKind::Mark(mark))?;
+        self.trace.ops.last_mut().expect("just pushed").job = job.number;
+        Ok(())
+    }
+
     /// Marks that a job has printed `length` more bytes.
     pub fn push_output(&mut self, job: JobId, length: usize) -> Result<(), NoVerdict> {
         let point = self.point();
@@ -212,7 +219,7 @@ impl<'a> TraceBuilder<'a> {
             // Output with nothing between is one mark: the files are the same, and only the last promise is new.
             Some(last) if last.job == job && last.index + 1 == point => last.length += length,
             _ => {
-                self.push_untimed(OpKind::Mark(Mark::Output(Default::default())))?;
+                self.push_mark(job, Mark::Output(Default::default()))?;
                 self.blank_marks.push(BlankMark {
                     job,
                     index: point,

@@ -398,14 +398,14 @@ impl<'a> Recorder<'a> {
     }
 
     /// The command's main process has exited. Its children may go on.
-    pub fn command_exited(&mut self, exit: Exit) -> Result<(), NoVerdict> {
+    pub fn command_exited(&mut self, job: JobId, exit: Exit) -> Result<(), NoVerdict> {
         self.mappings.collect_stores(&mut self.builder)?;
         let code = match exit {
             Exit::Code(code) => code,
             Exit::Signal(signal) => 128 + signal,
             Exit::TimedOut | Exit::Flooded => 128 + libc::SIGKILL,
         };
-        self.builder.push_untimed(OpKind::Mark(Mark::Exit(code)))
+        self.builder.push_mark(job, Mark::Exit(code))
     }
 
     /// All of the command's tasks are gone, and this is what they printed.

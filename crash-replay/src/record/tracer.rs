@@ -317,7 +317,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
         }
         job.main_exited(exit, id.role);
         match &mut self.observer.recorder {
-            Some(recorder) if id.role == Role::Command => recorder.command_exited(exit),
+            Some(recorder) if id.role == Role::Command => recorder.command_exited(id, exit),
             _ => Ok(()),
         }
     }

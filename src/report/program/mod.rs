@@ -178,6 +178,7 @@ fn races_of(checks: &[Checked]) -> Option<RaceRuns> {
         .filter_map(|check| check.outcome.as_ref()?.races.clone());
     all.reduce(|mut sum, races| {
         sum.schedules += races.schedules;
+        sum.crash_states += races.crash_states;
         sum.preemptions = sum.preemptions.min(races.preemptions);
         sum.exhaustive &= races.exhaustive;
         sum.exhaustive_up_to = sum.exhaustive_up_to.min(races.exhaustive_up_to);

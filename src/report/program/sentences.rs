@@ -53,6 +53,11 @@ pub(super) fn conclusions(outcome: &Outcome) -> Vec<String> {
             .as_ref()
             .map(|races| races_sentence(races, failing_order)),
     );
+    let crashed_races = outcome.races.as_ref().filter(|it| it.crash_states > 0);
+    sentences.extend(crashed_races.map(|races| {
+        let states = counted(races.crash_states, "state");
+        format!("Crashes inside those orders: {states}, sampled by shape.")
+    }));
     sentences.extend(outcome.faults.as_ref().map(faults_sentence));
     sentences.extend(outcome.damage.as_ref().map(damage_sentence));
 

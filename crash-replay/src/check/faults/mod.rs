@@ -54,8 +54,8 @@ pub(super) fn inject(
     session
         .workers
         .in_order(plan.iter().copied(), work, |(injection, run)| {
-            let expected = clock.steps_expected(tally.tried).max(required);
-            check.report_progress("injecting faults", tally.tried, expected.min(plan.len()));
+            let expected = clock.steps_expected(tally.tried, required, plan.len());
+            check.report_progress("injecting faults", tally.tried, expected);
             tally.add(injection, run)?;
             let is_required = tally.tried < required || tally.tried == plan.len();
             let next = clock.admit(is_required, check.damage);

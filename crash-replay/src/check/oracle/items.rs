@@ -53,7 +53,7 @@ fn is_word_byte(byte: u8) -> bool {
 }
 
 /// Whether `item` is in `text` with no letter, digit or underscore on either side.
-fn holds_word(text: &[u8], item: &str) -> bool {
+pub(in crate::check) fn holds_word(text: &[u8], item: &str) -> bool {
     let is_edge = |byte: Option<&u8>| byte.is_none_or(|it| !is_word_byte(*it));
     memchr::memmem::find_iter(text, item)
         .any(|at| is_edge(text[..at].last()) && is_edge(text.get(at + item.len())))

@@ -19,7 +19,7 @@ use crate::{Digest, Image, NoVerdict, Output, Program};
 use assert::AssertOracle;
 pub(super) use assert::assert_command;
 use files::FilesOracle;
-pub(super) use items::Records;
+pub(super) use items::{Records, holds_word};
 pub(super) use read::{ReadOracle, SavedResult};
 pub(super) use reader::Observation;
 pub(super) use reading::{Mask, Reading, failure, server_failure};

@@ -1,8 +1,10 @@
-//! `--race` and `--race-threads`: the program against other commands, or against itself, with no crash.
+//! `--race` and `--race-threads`: the program against other commands, or against itself.
 //!
 //! The search is called exhaustive only if every order within the bound was tried or cannot differ from one that
 //! was, every run followed its schedule, and no limit decided a turn.
 
+mod course;
+mod crashes;
 mod pair;
 mod referee;
 mod result;
@@ -29,6 +31,7 @@ use crate::text::{listed, printable};
 use crate::{
     Content, Coverage, Failure, FileView, Finding, Harm, Image, ModelSet, Name, NoVerdict, Program,
 };
+use crashes::{CrashRules, Crasher};
 pub(super) use pair::{Bounds, Paired, pair};
 use referee::{Referee, Trial};
 use result::RunResult;
@@ -50,6 +53,9 @@ pub(super) struct RaceSpec {
     /// False only in a finding that 0.1 saved, whose schedule has fewer turns.
     #[serde(default)]
     is_fine_grained: bool,
+    /// Present only in a saved finding that takes a crash to show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    crashes: Option<CrashRules>,
     /// The commands whose output counts only if they fail.
     #[serde(skip)]
     unheard: Vec<usize>,
@@ -83,6 +89,7 @@ impl Default for RaceSpec {
             preemptions: 2,
             prunes: true,
             is_fine_grained: true,
+            crashes: None,
             unheard: Vec::new(),
         }
     }
@@ -113,8 +120,9 @@ impl RaceSpec {
     }
 }
 
-/// Tries the orders. `None` if the check was stopped before the first.
-pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
+/// Tries the orders, and then crashes them if the program `is_crash_safe` by itself. `None` if the check was stopped
+/// before the first.
+pub(super) fn explore(session: &Session, is_crash_safe: bool) -> Result<Option<Raced>, NoVerdict> {
     let check = session.check;
     let spec = &check.race;
     let clean = session.clean;
@@ -131,7 +139,11 @@ pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
     };
     let clock = session.budget.begin(Stage::Races);
     let mut searched = search.run(|done, total, preemptions| {
-        check.report_progress("trying orders", done, total);
+        let wanted = check.sample.unwrap_or(usize::MAX).min(check.max_states);
+        let expected = clock.expected(done, total.min(wanted));
+        // Each order with fewer preemptions than the bound adds others, and nobody knows how many.
+        let is_known = expected < total || preemptions == spec.preemptions;
+        check.report_progress("trying orders", done, if is_known { expected } else { 0 });
         // One who asks for pauses expects to wait for them.
         let is_pausing = !spec.pause.is_zero() && preemptions <= 1;
         match clock
@@ -169,6 +181,7 @@ pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
         exhaustive: is_sure && searched.stop.is_none(),
         exhaustive_up_to: complete_up_to.filter(|_| is_sure),
         bound_matters: searched.has_met_bound || searched.stop.is_some(),
+        crash_states: 0,
     };
     let coverage = match searched.stop {
         _ if failing.is_some() || summary.exhaustive => Coverage::Exhaustive,
@@ -188,12 +201,19 @@ pub(super) fn explore(session: &Session) -> Result<Option<Raced>, NoVerdict> {
         referee.find_callers(&mut trial.played);
         evidence = Some(evidence_of(session, &referee, trial, wrong)?);
     }
-    Ok(Some(Raced {
+    let mut raced = Raced {
         summary,
         coverage,
         evidence,
         warnings,
-    }))
+    };
+    if is_crash_safe && raced.evidence.is_none() && coverage != Coverage::CutShort {
+        let crashed = crashes::crash_orders(session, &referee, searched.passed, clock, &mut raced);
+        if unless_cancelled(crashed)?.is_none() {
+            raced.coverage = Coverage::CutShort;
+        }
+    }
+    Ok(Some(raced))
 }
 
 /// A rival that never comes near the data cannot race, and a pass would say nothing.
@@ -391,14 +411,30 @@ impl SavedRace {
             .prepare(program.stdin(self.input.to_vec()))
             .under_test();
         let referee = self.spec.referee(commands, start, program)?;
+        let workers = &Workers::new(1)?;
+        let mut passed = Vec::new();
         if self.spec.threads {
             let uninterrupted = Search {
                 referee: &referee,
-                workers: &Workers::new(1)?,
+                workers,
                 orders: self.spec.orders(0),
                 seed: 0,
             };
-            uninterrupted.run(|_, _, _| ControlFlow::Continue(()))?;
+            passed = uninterrupted
+                .run(|_, _, _| ControlFlow::Continue(()))?
+                .passed;
+        }
+        if let Some(rules) = &self.spec.crashes {
+            let mut crasher = Crasher::new(&referee, workers, rules, &passed)?;
+            if crasher.models != rules.models {
+                return Err(NoVerdict::Unjudgeable(
+                    "a crash now harms the commands even one after another; run the check again"
+                        .into(),
+                ));
+            } else if let Some(crashed) = crasher.crash(&referee.follow(&self.schedule)?)? {
+                referee.confirm_repeatable()?;
+                return Ok(Some(crashed.failure));
+            }
         }
         let Some((trial, _)) = referee.reproduce(&self.schedule)? else {
             return Ok(None);

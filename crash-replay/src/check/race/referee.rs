@@ -14,13 +14,14 @@ use foldhash::HashMap;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::RaceSpec;
+use super::course::Fingerprints;
 use super::result::{Data, RunResult, reading_of};
 use crate::check::commands::Commands;
 use crate::check::oracle::{self, Mask, Oracle, Reading, References, Shown};
 use crate::check::promise::Promise;
 use crate::check::spec::IgnoredPaths;
 use crate::race::{Choice, PATIENCE_MIN, Played, Rules, Wrong, letter, preemptions};
-use crate::{Content, Digest, Image, NoVerdict, Program};
+use crate::{Content, Digest, Image, NoVerdict, Program, Trace};
 
 pub(super) struct Referee<'a> {
     commands: &'a Commands<'a>,
@@ -40,6 +41,9 @@ pub(super) struct Referee<'a> {
     /// By the commands that ran, in their order. `None` if that never ends.
     serial: Mutex<BTreeMap<Vec<usize>, Option<RunResult>>>,
     uninterrupted: Mutex<Vec<RunResult>>,
+    /// Each serial order of all the commands, and its recording.
+    pub serial_traces: Vec<(Vec<usize>, Trace)>,
+    pub fingerprints: Fingerprints,
 }
 
 /// A run, and what it came to unless it hung.
@@ -124,14 +128,20 @@ impl<'a> Referee<'a> {
             data: Mutex::default(),
             serial: Mutex::default(),
             uninterrupted: Mutex::default(),
+            serial_traces: Vec::new(),
+            fingerprints: Fingerprints::default(),
         };
         let mut slowest = Duration::ZERO;
         for order in serial_orders(&referee.everyone(), &[]) {
             let started = Instant::now();
-            if referee.serial_result(&order)?.is_some() {
+            let Trial { played, result } = referee.run_serially(&order)?;
+            if result.is_some() {
                 slowest = slowest.max(started.elapsed());
             }
+            lock(&referee.serial).insert(order.clone(), result);
+            referee.serial_traces.push((order, played.trace));
         }
+        referee.fingerprints = Fingerprints::new(referee.serial_traces.iter().map(|it| &it.1));
         // Whatever the commands sleep or compute by themselves, a turn must be able to sit out.
         referee.rules.patience += slowest;
         referee.rules.time_limit = commands.time_limit_after(slowest);
@@ -142,7 +152,12 @@ impl<'a> Referee<'a> {
         Ok(referee)
     }
 
-    fn everyone(&self) -> Vec<usize> {
+    /// Whether there is an `--assert`, which is told what the program has printed.
+    pub fn has_invariants(&self) -> bool {
+        !self.invariants.is_empty()
+    }
+
+    pub fn everyone(&self) -> Vec<usize> {
         (0..self.programs.len()).collect()
     }
 
@@ -215,7 +230,7 @@ impl<'a> Referee<'a> {
                 heard.stdout.clear();
             }
             outputs[command] = Some(reading_of(heard, &self.mask, rules.threads));
-            if command == 0 && !self.invariants.is_empty() {
+            if command == 0 && self.has_invariants() {
                 promise.stdout = Content::from(&*output.stdout);
                 promise.exited = output.exit.success();
             }
@@ -233,7 +248,7 @@ impl<'a> Referee<'a> {
         })
     }
 
-    fn judge_data(&self, files: &Image, promise: &Promise) -> Result<Data, NoVerdict> {
+    pub fn judge_data(&self, files: &Image, promise: &Promise) -> Result<Data, NoVerdict> {
         let key = files
             .digest()
             .joined(promise.stdout.digest(), promise.exited.into());
@@ -266,7 +281,7 @@ impl<'a> Referee<'a> {
         Ok(data)
     }
 
-    fn run_serially(&self, order: &[usize]) -> Result<Option<RunResult>, NoVerdict> {
+    fn run_serially(&self, order: &[usize]) -> Result<Trial, NoVerdict> {
         let rules = Rules {
             is_serial: true,
             ..self.rules
@@ -277,14 +292,14 @@ impl<'a> Referee<'a> {
             let second_looks = trial.played.second_looks;
             self.second_looks.fetch_max(second_looks, Ordering::Relaxed);
         }
-        Ok(trial.result)
+        Ok(trial)
     }
 
     fn serial_result(&self, order: &[usize]) -> Result<Option<RunResult>, NoVerdict> {
         if let Some(known) = lock(&self.serial).get(order) {
             return Ok(known.clone());
         }
-        let result = self.run_serially(order)?;
+        let result = self.run_serially(order)?.result;
         lock(&self.serial).insert(order.into(), result.clone());
         Ok(result)
     }
@@ -310,8 +325,7 @@ impl<'a> Referee<'a> {
         let Some(result) = &trial.result else {
             return Ok(Some(Wrong::Hang));
         };
-        let is_readable = result.data.read.as_ref().is_none_or(|it| it.exit.success());
-        if !is_readable || result.data.objection.is_some() {
+        if !result.data.is_accepted() {
             return Ok(Some(Wrong::Data));
         }
         let turns = &trial.played.turns;
@@ -383,7 +397,7 @@ impl<'a> Referee<'a> {
         lock(&self.data).clear();
         let known = lock(&self.serial).clone();
         for (order, first) in known {
-            let Some((first, again)) = first.zip(self.run_serially(&order)?) else {
+            let Some((first, again)) = first.zip(self.run_serially(&order)?.result) else {
                 continue;
             };
             // Threads may meet in memory, where we choose nothing.

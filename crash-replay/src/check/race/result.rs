@@ -17,6 +17,13 @@ pub(super) struct Data {
     pub digest: Option<Digest>,
 }
 
+impl Data {
+    /// Whether the read succeeds and `--assert` holds.
+    pub fn is_accepted(&self) -> bool {
+        self.objection.is_none() && self.read.as_ref().is_none_or(|it| it.exit.success())
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct RunResult {
     pub files: Image,

@@ -7,14 +7,19 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
+use super::course::written;
 use super::referee::{Referee, Trial};
 use crate::check::oracle::failure;
 use crate::check::workers::Workers;
 use crate::race::{Branch, Choice, Orders, Verb, Wrong, letter};
+use crate::site::Site;
 use crate::{Coverage, NoVerdict};
 
 /// How often a schedule is run before we accept that it does not repeat.
 const ATTEMPTS_MAX: usize = 3;
+/// Runs are kept, to be crashed, until there are so many, or they have written so much.
+const PASSED_MAX: usize = 1000;
+const PASSED_BYTES_MAX: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct Searched {
@@ -37,6 +42,10 @@ pub(super) struct Searched {
     pub unordered: BTreeSet<std::path::PathBuf>,
     /// How a command failed that fails in no serial order, the first time that one did.
     pub new_failure: Option<String>,
+    /// The legal runs, one for each order of the calls that change or promise something.
+    pub passed: Vec<Trial>,
+    fingerprints_passed: BTreeSet<Site>,
+    bytes_passed: usize,
 }
 
 pub(super) struct Search<'a> {
@@ -172,8 +181,24 @@ impl Searched {
                     let schedule = played.schedule();
                     self.has_diverged |= referee.follow(&schedule)?.played.schedule() != schedule;
                 }
+                self.keep(referee, trial);
             }
         }
         Ok(())
+    }
+
+    fn keep(&mut self, referee: &Referee, trial: Trial) {
+        if self.passed.len() >= PASSED_MAX || self.bytes_passed >= PASSED_BYTES_MAX {
+            return;
+        }
+        let variants = referee.variants(&trial.played).into_iter();
+        let fingerprints = variants.map(|(_, trace)| referee.fingerprints.of_trace(&trace));
+        let known = self.fingerprints_passed.len();
+        self.fingerprints_passed.extend(fingerprints);
+        if self.fingerprints_passed.len() > known {
+            let writes = trial.played.trace.ops.iter().filter_map(written);
+            self.bytes_passed += writes.map(|(_, data)| data.len()).sum::<usize>();
+            self.passed.push(trial);
+        }
     }
 }

@@ -120,6 +120,7 @@ impl<'a> Turns<'a> {
             unordered: recording.mapped,
             turns: self.turns,
             files: recording.trace.end()?,
+            trace: recording.trace,
             outputs: recording.run.outputs,
         })
     }
@@ -287,6 +288,7 @@ impl<'a> Turns<'a> {
             free,
             may_pause,
             situation,
+            point: self.data.map_or(0, |(point, _)| point),
             ..Turn::default()
         });
         self.last_turn = Instant::now();
@@ -495,7 +497,8 @@ impl Scheduler for Turns<'_> {
             return may_be_refused || matches!(examined.call.action, Action::Nap(_));
         };
         // Other turns may have changed what its path leads to.
-        let fresh = self.describe(examined, builder.expect("a race is recorded"));
+        let builder = builder.expect("a race is recorded");
+        let fresh = self.describe(examined, builder);
         let described = fresh.unwrap_or(held.described);
         // So it may now lead to a file that is half written, which must then be as the trace has it.
         for other in self.actors.held.values_mut() {
@@ -522,6 +525,7 @@ impl Scheduler for Turns<'_> {
         self.touch(&described.footprint);
         if let Some(turn) = self.turns.last_mut().filter(|_| !self.is_repeating) {
             turn.call = described.call;
+            turn.point = builder.point();
             if described.may_wait {
                 // Its return puts this right, unless another turn has begun by then.
                 turn.call.ending = Ending::Waits;
