@@ -17,6 +17,7 @@ mod races;
 mod replay;
 mod rows;
 mod scale;
+mod shapes;
 mod sources;
 mod table;
 
@@ -33,7 +34,9 @@ const PARTS: &[(&str, Part)] = &[
     ("check", check::per_state),
     ("functions", functions::run),
     ("recording", check::recording),
+    ("shapes", shapes::run),
     ("scale", scale::run),
+    ("size", scale::size),
     ("sources", sources::run),
     ("races", races::run),
     ("queue", queue::run),

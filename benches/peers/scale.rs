@@ -91,11 +91,11 @@ fn share_beside_the_oracle() -> Result<()> {
 }
 
 fn growth() -> Result<()> {
-    let ten_times = |work: &str, cost: &dyn Fn(usize) -> Result<Usage>| -> Result<Usage> {
+    let ten_times = |work: &str, cost: &dyn Fn(usize) -> Result<Usage>| -> Result<()> {
         let (small, large) = (cost(1)?, cost(10)?);
         let tenth = ("a tenth", small.processor);
         row(work, large.processor, tenth, Target::AtMost(15.0));
-        Ok(large)
+        Ok(())
     };
     ten_times("`check` of 200 SQLite commits", &|scale| {
         let read = format!("RUNS=/dev/null; {SQLITE_READ}");
@@ -108,20 +108,53 @@ fn growth() -> Result<()> {
         let lines = format!("for n in $(seq {}); do echo $n; done", 200 * scale);
         let program = format!("{lines} > t; mv t f; sync .");
         check(&[&options[..], &DEPTH].concat(), &program, 1)
-    })?;
-    let large = ten_times("`check` of one write of 50 MB", &|scale| {
-        let bytes = 5_000_000 * scale;
-        let write = format!("dd if=/dev/urandom of=t bs={bytes} count=1 iflag=fullblock");
-        let program = format!("{write}; sync t; mv t f; sync .");
-        let options = ["--setup", "echo old > f"];
-        check(&[&options[..], &DEPTH].concat(), &program, 0)
-    })?;
+    })
+}
+
+/// Large files, many files and deep trees.
+pub fn size() -> Result<()> {
+    const START: [&str; 2] = ["--setup", "echo old > f"];
+    const PUBLISH: &str = "sync t; mv t f; sync .";
+    let write = |megabytes: usize| {
+        let write = format!("dd if=/dev/urandom of=t bs={megabytes}000000 count=1 iflag=fullblock");
+        check(
+            &[&START[..], &DEPTH].concat(),
+            &format!("{write}; {PUBLISH}"),
+            0,
+        )
+    };
+    // The required part has as many states at every size.
+    let beside_a_save = |work: String| {
+        let options = [&START[..], &["--read", "cat f", "--budget", "0s"]].concat();
+        check(&options, &format!("{work}; echo new > t; {PUBLISH}"), 0)
+    };
+    let in_proportion = |work: &str, large: &Usage, small: Usage| {
+        let tenth = ("a tenth", small.processor);
+        row(work, large.processor, tenth, Target::AtMost(12.0));
+    };
+
+    let large = write(50)?;
+    in_proportion("`check` of one write of 50 MB", &large, write(5)?);
     row(
         "its memory",
         Amount::Bytes(large.peak_bytes),
         ("3 times the data, plus 100 MB", Amount::Bytes(250_000_000)),
         Target::AtMost(1.0),
     );
+    row(
+        "The memory of a `check` of 200 MB written",
+        Amount::Bytes(write(200)?.peak_bytes),
+        ("the limit", Amount::Bytes(700_000_000)),
+        Target::AtMost(1.0),
+    );
+    let files = |count: usize| {
+        beside_a_save(format!(
+            "mkdir d; for n in $(seq {count}); do echo x > d/$n; done; sync -f ."
+        ))
+    };
+    in_proportion("`check` of 10,000 new files", &files(10_000)?, files(1000)?);
+    let tree = |depth: usize| beside_a_save(format!("mkdir -p {}", "d/".repeat(depth)));
+    in_proportion("`check` of a new tree 500 deep", &tree(500)?, tree(50)?);
     Ok(())
 }
 
