@@ -19,6 +19,7 @@ mod rows;
 mod scale;
 mod shapes;
 mod sources;
+mod stores;
 mod table;
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +39,7 @@ const PARTS: &[(&str, Part)] = &[
     ("scale", scale::run),
     ("size", scale::size),
     ("sources", sources::run),
+    ("stores", stores::run),
     ("races", races::run),
     ("queue", queue::run),
     ("ledger", ledger::run),

@@ -53,6 +53,52 @@ export interface Options {
   seed?: number;
   jobs?: number;
   noNamespace?: boolean;
+  claim?: string;
+}
+
+export type Suite = "model" | "crash" | "faults" | "locks" | "fuzz";
+
+/** A command that is given an operation's values, and `n`, the number of times that it has been begun. All are strings. */
+export type CommandWithValues = string | ((values: Record<string, string>) => unknown);
+
+/** One thing that a user of the store can do. To return, or to exit 0, acknowledges it. */
+export interface Operation {
+  run: CommandWithValues;
+  /** Values to try, in every combination. */
+  with?: Readonly<Record<string, readonly (string | number | boolean)[]>>;
+  /** A pattern for the lines of the read that it may take away, in which `$key` is that value. By default there are none. */
+  removes?: string;
+  /** The model, in place of `removes`. It gets the read before the operation on stdin, and gives the read after it. */
+  expect?: CommandWithValues;
+  /** It is maintenance, which changes no read, now or later. */
+  unchanged?: boolean;
+  /** It may be left half done, and is then run again. */
+  resumes?: boolean;
+  /** It is what the world does, such as input that arrives. It is never crashed or faulted. */
+  outside?: boolean;
+}
+
+type SharedOption =
+  | "cwd" | "env" | "signal" | "out" | "dir" | "setup" | "serve" | "ready" | "fs" | "busy" | "allow" | "baseline" | "allowWrite"
+  | "allowNetwork" | "restartAfter" | "ignore" | "ignorePath" | "timeout" | "maxTime" | "seed" | "jobs" | "noNamespace" | "claim";
+
+/** A `[store.NAME]` table of `crashgate.toml` in camel case, and the options of `crashgate verify`. */
+export interface Store extends Pick<Options, SharedOption> {
+  /** Gives all that a user can see, one record a line. */
+  read: Command;
+  ops: Readonly<Record<string, CommandWithValues | Operation>>;
+  /** Maintenance whose second run changes no data file. */
+  settle?: Command;
+  /** After `settle`, states that read the same hold the same bytes in these files. */
+  canonical?: readonly string[];
+  /** The read depends only on which operations have been made, and not on their order or repetition. */
+  anyOrder?: boolean;
+  skip?: readonly Suite[];
+  /** What the report and a baseline call it. */
+  name?: string;
+  profile?: "quick" | "ci" | "nightly";
+  suite?: readonly Suite[];
+  shard?: `${number}/${number}`;
 }
 
 export interface Finding {
@@ -73,7 +119,7 @@ export interface Report {
   models: { fs: Model; states: number; exhaustive: boolean; corrupt: number; undone: number }[];
 }
 
-/** A check found something, or reached no verdict. The message is what `crashgate check` printed. */
+/** A check found something, or reached no verdict. The message is what `crashgate` printed. */
 export class CheckError extends Error {
   constructor(message: string, report?: Report);
   /** Absent if the check never began, as with a wrong option. */
@@ -82,3 +128,6 @@ export class CheckError extends Error {
 
 /** Crash-tests a program. Rejects with a `CheckError` unless it passes. */
 export function check(options: Options): Promise<Report>;
+
+/** Tries the sequences of a store's operations, with crashes, faults and races. Rejects with a `CheckError` unless it passes. */
+export function verify(store: Store): Promise<Report>;

@@ -10,7 +10,7 @@ const path = require("node:path");
 const { text } = require("node:stream/consumers");
 const { fileURLToPath } = require("node:url");
 
-/** @import { Options, Report } from "./index" */
+/** @import { Options, Report, Store } from "./index" */
 
 const BINARY = path.join(__dirname, "bin", `crashgate-${process.arch}`);
 
@@ -33,7 +33,7 @@ function pathOf(location) {
   return location.startsWith("file:") ? fileURLToPath(location) : location;
 }
 
-/** The file that has called `check`. */
+/** The file that has called `check` or `verify`. */
 function callingFile() {
   const { prepareStackTrace } = Error;
   Error.prepareStackTrace = (_, sites) => sites.map((site) => site.getFileName());
@@ -81,11 +81,14 @@ class Functions {
   count = 0;
 
   /**
-   * @param {unknown} value A command, a list of commands, or any other option.
+   * @param {unknown} value A command, a list or a table that holds commands, or any other option.
    * @returns {unknown}
    */
   lines(value) {
     if (Array.isArray(value)) return value.map((it) => this.lines(it));
+    if (typeof value === "object" && value) {
+      return Object.fromEntries(Object.entries(value).map(([key, it]) => [key, this.lines(it)]));
+    }
     if (typeof value !== "function") return value;
     const file = definingFile(value);
     // To import the calling file would be to run its tests again.
@@ -108,33 +111,58 @@ class Functions {
   }
 }
 
-/**
- * @param {[string, unknown]} option
- * @returns {string[]}
- */
-function flags([name, value]) {
-  const flag = "--" + name.replace(/[A-Z]/g, (capital) => "-" + capital.toLowerCase());
-  const values = [value].flat().filter((it) => it !== undefined && it !== false);
-  return values.map((it) => (it === true ? flag : `${flag}=${it}`));
+/** @param {string} name */
+function inKebabCase(name) {
+  return name.replace(/[A-Z]/g, (capital) => "-" + capital.toLowerCase());
+}
+
+/** @param {Record<string, unknown>} options */
+function flags(options) {
+  return Object.entries(options).flatMap(([name, value]) => {
+    const flag = "--" + inKebabCase(name);
+    const values = [value].flat().filter((it) => it !== undefined && it !== false);
+    return values.map((it) => (it === true ? flag : `${flag}=${it}`));
+  });
 }
 
 /**
  * @param {Options} options
  * @returns {Promise<Report>}
  */
-async function check({ run, cwd = ".", env, signal, out, ...options }) {
+async function check({ run, cwd, env, signal, out, ...options }) {
   const functions = new Functions();
   const program = typeof run === "string" || typeof run === "function" ? ["sh", "-c", String(functions.lines(run))] : run;
   // With no program, the binary would run the checks of crashgate.toml.
   if (!program?.length) throw new TypeError("check needs `run`, the program");
+  const given = flags(/** @type {Record<string, unknown>} */ (functions.lines(options)));
+  return execute("check", [...given, "--", ...program], functions, { cwd, env, signal, out });
+}
 
+/**
+ * @param {Store} store
+ * @returns {Promise<Report>}
+ */
+async function verify({ name = "store", profile, suite, shard, cwd, env, signal, out, ...keys }) {
+  const functions = new Functions();
+  const table = Object.entries(keys).map(([key, value]) => [inKebabCase(key), functions.lines(value)]);
+  const given = flags({ store: JSON.stringify(Object.fromEntries(table)), profile, suite, shard });
+  return execute("verify", [...given, "--", name], functions, { cwd, env, signal, out });
+}
+
+/**
+ * @param {"check" | "verify"} command
+ * @param {string[]} words
+ * @param {Functions} functions
+ * @param {Pick<Options, "cwd" | "env" | "signal" | "out">} place
+ * @returns {Promise<Report>}
+ */
+async function execute(command, words, functions, { cwd = ".", env, signal, out }) {
   const folder = out ? path.resolve(cwd, out) : await fs.mkdtemp(path.join(os.tmpdir(), "crashgate-out-"));
   const reportFile = path.join(folder, "report.json");
   /** @type {Report | undefined} */
   let report;
   try {
-    const given = Object.entries(options).flatMap(([name, value]) => flags([name, functions.lines(value)]));
-    const child = spawn(BINARY, ["check", `--out=${folder}`, ...given, "--", ...program], {
+    const child = spawn(BINARY, [command, `--out=${folder}`, ...words], {
       cwd,
       env: { ...process.env, ...env },
       signal,
@@ -143,7 +171,7 @@ async function check({ run, cwd = ".", env, signal, out, ...options }) {
     const [stdout, stderr, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
     // A run that prints no result has written no report, and the file may be an earlier run's.
     if (stdout) report = JSON.parse(await fs.readFile(reportFile, "utf8"));
-    if (code !== 0 || !report) throw new CheckError(`crashgate check did not pass\n${stdout}${stderr}`, report);
+    if (code !== 0 || !report) throw new CheckError(`crashgate ${command} did not pass\n${stdout}${stderr}`, report);
     process.stderr.write(stderr);
     return report;
   } finally {
@@ -154,4 +182,5 @@ async function check({ run, cwd = ".", env, signal, out, ...options }) {
 }
 
 exports.check = check;
+exports.verify = verify;
 exports.CheckError = CheckError;

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { check, CheckError } from "crashgate";
+import { check, CheckError, verify } from "crashgate";
 
 const OLD = { setup: "echo old > f", read: "cat f" };
 const UNSYNCED = "echo new > t; mv t f";
@@ -58,4 +58,21 @@ test("a function stands for a command, whether it is imported or written here", 
     fs: ["kill"],
   });
   assert.equal(report?.findings[0].kind, "corrupt");
+});
+
+test("a store of functions is held against its model, and its crashes are found", async () => {
+  /** @type {import("crashgate").Store} */
+  const store = {
+    setup: "echo a > f",
+    read: () => require("node:fs").readFileSync("f"),
+    ops: {
+      set: {
+        run: ({ to }) => require("node:fs").writeFileSync("f", `${to}\n`),
+        with: { to: ["a", "b"] },
+        expect: ({ to }) => `${to}\n`,
+      },
+    },
+  };
+  assert.equal((await verify({ ...store, suite: ["model"] })).verdict, "pass");
+  await assert.rejects(verify({ ...store, suite: ["crash"], fs: ["kill"] }), /killed after its call `truncate f/);
 });

@@ -61,3 +61,19 @@ def test_a_function_stands_for_a_command() -> None:
         crashgate.check(overwrite, setup=OLD, read=read, fs=["kill"])
     with pytest.raises(TypeError, match="top level"):
         crashgate.check(UNSYNCED, read=lambda: "")
+
+
+def store(to: str) -> None:
+    Path("f").write_text(to)
+
+
+def stored(to: str) -> str:
+    return to
+
+
+def test_a_store_of_functions_is_held_against_its_model_and_crashed() -> None:
+    ops = {"set": crashgate.Operation(run=store, with_={"to": [1, 2]}, expect=stored)}
+    passed = crashgate.verify(setup=OLD, read=read, ops=ops, suite=["model"])
+    assert passed["verdict"] == "pass"
+    with pytest.raises(crashgate.CheckError, match="killed after its call `truncate f"):
+        crashgate.verify(setup=OLD, read=read, ops=ops, suite=["crash"], fs=["kill"])

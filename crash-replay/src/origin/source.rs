@@ -53,6 +53,10 @@ impl Source {
         if let Ok(inside) = Path::new(&self.file).strip_prefix(root) {
             self.file = inside.to_string_lossy().into_owned();
         }
+        // A script of the project is run under its whole path, which is not how its user typed it.
+        if let Some(command) = self.command.as_mut().filter(|_| root.parent().is_some()) {
+            *command = command.replace(&format!(" {}/", root.display()), " ");
+        }
     }
 
     fn place(&self, file: &str) -> String {

@@ -53,7 +53,7 @@ fn write_outcome(f: &mut fmt::Formatter<'_>, check: &Checked, outcome: &Outcome)
 fn write_suites(f: &mut fmt::Formatter<'_>, outcome: &Outcome, runs: &StoreRuns) -> fmt::Result {
     containment(outcome).map_or(Ok(()), |sentence| writeln!(f, "{sentence}\n"))?;
     for [suite, verdict, tried] in store::suite_rows(outcome, runs) {
-        writeln!(f, "{suite:8}{verdict:10}{tried}")?;
+        writeln!(f, "{}", format!("{suite:8}{verdict:10}{tried}").trim_end())?;
     }
     Ok(())
 }

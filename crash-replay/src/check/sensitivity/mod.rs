@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::clean_run::CleanRun;
 use super::commands::Commands;
 use super::workers::Workers;
-use crate::{Image, NoVerdict, Program, Trace};
+use crate::{Image, NoVerdict, OpKind, Program, Trace};
 use glance::Glancer;
 use locks::Locks;
 
@@ -75,11 +75,23 @@ pub(super) fn learn_of_operations(
     workers: &Workers,
     operations: &[(Program, WholeRun)],
 ) -> Result<(), NoVerdict> {
+    let ignored = commands.spec.ignored_paths()?;
     let mut all = Sensitivity::default();
     for (program, run) in operations {
         let of_one = experiment(commands, workers, run, Some(program.clone()))?;
-        let mut touched = dates::last_touched(run.trace).into_iter();
-        let leaves_a_stamp = touched.any(|ino| !run.after.paths(ino).is_empty());
+        // Emptying an empty file only sets its time, so a run that writes nothing records no progress.
+        let writes = run
+            .trace
+            .ops
+            .iter()
+            .any(|op| matches!(op.kind, OpKind::Write { .. }));
+        let is_data = |ino| {
+            run.after
+                .paths(ino)
+                .iter()
+                .any(|path| !ignored.contains(path))
+        };
+        let leaves_a_stamp = writes && dates::last_touched(run.trace).into_iter().any(is_data);
         all.sees_times |= of_one.sees_times || leaves_a_stamp;
         all.sees_inode_numbers |= of_one.sees_inode_numbers;
         all.locks.extend(of_one.locks);

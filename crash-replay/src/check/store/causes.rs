@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use super::SavedPath;
 use super::explain::twin_path;
@@ -21,6 +22,9 @@ use crate::check::session::Evidence;
 use crate::check::workers::Workers;
 use crate::site::Site;
 use crate::{Finding, Image, NoVerdict};
+
+/// Each violation is run again before it is believed. A read that prints the time shows that only after a second.
+const CLOCK_TICK: Duration = Duration::from_millis(1100);
 
 pub(super) struct Causes<'a> {
     ground: &'a Ground<'a>,
@@ -77,6 +81,9 @@ impl<'a> Causes<'a> {
         workers: &Workers,
     ) -> Result<(), NoVerdict> {
         let ground = self.ground;
+        if !found.is_empty() {
+            std::thread::sleep(CLOCK_TICK);
+        }
         found.sort_by_key(|(it, _)| (it.class.has_mishap, it.trail.length));
         let (total, mut done) = (found.len(), 0);
         let (simple, compound): (Vec<_>, Vec<_>) = found

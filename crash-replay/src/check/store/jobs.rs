@@ -123,9 +123,27 @@ impl Ground<'_> {
         let operations = calls_by_operation(calls);
         let is_maintenance = |of_one: &&Vec<usize>| !calls[of_one[0]].is_modelled();
         let maintenance = || operations.iter().filter(is_maintenance).map(|it| it[0]);
+        let may_remove = |of_one: &Vec<usize>| {
+            let operation = &calls[of_one[0]].operation;
+            operation.removes.is_some() || operation.expect.is_some()
+        };
+        let times = |of_one: &Vec<usize>| {
+            Vec::from_iter(of_one.iter().copied().cycle().take(REPEATS * effort.scale))
+        };
+        // An empty store has nothing to take away, so it is filled first.
+        let filling = operations
+            .iter()
+            .find(|it| !may_remove(it) && !is_maintenance(it));
         let repeated = |of_one: &Vec<usize>| {
-            let repeats = of_one.iter().copied().cycle().take(REPEATS * effort.scale);
-            repeats.chain(maintenance()).collect()
+            let filled = filling
+                .filter(|_| may_remove(of_one))
+                .map(times)
+                .unwrap_or_default();
+            filled
+                .into_iter()
+                .chain(times(of_one))
+                .chain(maintenance())
+                .collect()
         };
         let mut dice = Seeded::new(self.seed);
         let mut pick = |items: usize| dice.roll(items).expect("there is one");
@@ -134,7 +152,13 @@ impl Ground<'_> {
             of_one[pick(of_one.len())]
         });
         let mixed = (operations.len() > 1 || calls.len() > 2).then(|| mixed.collect());
-        let scripts = mixed.into_iter().chain(operations.iter().map(repeated));
+        // Those that begin alike come last, when that beginning is known.
+        let (removing, others): (Vec<_>, Vec<_>) = operations.iter().partition(|it| may_remove(it));
+        let scripts = others
+            .into_iter()
+            .map(repeated)
+            .chain(mixed)
+            .chain(removing.into_iter().map(repeated));
         let every_order = Search::Every {
             runs: ORDER_RUNS * effort.scale,
         };

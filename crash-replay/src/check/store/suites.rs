@@ -131,6 +131,10 @@ impl Run<'_> {
             novelties.append(&mut done.novelties);
             self.tally.add(done, counts_walks);
         }
+        if self.blind_spot().is_some() && self.tally.found.is_empty() {
+            // Whatever else was tried, there would be no verdict.
+            return Ok(());
+        }
         let (novelties, is_all) = ground.distinct(novelties, effort);
         self.tally.runs.shapes = novelties.len();
         if !is_all {

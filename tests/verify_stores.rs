@@ -1,0 +1,172 @@
+//! `crashgate verify` on stores that a `crashgate.toml` describes.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod support;
+
+use serde_json::Value;
+use support::{Ran, Sandbox};
+
+/// Replaces `f` with standard input, safely against a crash.
+const SAVE: &str = "cat > t; sync t; mv t f; sync .";
+
+/// A project whose store is the file `f`, with these lines in its table.
+fn project(table: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("save.sh", format!("set -e; {SAVE}"));
+    let start = "[store.s]\nsetup = 'touch f'\nread = 'cat f'";
+    sandbox.write("crashgate.toml", format!("{start}\n{table}\n"));
+    sandbox
+}
+
+fn report(sandbox: &Sandbox, folder: &str) -> Value {
+    serde_json::from_slice(&sandbox.read(&format!("{folder}/report.json"))).unwrap()
+}
+
+const SAFE_SET: &str =
+    "ops.set = { run = 'echo $to | sh save.sh', with.to = [1, 2], removes = '.' }";
+const SET_IN_PLACE: &str = "ops.set = { run = 'sh set.sh', with.to = [1, 2], removes = '.' }";
+
+#[test]
+fn a_small_safe_store_is_closed_and_its_shards_add_up() {
+    let sandbox = project(SAFE_SET);
+    let run = |more: &str| sandbox.run(&format!("verify --suite model,crash --fs kill {more}"));
+    run("--out whole").exits(0).says("Closed");
+    run("--out 1 --shard 1/2 --jobs 1").exits(0);
+    run("--out 2 --shard 2/2").exits(0);
+    sandbox
+        .run("report merge 1/report.json")
+        .exits(2)
+        .says("shard 2/2 is missing");
+    sandbox
+        .run("report merge 1/report.json 2/report.json --out merged")
+        .exits(0);
+    let [whole, merged] = ["whole", "merged"].map(|folder| report(&sandbox, folder));
+    assert_eq!(whole["explored"][0]["closed"], true);
+    assert_eq!(whole["explored"], merged["explored"]);
+    sandbox
+        .run("report require merged/report.json --commit 0")
+        .exits(1)
+        .says("only some of its suites");
+}
+
+#[test]
+fn a_finding_is_replayed_on_todays_program_and_can_be_known() {
+    let sandbox = project(SET_IN_PLACE);
+    sandbox.write("set.sh", "echo $to > f");
+    let crash = "verify --suite crash --fs kill";
+    let found = sandbox.run(&format!("{crash} --out known")).exits(1);
+    found
+        .says("1) `to=1 sh set.sh`\n")
+        .says("killed after its call `truncate f");
+    sandbox
+        .run(&format!("{crash} --baseline known/report.json"))
+        .exits(0)
+        .says("(known)");
+    sandbox.run("replay known/findings/1").exits(1);
+    sandbox.write("set.sh", format!("echo $to | {{ {SAVE}; }}"));
+    sandbox.run("replay known/findings/1").exits(0);
+}
+
+#[test]
+fn a_threshold_is_crossed_and_the_path_to_it_is_short() {
+    let sandbox = project("ops.add = 'echo item$n >> f; test $n != 12 || sed -i 1d f'");
+    let found = sandbox.run("verify --suite model").exits(1);
+    found
+        .says("12 times")
+        .says("loses `item1`")
+        .says("ops.add.removes = \"^item[0-9]+\"");
+}
+
+#[test]
+fn only_what_was_never_durable_may_be_undone() {
+    let verify = |run: &str| {
+        let table = format!(
+            "allow = ['undone']\nops.set = {{ run = '{run}', with.to = [1, 2], removes = '.' }}"
+        );
+        project(&table).run("verify --suite crash --fs xfs")
+    };
+    verify("echo $to > t; sync t; mv t f").exits(0);
+    // The empty file is an earlier result too, but the value that it replaces had been durable.
+    verify("echo $to > t; mv t f; sync f .")
+        .exits(1)
+        .says("corrupt");
+}
+
+#[test]
+fn an_ignored_error_and_a_lost_update_are_found() {
+    let add = |script: &str| {
+        let sandbox = project("ops.add = { run = 'sh add.sh', with.key = ['a', 'b'] }");
+        sandbox.write("add.sh", script);
+        sandbox
+    };
+    let careless = add("set -e; (cat f; echo $key) | sort -u > t; mv t f");
+    careless
+        .run("verify --suite faults --fs kill")
+        .exits(1)
+        .says("goes unreported");
+    let unlocked = add("set -e; echo $key | sort -u - f > t$key; mv t$key f");
+    unlocked
+        .run("verify --suite locks")
+        .exits(1)
+        .says("at the same time");
+}
+
+#[test]
+fn maintenance_and_claims_about_order_are_held_to_account() {
+    let add = "ops.add = { run = 'grep -qx $key f || echo $key >> f', with.key = ['a', 'b'] }";
+    let model = |more: &str| project(&format!("{add}\n{more}")).run("verify --suite model");
+    model("").exits(0);
+    model("any-order = true")
+        .exits(1)
+        .says("and, from the same start");
+    model("ops.tidy = { run = 'sed -i 2d f', unchanged = true }")
+        .exits(1)
+        .says("after tidy");
+    model("settle = 'test -e done && touch again || touch done'")
+        .exits(1)
+        .says("second settle changes again");
+}
+
+#[test]
+fn a_table_that_could_not_fail_or_is_misspelt_gets_no_verdict() {
+    let refused = |table: &str| -> Ran { project(table).run("verify").exits(2) };
+    refused("ops.idle = 'touch other'").says("no operation ever changes the read");
+    refused(&format!("{SAFE_SET}\nops.typo = 'no-such-program'")).says("fails wherever it is run");
+    refused("ops.tidy = { run = 'true', unchagned = true }")
+        .says("unchagned")
+        .says("line 4");
+    refused(&format!("{SAFE_SET}\nack = 'saved'")).says("`ack` is no key of a store");
+    refused("").says("needs an operation");
+}
+
+#[test]
+fn a_read_that_prints_the_time_is_shown_its_ignore() {
+    let sandbox = project("");
+    let table = format!("[store.s]\nsetup = 'touch f'\nread = 'cat f; date +now=%N'\n{SAFE_SET}\n");
+    sandbox.write("crashgate.toml", table.replace("'.'", "'^[12]'"));
+    sandbox
+        .run("verify --suite model")
+        .exits(2)
+        .says("such as ignore = 'now=");
+}
+
+#[test]
+fn init_writes_a_table_once_and_defaults_and_profiles_apply() {
+    let sandbox = Sandbox::new();
+    sandbox.run("init").exits(0);
+    sandbox.run("verify --list").exits(0).says("app");
+    sandbox.run("init").exits(2).says("exists");
+
+    let tables = "[defaults]\nenv.TEXT = 'new'\nsetup = 'echo old > f'\nfs = ['kill']\n[profile.night]\nfs = ['xfs']\n\
+                  [check.a]\nclaim = 'It stays.'\nrun = 'echo ${TEXT?} > t; mv t f'\n";
+    sandbox.write("crashgate.toml", tables);
+    sandbox.run("check").exits(0);
+    assert!(
+        String::from_utf8_lossy(&sandbox.read("crashgate-out/REPORT.md")).contains("It stays.")
+    );
+    sandbox.run("check --profile night").exits(1);
+    sandbox
+        .run("check --profile day")
+        .exits(2)
+        .says("[profile.day]");
+}
