@@ -138,7 +138,16 @@ impl Judge<'_> {
             let is_seen = changed.iter().any(|path| read.looks_at(path));
             return is_seen.then_some(Force::NoPass);
         }
-        let is_users = |path: &String| is_behind_link(path) || self.start.files.contains_key(path);
+        let steps = &self.program.steps;
+        // An append overwrites nothing, and the stores overwrite only by truncating.
+        let is_truncated = |path: &String| {
+            steps
+                .iter()
+                .any(|it| matches!(it, Step::Truncate(cut, _) if cut == path))
+        };
+        let is_users = |path: &String| {
+            is_behind_link(path) || self.start.files.contains_key(path) && is_truncated(path)
+        };
         if changed.iter().any(is_users) {
             return Some(Force::NoPass);
         }
@@ -149,7 +158,6 @@ impl Judge<'_> {
                 Step::Unlink(_) | Step::Rename(..) | Step::Truncate(..)
             )
         };
-        let steps = &self.program.steps;
         steps.iter().any(removes).then_some(Force::Optional)
     }
 
