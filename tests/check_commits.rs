@@ -147,16 +147,17 @@ fn a_lock_that_is_held_at_each_acknowledgement_is_still_stale_after_a_crash() {
 
 #[test]
 fn a_right_read_does_not_excuse_a_server_that_dies() {
-    // The read prints the right data, and then kills the server if it finds `busy`.
+    // The read prints the right data, and then kills the server if it finds `busy`. The server gives its id only when
+    // asked, since a file that it always left in the home folder would be part of the state.
+    let serve = "until test -e ~/asked; do sleep 0.01; done; echo $$ > ~/id; exec sleep 600";
+    let read = "cat f; test -e busy || exit 0; touch ~/asked; until test -s ~/id; do sleep 0.01; done; \
+                while kill $(cat ~/id); do sleep 0.01; done";
     let options = [
         ["--fs", "kill"],
         ["--setup", "echo old > f"],
-        ["--serve", "echo $$ > ~/$CRASHGATE_PORT; exec sleep 600"],
-        ["--ready", "test -s ~/$CRASHGATE_PORT"],
-        [
-            "--read",
-            "cat f; while test -e busy && kill $(cat ~/$CRASHGATE_PORT); do sleep 0.01; done",
-        ],
+        ["--serve", serve],
+        ["--ready", "true"],
+        ["--read", read],
     ]
     .concat();
     let save = "echo new > t; mv t f";

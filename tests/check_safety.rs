@@ -290,7 +290,10 @@ fn each_state_gets_fresh_files_with_modes_and_links() {
     }
     let is_kept = "[ two -ef d/e/one ] && [ -L link ] && [ $(stat -c %a two) = 640 ] && rm two";
     Sandbox::new()
-        .check(&["--setup", setup, "--assert", is_kept], SAFE)
+        .check(
+            &["--setup", setup, "--assert", is_kept, "--crashes", "1"],
+            SAFE,
+        )
         .exits(0);
 }
 
