@@ -1,5 +1,7 @@
 //! Turns what a program printed into the marks that the search goes by: acknowledgements, and the start of each commit.
 
+use std::collections::BTreeSet;
+
 use regex::bytes::Regex;
 
 use super::builder::Check;
@@ -54,9 +56,12 @@ impl MarkFilter {
 
     pub fn apply(&self, recorded: &Trace) -> Trace {
         let ops = without_sqlite_index(recorded);
-        let mut acknowledgements = self.acknowledgements(&ops).into_iter().peekable();
-        // Items promise nothing of one another, so their commits need no bounds.
-        let counts_commits = self.ack.is_some() && !self.names_items();
+        let acknowledgements = self.acknowledgements(&ops);
+        // Items promise nothing of one another, so their commits need bounds only if one can return to an earlier form.
+        let items: BTreeSet<_> = acknowledgements.iter().map(|it| &it.item).collect();
+        let has_updates = items.len() < acknowledgements.len();
+        let counts_commits = self.ack.is_some() && (has_updates || !self.names_items());
+        let mut acknowledgements = acknowledgements.into_iter().peekable();
         let mut trace = Trace::new(recorded.start.clone());
         let mut acknowledged = 0;
         let mut begun = 0;

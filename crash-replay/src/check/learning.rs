@@ -1,7 +1,8 @@
 //! Reading the files at each acknowledgement of the clean run, and how far what they show can be trusted.
 //!
 //! The run under test is not its own witness. Unless acknowledgements name their items, its results count as the
-//! commits only if each acknowledgement shows something new, and nothing new follows the last.
+//! commits only if each acknowledgement shows something new, and nothing new follows the last. An item must
+//! stay as it was at its own last acknowledgement.
 
 use std::ops::ControlFlow;
 
@@ -11,6 +12,7 @@ use super::clean_run::CleanRun;
 use super::oracle::{Observation, ReadOracle, Reading};
 use super::promise::Commit;
 use super::workers::Workers;
+use crate::text::printable;
 use crate::{Mark, NoVerdict, OpKind};
 
 /// Of the commits that take a line away, so many are named.
@@ -23,6 +25,8 @@ pub(super) struct Commits {
     idle: Vec<Commit>,
     /// Whether the read goes on changing after the last acknowledgement.
     has_late_change: bool,
+    /// An item that does so after its own last one.
+    unfinished_item: Option<String>,
     /// Those that take lines away, with those lines.
     losses: Vec<(Commit, String)>,
     /// The crash points just after the acknowledgements at which the read fails.
@@ -75,7 +79,7 @@ impl Commits {
             commits.add(&moment, seen, &mut previous);
             ControlFlow::Continue(())
         })?;
-        read.finish_learning();
+        commits.unfinished_item = read.finish_learning().filter(|_| !check.unchanged);
 
         commits.has_late_change = total > 0 && previous != *read.old_and_new()[1];
         // An item says what it promises, and maintenance promises that nothing is new.
@@ -118,6 +122,14 @@ impl Commits {
 
     /// Why no pass may rest on these results, if there is a reason.
     pub fn doubt(&self) -> Option<String> {
+        if let Some(item) = &self.unfinished_item {
+            return Some(format!(
+                "what the read shows of `{}` still changes after its last acknowledgement, so that line may come \
+                 before its write is done; print one after every update of an item, or leave out with --ignore what \
+                 is no part of the item",
+                printable(item)
+            ));
+        }
         self.has_late_change.then(|| {
             format!(
                 "the read still changes after the last acknowledgement, so a line may come in the middle of its \

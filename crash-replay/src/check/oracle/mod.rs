@@ -8,6 +8,7 @@ mod assert;
 mod files;
 mod items;
 mod next_write;
+mod one_line;
 mod read;
 mod reader;
 mod reading;

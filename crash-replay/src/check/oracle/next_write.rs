@@ -14,6 +14,8 @@ pub(super) struct NextWriteHabits {
     results: Option<Vec<Reading>>,
     /// Whether it never takes a line away.
     keeps_lines: bool,
+    /// If it always makes the read longer: the lines that it was seen to keep. It does not put a line in their place.
+    outlasting: HashSet<Vec<u8>>,
     /// The lines that it always adds.
     added: Vec<Vec<u8>>,
 }
@@ -41,7 +43,19 @@ impl NextWriteHabits {
             !pairs.is_empty() && pairs.iter().all(|(first, second)| holds(first, second))
         };
         let changes_read = always(|first, second| first != second);
+        let grows = always(|first, second| second.lines().count() > first.lines().count());
+        let mut outlasting = HashSet::default();
+        for (first, second) in pairs.iter().filter(|_| grows) {
+            let lost: HashSet<&[u8]> = first.lines_missing_from(second).collect();
+            outlasting.extend(
+                first
+                    .lines()
+                    .filter(|it| !lost.contains(it))
+                    .map(<[u8]>::to_vec),
+            );
+        }
         Self {
+            outlasting,
             results: changes_read.then(|| pairs.iter().map(|it| it.1.clone()).collect()),
             keeps_lines: always(|first, second| first.lines_beyond(second).is_none()),
             added,
@@ -58,6 +72,8 @@ impl NextWriteHabits {
             |results: &Vec<Reading>| *second == seen.first && !results.contains(second);
         if let Some(lost) = seen.first.lines_beyond(second).filter(|_| self.keeps_lines) {
             Some(format!(" it loses {lost}"))
+        } else if let Some(line) = self.first_displaced(&seen.first, second) {
+            Some(format!(" it loses {}", quote(line)))
         } else if let Some(line) = self.first_missing(second) {
             Some(format!(" it lacks {}", quote(line)))
         } else if self.results.as_ref().is_some_and(is_swallowed) {
@@ -65,6 +81,13 @@ impl NextWriteHabits {
         } else {
             None
         }
+    }
+
+    /// A line that `--then` is known to keep, and that it has put another in place of.
+    fn first_displaced<'r>(&self, first: &'r Reading, second: &'r Reading) -> Option<&'r [u8]> {
+        let has_grown = second.lines().count() > first.lines().count();
+        let mut lost = first.lines_missing_from(second);
+        lost.find(|line| !has_grown && self.outlasting.contains(*line))
     }
 
     /// The first of the lines that `--then` always adds which this reading lacks.

@@ -141,12 +141,11 @@ impl<'a> ReadOracle<'a> {
         }
     }
 
-    /// To be called after the last [`learn`](Self::learn).
-    pub fn finish_learning(&mut self) {
-        if let Some(records) = &mut self.records {
-            records.finish(&self.new.first);
-        }
+    /// To be called after the last [`learn`](Self::learn). Gives an item that still changed after its last
+    /// acknowledgement, if one did.
+    pub fn finish_learning(&mut self) -> Option<String> {
         self.add_results([]);
+        self.records.as_mut()?.finish(&self.new.first)
     }
 
     fn add_results(&mut self, results: impl IntoIterator<Item = SavedResult>) {
@@ -312,13 +311,15 @@ impl<'a> ReadOracle<'a> {
         if !goes_on {
             return self.failed_next_write(seen);
         }
-        let honoured = records.honoured(reading, &promise.items, &self.new.first);
-        let likeness = Likeness {
-            commit: honoured.commit,
+        let honoured = records.honoured(reading, promise, &self.new.first);
+        let likeness = |commit| Likeness {
+            commit,
             has_next_write: self.habits.first_missing(reading).is_none(),
         };
+        // A batch can be whole before the first of its lines is printed, and honours those that have been.
+        let commits = [honoured.commit, honoured.commit.min(promise.items.len())];
         Shown::Legal {
-            like: vec![likeness],
+            like: commits.map(likeness).into(),
             words: Some(honoured.words),
         }
     }
@@ -358,7 +359,9 @@ impl Oracle for &ReadOracle<'_> {
     fn sees(&self, promise: &Promise) -> Digest {
         let has_begun = promise.next_write != NextWrite::NotBegun;
         let flags = u64::from(has_begun) << 1 | u64::from(promise.is_damaged);
-        Digest::of(promise.items.join("\n").as_bytes(), flags)
+        let latest = promise.latest.filter(|_| self.records.is_some());
+        let items = Digest::of(promise.items.join("\n").as_bytes(), flags);
+        items.joined(Digest(latest.unwrap_or(END) as u128), 0)
     }
 
     fn opener(&self, _: &Sandbox, _: &Promise) -> Result<Option<Program>, NoVerdict> {

@@ -55,7 +55,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A command's exit and stdout, and its stderr if it failed.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::check) struct Reading {
     pub exit: Exit,
     stdout: Vec<u8>,
