@@ -109,18 +109,23 @@ pub(crate) struct Header {
     pub attributes: Attributes,
     /// The modification time, if the inode is [`Dated`].
     pub date: Option<Timestamp>,
+    /// The inode number, if commands can tell files apart by it.
+    pub number: Option<u64>,
 }
 
 impl Header {
     /// A number that tells headers apart. For most, it is the mode.
     pub fn key(&self) -> u64 {
-        if self.attributes.is_plain() && self.date.is_none() {
+        if self.attributes.is_plain() && self.date.is_none() && self.number.is_none() {
             return self.mode.into();
         }
         let owner = self.attributes.owner.map(<[u32; 2]>::from);
         let owner = owner.unwrap_or([u32::MAX; 2]).map(u32::to_le_bytes);
         let date = Digest(self.date.map_or(i128::MIN, Timestamp::ns) as u128);
         let mut key = Digest::of(owner.as_flattened(), 0).joined(date, self.mode.into());
+        if let Some(number) = self.number {
+            key = key.joined(Digest::default(), number);
+        }
         for (name, value) in &self.attributes.extended {
             key = key.plus(Digest::of(name.as_bytes(), 0).joined(value.digest(), 0));
         }

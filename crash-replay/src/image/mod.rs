@@ -5,6 +5,7 @@ mod attributes;
 mod changes;
 pub(crate) mod identity;
 mod layered;
+mod links;
 pub(crate) mod packed;
 pub(crate) mod real;
 mod saved;
@@ -24,6 +25,7 @@ pub(crate) use attributes::{Dated, Header};
 pub use changes::Change;
 use identity::Identity;
 use layered::Layered;
+pub(crate) use links::Links;
 
 /// Files are held in memory, so growing one past this fails with `EFBIG`.
 pub const FILE_BYTES_MAX: u64 = 4 << 30;
@@ -157,6 +159,8 @@ pub struct Image {
     next_ino: Ino,
     /// It passes to every image and crash state that descends from this one.
     pub(crate) dated: Dated,
+    /// Whether inode numbers tell states apart. It passes on in the same way.
+    pub(crate) is_numbered: bool,
 }
 
 impl Default for Image {
@@ -165,6 +169,7 @@ impl Default for Image {
             nodes: Layered::default(),
             next_ino: Ino::ROOT,
             dated: Dated::None,
+            is_numbered: false,
         };
         image.put(
             Ino::ROOT,
@@ -367,17 +372,23 @@ impl Image {
         Some(names.into_iter().rev().collect())
     }
 
-    /// A digest of every path with its type, mode, attributes and bytes. Inode numbers are left out, and so are
-    /// times, but for those that a check has found to matter.
+    /// A digest of every path with its type, mode, attributes and bytes, and of which paths are hard links of one
+    /// another. Inode numbers and times are left out, but for those that a check has found to matter.
     pub fn digest(&self) -> Digest {
-        self.digest_of(self.walk(), |ino| self.header(ino))
+        let paths = self.walk();
+        let mut links = Links::default();
+        let linked = paths.iter().filter(|(_, ino)| self[*ino].names.len() > 1);
+        let of_links = linked.map(|(path, ino)| links.add(*ino, path_digest(path)));
+        let of_links = of_links.fold(Digest::default(), Digest::plus);
+        self.digest_of(paths, |ino| self.header(ino)).plus(of_links)
     }
 
-    /// As [`digest`](Self::digest), leaving out every time, and the paths that `skip` accepts.
+    /// As [`digest`](Self::digest), leaving out hard links, inode numbers, times, and the paths that `skip` accepts.
     pub fn digest_without(&self, skip: impl Fn(&Path) -> bool) -> Digest {
         let kept = self.walk().into_iter().filter(|(path, _)| !skip(path));
         self.digest_of(kept, |ino| Header {
             date: None,
+            number: None,
             ..self.header(ino)
         })
     }
@@ -404,6 +415,7 @@ impl Image {
             mode: node.mode,
             attributes: node.attributes.clone(),
             date: is_dated.then_some(node.mtime),
+            number: self.is_numbered.then(|| self.number(ino)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashMapExt};
 
 use super::history::{CellId, History};
-use crate::image::path_digest;
+use crate::image::{Links, path_digest};
 use crate::{Digest, Entry, Ino};
 
 /// Stands for a chain of name cells from the root, and so also for a position in a walk.
@@ -16,10 +16,10 @@ pub(super) struct KnownPath {
     pub path: PathBuf,
     pub cell: CellId,
     pub side: bool,
-    digest: Digest,
+    pub digest: Digest,
 }
 
-/// The digest of a state, with and without its side files.
+/// The digest of a state, with and without its side files. Only the first says which paths share an inode.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Digests {
     pub all: Digest,
@@ -60,10 +60,18 @@ impl KnownPath {
     }
 }
 
+/// All that lies in one directory under names that the trace never touches.
+#[derive(Default)]
+pub(super) struct Untouched {
+    pub digests: Digests,
+    /// The inodes that have further names elsewhere, each with the digest of a path here.
+    pub linked: Vec<(Ino, Digest)>,
+}
+
 pub(super) struct Paths {
     pub known: Vec<KnownPath>,
     ids: HashMap<(PathId, CellId), PathId>,
-    untouched: HashMap<(PathId, Ino), Digests>,
+    untouched: HashMap<(PathId, Ino), Untouched>,
 }
 
 impl Paths {
@@ -91,11 +99,11 @@ impl Paths {
         })
     }
 
-    /// The digests of all that lies in `dir` under names that the trace never touches.
-    pub fn untouched(&mut self, history: &History, dir: Ino, at: PathId) -> Digests {
-        *self.untouched.entry((at, dir)).or_insert_with(|| {
+    pub fn untouched(&mut self, history: &History, dir: Ino, at: PathId) -> &Untouched {
+        self.untouched.entry((at, dir)).or_insert_with(|| {
             let start = &history.trace.start;
             let mut sum = Digests::default();
+            let mut groups: HashMap<Ino, Vec<Digest>> = HashMap::new();
             for (name, ino) in start.entries(dir) {
                 if !history.name_cells.contains_key(&Entry {
                     dir,
@@ -107,14 +115,30 @@ impl Paths {
                         .into_iter()
                         .chain([(path, ino)])
                     {
-                        sum.add(
-                            KnownPath::new(history, path, 0)
-                                .holding(start[ino].body_digest(), start.header(ino).key()),
-                        );
+                        let known = KnownPath::new(history, path, 0);
+                        sum.add(known.holding(start[ino].body_digest(), start.header(ino).key()));
+                        if start[ino].names().len() > 1 {
+                            groups.entry(ino).or_default().push(known.digest);
+                        }
                     }
                 }
             }
-            sum
+            let mut links = Links::default();
+            let mut linked = Vec::new();
+            for (ino, paths) in groups {
+                // A group that lies here whole need not be put together in each walk.
+                let is_whole = paths.len() == start[ino].names().len();
+                for path in paths {
+                    match is_whole {
+                        true => sum.all = sum.all.plus(links.add(ino, path)),
+                        false => linked.push((ino, path)),
+                    }
+                }
+            }
+            Untouched {
+                digests: sum,
+                linked,
+            }
         })
     }
 }

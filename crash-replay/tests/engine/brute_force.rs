@@ -73,6 +73,8 @@ fn is_side(path: &Path) -> bool {
 
 fn data(mut tree: Tree) -> Tree {
     tree.retain(|path, _| !is_side(path));
+    // The digest of the data leaves hard links out.
+    tree.values_mut().for_each(|(_, _, first)| first.clear());
     tree
 }
 

@@ -16,7 +16,8 @@ pub enum Item {
     File(Vec<(u8, usize)>),
 }
 
-pub type Tree = BTreeMap<PathBuf, (Item, u32)>;
+/// Each path with what it holds, its mode, and the first of the paths that share its inode.
+pub type Tree = BTreeMap<PathBuf, (Item, u32, PathBuf)>;
 type Names = BTreeMap<Entry, Ino>;
 
 fn file(bytes: &[u8]) -> Item {
@@ -41,7 +42,10 @@ pub fn tree(image: &Image) -> Tree {
     image
         .walk()
         .into_iter()
-        .map(|(path, ino)| (path, (item(&image[ino].body), image[ino].mode)))
+        .map(|(path, ino)| {
+            let first = image.paths(ino).into_iter().min().unwrap();
+            (path, (item(&image[ino].body), image[ino].mode, first))
+        })
         .collect()
 }
 
@@ -341,7 +345,8 @@ impl<'a> Naive<'a> {
                 variants = vec![variants[0].clone(), variants[variants.len() - 1].clone()];
             }
             let variants = BTreeSet::from_iter(variants);
-            let with = |tree: &Tree, variant: &(Item, u32)| {
+            let with = |tree: &Tree, (item, mode): &(Item, u32)| {
+                let variant = (item.clone(), *mode, paths.iter().min().unwrap().clone());
                 tree.clone()
                     .into_iter()
                     .chain(paths.iter().map(|path| (path.clone(), variant.clone())))

@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use super::WholeRun;
 use crate::image::Dated;
-use crate::{Image, Ino, Kind, OpKind, Trace};
+use crate::{Body, Content, Image, Ino, Kind, OpKind, Trace};
+
+/// Up to this many changed files are left behind one at a time. More are left behind by halves.
+const FILES_TRIED_SINGLY_MAX: usize = 8;
 
 /// The starting files with the times of the finished ones, and the reverse.
 pub fn with_times_swapped(clean: &WholeRun) -> [Image; 2] {
@@ -19,6 +22,51 @@ pub fn with_times_swapped(clean: &WholeRun) -> [Image; 2] {
         late.set_mtime(new, before[old].mtime);
     }
     [early, late]
+}
+
+/// The finished files with the starting bytes in some of them: once with their new times, and once with their old.
+/// For any two files that the program changes, some pair has the first behind and the second finished.
+pub fn with_bytes_behind<'r>(clean: &'r WholeRun) -> impl Iterator<Item = [Image; 2]> + 'r {
+    let (before, after) = (clean.before(), clean.after);
+    let began = clean
+        .trace
+        .ops
+        .first()
+        .map(|op| op.time)
+        .unwrap_or_default();
+    let changed = after.changes_from(before).into_iter().filter_map(|change| {
+        let new = change.after?;
+        let old = change.before.map(|ino| &before[ino]);
+        let bytes: Content = old.and_then(|it| it.content()).cloned().unwrap_or_default();
+        let time = old.map_or(began, |it| it.mtime);
+        (*after[new].content()? != bytes).then_some((new, bytes, time))
+    });
+    let changed: Vec<_> = changed.collect();
+    subsets(changed.len()).into_iter().map(move |subset| {
+        let mut with_new_times = after.clone();
+        for (ino, bytes, _) in subset.iter().map(|index| &changed[*index]) {
+            let node = with_new_times.node_mut(*ino).expect("it is of this image");
+            node.body = Body::File(bytes.clone());
+        }
+        let mut with_old_times = with_new_times.clone();
+        for (ino, _, time) in subset.iter().map(|index| &changed[*index]) {
+            with_old_times.set_mtime(*ino, *time);
+        }
+        [with_new_times, with_old_times]
+    })
+}
+
+/// Sets of indices below `count`, such that for any two indices some set has the first and lacks the second.
+fn subsets(count: usize) -> Vec<Vec<usize>> {
+    match count {
+        0 | 1 => Vec::new(),
+        ..=FILES_TRIED_SINGLY_MAX => (0..count).map(|index| vec![index]).collect(),
+        _ => {
+            let half = |bit: u32, value| (0..count).filter(|it| (it >> bit) & 1 == value).collect();
+            let bits = 0..=(count - 1).ilog2();
+            bits.flat_map(|bit| [half(bit, 0), half(bit, 1)]).collect()
+        }
+    }
 }
 
 /// Every file, if the oracles were seen to look at times. They may do so only in some state in between, so a file

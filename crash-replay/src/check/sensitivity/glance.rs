@@ -77,6 +77,20 @@ impl<'a> Glancer<'a> {
         Ok(at_start != self.at_start || at_end != self.at_end)
     }
 
+    /// Whether the commands answer otherwise on the two images of some pair, as if after the whole run.
+    pub fn tells_any_apart(
+        &self,
+        pairs: impl Iterator<Item = [Image; 2]>,
+    ) -> Result<bool, NoVerdict> {
+        for pair in pairs.take_while(|_| self.ends_in_time()) {
+            let [first, second] = self.glances(pair.map(|files| (files, self.trace.ops.len())))?;
+            if first != second {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn glances<const COUNT: usize>(
         &self,
         moments: [Moment; COUNT],

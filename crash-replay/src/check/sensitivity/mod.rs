@@ -42,7 +42,7 @@ impl WholeRun<'_> {
 }
 
 /// Tries the oracles. From then on `commands` shows states to suit them, and the states of `clean` hold the times
-/// that matter.
+/// and the inode numbers that matter.
 pub(super) fn learn(
     commands: &Commands,
     workers: &Workers,
@@ -63,9 +63,11 @@ pub(super) fn learn(
         .map(|line| commands.shell(line));
     let sensitivity = experiment(commands, workers, &run, then)?;
     let dated = dates::dated(&run, sensitivity.sees_times);
+    for files in [&mut clean.trace.start, &mut clean.after] {
+        files.dated = dated.clone();
+        files.is_numbered = sensitivity.sees_inode_numbers;
+    }
     commands.adapt_to(sensitivity);
-    clean.trace.start.dated = dated.clone();
-    clean.after.dated = dated;
     Ok(())
 }
 
@@ -122,6 +124,8 @@ fn experiment(
             sees_times = glancer.tells_from_the_ends(dates::with_times_swapped(run))?;
         }
     }
+    // A cache that agrees with its source reads the same whatever its time, so both ends may hide that times matter.
+    sees_times = sees_times || glancer.tells_any_apart(dates::with_bytes_behind(run))?;
     Ok(Sensitivity {
         locks: locks::learn(&glancer, run, commands.spec.restart_after)?,
         sees_inode_numbers,

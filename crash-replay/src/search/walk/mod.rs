@@ -22,6 +22,7 @@ use super::paths::{Digests, PathId, Paths, ROOT_PATH};
 use super::rules::Bounds;
 use super::strategy::Strategy;
 use super::tears::Tear;
+use crate::image::Links;
 use crate::{Digest, Image, Ino, Kind};
 use page_digests::PageDigests;
 
@@ -55,6 +56,8 @@ struct Walk {
     narrowed: HashMap<CellId, Narrowed>,
     /// Files that may be met again under another name, with their digest and the key of their header.
     aliased: Vec<(Ino, Digest, u64)>,
+    /// The paths under which such files have been met.
+    links: Links,
     /// The chosen versions that are not the last of their cell, each with the crash point from which it is behind.
     outdated: Vec<(Effect, usize)>,
     /// The crash point by which all chosen versions exist, and the ties that this walk ignored had lapsed.
@@ -84,6 +87,10 @@ struct FilePosition {
 }
 
 impl Walk {
+    fn add_link(&mut self, ino: Ino, path: Digest) {
+        self.digests.all = self.digests.all.plus(self.links.add(ino, path));
+    }
+
     /// Starts afresh, keeping the allocations.
     fn reset(&mut self) {
         self.digests = Digests::default();
@@ -91,6 +98,7 @@ impl Walk {
         self.deferred.clear();
         self.narrowed.clear();
         self.aliased.clear();
+        self.links.clear();
         self.outdated.clear();
         self.not_before = 0;
         self.exposed.clear();
@@ -191,7 +199,10 @@ impl<'h> Walker<'h> {
     fn directory(&mut self, dir: Ino, at: PathId, strategy: &mut Strategy) -> Option<()> {
         let history = self.history;
         let untouched = self.paths.untouched(history, dir, at);
-        self.walk.digests.add(untouched);
+        self.walk.digests.add(untouched.digests);
+        for &(ino, path) in &untouched.linked {
+            self.walk.add_link(ino, path);
+        }
         for &cell in &history.inodes[&dir].names {
             let path = self.paths.child(history, at, cell);
             if history.cells[cell].is_side_name() && !self.walk.in_side_stage {
@@ -244,6 +255,9 @@ impl<'h> Walker<'h> {
         })?;
         let digests = self.paths.known[path].holding(body, header);
         self.walk.digests.add(digests);
+        if inode.aliased {
+            self.walk.add_link(ino, self.paths.known[path].digest);
+        }
         if kind == Kind::Dir {
             self.directory(ino, path, strategy)?;
         }
@@ -306,7 +320,12 @@ impl<'h> Walker<'h> {
             let deferred = enumerates_side.then_some((walk.in_side_stage, &walk.deferred));
             let (position, pages) = within.unzip();
             let may_still_tear = walk.tear.is_none();
-            let choices_left = (open_bounds, deferred, &walk.aliased, may_still_tear);
+            let choices_left = (
+                open_bounds,
+                deferred,
+                (&walk.aliased, walk.links.met),
+                may_still_tear,
+            );
             let files = walk.digests.all.plus(pages.unwrap_or_default());
             (hasher.hash_one((path, position, choices_left)), files)
         };
