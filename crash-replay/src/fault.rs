@@ -4,13 +4,17 @@
 //! `FaultKind::rule`: its name, the calls that it can strike, and what it does to them. The injector
 //! follows that row.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use enumset::{EnumSet, EnumSetType};
 use rustix::io::Errno;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+
+use crate::site::pattern;
 
 /// A way in which a call can go wrong.
 #[derive(Debug, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumSetType)]
@@ -54,9 +58,9 @@ pub enum CallClass {
     Write,
     /// Writes bytes and syncs them, as under `O_SYNC`.
     SyncedWrite,
-    /// Needs space for a name or for a file: mkdir, link, symlink, rename, fallocate.
+    /// Needs space for a name, a file or an attribute: mkdir, link, symlink, rename, fallocate, chmod, setxattr.
     Allocate,
-    /// Removes a name, or sets a length.
+    /// Removes a name, or sets a length or a time.
     Remove,
     /// Syncs a file, a directory, a mapping or the file system.
     Sync,
@@ -236,6 +240,81 @@ pub struct FallibleCall {
     pub verb: &'static str,
     /// The first file that it names, relative to the data directory, which is itself `.`.
     pub path: PathBuf,
+}
+
+/// A call as another run knows it, in which more or fewer calls may come first: the third write to `log`.
+#[derive(Clone, Debug)]
+pub(crate) struct Aim {
+    verb: &'static str,
+    class: CallClass,
+    /// `None` for any path that is not among the `steady` ones.
+    path: Option<String>,
+    steady: SteadyPaths,
+    /// How many such calls come before it.
+    earlier: usize,
+}
+
+/// The patterns of the paths that two runs have both used. Any other is made up anew in each run.
+#[derive(Clone, Debug)]
+pub(crate) struct SteadyPaths(Arc<BTreeSet<String>>);
+
+impl SteadyPaths {
+    pub fn of(runs: [&[FallibleCall]; 2]) -> Self {
+        let [first, second]: [BTreeSet<String>; 2] = runs.map(|calls| {
+            calls
+                .iter()
+                .map(|it| pattern(it.path.as_os_str()))
+                .collect()
+        });
+        Self(Arc::new(&first & &second))
+    }
+
+    fn path_of(&self, call: &FallibleCall) -> Option<String> {
+        Some(pattern(call.path.as_os_str())).filter(|it| self.0.contains(it))
+    }
+}
+
+impl Aim {
+    /// At the call with this position.
+    pub fn at(calls: &[FallibleCall], position: usize, steady: &SteadyPaths) -> Self {
+        let call = &calls[position];
+        let mut aim = Self {
+            verb: call.verb,
+            class: call.class,
+            path: steady.path_of(call),
+            steady: steady.clone(),
+            earlier: 0,
+        };
+        aim.earlier = aim.count_in(&calls[..position]);
+        aim
+    }
+
+    fn is_like(&self, call: &FallibleCall) -> bool {
+        (call.verb, call.class) == (self.verb, self.class) && self.steady.path_of(call) == self.path
+    }
+
+    fn count_in(&self, calls: &[FallibleCall]) -> usize {
+        calls.iter().filter(|call| self.is_like(call)).count()
+    }
+
+    /// Is shown each call of a run in turn, until it has said yes.
+    pub fn is_met_by(&mut self, call: &FallibleCall) -> bool {
+        let rest = || self.earlier.checked_sub(1);
+        match self.is_like(call).then(rest) {
+            Some(Some(rest)) => {
+                self.earlier = rest;
+                false
+            }
+            met => met.is_some(),
+        }
+    }
+
+    /// A run has made too few such calls to come to this one. Aims at the last that it made instead.
+    pub fn lower_to_last_of(&mut self, calls: &[FallibleCall]) {
+        if let Some(last) = self.count_in(calls).checked_sub(1) {
+            self.earlier = self.earlier.min(last);
+        }
+    }
 }
 
 impl fmt::Display for FallibleCall {

@@ -140,7 +140,7 @@ pub enum Mark {
     Durable {
         /// The models.
         models: ModelSet,
-        /// The number of the last such commit.
+        /// The number of the last such commit, or `usize::MAX` for the result of the whole run.
         commit: usize,
     },
     /// The program has crashed or ended, and its recovery begins.

@@ -6,26 +6,25 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use globset::GlobSet;
+use regex::bytes::Regex;
 
 use crate::text::{listed, shown_path};
 
-/// How the names begin under which runtimes keep files for themselves. They check or rebuild those on each start.
+/// The whole names under which runtimes keep files for themselves. They check or rebuild those on each start.
 const OF_RUNTIMES: [&str; 9] = [
     "__pycache__",
     "node-compile-cache",
-    "v8-compile-cache",
-    "tsx-",
-    ".npm",
-    "go-build",
-    "hsperfdata_",
-    "PostgreSQL.",
-    ".s.PGSQL.",
+    "v8-compile-cache(-[0-9]+)?",
+    "tsx-[0-9]+",
+    r"\.npm",
+    "go-build[0-9]*",
+    "hsperfdata_.+",
+    r"PostgreSQL\.[0-9]+",
+    r"\.s\.PGSQL\.[0-9]+(\.lock)?",
 ];
-/// How `mktemp`, the standard libraries, SQLite and the shell begin a name that goes on with random letters.
-const OF_TEMPORARY_FILES: [&str; 4] = ["tmp", ".tmp", "etilqs_", "sh-thd"];
-const RANDOM_LETTERS_MIN: usize = 6;
 
 /// What became of one path.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,8 +72,7 @@ impl Changes {
     pub fn that_matter(&self, ignored: &GlobSet) -> Self {
         let matters = |path: &Path, change: &Change| {
             let is_ignored = path.ancestors().any(|it| ignored.is_match(it));
-            let is_temporary = !change.lasts() && self.has_a_random_name(path);
-            change.is_real() && !is_ignored && !is_temporary && !is_of_a_runtime(path)
+            change.is_real() && !is_ignored && !is_of_a_runtime(path)
         };
         let kept = self.0.iter().filter(|(path, change)| matters(path, change));
         let mut kept: BTreeMap<_, _> = kept.map(|(path, it)| (path.clone(), *it)).collect();
@@ -95,19 +93,6 @@ impl Changes {
             known.was_removed |= change.was_removed;
             known.covers_tree |= change.covers_tree;
         }
-    }
-
-    /// No later command can know such a name, nor that of anything below it.
-    fn has_a_random_name(&self, path: &Path) -> bool {
-        let made = path
-            .ancestors()
-            .filter(|it| self.0.get(*it).is_some_and(|it| !it.existed));
-        made.filter_map(Path::file_name).any(|name| {
-            let mut rests = OF_TEMPORARY_FILES
-                .iter()
-                .filter_map(|it| name.as_bytes().strip_prefix(it.as_bytes()));
-            rests.any(|rest| rest.len() >= RANDOM_LETTERS_MIN && !rest.ends_with(b"lock"))
-        })
     }
 
     /// Whether the program made this folder to keep other files in, and not as a lock or a sign.
@@ -150,13 +135,10 @@ fn below<'a>(
 }
 
 fn is_of_a_runtime(path: &Path) -> bool {
-    let is_theirs = |name: &[u8]| {
-        OF_RUNTIMES
-            .iter()
-            .any(|start| name.starts_with(start.as_bytes()))
-    };
-    path.iter()
-        .any(|name| is_theirs(name.as_bytes()) && name != ".npmrc")
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("^({})$", OF_RUNTIMES.join("|"))).expect("it is a valid pattern")
+    });
+    path.iter().any(|name| NAME.is_match(name.as_bytes()))
 }
 
 /// Why there is no verdict when these paths, which the program changed, are `looked_at`.

@@ -25,6 +25,8 @@ pub struct Program {
     pub(crate) favours_children: bool,
     /// Whether, in a sandbox, it may reach servers that the commands did not start.
     pub(crate) reaches_network: bool,
+    /// The call that a fault is to strike, if that is not to be found by its position.
+    pub(crate) aim: Option<crate::fault::Aim>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +48,7 @@ impl Program {
             awaits_children: false,
             favours_children: false,
             reaches_network: false,
+            aim: None,
         }
     }
 

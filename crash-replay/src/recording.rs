@@ -26,7 +26,9 @@ pub struct Recording {
     pub calls: Vec<FallibleCall>,
     /// Whether the fault that was asked for struck.
     pub injected: bool,
-    /// Who made the first call that it struck.
+    /// The position in `calls` of the first that it struck.
+    pub(crate) first_struck: Option<usize>,
+    /// Who made that call.
     pub struck_caller: Caller,
     /// Paths outside the directory that it changed, temporary files left out. They are not recorded.
     /// In a sandbox, only those that it was allowed to write really changed.

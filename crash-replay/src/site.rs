@@ -50,7 +50,7 @@ pub(crate) fn steady(name: &str) -> String {
 }
 
 /// As [`steady`], and without any number: `log.1` and `log.2` are two turns of one loop.
-fn pattern(name: &OsStr) -> String {
+pub(crate) fn pattern(name: &OsStr) -> String {
     steady(&name.to_string_lossy()).replace(|it: char| it.is_ascii_digit(), "")
 }
 

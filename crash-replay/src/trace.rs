@@ -197,9 +197,10 @@ impl Namer {
             OpKind::Mark(Mark::Exit(code)) => format!("exit {code}"),
             OpKind::Mark(Mark::Item(item)) => format!("acknowledge `{item}`"),
             OpKind::Mark(Mark::Committing(number)) => format!("begin commit {number}"),
-            OpKind::Mark(Mark::Durable { models, commit }) => {
-                format!("commit {commit} is on the disk, on {models}")
-            }
+            OpKind::Mark(Mark::Durable { models, commit }) => match commit {
+                &usize::MAX => format!("the new data is on the disk, on {models}"),
+                _ => format!("commit {commit} is on the disk, on {models}"),
+            },
             OpKind::Mark(Mark::Restart) => "restart".into(),
             OpKind::Mark(Mark::NextWrite) => "begin the next write".into(),
             OpKind::Mark(Mark::Began(number)) => {

@@ -79,13 +79,7 @@ impl CleanRun {
         let filter = MarkFilter::new(check)?;
         let program = commands.scripts().in_program(check.program.clone());
         let mut program = commands.prepare(program).under_test();
-        let mut programs = vec![program.clone()];
-        // A server is asked what it holds before it is killed: that, not its files, is what it promised.
-        if check.spec.serve.is_some() {
-            programs.extend(check.spec.read.as_deref().map(|line| commands.shell(line)));
-            programs.push(Program::new("sleep").args([SERVER_IDLE_SECONDS]));
-        }
-        let mut script = commands.script(programs);
+        let mut script = script_of(program.clone(), commands);
         let faults = if check.faults {
             Faults::List
         } else {
@@ -191,17 +185,38 @@ fn writes(recording: &Recording) -> usize {
         .count()
 }
 
+/// The program, and what follows it if it is a server's client.
+pub(super) fn script_of(program: Program, commands: &Commands) -> Script {
+    let mut programs = vec![program];
+    // A server is asked what it holds before it is killed: that, not its files, is what it promised.
+    if commands.spec.serve.is_some() {
+        programs.extend(
+            commands
+                .spec
+                .read
+                .as_deref()
+                .map(|line| commands.shell(line)),
+        );
+        programs.push(Program::new("sleep").args([SERVER_IDLE_SECONDS]));
+    }
+    commands.script(programs)
+}
+
 /// Leaves out the marks of the commands that follow a server's client, which promise nothing. What the server does
-/// meanwhile stays: a crash can interrupt that as well.
-fn keep_marks_of_client(recording: &mut Recording) {
+/// meanwhile stays: a crash or a fault can strike that as well.
+pub(super) fn keep_marks_of_client(recording: &mut Recording) {
     let ops = &mut recording.trace.ops;
+    let is_mark = |op: &Op| matches!(op.kind, OpKind::Mark(_));
     let is_exit = |op: &Op| matches!(op.kind, OpKind::Mark(Mark::Exit(_)));
     if let Some(exit) = ops.iter().position(is_exit) {
-        let mut later = ops.split_off(exit + 1);
-        later.retain(|op| !matches!(op.kind, OpKind::Mark(_)));
-        ops.extend(later);
-        // A run with a fault ends with its client.
-        recording.calls.retain(|call| call.point <= exit);
+        let later_marks: Vec<usize> = (exit + 1..ops.len())
+            .filter(|it| is_mark(&ops[*it]))
+            .collect();
+        for call in &mut recording.calls {
+            call.point -= later_marks.partition_point(|mark| *mark < call.point);
+        }
+        let later = ops.split_off(exit + 1);
+        ops.extend(later.into_iter().filter(|op| !is_mark(op)));
     }
 }
 

@@ -155,8 +155,8 @@ impl Check {
             false => oracle::build(&commands, &references(&clean), read.as_ref())?,
         });
         commands.end_clean_runs();
-        if self.allow_undone && self.ack.is_some() && !is_read_broken {
-            let added = mark_durable_commits(&mut clean.trace, &panel, self.models)?;
+        if !is_read_broken {
+            let added = mark_durable_commits(&mut clean.trace, &panel, self)?;
             for point in &mut commits.unreadable {
                 *point += added.partition_point(|it| it < point);
             }

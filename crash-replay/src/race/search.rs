@@ -112,6 +112,7 @@ impl Orders {
                 let departure = Choice {
                     actor,
                     pauses,
+                    cut: 0,
                     situation: turn.situation,
                     is_preempted_call_plain: preempts && is_plain,
                 };
@@ -138,6 +139,21 @@ impl Orders {
             if is_asleep(turn.actor) {
                 return;
             }
+            // Where a write is cut matters only to an actor that reads it half done.
+            for cut in 0..turn.cuts_worth_trying {
+                let departure = Choice { cut, ..run[index] };
+                if self.known.insert(extended(beginning, departure)) {
+                    let cost = preemptions + usize::from(turn.preempts());
+                    self.waiting
+                        .entry((cost, has_paused))
+                        .or_default()
+                        .push(Branch {
+                            run: run.clone(),
+                            shared: index,
+                            departure: Some(departure),
+                        });
+                }
+            }
             if run[index].is_preempted_call_plain {
                 asleep.extend(&turn.preempted);
             }
@@ -150,7 +166,8 @@ impl Orders {
 }
 
 fn extended(beginning: Digest, choice: Choice) -> Digest {
-    beginning.joined(Digest(choice.actor as u128), choice.pauses.into())
+    let actor_and_cut = (choice.cut as u128) << u64::BITS | choice.actor as u128;
+    beginning.joined(Digest(actor_and_cut), choice.pauses.into())
 }
 
 /// For each turn, whether it conflicts with a later turn of another actor.

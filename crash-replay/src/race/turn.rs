@@ -48,6 +48,9 @@ pub(crate) struct Choice {
     /// Whether the actor, which waits or polls, is left to do so for the length of the pause.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pauses: bool,
+    /// Which of the places at which its write can be cut is taken, if it makes one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cut: usize,
     /// The [`Turn::situation`] in which the choice was found.
     pub situation: u32,
     /// Whether the call of the preempted actor is known to do no more than its footprint says.
@@ -55,9 +58,17 @@ pub(crate) struct Choice {
     pub is_preempted_call_plain: bool,
 }
 
+fn is_zero(number: &usize) -> bool {
+    *number == 0
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Turn {
     pub actor: usize,
+    /// See [`Choice::cut`].
+    pub cut: usize,
+    /// In how many places its write could have been cut, if another actor read the file before the write went on.
+    pub cuts_worth_trying: usize,
     pub call: Call,
     pub caller: Caller,
     /// The actors that could have taken it.
@@ -194,6 +205,7 @@ impl Turn {
         Choice {
             actor: self.actor,
             pauses: self.pauses(),
+            cut: self.cut,
             situation: self.situation,
             is_preempted_call_plain: false,
         }

@@ -11,7 +11,7 @@ use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_CREAT, O_EXCL, O_NOFOLLOW, c_long};
 use nix::sys::uio::RemoteIoVec;
 
 use super::arch::{ALIASES, Operand};
-use super::call::{Action, Address, Call, PathForm, Target, WriteRequest};
+use super::call::{Action, Address, Call, CopySource, PathForm, Target, WriteRequest};
 use super::lookup::Lookup;
 use super::shadow::Shadow;
 use super::tracee::Tracee;
@@ -95,6 +95,11 @@ impl<'a> Arguments<'a> {
         self.tracee.bytes(self.word(index), length)
     }
 
+    /// The string that this argument points to.
+    pub fn text(&self, index: usize) -> io::Result<PathBuf> {
+        self.tracee.string(self.word(index))
+    }
+
     /// A path that starts at the working directory.
     pub fn path(&self, index: usize, follow: bool) -> io::Result<Target> {
         self.resolve(AT_FDCWD, index, follow, 0)
@@ -171,25 +176,29 @@ impl<'a> Arguments<'a> {
         Ok(Action::Write(request).on([self.fd(0)]))
     }
 
-    /// A write whose bytes the kernel takes from another file. `offset_address` is 0 if there is no offset.
+    /// A write whose bytes the kernel takes from another file. Each end is given as the argument that has its
+    /// descriptor, and the address of its offset, which is 0 if there is none.
     pub fn copy(
         &self,
-        source: usize,
-        index: usize,
-        offset_address: u64,
+        [source, destination]: [(usize, u64); 2],
+        len_max: u64,
         may_block: bool,
     ) -> io::Result<Call> {
-        let offset = match offset_address {
-            0 => None,
-            address => Some(self.tracee.words(address, 1)?[0]),
+        let offset_at = |address| match address {
+            0 => Ok(None),
+            _ => self.tracee.words(address, 1).map(|words| Some(words[0])),
         };
         let request = WriteRequest {
-            offset,
+            offset: offset_at(destination.1)?,
             may_block,
-            source: Some(self.int(source)),
+            source: Some(CopySource {
+                fd: self.int(source.0),
+                offset: offset_at(source.1)?,
+                len_max,
+            }),
             ..WriteRequest::default()
         };
-        Ok(Action::Write(request).on([self.fd(index)]))
+        Ok(Action::Write(request).on([self.fd(destination.0)]))
     }
 
     /// The address of a socket that lies at `pointer`. `None` if there is none, or it is one of the kernel's own.

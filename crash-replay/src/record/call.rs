@@ -115,8 +115,13 @@ pub enum Action {
         socket: i32,
         addresses: Vec<Address>,
     },
-    /// Makes a System V segment, which outlives its process.
-    MakeSharedMemory,
+    /// Makes or finds shared memory, a semaphore or a message queue, which outlives its process.
+    GetIpc {
+        /// A path that stands for it, unless it has no key by which another program could ask for it.
+        name: Option<PathBuf>,
+        /// Whether it is a segment that nobody else can have made.
+        is_new_segment: bool,
+    },
     /// Would let the task change files in ways that no tracer sees.
     Unseen {
         interface: &'static str,
@@ -153,8 +158,16 @@ pub struct WriteRequest {
     pub flags: i32,
     /// Whether it may wait for another task, as a splice from a pipe does.
     pub may_block: bool,
-    /// The descriptor from which the kernel takes the bytes, if it does.
-    pub source: Option<i32>,
+    /// Where the kernel takes the bytes from, if it does.
+    pub source: Option<CopySource>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CopySource {
+    pub fd: i32,
+    /// `None` for the descriptor's own.
+    pub offset: Option<u64>,
+    pub len_max: u64,
 }
 
 #[derive(Debug)]
@@ -229,6 +242,8 @@ impl Action {
             Self::Write(_) | Self::Clone => "write",
             Self::Allocate { .. } => "fallocate",
             Self::Truncate { .. } => "truncate",
+            Self::SetAttribute => "set an attribute of",
+            Self::SetTime => "touch",
             Self::Sync { data_only: false } => "fsync",
             Self::Sync { data_only: true } => "fdatasync",
             Self::SyncAll => "syncfs",

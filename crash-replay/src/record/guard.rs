@@ -72,7 +72,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    fn is_of_program(&mut self, job: JobId) -> bool {
+    pub fn is_of_program(&mut self, job: JobId) -> bool {
         self.has_server |= job.role == Role::Server;
         match job.role {
             Role::Server => true,
@@ -119,6 +119,32 @@ impl<'a> Guard<'a> {
         }
     }
 
+    /// Shared memory, a semaphore or a queue outlives a kill, as a file outside the data does. We do not see what a
+    /// program does to it, so to ask for it counts as changing it.
+    fn note_ipc(&mut self, tracee: Tracee, call: &Call, is_of_program: bool) {
+        let Action::GetIpc {
+            name: Some(name), ..
+        } = &call.action
+        else {
+            return;
+        };
+        // Its segment only tells whether the last server is still running, and is made anew if not.
+        if std::fs::read(tracee.proc("comm")).is_ok_and(|it| it == b"postgres\n") {
+            return;
+        }
+        if let Some(lookout) = &mut self.lookout {
+            lookout.note(&call.action, name, false);
+        }
+        if is_of_program {
+            self.log
+                .strays
+                .0
+                .entry(name.clone())
+                .or_default()
+                .is_written = true;
+        }
+    }
+
     pub fn shadow(&self) -> Option<&Shadow> {
         self.shadow.as_deref()
     }
@@ -132,6 +158,7 @@ impl<'a> Guard<'a> {
     ) -> Result<(), NoVerdict> {
         let is_of_program = self.is_of_program(job);
         self.look_out(stopped.tracee, call);
+        self.note_ipc(stopped.tracee, call, is_of_program);
         if is_of_program {
             self.note_write(stopped.tracee, call);
         }

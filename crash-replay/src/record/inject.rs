@@ -14,54 +14,65 @@ use super::call::{Action, Call};
 use super::effect::{Effect, synced_files};
 use super::recorder::Plan;
 use super::stopped::StoppedCall;
-use crate::fault::Strike;
+use crate::fault::{Aim, Strike};
 use crate::{CallClass, FallibleCall, Fault, FaultKind, Faults, Ino};
 
 pub struct Injector {
     /// `None` if there is no fault, or it is over.
     fault: Option<Fault>,
+    /// Until it is met, this takes the place of the fault's position.
+    aim: Option<Aim>,
     ends_at_output: bool,
     /// Whether the second strike is the last.
     strikes_twice: bool,
     pub calls: Vec<FallibleCall>,
-    pub has_struck: bool,
+    /// The position of the first call that the fault struck.
+    pub first_struck: Option<usize>,
 }
 
 impl Injector {
     /// `None` under [`Faults::Off`].
-    pub fn new(faults: Faults) -> Option<Self> {
+    pub fn new(faults: Faults, aim: Option<Aim>) -> Option<Self> {
         (faults != Faults::Off).then(|| Self {
             fault: faults.fault(),
+            aim,
             ends_at_output: matches!(faults, Faults::InjectUntilOutput(_)),
             strikes_twice: faults.ends_at_second_strike(),
             calls: Vec::new(),
-            has_struck: false,
+            first_struck: None,
         })
     }
 
     /// Counts a call that is about to run, and says what is to strike it.
     pub fn admit(&mut self, call: &Call, plan: &Plan, builder: &TraceBuilder) -> Option<Strike> {
-        if matches!(plan.effect, Effect::Print(_)) && self.ends_at_output && self.has_struck {
+        let has_struck = self.first_struck.is_some();
+        if matches!(plan.effect, Effect::Print(_)) && self.ends_at_output && has_struck {
             self.fault = None;
         }
         let class = class_of(call, plan)?;
         let can_be_cut = matches!(&call.action, Action::Write(request) if request.len() > 1);
         let is_possible = |kind: &FaultKind| can_be_cut || kind.strike() != Strike::Shorten;
-        let due = self
-            .fault
-            .and_then(|fault| fault.at(self.calls.len(), class));
-        let strike = due.filter(is_possible).map(FaultKind::strike);
-        if self.strikes_twice && self.has_struck && strike.is_some() {
-            self.fault = None;
-        }
-        self.has_struck |= strike.is_some();
-        self.calls.push(FallibleCall {
+        let fallible = FallibleCall {
             point: builder.point(),
             class,
             faults: class.faults().filter(is_possible).collect(),
             verb: call.action.verb(),
             path: path_of(call, plan, builder),
-        });
+        };
+        let position = self.calls.len();
+        if self.aim.take_if(|aim| aim.is_met_by(&fallible)).is_some()
+            && let Some(fault) = &mut self.fault
+        {
+            fault.call = position;
+        }
+        let fault = self.fault.filter(|_| self.aim.is_none());
+        let due = fault.and_then(|fault| fault.at(position, class));
+        let strike = due.filter(is_possible).map(FaultKind::strike);
+        if self.strikes_twice && has_struck && strike.is_some() {
+            self.fault = None;
+        }
+        self.first_struck = self.first_struck.or(strike.map(|_| position));
+        self.calls.push(fallible);
         strike
     }
 }
@@ -103,12 +114,24 @@ fn class_of(call: &Call, plan: &Plan) -> Option<CallClass> {
         (Action::Remove, Effect::Rebind(_)) | (Action::Truncate { .. }, Effect::Resize(..)) => {
             CallClass::Remove
         }
-        (_, Effect::Make(_) | Effect::Rebind(_) | Effect::Resize(..)) => CallClass::Allocate,
+        (_, Effect::SetTime(_)) => CallClass::Remove,
+        // A punch splits an extent, an attribute may need a block, and a new owner has a quota.
+        (
+            _,
+            Effect::Create(_)
+            | Effect::Make(_)
+            | Effect::Rebind(_)
+            | Effect::Resize(..)
+            | Effect::Rewrite(_)
+            | Effect::SetMode(_),
+        ) => CallClass::Allocate,
         // `sync` has no way to report an error.
         (_, Effect::SyncAll) if call.files.is_empty() => return None,
         (_, Effect::Sync(_) | Effect::SyncAll) => CallClass::Sync,
         (_, Effect::Close(_)) => CallClass::Close,
-        _ => return None,
+        (_, Effect::Look | Effect::Print(_) | Effect::Map { .. } | Effect::AllowStores(_)) => {
+            return None;
+        }
     })
 }
 

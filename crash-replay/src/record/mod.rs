@@ -23,6 +23,7 @@ mod builder;
 mod call;
 mod callers;
 mod capture;
+mod copies;
 mod effect;
 mod filter;
 mod function;
@@ -141,15 +142,18 @@ pub fn record(
 ) -> Result<Unverified, NoVerdict> {
     on_own_thread(|| {
         let recorder = Recorder::new(site, start)?;
-        let mut observer = Observer::new(site, Some(recorder), Injector::new(faults));
+        let aim = script.commands.iter().find_map(|it| it.aim.clone());
+        let mut observer = Observer::new(site, Some(recorder), Injector::new(faults, aim));
         let run = trace(site, script, &mut observer, scheduler)?;
         let recorded = observer.recorder.expect("given above").finish()?;
         let log = observer.guard.finish()?;
         let has_changed = |it: &Change| it.lasts() && !it.is_refused;
+        let first_struck = observer.injector.as_ref().and_then(|it| it.first_struck);
         let recording = Recording {
             trace: recorded.trace,
             run,
-            injected: observer.injector.as_ref().is_some_and(|it| it.has_struck),
+            injected: first_struck.is_some(),
+            first_struck,
             struck_caller: observer.struck_caller.unwrap_or_default(),
             calls: observer.injector.map(|it| it.calls).unwrap_or_default(),
             outside: log.strays.paths_where(has_changed).cloned().collect(),

@@ -130,13 +130,13 @@ impl<'a> Observer<'a> {
     pub fn groups(&self, role: Role) -> EnumSet<Group> {
         let mut groups = EnumSet::only(Group::PathChanges);
         if self.guard.shadow().is_some() {
-            groups |= Group::Lookups | Group::Escapes;
+            groups |= Group::Lookups | Group::Escapes | Group::Ipc;
         }
         if self.guard.network.is_some() {
             groups |= Group::Network;
         }
         if self.recorder.is_some() {
-            groups |= Group::Writes | Group::Escapes;
+            groups |= Group::Writes | Group::Escapes | Group::Ipc;
         }
         if self.injector.is_some() {
             groups |= Group::Lookups | Group::Reads;
@@ -145,7 +145,7 @@ impl<'a> Observer<'a> {
             groups |= Group::Identities;
         }
         if self.site.watched.is_some() {
-            groups |= Group::Lookups | Group::Identities;
+            groups |= Group::Lookups | Group::Identities | Group::Ipc;
         }
         if role == Role::Server {
             groups |= Group::Listening;
@@ -250,8 +250,11 @@ impl<'a> Observer<'a> {
             return Ok((stopped, socket_duty.or(disguise)));
         };
         recorder.begin(&plan.effect)?;
-        // How often a probe runs varies, so its calls must not be counted.
-        let injector = self.injector.as_mut().filter(|_| job.role != Role::Probe);
+        // A probe, or a command that follows a server's client, is no part of the program.
+        let injector = self
+            .injector
+            .as_mut()
+            .filter(|_| self.guard.is_of_program(job));
         let strike = injector.and_then(|it| it.admit(&call, &plan, recorder.builder()));
         let effect = plan.effect;
         recorder.adapt(&mut stopped, &call, &effect);
@@ -304,9 +307,10 @@ impl<'a> Observer<'a> {
                 Some(Pending::NoteListening(port.copied()))
             }
             // In a namespace, the id may be that of another segment for us.
-            Action::MakeSharedMemory if self.guard.shadow().is_some() => {
-                Some(Pending::NoteSharedMemory)
-            }
+            Action::GetIpc {
+                is_new_segment: true,
+                ..
+            } if self.guard.shadow().is_some() => Some(Pending::NoteSharedMemory),
             _ => None,
         }
     }

@@ -12,6 +12,7 @@ mod overlap;
 mod polling;
 mod refusals;
 mod rest;
+mod slow_changes;
 mod slow_syncs;
 mod turns;
 

@@ -3,6 +3,7 @@
 //! Both the seccomp filter and the decoder are made from this table, so a call is added in one row.
 
 use std::io;
+use std::path::Path;
 
 use enumset::EnumSetType;
 use libc::*;
@@ -41,8 +42,10 @@ pub enum Group {
     Listening,
     /// They give a socket an address, or send to one.
     Network,
-    /// They change files, or leave something behind, where no tracer sees it.
+    /// They change files where no tracer sees it.
     Escapes,
+    /// They make or find something that outlives its process, and is no file.
+    Ipc,
 }
 
 type Decoder = fn(&Arguments) -> io::Result<Call>;
@@ -84,9 +87,9 @@ pub const SYSCALLS: &[Syscall] = {
         row(Writes, SYS_writev,          |it| it.vectored_write(None, 0)),
         row(Writes, SYS_pwritev,         |it| it.vectored_write(Some(it.word(3)), 0)),
         row(Writes, SYS_pwritev2,        |it| it.vectored_write(it.offset_unless_minus_one(3), it.int(5))),
-        row(Writes, SYS_sendfile,        |it| it.copy(1, 0, 0, false)),
-        row(Writes, SYS_splice,          |it| it.copy(0, 2, it.word(3), true)),
-        row(Writes, SYS_copy_file_range, |it| it.copy(0, 2, it.word(3), false)),
+        row(Writes, SYS_sendfile,        |it| it.copy([(1, it.word(2)), (0, 0)], it.word(3), false)),
+        row(Writes, SYS_splice,          |it| it.copy([(0, it.word(1)), (2, it.word(3))], it.word(4), true)),
+        row(Writes, SYS_copy_file_range, |it| it.copy([(0, it.word(1)), (2, it.word(3))], it.word(4), false)),
         row(Writes, SYS_ioctl,           ioctl),
         row(Writes, SYS_fallocate,       fallocate),
         row(Writes, SYS_ftruncate,       |it| Ok(Truncate { len: it.word(1) }.on([it.fd(0)]))),
@@ -189,7 +192,11 @@ pub const SYSCALLS: &[Syscall] = {
         row(Escapes, SYS_io_uring_setup,    |_| Ok(Unseen { interface: "io_uring" }.on([]))),
         row(Escapes, SYS_io_setup,          |_| Ok(Unseen { interface: "Linux AIO" }.on([]))),
         row(Escapes, SYS_open_by_handle_at, |_| Ok(Unseen { interface: "open_by_handle_at" }.on([]))),
-        row(Escapes, SYS_shmget,            shmget),
+
+        row(Ipc, SYS_shmget,  shmget),
+        row(Ipc, SYS_semget,  |it| Ok(system_v(it, "sem", false))),
+        row(Ipc, SYS_msgget,  |it| Ok(system_v(it, "msg", false))),
+        row(Ipc, SYS_mq_open, mq_open),
     ]
 };
 
@@ -291,10 +298,22 @@ fn access(it: &Arguments, follow: bool) -> io::Result<Call> {
 fn shmget(it: &Arguments) -> io::Result<Call> {
     // With other flags it may return a segment that somebody else made.
     let is_new = it.int(0) == IPC_PRIVATE || (it.has(2, IPC_CREAT) && it.has(2, IPC_EXCL));
-    let action = if is_new {
-        Action::MakeSharedMemory
-    } else {
-        Action::Harmless
+    Ok(system_v(it, "shm", is_new))
+}
+
+fn system_v(it: &Arguments, kind: &str, is_new_segment: bool) -> Call {
+    let key = Some(it.int(0)).filter(|key| *key != IPC_PRIVATE);
+    let action = Action::GetIpc {
+        name: key.map(|key| format!("/proc/sysvipc/{kind}/{key:#010x}").into()),
+        is_new_segment,
+    };
+    action.on([])
+}
+
+fn mq_open(it: &Arguments) -> io::Result<Call> {
+    let action = Action::GetIpc {
+        name: Some(Path::new("/dev/mqueue").join(it.text(0)?)),
+        is_new_segment: false,
     };
     Ok(action.on([]))
 }

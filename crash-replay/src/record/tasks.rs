@@ -79,6 +79,12 @@ impl Tasks {
         (first == scan()?).then_some(seen)
     }
 
+    /// The tasks that are running or stopped just now.
+    pub fn awake(&self) -> impl Iterator<Item = Pid> {
+        let tasks = self.0.keys().copied();
+        tasks.filter(|task| sleeps_so_far(*task).is_none())
+    }
+
     /// The processor time that each process has used so far.
     pub fn processor_times(&self) -> impl Iterator<Item = (Pid, Duration)> {
         let tasks = self.0.keys();

@@ -1,6 +1,7 @@
 //! `--faults`: the program runs again with each fault at each call in turn, and each of those runs is judged.
 //!
-//! A run in which the fault never strikes, or that never ends, is not judged, and never counts as passed.
+//! A run in which the fault never strikes, or that never ends, is not judged, and never counts as passed. A
+//! required fault must strike, or there is no pass.
 
 mod advice;
 mod plan;
@@ -13,7 +14,8 @@ use super::acks::NAME_THE_ITEMS;
 use super::budget::Stage;
 use super::outcome::FaultRuns;
 use super::recovery::Restarts;
-use super::session::{Evidence, Session, unless_cancelled};
+use super::session::{Evidence, Session};
+use crate::text::printable;
 use crate::{Coverage, NoVerdict};
 pub(super) use advice::Mishap;
 use plan::{Injection, Plan};
@@ -37,8 +39,7 @@ pub(super) fn inject(
     restarts: Option<&Restarts>,
     is_clean_run_safe: bool,
 ) -> Result<Injected, NoVerdict> {
-    let injector = Injector::new(session, restarts, is_clean_run_safe);
-    unless_cancelled(injector.confirm_same_result())?;
+    let injector = Injector::new(session, restarts, is_clean_run_safe)?;
     let check = session.check;
     let Plan {
         injections: mut plan,
@@ -50,17 +51,25 @@ pub(super) fn inject(
 
     let mut tally = Tally::new(session);
     let clock = session.budget.begin(Stage::Faults);
-    let work = |injection: Injection| Ok((injection, injector.run(injection)?));
-    session
-        .workers
-        .in_order(plan.iter().copied(), work, |(injection, run)| {
+    let work = |(position, injection): (usize, Injection)| {
+        Ok((injection, injector.run(injection, position < required)?))
+    };
+    session.workers.in_order(
+        plan.iter().copied().enumerate(),
+        work,
+        |(injection, run)| {
             let expected = clock.steps_expected(tally.tried, required, plan.len());
             check.report_progress("injecting faults", tally.tried, expected);
+            if tally.tried < required && matches!(run, FaultedRun::Unjudged(Unjudged::NotStruck)) {
+                let call = &session.clean.recording.calls[injection.call];
+                tally.missed.get_or_insert(printable(&call.to_string()));
+            }
             tally.add(injection, run)?;
             let is_required = tally.tried < required || tally.tried == plan.len();
             let next = clock.admit(is_required, check.damage);
             next.map_break(|ending| tally.coverage = tally.coverage.max(ending.into()))
-        })?;
+        },
+    )?;
 
     let is_none_judged = tally.summary.runs == 0 && possible > 0;
     if plan.len() < wanted || is_none_judged {
@@ -76,6 +85,8 @@ struct Tally {
     summary: FaultRuns,
     coverage: Coverage,
     unjudged: BTreeMap<Unjudged, usize>,
+    /// The first call at which a required fault never struck.
+    missed: Option<String>,
     failed: Vec<(Injection, Evidence)>,
 }
 
@@ -92,6 +103,7 @@ impl Tally {
             },
             coverage: Coverage::Exhaustive,
             unjudged: BTreeMap::new(),
+            missed: None,
             failed: Vec::new(),
         }
     }
@@ -155,8 +167,14 @@ impl Tally {
                 "the program {what}, so its lines cannot be matched to commits; {NAME_THE_ITEMS}"
             )
         });
+        let of_missed = self.missed.map(|call| {
+            format!(
+                "the fault did not strike at `{call}`, since the program did not make that call when it was run again; \
+                 --faults needs a program that makes the same kinds of call each time"
+            )
+        });
         Injected {
-            doubt,
+            doubt: doubt.or(of_missed),
             summary: self.summary,
             coverage: self.coverage,
             evidence,

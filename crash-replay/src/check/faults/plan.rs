@@ -72,12 +72,10 @@ impl Plan {
         let mut others = Vec::new();
         for calls in calls_by_shape(recording) {
             for (position, &call) in calls.iter().enumerate() {
-                // A signal meets the same handler at the last instance as at the first.
-                let is_required = |it: &Injection| {
-                    position == 0 || position + 1 == calls.len() && !it.kind.is_signal()
-                };
-                injections.extend(at_call(call).filter(is_required));
-                others.extend(at_call(call).filter(|it| !is_required(it)));
+                match position == 0 || position + 1 == calls.len() {
+                    true => injections.extend(at_call(call)),
+                    false => others.extend(at_call(call)),
+                }
             }
         }
         others.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));

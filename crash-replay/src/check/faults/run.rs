@@ -12,22 +12,26 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::advice::{Aftermath, Mishap};
 use super::plan::{Injection, Span};
 use crate::check::case::Objection;
+use crate::check::clean_run::{keep_marks_of_client, script_of};
 use crate::check::commands::has_hung;
 use crate::check::durable::mark_durable_commits;
 use crate::check::promise::Promise;
 use crate::check::recovery::{Effort, Restart, Restarts};
 use crate::check::session::{Evidence, Session, unless_cancelled};
 use crate::diagnose::Account;
+use crate::fault::{Aim, SteadyPaths};
 use crate::survey::Ending;
 use crate::{
     Coverage, Failure, Fault, Faults, Harm, Judge, JudgedStates, Judgement, Mark, Model, NoVerdict,
-    OpKind, Options, Recording, Rejected, StateSpace, Trace, shrink,
+    OpKind, Options, Program, Recording, Rejected, StateSpace, Trace, shrink,
 };
 
 /// The crash states of one faulted run are sampled past this many.
 const STATES_PER_RUN: usize = 200;
 /// Most of those are known from other runs. Commands run on at most this many that are not.
 const NEW_STATES_PER_RUN: usize = 48;
+/// A required fault gets so many runs in which to strike.
+const REQUIRED_ATTEMPTS_MAX: usize = 8;
 const BOTH_HARMS: &[Harm] = &[Harm::Corrupt, Harm::Undone];
 
 /// What became of one run.
@@ -65,6 +69,7 @@ pub(super) struct Injector<'a> {
     session: &'a Session<'a>,
     restarts: Option<&'a Restarts>,
     crashes_runs: bool,
+    steady: SteadyPaths,
 }
 
 /// The judging of one run, as far as it has come.
@@ -75,20 +80,56 @@ struct Judging<'a> {
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(session: &'a Session, restarts: Option<&'a Restarts>, crashes_runs: bool) -> Self {
-        Self {
+    /// Runs the program a second time with no fault, and refuses it if the result differs.
+    pub fn new(
+        session: &'a Session,
+        restarts: Option<&'a Restarts>,
+        crashes_runs: bool,
+    ) -> Result<Self, NoVerdict> {
+        let calls = &session.clean.recording.calls;
+        let mut injector = Self {
             session,
             restarts,
             crashes_runs,
+            steady: SteadyPaths::of([calls, calls]),
+        };
+        if let Some(again) = unless_cancelled(injector.record(Faults::List, None))? {
+            unless_cancelled(injector.confirm_same_result(&again))?;
+            injector.steady = SteadyPaths::of([calls, &again.calls]);
         }
+        Ok(injector)
     }
 
-    fn record(&self, faults: Faults) -> Result<Recording, NoVerdict> {
+    fn record(&self, faults: Faults, aim: Option<&Aim>) -> Result<Recording, NoVerdict> {
         let clean = self.session.clean;
         let commands = self.session.commands;
         let time_limit = commands.time_limit_after(clean.recording.run.elapsed);
-        let script = commands.script(vec![clean.program.clone().timeout(time_limit)]);
-        (commands.sandboxes).with(clean.before(), |it| it.record(&script, faults))
+        let program = Program {
+            aim: aim.cloned(),
+            ..clean.program.clone().timeout(time_limit)
+        };
+        let script = script_of(program, commands);
+        let mut recording =
+            (commands.sandboxes).with(clean.before(), |it| it.record(&script, faults))?;
+        if script.server.is_some() {
+            keep_marks_of_client(&mut recording);
+            recording.run.outputs.truncate(1);
+        }
+        Ok(recording)
+    }
+
+    /// The first of some runs in which the fault strikes, or else the last.
+    fn record_struck(&self, injection: Injection, attempts: usize) -> Result<Recording, NoVerdict> {
+        let calls = &self.session.clean.recording.calls;
+        let mut aim = Aim::at(calls, injection.call, &self.steady);
+        for _ in 1..attempts {
+            let recording = self.record(injection.faults(), Some(&aim))?;
+            if recording.injected {
+                return Ok(recording);
+            }
+            aim.lower_to_last_of(&recording.calls);
+        }
+        self.record(injection.faults(), Some(&aim))
     }
 
     /// The trace of a run with a fault as it is searched, and the number of its operations before the fault.
@@ -103,12 +144,27 @@ impl<'a> Injector<'a> {
         // items may skip a commit that failed. Its exit then promises no more than they do.
         let has_skipped = Promise::at_end_of(&trace).items.len() < clean.promise.items.len();
         if has_skipped || check.ack.is_some() && fault.kind.is_signal() {
-            (trace.ops).retain(|op| op.kind != OpKind::Mark(Mark::Exit(0)));
+            let exit = OpKind::Mark(Mark::Exit(0));
+            point -= trace.ops[..point]
+                .iter()
+                .filter(|op| op.kind == exit)
+                .count();
+            trace.ops.retain(|op| op.kind != exit);
         }
-        if check.allow_undone && check.ack.is_some() {
-            let added = mark_durable_commits(&mut trace, &self.session.panel, check.models)?;
-            point += added.partition_point(|it| *it <= point);
+        if has_skipped {
+            // Its commits are then not numbered as those of the clean run are.
+            let bounds_a_commit =
+                |op: &crate::Op| matches!(op.kind, OpKind::Mark(Mark::Committing(_)));
+            point -= trace
+                .ops
+                .iter()
+                .take(point)
+                .filter(|op| bounds_a_commit(op))
+                .count();
+            trace.ops.retain(|op| !bounds_a_commit(op));
         }
+        let added = mark_durable_commits(&mut trace, &self.session.panel, check)?;
+        point += added.partition_point(|it| *it <= point);
         let next = trace.ops.get(point).map(|op| &op.kind);
         point += usize::from(matches!(next, Some(OpKind::Mark(Mark::Committing(_)))));
         Ok((trace, point))
@@ -133,9 +189,8 @@ impl<'a> Injector<'a> {
     }
 
     /// Refuses a program whose second clean run does not pass for its first, since every faulted run would fail.
-    pub fn confirm_same_result(&self) -> Result<(), NoVerdict> {
+    fn confirm_same_result(&self, again: &Recording) -> Result<(), NoVerdict> {
         let clean = self.session.clean;
-        let again = self.record(Faults::List)?;
         let trace = clean.filter.apply(&again.trace);
         let promise = Promise::at_end_of(&trace);
         let ruling = self.session.panel.rule_on(&trace.end()?, &promise)?;
@@ -151,32 +206,44 @@ impl<'a> Injector<'a> {
         )))
     }
 
-    pub fn run(&self, injection: Injection) -> Result<FaultedRun, NoVerdict> {
+    pub fn run(&self, injection: Injection, is_required: bool) -> Result<FaultedRun, NoVerdict> {
         if self.session.is_stopped() {
             return Ok(FaultedRun::Stopped);
         }
-        Ok(unless_cancelled(self.record_and_judge(injection))?.unwrap_or(FaultedRun::Stopped))
+        let attempts = if is_required {
+            REQUIRED_ATTEMPTS_MAX
+        } else {
+            1
+        };
+        let run = unless_cancelled(self.record_and_judge(injection, attempts))?;
+        Ok(run.unwrap_or(FaultedRun::Stopped))
     }
 
-    fn record_and_judge(&self, injection: Injection) -> Result<FaultedRun, NoVerdict> {
+    fn record_and_judge(
+        &self,
+        injection: Injection,
+        attempts: usize,
+    ) -> Result<FaultedRun, NoVerdict> {
         let fault = injection.fault();
         // A program may rightly wait for such a fault to pass, and it does not pass while the program waits.
         let is_endless = matches!(injection.span, Span::UntilOutput | Span::Lasting);
         let session = self.session;
-        let recording = match self.record(injection.faults()) {
+        let recording = match self.record_struck(injection, attempts) {
             Err(NoVerdict::TooLarge(_)) if is_endless => {
                 return Ok(FaultedRun::Unjudged(Unjudged::NeverEnded));
             }
             recorded => recorded?,
         };
-        if !recording.injected {
+        let Some(call) = recording.first_struck else {
             return Ok(FaultedRun::Unjudged(Unjudged::NotStruck));
-        }
+        };
+        // This run may have made more or fewer calls before it than the clean run did.
+        let as_struck = Fault { call, ..fault };
         let is_hung = has_hung(&recording.run);
         if is_hung {
             session.commands.note_hang();
         }
-        let (trace, point) = self.searched(&recording, fault)?;
+        let (trace, point) = self.searched(&recording, as_struck)?;
         let mishap = Mishap {
             fault,
             span: injection.span,
@@ -207,7 +274,7 @@ impl<'a> Injector<'a> {
         if let (None, Some(restarts)) = (&failure, self.restarts.filter(|_| self.crashes_runs)) {
             failure = judging.restart(restarts, &mishap, &trace)?;
         }
-        if failure.is_some() && !is_hung && self.has_carried_on(&recording, fault) {
+        if failure.is_some() && !is_hung && self.has_carried_on(&recording, as_struck) {
             return Ok(FaultedRun::Unjudged(Unjudged::CarriedOn));
         }
         Ok(FaultedRun::Judged {

@@ -22,7 +22,7 @@ pub(super) use assert::assert_command;
 use files::FilesOracle;
 pub(super) use items::{Records, holds_word};
 pub(super) use read::{ReadOracle, SavedResult};
-pub(super) use reader::Observation;
+pub(super) use reader::{Observation, Reader};
 pub(super) use reading::{Mask, Reading, failure, server_failure};
 
 /// One way of judging a state.

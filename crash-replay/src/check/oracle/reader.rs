@@ -2,7 +2,7 @@
 
 use super::reading::{Mask, Reading, server_failure};
 use crate::check::commands::{Commands, has_hung};
-use crate::{Image, NoVerdict, Output, Program};
+use crate::{Exit, Image, NoVerdict, Output, Program};
 
 #[derive(Clone)]
 pub(in crate::check) struct Reader<'a> {
@@ -39,6 +39,12 @@ impl Observation {
         let mut named = ["it", "the next read"].into_iter().zip(self.then.as_ref()?);
         let (name, failed) = named.find(|(_, reading)| !reading.exit.success())?;
         Some(format!("{name} {}", failed.failure()))
+    }
+
+    /// How `--then` ended, and the read after it.
+    pub fn after_then(&self) -> Option<(Exit, Reading)> {
+        let [write, second] = self.then.as_ref()?;
+        Some((write.exit, second.clone()))
     }
 
     /// The read after a `--then` that went well.

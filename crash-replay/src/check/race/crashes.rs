@@ -368,8 +368,14 @@ impl<'a> Crasher<'a> {
     fn symptom(&self, state: &State, data: &Data, promises: &Promises) -> String {
         let mut expected = self.legal.iter().filter(|(then, _)| then.cover(promises));
         let expected = expected.find_map(|(_, legal)| legal.read.as_ref());
+        let looks_right =
+            |(then, legal): &(Promises, Data)| then.cover(promises) && legal.read == data.read;
         let how = match (&data.objection, &data.read, expected) {
             (Some(objection), ..) => objection.clone(),
+            _ if data.after_then.is_some() && self.legal.iter().any(looks_right) => {
+                let how = data.next_write_in_words().unwrap_or_default();
+                format!("read looks right, but {how}")
+            }
             (_, Some(read), Some(legal)) if read.exit.success() => {
                 format!("read {}", read.contrast(legal))
             }

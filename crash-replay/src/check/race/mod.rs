@@ -359,6 +359,7 @@ fn failure_of(referee: &Referee, trial: &Trial, legal: &[(String, RunResult)]) -
     let mut results = legal.iter().map(|(_, legal)| legal);
     let same_data = results.clone().find(|legal| legal.data == result.data);
     let legal_read = results.find_map(|legal| legal.data.read.as_ref());
+    let looks_right = legal.iter().any(|(_, it)| it.data.read == result.data.read);
     let symptom = match (
         same_data,
         &result.data.objection,
@@ -378,6 +379,10 @@ fn failure_of(referee: &Referee, trial: &Trial, legal: &[(String, RunResult)]) -
                 (ours, _) => ours.as_ref().map(Reading::brief).unwrap_or_default(),
             };
             format!("the data is legal, but {} {how}", letter(command))
+        }
+        (None, ..) if looks_right && result.data.after_then.is_some() => {
+            let how = result.data.next_write_in_words().unwrap_or_default();
+            format!("read looks right, but {how}")
         }
         (None, _, Some((read, legal))) if read.exit.success() => {
             format!("read {}", read.contrast(legal))

@@ -17,7 +17,7 @@ use super::RaceSpec;
 use super::course::Fingerprints;
 use super::result::{Data, RunResult, reading_of};
 use crate::check::commands::Commands;
-use crate::check::oracle::{self, Mask, Oracle, Reading, References, Shown};
+use crate::check::oracle::{self, Mask, Oracle, Reader, Reading, References, Shown};
 use crate::check::promise::Promise;
 use crate::check::spec::IgnoredPaths;
 use crate::race::{Choice, PATIENCE_MIN, Played, Rules, Wrong, letter, preemptions};
@@ -258,14 +258,14 @@ impl<'a> Referee<'a> {
         let commands = self.commands;
         let mut data = Data {
             read: None,
+            after_then: None,
             objection: None,
             digest: None,
         };
         if let Some(line) = &commands.spec.read {
-            let visit = commands.with(files, |sandbox| {
-                commands.run(sandbox, vec![commands.shell(line)])
-            })?;
-            data.read = Some(Reading::new(visit.run.last_output().clone(), &self.mask));
+            let seen = Reader::new(commands, line)?.observe(files, true)?;
+            data.after_then = seen.after_then();
+            data.read = Some(seen.first);
         }
         for oracle in &self.invariants {
             if let Shown::Refused(symptom) | Shown::Hung(symptom) | Shown::Wrong(symptom) =

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::check::oracle::{Mask, Reading};
 use crate::race::letter;
-use crate::{Digest, Image, Output};
+use crate::{Digest, Exit, Image, Output};
 
 /// What the oracles make of the files that a run leaves.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Data {
     /// What `--read` shows.
     pub read: Option<Reading>,
+    /// How `--then` ends on them, and what the read shows after that.
+    pub after_then: Option<(Exit, Reading)>,
     /// Why `--assert` refuses them, if it does.
     pub objection: Option<String>,
     /// Of all the files, if no command judges them.
@@ -21,6 +23,15 @@ impl Data {
     /// Whether the read succeeds and `--assert` holds.
     pub fn is_accepted(&self) -> bool {
         self.objection.is_none() && self.read.as_ref().is_none_or(|it| it.exit.success())
+    }
+
+    /// ``after --then, read prints `a` ``, or how `--then` fails.
+    pub fn next_write_in_words(&self) -> Option<String> {
+        let (exit, second) = self.after_then.as_ref()?;
+        Some(match exit.success() {
+            true => format!("after --then, read {}", second.brief()),
+            false => format!("--then {exit}"),
+        })
     }
 }
 
@@ -91,12 +102,19 @@ impl RunResult {
     pub fn unrepeatable(&self, again: &Self) -> String {
         let reads = self.data.read.as_ref().zip(again.data.read.as_ref());
         let of_read = reads.map(|pair| ("--read".to_string(), pair));
+        let seconds = self
+            .data
+            .after_then
+            .as_ref()
+            .zip(again.data.after_then.as_ref());
+        let of_second =
+            seconds.map(|(ours, theirs)| ("the read after --then".into(), (&ours.1, &theirs.1)));
         let outputs = self.outputs.iter().zip(&again.outputs).enumerate();
         let of_commands = outputs.filter_map(|(command, (first, second))| {
             let name = format!("the output of {}", letter(command));
             Some((name, first.as_ref().zip(second.as_ref())?))
         });
-        let mut pairs = of_read.into_iter().chain(of_commands);
+        let mut pairs = of_read.into_iter().chain(of_second).chain(of_commands);
         match pairs.find(|(_, (first, second))| first != second) {
             Some((name, (first, second))) => format!("in {name}, {}", first.unrepeatable(second)),
             None => {
@@ -114,6 +132,7 @@ impl RunResult {
                 .as_ref()
                 .map(|it| format!("read {}", it.brief())),
         );
+        parts.extend(self.data.next_write_in_words());
         parts.extend(self.data.objection.clone());
         if let Some(path) = file.filter(|_| self.data.digest.is_some()) {
             parts.push(match self.files.file(path) {

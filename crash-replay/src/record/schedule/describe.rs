@@ -82,7 +82,7 @@ impl Describer<'_> {
             action => {
                 // A copy reads its source, wherever the bytes go.
                 let source = match action {
-                    Action::Write(request) => request.source.and_then(|fd| self.read_source(fd)),
+                    Action::Write(request) => request.source.and_then(|it| self.read_source(it.fd)),
                     _ => None,
                 };
                 let ino = match action {

@@ -3,7 +3,7 @@
 //! A real sync takes time, in which other threads write, sync, rename and print. On a tmpfs it takes none, and a
 //! program that forgets to wait for one would be recorded as if it had waited. So a sync is held, and any other call
 //! may overtake it. The trace puts the sync where it returned, and notes where it began. With no other task, nothing
-//! is held.
+//! is held. A change is held more briefly: see [`SlowChanges`].
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 
 use super::overlap::Overlap;
 use super::rest::LOOK_INTERVAL_MAX;
+use super::slow_changes::SlowChanges;
 use super::{Access, Request, Scheduler, TaskEvent};
 use crate::record::call::Nap;
 use crate::record::tasks::{JobId, Role, Tasks, current_nap};
@@ -69,6 +70,7 @@ pub struct SlowSyncs {
     /// The sum of those counts of calls, over all syncs that have been held.
     overtakings: usize,
     stall: Option<Stall>,
+    changes: SlowChanges,
     overlap: Overlap,
 }
 
@@ -95,6 +97,7 @@ struct Stall {
 impl Scheduler for SlowSyncs {
     fn notice(&mut self, event: TaskEvent) {
         self.overlap.notice(event);
+        self.changes.notice(event);
         match event {
             TaskEvent::Spawned { parent, child } => {
                 let inherited = self.outslept.get(&parent).copied();
@@ -141,6 +144,7 @@ impl SlowSyncs {
             held: BTreeMap::new(),
             overtakings: 0,
             stall: None,
+            changes: SlowChanges::default(),
             overlap: Overlap::default(),
         }
     }
@@ -162,6 +166,10 @@ impl SlowSyncs {
             })
         };
         let overdue = waiting.iter().position(is_overdue);
+        let change = waiting.iter().position(|it| it.access == Access::Change);
+        if let (None, Some(change)) = (overdue, change) {
+            return self.changes.next(change, waiting, tasks);
+        }
         let overtaker = waiting.iter().position(|it| it.access != Access::Sync);
         if let Some(index) = overdue.or(overtaker) {
             return Some(index);

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use super::actors::{Actors, Held};
 use super::describe::{Described, Describer, Holdings};
-use super::half_write::HalfWrite;
+use super::half_write::{HalfWrite, UnknownBytes};
 use super::refusals::Refusals;
 use super::rest::{Mover, Rest};
 use super::{Request, Scheduler, TaskEvent};
@@ -53,6 +53,8 @@ pub struct Turns<'a> {
     in_flight: Option<Pid>,
     /// Whether the mover is making a further round of its polling.
     is_repeating: bool,
+    /// The files that took a write which we could not cut, each with the actor that made it.
+    uncut: BTreeSet<(Ino, usize)>,
     pause: Option<Pause>,
     last_turn: Instant,
     /// Since when all tasks have been waiting with no deadline.
@@ -93,6 +95,7 @@ impl<'a> Turns<'a> {
             current: None,
             in_flight: None,
             is_repeating: false,
+            uncut: BTreeSet::new(),
             pause: None,
             last_turn: Instant::now(),
             locked_since: None,
@@ -109,6 +112,18 @@ impl<'a> Turns<'a> {
                 "the commands make more than the limit of {RECORDED_OPS_MAX} calls on the data"
             );
             return Err(NoVerdict::TooLarge(why));
+        }
+        for &(ino, writer) in &self.uncut {
+            let reads_it = |turn: &&Turn| {
+                turn.actor != writer && turn.touched.has(Resource::Content(ino), Mode::Read)
+            };
+            if let Some(reader) = self.turns.iter().find(reads_it) {
+                return Err(NoVerdict::Unjudgeable(format!(
+                    "one command reads {} while another splices bytes into it that cannot be known beforehand, so \
+                     that write cannot be shown half done",
+                    self.names.get(&ino).unwrap_or(&reader.call.path)
+                )));
+            }
         }
         Ok(Played {
             has_diverged: self.has_diverged || self.turns.len() < self.schedule.len(),
@@ -463,9 +478,14 @@ impl Scheduler for Turns<'_> {
         let Some(held) = self.actors.held.get_mut(&task) else {
             return false;
         };
+        let position = self.turns.len().saturating_sub(1);
+        let cut = self.schedule.get(position).map_or(0, |choice| choice.cut);
         // The first call of a command is held as its start, whatever it is.
         if held.described.call.verb == Verb::Write {
-            held.half = HalfWrite::make(examined, &recorder.builder);
+            match HalfWrite::make(examined, &recorder.builder, cut, position) {
+                Ok(half) => held.half = half,
+                Err(UnknownBytes(ino)) => _ = self.uncut.insert((ino, self.turns[position].actor)),
+            }
         }
         if held.half.is_none() {
             return false;
@@ -476,6 +496,7 @@ impl Scheduler for Turns<'_> {
         } = held.described.clone();
         self.touch(&footprint);
         let turn = self.turns.last_mut().expect("the call has a turn");
+        turn.cut = cut;
         turn.call = Call {
             ending: Ending::Partly,
             ..call
@@ -509,6 +530,14 @@ impl Scheduler for Turns<'_> {
             other
                 .half
                 .take_if(|half| described.changes(half.ino) || is_mapped(half.ino));
+            // A mapping that can be written can be read too.
+            let is_read = |half: &&HalfWrite| {
+                let has = |mode| described.footprint.has(Resource::Content(half.ino), mode);
+                has(Mode::Read) || has(Mode::Write)
+            };
+            if let Some(half) = other.half.as_ref().filter(is_read) {
+                self.turns[half.turn].cuts_worth_trying = half.cuts;
+            }
         }
         let holdings = &mut self.holdings[job];
         if let Some(file) = described.locks {
