@@ -234,9 +234,13 @@ fn what_a_server_does_after_its_last_reply_is_crashed() {
         "1",
     ];
     let server = ["--serve", serve, "--ready", "test -e ~/up"];
-    check(&[&options, &server, &KILL], "save f new; touch ~/asked")
-        .exits(1)
-        .says("truncated and rewritten");
+    let signals = ["--ignore-path", "~/{up,asked}"];
+    check(
+        &[&options, &server, &signals, &KILL],
+        "save f new; touch ~/asked",
+    )
+    .exits(1)
+    .says("truncated and rewritten");
 }
 
 #[test]
