@@ -59,8 +59,8 @@ struct Learning {
     last_acknowledgements: BTreeMap<String, Commit>,
     /// For each item, the commit that last changed its lines.
     last_changes: HashMap<String, Commit>,
-    /// The first item that changed when its acknowledgements were over.
-    unfinished: Option<String>,
+    /// The items that changed when their acknowledgements were over.
+    unfinished: Vec<String>,
 }
 
 /// How far a reading honours the acknowledgements.
@@ -145,12 +145,8 @@ impl Learning {
             gained.iter().any(|line| is_own(&line))
                 || (lost.iter().filter(is_own)).any(|line| !is_handed_on(line, item))
         };
-        if self.unfinished.is_none() {
-            self.unfinished = finished
-                .iter()
-                .find(changes_by_itself)
-                .map(|it| (*it).clone());
-        }
+        let unfinished = finished.iter().filter(changes_by_itself);
+        self.unfinished.extend(unfinished.map(|it| (*it).clone()));
         for item in pending.into_iter().chain(finished) {
             self.last_changes.insert(item.clone(), commit + 1);
         }
@@ -232,7 +228,13 @@ impl Records {
         for (item, versions) in &mut self.versions {
             versions.push(self.learning.version_in(new, item));
         }
-        std::mem::take(&mut self.learning).unfinished
+        // An acknowledgement that found nothing new of its item has taught us nothing. Only the final form honours it.
+        let has_taught = |item: &String| {
+            let last = self.versions[item].iter().nth_back(1);
+            last.is_some_and(|it| !it.lines.is_empty() && !it.is_unchanged)
+        };
+        let unfinished = std::mem::take(&mut self.learning).unfinished;
+        unfinished.into_iter().find(has_taught)
     }
 
     fn counts<'r>(&self, reading: &'r Reading) -> BTreeMap<&'r [u8], usize> {
