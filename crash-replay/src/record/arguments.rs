@@ -191,11 +191,11 @@ impl<'a> Arguments<'a> {
         let request = WriteRequest {
             offset: offset_at(destination.1)?,
             may_block,
-            source: Some(CopySource {
+            source: Some(Box::new(CopySource {
                 fd: self.int(source.0),
                 offset: offset_at(source.1)?,
                 len_max,
-            }),
+            })),
             ..WriteRequest::default()
         };
         Ok(Action::Write(request).on([self.fd(destination.0)]))

@@ -159,10 +159,10 @@ pub struct WriteRequest {
     /// Whether it may wait for another task, as a splice from a pipe does.
     pub may_block: bool,
     /// Where the kernel takes the bytes from, if it does.
-    pub source: Option<CopySource>,
+    pub source: Option<Box<CopySource>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct CopySource {
     pub fd: i32,
     /// `None` for the descriptor's own.

@@ -14,7 +14,7 @@ use crate::RECORDED_BYTES_MAX;
 
 impl CopySource {
     /// Fails if they cannot be known yet, as with a socket or an empty pipe.
-    pub fn peek(self, tracee: Tracee) -> io::Result<Vec<u8>> {
+    pub fn peek(&self, tracee: Tracee) -> io::Result<Vec<u8>> {
         let descriptor = Target::Descriptor(self.fd);
         let real = tracee.metadata(&descriptor)?;
         if !real.is_file() && !real.file_type().is_fifo() {

@@ -82,7 +82,10 @@ impl Describer<'_> {
             action => {
                 // A copy reads its source, wherever the bytes go.
                 let source = match action {
-                    Action::Write(request) => request.source.and_then(|it| self.read_source(it.fd)),
+                    Action::Write(request) => request
+                        .source
+                        .as_ref()
+                        .and_then(|it| self.read_source(it.fd)),
                     _ => None,
                 };
                 let ino = match action {

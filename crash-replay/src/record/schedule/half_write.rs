@@ -52,7 +52,7 @@ impl HalfWrite {
             return Ok(None);
         };
         let tracee = examined.stopped.tracee;
-        let bytes = match request.source {
+        let bytes = match &request.source {
             _ if write.is_misaligned || builder.check_room(request.len() as u64).is_err() => None,
             Some(source) => Some(source.peek(tracee).map_err(|_| UnknownBytes(write.ino))?),
             None => tracee.gather(&request.buffers, request.len()).ok(),
