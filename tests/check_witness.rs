@@ -273,3 +273,38 @@ fn a_check_clears_old_reports_first_and_keeps_others_out_of_its_folder() {
         .says("in use by another run");
     assert!(report.exists());
 }
+
+#[test]
+fn an_assert_that_holds_stands_for_no_commit() {
+    let options = [
+        "--fs",
+        "kill",
+        "--setup",
+        "echo 0 > a",
+        "--read",
+        "cat a",
+        "--ack",
+        "saved",
+    ];
+    let two_commits = "echo 1 >> a; echo saved; echo 2 >> a; sync a; echo saved";
+    check(&[&options, &["--assert", "grep -q 0 a"]], two_commits).exits(0);
+}
+
+#[test]
+fn a_next_write_that_makes_a_removed_file_again_is_seen_to_matter() {
+    let options = [
+        "--fs",
+        "kill",
+        "--crashes",
+        "1",
+        "--setup",
+        "echo aa > a",
+        "--then",
+        "echo zz >> a",
+    ];
+    check(
+        &[&options, &["--read", "grep -sx '[a-z][a-z]' a; true"]],
+        "rm a",
+    )
+    .exits(0);
+}

@@ -116,6 +116,7 @@ impl<'a> Panel<'a> {
 /// Why a state that shows this breaks the promise, if it does.
 fn objection(shown: Shown, promise: &Promise) -> Option<Failure> {
     match shown {
+        Shown::Holds => None,
         // Noticing damage is all that can be asked.
         Shown::Refused(_) if promise.is_damaged => None,
         Shown::Refused(symptom) | Shown::Hung(symptom) => {

@@ -152,7 +152,11 @@ fn next_write_can_fail(session: &Session, survivors: &[State]) -> Result<bool, N
         }
         let written = recording.trace.end()?;
         let (changed, _) = changed_files(&recording.trace, &written);
-        let mut promise = without_next_write(session, promise);
+        // Without its write a state may well be an earlier result, and is wrong only because that write was promised.
+        let mut promise = Promise {
+            next_write: NextWrite::Acknowledged,
+            ..promise
+        };
         let printed = promise.stdout.len() as u64;
         (promise.stdout).write_bytes(printed, &recording.output().stdout);
         for how in [Spoiling::Emptied, Spoiling::Junk, Spoiling::Removed] {

@@ -3,7 +3,7 @@
 use super::reading::{failure, server_failure};
 use super::{Observed, Oracle, OracleKind, References, Shown};
 use crate::check::commands::{Commands, has_hung};
-use crate::check::promise::{END, Promise};
+use crate::check::promise::Promise;
 use crate::sandbox::Sandbox;
 use crate::{Digest, Image, NoVerdict, Program, Run};
 
@@ -69,7 +69,7 @@ impl<'a> AssertOracle<'a> {
             objection = objection_to(&run, &["assert holds, but after --then it"]);
         }
         Ok(Observed {
-            shown: objection.unwrap_or(Shown::legal(END, "assert holds")),
+            shown: objection.unwrap_or(Shown::Holds),
             has_recovered: visit.has_recovered,
         })
     }
@@ -114,7 +114,7 @@ impl Oracle for AssertOracle<'_> {
         // It could not say whether it had noticed the damage or suffered from it.
         if promise.is_damaged {
             return Ok(Observed {
-                shown: Shown::legal(END, ""),
+                shown: Shown::Holds,
                 has_recovered: false,
             });
         }

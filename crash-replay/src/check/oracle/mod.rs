@@ -77,6 +77,8 @@ pub(super) enum Shown {
         like: Vec<Likeness>,
         words: Option<String>,
     },
+    /// An invariant holds, which says nothing of how far the program had come.
+    Holds,
     /// The read succeeds, and prints no legal result.
     Wrong(String),
     /// The oracle refuses it.

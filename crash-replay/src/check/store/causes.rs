@@ -155,7 +155,7 @@ impl<'a> Causes<'a> {
             });
         };
         // A baseline must know the calls of each.
-        known.fs = known.fs | finding.fs;
+        known.fs |= finding.fs;
         known.culprits.extend(finding.culprits);
         known.other_symptoms.push(finding.symptom);
     }

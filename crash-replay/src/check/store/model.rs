@@ -11,7 +11,7 @@ use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 
 use super::calls::Kind;
-use super::node::{Node, Trail, World};
+use super::node::{Made, Node, Trail, World};
 use super::runner::{Look, Recorded, Request, Runner};
 use super::system::cut_search;
 use crate::check::oracle::Reading;
@@ -103,7 +103,7 @@ pub(super) struct Model<'a> {
     /// For each reading: the canonical files of the first settled state that showed it, and the path there.
     settled: HashMap<Digest, (Image, Arc<Trail>)>,
     /// For each set of requests: the first state that they led to, and the path there.
-    by_made: HashMap<Vec<(usize, usize)>, (Arc<World>, Arc<Trail>)>,
+    by_made: HashMap<Made, (Arc<World>, Arc<Trail>)>,
 }
 
 fn violation(rule: Rule, symptom: String, files: &Image, expected: &Image) -> Violation {
@@ -420,10 +420,7 @@ impl<'a> Model<'a> {
         let request = self.runner.essential(trail.request);
         made.insert((request.call, request.count));
         let here = || (node.worlds[0].clone(), trail.clone());
-        let (first, twin) = self
-            .by_made
-            .entry(made.iter().copied().collect())
-            .or_insert_with(here);
+        let (first, twin) = self.by_made.entry(made.clone()).or_insert_with(here);
         if first.look.reading == look.reading {
             return Ok(());
         }

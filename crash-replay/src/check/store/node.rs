@@ -11,6 +11,9 @@ use crate::{Digest, Image, ModelSet};
 /// An action is the position of a call.
 pub(super) type Step = Move<usize>;
 
+/// Calls that were made, each with its count.
+pub(super) type Made = BTreeSet<(usize, usize)>;
+
 /// The files that some of the path's operations give with no crash, fault or maintenance.
 pub(super) struct World {
     pub files: Image,
@@ -30,7 +33,7 @@ pub(super) struct Node {
     /// A call that was left half done, and must be run again before anything else.
     pub resuming: Option<usize>,
     /// The requests that were made, if their order must not matter and nothing has gone wrong.
-    pub made: Option<BTreeSet<(usize, usize)>>,
+    pub made: Option<Made>,
     pub trail: Option<Arc<Trail>>,
     /// What may follow, once the node has been entered.
     pub offers: Vec<Offer<usize>>,

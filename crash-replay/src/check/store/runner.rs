@@ -59,7 +59,10 @@ pub(super) struct Request {
 }
 
 /// Works each value out once, however many threads ask for it at the same time.
-struct Memo<Key, Value>(Mutex<HashMap<Key, Arc<Mutex<Option<Arc<Value>>>>>>);
+struct Memo<Key, Value>(Mutex<HashMap<Key, Slot<Value>>>);
+
+/// It stays locked while its value is worked out.
+type Slot<Value> = Arc<Mutex<Option<Arc<Value>>>>;
 
 impl<Key: Eq + Hash, Value> Memo<Key, Value> {
     fn new() -> Self {
