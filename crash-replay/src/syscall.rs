@@ -22,6 +22,8 @@ pub(crate) enum SyscallKind {
     Plain,
     /// A sync that returned only after calls that began later.
     OvertakenSync,
+    /// It gives a file the length that it has, which only sets its time.
+    IdleTruncate,
     /// It punches, zeroes, collapses, inserts or clones a range. A punched or zeroed one ends at `hole_end`.
     Remap { hole_end: Option<u64> },
 }

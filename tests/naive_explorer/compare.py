@@ -59,6 +59,8 @@ def difference(judgement: Judgement, answer: Answer) -> str | None:
         return f"crashgate exits {answer.exit_code}, not {verdict.value}"
     if verdict is Verdict.FAIL and answer.shortest_path != len(judgement.path):
         return f"its shortest path is {answer.shortest_path}, not {len(judgement.path)}"
+    if verdict is Verdict.PASS and not answer.closed:
+        return "crashgate passes without closing the store"
     if verdict is Verdict.NO_VERDICT and NO_VERDICT not in answer.output.lower():
         return "crashgate exits 2 for another reason"
     return None
@@ -97,7 +99,6 @@ def main() -> int:
 
     agreed: Counter[Verdict] = Counter()
     lengths: Counter[int] = Counter()
-    sampled: list[int] = []
     seeds = range(options.seed, options.seed + options.stores)
     with ThreadPoolExecutor(max_workers=2) as pool:
         for case, answer in pool.map(both, seeds):
@@ -105,8 +106,6 @@ def main() -> int:
                 print(describe(case, answer, problem), flush=True)
                 continue
             agreed[case.judgement.verdict] += 1
-            if case.judgement.verdict is Verdict.PASS and not answer.closed:
-                sampled.append(case.seed)
             if case.judgement.path:
                 lengths[len(case.judgement.path)] += 1
 
@@ -116,8 +115,6 @@ def main() -> int:
         f"{agreed[Verdict.FAIL]} fail, {agreed[Verdict.NO_VERDICT]} have no verdict"
     )
     print(f"Failures by the moves in their path: {dict(sorted(lengths.items()))}")
-    if sampled:
-        print(f"Seeds that crashgate passed without closing the store: {sampled}")
     if not (agreed[Verdict.PASS] and agreed[Verdict.FAIL]):
         print("The comparison needs both a pass and a failure to mean anything.")
         return 1

@@ -146,7 +146,10 @@ class Explorer:
         elif alike:
             # A failure acknowledges nothing, so what was in doubt stays in doubt.
             others = state.plain_runs - alike
-            plain_runs = {command.plainly(plain) for plain in alike} | others
+            failed = {command.plainly(plain) for plain in alike}
+            if self.read(ran.files) not in map(self.read, failed):
+                return Broken("4: it fails in no plain run that gives this read")
+            plain_runs = failed | others
         else:
             return Broken("4: an operation fails, but not in the plain run")
         return self.checked(ran.files, frozenset(plain_runs), "2")

@@ -261,6 +261,9 @@ impl Effect {
             // The time for which a sync was held stands for the time that a disk takes.
             Self::Sync(_) | Self::SyncAll => (arrived, SyscallKind::Plain),
             Self::Rewrite(_) => (Instant::now(), SyscallKind::Remap { hole_end }),
+            Self::SetTime(_) if !matches!(action, Action::SetTime) => {
+                (Instant::now(), SyscallKind::IdleTruncate)
+            }
             _ => (Instant::now(), SyscallKind::Plain),
         };
         Syscall {

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::clean_run::CleanRun;
 use super::commands::Commands;
 use super::workers::Workers;
-use crate::{Image, NoVerdict, OpKind, Program, Trace};
+use crate::syscall::SyscallKind;
+use crate::{Image, NoVerdict, Program, Trace};
 use glance::Glancer;
 use locks::Locks;
 
@@ -81,19 +82,18 @@ pub(super) fn learn_of_operations(
     let mut all = Sensitivity::default();
     for (program, run) in operations {
         let of_one = experiment(commands, workers, run, Some(program.clone()))?;
-        // Emptying an empty file only sets its time, so a run that writes nothing records no progress.
-        let writes = run
-            .trace
+        // Any save in place empties an empty file in a new store, and that records no progress.
+        let mut deliberate = run.trace.clone();
+        deliberate
             .ops
-            .iter()
-            .any(|op| matches!(op.kind, OpKind::Write { .. }));
+            .retain(|op| op.syscall.kind != SyscallKind::IdleTruncate);
         let is_data = |ino| {
             run.after
                 .paths(ino)
                 .iter()
                 .any(|path| !ignored.contains(path))
         };
-        let leaves_a_stamp = writes && dates::last_touched(run.trace).into_iter().any(is_data);
+        let leaves_a_stamp = dates::last_touched(&deliberate).into_iter().any(is_data);
         all.sees_times |= of_one.sees_times || leaves_a_stamp;
         all.sees_inode_numbers |= of_one.sees_inode_numbers;
         all.locks.extend(of_one.locks);

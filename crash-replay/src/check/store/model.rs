@@ -271,7 +271,7 @@ impl<'a> Model<'a> {
         if is_acknowledged {
             self.acknowledge(trail, &mut node)?;
         } else if arrival.has_exited && !is_faulted {
-            node.worlds = self.worlds_in_which_it_fails(trail)?;
+            node.worlds = self.worlds_after_failure(trail)?;
         } else if call.operation.resumes {
             node.resuming = Some(request.call);
             return Ok(node);
@@ -371,7 +371,7 @@ impl<'a> Model<'a> {
     }
 
     /// For a command that fails with no fault.
-    fn worlds_in_which_it_fails(&mut self, trail: &Trail) -> Result<Vec<Arc<World>>, Halt> {
+    fn worlds_after_failure(&mut self, trail: &Trail) -> Result<Vec<Arc<World>>, Halt> {
         let Trail {
             before,
             request,
@@ -384,22 +384,25 @@ impl<'a> Model<'a> {
             .failures
             .entry(call.number)
             .or_insert_with(first_failure);
-        let mut worlds = Vec::new();
+        let (mut failing, mut others) = (Vec::new(), Vec::new());
         for world in before.worlds.iter().filter(|_| !run.exit.is_at_limit()) {
-            if self.run(&world.files, *request)?.exit.success() {
-                continue;
+            match self.run(&world.files, *request)?.exit.success() {
+                true => others.push(world.clone()),
+                false if call.is_modelled() => failing.push(self.advance(world, *request)?),
+                false => failing.push(world.clone()),
             }
-            worlds.push(match call.is_modelled() {
-                true => self.advance(world, *request)?,
-                false => world.clone(),
-            });
         }
-        if worlds.is_empty() {
+        // To say "it exists" of a record that the read does not show is to be stuck for good.
+        let look = self.look(&run.after)?;
+        let shows = |world: &Arc<World>| world.look.reading == look.reading;
+        if failing.is_empty() || !failing.iter().any(shows) && others.iter().any(shows) {
             let symptom = format!("{} {}", printable(&call.name), run.ending);
             let expected = &before.worlds[0].files;
             return Err(violation(Rule::Works, symptom, before.disk.files(), expected).into());
         }
-        Ok(worlds)
+        // A failure acknowledges nothing, so what was in doubt stays in doubt.
+        others.extend(failing);
+        Ok(others)
     }
 
     /// What the user said of a settle and of the order, for a move in which nothing went wrong.
