@@ -48,7 +48,7 @@ fn four_shards_merge_into_the_counts_of_one_run() {
     let (merged, whole) = (sandbox.run(merged).exits(whole.code).json(), whole.json());
     assert!(whole["matrix"][1]["cases"].as_u64().unwrap() > 100);
     for member in [
-        "verdict", "reasons", "checks", "matrix", "planted", "reached", "shard",
+        "verdict", "reasons", "checks", "explored", "matrix", "planted", "reached", "shard",
     ] {
         assert_eq!(merged[member], whole[member], "{member}");
     }

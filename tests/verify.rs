@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use support::{BINARY, Ran, Sandbox, files_under, golden_cases};
 
 /// What must not vary between two runs with one seed.
-fn counts(report: &Value) -> [&Value; 4] {
+fn counts(report: &Value) -> [&Value; 5] {
     [
+        &report["explored"],
         &report["checks"],
         &report["planted"],
         &report["reached"],
@@ -41,6 +42,18 @@ fn the_gate_passes_and_a_seed_fixes_its_counts() {
                 .any(|check| check["suite"] == suite && check["cases"].as_u64() > Some(0))
         );
     }
+    let searches = first["explored"].as_array().unwrap();
+    assert!(
+        searches.iter().all(|it| it["closed"] == true),
+        "{searches:?}"
+    );
+    assert!(
+        searches
+            .iter()
+            .any(|it| it["states"].as_u64() > Some(10_000))
+    );
+    let markdown = String::from_utf8(sandbox.read("copy.md")).unwrap();
+    assert!(markdown.contains("queue: closed, with every state"));
     assert_eq!(
         sandbox.read("copy.md"),
         sandbox.read("crashgate-out/REPORT.md")
@@ -65,7 +78,7 @@ fn random_checks_never_claim_to_be_exhaustive() {
         .json();
     for check in report["checks"].as_array().unwrap() {
         let scenario = check["scenario"].as_str().unwrap();
-        let is_sampled = ["random", "second crash", "the binary"]
+        let is_sampled = ["random", "the binary"]
             .iter()
             .any(|words| scenario.contains(words));
         assert_eq!(check["exhaustive"], !is_sampled, "{check}");
@@ -75,7 +88,7 @@ fn random_checks_never_claim_to_be_exhaustive() {
 #[test]
 fn each_planted_bug_fails_the_run_with_an_account_that_replay_reproduces() {
     for (plant, suite, account) in [
-        ("no-file-sync", "crash", "never reaches the disk"),
+        ("no-file-sync", "crash", "only part reaches the disk"),
         ("no-dir-sync", "crash", "never reaches the disk"),
         ("swallow-errors", "faults", "inject "),
         ("no-lock", "locks", "A writes queue.jsonl.crashgate.tmp"),
@@ -127,6 +140,30 @@ fn without_locks_an_append_is_lost_between_the_temporary_write_and_the_rename() 
             .contains(r#"lacks `{"id":"c","total":4}`"#),
         "{finding}"
     );
+}
+
+#[test]
+fn a_stale_handle_is_told_by_its_shortest_path_and_that_path_replays() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run("verify --layout queue --suite faults --plant stale-length")
+        .exits(1)
+        .says("a handle acts on what it remembers");
+    let mut finding = support::read_json(&sandbox.path("crashgate-out/findings/1/finding.json"));
+    // The handle is used, another process writes, and the handle is used again.
+    let moves = finding["trial"]["path"]["moves"].as_array().unwrap();
+    assert_eq!(moves.len(), 3, "{finding}");
+    sandbox
+        .run("replay crashgate-out/findings/1")
+        .exits(1)
+        .says("Reproduced");
+
+    finding["plant"] = Value::Null;
+    sandbox.write("fixed.json", finding.to_string());
+    sandbox
+        .run("replay fixed.json")
+        .exits(0)
+        .says("no longer reproduces");
 }
 
 #[test]

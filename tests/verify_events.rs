@@ -24,6 +24,11 @@ fn every_suite_passes_and_every_planted_bug_is_caught() {
             .iter()
             .all(|check| check["cases"].as_u64() > Some(0))
     );
+    let search = &report["explored"][0];
+    assert!(
+        search["closed"] == false && search["depth"] == 1,
+        "{search}"
+    );
     let markdown = String::from_utf8(sandbox.read("crashgate-out/REPORT.md")).unwrap();
     assert!(
         markdown.contains("races within transactions are a sample")

@@ -1,37 +1,36 @@
-//! Crash replay in memory, beside the same on tmpfs, and on one core beside two.
+//! The explorer, beside the bare cost of the operations that it runs, and the gate on one core beside two.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use crashgate::subjects::matrix;
 use tempfile::TempDir;
 
-use crate::measure::{crashgate, medians, process, tmpfs};
+use crate::measure::{crashgate, medians, process, timed};
 use crate::table::{Target, row};
 
-const SEQUENCES: usize = 20;
-
 pub fn run() -> Result<()> {
-    let folder = tmpfs()?;
     for layout in ["queue", "ledger", "rows"] {
-        let mut counts = BTreeSet::new();
-        let [in_memory, on_tmpfs] = medians(3, |contender| {
-            let place = (contender == 1).then(|| folder.path());
-            let started = Instant::now();
-            let states = matrix()
-                .count_states(layout, SEQUENCES, place)
-                .map_err(|why| anyhow!(why))?;
-            let time = started.elapsed();
-            counts.insert(states);
-            Ok(time / states as u32)
-        })?;
-        ensure!(counts.len() == 1, "different numbers of states were judged");
+        // The search has one thread, so its time is processor time.
+        let close = || {
+            matrix()
+                .close(layout, None, true)
+                .map_err(|why| anyhow!(why))
+        };
+        let (time, closures) = timed(close)?;
+        let states: usize = closures.iter().map(|it| it.states.len()).sum();
+        let transitions: u64 = closures.iter().map(|it| it.transitions).sum();
+        let floor: Duration = closures.iter().map(|it| it.time_in_operations).sum();
+        let [states, transitions] =
+            [states as f64, transitions as f64].map(|count| count / time.as_secs_f64());
         row(
-            &format!("Crash replay of the {layout}, per state"),
-            in_memory,
-            ("on tmpfs", on_tmpfs),
-            Target::Faster(10.0),
+            &format!(
+                "The quick closures of the {layout}, at {states:.0} states and {transitions:.0} transitions a second"
+            ),
+            time,
+            ("their operations alone", floor),
+            Target::AtMost(3.0),
         );
     }
 

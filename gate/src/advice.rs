@@ -5,11 +5,27 @@
 use crash_replay::{Failure, FaultKind, Finding, Harm, ModelSet};
 
 use crate::report::{Property, Suite};
-use crate::violation::Violation;
+use crate::violation::{Circumstance, Violation};
+
+const WITH_NO_FAILURE: (&str, &str) = (
+    "the store and the model disagree with no crash or fault at all",
+    "follow the steps above in both, and correct the one that is wrong",
+);
 
 pub(crate) fn suggestion(suite: Suite, violation: &Violation) -> Finding {
+    let is_unsound = violation.property == Property::Sound;
+    let circumstance = violation.circumstance.filter(|_| !is_unsound);
     let (cause, fix) = match (violation.fault, suite, violation.property) {
+        _ if circumstance == Some(Circumstance::StaleHandle) => (
+            "a handle acts on what it remembers, after another process has changed the files",
+            "once the lock is held, compare what is remembered with the files, and sync what another writer left",
+        ),
         (Some(fault), _, property) => after_a_fault(fault.kind, property),
+        _ if circumstance == Some(Circumstance::InheritedWork) => (
+            "a process builds on the unfinished or unsynced work of another",
+            "cut off what is not whole, and sync the files and folders that are kept before acknowledging anything",
+        ),
+        _ if circumstance == Some(Circumstance::NoFailure) => WITH_NO_FAILURE,
         (None, Suite::Locks, Property::Sound) => (
             "the processes wait for each other, or one of them panics",
             "take locks in one order, and release each on every path",
@@ -23,10 +39,7 @@ pub(crate) fn suggestion(suite: Suite, violation: &Violation) -> Finding {
             "the store does not cope with these files or operations",
             "check each length and offset that is read from a file, and return an error",
         ),
-        (None, Suite::Model | Suite::Fuzz, _) => (
-            "the store and the model disagree with no crash or fault at all",
-            "follow the steps above in both, and correct the one that is wrong",
-        ),
+        (None, Suite::Model | Suite::Fuzz, _) if violation.crash.is_none() => WITH_NO_FAILURE,
         (None, ..) => (
             "the recovery does not undo or finish what was cut off",
             "have it cut off what is not whole, and sync what it keeps before it builds on that",

@@ -20,6 +20,10 @@ pub(crate) const DROP_PREFIX: &str = "drop:";
 pub(crate) const DROP_LOCK_PREFIX: &str = "drop-lock:";
 const NO_SYNC: &str = "no-sync";
 pub(crate) const NO_WRITE: &str = "no-write";
+pub(crate) const EXIT_0: &str = "exit-0-after-an-error";
+pub(crate) const DROP_FLAGS: &str = "drop-flags";
+/// The name of the check that types the program's commands.
+pub(crate) const COMMANDS_CHECK: &str = "the binary's commands, with their flags";
 /// Ends the name of a lease that only one process knows of.
 pub(crate) const PRIVATE_LEASE_SUFFIX: &str = ".private";
 
@@ -128,8 +132,19 @@ impl PlantedBug {
         ]
     }
 
-    /// The bug that skips the syncs of the one named step.
-    pub(crate) fn dropping_step(step: &str) -> PlantedBug {
+    /// Bugs of a command line. The gate stages them round the program, as it starts and as it ends.
+    pub(crate) fn of_commands() -> [PlantedBug; 2] {
+        [
+            (EXIT_0, "A command exits 0 after an error."),
+            (DROP_FLAGS, "A command ignores its flags."),
+        ]
+        .map(|(name, about)| PlantedBug::in_layout(name, Suite::Faults, about))
+        .map(|bug| bug.for_check(COMMANDS_CHECK))
+        .map(|bug| bug.breaking(&[Property::Kept, Property::Readable, Property::Convergent]))
+    }
+
+    /// The bug that skips the syncs of the one named step. The gate plants one for each sync of a scenario.
+    pub fn dropping_step(step: &str) -> PlantedBug {
         let name = format!("{DROP_PREFIX}{step}");
         let step = step.to_owned();
         PlantedBug::dropping_syncs(&name, "This one sync is skipped.", move |taken| {

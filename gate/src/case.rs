@@ -8,8 +8,10 @@ use std::path::Path;
 
 use crash_replay::{Content, Image, SimDisk};
 use crashgate_vfs::{Open, Vfs};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::command::Command;
 use crate::layout::Layout;
 use crate::mount::{Files, Mount, STORE, in_store};
 
@@ -158,10 +160,38 @@ impl<L: Layout> Case<L> {
         self.ops.len() + 1
     }
 
+    pub(crate) fn recover_number(&self) -> Option<usize> {
+        self.layout.recover().map(|_| self.ops.len() + 2)
+    }
+
+    /// The layout's settle, and those of the case's own operations that are the same.
+    pub(crate) fn settle_numbers(&self) -> Vec<usize> {
+        let Some(settle) = self.layout.settle() else {
+            return Vec::new();
+        };
+        let as_json = |op: &L::Op| serde_json::to_vec(op).ok();
+        let settle = as_json(&settle);
+        let own = self.ops.iter().positions(|op| as_json(op) == settle);
+        own.chain(self.settle_number()).collect()
+    }
+
     /// The numbers that a restarted process runs, to go on with `numbers`.
     pub(crate) fn after_restart(&self, numbers: impl IntoIterator<Item = usize>) -> Vec<usize> {
-        let recovery = self.layout.recover().map(|_| self.ops.len() + 2);
-        recovery.into_iter().chain(numbers).collect()
+        self.recover_number().into_iter().chain(numbers).collect()
+    }
+
+    pub(crate) fn has_op(&self, number: usize) -> bool {
+        let of_the_layout = [
+            self.settle_number(),
+            Some(self.probe_number()),
+            self.recover_number(),
+        ];
+        number < self.ops.len() || of_the_layout.contains(&Some(number))
+    }
+
+    pub(crate) fn command(&self, number: usize, spelling: usize) -> Option<Command> {
+        let commands = self.layout.commands(self.ops.get(number)?);
+        commands.into_iter().nth(spelling)
     }
 
     pub(crate) fn op(&self, number: usize) -> L::Op {

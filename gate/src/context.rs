@@ -1,6 +1,6 @@
 //! What surrounds a trial: the program that runs it, the planted bug, and the count of places reached.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -38,8 +38,6 @@ pub(crate) struct Context {
     pub is_real_process: bool,
     /// Whether to search for the cause of a failing state. That is done once for each finding.
     pub diagnoses: bool,
-    /// Where to write each crash state out and judge it on real files, as the benchmark's baseline does.
-    pub states_in: Option<PathBuf>,
 }
 
 impl Context {
@@ -53,6 +51,18 @@ impl Context {
 
     pub(crate) fn bug_name(&self) -> Option<String> {
         self.bug.as_ref().map(|bug| bug.name.clone())
+    }
+
+    pub(crate) fn has_bug(&self, name: &str) -> bool {
+        self.bug.as_ref().is_some_and(|bug| bug.name == name)
+    }
+
+    /// For runs that may take another course each time, whose places must not reach the report's counts.
+    pub(crate) fn uncounted(&self) -> Context {
+        Context {
+            reached: Reached::default(),
+            ..self.clone()
+        }
     }
 
     /// Call this between any two pieces of work, so that an interrupt is obeyed soon.

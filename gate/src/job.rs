@@ -9,7 +9,7 @@ use std::time::Instant;
 use crate::bugs::PlantedBug;
 use crate::case::Case;
 use crate::context::Context;
-use crate::generate::{Generator, Stopped, mutation, noise};
+use crate::generate::{Generator, Stopped, mutation};
 use crate::layout::Layout;
 use crate::report::{Check, Coverage, Suite};
 use crate::saved::SavedFinding;
@@ -28,8 +28,8 @@ pub(crate) enum Cases<L: Layout> {
     /// The case of a finding that is being replayed.
     Saved(Arc<Case<L>>, Arc<SavedFinding>),
     Random(Generator<L>, Batch),
-    /// Spelled by random bytes, as a fuzzer's are.
-    Spelled(Generator<L>, Batch),
+    /// Random cases for a trial that shrinks what it finds by itself.
+    Drawn(Generator<L>, Batch),
     /// The seeds of raw input, and mutations of them.
     Mutated(RawSource<L>, Batch),
 }
@@ -80,6 +80,7 @@ pub(crate) struct Job {
 
 trait Tasks: Send + Sync {
     fn run(&self, goal: &Goal, context: &Context) -> Outcome;
+    fn has_a_closure(&self) -> bool;
     fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding;
     fn doubt(&self, saved: &SavedFinding, bug: &PlantedBug, context: &Context) -> Option<String>;
 }
@@ -149,6 +150,11 @@ impl Job {
         self.goal.suite()
     }
 
+    /// Whether it is a check that searches a closure, which one thread does from start to end.
+    pub(crate) fn is_a_closure(&self) -> bool {
+        matches!(self.goal, Goal::Check(_)) && self.tasks.has_a_closure()
+    }
+
     pub(crate) fn run(&self, context: &Context) -> Outcome {
         let started = Instant::now();
         let outcome = self.tasks.run(&self.goal, context);
@@ -175,6 +181,10 @@ impl Job {
 }
 
 impl<L: Layout> Tasks for Vec<Task<L>> {
+    fn has_a_closure(&self) -> bool {
+        (self.iter()).any(|task| matches!(task.trial, Trial::Closure { .. }))
+    }
+
     fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding {
         saved.confirmed::<L>(context)
     }
@@ -245,11 +255,9 @@ impl<L: Layout> Task<L> {
             Cases::Random(generator, batch) => {
                 generator.try_cases(batch.seed, batch.count, tally, trial)
             }
-            Cases::Spelled(generator, batch) => {
-                let inputs = batch
-                    .seeds()
-                    .map(|seed| [noise(seed), noise(!seed)].concat());
-                let mut cases = inputs.filter_map(|bytes| generator.spell(&bytes).ok());
+            Cases::Drawn(generator, batch) => {
+                let mut cases =
+                    (batch.seeds()).filter_map(|seed| generator.case_of_seed(seed).ok());
                 cases.try_for_each(|case| try_one(&case))
             }
             Cases::Mutated(source, batch) => {
@@ -262,7 +270,12 @@ impl<L: Layout> Task<L> {
     }
 
     fn coverage(&self, tally: &Tally) -> Coverage {
+        let is_a_search = !matches!(
+            self.trial,
+            Trial::Fixed { .. } | Trial::Sequence { .. } | Trial::SameTrace
+        );
         match self.cases {
+            Cases::Whole(_) | Cases::Large(_) if !is_a_search => Coverage::Fixed,
             Cases::Whole(_) | Cases::Large(_) if !tally.is_sampled => Coverage::Exhaustive,
             // The plan promises that these are searched whole, so a sample is a broken promise.
             Cases::Whole(_) if matches!(self.trial, Trial::Crash { .. }) => Coverage::CutShort,

@@ -4,14 +4,16 @@ use std::fmt::{Debug, Display};
 use std::path::Path;
 
 use arbitrary::Unstructured;
+use crash_replay::explore::Version;
 use crashgate_vfs::Vfs;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::case::Damage;
-use crate::directed::Directed;
+use crate::command::Command;
 use crate::env::Env;
 use crate::error::Result;
+use crate::fixed::FixedCase;
 use crate::mount::{Files, Mount, in_store};
 
 /// What an operation tells its caller, in any form that the store and the model agree on.
@@ -65,7 +67,7 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     /// repeat call for call, and each trial gets a process of its own, in case the store hangs or aborts.
     const IS_BLACK_BOX: bool = false;
     /// Its checks that need no model.
-    const DIRECTED: &'static [Directed] = &[];
+    const FIXED_CASES: &'static [FixedCase] = &[];
 
     /// An operation. It displays as a few words, for accounts of failures.
     type Op: Clone + Debug + Display + Serialize + DeserializeOwned + Send + Sync;
@@ -81,6 +83,11 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     /// Whether random damage may strike this file.
     fn may_damage(path: &str) -> bool {
         Self::is_data(path)
+    }
+
+    /// Whether no other program ever writes a file of this name, so that none can leave it unsynced.
+    fn is_ours_alone(_name: &str) -> bool {
+        false
     }
 
     /// Random damage of the layout's own, or `None` for the gate's.
@@ -120,6 +127,20 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
         None
     }
 
+    // The program that the gate runs in, if it has commands for this store.
+
+    /// Each way to type `op` with these settings, and its dry runs and refusals. A flag and its value are one word.
+    fn commands(&self, _op: &Self::Op) -> Vec<Command> {
+        Vec::new()
+    }
+    /// Reads everything by commands. `run` takes arguments that are parted by spaces, and returns the output.
+    fn observe_by_commands(
+        &self,
+        _run: &mut dyn FnMut(&str) -> Result<String>,
+    ) -> Result<Self::View> {
+        Err("this layout has no command that reads".into())
+    }
+
     // The model.
 
     /// The model of whatever is on disk, at the start and after damage.
@@ -148,6 +169,24 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     /// `files`. A refusal must change none of them.
     fn refusal(&self, _files: &Files, _op: Option<&Self::Op>) -> Refusal {
         Refusal::Forbidden
+    }
+
+    // Telling states apart. The paths of a `Version` begin with the name of the store's folder.
+
+    /// Bytes that two models share only if they are equal, so that a state is judged once whatever led to it.
+    /// Without them no search of this layout merges its states.
+    fn identify(&self, _model: &Self::Model) -> Option<Vec<u8>> {
+        None
+    }
+    /// For a closure: rewrites the counters and times that grow for ever, and that neither the store nor the
+    /// model tells from others in the same order.
+    fn rename(_files: &mut [Version]) {}
+    /// For a closure: rewrites what the model tells apart, though the store acts alike on it, such as the bytes of
+    /// a torn line. Every such state is judged, and moves are made from one of them.
+    fn merge(_files: &mut [Version]) {}
+    /// For a closure: whether `op` may be made on these files, if they are to hold at most `records_max` records.
+    fn has_room(_op: &Self::Op, _files: &[Version], _records_max: usize) -> bool {
+        true
     }
 }
 

@@ -8,20 +8,24 @@
 //! model can read may implement [`Layout`] and [`Workload`] itself, for named scenarios that are
 //! searched whole, leases and the soak. The gate knows no store: it asks through these traits.
 
+mod action;
 mod advice;
 mod backend;
 mod bugs;
 mod case;
 mod child;
+mod command;
 pub mod compare;
 mod context;
-mod directed;
 mod env;
 mod error;
+mod explore;
+mod fixed;
 mod generate;
 mod job;
 mod judge;
 mod kernel;
+mod keys;
 mod layout;
 mod matrix;
 mod mount;
@@ -45,18 +49,21 @@ mod violation;
 mod workload;
 
 pub use crash_replay::Model;
+pub use crash_replay::explore::{Role, Version};
 
 pub use bugs::{LastStep, PlantedBug};
 pub use case::{Actor, Case, Damage, Edit, SetupStep, files};
 pub use child::Launcher;
+pub use command::Command;
 pub use context::Host;
-pub use directed::Directed;
 pub use env::{Env, Handle};
 pub use error::{Error, Result};
+pub use explore::closure::Moves;
+pub use fixed::FixedCase;
 pub use generate::{Family, mutation, noise};
 pub use kernel::KernelRun;
 pub use layout::{Answer, Backend, Layout, Lease, Refusal};
-pub use matrix::{Listing, Matrix};
+pub use matrix::{Closed, Listing, Matrix};
 pub use mount::{Files, Mount};
 pub use report::{Profile, Report, Suite};
 pub use row::Row;
@@ -65,4 +72,4 @@ pub use saved::SavedFinding;
 pub use subject::{Gate, Subject};
 pub use suites::binary::CommandLine;
 pub use suites::soak::{Record, Soak, SoakRun, SoakWrite};
-pub use workload::{Effort, Race, RawInputs, Rehearsal, Sample, Scenario, Workload};
+pub use workload::{Closure, Effort, Race, RawInputs, Rehearsal, Sample, Scenario, Workload};

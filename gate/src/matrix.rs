@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use crash_replay::ModelSet;
 use crash_replay::Verdict;
@@ -251,20 +251,28 @@ impl Matrix {
         (self.stamped(evidence), outside)
     }
 
-    /// For a benchmark: finds and judges the crash states of some random sequences, and returns how
-    /// many they are. They are judged in memory, or else on real files below `folder`.
-    pub fn count_states(
-        &self,
-        layout: &str,
-        sequences: usize,
-        folder: Option<&Path>,
-    ) -> Result<usize> {
-        let context = Context {
-            states_in: folder.map(Into::into),
-            ..Context::default()
-        };
-        let counted = self.row(layout)?.count_states(sequences, &context);
-        counted.map_err(|stop| stop.to_string().into())
+    /// For tests and benchmarks: searches a layout's closures of the quick profile on this thread, each to `depth`
+    /// if that is given. Unless it `merges` equal states, it tries every path by itself.
+    pub fn close(&self, layout: &str, depth: Option<usize>, merges: bool) -> Result<Vec<Closed>> {
+        let reaches = self.row(layout)?.close(depth, merges);
+        let reaches = reaches.map_err(|stop| stop.to_string())?.into_iter();
+        let closed = reaches.map(|(name, reach)| Closed {
+            name,
+            states: reach.states,
+            transitions: reach.transitions,
+            time_in_operations: reach.time_in_operations,
+        });
+        Ok(closed.collect())
+    }
+
+    /// For tests: plans a hunt for each planted crash and fault bug by the closures alone, and no check. Bugs that
+    /// need a real process are left out.
+    pub fn plan_hunts_by_closure(&self, selection: &Selection) -> Run {
+        let mut run = Run::new(Report::new((self.project)(), selection.clone(), None));
+        for row in self.rows_named(&selection.layouts) {
+            run.add(row.name(), row.hunts_by_closure(selection), None);
+        }
+        run
     }
 
     /// Inputs to start a layout's [`fuzz_bytes`](Matrix::fuzz_bytes) target from.
@@ -282,7 +290,7 @@ impl Matrix {
             .unwrap_or_else(|stop| panic!("{stop}"));
     }
 
-    /// The body of a `cargo fuzz` target: reads the bytes as a sequence of operations, and crashes it. The target of
+    /// The body of a `cargo fuzz` target: reads the bytes as operations, and as a walk of crashes and faults over them. The target of
     /// a [recorded](crate::Backend::Recorded) layout must call [`serve_fuzzer`](Matrix::serve_fuzzer) as it starts.
     ///
     /// # Panics
@@ -333,6 +341,19 @@ impl Matrix {
         }
         Ok((row, context))
     }
+}
+
+/// What one breadth-first search reached.
+#[non_exhaustive]
+pub struct Closed {
+    /// The name of its check.
+    pub name: &'static str,
+    /// The key of each state, sorted.
+    pub states: Vec<u64>,
+    /// How many moves were made and judged.
+    pub transitions: u64,
+    /// How long the store's own operations took on the simulated disk.
+    pub time_in_operations: Duration,
 }
 
 /// What a selection would run. It displays as two tables.

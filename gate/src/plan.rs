@@ -3,24 +3,24 @@
 //! The same selection always gives the same list. Shards rely on that: each takes every n-th job.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crash_replay::FaultKind;
 use crashgate_vfs::Action;
 
-use crate::backend::Retry;
-use crate::bugs::PlantedBug;
+use crate::action::Retry;
+use crate::bugs::{COMMANDS_CHECK, PlantedBug};
 use crate::case::Case;
 use crate::context::Context;
+use crate::explore::script::{Depth, Kinds};
 use crate::job::{Batch, Cases, Goal, Job, RawSource, Task};
 use crate::judge::Judge;
 use crate::layout::{Backend, Layout};
-use crate::report::{Check, Profile, Selection, Suite};
-use crate::suites::faults::Kinds;
+use crate::report::{Check, Profile, Property, Selection, Suite};
 use crate::suites::locks;
-use crate::suites::states::Depth;
 use crate::trial::Trial;
-use crate::workload::{Effort, Race, Scenario, Workload, generator_of};
+use crate::workload::{Closure, Effort, Race, Scenario, Workload, generator_of};
 
 /// Random cases go in jobs of a fixed size, which keeps the counts independent of the threads.
 const CASES_PER_JOB: usize = 25;
@@ -28,9 +28,14 @@ const CASES_PER_JOB: usize = 25;
 const CHEAP_CASES_PER_JOB: usize = 200;
 /// A case with a fault at each call is hundreds of runs.
 const FAULTED_CASES_PER_JOB: usize = 2;
+const WALKS_PER_JOB: usize = 10;
+/// How many operations a walk chooses among. With few, it often makes the same one again.
+const OPS_PER_WALK: RangeInclusive<usize> = 3..=6;
 /// A random case may make thousands of calls.
 const FAULTS_PER_RANDOM_CASE_MAX: usize = 200;
 
+const SIGNALS_CHECK: &str = "a failed close, SIGINT or SIGTERM in a real process";
+const THREADS_CHECK: &str = "faults in small parts, on several threads";
 pub(crate) const FAULT_BOUNDS: &str = "at calls, once and lasting";
 
 /// How far the searches of one layout go.
@@ -113,7 +118,8 @@ impl<'a, L: Workload> Planner<'a, L> {
     }
 
     fn named_tasks(&self) -> Vec<NamedTask<L>> {
-        let mut named = Vec::new();
+        let closures = L::closures(self.selection.profile).into_iter();
+        let mut named: Vec<_> = closures.map(|it| self.closure_task(it)).collect();
         for scenario in &self.scenarios {
             let case = Arc::new(scenario.case.clone());
             let cases = match self.effort.sample {
@@ -133,6 +139,8 @@ impl<'a, L: Workload> Planner<'a, L> {
                 named.push(NamedTask { check, task });
             }
         }
+        named.extend(self.scenarios.iter().flat_map(|it| self.threaded_tasks(it)));
+        named.extend(self.typed_tasks());
         named.extend(L::races().into_iter().map(|race| self.race_task(race)));
         if L::BACKEND == Backend::Recorded {
             named.extend(
@@ -142,24 +150,24 @@ impl<'a, L: Workload> Planner<'a, L> {
             );
         }
         if let Some(scenario) = self.scenarios.first() {
-            // A directed check makes its own files, but a finding has to carry some case.
+            // A fixed case makes its own files, but a finding has to carry some case.
             let case = Arc::new(Case::new(
                 scenario.case.layout.clone(),
                 Default::default(),
                 Vec::new(),
             ));
-            named.extend(L::DIRECTED.iter().map(|directed| NamedTask {
+            named.extend(L::FIXED_CASES.iter().map(|fixed| NamedTask {
                 check: Check::new(
-                    directed.suite,
+                    fixed.suite,
                     L::NAME,
-                    directed.name,
+                    fixed.name,
                     "fixed cases on real files",
                 ),
                 task: Task {
-                    scenario: directed.name.into(),
+                    scenario: fixed.name.into(),
                     cases: Cases::Whole(case.clone()),
-                    trial: Trial::Directed {
-                        name: directed.name.into(),
+                    trial: Trial::Fixed {
+                        name: fixed.name.into(),
                         profile: self.selection.profile,
                     },
                 },
@@ -315,7 +323,7 @@ impl<'a, L: Workload> Planner<'a, L> {
 
         let real = |trial| Trial::InRealProcess(Box::new(trial));
         let errors = |kinds, max| real(failed_calls(kinds, max, Retry::SameHandle, depth));
-        let name = "a failed close, SIGINT or SIGTERM in a real process";
+        let name = SIGNALS_CHECK;
         let bounds =
             format!("closes of unsynced files, and up to {signals_per_case} signals a scenario");
         add(
@@ -378,6 +386,72 @@ impl<'a, L: Workload> Planner<'a, L> {
         trials
     }
 
+    /// The faults of a scenario's writes, and of a read after them, on the paths of a large input.
+    fn threaded_tasks(&self, scenario: &Scenario<L>) -> Vec<NamedTask<L>> {
+        let Some(layout) = scenario.case.layout.on_threads() else {
+            return Vec::new();
+        };
+        let case = Arc::new(Case {
+            layout,
+            ..scenario.case.clone()
+        });
+        let faults_max = self.effort.threaded_faults_per_case;
+        let bounds = format!("up to {faults_max} faults a scenario, by file and occurrence");
+        let depth = self.depths.after_mishap;
+        let writes = failed_calls(Kinds::Errors, faults_max, Retry::SameHandle, depth);
+        let task = |trial| NamedTask {
+            check: Check::new(Suite::Faults, L::NAME, THREADS_CHECK, &bounds),
+            task: Task {
+                scenario: scenario.name.into(),
+                cases: Cases::Whole(case.clone()),
+                trial: Trial::OnThreads(Box::new(trial)),
+            },
+        };
+        vec![
+            task(writes),
+            task(Trial::SampledReads { faults_max, depth }),
+        ]
+    }
+
+    fn typed_tasks(&self) -> Vec<NamedTask<L>> {
+        // No other bug can be planted in the program's own commands.
+        let is_of_commands =
+            |name: &String| PlantedBug::of_commands().iter().any(|it| it.name == *name);
+        if !self.selection.plant.as_ref().is_none_or(is_of_commands) {
+            return Vec::new();
+        }
+        let [faults_max, moves] = self.selection.profile.pick([[3, 4], [24, 60], [200, 1500]]);
+        let bounds =
+            format!("each with up to {faults_max} faults, and then a walk of {moves} moves");
+        let task = |case| NamedTask {
+            check: Check::new(Suite::Faults, L::NAME, COMMANDS_CHECK, &bounds),
+            task: Task {
+                scenario: COMMANDS_CHECK.into(),
+                cases: Cases::Whole(Arc::new(case)),
+                trial: Trial::Commands {
+                    faults_max,
+                    moves,
+                    models: self.selection.fs,
+                    seed: self.selection.seed,
+                },
+            },
+        };
+        L::typed_cases().into_iter().map(task).collect()
+    }
+
+    fn closure_task(&self, Closure { name, case, bounds }: Closure<L>) -> NamedTask<L> {
+        let models = self.selection.fs;
+        let in_words = bounds.in_words(case.ops.len());
+        NamedTask {
+            check: Check::new(bounds.moves.suite(), L::NAME, name, &in_words),
+            task: Task {
+                scenario: name.into(),
+                cases: Cases::Whole(Arc::new(case)),
+                trial: Trial::Closure { bounds, models },
+            },
+        }
+    }
+
     fn race_task(&self, race: Race<L>) -> NamedTask<L> {
         let Race { name, case, actors } = race;
         let preemptions = self.effort.preemptions[usize::from(actors.len() > 2)];
@@ -435,6 +509,7 @@ impl<'a, L: Workload> Planner<'a, L> {
         let per_job = match trial {
             Trial::Sequence { real_disk: false } | Trial::RawBytes => CHEAP_CASES_PER_JOB,
             Trial::FailedCalls { .. } => FAULTED_CASES_PER_JOB,
+            Trial::Walk { .. } => WALKS_PER_JOB,
             _ => CASES_PER_JOB,
         };
         Batch::split(&check, self.selection.seed, count, per_job)
@@ -473,10 +548,22 @@ impl<'a, L: Workload> Planner<'a, L> {
             let cases = |batch| Cases::Mutated(source.clone(), batch);
             jobs.extend(self.in_batches(check("raw bytes"), count, Trial::RawBytes, cases));
         }
-        let name = "sequences with crashes";
-        let count = self.effort.fuzz_sequences;
-        let cases = |batch| Cases::Spelled(generator_of(&L::FAMILIES[0]), batch);
-        jobs.extend(self.in_batches(check(name), count, Trial::FuzzedSequence, cases));
+        let Effort {
+            walks, walk_moves, ..
+        } = self.effort;
+        let trial = Trial::Walk {
+            moves: walk_moves,
+            models: self.selection.fs,
+        };
+        for family in L::FAMILIES {
+            let name = format!("walks over {}", family.name);
+            let bounds = format!("{walk_moves} moves each, with crashes and faults");
+            let check = Check::new(Suite::Fuzz, L::NAME, &name, &bounds);
+            let mut generator = generator_of(family);
+            generator.ops = OPS_PER_WALK;
+            let cases = |batch| Cases::Drawn(generator.clone(), batch);
+            jobs.extend(self.in_batches(check, walks, trial.clone(), cases));
+        }
     }
 
     fn add_fault_and_crash_jobs(&self, jobs: &mut Vec<Job>) {
@@ -509,6 +596,10 @@ impl<'a, L: Workload> Planner<'a, L> {
             syncs.remove(*redundant);
         }
         let mut bugs = L::planted_bugs();
+        if !L::typed_cases().is_empty() {
+            bugs.extend(PlantedBug::of_commands());
+        }
+        syncs.retain(|sync| bugs.iter().all(|bug| bug.dropped_sync() != Some(sync)));
         bugs.extend(syncs.iter().map(|sync| PlantedBug::dropping_step(sync)));
         bugs
     }
@@ -519,15 +610,12 @@ impl<'a, L: Workload> Planner<'a, L> {
         let scenarios = self.scenarios.iter();
         let syncs: Vec<_> = scenarios.map(|it| (it, syncs_of(&it.case))).collect();
         let hunt = |bug: PlantedBug| {
-            let in_suite = named.iter().filter(|it| it.check.suite == bug.suite);
             let is_hunter = |it: &&NamedTask<L>| match bug.check {
                 Some(name) => it.check.scenario == name,
-                None => is_worth_hunting_with(&it.task.trial),
+                None => it.check.suite == bug.suite && is_worth_hunting_with(&it.task.trial),
             };
-            let mut tasks: Vec<Task<L>> = in_suite
-                .filter(is_hunter)
-                .map(|it| it.task.clone())
-                .collect();
+            let hunters = named.iter().filter(is_hunter);
+            let mut tasks: Vec<Task<L>> = hunters.map(|it| it.task.clone()).collect();
             // The scenarios that make a sync are the likeliest to miss it.
             if let Some(dropped) = bug.dropped_sync() {
                 let is_likely = |task: &Task<L>| {
@@ -543,12 +631,45 @@ impl<'a, L: Workload> Planner<'a, L> {
         self.planted_bugs().into_iter().map(hunt).collect()
     }
 
+    /// For each planted crash and fault bug, a job that runs the closures alone until one fails. Each runs to a
+    /// small depth first, so that none is searched whole for a bug that only another can see.
+    pub(crate) fn hunts_by_closure(&self) -> Vec<Job> {
+        let mut tasks = Vec::new();
+        for depth in [Some(1), Some(2), Some(3), None] {
+            for mut closure in L::closures(self.selection.profile) {
+                closure.bounds.depth_max = depth.or(closure.bounds.depth_max);
+                tasks.push(self.closure_task(closure));
+            }
+        }
+        let hunt = |bug: PlantedBug| {
+            let is_named = |it: &NamedTask<L>| bug.check == Some(&it.check.scenario);
+            let names_a_closure = tasks.iter().any(is_named);
+            let is_hunter = |it: &&NamedTask<L>| match names_a_closure {
+                true => is_named(it),
+                false => it.check.suite == bug.suite,
+            };
+            let hunters = tasks.iter().filter(is_hunter).map(|it| it.task.clone());
+            // A closure may come upon another harm first than the scenario that the bug was made for.
+            let bug = bug.clone().breaking(&Property::ALL);
+            Job::new(Goal::Catch(bug), hunters.collect())
+        };
+        // The simulated disk has no signals, no failed close and no command line.
+        let is_simulated = |bug: &PlantedBug| {
+            matches!(bug.suite, Suite::Crash | Suite::Faults)
+                && !matches!(bug.check, Some(SIGNALS_CHECK | COMMANDS_CHECK))
+        };
+        let bugs = self.planted_bugs().into_iter();
+        bugs.filter(is_simulated).map(hunt).collect()
+    }
+
     /// Most bugs show without tears and leases, or with one preemption, and the rest is most of a search's
-    /// cost. So each search runs first without them, and whole only when all else has passed.
+    /// cost. So each search runs first without them, and whole only when all else has passed. Closures come last.
     fn cheapest_first(&self, tasks: Vec<Task<L>>) -> Vec<Task<L>> {
         let is_search =
             |task: &Task<L>| matches!(task.trial, Trial::Crash { .. } | Trial::Race { .. });
         let (whole, others): (Vec<_>, Vec<_>) = tasks.into_iter().partition(is_search);
+        let is_a_closure = |task: &Task<L>| matches!(task.trial, Trial::Closure { .. });
+        let (closures, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_a_closure);
         let mut coarse = whole.clone();
         for task in &mut coarse {
             match &mut task.trial {
@@ -557,7 +678,7 @@ impl<'a, L: Workload> Planner<'a, L> {
                 _ => {}
             }
         }
-        [coarse, others, whole].concat()
+        [coarse, others, whole, closures].concat()
     }
 }
 
@@ -577,12 +698,14 @@ fn is_worth_hunting_with(trial: &Trial) -> bool {
         Trial::AbortedSteps
             | Trial::SecondCrash { .. }
             | Trial::Command { .. }
+            | Trial::Commands { .. }
+            | Trial::OnThreads(_)
             | Trial::SameTrace
             | Trial::InRealProcess(_)
             | Trial::TwoRealProcesses
             | Trial::LapsingLease
             | Trial::FailedRealReads { .. }
-            | Trial::Directed { .. }
+            | Trial::Fixed { .. }
     )
 }
 

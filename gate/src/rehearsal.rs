@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::backend::Retry;
+use crate::action::Retry;
 use crate::error::Result;
+use crate::explore::script::{Depth, Kinds};
 use crate::job::{Cases, Job};
 use crate::plan::{Depths, FAULT_BOUNDS};
 use crate::report::{Check, Selection, Suite};
-use crate::suites::faults::Kinds;
-use crate::suites::states::Depth;
 use crate::trial::Trial;
 use crate::workload::Rehearsal;
 

@@ -9,23 +9,20 @@ use crate::bugs::{DROP_PREFIX, PlantedBug};
 use crate::child::{Work, WorkKind};
 use crate::context::Context;
 use crate::error::Result;
+use crate::explore::closure::Search;
 use crate::job::{Job, RawSource};
 use crate::kernel::{self, RecordedScenario};
 use crate::plan::Planner;
 use crate::rehearsal;
-use crate::report::{RedundantSync, Report, Selection, Suite};
+use crate::report::{Profile, RedundantSync, Report, Selection, Suite};
 use crate::saved::SavedFinding;
 use crate::serve::serve;
 use crate::suites::fuzz;
 use crate::suites::soak::{self, Soak, SoakSource};
-use crate::suites::states::Depth;
-use crate::suites::tally::Tally;
+use crate::suites::tally::{Reach, Tally};
 use crate::trial::Trial;
 use crate::violation::Stop;
 use crate::workload::{RawInputs, Rehearsal, Workload, generator_of};
-
-/// The states of one random sequence that the benchmark searches.
-const BENCHMARK_BUDGET: usize = 1000;
 
 type PlanRehearsal = fn(&Selection, &Path) -> Result<Vec<Job>>;
 
@@ -88,7 +85,10 @@ pub(crate) trait AnyRow: Send + Sync {
     fn serve(&self, work: Work, context: &Context) -> io::Result<()>;
     fn soak(&self) -> Option<SoakSource>;
     fn recorded_scenarios(&self, context: &Context) -> Result<Vec<RecordedScenario>, Stop>;
-    fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop>;
+    fn hunts_by_closure(&self, selection: &Selection) -> Vec<Job>;
+    /// Searches each closure of the quick profile, to `depth` if that is given. Returns its name and its reach.
+    fn close(&self, depth: Option<usize>, merges: bool)
+    -> Result<Vec<(&'static str, Reach)>, Stop>;
     fn seeds(&self) -> Vec<Vec<u8>>;
     fn fuzz_bytes(&self, bytes: &[u8]) -> Result<(), Stop>;
     fn fuzz_sequence(&self, bytes: &[u8], context: &Context) -> Result<(), Stop>;
@@ -162,17 +162,29 @@ impl<L: Workload> AnyRow for Row<L> {
             .collect()
     }
 
-    fn count_states(&self, sequences: usize, context: &Context) -> Result<usize, Stop> {
-        let seed = 1;
-        let depth = Depth::sampled(ModelSet::ALL, seed, BENCHMARK_BUDGET);
-        let trial = Trial::Crash { depth };
-        let mut tally = Tally::default();
-        let generator = generator_of::<L>(&L::FAMILIES[0]);
-        let tried = generator.try_cases(seed, sequences, &mut tally, |case, tally| {
-            trial.run_here(case, context, tally)
-        });
-        tried.map_err(|stopped| stopped.stop)?;
-        Ok(tally.cases.len() + tally.tears.len())
+    fn hunts_by_closure(&self, selection: &Selection) -> Vec<Job> {
+        Planner::<L>::new(selection).hunts_by_closure()
+    }
+
+    fn close(
+        &self,
+        depth: Option<usize>,
+        merges: bool,
+    ) -> Result<Vec<(&'static str, Reach)>, Stop> {
+        let mut reaches = Vec::new();
+        for mut closure in L::closures(Profile::Quick) {
+            closure.bounds.depth_max = depth.or(closure.bounds.depth_max);
+            let search = Search {
+                case: &closure.case,
+                bounds: closure.bounds,
+                models: ModelSet::ALL,
+                context: &Context::default(),
+            };
+            let mut tally = Tally::default();
+            search.run(merges, &mut tally)?;
+            reaches.extend(tally.reach.map(|reach| (closure.name, reach)));
+        }
+        Ok(reaches)
     }
 
     fn seeds(&self) -> Vec<Vec<u8>> {
@@ -190,19 +202,13 @@ impl<L: Workload> AnyRow for Row<L> {
 
     fn fuzz_sequence(&self, bytes: &[u8], context: &Context) -> Result<(), Stop> {
         // Bytes that spell no case are no finding.
-        let Some((&choice, bytes)) = bytes.split_first() else {
+        let Some((moves, [choice, bytes @ ..])) = bytes.split_at_checked(fuzz::WALK_BYTES) else {
             return Ok(());
         };
-        let family = &L::FAMILIES[usize::from(choice) % L::FAMILIES.len()];
-        let Ok(case) = generator_of::<L>(family).spell(bytes) else {
-            return Ok(());
-        };
-        let tally = &mut Tally::default();
-        Trial::Sequence { real_disk: false }.run_here(&case, context, tally)?;
-        let can_be_crashed = family.crash_sequences != [0; 3];
-        match fuzz::guided_depth(&case).filter(|_| can_be_crashed) {
-            Some(depth) => Trial::Crash { depth }.run_here(&case, context, tally),
-            None => Ok(()),
+        let family = &L::FAMILIES[usize::from(*choice) % L::FAMILIES.len()];
+        match generator_of::<L>(family).spell(bytes) {
+            Ok(case) => fuzz::guided(&case, moves, context),
+            Err(_) => Ok(()),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::bugs::PlantedBug;
 use crate::context::{Context, Host};
 use crate::env::Reached;
 use crate::job::{Goal, Job, Outcome};
-use crate::report::{Coverage, Distinct, Hunt, RedundantSync, Report, Suite};
+use crate::report::{Coverage, Distinct, Explored, Hunt, RedundantSync, Report, Suite};
 use crate::saved::SavedFinding;
 use crate::suites::locks::KERNEL_LOCK_CHECK;
 
@@ -136,16 +136,18 @@ impl Run {
         // In mixed order, the share of a stage's jobs that are done is a fair estimate of its time spent.
         places.shuffle(&mut ChaCha8Rng::seed_from_u64(0));
         // The longest jobs must not come last.
-        let is_race = |place: &usize| self.jobs[*place].job.suite() == Suite::Locks;
-        places.sort_by_key(|place| !is_race(place));
+        let is_a_closure = |place: &usize| self.jobs[*place].job.is_a_closure();
+        let is_long =
+            |place: &usize| is_a_closure(place) || self.jobs[*place].job.suite() == Suite::Locks;
+        places.sort_by_key(|place| (!is_long(place), !is_a_closure(place)));
 
-        let races = places.partition_point(is_race);
+        let long = places.partition_point(is_long);
         let all = places.len();
         let finished = Mutex::new(0);
         let count_finished = |jobs: usize| {
             let mut finished = finished.lock().unwrap();
             *finished += jobs;
-            let (name, done, total) = stage(*finished, races, all);
+            let (name, done, total) = stage(*finished, long, all);
             progress(name, done, total);
         };
         count_finished(0);
@@ -193,6 +195,15 @@ impl PlannedJob {
         match &self.job.goal {
             Goal::Check(check) => {
                 let mut check = check.clone();
+                report.explored.extend(tally.reach.map(|reach| Explored {
+                    store: self.layout.clone(),
+                    scenario: check.scenario.clone(),
+                    bounds: check.bounds.clone(),
+                    states: reach.states.len() as u64,
+                    transitions: reach.transitions,
+                    depth: reach.depth,
+                    closed: reach.is_closed,
+                }));
                 check.distinct = Distinct::new(tally.cases, tally.tears, tally.sequences);
                 check.coverage = coverage;
                 check.note = note;
@@ -233,15 +244,15 @@ fn hunt_for(
     }
 }
 
-/// A stage's name, and how many of how many of its jobs are done. The races come first, and take
+/// A stage's name, and how many of how many of its jobs are done. Closures and races come first, and take
 /// so much longer than other jobs that their pace says nothing of the rest.
-fn stage(finished: usize, races: usize, all: usize) -> (&'static str, usize, usize) {
-    if races == 0 || races == all {
+fn stage(finished: usize, long: usize, all: usize) -> (&'static str, usize, usize) {
+    if long == 0 || long == all {
         ("jobs", finished, all)
-    } else if finished < races {
-        ("stage 1 of 2, lock races", finished, races)
+    } else if finished < long {
+        ("stage 1 of 2, closures and races", finished, long)
     } else {
-        ("stage 2 of 2, other jobs", finished - races, all - races)
+        ("stage 2 of 2, other jobs", finished - long, all - long)
     }
 }
 
@@ -250,8 +261,11 @@ mod tests {
     use super::stage;
 
     #[test]
-    fn the_races_are_counted_apart_from_the_other_jobs() {
-        assert_eq!(stage(24, 70, 5000), ("stage 1 of 2, lock races", 24, 70));
+    fn the_long_jobs_are_counted_apart_from_the_other_jobs() {
+        assert_eq!(
+            stage(24, 70, 5000),
+            ("stage 1 of 2, closures and races", 24, 70)
+        );
         assert_eq!(stage(70, 70, 5000), ("stage 2 of 2, other jobs", 0, 4930));
         assert_eq!([stage(3, 0, 9), stage(3, 9, 9)], [("jobs", 3, 9); 2]);
     }

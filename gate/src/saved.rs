@@ -79,7 +79,7 @@ impl SavedFinding {
                 test: context.test.clone(),
                 saved: None,
             },
-            trial: trial.clone(),
+            trial: trial.along(violation.path),
             case: serde_json::json!(case),
             state: violation.state,
             is_hang: violation.is_hang,
@@ -157,8 +157,8 @@ impl SavedFinding {
         };
         let control = self.case::<L>().map_err(Stop::unable).and_then(|case| {
             let runs = if L::IS_BLACK_BOX { 2 } else { 1 };
-            let tally = &mut Tally::default();
-            (0..runs).try_for_each(|_| subprocess::run(&self.trial, &case, without_the_bug, tally))
+            let (trial, tally) = (self.trial.with_little_leeway(), &mut Tally::default());
+            (0..runs).try_for_each(|_| subprocess::run(&trial, &case, without_the_bug, tally))
         });
         match control {
             Ok(()) => None,
@@ -204,9 +204,15 @@ impl SavedFinding {
         } else {
             UNSTEADY_RUNS
         };
-        for _ in 0..runs {
-            subprocess::run(&self.trial, case, context, tally)?;
+        for _ in 1..runs {
+            subprocess::run(
+                &self.trial.with_little_leeway(),
+                case,
+                context,
+                &mut Tally::default(),
+            )?;
         }
+        subprocess::run(&self.trial, case, context, tally)?;
         if !is_steady {
             let record = match repeats {
                 Some(repeats) => format!("when it was found it showed {repeats}"),

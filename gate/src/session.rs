@@ -248,7 +248,7 @@ impl<'a, L: Layout> Session<'a, L> {
         self.store = self.layout.open(&self.context.env(&self.mount));
     }
 
-    fn check_view(&mut self, property: Property) -> Result<(), Stop> {
+    pub(crate) fn check_view(&mut self, property: Property) -> Result<(), Stop> {
         let forecast = self.forecast(None)?;
         let version = self.mount.simulated_version();
         let view = catching(|| self.layout.observe(&mut self.store));

@@ -34,15 +34,16 @@ pub struct Machine {
 
 impl Machine {
     /// A machine whose clock is past the time of every file on `disk`.
-    pub fn new(mut disk: SimDisk) -> Arc<Machine> {
-        let image = disk.image();
-        let nodes = (0..image.next_ino().0).filter_map(|ino| image.node(Ino(ino)));
-        let newest_ms = nodes.map(|node| node.mtime.ms()).max().unwrap_or(0);
-        disk.set_clock(newest_ms.max(START_MS).max(disk.now_ms()) + 1);
+    pub fn new(disk: SimDisk) -> Arc<Machine> {
         Arc::new(Machine {
-            disk: Mutex::new(disk),
+            disk: Mutex::new(past_every_file(disk)),
             next_pid: AtomicU32::new(FIRST_PID),
         })
+    }
+
+    /// Puts another disk under the processes that run.
+    pub(crate) fn replace_disk(&self, disk: SimDisk) {
+        *self.disk() = past_every_file(disk);
     }
 
     /// The disk itself. No process can make a call while this is held.
@@ -66,6 +67,14 @@ impl Machine {
         disk.set_clock(before_ms + 1);
         change(&mut disk).inspect_err(|_| disk.set_clock(before_ms))
     }
+}
+
+fn past_every_file(mut disk: SimDisk) -> SimDisk {
+    let image = disk.image();
+    let nodes = (0..image.next_ino().0).filter_map(|ino| image.node(Ino(ino)));
+    let newest_ms = nodes.map(|node| node.mtime.ms()).max().unwrap_or(0);
+    disk.set_clock(newest_ms.max(START_MS).max(disk.now_ms()) + 1);
+    disk
 }
 
 struct SimVfs {

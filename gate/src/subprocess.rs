@@ -42,7 +42,7 @@ enum Reply {
     Began,
     Finished {
         result: Result<(), Stop>,
-        tally: Tally,
+        tally: Box<Tally>,
         reached: BTreeMap<String, u64>,
     },
 }
@@ -83,7 +83,7 @@ fn run_in_child<L: Layout>(
             tally,
             reached,
         }) => {
-            total.add(tally);
+            total.add(*tally);
             for (place, times) in reached {
                 context.reached.add(&place, times);
             }
@@ -159,7 +159,7 @@ impl<L: Layout> Request<L> {
         let reached = context.reached.counts();
         reply(&Reply::Finished {
             result,
-            tally,
+            tally: Box::new(tally),
             reached,
         })
     }

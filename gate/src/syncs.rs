@@ -13,17 +13,13 @@ use crate::case::Case;
 use crate::layout::Layout;
 use crate::mount::STORE;
 
-/// The syncs of the one process whose operations begin at index `first`, each with its index.
-pub(crate) fn named<L: Layout>(
-    case: &Case<L>,
-    trace: &Trace,
-    first: usize,
-) -> Vec<(usize, String)> {
+/// The syncs of one process, each with its index in the trace.
+pub(crate) fn named<L: Layout>(case: &Case<L>, trace: &Trace) -> Vec<(usize, String)> {
     let descriptions = trace.describe();
     let mut syncs = Vec::new();
     let mut operation = String::from("open");
     let mut made_before: HashMap<String, usize> = HashMap::default();
-    for (index, op) in trace.ops.iter().enumerate().skip(first) {
+    for (index, op) in trace.ops.iter().enumerate() {
         match op.kind {
             OpKind::Mark(Mark::Began(number)) => {
                 operation = kind_of(&case.op(number).to_string());

@@ -3,28 +3,56 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
+use crash_replay::ModelSet;
+use crash_replay::explore::Seeded;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Retry;
+use crate::action::{Path, Retry};
 use crate::case::{Actor, Case};
 use crate::context::Context;
+use crate::explore::closure::{Bounds, Search};
+use crate::explore::script::{Depth, Kinds, Scripted};
+use crate::explore::{commands, path, walk};
 use crate::layout::Layout;
 use crate::panics::panic_message;
 use crate::report::{Profile, Property};
 use crate::suites::binary::CommandLine;
-use crate::suites::faults::Kinds;
-use crate::suites::states::Depth;
 use crate::suites::tally::{Tally, digest_within};
-use crate::suites::{binary, crash, failed_reads, faults, fuzz, locks, model, survey};
+use crate::suites::{aborts, binary, failed_reads, fuzz, locks, model, survey};
 use crate::violation::Stop;
 
+/// How many transitions the replay of a path may spend on moving its failures elsewhere.
+const REPLAY_LEEWAY: u64 = 5000;
+/// The same where it is run again and again, or as the control of a planted bug.
+const LITTLE_LEEWAY: u64 = 50;
 /// How many times larger a sample is, before it may say that a finding is gone.
 const WIDENING: usize = 10;
 
-/// Each variant is one function of a suite, which says what it does.
+/// Each variant is one search of the explorer or one function of a suite, which says what it does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Trial {
+    Closure {
+        bounds: Bounds,
+        models: ModelSet,
+    },
+    Walk {
+        moves: usize,
+        models: ModelSet,
+    },
+    Path {
+        moves: Path,
+        models: ModelSet,
+        leeway: u64,
+    },
+    Commands {
+        faults_max: usize,
+        moves: usize,
+        models: ModelSet,
+        seed: u64,
+    },
+    /// Another trial, of a case whose threads may take another course in each run. It counts as one case.
+    OnThreads(Box<Trial>),
     Sequence {
         real_disk: bool,
     },
@@ -44,6 +72,10 @@ pub(crate) enum Trial {
     },
     AbortedSteps,
     FailedReads,
+    SampledReads {
+        faults_max: usize,
+        depth: Depth,
+    },
     FailedRealReads {
         faults_max: usize,
         seed: u64,
@@ -56,7 +88,8 @@ pub(crate) enum Trial {
     InRealProcess(Box<Trial>),
     LapsingLease,
     TwoRealProcesses,
-    Directed {
+    #[serde(rename = "directed")]
+    Fixed {
         name: String,
         profile: Profile,
     },
@@ -116,12 +149,44 @@ impl Trial {
         Ok(())
     }
 
+    /// The trial that replays a violation of this one, to which `path` leads.
+    pub(crate) fn along(&self, path: Path) -> Trial {
+        match *self {
+            Trial::Closure { models, .. }
+            | Trial::Walk { models, .. }
+            | Trial::Path { models, .. }
+            | Trial::Commands { models, .. }
+                if !path.is_empty() =>
+            {
+                Trial::Path {
+                    moves: path,
+                    models,
+                    leeway: REPLAY_LEEWAY,
+                }
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// The same trial, for a run that only has to show whether it ends as before.
+    pub(crate) fn with_little_leeway(&self) -> Trial {
+        let mut brief = self.clone();
+        if let Trial::Path { leeway, .. } = &mut brief {
+            *leeway = LITTLE_LEEWAY;
+        }
+        brief
+    }
+
     /// The same trial, with every fault and kill that it sampled, and many times the crash states.
     pub(crate) fn widened(&self) -> Trial {
         let mut wider = self.clone();
         match &mut wider {
-            Trial::InRealProcess(trial) => **trial = trial.widened(),
-            Trial::FailedRealReads { faults_max, .. } => *faults_max = usize::MAX,
+            Trial::Path { leeway, .. } => *leeway = leeway.saturating_mul(WIDENING as u64),
+            Trial::InRealProcess(trial) | Trial::OnThreads(trial) => **trial = trial.widened(),
+            Trial::Commands { faults_max, .. } => *faults_max = usize::MAX,
+            Trial::FailedRealReads { faults_max, .. } | Trial::SampledReads { faults_max, .. } => {
+                *faults_max = usize::MAX
+            }
             Trial::TracedRace { orders_max, .. } => *orders_max *= WIDENING,
             Trial::Crash { depth } | Trial::UnsyncedWork { depth } => {
                 *depth = depth.times(WIDENING)
@@ -152,7 +217,14 @@ impl Trial {
     fn counts_whole_cases(&self) -> bool {
         matches!(
             self,
-            Trial::Sequence { .. } | Trial::RawBytes | Trial::Junk | Trial::FuzzedSequence
+            Trial::Sequence { .. }
+                | Trial::RawBytes
+                | Trial::Junk
+                | Trial::FuzzedSequence
+                | Trial::Walk { .. }
+                | Trial::Path { .. }
+                | Trial::Commands { .. }
+                | Trial::OnThreads(_)
         )
     }
 
@@ -162,7 +234,47 @@ impl Trial {
         context: &Context,
         tally: &mut Tally,
     ) -> Result<(), Stop> {
+        let whole = Depth::whole(ModelSet::ALL, 0);
+        let scripted = |depth| Scripted {
+            case,
+            depth,
+            context,
+        };
         match self {
+            &Trial::Closure { bounds, models } => {
+                let search = Search {
+                    case,
+                    bounds,
+                    models,
+                    context,
+                };
+                search.run(true, tally)
+            }
+            &Trial::Walk { moves, models } => walk::walk(
+                case,
+                moves,
+                models,
+                &mut Seeded::new(case.digest()),
+                context,
+            ),
+            Trial::Path {
+                moves,
+                models,
+                leeway,
+            } => path::follow(case, moves, *leeway, *models, context, tally),
+            &Trial::Commands {
+                faults_max,
+                moves,
+                models,
+                seed,
+            } => {
+                tally.is_sampled = true;
+                commands::search(case, faults_max, moves, (models, seed), context)
+            }
+            Trial::OnThreads(trial) => {
+                tally.is_sampled = true;
+                trial.explore(case, &context.uncounted(), &mut Tally::default())
+            }
             Trial::Sequence { real_disk } => model::sequence(case, *real_disk, context),
             Trial::RawBytes => model::raw_bytes(case, context),
             Trial::Junk => fuzz::junk(case, context),
@@ -173,29 +285,35 @@ impl Trial {
                 faults_max,
                 retry,
                 depth,
-            } => faults::at_calls(case, *kinds, *faults_max, *retry, depth, context, tally),
-            Trial::FailedSteps { depth } => faults::at_steps(case, depth, context, tally),
-            Trial::FailedReads => failed_reads::at_calls(case, context, tally),
+            } => scripted(depth).fail_calls(*kinds, *faults_max, *retry, tally),
+            Trial::FailedSteps { depth } => scripted(depth).fail_steps(tally),
+            Trial::FailedReads => scripted(&whole).fail_reads(usize::MAX, tally),
+            Trial::SampledReads { faults_max, depth } => {
+                scripted(depth).fail_reads(*faults_max, tally)
+            }
             Trial::FailedRealReads { faults_max, seed } => {
                 failed_reads::in_real_process(case, *faults_max, *seed, context, tally)
             }
-            Trial::AbortedSteps => faults::abort_at_steps(case, context, tally),
-            Trial::Crash { depth } => crash::once(case, depth, context, tally),
+            Trial::AbortedSteps => aborts::at_steps(case, context, tally),
+            Trial::Crash { depth } => scripted(depth).crash(tally),
             Trial::SecondCrash {
                 first_crashes,
                 depth,
-            } => crash::twice(case, *first_crashes, depth, context, tally),
-            Trial::KillAndRetry { kills_max, depth } => {
-                crash::kill_and_retry(case, *kills_max, depth, context, tally)
-            }
-            Trial::UnsyncedWork { depth } => {
-                crash::after_unsynced_work(case, depth, context, tally)
-            }
+            } => scripted(depth).crash_twice(*first_crashes, tally),
+            Trial::KillAndRetry { kills_max, depth } => scripted(depth).kill(*kills_max, tally),
+            Trial::UnsyncedWork { depth } => scripted(depth).adopt(tally),
             Trial::Command { command, depth } => {
                 binary::through_check(case, command, depth, context, tally)
             }
             Trial::Signals { signals_max, depth } => {
-                faults::signals(case, *signals_max, depth, context, tally)
+                let seed = depth.seed ^ case.digest();
+                let depth = Depth { seed, ..*depth };
+                Scripted {
+                    case,
+                    depth: &depth,
+                    context,
+                }
+                .fail_calls(Kinds::Signals, *signals_max, Retry::Never, tally)
             }
             Trial::InRealProcess(trial) => {
                 let context = Context {
@@ -206,11 +324,11 @@ impl Trial {
             }
             Trial::LapsingLease => locks::lapsing_lease(case, context, tally),
             Trial::TwoRealProcesses => locks::two_real_processes(case, context, tally),
-            Trial::Directed { name, profile } => {
-                let directed = L::DIRECTED.iter().find(|directed| directed.name == name);
-                let directed =
-                    directed.ok_or_else(|| Stop::Unable(format!("no check is named {name}")))?;
-                directed.try_once(*profile, context)?;
+            Trial::Fixed { name, profile } => {
+                let fixed = L::FIXED_CASES.iter().find(|fixed| fixed.name == name);
+                let fixed =
+                    fixed.ok_or_else(|| Stop::Unable(format!("no check is named {name}")))?;
+                fixed.try_once(*profile, context)?;
                 tally.cases.push(digest_within(0, name));
                 Ok(())
             }

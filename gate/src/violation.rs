@@ -5,9 +5,10 @@
 
 use std::fmt::Display;
 
-use crash_replay::{Fault, Finding, Image};
+use crash_replay::{Fault, Finding, Image, InvalidTrace};
 use serde::{Deserialize, Serialize};
 
+use crate::action::Path;
 use crate::report::{Crash, Property};
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +34,26 @@ pub(crate) struct Violation {
     pub causes: Vec<Finding>,
     /// Seeing a hang again takes a whole timeout, so its case is not shrunk.
     pub is_hang: bool,
+    /// The moves that lead to it, if they can stand for the search that found it.
+    pub path: Path,
+    pub circumstance: Option<Circumstance>,
+}
+
+/// What the moves before a violation say of its cause.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Circumstance {
+    /// A handle was used again after another process had moved.
+    StaleHandle,
+    /// A process found the unsynced work of one that was killed, or that never syncs.
+    InheritedWork,
+    /// Nothing went wrong but the store itself.
+    NoFailure,
+}
+
+impl From<InvalidTrace> for Stop {
+    fn from(invalid: InvalidTrace) -> Stop {
+        Stop::unable(invalid)
+    }
 }
 
 impl Stop {
@@ -99,6 +120,8 @@ impl Property {
             fault: None,
             causes: Vec::new(),
             is_hang: false,
+            path: Vec::new(),
+            circumstance: None,
         }))
     }
 }

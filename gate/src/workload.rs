@@ -10,6 +10,7 @@ use arbitrary::Unstructured;
 use crate::bugs::PlantedBug;
 use crate::case::{Actor, Case};
 use crate::error::Result;
+use crate::explore::closure::{Bounds, Moves};
 use crate::generate::{DamageKind, Family, Generator};
 use crate::layout::Layout;
 use crate::mount::Files;
@@ -32,6 +33,19 @@ pub trait Workload: Layout {
     /// One small case for each step of each protocol. These are searched whole, unless
     /// [`Effort::sample`] is set.
     fn scenarios() -> Vec<Scenario<Self>>;
+    /// The stores that are searched until no move leads to a new state. Each profile has the same names.
+    fn closures(_profile: Profile) -> Vec<Closure<Self>> {
+        Vec::new()
+    }
+    /// Cases whose operations are made by the program's [commands](Layout::commands), in any order.
+    fn typed_cases() -> Vec<Case<Self>> {
+        Vec::new()
+    }
+    /// The same settings, but so that a few records take the paths of a large input, on several threads. Each
+    /// scenario then meets its faults again.
+    fn on_threads(&self) -> Option<Self> {
+        None
+    }
     /// The cases of the locks suite.
     fn races() -> Vec<Race<Self>> {
         Vec::new()
@@ -119,6 +133,39 @@ impl<L: Layout> Scenario<L> {
     }
 }
 
+/// A small store, and all that may happen to it. The case's operations are made in any order and any number of
+/// times, from where its setup ends.
+pub struct Closure<L: Layout> {
+    pub(crate) name: &'static str,
+    pub(crate) case: Case<L>,
+    pub(crate) bounds: Bounds,
+}
+
+impl<L: Layout> Closure<L> {
+    /// `name` becomes the name of its check. The layout's [`has_room`](Layout::has_room) keeps the store within
+    /// `records_max` records. No move is made from a state with more than `unsynced_max` unsynced changes.
+    pub fn new(
+        name: &'static str,
+        case: Case<L>,
+        moves: Moves,
+        records_max: usize,
+        unsynced_max: usize,
+    ) -> Self {
+        let bounds = Bounds {
+            moves,
+            holds: Some((records_max, unsynced_max)),
+            depth_max: None,
+        };
+        Closure { name, case, bounds }
+    }
+
+    /// For a store whose bytes never repeat, so that no search of it ends: every path of up to `depth` moves.
+    pub fn to_depth(name: &'static str, case: Case<L>, moves: Moves, depth: usize) -> Self {
+        let bounds = Bounds::to_depth(moves, depth);
+        Closure { name, case, bounds }
+    }
+}
+
 /// Processes that run at once, after the case's setup. Each write should hold one record.
 pub struct Race<L: Layout> {
     /// The name of its check.
@@ -138,12 +185,16 @@ pub struct Effort {
     pub real_sequences: usize,
     /// Mutations of the [`RawInputs::seeds`].
     pub raw_inputs: usize,
-    /// Sequences that random bytes spell, as a fuzzer's would.
-    pub fuzz_sequences: usize,
+    /// Walks of each family: long random paths of operations and failures.
+    pub walks: usize,
+    /// The moves of each walk.
+    pub walk_moves: usize,
     /// Random sequences with a fault at each of their calls.
     pub fault_sequences: usize,
     /// Past this many faults in one case, a seeded sample of them is tried.
     pub faults_per_case: usize,
+    /// The same where a scenario runs [on threads](Workload::on_threads).
+    pub threaded_faults_per_case: usize,
     /// How many errors are injected into a real process, for each scenario of a simulated store.
     pub real_faults_per_case: usize,
     /// How many signals are sent to a real process, for each scenario.
@@ -177,9 +228,11 @@ impl Effort {
             model_sequences: profile.pick([300, 4000, 12_000]),
             real_sequences: profile.pick([8, 40, 100]),
             raw_inputs: profile.pick([1000, 15_000, 50_000]),
-            fuzz_sequences: profile.pick([10, 100, 300]),
+            walks: profile.pick([8, 80, 1000]),
+            walk_moves: profile.pick([12, 20, 30]),
             fault_sequences: profile.pick([2, 20, 60]),
             faults_per_case: usize::MAX,
+            threaded_faults_per_case: profile.pick([12, 150, 2000]),
             real_faults_per_case: profile.pick([9, 60, 400]),
             signals_per_case: profile.pick([2, 8, 40]),
             kills_per_case: usize::MAX,

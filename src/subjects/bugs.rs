@@ -1,5 +1,6 @@
 //! Planted bugs that several of our layouts share, beside those that the gate knows for any store.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use crashgate_gate::report::Property;
 use crashgate_gate::{PlantedBug, Suite};
-use crashgate_vfs::{File, KernelLock, Layer, Open, Rename, Sharing, Stat, Vfs};
+use crashgate_vfs::{Call, File, KernelLock, Layer, Open, Rename, Sharing, Stat, Vfs};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::leases;
@@ -18,6 +19,18 @@ pub(super) fn losing_a_row() -> PlantedBug {
     let about = "A rewrite leaves out its first line.";
     PlantedBug::in_layer("lose-row", Suite::Model, about, || LoseRow)
         .breaking(&[Property::Kept, Property::Convergent])
+}
+
+/// Only a handle that stays open while another process writes can show it.
+pub(super) fn remembering_a_read() -> PlantedBug {
+    let about = "A handle remembers how long a data file was, until it changes that file itself.";
+    PlantedBug::in_layer(
+        "stale-length",
+        Suite::Faults,
+        about,
+        RemembersLengths::default,
+    )
+    .breaking(&[Property::Kept, Property::Readable])
 }
 
 /// Bugs of a layout that appends, one for each kind of fault that shows it.
@@ -125,6 +138,32 @@ impl Layer for LoseRow {
             _ => 0,
         };
         Ok(lost + below.append(file, &bytes[lost..])?)
+    }
+}
+
+#[derive(Default)]
+struct RemembersLengths(Mutex<BTreeMap<PathBuf, u64>>);
+
+impl Layer for RemembersLengths {
+    fn before(&self, call: Call, path: &Path) -> io::Result<()> {
+        if matches!(
+            call,
+            Call::Write | Call::Truncate | Call::Rename | Call::Remove
+        ) {
+            self.0.lock().unwrap().remove(path);
+        }
+        Ok(())
+    }
+
+    fn stat_file(&self, below: &dyn Vfs, file: &File) -> io::Result<Stat> {
+        let mut stat = below.stat_file(file)?;
+        if file.path.extension().is_some_and(|it| it == "jsonl") {
+            let mut lengths = self.0.lock().unwrap();
+            stat.len = stat
+                .len
+                .min(*lengths.entry(file.path.clone()).or_insert(stat.len));
+        }
+        Ok(stat)
     }
 }
 

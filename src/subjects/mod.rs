@@ -4,9 +4,10 @@
 //! for it in a folder here, and give it a line in [`matrix`].
 
 mod bugs;
+mod closures;
 mod defects;
-mod directed;
 mod events;
+mod fixed;
 mod json;
 mod leases;
 mod ledger;
@@ -21,7 +22,7 @@ use std::sync::LazyLock;
 
 use crash_replay::{Content, Image};
 use crashgate_gate::report::Project;
-use crashgate_gate::{Files, Matrix, Record, Refusal, Row, Soak, SoakWrite};
+use crashgate_gate::{Command, Files, Matrix, Record, Refusal, Row, Soak, SoakWrite};
 use crashgate_gate::{RawInputs, Rehearsal};
 use crashgate_model::Format;
 
@@ -36,10 +37,16 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
     None => "unknown",
 };
 
-const NOT_CHECKED: [&str; 4] = [
+const NOT_CHECKED: [&str; 10] = [
+    "Stores beyond the bounds of each closure, which only samples reach. A closure runs on one thread, and goes on from one torn line in place of all.",
+    "In a closure, a handle that stays open across more than one move of another process, and two open handles. Walks sample both, but pass over a power cut whose earlier unsynced work has over 1,000 outcomes.",
+    "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness: the next process builds on that record, which we never acknowledged, so a later power cut can take it from a queue that was compacted since, or from a journal whose row was committed.",
+    "That a settle makes the undoing of a failed write durable. After a power cut the failed record may be back, whole or torn.",
+    "Crashes and faults in inputs of real size. The paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not.",
+    "The commands of the events layout, `rows list`, `queue doctor`, `--wait`, `--json`, an `--auto-compact` that is due, and faults in a command that reads. Only the test suite runs those.",
     "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",
-    "Races with more switches between processes than the bound of their check, and a lease that is lost between the last look at it and the very next call.",
-    "Two faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
+    "Races with more switches between processes than the bound of their check, a crash or a fault inside a race, and a lease that is lost between the last look at it and the very next call.",
+    "Two different faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
     "Inputs beyond those that fuzzing reached. The fuzz column below counts seeded inputs; coverage-guided fuzzing is a job apart.",
 ];
 
@@ -105,6 +112,22 @@ fn jsonl(records: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 /// A batch for the store, in which an invalid line refuses nothing.
 fn batch(bytes: &Content) -> crate::Result<Batch> {
     Ok(Batch::read("the batch", &bytes[..])?.skip_invalid(true))
+}
+
+/// The ways to type a command that reads a batch. One with invalid lines is refused, unless they are skipped.
+fn commands_of_a_batch(arguments: &str, bytes: &Content) -> Vec<Command> {
+    let plain = Command::new(arguments, bytes);
+    let is_an_object = |line: &&[u8]| line.starts_with(b"{");
+    match batch_lines(bytes).iter().all(is_an_object) {
+        true => vec![plain],
+        false => vec![plain.clone().with("--skip-invalid"), plain.refused()],
+    }
+}
+
+/// The same commands, and a dry run of the first.
+fn and_a_dry_run(mut commands: Vec<Command>) -> Vec<Command> {
+    commands.push(commands[0].dry("--dry-run"));
+    commands
 }
 
 /// The same batch as lines for a model, without their endings.

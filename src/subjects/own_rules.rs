@@ -3,23 +3,23 @@
 use std::fs;
 
 use crashgate_gate::compare::same_lines;
-use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
 use serde_json::{Value, json};
 
-use super::directed::{ensure, put, refuses};
+use super::fixed::{ensure, put, refuses};
 use crate::Batch;
 use crate::ledger::{self, Ledger, Record, Rejection};
 use crate::rows::{self, Store};
 
 const NAME: &str = "record rules of your own";
 
-pub(super) const OF_THE_LEDGER: Directed = Directed {
+pub(super) const OF_THE_LEDGER: FixedCase = FixedCase {
     name: NAME,
     suite: Suite::Model,
     run: in_the_ledger,
 };
 
-pub(super) const OF_THE_ROWS: Directed = Directed {
+pub(super) const OF_THE_ROWS: FixedCase = FixedCase {
     name: NAME,
     suite: Suite::Model,
     run: in_the_rows,

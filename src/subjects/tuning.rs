@@ -71,7 +71,18 @@ impl Tuning {
         ..Tuning::REAL
     };
 
-    /// Real sizes or small ones. There is one thread, since a fault names its call by number.
+    /// The same settings with a line or two to each part, and threads to share the parts.
+    pub(super) fn on_threads(&self) -> Tuning {
+        Tuning {
+            sizes: Sizes {
+                workers: Some(2),
+                ..Tuning::SMALL.sizes
+            },
+            ..self.clone()
+        }
+    }
+
+    /// Real sizes or small ones. There is one thread, so that a case has the same crash states in every run.
     pub(super) fn arbitrary(u: &mut Unstructured<'_>) -> arbitrary::Result<Tuning> {
         let sizes = if u.arbitrary()? {
             small_sizes(128, u)?
@@ -84,7 +95,7 @@ impl Tuning {
         })
     }
 
-    /// For the model suite alone: tiny sizes, several threads, and a kernel that does the least it may.
+    /// For the model suite and for walks: tiny sizes, several threads, and a kernel that does the least it may.
     pub(super) fn arbitrary_wide(u: &mut Unstructured<'_>) -> arbitrary::Result<Tuning> {
         Ok(Tuning {
             sizes: Sizes {

@@ -9,7 +9,8 @@ use std::time::Duration;
 use crashgate_vfs::{Call, Layer, OnStep, RealVfs, Step, Vfs, Watch};
 use serde::{Deserialize, Serialize};
 
-use super::drive::{Event, Retry, drive};
+use super::drive::{Event, drive};
+use crate::action::Retry;
 use crate::bugs::Unlocked;
 use crate::case::Case;
 use crate::child::reply;
@@ -84,9 +85,18 @@ impl<L: Layout> ChildRun<L> {
         }
         let mut env = context.env_on_real_files(vfs, &self.root);
         env.patience = self.contends.then_some(Duration::ZERO);
-        drive(&self.case, &env, &self.numbers, self.retry, |event| {
-            reply(&Reply::Event(event)).expect("the parent reads until we end");
-        });
+        let mut store = self.case.layout.open(&env);
+        drive(
+            &self.case,
+            &env,
+            &mut store,
+            &self.numbers,
+            self.retry,
+            |event| {
+                reply(&Reply::Event(event)).expect("the parent reads until we end");
+            },
+        );
+        drop(store);
         reply(&Reply::Finished)
     }
 }

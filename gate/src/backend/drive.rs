@@ -1,12 +1,13 @@
 //! Making a case's operations as one process would, whichever backend it runs on.
 
 use std::collections::VecDeque;
-use std::fmt;
 
-use crash_replay::{FallibleCall, Fault, Faults, Mark, Trace};
+use crash_replay::explore::NamedFault;
+use crash_replay::{FallibleCall, Image, Mark, Trace};
 use crashgate_vfs::Step;
 use serde::{Deserialize, Serialize};
 
+use crate::action::Retry;
 use crate::case::Case;
 use crate::env::Env;
 use crate::layout::Layout;
@@ -17,33 +18,15 @@ use crate::panics::{CallFailure, catching};
 pub(crate) struct Script {
     /// The numbers of its operations.
     pub numbers: Vec<usize>,
-    pub mishap: Option<Mishap>,
-    pub retry: Retry,
-    /// Whether to list the calls that can fail even with no mishap, which slows a recording down.
-    pub lists_calls: bool,
-}
-
-/// Something that goes wrong once in a run. It is over when the operation that it struck returns.
-#[derive(Clone, Copy)]
-pub(crate) enum Mishap {
-    Fault(Fault),
+    /// It is over when the operation that it struck returns.
+    pub fault: Option<NamedFault>,
     /// The failpoint of this named step, counting from 0, returns an error.
-    FailedStep(usize),
-}
-
-/// What a process does when an operation fails.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Retry {
-    /// It ends.
-    Never,
-    /// It recovers and repeats the operation on the same handle, which must work.
-    #[default]
-    SameHandle,
-    /// It repeats the operation on the same handle. A store may refuse that until it is opened anew.
-    SameHandleOrReopen,
-    /// It opens the store anew, and repeats the operation.
-    Reopen,
+    pub failed_step: Option<usize>,
+    pub retry: Retry,
+    /// Whether to list the calls that can fail, which slows a recording down.
+    pub lists_calls: bool,
+    /// A simulated clock starts no earlier.
+    pub now_ms: i64,
 }
 
 /// An operation that returned an error, or panicked.
@@ -65,12 +48,14 @@ pub(crate) struct ProcessRun {
     /// With a mark where each operation began, and where it was acknowledged.
     pub trace: Trace,
     pub failures: Vec<Failure>,
-    /// The calls that a [`Fault`] counts, if the script asked for them.
+    /// The calls that a fault counts, if the script asked for them.
     pub calls: Vec<FallibleCall>,
     /// Every named step, in order. Only the simulated backend hears of them.
     pub steps: Vec<Step>,
     /// Whether the script's fault found its call.
     pub has_struck: bool,
+    /// The simulated clock at its end.
+    pub now_ms: i64,
 }
 
 impl Script {
@@ -78,63 +63,44 @@ impl Script {
     pub(crate) fn new(numbers: Vec<usize>) -> Script {
         Script {
             numbers,
-            mishap: None,
+            fault: None,
+            failed_step: None,
             retry: Retry::Never,
             lists_calls: false,
-        }
-    }
-
-    pub(super) fn faults(&self) -> Faults {
-        match self.mishap {
-            Some(Mishap::Fault(fault)) => Faults::InjectUntilOutput(fault),
-            _ if self.lists_calls => Faults::List,
-            _ => Faults::Off,
+            now_ms: 0,
         }
     }
 }
 
-impl Retry {
-    /// How many failures a process gets over.
-    pub(crate) fn failures_max(self) -> usize {
-        match self {
-            Retry::Never => 0,
-            Retry::SameHandle | Retry::Reopen => 1,
-            Retry::SameHandleOrReopen => 2,
-        }
-    }
-
-    fn reopens_after(self, failures: usize) -> bool {
-        self != Retry::SameHandle && failures == self.failures_max()
-    }
-}
-
-impl fmt::Display for Mishap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Mishap::Fault(fault) => {
-                let lasting = if fault.lasting { ", lasting" } else { "" };
-                write!(f, "{} at call {}{lasting}", fault.kind, fault.call + 1)
-            }
-            Mishap::FailedStep(step) => write!(f, "an error at named step {}", step + 1),
+impl ProcessRun {
+    /// No process ran on these files.
+    pub(crate) fn of_nothing(files: Image, now_ms: i64) -> ProcessRun {
+        ProcessRun {
+            trace: Trace::new(files),
+            failures: Vec::new(),
+            calls: Vec::new(),
+            steps: Vec::new(),
+            has_struck: false,
+            now_ms,
         }
     }
 }
 
-/// Makes the operations with these `numbers`, and tells `announce` of each beginning and each end.
+/// Makes the operations with these `numbers` on `store`, and tells `announce` of each beginning and each end.
 pub(crate) fn drive<L: Layout>(
     case: &Case<L>,
     env: &Env,
+    store: &mut L::Store,
     numbers: &[usize],
     retry: Retry,
     mut announce: impl FnMut(Event),
 ) {
-    let mut store = case.layout.open(env);
     let mut remaining: VecDeque<usize> = numbers.iter().copied().collect();
     let mut failures = 0;
     while let Some(number) = remaining.pop_front() {
         let op = case.op(number);
         announce(Event::Mark(Mark::Began(number)));
-        let Err(cause) = catching(|| case.layout.apply(&mut store, &op)) else {
+        let Err(cause) = catching(|| case.layout.apply(store, &op)) else {
             announce(Event::Mark(Mark::Acknowledged(number)));
             continue;
         };
@@ -145,7 +111,7 @@ pub(crate) fn drive<L: Layout>(
             return;
         }
         if retry.reopens_after(failures) {
-            store = case.layout.open(env);
+            *store = case.layout.open(env);
         }
         for again in case.after_restart([number]).into_iter().rev() {
             remaining.push_front(again);

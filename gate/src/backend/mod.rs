@@ -7,12 +7,15 @@ mod child_run;
 mod drive;
 mod recorded;
 mod simulated;
+mod typed;
 
-use crash_replay::{Image, Trace};
+use crash_replay::Image;
 
 pub(crate) use self::child_run::{ChildRun, Reply};
-pub(crate) use self::drive::{Event, Mishap, ProcessRun, Retry, Script, drive};
+pub(crate) use self::drive::{Event, Failure, ProcessRun, Script, drive};
 pub(crate) use self::recorded::record as record_real_process;
+pub(crate) use self::simulated::SimulatedProcess;
+pub(crate) use self::typed::record as record_command;
 use crate::case::Case;
 use crate::context::Context;
 use crate::layout::{Backend, Layout};
@@ -27,24 +30,25 @@ pub(crate) fn mount<L: Layout>(image: &Image) -> Result<Mount, Stop> {
     }
 }
 
-/// Runs `script` in a new process. It finds the files as `earlier` left them, and what was not
-/// synced there stays at risk in the trace that is returned.
+/// Runs `script` in a new process, which finds these `files`. The trace starts from them, with their inode numbers.
 pub(crate) fn record<L: Layout>(
     case: &Case<L>,
-    earlier: Trace,
+    files: &Image,
     script: &Script,
     context: &Context,
 ) -> Result<ProcessRun, Stop> {
-    let first = earlier.ops.len();
     let mut run = match L::BACKEND {
         Backend::Simulated if !context.is_real_process => {
-            simulated::record(case, earlier, script, context)?
+            let mut process = SimulatedProcess::start(case, script.failed_step, context);
+            process.begin(files, script);
+            process.close();
+            process.finish(script)
         }
-        _ => recorded::record(case, earlier, script, context)?,
+        _ => recorded::record(case, files, script, context)?,
     };
     if let Some(bug) = context.bug.as_ref().filter(|_| L::IS_BLACK_BOX) {
         // From the last, so that the indices of the others hold.
-        for (index, sync) in syncs::named(case, &run.trace, first).into_iter().rev() {
+        for (index, sync) in syncs::named(case, &run.trace).into_iter().rev() {
             if bug.drops_seen_sync(&sync) {
                 run.trace.ops.remove(index);
             }

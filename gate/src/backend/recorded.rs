@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use crash_replay::{Exit, Mark, Op, OpKind, Trace};
+use crash_replay::{Exit, Faults, Image, Mark, Op, OpKind, Trace};
 use rustix::process::Signal;
 
 use super::child_run::{ChildRun, Reply};
-use super::drive::{Event, Mishap, ProcessRun, Script};
+use super::drive::{Event, ProcessRun, Script};
 use crate::case::Case;
 use crate::child::{WorkKind, ended_early, replies};
 use crate::context::Context;
@@ -23,12 +23,11 @@ const SENT_SIGNALS: [Signal; 2] = [Signal::INT, Signal::TERM];
 
 pub(crate) fn record<L: Layout>(
     case: &Case<L>,
-    earlier: Trace,
+    files: &Image,
     script: &Script,
     context: &Context,
 ) -> Result<ProcessRun, Stop> {
-    let start = earlier.end().map_err(Stop::unable)?;
-    let mount = Mount::scratch(&start).map_err(Stop::unable)?;
+    let mount = Mount::scratch(files).map_err(Stop::unable)?;
     let mut child_run = ChildRun::new(case, &mount, &script.numbers);
     child_run.retry = script.retry;
     let child = context.child(WorkKind::Operations, &child_run)?;
@@ -37,14 +36,20 @@ pub(crate) fn record<L: Layout>(
     let timeout = context.call_timeout.map_or(TIMEOUT, |each| each * calls);
     let program = child.program().timeout(timeout);
 
-    let recorded = crash_replay::record(mount.top(), &program, script.faults());
+    // The recorder counts calls, so a fault goes by the number that its call had.
+    let fault = script.fault.as_ref().map(|fault| fault.numbered);
+    let faults = match fault {
+        Some(fault) => Faults::InjectUntilOutput(fault),
+        None if script.lists_calls => Faults::List,
+        None => Faults::Off,
+    };
+    let recorded = crash_replay::record(mount.top(), &program, faults);
     context.go_on()?;
     let recording = recorded.map_err(Stop::unable)?;
 
     let output = recording.output();
     let heard: Vec<Reply> = replies(&output.stdout)?;
-    let sends_a_signal =
-        matches!(script.mishap, Some(Mishap::Fault(fault)) if fault.kind.is_signal());
+    let sends_a_signal = fault.is_some_and(|fault| fault.kind.is_signal());
     let died_of_it = sends_a_signal
         && recording.injected
         && SENT_SIGNALS
@@ -60,11 +65,12 @@ pub(crate) fn record<L: Layout>(
     });
     let marked = with_replies_as_marks(recording.trace)?;
     Ok(ProcessRun {
-        trace: earlier.followed_by(marked).map_err(Stop::unable)?,
+        trace: Trace::new(files.clone()).followed_by(marked)?,
         failures: failures.collect(),
         calls: recording.calls,
         steps: Vec::new(),
         has_struck: recording.injected,
+        now_ms: script.now_ms,
     })
 }
 

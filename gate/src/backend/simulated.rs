@@ -2,57 +2,105 @@
 
 use std::sync::{Arc, Mutex};
 
-use crash_replay::{SimDisk, Trace};
+use crash_replay::{Faults, Image, SimDisk};
 use crashgate_vfs::{Layer, OnStep, Step};
 
-use super::drive::{Event, Mishap, ProcessRun, Script, drive};
+use super::drive::{Event, Failure, ProcessRun, Script, drive};
 use crate::case::Case;
 use crate::context::Context;
+use crate::env::Env;
 use crate::layout::Layout;
 use crate::mount::Mount;
+use crate::panics::{CallFailure, catching};
 use crate::sim::Machine;
-use crate::violation::Stop;
 
-pub(super) fn record<L: Layout>(
-    case: &Case<L>,
-    earlier: Trace,
-    script: &Script,
-    context: &Context,
-) -> Result<ProcessRun, Stop> {
-    let mut disk = SimDisk::resume(earlier).map_err(Stop::unable)?;
-    disk.set_faults(script.faults());
-    let machine = Machine::new(disk);
+/// A process with one handle. It can make several runs, each on the files that it is given, as if other processes
+/// had changed them in between.
+pub(crate) struct SimulatedProcess<'a, L: Layout> {
+    case: &'a Case<L>,
+    machine: Arc<Machine>,
+    env: Env,
+    /// `None` while it is closed.
+    store: Option<L::Store>,
+    steps: Arc<Mutex<Vec<Step>>>,
+    failures: Vec<Failure>,
+}
 
-    let steps = Arc::new(Mutex::new(Vec::new()));
-    let vfs = step_watcher(steps.clone(), script.mishap).over(machine.new_process());
-    let env = context.env_through(vfs, &Mount::on(machine.clone()));
-
-    let mut failures = Vec::new();
-    drive(case, &env, &script.numbers, script.retry, |event| {
-        let mut disk = machine.disk();
-        disk.repair();
-        match event {
-            Event::Mark(mark) => disk.mark(mark),
-            Event::Failure(failure) => failures.push(failure),
+impl<'a, L: Layout> SimulatedProcess<'a, L> {
+    /// The failpoint of its `failed_step` is to return an error.
+    pub(crate) fn start(case: &'a Case<L>, failed_step: Option<usize>, context: &Context) -> Self {
+        let machine = Machine::new(SimDisk::unrecorded(Image::default()));
+        let steps = Arc::<Mutex<Vec<Step>>>::default();
+        let vfs = step_watcher(steps.clone(), failed_step).over(machine.new_process());
+        SimulatedProcess {
+            case,
+            env: context.env_through(vfs, &Mount::on(machine.clone())),
+            machine,
+            store: None,
+            steps,
+            failures: Vec::new(),
         }
-    });
+    }
 
-    let mut disk = machine.disk();
-    let steps = std::mem::take(&mut *steps.lock().unwrap());
-    Ok(ProcessRun {
-        trace: disk.take_trace().expect("a resumed disk records"),
-        failures,
-        calls: disk.calls(),
-        steps,
-        has_struck: disk.has_struck(),
-    })
+    /// Begins a run on `files`, and makes the script's operations.
+    pub(crate) fn begin(&mut self, files: &Image, script: &Script) {
+        let mut disk = SimDisk::new(files.clone());
+        disk.set_clock(script.now_ms);
+        match &script.fault {
+            Some(fault) => disk.set_named_fault(fault.clone()),
+            None if script.lists_calls => disk.set_faults(Faults::List),
+            None => {}
+        }
+        self.machine.replace_disk(disk);
+
+        let (case, env) = (self.case, &self.env);
+        let store = self.store.get_or_insert_with(|| case.layout.open(env));
+        drive(case, env, store, &script.numbers, script.retry, |event| {
+            let mut disk = self.machine.disk();
+            disk.repair();
+            match event {
+                Event::Mark(mark) => disk.mark(mark),
+                Event::Failure(failure) => self.failures.push(failure),
+            }
+        });
+    }
+
+    /// Reads everything, within a run or after it.
+    pub(crate) fn observe(&mut self) -> Result<L::View, CallFailure> {
+        let layout = &self.case.layout;
+        let store = self.store.get_or_insert_with(|| layout.open(&self.env));
+        catching(|| layout.observe(store))
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.store = None;
+    }
+
+    /// Ends the run. Nothing that follows is recorded, or meets its fault.
+    pub(crate) fn finish(&mut self, script: &Script) -> ProcessRun {
+        let mut disk = self.machine.disk();
+        let run = ProcessRun {
+            trace: disk.take_trace().expect("a run has begun"),
+            failures: std::mem::take(&mut self.failures),
+            calls: if script.lists_calls {
+                disk.calls()
+            } else {
+                Vec::new()
+            },
+            steps: std::mem::take(&mut *self.steps.lock().unwrap()),
+            has_struck: disk.has_struck(),
+            now_ms: disk.now_ms(),
+        };
+        disk.set_faults(Faults::Off);
+        run
+    }
 }
 
 /// Lists each named step in `steps`, and arms the failpoint of the one that is to fail.
-fn step_watcher(steps: Arc<Mutex<Vec<Step>>>, mishap: Option<Mishap>) -> impl Layer {
+fn step_watcher(steps: Arc<Mutex<Vec<Step>>>, failed_step: Option<usize>) -> impl Layer {
     OnStep(move |step: Step| {
         let mut steps = steps.lock().unwrap();
-        let is_due = matches!(mishap, Some(Mishap::FailedStep(due)) if due == steps.len());
+        let is_due = failed_step == Some(steps.len());
         steps.push(step);
         // The point stays set for the whole process, but only a store that is armed consults it.
         is_due && fail::cfg(step.to_string(), "return").is_ok()

@@ -40,6 +40,8 @@ pub(crate) enum Coverage {
     /// It belongs to other shards.
     NotRun,
     Exhaustive,
+    /// It is a list of given cases, and no search.
+    Fixed,
     Sampled,
     CutShort,
     Skipped,
@@ -178,6 +180,7 @@ impl fmt::Display for Coverage {
         f.pad(match self {
             Coverage::NotRun => "not run",
             Coverage::Exhaustive => "exhaustive",
+            Coverage::Fixed => "fixed cases",
             Coverage::Sampled => "sampled",
             Coverage::CutShort => "cut short",
             Coverage::Skipped => "skipped",

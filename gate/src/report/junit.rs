@@ -88,7 +88,7 @@ impl Report {
             Coverage::NotRun => return None,
             _ if check.violations > 0 => Verdict::Fail,
             Coverage::CutShort | Coverage::Skipped => Verdict::Incomplete,
-            Coverage::Exhaustive | Coverage::Sampled => Verdict::Pass,
+            Coverage::Exhaustive | Coverage::Fixed | Coverage::Sampled => Verdict::Pass,
         };
         let finding = self
             .findings

@@ -199,6 +199,7 @@ impl Report {
             .checks
             .into_iter()
             .for_each(|check| self.add_check(check));
+        self.explored.extend(shard.explored);
         self.add_reached(shard.reached);
         self.planted.redundant.extend(shard.planted.redundant);
         for bug in shard.planted.bugs {

@@ -72,6 +72,9 @@ pub struct Report {
     pub(crate) checks: Vec<Check>,
     /// The sums for each layout and suite, in which a state that two checks reach counts once.
     pub(crate) matrix: Vec<Check>,
+    /// Each breadth-first search, and how far it got.
+    #[serde(default)]
+    pub(crate) explored: Vec<Explored>,
     pub(crate) planted: Planted,
     /// How often the store got to each named place.
     pub(crate) reached: BTreeMap<String, u64>,
@@ -80,6 +83,22 @@ pub struct Report {
     pub(crate) defects: Vec<Defect>,
     pub(crate) evidence: Vec<Evidence>,
     pub(crate) baseline: Option<baseline::Comparison>,
+}
+
+/// One breadth-first search of one store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Explored {
+    pub store: String,
+    /// The name of its check.
+    pub scenario: String,
+    pub bounds: String,
+    /// Each is counted once, by its key. Leases and what a handle remembers make no new state.
+    pub states: u64,
+    pub transitions: u64,
+    /// The length up to which every path was tried.
+    pub depth: usize,
+    /// Whether no move within the bounds leads to a new state.
+    pub closed: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -153,6 +172,7 @@ impl Report {
             layout_seconds: BTreeMap::new(),
             checks: Vec::new(),
             matrix: Vec::new(),
+            explored: Vec::new(),
             planted: Planted::default(),
             reached: BTreeMap::new(),
             not_checked,
@@ -208,7 +228,9 @@ impl Report {
         };
         self.checks
             .sort_by_key(|check| (place(&check.layout), check.suite));
-        // The order must not depend on which shard hunted which bug.
+        // The order must not depend on which shard made which search, or hunted which bug.
+        self.explored
+            .sort_by_key(|it| (place(&it.store), it.scenario.clone()));
         self.planted
             .bugs
             .sort_by_key(|bug| (place(&bug.layout), bug.name.clone()));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::evidence::{Evidence, Job, Table};
 use super::page::{self, Block, Page, Phrase, section};
 use super::text::{counted, grouped};
-use super::{Check, Coverage, Finding, Hunt, Report, Selection, Suite, in_capitals};
+use super::{Check, Coverage, Explored, Finding, Hunt, Report, Selection, Suite, in_capitals};
 
 const CHECKS: &str = "Checks";
 const PROPERTIES: &str = "\
@@ -23,6 +23,11 @@ PASS means that no state which these checks reached lost acknowledged data, show
 not be recovered, and that every planted bug was caught. It is no proof: the sampled checks tried only some cases, and \
 crash states come from models of file systems.";
 
+const CLOSED_MEANS: &str = "\
+Each search makes every move from every state, the shortest paths first. It is closed when no move leads to a new state. \
+The properties then hold for any number of operations and failures within its bounds. In a search that is not closed, \
+they hold for every path up to its depth. Leases, the bytes of a torn line and what a handle remembers make no new state.";
+
 impl Report {
     /// What `REPORT.md` and `report.html` say.
     pub fn page(&self) -> Page {
@@ -34,6 +39,7 @@ impl Report {
             ),
             section("Not checked", vec![Block::bullets(&self.not_checked)]),
             section("What was checked", self.coverage_blocks()),
+            section("Every reachable state", self.explored_blocks()),
             section("Since the baseline", self.baseline_blocks()),
             section("Real defects caught", self.defect_blocks()),
             section(
@@ -95,6 +101,7 @@ impl Report {
             Some(Phrase::alarm_if(planted.caught < planted.total, caught)),
             Some(self.baseline_line()),
         ];
+        let closed = self.closed_in_words().into_iter().map(Phrase::plain);
         let jobs = Job::ALL
             .into_iter()
             .filter(|_| self.is_of_the_store())
@@ -120,7 +127,68 @@ impl Report {
                 selection.fs
             )),
             Block::Paragraph(PASS_MEANS.into()),
-            Block::Bullets(facts.into_iter().flatten().chain(jobs).collect()),
+            Block::Bullets(
+                closed
+                    .chain(facts.into_iter().flatten())
+                    .chain(jobs)
+                    .collect(),
+            ),
+        ]
+    }
+
+    /// For each store that was searched breadth first, one sentence on how far that got.
+    pub(super) fn closed_in_words(&self) -> Vec<String> {
+        let sentence = |store: &str| {
+            let searches = self.explored.iter().filter(|it| it.store == store);
+            let (closed, open): (Vec<_>, Vec<_>) = searches.partition(|it| it.closed);
+            let states = |searches: &[&Explored]| {
+                counted(searches.iter().map(|it| it.states).sum::<u64>(), "state")
+            };
+            let of_closed = (!closed.is_empty()).then(|| {
+                let stores = counted(closed.len(), "small store");
+                let states = states(&closed);
+                format!("closed, with every state that any number of operations and failures can reach in {stores} ({states} in all)")
+            });
+            let of_open = open.iter().map(|it| it.depth).min().map(|depth| {
+                let stores = counted(open.len(), "small store");
+                let (moves, states) = (counted(depth, "move"), states(&open));
+                format!(
+                    "not closed in {stores}, where paths of up to {moves} were tried ({states})"
+                )
+            });
+            let parts = of_closed.into_iter().chain(of_open).join("; ");
+            (!parts.is_empty()).then(|| format!("{store}: {parts}."))
+        };
+        self.layouts().into_iter().filter_map(sentence).collect()
+    }
+
+    fn explored_blocks(&self) -> Vec<Block> {
+        if self.explored.is_empty() {
+            return Vec::new();
+        }
+        let row = |it: &Explored| {
+            vec![
+                Phrase::plain(&it.store),
+                Phrase::plain(&it.scenario),
+                Phrase::Count(it.states),
+                Phrase::Count(it.transitions),
+                Phrase::Count(it.depth as u64),
+                Phrase::plain(if it.closed { "yes" } else { "no" }),
+                Phrase::plain(&it.bounds),
+            ]
+        };
+        let columns = [
+            "Store",
+            "Search",
+            "States",
+            "Transitions",
+            "Depth",
+            "Closed",
+            "Bounds",
+        ];
+        vec![
+            Block::Paragraph(CLOSED_MEANS.into()),
+            Block::table(&columns, self.explored.iter().map(row)),
         ]
     }
 
@@ -177,6 +245,7 @@ impl Report {
             self.matrix_table(),
             Block::Paragraph(format!(
                 "Exhaustive means every case within the bounds that the last section, {CHECKS}, gives for each check. \
+                 Fixed cases count among the sampled ones. \
                  The crash states come from {} operation sequences; {} more differ from them only by a write that is cut \
                  inside a page.{shares} To reproduce:",
                 grouped(self.total(Suite::Crash, |cell| cell.sequences)),

@@ -65,7 +65,12 @@ impl fmt::Display for Report {
             row(layout, &|suite| match self.cell(layout, suite) {
                 None => "-".into(),
                 Some(cell) if cell.violations > 0 => "FAILED".into(),
-                Some(cell) if matches!(cell.coverage, Coverage::Exhaustive | Coverage::Sampled) => {
+                Some(cell)
+                    if matches!(
+                        cell.coverage,
+                        Coverage::Exhaustive | Coverage::Fixed | Coverage::Sampled
+                    ) =>
+                {
                     grouped(cell.cases)
                 }
                 Some(cell) => cell.coverage.to_string(),
@@ -94,6 +99,9 @@ impl fmt::Display for Report {
             with(Coverage::Exhaustive),
             with(Coverage::Sampled)
         )?;
+        if with(Coverage::Fixed) > 0 {
+            write!(f, ", {} of fixed cases", with(Coverage::Fixed))?;
+        }
         if self.planted.total > 0 {
             write!(
                 f,
@@ -102,6 +110,9 @@ impl fmt::Display for Report {
             )?;
         }
         writeln!(f, "; seed {}, {:.1} s.", self.selection.seed, self.seconds)?;
+        for closed in self.closed_in_words() {
+            writeln!(f, "{closed}")?;
+        }
         if self.selection.test.is_some() && !self.planted.redundant.is_empty() {
             writeln!(f, "No check needed: {}.", self.unneeded().format(", "))?;
         }

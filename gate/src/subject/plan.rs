@@ -9,19 +9,19 @@ use arbitrary::Unstructured;
 use crash_replay::Model;
 
 use super::black_box::{BlackBox, Call, Subject};
-use crate::backend::Retry;
+use crate::action::Retry;
 use crate::bugs::PlantedBug;
 use crate::case::{Actor, Case};
 use crate::context::Context;
+use crate::explore::closure::{Bounds, Moves};
+use crate::explore::script::{Depth, Kinds};
 use crate::generate::{DamageKind, Generator, noise};
 use crate::job::{Batch, Cases, Goal, Job, Task};
 use crate::layout::Backend;
 use crate::mount::Files;
 use crate::report::{Check, Selection, Suite};
 use crate::subprocess;
-use crate::suites::faults::Kinds;
 use crate::suites::locks;
-use crate::suites::states::Depth;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
 
@@ -32,6 +32,7 @@ const PROBE_DRAWS_MAX: u64 = 64;
 /// Operations are few, so that most of a search is spent on each one's own states.
 const SETUP: RangeInclusive<usize> = 0..=6;
 const OPS: RangeInclusive<usize> = 1..=4;
+const WALK_OPS: RangeInclusive<usize> = 6..=12;
 /// Sequences with no crash are cheap, and length is what takes a store past its thresholds.
 const LONG_SETUP: RangeInclusive<usize> = 0..=40;
 
@@ -114,6 +115,7 @@ impl<S: Subject> Planner<'_, S> {
         self.add_model_and_fuzz_jobs(&mut jobs);
         self.add_fault_jobs(&mut jobs);
         self.add_crash_jobs(&mut jobs);
+        self.add_paths_and_walks(&mut jobs);
         if self.has_races {
             for (check, trial) in self.races() {
                 jobs.extend(self.jobs(check, [2, 10, 40], self.racing_cases(), trial));
@@ -178,6 +180,35 @@ impl<S: Subject> Planner<'_, S> {
             depth,
         };
         jobs.extend(self.jobs(check, [4, 15, 60], usual(), trial));
+    }
+
+    /// Failures in any order: every short path of two operations and their kills, and long random paths of all.
+    fn add_paths_and_walks(&self, jobs: &mut Vec<Job>) {
+        let models = self.selection.fs;
+        let bounds = Bounds::to_depth(Moves::Kills, self.pick([1, 2, 2]));
+        let check = self.check(Suite::Crash, "every short path", &bounds.in_words(2));
+        if let Ok(case) = generator::<S>(self.draw, 2..=2, 2..=2).case_of_seed(self.selection.seed)
+        {
+            let cases = Cases::Large(Arc::new(case));
+            jobs.push(Job::for_check(
+                check,
+                cases,
+                Trial::Closure { bounds, models },
+            ));
+        }
+
+        let moves = self.pick([6, 12, 24]);
+        let bounds = format!("{moves} moves each, with crashes and faults");
+        let check = self.check(Suite::Faults, "walks", &bounds);
+        let count = (self.pick([2.0, 15.0, 100.0]) * self.scale).ceil() as usize;
+        for batch in Batch::split(&check, self.selection.seed, count, CASES_PER_JOB) {
+            let cases = Cases::Drawn(generator::<S>(self.draw, SETUP, WALK_OPS), batch);
+            jobs.push(Job::for_check(
+                check.clone(),
+                cases,
+                Trial::Walk { moves, models },
+            ));
+        }
     }
 
     /// The two checks that can show whether a sync is needed.
@@ -308,6 +339,7 @@ impl<S: Subject> Planner<'_, S> {
         let mut gaps = vec![
             "Operations that the generator does not make, and sizes or lengths of history that it does not reach.",
             "What a read gives after junk is put into the files. It must only not panic or hang.",
+            "What follows a failed sync whose write nobody can undo, because its writer was killed first.",
             "Threads that share one open store, leases, signals and errors from close.",
         ];
         gaps.push(match self.has_races {

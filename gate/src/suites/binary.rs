@@ -7,13 +7,13 @@ use crash_replay::{Coverage, Program, Trace};
 use crash_replay::{Harm, Verdict};
 use serde::{Deserialize, Serialize};
 
-use super::states::Depth;
 use super::tally::{Tally, digest_within};
 use crate::backend::{Script, record_real_process};
 use crate::case::Case;
 use crate::child::private_home;
 use crate::compare::same_lines;
 use crate::context::Context;
+use crate::explore::script::Depth;
 use crate::judge::Judge;
 use crate::layout::Layout;
 use crate::mount::{Mount, STORE};
@@ -96,8 +96,7 @@ pub(crate) fn same_trace<L: Layout>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let judge = Judge::new(case, context)?;
-    let start = Trace::new(judge.start.clone());
-    let real_run = record_real_process(case, start, &Script::new(case.numbers()), context)?;
+    let real_run = record_real_process(case, &judge.start, &Script::new(case.numbers()), context)?;
     let real = comparable_calls::<L>(&real_run.trace);
     let mut simulated = comparable_calls::<L>(&judge.record_case()?.trace);
 

@@ -1,27 +1,27 @@
 //! A read that meets an error must say so, or get over it. It must never show less than there is, since
-//! its caller may act on that.
+//! its caller may act on that. This is that check for a store that does its own I/O.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crash_replay::{FallibleCall, Fault, Faults, Image, Recording, SimDisk};
+use crash_replay::{FallibleCall, Fault, Faults, Image, Recording};
 use crashgate_vfs::RealVfs;
 use serde::{Deserialize, Serialize};
 
-use super::faults::{Kinds, choose_faults};
 use super::tally::{Tally, digest_within};
 use crate::case::Case;
 use crate::child::{WorkKind, ended_early, replies, reply};
 use crate::context::Context;
+use crate::explore::script::Kinds;
 use crate::judge::Judge;
 use crate::layout::Layout;
 use crate::mount::Mount;
 use crate::panics::{CallFailure, catching};
 use crate::report::Property;
-use crate::sim::Machine;
 use crate::violation::Stop;
+use crash_replay::explore::Failures;
 
 /// The second read shows whether the first has left something wrong in a cache.
 const READS_PER_PROCESS: usize = 2;
@@ -50,51 +50,7 @@ impl<L: Layout> Reader<L> {
     }
 }
 
-/// Reads what the case leaves, with each fault at each call, once and lasting.
-pub(crate) fn at_calls<L: Layout>(
-    case: &Case<L>,
-    context: &Context,
-    tally: &mut Tally,
-) -> Result<(), Stop> {
-    let (files, model) = what_is_left(case, context)?;
-    let read = |faults| {
-        let mut disk = SimDisk::unrecorded(files.clone());
-        disk.set_faults(faults);
-        let machine = Machine::new(disk);
-        let mut store = case.layout.open(&context.env(&Mount::on(machine.clone())));
-        match catching(|| case.layout.observe(&mut store)) {
-            Ok(view) => case
-                .layout
-                .accepts(&model, &view)
-                .map_err(|why| Property::Readable.broken(why))?,
-            Err(failure) if failure.is_panic() || !machine.disk().has_struck() => {
-                return Err(failure.breaks(Property::Readable, "reading"));
-            }
-            Err(_) => {}
-        }
-        Ok(machine.disk().calls())
-    };
-    let digest = case.digest();
-    for (call, fallible) in read(Faults::List)?.iter().enumerate() {
-        for &kind in &fallible.faults {
-            for lasting in [false, true] {
-                let fault = Fault {
-                    kind,
-                    call,
-                    lasting,
-                };
-                read(Faults::Inject(fault))
-                    .map_err(|stop| told(stop, case, fault, fallible, &files))?;
-                tally
-                    .cases
-                    .push(digest_within(digest, format!("{fault:?} in a read")));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The same for a store that does its own I/O, with a seeded sample of `faults_max` faults.
+/// Reads what the case leaves, with a seeded sample of `faults_max` faults.
 pub(crate) fn in_real_process<L: Layout>(
     case: &Case<L>,
     faults_max: usize,
@@ -134,7 +90,9 @@ pub(crate) fn in_real_process<L: Layout>(
     };
     let calls = read(Faults::List)?.calls;
     let digest = case.digest();
-    for fault in choose_faults(&calls, Kinds::Errors, faults_max, seed, tally) {
+    let mut failures = Kinds::Errors.added_to(Failures::default(), faults_max);
+    failures.seed = seed;
+    for fault in failures.faults_among(&calls, &mut tally.is_sampled) {
         let recording = read(Faults::InjectUntilOutput(fault))
             .map_err(|stop| told(stop, case, fault, &calls[fault.call], &files))?;
         if recording.injected {
@@ -175,7 +133,12 @@ fn what_is_left<L: Layout>(
 ) -> Result<(Image, Arc<L::Model>), Stop> {
     let mut judge = Judge::new(case, context)?;
     let trace = judge.record_case()?.trace;
-    let model = judge.timeline(&trace)?.at(trace.ops.len()).model.clone();
+    let model = judge
+        .timeline(&trace)?
+        .at(trace.ops.len())
+        .world
+        .model
+        .clone();
     Ok((trace.end().map_err(Stop::unable)?, model))
 }
 

@@ -4,16 +4,15 @@
 //! get seeds and random mutations of them.
 
 use crash_replay::ModelSet;
-use rand::SeedableRng;
-use rand::seq::IteratorRandom;
-use rand_chacha::ChaCha8Rng;
+use crash_replay::explore::Spelled;
 
-use super::states::Depth;
+use super::model;
 use super::tally::Tally;
-use super::{crash, model};
 use crate::backend;
 use crate::case::{Case, SetupStep};
 use crate::context::Context;
+use crate::explore::script::{Depth, Scripted};
+use crate::explore::walk::walk;
 use crate::layout::{Backend, Layout};
 
 use crate::panics::catching;
@@ -25,9 +24,8 @@ use crate::violation::Stop;
 const STATES_PER_SEQUENCE: usize = 24;
 /// For a store that does its own I/O, each of whose states is written to real files.
 const RECORDED_STATES_PER_SEQUENCE: usize = 8;
-/// A fuzzer comes back to a sequence that it finds new, with small changes and so with other states. It gains
-/// more from many sequences than from many states of one.
-const GUIDED_STATES: usize = 3;
+/// A fuzzer's input begins with this many bytes, which spell the moves of a walk. Each move takes three.
+pub(crate) const WALK_BYTES: usize = 18;
 /// A recording costs as much as this many sequences with no crash.
 const GUIDED_SEQUENCES_PER_RECORDING: u64 = 32;
 
@@ -81,15 +79,32 @@ pub(crate) fn sequence<L: Layout>(case: &Case<L>, context: &Context) -> Result<(
         Backend::Recorded => return Ok(()),
     };
     let depth = Depth::judging(ModelSet::ALL, case.digest(), states);
-    crash::once(case, &depth, context, &mut Tally::default())
+    let scripted = Scripted {
+        case,
+        depth: &depth,
+        context,
+    };
+    scripted.crash(&mut Tally::default())
 }
 
-/// The crash states to try of a sequence that a fuzzer has chosen, if any. The sequence decides which.
-pub(crate) fn guided_depth<L: Layout>(case: &Case<L>) -> Option<Depth> {
-    let seed = case.digest();
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
-    let model = ModelSet::ALL.iter().choose(&mut random)?;
-    let is_crashed =
-        L::BACKEND == Backend::Simulated || seed.is_multiple_of(GUIDED_SEQUENCES_PER_RECORDING);
-    is_crashed.then(|| Depth::judging(ModelSet::from_iter([model]), seed, GUIDED_STATES))
+/// Compares a case that a fuzzer has chosen with the model, and then walks as `moves` spell it. So coverage leads
+/// the fuzzer into crashes and faults too.
+pub(crate) fn guided<L: Layout>(
+    case: &Case<L>,
+    moves: &[u8],
+    context: &Context,
+) -> Result<(), Stop> {
+    model::sequence(case, false, context)?;
+    let is_affordable = L::BACKEND == Backend::Simulated
+        || case.digest().is_multiple_of(GUIDED_SEQUENCES_PER_RECORDING);
+    if !is_affordable {
+        return Ok(());
+    }
+    walk(
+        case,
+        usize::MAX,
+        ModelSet::ALL,
+        &mut Spelled(moves),
+        context,
+    )
 }

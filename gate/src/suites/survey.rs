@@ -22,7 +22,7 @@ pub(crate) fn droppable<L: Layout>(
         ..Script::new(case.numbers())
     };
     let run = Judge::new(case, context)?.run(&script)?;
-    for (_, sync) in syncs::named(case, &run.trace, 0) {
+    for (_, sync) in syncs::named(case, &run.trace) {
         tally.droppable.push(format!("{DROP_PREFIX}{sync}"));
     }
     for lock in run.calls.iter().filter(|call| call.verb == "lock") {

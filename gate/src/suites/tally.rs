@@ -1,8 +1,8 @@
 //! What some trials covered.
 
-use rand::SeedableRng;
-use rand::seq::IteratorRandom;
-use rand_chacha::ChaCha8Rng;
+use std::time::Duration;
+
+use crash_replay::State;
 use serde::{Deserialize, Serialize};
 
 /// Cases are kept as digests, so that sums over jobs and shards count each once.
@@ -16,6 +16,20 @@ pub(crate) struct Tally {
     pub is_sampled: bool,
     /// The planted bugs that would each drop a sync or lock that a survey saw.
     pub droppable: Vec<String>,
+    /// How far a closure got.
+    pub reach: Option<Reach>,
+}
+
+/// The extent of one breadth-first search.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reach {
+    /// The key of each state that it kept, sorted. Leases and what a handle remembers are no part of a key.
+    pub states: Vec<u64>,
+    pub transitions: u64,
+    pub depth: usize,
+    pub is_closed: bool,
+    /// How long the store's own operations took, which no search can do without.
+    pub time_in_operations: Duration,
 }
 
 impl Tally {
@@ -25,21 +39,27 @@ impl Tally {
         self.sequences.extend(other.sequences);
         self.droppable.extend(other.droppable);
         self.is_sampled |= other.is_sampled;
+        self.reach = other.reach.or(self.reach.take());
     }
 
-    /// All of `items`, or a seeded sample of `max` of them in their order.
-    pub(super) fn at_most<T>(&mut self, items: Vec<T>, max: usize, seed: u64) -> Vec<T> {
-        if items.len() <= max {
-            return items;
+    /// For a case that may come millions of times.
+    pub(crate) fn add_case(&mut self, digest: u64) {
+        let cases = &mut self.cases;
+        if cases.len() == cases.capacity() {
+            cases.sort_unstable();
+            cases.dedup();
+            cases.reserve(cases.len());
         }
-        self.is_sampled = true;
-        let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let mut chosen = items
-            .into_iter()
-            .enumerate()
-            .choose_multiple(&mut random, max);
-        chosen.sort_unstable_by_key(|(position, _)| *position);
-        chosen.into_iter().map(|(_, item)| item).collect()
+        cases.push(digest);
+    }
+
+    pub(crate) fn add_crash_state(&mut self, state: &State) {
+        let digest = state.data_digest().0 as u64;
+        if state.is_tear() {
+            self.tears.push(digest);
+        } else {
+            self.cases.push(digest);
+        }
     }
 }
 

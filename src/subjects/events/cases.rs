@@ -1,6 +1,6 @@
 //! The named scenarios, the races, and the cases that raw bytes spell.
 
-use crashgate_gate::{Actor, Case, Files, Race, Scenario, SetupStep};
+use crashgate_gate::{Actor, Case, Closure, Files, Moves, Profile, Race, Scenario, SetupStep};
 use crashgate_model::events::Row;
 
 use super::EventsSubject;
@@ -120,6 +120,19 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
             case(every_skip, vec![first(), advance()]),
         ),
     ]
+}
+
+/// SQLite's bytes never repeat, so its search has a depth.
+pub(super) fn closures(profile: Profile) -> Vec<Closure<EventsSubject>> {
+    let ops = vec![Op::sweep(Some(1)), rewind(8)];
+    let case = case([first_turn("done")], ops);
+    let depth = profile.pick([1, 2, 2]);
+    vec![Closure::to_depth(
+        "every short path",
+        case,
+        Moves::Kills,
+        depth,
+    )]
 }
 
 pub(super) fn races() -> Vec<Race<EventsSubject>> {

@@ -1,7 +1,7 @@
 //! The events layout as a subject. Its unit of atomicity is the transaction.
 
 mod cases;
-mod directed;
+mod fixed;
 mod generate;
 mod op;
 mod plants;
@@ -19,8 +19,8 @@ use std::path::Path;
 use arbitrary::Unstructured;
 
 use crashgate_gate::{
-    Answer, Backend, Case, Directed, Effort, Env, Family, Files, Layout, Mount, PlantedBug,
-    Profile, Race, RawInputs, Rehearsal, Sample, Scenario, Workload,
+    Answer, Backend, Case, Closure, Effort, Env, Family, Files, FixedCase, Layout, Mount,
+    PlantedBug, Profile, Race, RawInputs, Rehearsal, Sample, Scenario, Workload,
 };
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub(crate) struct EventsSubject {
 impl Layout for EventsSubject {
     const BACKEND: Backend = Backend::Recorded;
 
-    const DIRECTED: &[Directed] = directed::ALL;
+    const FIXED_CASES: &[FixedCase] = fixed::ALL;
 
     type Op = Op;
     type Store = Process;
@@ -135,6 +135,7 @@ impl Workload for EventsSubject {
     const MUST_REACH: &[&str] = Skip::PLACES;
     const NOT_CHECKED: &[&str] = &[
         "events: races within transactions are a sample, and SQLite's shared memory changes only between two calls.",
+        "events: no search is closed, since SQLite's bytes never repeat. Every short path is tried with kills alone, and no handle stays open across another process's failure.",
         "events: one commit leaves too many crash states to try them all, so each search is a sample.",
         "events: damage inside a page of the database, which SQLite has no checksum for.",
         "events: input that reuses the id of a compacted (folded) event in another thread. The store accepts that, and a test of its own shows that nothing is lost.",
@@ -142,6 +143,10 @@ impl Workload for EventsSubject {
 
     fn scenarios() -> Vec<Scenario<Self>> {
         cases::scenarios()
+    }
+
+    fn closures(profile: Profile) -> Vec<Closure<Self>> {
+        cases::closures(profile)
     }
 
     fn races() -> Vec<Race<Self>> {
@@ -173,7 +178,8 @@ impl Workload for EventsSubject {
             model_sequences: profile.pick([50, 1200, 10_000]),
             real_sequences: profile.pick([2, 10, 30]),
             raw_inputs: profile.pick([60, 1000, 8000]),
-            fuzz_sequences: profile.pick([3, 40, 400]),
+            walks: profile.pick([1, 15, 200]),
+            walk_moves: profile.pick([6, 10, 16]),
             fault_sequences: profile.pick([1, 4, 16]),
             faults_per_case: profile.pick([6, 40, 120]),
             kills_per_case: profile.pick([2, 10, 30]),

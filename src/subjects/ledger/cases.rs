@@ -10,7 +10,7 @@ use crate::subjects::jsonl;
 use crate::subjects::tuning::Tuning;
 
 const READ_COMMAND: &str = "ledger read store";
-const MONTH: &str = "2026-10.jsonl";
+pub(super) const MONTH: &str = "2026-10.jsonl";
 
 pub(super) fn call(key: &str, at: &str, output: u32) -> String {
     format!(
@@ -50,6 +50,12 @@ fn days<const N: usize>(calls: [(u32, String); N]) -> Files {
 
 fn month() -> Files {
     files([(MONTH, &jsonl([on(1, "a", 1), on(2, "b", 1), on(9, "c", 1)]))])
+}
+
+/// A month that any command which is no dry run has to split.
+pub(super) fn typed() -> Case<LedgerSubject> {
+    let ops = vec![ingest([on(2, "a", 2), "invalid".into()]), Op::Settle];
+    Case::new(LedgerSubject::PLAIN, month(), ops)
 }
 
 fn two_days() -> Files {

@@ -1,7 +1,8 @@
 //! The day ledger in the gate.
 
 mod cases;
-mod directed;
+mod closures;
+mod fixed;
 mod plants;
 mod soak;
 #[cfg(test)]
@@ -17,8 +18,8 @@ use crash_replay::Content;
 use crashgate_gate::compare::{same_files, same_lines};
 
 use crashgate_gate::{
-    Answer, Backend, Case, Directed, Env, Family, Files, Layout, Lease, Mount, PlantedBug, Race,
-    RawInputs, Refusal, Rehearsal, Scenario, Workload,
+    Answer, Backend, Case, Closure, Command, Env, Family, Files, FixedCase, Layout, Lease, Mount,
+    PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Workload,
 };
 use crashgate_model::ledger as model;
 use crashgate_vfs::Vfs;
@@ -26,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tuning::{Tuning, WIDE};
 
-use super::{batch_lines, copy_of_folder, refusal_of};
+use super::{and_a_dry_run, batch_lines, commands_of_a_batch, copy_of_folder, refusal_of};
 use crate::ledger::{LEASE_NAME, Ledger};
 use crate::store::lease::LeaseKind;
 
@@ -106,7 +107,7 @@ impl Layout for LedgerSubject {
     const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
     const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
 
-    const DIRECTED: &[Directed] = directed::ALL;
+    const FIXED_CASES: &[FixedCase] = fixed::ALL;
 
     type Op = Op;
     type Store = Ledger;
@@ -136,6 +137,27 @@ impl Layout for LedgerSubject {
             readings.extend(wide::totals(store)?);
         }
         Ok(readings)
+    }
+
+    fn commands(&self, op: &Op) -> Vec<Command> {
+        let settling =
+            |arguments| and_a_dry_run(vec![Command::new(arguments, &Content::default())]);
+        match op {
+            Op::Ingest(bytes) => and_a_dry_run(commands_of_a_batch("ledger ingest store", bytes)),
+            Op::Settle => ["ledger settle store", "ledger report store"]
+                .map(settling)
+                .concat(),
+        }
+    }
+
+    fn observe_by_commands(
+        &self,
+        run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
+    ) -> crashgate_gate::Result<Vec<String>> {
+        Ok(run("ledger read store")?
+            .lines()
+            .map(String::from)
+            .collect())
     }
 
     fn settle(&self) -> Option<Op> {
@@ -200,6 +222,20 @@ impl Layout for LedgerSubject {
         same_files(&model.settled_files(), &Self::files(disk)?)
     }
 
+    fn identify(&self, model: &model::Ledger) -> Option<Vec<u8>> {
+        let files = model.settled_files().into_iter();
+        Some(
+            files
+                .flat_map(|(path, bytes)| [path.into_bytes(), bytes])
+                .collect::<Vec<_>>()
+                .join(&0),
+        )
+    }
+
+    fn is_ours_alone(name: &str) -> bool {
+        name.starts_with(model::DAMAGED_LOG)
+    }
+
     fn may_damage(path: &str) -> bool {
         path != model::DAMAGED_LOG && Self::is_data(path)
     }
@@ -239,7 +275,7 @@ impl Workload for LedgerSubject {
             name: SPLITS,
             setup: 0..=0,
             ops: 1..=1,
-            crash_sequences: [6, 600, 10_000],
+            crash_sequences: [6, 300, 10_000],
             model_sequences: [0; 3],
         },
         Family {
@@ -256,6 +292,18 @@ impl Workload for LedgerSubject {
         cases::scenarios()
     }
 
+    fn closures(profile: Profile) -> Vec<Closure<Self>> {
+        closures::all(profile)
+    }
+
+    fn typed_cases() -> Vec<Case<Self>> {
+        vec![cases::typed()]
+    }
+
+    fn on_threads(&self) -> Option<Self> {
+        Some(LedgerSubject(Some(self.tuning().on_threads())))
+    }
+
     fn races() -> Vec<Race<Self>> {
         cases::races()
     }
@@ -266,6 +314,7 @@ impl Workload for LedgerSubject {
             vec![super::bugs::losing_a_row()],
             plants::of_the_original(),
             super::bugs::of_rewrites(),
+            vec![super::bugs::remembering_a_read().for_check(closures::HANDLES)],
         ]
         .concat()
     }

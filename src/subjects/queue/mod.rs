@@ -1,6 +1,7 @@
 //! The keyed queue in the gate.
 
-mod directed;
+mod closures;
+mod fixed;
 mod soak;
 mod wide;
 
@@ -12,16 +13,18 @@ use crash_replay::{Content, PAGE_BYTES};
 use crashgate_gate::compare::{excerpt, same_files, same_lines};
 
 use crashgate_gate::{
-    Actor, Answer, Backend, Case, Directed, Env, Family, Files, Layout, Lease, Mount, PlantedBug,
-    Race, RawInputs, Refusal, Rehearsal, Scenario, Workload, files,
+    Actor, Answer, Backend, Case, Closure, Command, Env, Family, Files, FixedCase, Layout, Lease,
+    Mount, PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Version, Workload,
+    files,
 };
 use crashgate_model::queue as model;
 use crashgate_vfs::Vfs;
 use serde::{Deserialize, Serialize};
 
+use super::closures::{lines, merge_damaged_lines};
 use super::tuning::{Tuning, WIDE};
 
-use super::{batch_lines, jsonl, refusal_of};
+use super::{and_a_dry_run, batch_lines, commands_of_a_batch, jsonl, refusal_of};
 use crate::Error;
 use crate::queue::{LEASE_NAME, Queue};
 use crate::store::lease::LeaseKind;
@@ -130,7 +133,7 @@ impl Layout for QueueSubject {
     const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
     const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
 
-    const DIRECTED: &[Directed] = directed::ALL;
+    const FIXED_CASES: &[FixedCase] = fixed::ALL;
 
     type Op = Op;
     type Store = Queue;
@@ -177,6 +180,33 @@ impl Layout for QueueSubject {
             return wide::readings(store);
         }
         Ok(store.read()?)
+    }
+
+    fn commands(&self, op: &Op) -> Vec<Command> {
+        let file = format!("store/{FILE} --key={}", self.key.join(","));
+        match op {
+            Op::Append(bytes) => {
+                let mut commands = commands_of_a_batch(&format!("queue append {file}"), bytes);
+                // So few rows are never due for a compaction.
+                commands.push(commands[0].clone().with("--auto-compact"));
+                commands
+            }
+            Op::Compact => {
+                let compact = Command::new(&format!("queue compact {file}"), &Content::default());
+                and_a_dry_run(vec![compact])
+            }
+        }
+    }
+
+    fn observe_by_commands(
+        &self,
+        run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
+    ) -> crashgate_gate::Result<Vec<String>> {
+        let rows = run(&format!(
+            "queue read store/{FILE} --key={}",
+            self.key.join(",")
+        ))?;
+        Ok(rows.lines().map(String::from).collect())
     }
 
     fn settle(&self) -> Option<Op> {
@@ -265,6 +295,26 @@ impl Layout for QueueSubject {
         same_files(&expected.into_iter().collect(), &disk.files(Self::is_data)?)
     }
 
+    fn identify(&self, model: &model::Queue) -> Option<Vec<u8>> {
+        Some(
+            model
+                .file()
+                .map_or(Vec::new(), |bytes| [b"=", bytes].concat()),
+        )
+    }
+
+    fn merge(files: &mut [Version]) {
+        merge_damaged_lines(files);
+    }
+
+    fn has_room(op: &Op, files: &[Version], lines_max: usize) -> bool {
+        let held = lines(files.iter().filter(|file| file.path.ends_with(FILE)));
+        match op {
+            Op::Append(bytes) => held + batch_lines(bytes).len() <= lines_max,
+            Op::Compact => true,
+        }
+    }
+
     fn links(&self) -> Vec<(String, String)> {
         Vec::from_iter(
             self.tuning
@@ -297,7 +347,7 @@ impl Workload for QueueSubject {
             name: "random sequences",
             setup: 0..=8,
             ops: 1..=6,
-            crash_sequences: [40, 1200, 10_000],
+            crash_sequences: [40, 600, 10_000],
             model_sequences: [0; 3],
         },
         Family {
@@ -389,6 +439,24 @@ impl Workload for QueueSubject {
         ]
     }
 
+    fn closures(profile: Profile) -> Vec<Closure<Self>> {
+        closures::all(profile)
+    }
+
+    fn typed_cases() -> Vec<Case<Self>> {
+        let superseded = jsonl([row("a", 1), row("b", 2), row("a", 3)]);
+        let ops = vec![append([row("b", 4), "invalid".into()]), Op::Compact];
+        vec![Case::new(
+            Self::keyed_by(&["id"]),
+            files([(FILE, &superseded)]),
+            ops,
+        )]
+    }
+
+    fn on_threads(&self) -> Option<Self> {
+        Some(self.clone().tuned(self.tuning.on_threads()))
+    }
+
     fn races() -> Vec<Race<Self>> {
         let superseded = jsonl([row("a", 1), row("b", 2), row("a", 3)]);
         let race = |name, start: Files, actors| {
@@ -454,6 +522,7 @@ impl Workload for QueueSubject {
             vec![super::bugs::losing_a_row()],
             super::bugs::of_appends(),
             super::bugs::of_locks(),
+            vec![super::bugs::remembering_a_read().for_check(closures::HANDLES)],
         ]
         .concat()
     }

@@ -177,6 +177,24 @@ pub(super) fn scenarios() -> Vec<Scenario<RowsSubject>> {
     ]
 }
 
+/// A work on which every flag matters: one row has lost its journal, and another is in a journal alone.
+pub(super) fn typed() -> Case<RowsSubject> {
+    let then = vec![
+        SetupStep::Do(apply([request("t", "c", 1)])),
+        SetupStep::damage("work-attribution/t.jsonl", Edit::Remove),
+        appending(JOURNAL, &jsonl([request("s", "d", 1)])),
+    ];
+    let batch = [request("s", "a", 2), "invalid".into(), request("s", "a", 3)];
+    let ops = vec![
+        apply(batch),
+        Op::Recover,
+        Op::Settle,
+        Op::Prune,
+        Op::Costs(1),
+    ];
+    on_a_work(RowsSubject::DEFAULT, then, ops)
+}
+
 pub(super) fn races() -> Vec<Race<RowsSubject>> {
     let race = |name, then, actors| {
         let elsewhere = apply([request("s", "x", 1).replace(WORK, OTHER_WORK)]);

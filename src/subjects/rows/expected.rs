@@ -1,7 +1,7 @@
 //! The model, with its answers remembered.
 //!
 //! Most crash states of one operation differ only in bytes that no manifest commits, and so have
-//! the same model. Sharing it means that the slow, naive steps after a crash are taken once.
+//! the same model. The gate shares it among them, which means that the slow, naive steps after a crash are taken once.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -19,7 +19,6 @@ struct Node {
     store: Store,
     costs: Files,
     steps: Mutex<Vec<(Op, Expected)>>,
-    landings: Mutex<Vec<Expected>>,
     views: OnceLock<BTreeMap<String, Vec<Option<String>>>>,
     settled: OnceLock<BTreeMap<String, Vec<Derived>>>,
 }
@@ -34,12 +33,11 @@ fn cost_files(files: &Files) -> Files {
 
 impl Expected {
     fn new(store: Store, costs: Files) -> Expected {
-        let (steps, landings, views, settled) = Default::default();
+        let (steps, views, settled) = Default::default();
         Expected(Arc::new(Node {
             store,
             costs,
             steps,
-            landings,
             views,
             settled,
         }))
@@ -79,22 +77,15 @@ impl Expected {
                 return Err(format!("{path} is not as it was published"));
             }
         }
-        if in_flight.is_none() {
-            return Ok(if store == self.0.store {
-                self.clone()
-            } else {
-                Expected::new(store, costs)
-            });
+        if store == self.0.store && costs == self.0.costs {
+            return Ok(self.clone());
         }
-        let mut landings = self.0.landings.lock().unwrap();
-        if let Some(known) = landings
-            .iter()
-            .rfind(|known| known.0.store == store && known.0.costs == costs)
-        {
-            return Ok(known.clone());
-        }
-        landings.push(Expected::new(store, costs));
-        Ok(landings[landings.len() - 1].clone())
+        Ok(Expected::new(store, costs))
+    }
+
+    /// Equal only for equal models.
+    pub(super) fn identity(&self) -> Vec<u8> {
+        format!("{:?}", (&self.0.store, &self.0.costs)).into_bytes()
     }
 
     pub(super) fn accepts(&self, view: &View) -> Result<(), String> {

@@ -249,7 +249,7 @@ pub(super) fn raw_case(bytes: &[u8]) -> Case<RowsSubject> {
         parts.next().unwrap_or_default(),
         parts.next().unwrap_or_default(),
     );
-    // A later version refuses every operation, which a directed check covers.
+    // A later version refuses every operation, which a fixed case covers.
     let given = parts
         .next()
         .filter(|manifest| !is_of_a_later_version(manifest));

@@ -1,8 +1,9 @@
 //! The row logs in the gate.
 
 mod cases;
-mod directed;
+mod closures;
 mod expected;
+mod fixed;
 mod generate;
 mod plants;
 mod soak;
@@ -20,8 +21,9 @@ use arbitrary::Unstructured;
 use crash_replay::Content;
 
 use crashgate_gate::{
-    Answer, Backend, Case, Damage, Directed, Effort, Env, Family, Files, Layout, Lease, Mount,
-    PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Workload,
+    Answer, Backend, Case, Closure, Command, Damage, Effort, Env, Family, Files, FixedCase, Layout,
+    Lease, Mount, PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Version,
+    Workload,
 };
 use crashgate_model::rows::{self as model, Operation, Record};
 use crashgate_vfs::Vfs;
@@ -31,7 +33,7 @@ use serde::{Deserialize, Serialize};
 use super::tuning::{Tuning, WIDE};
 
 use self::expected::Expected;
-use super::{batch_lines, copy_of_folder, refusal_of};
+use super::{and_a_dry_run, batch_lines, commands_of_a_batch, copy_of_folder, refusal_of};
 use crate::Error;
 use crate::rows::Store;
 use crate::store::lease::LeaseKind;
@@ -203,7 +205,7 @@ impl Layout for RowsSubject {
     const LEASE_SUFFIX: Option<&str> = Some(super::leases::SUFFIX);
     const TEMPORARY_SUFFIX: Option<&str> = Some(crate::store::disk::TEMPORARY_SUFFIX);
 
-    const DIRECTED: &[Directed] = directed::ALL;
+    const FIXED_CASES: &[FixedCase] = fixed::ALL;
 
     type Op = Op;
     type Store = Writers;
@@ -293,6 +295,32 @@ impl Layout for RowsSubject {
         Ok(view)
     }
 
+    fn commands(&self, op: &Op) -> Vec<Command> {
+        let command = |arguments: &str| Command::new(arguments, &Content::default());
+        and_a_dry_run(match op {
+            Op::Apply {
+                lines, per_commit, ..
+            } => commands_of_a_batch(&format!("rows apply store --batch={per_commit}"), lines),
+            Op::Recover => vec![command("rows recover store")],
+            Op::Settle => vec![command("rows settle store")],
+            Op::Prune => vec![command("rows settle store --prune")],
+            Op::Costs(version) => {
+                let document = format!("{{\"n\":{version}}}");
+                let costs = command(&format!("rows costs store {WORK}"));
+                vec![(costs.with_input("--totals", &document)).with_input("--report", &document)]
+            }
+            Op::Wait => return Vec::new(),
+        })
+    }
+
+    fn observe_by_commands(
+        &self,
+        run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
+    ) -> crashgate_gate::Result<View> {
+        let summary = run(&format!("rows show store {WORK}"))?;
+        Ok([(WORK.into(), summary.trim_end().into())].into())
+    }
+
     /// A writer scans only the tail of a log that the other has added to.
     fn may_overlook_damage(writers: &Writers) -> bool {
         writers.has_written == [true; 2]
@@ -355,6 +383,22 @@ impl Layout for RowsSubject {
         model.is_canonical(&disk.files(Self::is_data)?)
     }
 
+    fn identify(&self, model: &Expected) -> Option<Vec<u8>> {
+        Some(model.identity())
+    }
+
+    fn rename(files: &mut [Version]) {
+        closures::rename(files);
+    }
+
+    fn merge(files: &mut [Version]) {
+        super::closures::merge_damaged_lines(files);
+    }
+
+    fn has_room(op: &Op, files: &[Version], records_max: usize) -> bool {
+        closures::has_room(op, files, records_max)
+    }
+
     /// Records that another program journals, and dies before it commits.
     fn arbitrary_damage(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<Option<Damage>> {
         match self.tuning.twins {
@@ -386,7 +430,7 @@ impl Workload for RowsSubject {
             name: COMMITS,
             setup: 0..=0,
             ops: 3..=3,
-            crash_sequences: [6, 600, 4000],
+            crash_sequences: [6, 200, 4000],
             model_sequences: [0; 3],
         },
         Family {
@@ -403,16 +447,10 @@ impl Workload for RowsSubject {
         "rows.rebuild",
         "rows.torn-journal",
     ];
-    const REDUNDANT_SYNCS: &[(&str, &str)] = &[
-        (
-            "rows.stamp.sync-file",
-            "A torn stamp is invalid, and only makes the next recovery read every journal.",
-        ),
-        (
-            "rows.unchanged.sync-dir",
-            "A new process has already synced this folder. It matters when a writer dies beside one that lives on, which no scenario stages.",
-        ),
-    ];
+    const REDUNDANT_SYNCS: &[(&str, &str)] = &[(
+        "rows.stamp.sync-file",
+        "A torn stamp is invalid, and only makes the next recovery read every journal.",
+    )];
     const NOT_CHECKED: &[&str] = &[
         "rows: the manifest's member “latest”, until maintenance (a settle) has run.",
         "rows: two writers that keep running while their files are damaged from outside. The checks reopen both first.",
@@ -420,6 +458,21 @@ impl Workload for RowsSubject {
 
     fn scenarios() -> Vec<Scenario<Self>> {
         cases::scenarios()
+    }
+
+    fn closures(profile: Profile) -> Vec<Closure<Self>> {
+        closures::all(profile)
+    }
+
+    fn typed_cases() -> Vec<Case<Self>> {
+        vec![cases::typed()]
+    }
+
+    fn on_threads(&self) -> Option<Self> {
+        Some(RowsSubject {
+            tuning: self.tuning.on_threads(),
+            ..self.clone()
+        })
     }
 
     fn races() -> Vec<Race<Self>> {
@@ -473,7 +526,7 @@ impl Workload for RowsSubject {
             model_sequences: profile.pick([100, 1500, 4000]),
             real_sequences: profile.pick([3, 20, 60]),
             raw_inputs: profile.pick([200, 4000, 10_000]),
-            fuzz_sequences: profile.pick([4, 50, 120]),
+            walks: profile.pick([3, 25, 300]),
             fault_sequences: profile.pick([1, 6, 15]),
             second_crashes: profile.pick([1, 10, 30]),
             preemptions: [profile.pick([1, 2, 3]); 2],

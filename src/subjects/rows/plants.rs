@@ -24,6 +24,8 @@ pub(super) fn of_this_layout() -> Vec<PlantedBug> {
             "The old generation is deleted before the new manifest is durable.",
             || LateSync::of("rows.commit.sync-dir"),
         ),
+        // A new process syncs this folder anyway. It matters when a writer dies beside one that lives on.
+        PlantedBug::dropping_step("rows.unchanged.sync-dir").for_check(super::closures::HANDLES),
         PlantedBug::in_layer(
             "lose-row",
             Suite::Model,

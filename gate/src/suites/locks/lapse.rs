@@ -10,11 +10,12 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crash_replay::{Mark, SimDisk, Trace};
+use crash_replay::{Mark, SimDisk};
 use crashgate_vfs::{Call, File, Kind, Layer, Open, Vfs};
 
 use super::foreign::{Foreigner, release, take};
-use crate::backend::{Event, Retry, drive};
+use crate::action::Retry;
+use crate::backend::{Event, drive};
 use crate::case::Case;
 use crate::context::Context;
 use crate::judge::Judge;
@@ -84,7 +85,7 @@ pub(crate) fn lapsing_lease<L: Layout>(
 /// Runs the case, repeating an operation that fails. Returns how many chances there were for a lapse.
 fn run<L: Layout>(judge: &mut Judge<'_, L>, due: Option<(usize, Lapse)>) -> Result<usize, Stop> {
     let case = judge.case;
-    let disk = SimDisk::resume(Trace::new(judge.start.clone())).map_err(Stop::unable)?;
+    let disk = SimDisk::new(judge.start.clone());
     let machine = Machine::new(disk);
     let watcher = Watcher::<L> {
         layout: case.layout.clone(),
@@ -104,20 +105,28 @@ fn run<L: Layout>(judge: &mut Judge<'_, L>, due: Option<(usize, Lapse)>) -> Resu
     let vfs = watcher.clone().over(machine.new_process());
     let env = judge.context.env_through(vfs, &Mount::on(machine.clone()));
     let mut failures = Vec::new();
-    drive(case, &env, &case.numbers(), Retry::SameHandle, |event| {
-        let mut progress = watcher.progress.lock().unwrap();
-        watcher.end_the_lapse(&mut progress);
-        match event {
-            Event::Failure(failure) => failures.push(failure),
-            Event::Mark(mark) => {
-                if let Mark::Began(number) = mark {
-                    progress.account.push(case.op(number).to_string());
-                    progress.op = Some(case.op(number));
+    let store = &mut case.layout.open(&env);
+    drive(
+        case,
+        &env,
+        store,
+        &case.numbers(),
+        Retry::SameHandle,
+        |event| {
+            let mut progress = watcher.progress.lock().unwrap();
+            watcher.end_the_lapse(&mut progress);
+            match event {
+                Event::Failure(failure) => failures.push(failure),
+                Event::Mark(mark) => {
+                    if let Mark::Began(number) = mark {
+                        progress.account.push(case.op(number).to_string());
+                        progress.op = Some(case.op(number));
+                    }
+                    machine.disk().mark(mark);
                 }
-                machine.disk().mark(mark);
             }
-        }
-    });
+        },
+    );
 
     let progress = watcher.progress.lock().unwrap();
     let told = |stop: Stop| stop.after(&progress.account);
@@ -134,7 +143,7 @@ fn run<L: Layout>(judge: &mut Judge<'_, L>, due: Option<(usize, Lapse)>) -> Resu
                 .breaks(Property::Convergent, case.op(failure.number)),
         ));
     }
-    let trace = machine.disk().take_trace().expect("a resumed disk records");
+    let trace = machine.disk().take_trace().expect("the disk records");
     let timeline = judge.timeline(&trace).map_err(told)?;
     let end = trace.end().map_err(Stop::unable)?;
     judge

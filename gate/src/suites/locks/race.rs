@@ -16,7 +16,8 @@ use crate::bugs::Unlocked;
 use crate::case::{Actor, Case};
 use crate::context::Context;
 use crate::error::Error;
-use crate::judge::{Judge, data_digest};
+use crate::judge::Judge;
+use crate::keys::data_digest;
 use crate::layout::{Layout, names_a_lease};
 use crate::mount::{Mount, in_store};
 use crate::panics::{CallFailure, panic_message};
@@ -40,7 +41,7 @@ pub(crate) fn race<L: Layout>(
         digest: digest_within(case.digest(), format!("{actors:?}")),
         actors: actors.to_vec(),
         start: judge.start,
-        model: judge.first_phase.model,
+        model: judge.first_phase.world.model,
         context: context.clone(),
         seen: Mutex::default(),
     });

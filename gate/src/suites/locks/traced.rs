@@ -184,7 +184,13 @@ impl<L: Layout> Referee<'_, L> {
         let Judge { case, context, .. } = self.judge;
         let outcome = outcome_digest(events, end);
         if !self.outcomes.contains(&outcome) {
-            linearize(case, &self.judge.first_phase.model, events, end, context)?;
+            linearize(
+                case,
+                &self.judge.first_phase.world.model,
+                events,
+                end,
+                context,
+            )?;
             self.outcomes.insert(outcome);
         }
         Ok(())

@@ -42,7 +42,7 @@ pub(crate) fn every_order<L: Layout>(
 
 fn take_turns<L: Layout>(judge: &Judge<'_, L>, actors: usize, order: &[Turn]) -> Result<(), Stop> {
     let Judge { case, context, .. } = judge;
-    let model = L::Model::clone(&judge.first_phase.model);
+    let model = L::Model::clone(&judge.first_phase.world.model);
     let mount = backend::mount::<L>(&judge.start)?;
     let mut session = Session::resume(&case.layout, model, mount, context);
     let open = |_| case.layout.open(&context.env(&session.mount));

@@ -1,4 +1,4 @@
-//! Checks that a layout writes out by hand, for what no random case or model reaches: files of real
+//! Fixed cases: checks that a layout writes out in full, for what no random case or model reaches: files of real
 //! size, other programs' files and leases, access rights.
 
 use std::io;
@@ -14,7 +14,7 @@ use crate::violation::Stop;
 
 /// One fixed case on real files, which states its own outcome.
 #[derive(Clone, Copy)]
-pub struct Directed {
+pub struct FixedCase {
     /// The name of its check.
     pub name: &'static str,
     /// The suite that it counts towards.
@@ -24,7 +24,7 @@ pub struct Directed {
     pub run: fn(&Env, Profile) -> Result<()>,
 }
 
-impl Directed {
+impl FixedCase {
     pub(crate) fn try_once(&self, profile: Profile, context: &Context) -> Result<(), Stop> {
         let mount =
             Mount::folder(&Image::default(), &std::env::temp_dir()).map_err(Stop::unable)?;

@@ -1,4 +1,4 @@
-//! What the layouts' directed checks share. Each states its outcome itself, from how its input was made.
+//! What the layouts' fixed cases share. Each states its outcome itself, from how its input was made.
 
 use std::fs::{self, Permissions};
 use std::io;

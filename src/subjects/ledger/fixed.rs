@@ -1,10 +1,10 @@
-//! The ledger's directed checks.
+//! The ledger's fixed cases.
 
 use std::fs;
 use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
-use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
 use crashgate_vfs::{Action, Layer, OnStep, Step};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use super::cases::{call, day_file, on};
 use crate::Batch;
 use crate::ledger::{LEASE_NAME, Ledger};
 use crate::store::disk::Disk;
-use crate::subjects::directed::{
+use crate::subjects::fixed::{
     Clock, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure, keeps_rights,
     lease_files_stand, put, refuses, with_each_wrong_file,
 };
@@ -21,34 +21,34 @@ use crate::subjects::{jsonl, own_rules};
 const MONTH: &str = "2026-10.jsonl";
 const LEASE_MS: i64 = 10 * 60_000;
 
-pub(super) const ALL: &[Directed] = &[
-    Directed {
+pub(super) const ALL: &[FixedCase] = &[
+    FixedCase {
         name: REAL_SIZE,
         suite: Suite::Model,
         run: real_size,
     },
-    Directed {
+    FixedCase {
         name: "the times of mail headers",
         suite: Suite::Model,
         run: mail_times,
     },
     own_rules::OF_THE_LEDGER,
-    Directed {
+    FixedCase {
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
     },
-    Directed {
+    FixedCase {
         name: RIGHTS,
         suite: Suite::Model,
         run: rights,
     },
-    Directed {
+    FixedCase {
         name: STANDING_LEASES,
         suite: Suite::Locks,
         run: standing_leases,
     },
-    Directed {
+    FixedCase {
         name: "a slow holder's lease says that it is fresh",
         suite: Suite::Locks,
         run: renewal,

@@ -1,4 +1,4 @@
-//! The events layout's directed checks.
+//! The events layout's fixed cases.
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crashgate_gate::compare::same_lines;
-use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
 use crashgate_model::events::Row;
 use rusqlite::Connection;
 
@@ -17,50 +17,50 @@ use super::script::{COMMAND, MESSAGE, REASONING, Script, add_members, item};
 use crate::Batch;
 use crate::events::{Events, ForkOptions, Original, PageOptions, SweepEnd, SweepOptions};
 use crate::store::disk::Disk;
-use crate::subjects::directed::{REAL_SIZE, WRONG_FILES, ensure, put, refuses, with_each_non_file};
+use crate::subjects::fixed::{REAL_SIZE, WRONG_FILES, ensure, put, refuses, with_each_non_file};
 
-pub(super) const ALL: &[Directed] = &[
-    Directed {
+pub(super) const ALL: &[FixedCase] = &[
+    FixedCase {
         name: REAL_SIZE,
         suite: Suite::Model,
         run: real_size,
     },
-    Directed {
+    FixedCase {
         name: "bb's other tables",
         suite: Suite::Model,
         run: other_tables,
     },
-    Directed {
+    FixedCase {
         name: "invalid lines, and rows with no time",
         suite: Suite::Model,
         run: odd_lines,
     },
-    Directed {
+    FixedCase {
         name: "an import tells a repeat from a near twin",
         suite: Suite::Model,
         run: near_twins,
     },
-    Directed {
+    FixedCase {
         name: "sweeps that are bounded by time",
         suite: Suite::Model,
         run: timed_sweeps,
     },
-    Directed {
+    FixedCase {
         name: "imports that the database has no room for",
         suite: Suite::Model,
         run: no_room,
     },
-    Directed {
+    FixedCase {
         name: "damage fails a read, and is kept",
         suite: Suite::Fuzz,
         run: damage,
     },
-    Directed {
+    FixedCase {
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
     },
-    Directed {
+    FixedCase {
         name: "another connection that is writing",
         suite: Suite::Locks,
         run: busy,

@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use crash_replay::{Failure, Finding, Harm, JudgedStates, Judgement, Options, Rejected, State};
+use crash_replay::explore::Crashed;
+use crash_replay::{Failure, Finding, Harm, JudgedStates, Judgement, Rejected, State};
 
 use crate::judge::{Judge, Timeline};
 use crate::layout::Layout;
@@ -13,15 +14,27 @@ use crate::violation::Stop;
 /// A diagnosis that runs out of time still names a cause, and calls its fix a suggestion.
 const TIME_MAX: Duration = Duration::from_secs(20);
 
-/// The causes of a `state` that fails, in a search with these `options`. None if they cannot be found,
-/// which takes nothing from the violation.
+/// How many of the marks before `state` belong to the move that `crashed`. An edit of a trace moves operations,
+/// but keeps the marks.
+pub(super) fn marks_before(state: &State, crashed: &Crashed) -> usize {
+    let marks = state
+        .trace()
+        .marks(state.phase().map_or(0, |mark| mark + 1));
+    marks.count().saturating_sub(crashed.earlier_marks)
+}
+
+/// The causes of a state that fails. None if they cannot be found, which takes nothing from the violation.
 pub(super) fn causes<L: Layout>(
     judge: &mut Judge<'_, L>,
     timeline: &Timeline<L>,
-    state: &State,
-    options: &Options,
+    crashed: &Crashed,
 ) -> Vec<Finding> {
-    let mut judge = JudgeOfEdits { judge, timeline };
+    let Crashed { state, options, .. } = crashed;
+    let mut judge = JudgeOfEdits {
+        judge,
+        timeline,
+        crashed,
+    };
     let Ok(Judgement::Rejected(failure)) = crash_replay::Judge::judge(&mut judge, state) else {
         return Vec::new();
     };
@@ -40,17 +53,17 @@ pub(super) fn causes<L: Layout>(
 struct JudgeOfEdits<'j, 'a, L: Layout> {
     judge: &'j mut Judge<'a, L>,
     timeline: &'j Timeline<L>,
+    crashed: &'j Crashed,
 }
 
 impl<L: Layout> crash_replay::Judge for JudgeOfEdits<'_, '_, L> {
     type Error = Stop;
 
     fn judge(&mut self, state: &State) -> Result<Judgement, Stop> {
-        // An edit moves operations, but keeps the marks.
-        let marks = state.trace().marks(state.point()).count();
+        let marks = marks_before(state, self.crashed);
         let image = state.image();
         let message = match self.judge.state(self.timeline.after_marks(marks), &image) {
-            Ok(()) => return Ok(Judgement::Accepted),
+            Ok(_) => return Ok(Judgement::Accepted),
             Err(Stop::Violation(violation)) => violation.message,
             Err(stop) => return Err(stop),
         };

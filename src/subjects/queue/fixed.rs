@@ -1,18 +1,18 @@
-//! The queue's directed checks.
+//! The queue's fixed cases.
 
 use std::fs;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crashgate_gate::compare::same_lines;
-use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
 use crashgate_vfs::{Action, Layer, OnStep, Step};
 
 use super::{FILE, dead_lease, row};
 use crate::Batch;
 use crate::queue::{LEASE_NAME, Queue};
 use crate::store::disk::Disk;
-use crate::subjects::directed::{
+use crate::subjects::fixed::{
     Clock, LAST_MS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure, keeps_rights,
     lease_files_stand, put, refuses, set_modified, with_each_wrong_file,
 };
@@ -20,38 +20,38 @@ use crate::subjects::jsonl;
 
 const LINE_BYTES_MAX: usize = 64 << 20;
 
-pub(super) const ALL: &[Directed] = &[
-    Directed {
+pub(super) const ALL: &[FixedCase] = &[
+    FixedCase {
         name: REAL_SIZE,
         suite: Suite::Model,
         run: real_size,
     },
-    Directed {
+    FixedCase {
         name: "lines at the limits of length and depth",
         suite: Suite::Model,
         run: limits,
     },
-    Directed {
+    FixedCase {
         name: "the doctor names each broken rule",
         suite: Suite::Model,
         run: doctor,
     },
-    Directed {
+    FixedCase {
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
     },
-    Directed {
+    FixedCase {
         name: RIGHTS,
         suite: Suite::Model,
         run: rights,
     },
-    Directed {
+    FixedCase {
         name: STANDING_LEASES,
         suite: Suite::Locks,
         run: standing_leases,
     },
-    Directed {
+    FixedCase {
         name: "a writer that ignores the lock, during a compaction",
         suite: Suite::Locks,
         run: lawless_writer,

@@ -1,4 +1,4 @@
-//! The row logs' directed checks.
+//! The row logs' fixed cases.
 
 use std::fs;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
-use crashgate_gate::{Directed, Env, Profile, Result, Suite};
+use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
 use crashgate_vfs::{Call, Layer, OnStep, Step, Watch};
 
 use super::cases::{JOURNAL, request};
@@ -14,7 +14,7 @@ use super::{OTHER_WORK, WORK};
 use crate::Batch;
 use crate::rows::Store;
 use crate::store::disk::Disk;
-use crate::subjects::directed::{
+use crate::subjects::fixed::{
     Clock, LAST_MS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, changing_nothing, ensure,
     keeps_rights, put, refuses, set_modified, with_each_non_file, with_each_wrong_file,
 };
@@ -22,54 +22,54 @@ use crate::subjects::{jsonl, own_rules};
 
 const HOUR_MS: i64 = 3_600_000;
 
-pub(super) const ALL: &[Directed] = &[
-    Directed {
+pub(super) const ALL: &[FixedCase] = &[
+    FixedCase {
         name: REAL_SIZE,
         suite: Suite::Model,
         run: real_size,
     },
-    Directed {
+    FixedCase {
         name: "a recovery sees what changed since the last",
         suite: Suite::Model,
         run: changes_since_a_recovery,
     },
-    Directed {
+    FixedCase {
         name: "cost files",
         suite: Suite::Model,
         run: costs,
     },
     own_rules::OF_THE_ROWS,
-    Directed {
+    FixedCase {
         name: "dry runs, and keys whose order is lost",
         suite: Suite::Model,
         run: dry_runs,
     },
-    Directed {
+    FixedCase {
         name: "generations that no manifest names",
         suite: Suite::Model,
         run: generations,
     },
-    Directed {
+    FixedCase {
         name: "what another writer left unsynced is synced",
         suite: Suite::Crash,
         run: adoptions,
     },
-    Directed {
+    FixedCase {
         name: "a writer that ignores the lock, during a commit",
         suite: Suite::Locks,
         run: lawless_writer,
     },
-    Directed {
+    FixedCase {
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
     },
-    Directed {
+    FixedCase {
         name: RIGHTS,
         suite: Suite::Model,
         run: rights,
     },
-    Directed {
+    FixedCase {
         name: STANDING_LEASES,
         suite: Suite::Locks,
         run: standing_leases,

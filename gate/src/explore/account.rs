@@ -49,6 +49,32 @@ pub(super) fn of_crash<L: Layout>(crash: &Crash) -> Vec<String> {
     account
 }
 
+/// One operation of a trace, in words.
+pub(super) fn call<L: Layout>(case: &Case<L>, trace: &Trace, index: usize) -> String {
+    let line = describe(case, trace).swap_remove(index);
+    let without_number = line.trim_start().split_once(' ');
+    format!("`{}`", without_number.map_or("", |(_, call)| call))
+}
+
+/// A power cut in a few lines: where it came, and what it undid.
+pub(super) fn of_losses<L: Layout>(case: &Case<L>, state: &State) -> Vec<String> {
+    let call = |index| call(case, state.trace(), index);
+    let is_a_call = |index: &usize| !matches!(state.trace().ops[*index].kind, OpKind::Mark(_));
+    let mut lines = vec![match (0..state.point()).rfind(is_a_call) {
+        Some(last) => format!("  the power fails after {}", call(last)),
+        None => "  the power fails".into(),
+    }];
+    for (index, fate) in state.fates() {
+        match Fate::from(fate) {
+            Fate::Lost => lines.push(format!("  {} never reaches the disk", call(index))),
+            Fate::Partly => lines.push(format!("  only part of {} reaches the disk", call(index))),
+            _ => {}
+        }
+    }
+    lines.retain(|line| line.contains("the power fails") || !names_a_lease::<L>(line));
+    lines
+}
+
 /// What became of each operation in `state`, and the file that shows it best.
 pub(super) fn illustrate<L: Layout>(case: &Case<L>, state: &State) -> Crash {
     let trace = state.trace();
