@@ -12,6 +12,7 @@
 
 mod fork_server;
 mod probe;
+mod shims;
 
 use std::ffi::OsString;
 use std::io;
@@ -32,6 +33,8 @@ struct Runtime {
     runner: &'static str,
     /// What runs the text in [`RUNNER_VARIABLE`].
     command: [&'static str; 3],
+    /// The arguments with which it prints its own path.
+    own_path: [&'static str; 2],
     /// What it needs besides if it is to be copied.
     copying_options: &'static [&'static str],
     copying_variables: &'static [(&'static str, &'static str)],
@@ -46,6 +49,7 @@ const PYTHON: Runtime = Runtime {
         "-c",
         "import sys; sys.path[:] = filter(None, sys.path); import os; exec(os.environ.pop('CRASHGATE_RUNNER'))",
     ],
+    own_path: ["-c", "import sys; print(sys.executable)"],
     copying_options: &[],
     copying_variables: &[],
 };
@@ -54,6 +58,7 @@ const NODE: Runtime = Runtime {
     extensions: &["js", "mjs", "cjs", "ts", "mts", "cts"],
     runner: include_str!("runner.cjs"),
     command: ["node", "-e", "eval(process.env.CRASHGATE_RUNNER)"],
+    own_path: ["-p", "process.execPath"],
     // A copy has none of V8's helper threads, and must not share a ring with its server.
     copying_options: &["--single-threaded"],
     copying_variables: &[("UV_USE_IO_URING", "0")],
@@ -63,6 +68,7 @@ const NODE: Runtime = Runtime {
 pub struct Function<'a> {
     program: &'a Program,
     runtime: &'static Runtime,
+    interpreter: OsString,
     /// The file's whole path, and the function's name.
     target: [OsString; 2],
     words: Words,
@@ -100,6 +106,7 @@ impl<'a> Function<'a> {
         Ok(Some(Self {
             program,
             runtime,
+            interpreter: shims::interpreter(runtime, program, root),
             target: [file.into(), name.into()],
             words,
         }))
@@ -123,6 +130,7 @@ impl<'a> Function<'a> {
         let (name, evaluate) = self.runtime.command.split_at(1);
         let command = [name, options, evaluate].concat();
         let mut arguments: Vec<OsString> = command.into_iter().map(Into::into).collect();
+        arguments[0] = self.interpreter.clone();
         arguments.extend(self.target.clone());
         match &self.words {
             Words::Plain(words) => arguments.extend(words.clone()),

@@ -15,10 +15,11 @@ import os
 import sys
 from contextlib import suppress
 from itertools import islice
-from types import CoroutineType, FrameType, GeneratorType, ModuleType
+from types import CoroutineType, FrameType, FunctionType, GeneratorType, ModuleType
 
 CONTROL = 4
 ADDON = 3
+TAKES_ANY_KEYWORD = 0x08
 # What these give differs from one process to the next, so no copy may inherit it.
 UNREPEATABLE = {
     *("time", "time_ns", "monotonic", "monotonic_ns"),
@@ -164,16 +165,23 @@ def show(result: object) -> None:
         print(as_json(result))
 
 
+def accepts(function: object, name: str) -> bool:
+    # To import `inspect` takes longer than Python takes to start.
+    if isinstance(function, FunctionType) and not vars(function):
+        code = function.__code__
+        named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return name in named or bool(code.co_flags & TAKES_ANY_KEYWORD)
+    parameters = importlib.import_module("inspect").signature(function).parameters
+    takes_any = any(it.kind == it.VAR_KEYWORD for it in parameters.values())
+    return name in parameters or takes_any
+
+
 def values_for(function: object) -> dict[str, str]:
     """An operation's values. Every operation has the count `n`, which few functions want."""
     names = os.environ.get("CRASHGATE_VALUES", "").split()
     values = {name: os.environ[name] for name in names}
-    if "n" in values:
-        parameters = importlib.import_module("inspect").signature(function).parameters
-        if "n" not in parameters and all(
-            it.kind != it.VAR_KEYWORD for it in parameters.values()
-        ):
-            del values["n"]
+    if "n" in values and not accepts(function, "n"):
+        del values["n"]
     return values
 
 
@@ -181,9 +189,9 @@ def call() -> None:
     file, name, *words = sys.argv[1:]
     sys.argv = [file, *words]
     descriptors = len(os.listdir("/proc/self/fd")) if is_probing else 0
+    # A cache would be thrown away with its state, and to write it would end the probe or the server.
+    sys.dont_write_bytecode = True
     if is_probing or fork_at:
-        # A cache that was written would end the probe, and would be thrown away with its state.
-        sys.dont_write_bytecode = True
         make_imports_checkpoints(descriptors)
     reach("start", descriptors)
     if is_probing:
