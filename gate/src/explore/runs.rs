@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crash_replay::explore::{NamedFault, Run};
-use crash_replay::{FaultKind, Image, Mark, Op, OpKind, Trace};
+use crash_replay::{FaultKind, Image, Ino, Mark, Op, OpKind, Trace};
 
 use super::node::{Node, Use};
 use crate::action::{Action, Process, Retry};
@@ -137,7 +137,8 @@ fn without_syncs<L: Layout>(mut run: ProcessRun) -> ProcessRun {
         } if L::is_ours_alone(&at.name.to_string_lossy()) => Some(*ino),
         _ => None,
     };
-    let ours: Vec<_> = ops.iter().filter_map(of_ours).collect();
+    // The folder above the store's belongs to the user, and the report says that it is taken to be durable.
+    let ours: Vec<_> = ops.iter().filter_map(of_ours).chain([Ino::ROOT]).collect();
     ops.retain(|op| !matches!(op.kind, OpKind::Sync { ino, .. } if !ours.contains(&ino)));
     run
 }
