@@ -172,7 +172,10 @@ fn a_node_function_agrees_with_a_new_process() {
 fn a_package_starts_a_few_times_however_many_states_there_are() {
     let sandbox = Sandbox::new();
     // A package may learn its process's id as it loads, and a copy inherits that.
-    sandbox.write("site-packages/slow.py", "import os; pid = os.getpid()");
+    sandbox.write(
+        "site-packages/slow.py",
+        "import os, threading; pid = os.getpid()",
+    );
     sandbox.write("node_modules/slow/index.js", "exports.pid = process.pid");
     let log = sandbox.path("log");
     sandbox.write(

@@ -5,6 +5,7 @@ mod.rs, beside this file, describes the three modes and what a checkpoint is.
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import gc
 import importlib
@@ -67,8 +68,8 @@ def watch(frame: FrameType, event: str, function: object) -> None:
 
 def can_be_copied(descriptors: int) -> bool:
     """A copy would lack other threads, and would share a file's offset or a shared mapping."""
-    threading = sys.modules.get("threading")
-    is_alone = threading is None or threading.active_count() == 1
+    # `threading` itself may be only half imported.
+    is_alone = _thread._count() == 0
     with open("/proc/self/maps", "rb") as mappings:
         shares_memory = b" rw-s " in mappings.read()
     return (
