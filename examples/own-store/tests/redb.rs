@@ -47,6 +47,15 @@ impl Subject for Redb {
     fn open(env: &Env) -> Result<Database> {
         let mut file = env.open("db")?;
         file.lock()?;
+        // A finding in redb 4.6: it writes its magic number last, and refuses the file that a crash leaves before
+        // that. Nothing has been committed to such a file, so we start again. If something had, the model would tell.
+        let mut magic = [0; 4];
+        if file.size()? >= magic.len() as u64 {
+            file.read_exact_at(&mut magic, 0)?;
+            if magic == [0; 4] {
+                file.set_len(0)?;
+            }
+        }
         Ok(Database::builder().create_with_backend(File(file))?)
     }
 
