@@ -48,3 +48,16 @@ fn a_journal_is_skipped_only_if_a_trusted_stamp_lists_it_and_is_well_newer() {
         );
     }
 }
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[test]
+fn a_folder_that_another_program_never_synced_keeps_what_we_acknowledged() {
+    let record = json!({"version": 1, "type": "work", "workId": WORK, "sessionId": "s"});
+    let apply = format!(
+        "mkdir -p store/work-attribution; echo '{record}' | '{}' rows apply store",
+        support::BINARY
+    );
+    let is_kept = "test $CRASHGATE_EXITED = 0 || grep -q workId store/work-attribution/s.jsonl";
+    let options = ["--fs", "posix", "--budget", "0s", "--assert", is_kept];
+    Sandbox::new().check(&options, &apply).exits(0);
+}

@@ -258,7 +258,15 @@ impl fmt::Display for Finding {
         if let Some(place) = Source::in_words(&self.fault_sources) {
             write!(f, "\n     the fault strikes a call made {place}")?;
         }
-        let involved = self.steps.iter().filter(|step| step.note.is_some());
+        // The calls of a path are from several runs, so its reader cannot count to the one that a fix names.
+        let is_named_by_a_fix = |step: &Step| {
+            let mut words = self.fix.iter().flat_map(|fix| fix.split([' ', ':', ',']));
+            !self.path.is_empty() && words.any(|word| word == format!("#{}", step.number))
+        };
+        let involved = self
+            .steps
+            .iter()
+            .filter(|step| step.note.is_some() || is_named_by_a_fix(step));
         let widths = involved.clone().map(|step| step.label().chars().count());
         let width = widths.max().unwrap_or(0);
         for step in involved {

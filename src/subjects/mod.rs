@@ -42,7 +42,7 @@ const NOT_CHECKED: [&str; 11] = [
     "In a closure, a handle that stays open across more than one move of another process, and two open handles. Walks sample both, but pass over a power cut whose earlier unsynced work has over 1,000 outcomes.",
     "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness: the next process builds on that record, which we never acknowledged, so a later power cut can take it from a queue that was compacted since, or from a journal whose row was committed.",
     "That a settle makes the undoing of a failed write durable. After a power cut the failed record may be back, whole or torn.",
-    "A store's own folder that another program has just made and not synced. This is a known weakness: the row logs do not sync the folder above one that they find, so a power cut can take it away with all that was acknowledged in it. The other layouts were not tried.",
+    "The folder that holds a queue or a ledger, if another program has just made it, filled it and not synced the folder above. It is taken to be durable.",
     "Crashes and faults in inputs of real size. The paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not.",
     "The commands of the events layout, `rows list`, `queue doctor`, `--wait`, `--json`, an `--auto-compact` that is due, and faults in a command that reads. Only the test suite runs those.",
     "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",

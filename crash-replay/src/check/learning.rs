@@ -108,16 +108,15 @@ impl Commits {
         self.idle.last().copied().filter(|_| self.has_late_change)
     }
 
-    /// Refuses a run in which commits are held back and written together, or by several threads at once. What its
-    /// acknowledgements show says nothing of what each promises, so a finding would be as unfounded as a pass.
-    pub fn refuse_if_unmatched(&self) -> Result<(), NoVerdict> {
-        match self.idle.first().filter(|_| !self.has_late_change) {
-            Some(commit) => Err(NoVerdict::Unjudgeable(format!(
-                "at acknowledgement {commit} the read shows nothing new, so the lines cannot be matched to \
-                 commits; {NAME_THE_ITEMS}"
-            ))),
-            None => Ok(()),
-        }
+    /// Why no crash state can be judged, in a run whose commits are held back and written together, or by several
+    /// threads at once. What its acknowledgements show says nothing of what each promises, so a finding would be as
+    /// unfounded as a pass.
+    pub fn mismatch(&self) -> Option<String> {
+        let commit = self.idle.first().filter(|_| !self.has_late_change)?;
+        Some(format!(
+            "at acknowledgement {commit} the read shows nothing new, so the lines cannot be matched to \
+             commits; {NAME_THE_ITEMS}"
+        ))
     }
 
     /// Why no pass may rest on these results, if there is a reason.

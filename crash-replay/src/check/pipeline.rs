@@ -130,7 +130,7 @@ impl Check {
                 self,
                 store,
                 &commands,
-                (&workers, budget.stop.clone()),
+                (&workers, &budget.stop),
                 &start,
                 &mut findings,
             )?;
@@ -147,7 +147,9 @@ impl Check {
         if let Some(read) = read.as_mut().filter(|_| !is_read_broken) {
             read.confirm_repeatable(&references(&clean))?;
             commits = Commits::read(self, &workers, &clean, read)?;
-            commits.refuse_if_unmatched()?;
+            if let Some(why) = commits.mismatch().filter(|_| !self.race.is_asked_for()) {
+                return Err(NoVerdict::Unjudgeable(why));
+            }
         }
         // With a broken read no state is judged, and an assert that fails too must not hide that finding.
         let panel = Panel::new(match is_read_broken {

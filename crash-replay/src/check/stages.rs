@@ -18,6 +18,12 @@ pub(super) fn judge(session: &Session, findings: &mut Findings) -> Result<Outcom
         findings.add([broken]);
         return Ok(outcome);
     }
+    if let Some(why) = session.commits.mismatch() {
+        // A lost update in the recorded run looks just so, and a race is judged without the acknowledgements.
+        outcome.doubts.push(why);
+        run_races(session, false, &mut outcome, findings)?;
+        return Ok(outcome);
+    }
     let crashes = crashes::search(session)?;
     let judged = &crashes.judged;
     outcome.states = judged.count;
@@ -59,14 +65,7 @@ pub(super) fn judge(session: &Session, findings: &mut Findings) -> Result<Outcom
         outcome.recovery = recoveries.summary;
         outcome.proof = outcome.proof.or(recoveries.proof);
     }
-    if check.race.is_asked_for()
-        && let Some(raced) = race::explore(session, is_crash_safe)?
-    {
-        outcome.lower_coverage(Some(raced.coverage));
-        outcome.races = Some(raced.summary);
-        outcome.warnings.extend(raced.warnings);
-        findings.add(raced.evidence);
-    }
+    run_races(session, is_crash_safe, &mut outcome, findings)?;
     if check.faults {
         let injected = faults::inject(session, restarts.as_ref(), is_crash_safe)?;
         outcome.lower_coverage(Some(injected.coverage));
@@ -91,6 +90,23 @@ pub(super) fn judge(session: &Session, findings: &mut Findings) -> Result<Outcom
         outcome.coverage = Coverage::CutShort;
     }
     Ok(outcome)
+}
+
+fn run_races(
+    session: &Session,
+    is_crash_safe: bool,
+    outcome: &mut Outcome,
+    findings: &mut Findings,
+) -> Result<(), NoVerdict> {
+    if session.check.race.is_asked_for()
+        && let Some(raced) = race::explore(session, is_crash_safe)?
+    {
+        outcome.lower_coverage(Some(raced.coverage));
+        outcome.races = Some(raced.summary);
+        outcome.warnings.extend(raced.warnings);
+        findings.add(raced.evidence);
+    }
+    Ok(())
 }
 
 /// The outcome before any state is judged.

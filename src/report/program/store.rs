@@ -10,7 +10,12 @@ use crate::report::text::counted;
 pub(super) fn suite_rows(outcome: &Outcome, runs: &StoreRuns) -> [[String; 3]; 5] {
     Suite::ALL.map(|suite| {
         let Some(of_suite) = runs.suites.iter().find(|it| it.suite == suite) else {
-            return [suite.to_string(), "skipped".into(), String::new()];
+            let still = if suite == Suite::Model {
+                "its sequences still ran, to find the shapes"
+            } else {
+                ""
+            };
+            return [suite.to_string(), "skipped".into(), still.into()];
         };
         let verdict = match outcome.coverage {
             _ if of_suite.has_failed => "failed",
@@ -24,7 +29,7 @@ pub(super) fn suite_rows(outcome: &Outcome, runs: &StoreRuns) -> [[String; 3]; 5
                 counted(of_suite.moves, "order")
             ),
             _ => format!(
-                "{}, in paths of up to {}",
+                "{}; the longest sequence has {}",
                 counted(of_suite.moves, "move"),
                 of_suite.longest
             ),

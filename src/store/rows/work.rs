@@ -72,6 +72,11 @@ impl<'a> Work<'a> {
         let first_pass =
             !was_tidy || disk.stat(&journals)?.is_none() || disk.stat(&logs)?.is_none();
         if first_pass {
+            // Another program may have made the store's own folder, and not synced it.
+            let is_first_work = store.memory().tidy_works.is_empty();
+            if is_first_work {
+                disk.make_dir(&store.root, DIR_MODE)?;
+            }
             for folder in [&journals, &dir, &logs] {
                 disk.make_dir(folder, DIR_MODE)?;
             }

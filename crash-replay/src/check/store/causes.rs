@@ -41,6 +41,8 @@ fn is_same_cause(known: &Finding, new: &Finding) -> bool {
     let is_told_alike = match (known.fault, new.fault) {
         // Each error at each call has a summary of its own.
         (Some(_), Some(_)) => known.fix == new.fix,
+        // One missing sync may show as an empty file, or as half of one.
+        (None, None) if sites_at_fault(new).next().is_some() => true,
         (None, None) => steady_words(&known.summary) == steady_words(&new.summary),
         _ => false,
     };

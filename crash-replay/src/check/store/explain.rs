@@ -206,6 +206,10 @@ impl Ground<'_> {
         })?;
         let diagnosis = diagnose(&judged, &mut judge, HARMS, Duration::ZERO)?;
         let with_allowance = |mut finding: Finding| {
+            // The diagnosis speaks of one run, and what is lost may be the work of an earlier one.
+            if finding.kind == Harm::Undone {
+                finding.summary = "a power cut can undo an operation that was acknowledged".into();
+            }
             if finding.kind == Harm::Undone && !self.claims.allows_undone {
                 finding
                     .fix

@@ -19,9 +19,7 @@ mod spec;
 mod story;
 mod suites;
 mod system;
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+mod watch;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
@@ -38,6 +36,7 @@ use pairs::Pair;
 use runner::Runner;
 pub use spec::{Effort, Explored, Operation, Store, StoreRuns, Suite, SuiteRuns};
 pub(super) use suites::judge;
+use watch::Watch;
 
 /// A replay also tries the failures of its path at other places, for so many moves: the program may have changed.
 const REPLAY_LEEWAY: u64 = 20_000;
@@ -77,7 +76,7 @@ fn canonical_files(store: &Store) -> Result<Option<GlobSet>, NoVerdict> {
 fn on_ground<T>(
     saved: &SavedPath,
     commands: &Commands,
-    searching: Option<(&Workers, Arc<AtomicBool>)>,
+    searching: Option<(&Workers, &Watch)>,
     start: &Image,
     work: impl FnOnce(&Ground) -> Result<T, NoVerdict>,
 ) -> Result<T, NoVerdict> {
@@ -98,9 +97,9 @@ fn on_ground<T>(
         allows_undone: saved.allows_undone,
         models: saved.models,
     };
-    let (workers, stop) = searching.unzip();
+    let (workers, watch) = searching.unzip();
     let mut runner = Runner::new(commands, workers, Call::all_of(store, read)?, start)?;
-    runner.stop = stop.unwrap_or_default();
+    runner.watch = watch;
     let world = Model::new(&runner, &claims)
         .world(start.clone())
         .map_err(|halt| match halt {

@@ -495,10 +495,10 @@ fn wrong_read(node: &Node, found: &Reading, harm: Harm) -> Violation {
         let expected = &world.look.reading;
         found.lines_missing_from(expected).count() + expected.lines_missing_from(found).count()
     };
+    // Of two that are as near, the first is what had been acknowledged.
     let nearest = node
         .worlds
         .iter()
-        .rev()
         .min_by_key(distance)
         .expect("there is a world");
     let symptom = format!("read {}", departure(found, &nearest.look.reading));

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use regex::bytes::Regex;
 
 use super::calls::{Call, Kind};
+use super::watch::Watch;
 use crate::check::clean_run::without_sqlite_index;
 use crate::check::commands::{Commands, has_hung};
 use crate::check::oracle::{Mask, Reading, failure, server_failure};
@@ -105,8 +106,8 @@ pub(super) struct Runner<'a> {
     sees_times: bool,
     sees_inode_numbers: bool,
     waits_out_faults: AtomicBool,
-    /// Set when the check is to end. A move on known files runs no command that would notice.
-    pub stop: Arc<AtomicBool>,
+    /// Absent in a replay.
+    pub watch: Option<&'a Watch<'a>>,
 }
 
 /// What an operation prints promises nothing. Only its exit does.
@@ -151,7 +152,7 @@ impl<'a> Runner<'a> {
             sees_times: false,
             sees_inode_numbers: false,
             waits_out_faults: AtomicBool::new(false),
-            stop: Arc::default(),
+            watch: None,
         };
         let mut counts = Vec::new();
         let mut first_runs = Vec::new();
@@ -259,6 +260,7 @@ impl<'a> Runner<'a> {
 
     pub fn look_afresh(&self, files: &Image) -> Result<Look, NoVerdict> {
         let commands = self.commands;
+        self.watch.iter().for_each(|it| it.note_command());
         let read = commands.shell(&self.calls.last().expect("the read is a call").operation.run);
         let visit = commands.with(files, |sandbox| commands.run(sandbox, vec![read]))?;
         // A read that a dying server has answered is no answer.
@@ -277,6 +279,7 @@ impl<'a> Runner<'a> {
 
     pub fn run_afresh(&self, files: &Image, request: Request) -> Result<Recorded, NoVerdict> {
         let commands = self.commands;
+        self.watch.iter().for_each(|it| it.note_command());
         let faults = match request.fault {
             Some(fault) => Faults::Inject(fault),
             None if request.lists_calls => Faults::List,

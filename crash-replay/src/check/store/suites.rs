@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::causes::Causes;
@@ -12,6 +11,7 @@ use super::node::Node;
 use super::spec::{Effort, Store, StoreRuns, Suite, SuiteRuns};
 use super::story::story;
 use super::system::{Class, Found};
+use super::watch::Watch;
 use super::{SavedPath, on_ground};
 use crate::check::builder::Check;
 use crate::check::commands::Commands;
@@ -38,6 +38,7 @@ struct Run<'a> {
     ground: &'a Ground<'a>,
     workers: &'a Workers,
     tally: Tally,
+    watch: &'a Watch<'a>,
     causes: Causes<'a>,
 }
 
@@ -46,7 +47,7 @@ pub(in crate::check) fn judge(
     check: &Check,
     (store, effort): &(Store, Effort),
     commands: &Commands,
-    (workers, stop): (&Workers, Arc<AtomicBool>),
+    (workers, stop): (&Workers, &AtomicBool),
     start: &Image,
     findings: &mut Findings,
 ) -> Result<Outcome, NoVerdict> {
@@ -59,7 +60,8 @@ pub(in crate::check) fn judge(
         twin: Vec::new(),
         pair: None,
     };
-    on_ground(&saved, commands, Some((workers, stop)), start, |ground| {
+    let watch = Watch::new(check, stop);
+    on_ground(&saved, commands, Some((workers, &watch)), start, |ground| {
         commands.end_clean_runs();
         let mut run = Run {
             check,
@@ -67,6 +69,7 @@ pub(in crate::check) fn judge(
             ground,
             workers,
             tally: Tally::default(),
+            watch: &watch,
             causes: Causes::new(ground, &saved),
         };
         let mut outcome = Outcome::new(check, commands);
@@ -127,7 +130,9 @@ impl Run<'_> {
         // Every shard needs the shapes that the walks come upon, and only the first counts them.
         let counts_walks = effort.suites.contains(&Suite::Model) && self.is_ours(0);
         let mut novelties = Vec::new();
-        for mut done in self.run_jobs("long runs", &ground.walks(effort))? {
+        for mut done in
+            self.run_jobs("running commands in long sequences", &ground.walks(effort))?
+        {
             novelties.append(&mut done.novelties);
             self.tally.add(done, counts_walks);
         }
@@ -149,7 +154,7 @@ impl Run<'_> {
             .filter(|it| self.is_ours(it.0))
             .map(|it| it.1)
             .collect();
-        for done in self.run_jobs("searches", &ours)? {
+        for done in self.run_jobs("running commands with crashes and faults", &ours)? {
             self.tally.add(done, true);
         }
         if self
@@ -166,16 +171,14 @@ impl Run<'_> {
 
     fn run_jobs(&self, stage: &'static str, jobs: &[Job]) -> Result<Vec<Done>, NoVerdict> {
         let mut all = Vec::new();
-        self.check.report_progress(stage, 0, jobs.len());
-        self.workers.in_order(
-            jobs.iter(),
-            |job| self.ground.run(job),
-            |done| {
-                all.push(done);
-                self.check.report_progress(stage, all.len(), jobs.len());
-                ControlFlow::Continue(())
-            },
-        )?;
+        self.watch.count_commands_as(Some(stage));
+        let keep = |done| {
+            all.push(done);
+            ControlFlow::Continue(())
+        };
+        self.workers
+            .in_order(jobs.iter(), |job| self.ground.run(job), keep)?;
+        self.watch.count_commands_as(None);
         Ok(all)
     }
 

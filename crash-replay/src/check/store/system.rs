@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use foldhash::{HashMap, HashSet};
 
@@ -308,7 +307,7 @@ impl System for StoreSystem<'_> {
         // Listing the power cuts of a run is work, even if none of them is then judged.
         if self.moves_left == 0 {
             return Err(Stop::Spent);
-        } else if self.model.runner.stop.load(Ordering::Relaxed) {
+        } else if self.model.runner.watch.is_some_and(|it| it.is_stopped()) {
             return Err(NoVerdict::Cancelled.into());
         }
         node.disk.fold()?;
