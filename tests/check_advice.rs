@@ -107,11 +107,11 @@ fn inside_sqlite_the_setting_is_the_fix_but_a_moved_database_needs_a_sync() {
     );
 }
 
-/// Redis is known by the name of its log. This one syncs the log as `appendfsync always` does.
+/// Redis is known by the name of its log and by the commands in it. This one syncs as `appendfsync always` does.
 #[test]
 fn an_engine_is_not_told_to_turn_on_what_is_on() {
     let options = ["--read", "cat appendonly.aof; true", "--fs", "posix"];
-    let synced = finding(&options, "echo set >> appendonly.aof; sync appendonly.aof");
+    let synced = finding(&options, "echo '*1' >> appendonly.aof; sync appendonly.aof");
     assert!(
         synced.contains("redis-check-aof") && !synced.contains("appendfsync"),
         "{synced}"
@@ -124,8 +124,97 @@ fn an_engine_is_not_told_to_turn_on_what_is_on() {
         "--fs",
         "ext4-journal",
     ];
-    let unsynced = finding(&options, "echo set >> appendonly.aof");
+    let unsynced = finding(&options, "echo '*1' >> appendonly.aof");
     assert!(unsynced.contains("appendfsync always"), "{unsynced}");
+    let of_the_user = finding(&options, "echo note >> appendonly.aof");
+    assert!(!of_the_user.contains("Redis"), "{of_the_user}");
+}
+
+const OLD: [&str; 4] = ["--setup", "echo old > f", "--read", "cat f"];
+
+#[test]
+fn a_file_that_plays_no_part_is_not_named() {
+    let text = finding(&OLD, "exec 3> f; echo busy >> log; echo new >&3; sync f");
+    assert!(text.contains("f is truncated and rewritten"), "{text}");
+    assert!(!text.contains("and log"), "{text}");
+}
+
+#[test]
+fn a_fix_fits_what_surrounds_the_change() {
+    for (script, words) in [
+        (
+            "exec 9< f; flock 9; echo new > f; sync f",
+            "move the lock from f",
+        ),
+        (
+            "t=$(mktemp); echo new > $t; sync $t; mv $t f; sync f .",
+            "EXDEV",
+        ),
+        (
+            "sed -i s/old/new/ f; sync f .",
+            "no sync can go between the calls of `sed",
+        ),
+    ] {
+        let text = finding(&OLD, script);
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
+fn a_log_that_cannot_be_replayed_is_not_to_be_deleted() {
+    let options = [
+        "--setup",
+        "echo old > f",
+        "--read",
+        "[ ! -e wal ] && cat f",
+        "--fs",
+        "kill",
+    ];
+    let script = "echo new > t; sync t; mv t wal; sync .; cp wal t; sync t; mv t f; rm wal; sync .";
+    let text = finding(&options, script);
+    assert!(text.contains("mend the recovery"), "{text}");
+}
+
+#[test]
+fn a_next_run_that_destroys_is_told_what_it_replaces() {
+    let pack =
+        "set -- *.log; [ -e $1 ] || exit 0; cat $@ > t; sync t; mv t all; sync .; rm $@; sync .";
+    let options = [
+        "--setup",
+        "echo a > 1.log; echo b > 2.log",
+        "--read",
+        "cat all *.log 2> /dev/null | sort -u",
+        "--then",
+        pack,
+        "--unchanged",
+        "--fs",
+        "kill",
+    ];
+    let text = finding(&options, pack);
+    assert!(text.contains("the next run replaces all"), "{text}");
+}
+
+#[test]
+fn a_character_that_a_buffer_splits_is_said() {
+    let options = [
+        "--setup",
+        "echo a > log",
+        "--assert",
+        "iconv -f utf8 -t utf16 log",
+        "--fs",
+        "kill",
+    ];
+    let text = finding(&options, r"printf '\303' >> log; printf '\251' >> log");
+    assert!(text.contains("inside a UTF-8 character"), "{text}");
+}
+
+#[test]
+fn a_pass_says_what_it_left_out() {
+    let options = ["--setup", "echo old > f", "--fs", "kill"];
+    let passed = Sandbox::new().check(&options, "echo new > g").exits(0);
+    passed
+        .says("A crash can leave g partial")
+        .says("Not tried: a second command");
 }
 
 #[test]

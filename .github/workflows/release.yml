@@ -34,7 +34,8 @@ jobs:
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes
           binary/*.tar.gz packages/* report/REPORT.md report/report.json report/report.html
 
-  # Both registries trust this workflow by its identity, so there is no token to keep.
+  # Both registries trust this workflow by its identity. npm does so only for a package that exists, so the first
+  # release needs the secret NPM_TOKEN, which can be deleted afterwards.
   npm:
     needs: release
     runs-on: ubuntu-24.04
@@ -48,7 +49,14 @@ jobs:
       - uses: actions/download-artifact@v7
         with:
           name: packages
-      - run: npm publish ./crashgate-*.tgz
+      - env:
+          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
+        run: |
+          if [ -n "$NPM_TOKEN" ]; then
+            registry=$(npm config get registry)
+            npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
+          fi
+          npm publish ./crashgate-*.tgz
 
   pypi:
     needs: release

@@ -70,6 +70,9 @@ pub struct Failure {
     /// Whether the read succeeded, and only printed something else.
     #[serde(skip)]
     pub(crate) is_readable: bool,
+    /// Whether the read was right, and went wrong only after one more write.
+    #[serde(skip)]
+    pub(crate) is_of_next_write: bool,
 }
 
 impl Failure {
@@ -79,6 +82,7 @@ impl Failure {
             kind,
             symptom: symptom.into(),
             is_readable: false,
+            is_of_next_write: false,
         }
     }
 }

@@ -14,6 +14,10 @@ pub struct Syscall {
     /// All operations of one call have the same moment.
     pub(crate) began: Option<Instant>,
     pub(crate) kind: SyscallKind,
+    /// Whether its process held a lock on the file that it changes. Only advice goes by this and the next.
+    pub(crate) is_under_lock: bool,
+    /// Whether a rename from another file system to its path had been refused, so that it is part of a copy.
+    pub(crate) follows_refused_move: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

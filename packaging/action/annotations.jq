@@ -1,5 +1,5 @@
 # Turns findings.sarif into the commands that make a GitHub runner annotate lines.
-# $folder is the project's folder, from the top of the checkout.
+# $folder is where its paths start, from the top of the workspace.
 
 def as_message: gsub("%"; "%25") | gsub("\r"; "%0D") | gsub("\n"; "%0A");
 def as_property: as_message | gsub(":"; "%3A") | gsub(","; "%2C");
@@ -12,8 +12,9 @@ def character:
   | [.] | implode;
 def decoded: gsub("(?<it>%[0-7C-F].(%[89AB].)*)"; .it | split("%")[1:] | map(hex) | character);
 
+# A location with no message only stands in for a line that is not known.
 def place:
-  .locations[0].physicalLocation // empty
+  .locations[0] | select(.message) | .physicalLocation
   | select(.artifactLocation.uri | startswith("file:") | not)
   | ($folder + "/" + (.artifactLocation.uri | decoded) | ltrimstr("./")) as $file
   | ",file=\($file | as_property),line=\(.region.startLine)";

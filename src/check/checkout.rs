@@ -9,7 +9,7 @@ pub(super) fn top(dir: &Path) -> Option<&Path> {
 }
 
 /// Where `dir` lies in its checkout.
-pub(super) fn place_of(dir: &Path) -> Option<PathBuf> {
+pub(crate) fn place_of(dir: &Path) -> Option<PathBuf> {
     Some(dir.strip_prefix(top(dir)?).ok()?.into())
 }
 

@@ -7,7 +7,7 @@ mod privacy;
 mod saved;
 mod settings;
 
-pub(crate) use self::checkout::commit;
+pub(crate) use self::checkout::{commit, place_of};
 pub(crate) use self::config::{Config, FILE_NAME, Named, Target};
 pub(crate) use self::privacy::protect_output;
 pub(crate) use self::saved::{SavedFinding, save_findings};

@@ -14,7 +14,7 @@ use super::Exit;
 use super::destination::{Claim, Destination, OUT_DEFAULT};
 use super::output::Output;
 use super::progress::Progress;
-use crate::check::{Named, Target, commit, protect_output, save_findings};
+use crate::check::{Named, Target, commit, place_of, protect_output, save_findings};
 use crate::report::{Checked, ProgramReport, not_checked};
 
 /// A check that ends sooner than this shows only its result.
@@ -59,6 +59,7 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
         Target::Program(program) => Check::new(program),
         Target::Store(store, effort) => Check::of_store(store, effort),
     };
+    let project_folder = place_of(&root).map(|it| it.display().to_string());
     let started = Instant::now();
     let lead = name
         .as_ref()
@@ -87,6 +88,7 @@ fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Check
         claim: settings.claim,
         command,
         dir,
+        project_folder,
         options,
         not_checked,
         seconds: started.elapsed().as_secs_f64(),

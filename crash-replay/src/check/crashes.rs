@@ -2,11 +2,14 @@
 
 use super::budget::Stage;
 use super::promise::Promise;
-use super::session::{Evidence, Session};
+use super::recovery::Restart;
+use super::session::{Evidence, Session, unless_cancelled};
+use crate::diagnose::TraceLabels;
 use crate::search::Part;
+use crate::text::listed;
 use crate::{
-    Explained, Harm, JudgedStates, Judgement, NoVerdict, Options, Proof, State, StateSpace,
-    diagnose,
+    Explained, Harm, Image, JudgedStates, Judgement, NoVerdict, OpKind, Options, Proof, State,
+    StateSpace, Trace, diagnose,
 };
 
 /// Of the acknowledgements at which the read fails, so many are crashed whatever their shape.
@@ -100,13 +103,43 @@ pub(super) fn explain(
         if explained.may_be_a_commit && session.check.ack.is_none() {
             finding.fix.push(SEVERAL_COMMITS.into());
         }
-        let state = &explained.state;
-        Evidence::new(finding, state.image(), promise.until(state))
+        let (files, promise) = (explained.state.image(), promise.until(&explained.state));
+        if explained.is_spoilt_by_next_write
+            && let Some(Some(fix)) = unless_cancelled(fix_of_next_write(session, &files, &promise))?
+        {
+            finding.fix[0].insert_str(0, "or, ");
+            finding.fix.insert(0, fix);
+        }
+        Ok(Evidence::new(finding, files, promise))
     };
-    Ok((
-        diagnosis.findings.into_iter().map(evidence).collect(),
-        diagnosis.proof,
-    ))
+    let evidence: Result<_, NoVerdict> = diagnosis.findings.into_iter().map(evidence).collect();
+    Ok((evidence?, diagnosis.proof))
+}
+
+/// For files that read right: what `--then` writes over, if it writes over anything.
+fn fix_of_next_write(
+    session: &Session,
+    files: &Image,
+    promise: &Promise,
+) -> Result<Option<String>, NoVerdict> {
+    let restart = Restart::record(session, Trace::new(files.clone()), promise, 0, true)?;
+    let labels = TraceLabels::new(&restart.trace);
+    let writes_over_data = |op: &usize| {
+        let old = labels.path(*op).and_then(|path| files.file(path));
+        let is_replacing = matches!(
+            labels.op(*op),
+            OpKind::Rename { .. } | OpKind::Truncate { len: 0, .. }
+        );
+        is_replacing && old.is_some_and(|old| !old.is_empty())
+    };
+    let replacing = (0..restart.trace.ops.len()).filter(writes_over_data);
+    let names = listed(replacing.map(|op| labels.name(op)));
+    Ok((!names.is_empty()).then(|| {
+        format!(
+            "the data is whole until the next run replaces {names}; have that run carry over all that is in \
+             there, or take a name that is not in use"
+        )
+    }))
 }
 
 const SEVERAL_COMMITS: &str = "or, if these are steps in between of a program that commits several times, \

@@ -2,7 +2,7 @@
 
 use super::promise::Promise;
 use super::session::Session;
-use crate::diagnose::{is_of_an_engine, sync_targets};
+use crate::diagnose::{TraceLabels, is_of_an_engine, sync_targets};
 use crate::text::shown_path;
 use crate::{Mark, NoVerdict, Op, OpKind, State};
 
@@ -37,7 +37,42 @@ pub(super) fn for_a_pass(session: &Session, survivors: &[State]) -> Result<Vec<S
                 .into(),
         );
     }
+    if !check.spec.has_commands()
+        && let Some(name) = filled_under_its_final_name(session)
+    {
+        hints.push(format!(
+            "A crash can leave {name} partial, which a comparison of bytes accepts in a new file. \
+             If a later run could take it for whole, add --read."
+        ));
+    }
+    let untried = [
+        (
+            !check.race.is_asked_for() && check.spec.serve.is_none(),
+            "a second command at the same time (--race)",
+        ),
+        (!check.faults, "I/O errors (--faults)"),
+    ];
+    let untried: Vec<_> = untried.iter().filter(|it| it.0).map(|it| it.1).collect();
+    if !untried.is_empty() {
+        hints.push(format!("Not tried: {}.", untried.join(" and ")));
+    }
     Ok(hints)
+}
+
+/// A new file that is there, under the name that it keeps, before it is whole.
+fn filled_under_its_final_name(session: &Session) -> Option<String> {
+    let labels = TraceLabels::new(&session.clean.trace);
+    let is_one = |op: &usize| {
+        let Some(path) = labels.path(*op) else {
+            return false;
+        };
+        matches!(labels.op(*op), OpKind::Write { .. })
+            && session.clean.before().exactly(path).is_none()
+            && labels.end.exactly(path) == labels.ino(*op)
+            && !session.ignored.contains(path)
+    };
+    let write = (0..labels.trace.ops.len()).find(is_one)?;
+    Some(labels.name(write))
 }
 
 /// The name of a file that a passing state has part of an append in, which no oracle cut off.
@@ -65,6 +100,8 @@ fn torn_tail_left_in_place(
                 [clean.before(), &files, &clean.after].map(|it| it.file(&path).map(|it| it.len()));
             if let [Some(before), Some(now), Some(after)] = lengths
                 && (before + 1..after).contains(&now)
+                // A file that is replaced whole has no tail, whatever its length in between.
+                && clean.before().exactly(&path) == clean.after.exactly(&path)
                 && !session.ignored.contains(&path)
                 // An engine looks after its own tails.
                 && !is_of_an_engine(&path, &clean.after)

@@ -47,6 +47,9 @@ pub struct Outcome {
     /// Present if a recovery was crashed.
     #[serde(default)]
     pub recovery: Option<RecoveryCrashes>,
+    /// Whether second crashes were turned off.
+    #[serde(default)]
+    pub crashes_once: bool,
     /// Present if faults were injected.
     pub faults: Option<FaultRuns>,
     /// Present if the finished files were damaged.
@@ -89,6 +92,7 @@ impl Outcome {
             allows_undone: check.allow_undone,
             proof: None,
             recovery: None,
+            crashes_once: check.crashes == 1,
             faults: None,
             damage: None,
             races: None,

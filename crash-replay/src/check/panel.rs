@@ -118,7 +118,11 @@ fn objection(shown: Shown, promise: &Promise) -> Option<Failure> {
     match shown {
         Shown::Holds => None,
         // Noticing damage is all that can be asked.
-        Shown::Refused(_) if promise.is_damaged => None,
+        Shown::Refused(_) | Shown::WrongAfterNextWrite(_) if promise.is_damaged => None,
+        Shown::WrongAfterNextWrite(symptom) => Some(Failure {
+            is_of_next_write: true,
+            ..Failure::new(Harm::Corrupt, symptom)
+        }),
         Shown::Refused(symptom) | Shown::Hung(symptom) => {
             Some(Failure::new(Harm::Corrupt, symptom))
         }

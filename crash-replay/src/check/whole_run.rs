@@ -21,10 +21,19 @@ pub(super) fn broken_result(session: &Session) -> Option<Evidence> {
 
 /// Under `--unchanged`, a run that changes what the read shows.
 pub(super) fn changed_result(session: &Session) -> Option<Evidence> {
-    let difference = session.read.filter(|_| session.check.unchanged)?.change()?;
+    let read = session.read.filter(|_| session.check.unchanged)?;
+    let difference = read.change()?;
     let summary = "a whole run, with no crash, changes what the read shows";
-    let fix =
-        "carry over all that the read showed before, the contents of any log or journal included";
+    let [old, new] = read.old_and_new();
+    let fix = match (old.lines_beyond(new), new.lines_beyond(old)) {
+        (None, Some(_)) => {
+            "nothing is lost, and something is added; if that had been deleted, keep each deletion, such as a \
+             tombstone, for as long as any older copy of its record is kept"
+        }
+        _ => {
+            "carry over all that the read showed before, the contents of any log or journal included"
+        }
+    };
     Some(Evidence {
         objection: Objection::ChangedRead,
         ..of_finished_files(session, changed_read(difference), summary, fix)

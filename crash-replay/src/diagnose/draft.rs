@@ -111,6 +111,12 @@ pub(super) enum Fix {
     Setting(&'static Engine),
     /// An engine that syncs its files leaves this directory unsynced, and has no setting for that.
     BeyondSettings(&'static Engine, AddedSync),
+    /// The engine's setting does not cover the file of this operation.
+    Uncovered(&'static Engine, usize),
+    /// The engine's setting is in use, and the engine itself lacks this sync.
+    InsideEngine(&'static Engine, AddedSync),
+    /// A stock command, such as `sed -i`, lacks a sync between two of its own calls.
+    AroundCommand(MissingSync),
     /// What the trade does about a span of this shape, which no edit of the recording can stand for.
     Advice(SpanShape, RangeInclusive<usize>),
 }

@@ -74,8 +74,6 @@ pub(crate) struct Account {
     pub point: usize,
     /// What became of those that no sync had covered, by index and sorted.
     fates: Vec<(usize, Fate)>,
-    /// The append that is cut inside a character.
-    pub splits_character: Option<usize>,
 }
 
 impl Account {
@@ -84,7 +82,6 @@ impl Account {
         Self {
             point: state.point(),
             fates: state.fates(),
-            splits_character: state.splits_character(),
         }
     }
 
@@ -136,6 +133,16 @@ impl Edited {
         editor.edited
     }
 
+    /// The first `point` operations of a recording, without those that `is_left_out` accepts.
+    pub fn without(recorded: &Trace, point: usize, is_left_out: impl Fn(usize) -> bool) -> Self {
+        let mut editor = Editor::new(recorded);
+        for index in (0..point).filter(|index| !is_left_out(*index)) {
+            editor.time = recorded.ops[index].time;
+            editor.keep(index);
+        }
+        editor.edited
+    }
+
     /// The crash point that follows the same recorded operation as `recorded_point` does.
     pub fn point_after(&self, recorded_point: usize) -> usize {
         let Some(op) = recorded_point.checked_sub(1) else {
@@ -159,9 +166,6 @@ impl Edited {
         Account {
             point: self.recorded_point(state),
             fates,
-            splits_character: state
-                .splits_character()
-                .and_then(|op| self.recorded_indices[op]),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::text::shown_path;
-use crate::{Image, Ino};
+use crate::{Content, Image, Ino};
 
 #[derive(PartialEq, Eq)]
 pub(super) struct Engine {
@@ -19,6 +19,10 @@ pub(super) struct Engine {
     pub when_half_done: &'static str,
     /// Whether `setting` also settles which directories are synced.
     pub sets_directory_syncs: bool,
+    /// How the names begin, in its directory, of all that `setting` has synced. Empty if that is everything.
+    covers: &'static [&'static str],
+    /// Whether its syncs are either all on or all off. One sync in a commit then shows that `setting` is in use.
+    pub syncs_all_or_nothing: bool,
 }
 
 /// How an engine's files are recognised.
@@ -30,10 +34,11 @@ enum Sign {
         bytes: &'static [u8],
         endings: &'static [&'static str],
     },
-    /// All that is in or below a directory with these entries.
-    Directory(&'static [&'static str]),
-    /// Whatever has a name that starts so, or lies below such a name.
-    Name(&'static str),
+    /// All that is in or below a directory with these paths in it. Anyone may use a name such as `wal`, so one that
+    /// is common comes with bytes that the file has at an offset.
+    Directory(&'static [(&'static str, u64, &'static [u8])]),
+    /// An append-only file of Redis, or whatever lies in its directory of those.
+    AppendOnly,
 }
 
 const ENGINES: &[Engine] = &[
@@ -48,6 +53,8 @@ const ENGINES: &[Engine] = &[
                   keep `journal_mode` away from OFF and MEMORY",
         when_half_done: "keep `journal_mode` away from OFF and MEMORY",
         sets_directory_syncs: true,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "LMDB",
@@ -59,6 +66,8 @@ const ENGINES: &[Engine] = &[
         setting: "open the environment without `MDB_NOSYNC`, `MDB_NOMETASYNC` and `MDB_MAPASYNC`",
         when_half_done: "create a new environment under a temporary name, and write to it only through transactions",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "redb",
@@ -70,6 +79,8 @@ const ENGINES: &[Engine] = &[
         setting: "commit with `Durability::Immediate`",
         when_half_done: "create a new database under a temporary name",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: true,
     },
     Engine {
         name: "DuckDB",
@@ -81,6 +92,8 @@ const ENGINES: &[Engine] = &[
         setting: "leave the write-ahead log on, with the default `RECOVERY_MODE`",
         when_half_done: "no setting guards a checkpoint: keep a copy of the file from before it",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: true,
     },
     Engine {
         name: "gdbm",
@@ -93,41 +106,56 @@ const ENGINES: &[Engine] = &[
                   which needs a file system with reflinks",
         when_half_done: "turn on `gdbm_failure_atomic`, which needs a file system with reflinks",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "LevelDB or RocksDB",
-        sign: Sign::Directory(&["CURRENT", "LOCK"]),
+        sign: Sign::Directory(&[("CURRENT", 0, b"MANIFEST-"), ("LOCK", 0, b"")]),
         setting: "write with the option `sync` set, and leave the write-ahead log on",
         when_half_done: "open it without `paranoid_checks`, or with a `wal_recovery_mode` that drops a torn tail",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "PostgreSQL",
-        sign: Sign::Directory(&["PG_VERSION", "pg_wal"]),
+        sign: Sign::Directory(&[("PG_VERSION", 0, b""), ("pg_wal", 0, b"")]),
         setting: "keep `fsync`, `synchronous_commit` and `full_page_writes` on",
         when_half_done: "keep `full_page_writes` on",
         sets_directory_syncs: true,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "etcd",
-        sign: Sign::Directory(&["snap", "wal"]),
+        sign: Sign::Directory(&[
+            ("snap/db", 16, &0xED0C_DAED_u32.to_le_bytes()),
+            ("wal", 0, b""),
+        ]),
         setting: "leave out `--unsafe-no-fsync`",
         when_half_done: "no setting guards this: restore the member from its cluster, or from a snapshot",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "git",
-        sign: Sign::Directory(&["HEAD", "objects", "refs"]),
+        sign: Sign::Directory(&[("HEAD", 0, b""), ("objects/info", 0, b""), ("refs", 0, b"")]),
         setting: "set `core.fsync=all`; it syncs no directory, so run `sync -f .` after a command that must last",
         when_half_done: "work in a copy of the repository, and rename that into place",
-        sets_directory_syncs: true,
+        sets_directory_syncs: false,
+        covers: &["objects", "refs", "reftable", "packed-refs", "index"],
+        syncs_all_or_nothing: false,
     },
     Engine {
         name: "Redis",
-        sign: Sign::Name("appendonly"),
+        sign: Sign::AppendOnly,
         setting: "set `appendfsync always`",
         when_half_done: "run `redis-check-aof --fix` before the server starts, which cuts off a damaged tail",
         sets_directory_syncs: false,
+        covers: &[],
+        syncs_all_or_nothing: false,
     },
 ];
 
@@ -146,6 +174,17 @@ impl Database {
             let path = engine.sign.database_of(path, files)?;
             Some(Self { engine, path })
         })
+    }
+
+    /// Whether its engine's setting has the file or directory at `path` synced.
+    pub fn is_covered(&self, path: &Path) -> bool {
+        let inside = path.strip_prefix(&self.path).unwrap_or(path);
+        let is_below = |start: &&str| inside.as_os_str().as_bytes().starts_with(start.as_bytes());
+        !self.has_uncovered_files() || self.engine.covers.iter().any(is_below)
+    }
+
+    pub fn has_uncovered_files(&self) -> bool {
+        !self.engine.covers.is_empty()
     }
 
     /// Whether the database is a single file, which a program might as well copy or move by itself.
@@ -189,23 +228,21 @@ impl Sign {
                 bytes,
                 endings,
             } => {
-                let has_magic = |main: &&Path| {
-                    let range = *offset..offset + bytes.len() as u64;
-                    files
-                        .file(main)
-                        .is_some_and(|it| *it.bytes(range) == **bytes)
-                };
+                let has_magic = |main: &&Path| holds(files.file(main), *offset, bytes);
                 let mains = endings
                     .iter()
                     .filter_map(|ending| without_ending(path, ending));
                 mains.chain([path]).find(has_magic)
             }
             Self::Directory(entries) => {
-                let has_all = |dir: Ino| {
-                    entries
-                        .iter()
-                        .all(|it| files.child(dir, it.as_ref()).is_some())
+                let has = |dir: Ino, (path, offset, bytes): &(&str, u64, &[u8])| {
+                    let mut names = path.split('/');
+                    let found = names.try_fold(dir, |dir, name| files.child(dir, name.as_ref()));
+                    found.is_some_and(|ino| {
+                        bytes.is_empty() || holds(files[ino].content(), *offset, bytes)
+                    })
                 };
+                let has_all = |dir: Ino| entries.iter().all(|entry| has(dir, entry));
                 // One descent, since looking each ancestor up from the root is slow in a deep tree.
                 let mut names = path.iter();
                 let descent =
@@ -213,16 +250,25 @@ impl Sign {
                 let deepest = descent.enumerate().filter(|(_, dir)| has_all(*dir)).last();
                 deepest.and_then(|(depth, _)| path.ancestors().nth(path.iter().count() - depth))
             }
-            Self::Name(start) => {
-                let starts_so = |above: &&Path| {
+            Self::AppendOnly => {
+                let is_of_redis = |above: &&Path| {
                     let name = above.file_name().unwrap_or_default();
-                    name.as_bytes().starts_with(start.as_bytes())
+                    // It begins with a command, which is an array, or with a snapshot.
+                    let begins_with = |start: &[u8]| holds(files.file(above), 0, start);
+                    let has_manifest =
+                        || files.file(above.join("appendonly.aof.manifest")).is_some();
+                    name.as_bytes().starts_with(b"appendonly")
+                        && (begins_with(b"*") || begins_with(b"REDIS") || has_manifest())
                 };
-                path.ancestors().filter(starts_so).last()
+                path.ancestors().filter(is_of_redis).last()
             }
         };
         found.map(Path::to_owned)
     }
+}
+
+fn holds(file: Option<&Content>, offset: u64, bytes: &[u8]) -> bool {
+    file.is_some_and(|it| *it.bytes(offset..offset + bytes.len() as u64) == *bytes)
 }
 
 fn without_ending<'p>(path: &'p Path, ending: &str) -> Option<&'p Path> {

@@ -188,6 +188,21 @@ impl<'a, J: Judge> Experiments<'a, J> {
         }
     }
 
+    /// The judgement of the files that an edit leaves at its end, with nothing lost.
+    pub fn judge_end(&mut self, edited: &Edited) -> Result<Judgement, J::Error> {
+        let end = edited.trace.ops.len();
+        let options = Options {
+            points: end..=end,
+            by_shapes: false,
+            ..self.options.clone()
+        };
+        match StateSpace::new(&edited.trace, &options) {
+            Ok(space) => self.judge_prefix(&mut space.picker(), end),
+            // An edit may take away what a later operation needs.
+            Err(_) => Ok(Judgement::Skipped),
+        }
+    }
+
     fn judge(&mut self, state: &State) -> Result<Judgement, J::Error> {
         let id = StateId::of(state, self.options);
         if self.is_spent() && !self.asked.contains(&id) {

@@ -10,7 +10,8 @@ pub(super) fn sync_file(language: Language, path: Option<&Path>) -> Option<Strin
     let code = match language {
         Language::C => "`fsync(fd)`, after `fflush` for a stream",
         Language::Go => "`f.Sync()`",
-        Language::JavaScript => "`fs.fsyncSync(fd)`, or give `writeFile` the option `flush: true`",
+        // `writeFileSync` ignores its option `flush` when it is given a string and the encoding utf8.
+        Language::JavaScript => "`fs.fsyncSync(fd)`, or `await handle.sync()`, while it is open",
         Language::Python => "`f.flush(); os.fsync(f.fileno())` while it is open",
         Language::Rust => "`file.sync_all()?`",
         Language::Shell => return path.map(sync_command),

@@ -28,6 +28,8 @@ pub(crate) struct TraceLabels<'a> {
     operations: Vec<String>,
     subjects: Vec<Subject>,
     sites: OnceLock<Vec<Site>>,
+    /// The changes inside spans that an experiment has shown to play no part.
+    pub(super) bystanders: OnceLock<HashSet<usize>>,
 }
 
 #[derive(Default)]
@@ -91,6 +93,7 @@ impl<'a> TraceLabels<'a> {
             operations: trace.describe().iter().map(unnumbered).collect(),
             subjects,
             sites: OnceLock::new(),
+            bystanders: OnceLock::new(),
         };
         labels.find_databases();
         labels
@@ -137,6 +140,15 @@ impl<'a> TraceLabels<'a> {
 
     pub(super) fn origin(&self, index: usize) -> Origin {
         self.trace.ops[index].caller.origin()
+    }
+
+    /// The stock command that made an operation, if one did.
+    pub(super) fn file_command(&self, index: usize) -> Option<&str> {
+        self.trace.ops[index].caller.file_command()
+    }
+
+    pub(super) fn is_bystander(&self, index: usize) -> bool {
+        self.bystanders.get().is_some_and(|it| it.contains(&index))
     }
 
     pub(super) fn culprit(&self, index: usize) -> Culprit {

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::draft::{Cause, DraftFinding, Fix, MissingSync, Overtaker, example_rank};
 use super::edit::{Account, AddedSync, Edited, sync_targets};
@@ -223,10 +223,19 @@ fn overtaken(
         {
             Fix::Sync(missing.sync)
         }
+        Some(database) if !is_covered(labels, database, missing.lost) => {
+            Fix::Uncovered(database.engine, missing.lost)
+        }
+        Some(database)
+            if database.engine.syncs_all_or_nothing && is_synced_later(labels, missing) =>
+        {
+            Fix::InsideEngine(database.engine, missing.sync)
+        }
         Some(database) if is_beyond_settings(labels, database, missing.sync) => {
             Fix::BeyondSettings(database.engine, missing.sync)
         }
         Some(database) => Fix::Setting(database.engine),
+        None if is_inside_a_command(labels, missing) => Fix::AroundCommand(missing),
         None => Fix::Sync(missing.sync),
     };
     let by = overtaker(labels, syncs[0]);
@@ -237,9 +246,43 @@ fn overtaken(
 /// Whether an engine lacks the sync of a directory although it does sync. To name its setting would then tell the
 /// user to turn on what is on.
 fn is_beyond_settings(labels: &TraceLabels, database: &Database, sync: AddedSync) -> bool {
-    labels.is_directory(sync.ino)
-        && !database.engine.sets_directory_syncs
-        && does_sync(labels, database)
+    // An engine that syncs only some of its files may sync a few of them with its setting off.
+    let is_setting_on = || match database.has_uncovered_files() {
+        true => syncs_all_that_is_covered(labels, database),
+        false => does_sync(labels, database),
+    };
+    labels.is_directory(sync.ino) && !database.engine.sets_directory_syncs && is_setting_on()
+}
+
+fn is_covered(labels: &TraceLabels, database: &Database, op: usize) -> bool {
+    labels.path(op).is_none_or(|path| database.is_covered(path))
+}
+
+fn syncs_all_that_is_covered(labels: &TraceLabels, database: &Database) -> bool {
+    let mut unsynced = HashSet::default();
+    let of_database = |op: &usize| labels.database(*op) == Some(database);
+    for op in (0..labels.trace.ops.len()).filter(of_database) {
+        match labels.op(op) {
+            OpKind::Write { ino, .. } if is_covered(labels, database, op) => unsynced.insert(ino),
+            OpKind::Sync { ino, .. } => unsynced.remove(ino),
+            _ => false,
+        };
+    }
+    unsynced.is_empty() && does_sync(labels, database)
+}
+
+/// Whether the file is synced after all, before the program next tells anyone of its progress.
+fn is_synced_later(labels: &TraceLabels, missing: MissingSync) -> bool {
+    let later = labels.trace.ops[missing.sync.before..].iter();
+    let mut of_this_commit = later.take_while(|op| !matches!(op.kind, OpKind::Mark(_)));
+    of_this_commit.any(|op| matches!(op.kind, OpKind::Sync { ino, .. } if ino == missing.sync.ino))
+}
+
+fn is_inside_a_command(labels: &TraceLabels, missing: MissingSync) -> bool {
+    let [earlier, later] = [missing.lost, missing.sync.before].map(|op| labels.file_command(op));
+    // What a command prints, or its exit, can be followed by a sync.
+    let is_a_change = labels.op(missing.sync.before).is_change();
+    earlier.is_some() && earlier == later && is_a_change
 }
 
 fn does_sync(labels: &TraceLabels, database: &Database) -> bool {

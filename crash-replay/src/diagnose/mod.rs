@@ -9,6 +9,7 @@
 //! Causes and fixes stay data until [`words`] prints them. A diagnosis that is stopped still reports every
 //! kind of harm that was found, with its fix as a suggestion.
 
+mod bystanders;
 mod draft;
 mod edit;
 mod engines;
@@ -28,7 +29,7 @@ use crate::{
     Coverage, Finding, Harm, Judge, JudgedStates, Model, ModelOutcome, ModelSet, Proof, Rejected,
     State, allows,
 };
-use draft::{Cause, DraftFinding, Fix};
+use draft::{Cause, DraftFinding, Fix, SpanShape};
 pub(crate) use edit::{Account, sync_targets};
 use edit::{AddedSync, Edited, sync_each};
 pub(crate) use engines::is_of_an_engine;
@@ -61,6 +62,8 @@ pub struct Explained {
     pub state: State,
     /// Whether that state could be a commit of its own, in a program that makes several.
     pub may_be_a_commit: bool,
+    /// Whether that state lies between the changes to several files, and reads right until the next write.
+    pub(crate) is_spoilt_by_next_write: bool,
 }
 
 /// Finds the causes of the states in `judged` that show one of `harms`. Counts bound that, and not the clock. For
@@ -273,6 +276,14 @@ fn explain(labels: &TraceLabels, draft: DraftFinding, is_proved: bool) -> Explai
         }
         _ => false,
     };
+    let is_between_files = matches!(
+        draft.cause,
+        Cause::NonAtomic {
+            shape: SpanShape::SeveralFiles,
+            ..
+        }
+    );
+    let is_spoilt_by_next_write = is_between_files && failure.is_of_next_write;
     let mut finding = Finding::new(failure, draft.fs, words::summary(labels, &draft));
     finding.narrow_on_ext4 = finding.kind == Harm::Corrupt
         && draft.fs.contains(Model::Ext4)
@@ -282,6 +293,7 @@ fn explain(labels: &TraceLabels, draft: DraftFinding, is_proved: bool) -> Explai
     finding.steps = labels.steps(&draft.account, &words::notes(labels, &draft));
     let is_a_change = |op: &usize| labels.op(*op).is_change();
     let culprits = draft.culprits().into_iter().filter(is_a_change);
+    let culprits = culprits.filter(|op| !labels.is_bystander(*op));
     finding.culprits = culprits.map(|op| labels.culprit(op)).collect();
     let absorbed = draft.absorbed.iter();
     finding.other_symptoms = absorbed
@@ -291,5 +303,6 @@ fn explain(labels: &TraceLabels, draft: DraftFinding, is_proved: bool) -> Explai
         finding,
         state,
         may_be_a_commit,
+        is_spoilt_by_next_write,
     }
 }

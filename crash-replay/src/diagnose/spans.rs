@@ -6,6 +6,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 
 use foldhash::HashSet;
 
+use super::bystanders;
 use super::draft::{Cause, DraftFinding, Fix, SpanShape, example_rank};
 use super::edit::{Account, AddedSync, Edited, Rework, sync_each, sync_targets};
 use super::experiment::Experiments;
@@ -168,8 +169,12 @@ impl<'a> NonAtomicSpans<'a> {
             let inside = std::mem::replace(&mut run.failing_during, later);
             let failures = inside.into_values().reduce(Failures::merge);
             let failures = failures.expect("a span starts with a failing state");
-            spans.push(span(labels, first..=last, failures));
+            spans.push((first..=last, failures));
         }
+        let idle = bystanders::find(labels, spans.iter().map(|(ops, _)| ops), experiments)?;
+        labels.bystanders.get_or_init(|| idle);
+        let classified = |(ops, failures)| span(labels, ops, failures);
+        let spans = spans.into_iter().map(classified).collect();
         Ok(Self {
             recorded: experiments.recorded,
             options: experiments.options(),
@@ -261,13 +266,13 @@ fn span(labels: &TraceLabels, ops: RangeInclusive<usize>, failures: Failures) ->
     NonAtomicSpan { ops, draft }
 }
 
-/// The operations of a span that change a file or a name.
+/// The operations of a span that change a file or a name, and play a part.
 pub(super) fn changes(
     labels: &TraceLabels,
     ops: &RangeInclusive<usize>,
 ) -> impl Iterator<Item = usize> + Clone {
     ops.clone()
-        .filter(|index| !sync_targets(labels.op(*index)).is_empty())
+        .filter(|index| !sync_targets(labels.op(*index)).is_empty() && !labels.is_bystander(*index))
 }
 
 fn classify(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> SpanShape {
@@ -301,6 +306,19 @@ fn classify(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> SpanShape {
         }
     }
 
+    // A file that was renamed into place, or filled, does harm for as long as it is there.
+    let removes_it = |index: usize| {
+        matches!(labels.op(index), OpKind::Unlink { .. })
+            && labels.path(index) == labels.path(first)
+    };
+    let is_placed = matches!(
+        labels.op(first),
+        OpKind::Rename { .. } | OpKind::Write { .. }
+    );
+    if is_placed && is_transient && changes().last().is_some_and(removes_it) {
+        return SpanShape::LeftBehind;
+    }
+
     let vacated = match labels.op(first) {
         OpKind::Unlink { at } | OpKind::Rename { from: at, .. } => {
             let before = labels.trace.image_at(first).unwrap_or_default();
@@ -324,7 +342,14 @@ fn classify(labels: &TraceLabels, ops: &RangeInclusive<usize>) -> SpanShape {
         OpKind::Truncate { len: 0, .. } => !is_written_again,
         _ => false,
     };
-    if takes_data_away && changes().count() > 1 {
+    // A further removal puts nothing in place of what went first.
+    let is_removal = |index| {
+        matches!(
+            labels.op(index),
+            OpKind::Unlink { .. } | OpKind::Rmdir { .. }
+        )
+    };
+    if takes_data_away && !changes().skip(1).all(is_removal) {
         return SpanShape::RemovedEarly;
     }
 

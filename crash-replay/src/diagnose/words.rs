@@ -11,11 +11,13 @@ use super::labels::{Note, TraceLabels};
 use super::missing_syncs::overtaker;
 use super::spans::changes;
 use crate::origin::Origin;
-use crate::text::{listed, shown_path};
+use crate::text::{listed, printable, shown_path};
 use crate::{Harm, Mark, OpKind, Rejected};
 
 const SYNC_LINES_MAX: usize = 8;
 const LOST_NOTED_MAX: usize = 3;
+/// So much of the end of a file tells text from other bytes.
+const TAIL_BYTES: u64 = 64;
 
 /// The cause in one line.
 pub(super) fn summary(labels: &TraceLabels, draft: &DraftFinding) -> String {
@@ -174,13 +176,43 @@ pub(super) fn notes(labels: &TraceLabels, draft: &DraftFinding) -> Vec<Note> {
         Cause::NonAtomic { ops, shape } => span_notes(labels, ops, shape),
         Cause::Unexplained => loss_notes(labels, draft.account.lost(), draft.account.point),
     };
-    if let Some(torn) = draft.account.splits_character {
+    if let Some(torn) = write_cut_inside_a_character(labels, draft) {
         match notes.iter_mut().find(|(op, _)| *op == torn) {
             Some((_, note)) => note.push_str("; here it is cut inside a UTF-8 character"),
             None => notes.push((torn, "is cut inside a UTF-8 character".into())),
         }
     }
     notes
+}
+
+/// The write after which the example's file ends inside a character. A tear, the edge of a page and the edge of a
+/// program's buffer can each leave it so.
+fn write_cut_inside_a_character(labels: &TraceLabels, draft: &DraftFinding) -> Option<usize> {
+    let account = &draft.account;
+    let files = std::cell::LazyCell::new(|| draft.example.state.image());
+    let ends_inside = |op: &usize| {
+        let OpKind::Write { ino, offset, data } = labels.op(*op) else {
+            return false;
+        };
+        let Some(content) = files.node(*ino).and_then(|node| node.content()) else {
+            return false;
+        };
+        let len = content.len() as u64;
+        let is_the_last = (offset + 1..=offset + data.len() as u64).contains(&len);
+        is_the_last && is_cut_text(&content.bytes(len.saturating_sub(TAIL_BYTES)..len))
+    };
+    let mut suspects = account.lost().chain(account.point.checked_sub(1));
+    suspects.find(ends_inside)
+}
+
+/// Whether the tail of a file is text, but for a last character that lacks some of its bytes.
+fn is_cut_text(tail: &[u8]) -> bool {
+    // The tail itself may begin inside a character.
+    let is_cut = |skipped: usize| {
+        let error = tail.get(skipped..).and_then(|it| str::from_utf8(it).err());
+        error.is_some_and(|it| it.error_len().is_none())
+    };
+    !tail.contains(&0) && (0..4).any(is_cut)
 }
 
 /// Notes on the first operations before `ahead` that are lost.
@@ -235,6 +267,22 @@ pub(super) fn fixes(labels: &TraceLabels, fixes: &[Fix]) -> Vec<String> {
                  open and before you report a commit, which narrows the risk",
                 engine.name,
                 labels.name_at(sync.ino, sync.before)
+            ),
+            Fix::Uncovered(engine, lost) => format!(
+                "{} has no setting that syncs {}; keep a copy of that file, and run `sync -f .` right after \
+                 the command, which narrows the risk",
+                engine.name,
+                labels.name(*lost)
+            ),
+            Fix::InsideEngine(engine, sync) => format!(
+                "{name} syncs this commit already, so no setting helps; {name} itself must {}",
+                sync_fix(labels, *sync),
+                name = engine.name
+            ),
+            Fix::AroundCommand(missing) => format!(
+                "no sync can go between the calls of `{}`: have it write to a temporary file of your own, \
+                 sync that, move it into place, and sync the directory",
+                printable(labels.file_command(missing.lost).unwrap_or_default())
             ),
             Fix::Advice(shape, ops) => advice(labels, shape, ops),
         };
@@ -302,10 +350,23 @@ fn sync_fix(labels: &TraceLabels, AddedSync { before, ino }: AddedSync) -> Strin
 
 fn rework_fix(labels: &TraceLabels, rework: &Rework) -> String {
     match rework {
-        Rework::Replace { ops, .. } => format!(
-            "write a temporary file, fsync it, rename it to {}, then fsync the directory",
-            labels.name(*ops.start())
-        ),
+        Rework::Replace { ops, .. } => {
+            let name = labels.name(*ops.start());
+            let replace = format!(
+                "write a temporary file, fsync it, rename it to {name}, then fsync the directory"
+            );
+            let syscall = labels.trace.ops[*ops.start()].syscall;
+            if syscall.follows_refused_move {
+                stage_beside(&name)
+            } else if syscall.is_under_lock {
+                // A lock belongs to a file and not to its name, so a rename would let a second writer in.
+                format!(
+                    "move the lock from {name} to a file that is never replaced, such as {name}.lock; then {replace}"
+                )
+            } else {
+                replace
+            }
+        }
         Rework::RemoveLast { ops } => {
             let last = last_change(labels, ops);
             let name = labels.name(*ops.start());
@@ -322,9 +383,26 @@ fn rework_fix(labels: &TraceLabels, rework: &Rework) -> String {
     }
 }
 
+/// For a program that has its temporary file and its rename already.
+fn stage_beside(name: &str) -> String {
+    format!(
+        "make the temporary file beside {name}, fsync it, rename it, then fsync the directory; from another \
+         file system the rename fails with EXDEV, and the move becomes a copy"
+    )
+}
+
 fn advice(labels: &TraceLabels, shape: &SpanShape, ops: &RangeInclusive<usize>) -> String {
     let name = labels.name(*ops.start());
+    let syncs_it = |op: usize| {
+        matches!(labels.op(op), OpKind::Sync { .. }) && labels.ino(op) == labels.ino(*ops.start())
+    };
     match shape {
+        _ if labels.trace.ops[*ops.start()].syscall.follows_refused_move => stage_beside(&name),
+        // What is synced is meant to outlast a crash, so to remove it could lose data.
+        SpanShape::LeftBehind if (0..*ops.end()).any(syncs_it) => format!(
+            "mend the recovery: if {name} is a log, have every reader replay each kind of record in it, also when \
+             some have been applied already; if it holds no data, have the next run ignore or remove it"
+        ),
         SpanShape::EarlyPromise => {
             let last = last_change(labels, ops);
             format!("finish and sync #{} before #{}", last + 1, ops.start() + 1)

@@ -49,6 +49,9 @@ trait Stack: Send + Sync + RefUnwindSafe {
 
     /// A number for its innermost calls, which costs no look-up.
     fn site(&self) -> u64;
+
+    /// Its command line, if it is of a stock command such as `sed`, whose code no user changes.
+    fn file_command(&self) -> Option<&str>;
 }
 
 /// Who made an operation, if that is known. It is no part of the operation's meaning: all callers are equal.
@@ -65,6 +68,10 @@ impl Caller {
     /// Equal for two calls from the same place in the code.
     pub(crate) fn site(&self) -> u64 {
         self.0.as_ref().map_or(0, |it| it.site())
+    }
+
+    pub(crate) fn file_command(&self) -> Option<&str> {
+        self.0.as_ref()?.file_command()
     }
 
     pub(crate) fn origin(&self) -> Origin {

@@ -53,7 +53,9 @@ pub(crate) fn explain(played: &Played, wrong: Wrong) -> Explanation {
     };
     let pattern = match wrong {
         Wrong::Hang => Some(run.deadlock(played.is_deadlocked)),
-        _ => run.two_lock_holders().or_else(|| run.shared_temporary()),
+        _ => (run.two_lock_holders())
+            .or_else(|| run.dropped_lock())
+            .or_else(|| run.shared_temporary()),
     };
     let pattern = pattern
         .or_else(|| run.torn_read().filter(|_| wrong == Wrong::Output))
@@ -253,6 +255,46 @@ impl Run<'_> {
                 ),
                 fix,
                 notes,
+            })
+        })
+    }
+
+    /// A process loses all its record locks on a file when it closes any descriptor of that file.
+    fn dropped_lock(&self) -> Option<Pattern> {
+        let closes = (0..self.turns.len()).filter(|it| self.turns[*it].call.verb == Verb::Close);
+        closes.into_iter().find_map(|close| {
+            let Turn { actor, call, .. } = &self.turns[close];
+            let path = &call.path;
+            let is_of_the_process = |it: &&Turn| self.commands[it.actor] == self.commands[*actor];
+            let earlier = self.turns[..close].iter().filter(is_of_the_process);
+            let calls = earlier.map(|it| &it.call);
+            let verbs: Vec<Verb> = calls
+                .filter(|it| it.path == *path && it.has_succeeded())
+                .map(|it| it.verb)
+                .collect();
+            // What it closes is a second descriptor, which it opened while it held a lock through the first.
+            let is_open = |it: &Verb| matches!(it, Verb::Open | Verb::Create);
+            let (before_open, since_open) = verbs.split_at(verbs.iter().rposition(is_open)?);
+            let is_record_lock = |it: &&Verb| matches!(it, Verb::Lock(kind) if kind.is_per_process);
+            let since_close = before_open.rsplit(|it| *it == Verb::Close).next()?;
+            let locks = since_close.iter().filter(is_record_lock).count();
+            let unlocks = since_close.iter().filter(|it| **it == Verb::Unlock).count();
+            if locks <= unlocks || since_open.contains(&Verb::Unlock) {
+                return None;
+            }
+            let takes_it = |it: &Call| it.lock_taken() == Some(path) && it.ending == Ending::Done;
+            let other = self.later(close, false, takes_it).next()?;
+            Some(Pattern {
+                summary: format!(
+                    "dropped lock: {} closes a second descriptor of {path}, which ends its locks on that file",
+                    self.name(close)
+                ),
+                fix: "never open and close a file on which the process, or a library in it, holds a lock of lockf \
+                      or F_SETLK; read it before the lock is taken, or keep the descriptor open",
+                notes: vec![
+                    (close, "drops every lock that the process has on it".into()),
+                    (other, "should have been refused".into()),
+                ],
             })
         })
     }

@@ -269,6 +269,7 @@ impl Effect {
         Syscall {
             began: Some(began),
             kind,
+            ..Syscall::default()
         }
     }
 }

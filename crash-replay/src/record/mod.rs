@@ -23,6 +23,7 @@ mod builder;
 mod call;
 mod callers;
 mod capture;
+mod circumstances;
 mod copies;
 mod effect;
 mod filter;

@@ -14,6 +14,7 @@ use enumset::EnumSet;
 use super::builder::TraceBuilder;
 use super::call::{Action, Call, Target};
 use super::callers;
+use super::circumstances::Circumstances;
 use super::effect::Effect;
 use super::guard::Guard;
 use super::identity::Reply;
@@ -40,6 +41,7 @@ pub struct Observer<'a> {
     /// The ports of the server's sockets, by inode number.
     bound: BTreeMap<u64, u16>,
     segments: SharedMemory,
+    circumstances: Circumstances,
     /// Absent when no stacks are taken.
     callers: Option<Callers>,
     /// Who made the first call that a fault struck.
@@ -119,6 +121,7 @@ impl<'a> Observer<'a> {
             listening: Vec::new(),
             bound: BTreeMap::new(),
             segments: SharedMemory::default(),
+            circumstances: Circumstances::default(),
         }
     }
 
@@ -193,6 +196,9 @@ impl<'a> Observer<'a> {
             // A bad pointer, descriptor or path: the kernel will refuse the call too.
             Err(_) => Action::Harmless.on([]),
         };
+        if let Some(recorder) = &self.recorder {
+            self.circumstances.see(&call, recorder.builder());
+        }
         self.guard.admit(&mut stopped, &mut call, job)?;
         if let Some(callers) = &mut self.callers
             && callers::is_of_hook(callers, &mut stopped, &call)
@@ -269,8 +275,12 @@ impl<'a> Observer<'a> {
         if strike.is_some() {
             self.struck_caller.get_or_insert_with(|| caller.clone());
         }
+        let mut syscall = effect.syscall(&call.action, arrived);
+        let about = (stopped.tracee, &call, &effect);
+        self.circumstances
+            .describe(&mut syscall, about, recorder.builder());
         let pending = Pending::Record {
-            syscall: effect.syscall(&call.action, arrived),
+            syscall,
             call,
             effect,
             strike,

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::history::{Effect, Place, Stamp};
 use super::state::State;
-use super::tears::continues_character;
 use crate::{Ino, Mark, Model, OpKind, PAGE_BYTES};
 
 /// What became of an operation that was not yet durable.
@@ -99,17 +98,6 @@ impl State {
         let stale = tear.stale_sectors();
         let is_newer = (stale.version + 1..=tear.effect.version).contains(&effect.version);
         is_newer && self.history.sectors_written(effect) & stale.mask != 0
-    }
-
-    /// The index of the append that is cut in the middle of a UTF-8 character, if there is one.
-    pub(crate) fn splits_character(&self) -> Option<usize> {
-        let tear = self.walked.choice.tear?;
-        let size = self.history.version(tear.effect);
-        let (offset, data) = self.history.write_of(size);
-        let cut = tear.len()? - offset;
-        let bytes = data.bytes(0..u64::MAX);
-        let splits = continues_character(bytes[cut as usize]) && str::from_utf8(&bytes).is_ok();
-        splits.then_some(size.since - 1)
     }
 
     /// Whether ext4 leaves this state only in a narrow window. Its `auto_da_alloc` starts writing a file out when

@@ -159,7 +159,7 @@ fn telling_counts(added: &[u8]) -> Vec<usize> {
 }
 
 /// Whether a cut before this byte splits a character of UTF-8.
-pub(super) fn continues_character(byte: u8) -> bool {
+fn continues_character(byte: u8) -> bool {
     byte & 0b1100_0000 == 0b1000_0000
 }
 

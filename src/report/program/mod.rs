@@ -89,6 +89,9 @@ pub(crate) struct Checked {
     pub claim: Option<String>,
     pub command: String,
     pub dir: Option<String>,
+    /// Where the project's folder lies in its git checkout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project_folder: Option<String>,
     /// The options that were set, and the seed.
     pub options: Map<String, Value>,
     pub not_checked: Vec<String>,

@@ -99,10 +99,7 @@ pub(crate) fn not_checked(outcome: &Outcome) -> Vec<String> {
             outcome.allows_undone,
             "That a finished update stays (--allow undone).",
         ),
-        (
-            outcome.recovery.is_none(),
-            "Crashes in recovery: none was recorded.",
-        ),
+        (outcome.recovery.is_none(), why_no_second_crash(outcome)),
         (
             outcome.faults.is_none(),
             "I/O errors and signals (--faults).",
@@ -116,4 +113,14 @@ pub(crate) fn not_checked(outcome: &Outcome) -> Vec<String> {
     let skipped = stages.into_iter().filter(|(is_left_out, _)| *is_left_out);
     left_out.extend(skipped.map(|(_, phrase)| phrase.to_owned()));
     left_out
+}
+
+fn why_no_second_crash(outcome: &Outcome) -> &'static str {
+    if outcome.crashes_once {
+        "Crashes in recovery, which --crashes 1 leaves out."
+    } else if outcome.verdict == Verdict::Pass {
+        "Crashes in recovery: no command changed the files as it opened them."
+    } else {
+        "Crashes in recovery, which are tried once the first crash does no harm."
+    }
 }

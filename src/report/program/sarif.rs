@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{Checked, ProgramReport};
+use crate::check::FILE_NAME;
 
 pub(super) const FILE: &str = "findings.sarif";
 
@@ -61,9 +62,14 @@ impl ProgramReport {
 fn result(check: &Checked, finding: &Finding) -> Value {
     let mut locations: Vec<Value> = finding
         .places()
-        .filter_map(|(text, sources)| location(sources.first()?, &text))
+        .filter_map(|(text, sources)| line_of_source(check, sources.first()?, &text))
         .collect();
     let related = locations.split_off(locations.len().min(1));
+    // GitHub refuses the whole file if one result has no location.
+    if locations.is_empty() {
+        let file = if check.name.is_some() { FILE_NAME } else { "." };
+        locations.push(json!({"physicalLocation": physical_location(check, file, 1)}));
+    }
     let lead = check.name.as_ref().map(|name| format!("{name}: "));
     json!({
         "ruleId": finding.kind,
@@ -74,18 +80,23 @@ fn result(check: &Checked, finding: &Finding) -> Value {
     })
 }
 
-fn location(source: &Source, text: &str) -> Option<Value> {
+fn line_of_source(check: &Checked, source: &Source, text: &str) -> Option<Value> {
     let line = source.line.filter(|line| *line > 0)?;
-    let path = utf8_percent_encode(&source.file, ESCAPED_IN_PATHS);
-    let is_outside = Path::new(&source.file).is_absolute();
-    let scheme = if is_outside { "file://" } else { "" };
     Some(json!({
-        "physicalLocation": {
-            "artifactLocation": {"uri": format!("{scheme}{path}")},
-            "region": {"startLine": line},
-        },
+        "physicalLocation": physical_location(check, &source.file, line),
         "message": message(text),
     }))
+}
+
+/// A finding names files from the project's folder, and a code host from the top of the repository.
+fn physical_location(check: &Checked, file: &str, line: u32) -> Value {
+    let path = Path::new(check.project_folder.as_deref().unwrap_or_default()).join(file);
+    let scheme = if path.is_absolute() { "file://" } else { "" };
+    let path = path.to_string_lossy();
+    json!({
+        "artifactLocation": {"uri": format!("{scheme}{}", utf8_percent_encode(&path, ESCAPED_IN_PATHS))},
+        "region": {"startLine": line},
+    })
 }
 
 /// In a message `[text](target)` is a link. A program's output must stay text.

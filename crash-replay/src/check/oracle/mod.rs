@@ -83,6 +83,8 @@ pub(super) enum Shown {
     Wrong(String),
     /// The oracle refuses it.
     Refused(String),
+    /// The read is right, and `--then` goes wrong on the same files.
+    WrongAfterNextWrite(String),
     /// A command never ended.
     Hung(String),
 }

@@ -279,7 +279,7 @@ impl<'a> ReadOracle<'a> {
             None => (self.habits.objection(seen))
                 .unwrap_or(" it is not what that gives on the same commit with no crash".into()),
         };
-        Shown::Refused(format!("read looks right, but after --then{how}"))
+        Shown::WrongAfterNextWrite(format!("read looks right, but after --then{how}"))
     }
 
     /// For a state that a crash left during or after `--then`.

@@ -79,7 +79,8 @@ pub struct Frame {
     pub function: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// From the nearest to the user to the farthest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     Project,
     Library,
@@ -177,8 +178,26 @@ pub fn is_runtime(binary: &Path) -> bool {
     is_interpreter(binary) || (is_library && RUNTIME_LIBRARIES.contains(&family(binary)))
 }
 
+/// Whose code a binary is, by where it is installed. Its debug information names files on the machine that built it,
+/// which could pass for the user's own.
+pub fn owner_of(binary: &Path) -> Owner {
+    let path = binary.to_string_lossy();
+    let is_in = |folders: &[&str]| folders.iter().any(|it| path.contains(it));
+    if is_runtime(binary) || is_in(RUNTIME_FOLDERS) {
+        Owner::Runtime
+    } else if is_in(LIBRARY_FOLDERS) {
+        Owner::Library
+    } else {
+        Owner::Project
+    }
+}
+
+pub fn is_file_command(binary: &Path) -> bool {
+    FILE_COMMANDS.contains(&family(binary))
+}
+
 pub fn is_shell_command(binary: &Path) -> bool {
-    SHELLS.contains(&family(binary)) || FILE_COMMANDS.contains(&family(binary))
+    SHELLS.contains(&family(binary)) || is_file_command(binary)
 }
 
 #[cfg(test)]

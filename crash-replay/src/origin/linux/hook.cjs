@@ -117,13 +117,21 @@ function follow(request, calls, onEnd) {
   const { oncomplete } = request;
   request.oncomplete = function (/** @type {unknown[]} */ ...results) {
     onEnd(results[1]);
-    inherited = calls;
-    try {
-      return Reflect.apply(oncomplete, this, results);
-    } finally {
-      inherited = undefined;
-    }
+    return inheriting(calls, () => Reflect.apply(oncomplete, this, results));
   };
+}
+
+/**
+ * @param {Call[]} calls
+ * @param {() => unknown} callback
+ */
+function inheriting(calls, callback) {
+  inherited = calls;
+  try {
+    return callback();
+  } finally {
+    inherited = undefined;
+  }
 }
 
 /**
@@ -167,6 +175,29 @@ function wrap(binding, name) {
   };
 }
 
+/**
+ * Since Node 26, `writeFile` opens, writes and closes in one job on the pool.
+ * @param {any} binding
+ */
+function wrapWriteFileJob(binding) {
+  const { prototype } = binding.WriteFileJob;
+  const { run } = prototype;
+  prototype.run = function (/** @type {unknown} */ path) {
+    const calls = quietly(() => stackFor(path));
+    if (!calls) return run.call(this, path);
+    const id = ++lastId;
+    announce({ id, calls, pooled: true, path: String(path) });
+    const { ondone } = this;
+    this.ondone = function (/** @type {unknown[]} */ ...results) {
+      announce({ id });
+      return inheriting(calls, () => Reflect.apply(ondone, this, results));
+    };
+    const refusal = run.call(this, path);
+    if (refusal !== undefined) announce({ id });
+    return refusal;
+  };
+}
+
 function hideOurselves() {
   const ours = /^--require "[^"]*\/crashgate-hook\.cjs"( |$)/.exec(process.env.NODE_OPTIONS || "");
   if (ours && ours[1]) process.env.NODE_OPTIONS = ours.input.slice(ours[0].length);
@@ -190,6 +221,7 @@ quietly(hideOurselves);
 quietly(() => {
   const binding = findBinding();
   for (const name of [...Object.keys(VERBS), ...OTHER_CHANGES, ...LINKS]) wrap(binding, name);
+  if (binding.WriteFileJob) wrapWriteFileJob(binding);
   // A stream opens its file on a later tick, when the stack that made it is gone.
   const { createWriteStream } = fs;
   fs.createWriteStream = Object.defineProperty(

@@ -97,15 +97,17 @@ impl Layout {
             10 => Some(V3_10),
             11 => Some(V3_11),
             12 => Some(V3_12),
-            13 => Self::published(task, runtime, [168, 232, 280]),
-            14 => Self::published(task, runtime, [192, 256, 320]),
+            13 => Self::published(task, runtime, [168, 192, 232, 280]),
+            14 => Self::published(task, runtime, [192, 216, 256, 320]),
+            15 => Self::published(task, runtime, [192, 240, 320, 384]),
             _ => None,
         }
     }
 
     /// The table has a group of offsets for each structure. These are the places of the first that we need of a
-    /// thread, a frame and a code object.
-    fn published(task: Task, runtime: u64, [thread, frame, code]: [u64; 3]) -> Option<Self> {
+    /// thread, of its id, and of the first that we need of a frame and of a code object.
+    fn published(task: Task, runtime: u64, places: [u64; 4]) -> Option<Self> {
+        let [thread, thread_id, frame, code] = places;
         let table = task.bytes(runtime, PUBLISHED_BYTES)?;
         let at = |place| word_at(&table, place);
         if !table.starts_with(PUBLISHED_COOKIE) || at(PUBLISHED_IS_FREE_THREADED)? != 0 {
@@ -117,7 +119,7 @@ impl Layout {
             threads: at(72)?,
             thread_next: at(thread)?,
             thread_frame: at(thread + 16)?,
-            thread_id: at(thread + 24)?,
+            thread_id: at(thread_id)?,
             c_frame_current: None,
             frame_previous: at(frame)?,
             frame_code: at(frame + 8)?,

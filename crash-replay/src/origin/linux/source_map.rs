@@ -34,9 +34,19 @@ pub fn look_up(compiled: &Path, line: u32, column: u32) -> Option<(PathBuf, u32)
     };
     let map: SourceMap = serde_json::from_slice(&json).ok()?;
     let (index, line) = find(&map.mappings, line, column)?;
+    let source = map.sources.get(index)?.as_ref()?;
+    if let Some(bundled) = source.strip_prefix("webpack://") {
+        return Some((in_bundled_project(bundled, &holder)?, line));
+    }
     let root = path_in(&map.source_root.unwrap_or_default());
-    let source = path_in(map.sources.get(index)?.as_ref()?);
-    Some((holder.with_file_name(root.join(source)), line))
+    Some((holder.with_file_name(root.join(path_in(source))), line))
+}
+
+/// webpack names a source `NAME/PATH`. The path starts at the project's folder, which lies somewhere above the map.
+fn in_bundled_project(source: &str, map: &Path) -> Option<PathBuf> {
+    let (_project, path) = source.split_once('/')?;
+    let mut candidates = map.ancestors().map(|folder| folder.join(path_in(path)));
+    candidates.find(|candidate| candidate.is_file())
 }
 
 fn path_in(address: &str) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::frame::{Frame, Owner, is_runtime, is_shell_command};
+use super::frame::{Frame, Owner, is_file_command, is_shell_command, owner_of};
 use super::native::Instruction;
 use super::node::ScriptCall;
 use super::python::PythonCall;
@@ -50,17 +50,24 @@ impl Command {
 }
 
 impl TakenStack {
-    /// It is lazy, since looking a frame up may mean reading a whole binary's debug information.
-    fn frames(&self) -> impl Iterator<Item = (Frame, Option<Language>)> {
-        let native = self.native.iter().filter(|it| !is_runtime(&it.0.path));
-        let native = native
-            .flat_map(|(binary, address)| binary.frames(*address))
-            .map(|frame| (frame.clone(), frame.language()));
+    /// Each frame, with its language and the owner of its binary. It is lazy, since looking a frame up may mean
+    /// reading a whole binary's debug information.
+    fn frames(&self) -> impl Iterator<Item = (Frame, Option<Language>, Owner)> {
+        let owned = self.native.iter().map(|it| (it, owner_of(&it.0.path)));
+        let native = owned
+            .filter(|(_, owner)| *owner != Owner::Runtime)
+            .flat_map(|((binary, address), owner)| {
+                let frames = binary.frames(*address).into_iter();
+                frames.map(move |frame| (frame.clone(), frame.language(), owner))
+            });
         let python = self.python.iter().filter_map(PythonCall::frame);
-        let python = python.map(|frame| (self.command.place(frame), Some(Language::Python)));
+        let python = python.map(|frame| {
+            let frame = self.command.place(frame);
+            (frame, Some(Language::Python), Owner::Project)
+        });
         let script = self.script.iter().flat_map(|it| it.iter()).map(|call| {
             let frame = call.in_original(self.command.place(call.frame()));
-            (frame, Some(Language::JavaScript))
+            (frame, Some(Language::JavaScript), Owner::Project)
         });
         native.chain(python).chain(script)
     }
@@ -89,23 +96,32 @@ impl Stack for TakenStack {
         ))
     }
 
+    fn file_command(&self) -> Option<&str> {
+        is_file_command(&self.command.binary).then_some(&self.command.line)
+    }
+
     fn origin(&self) -> Origin {
         let mut inner = Vec::new();
         let mut own = None;
-        for (mut frame, language) in self.frames() {
+        let mut first_own_function = None;
+        for (mut frame, language, of_binary) in self.frames() {
             frame.file = without_dots(frame.file.as_ref());
-            match frame.owner() {
+            match frame.owner().max(of_binary) {
                 Owner::Runtime => {}
                 Owner::Project if frame.line.is_some() => {
                     own = Some((frame, language));
                     break;
                 }
-                _ => inner.push(frame),
+                owner => {
+                    if owner == Owner::Project && frame.function.is_some() {
+                        first_own_function.get_or_insert(inner.len());
+                    }
+                    inner.push(frame);
+                }
             }
         }
         // With no line of the user's, a function of theirs is next best.
-        let is_own_function = |it: &Frame| it.owner() == Owner::Project && it.function.is_some();
-        if let (None, Some(index)) = (&own, inner.iter().position(is_own_function)) {
+        if let (None, Some(index)) = (&own, first_own_function) {
             own = inner.drain(index..).next().map(|frame| (frame, None));
         }
 
