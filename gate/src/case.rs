@@ -274,6 +274,7 @@ impl fmt::Display for Edit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Edit::Append(bytes) => write!(f, "gains \"{}\"", bytes.escape_ascii()),
+            Edit::CutTail(usize::MAX) => f.write_str("is emptied"),
             Edit::CutTail(count) => write!(f, "loses its last {count} bytes"),
             Edit::Zero(_) => f.write_str("has a byte zeroed"),
             Edit::Overwrite(_, bytes) => {

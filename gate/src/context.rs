@@ -12,6 +12,7 @@ use crate::bugs::PlantedBug;
 use crate::child::{Child, Launcher, Work, WorkKind};
 use crate::env::{Env, Reached};
 use crate::mount::Mount;
+use crate::signature::Scope;
 use crate::violation::Stop;
 
 /// What the gate needs from the program that it runs in.
@@ -33,6 +34,7 @@ pub(crate) struct Context {
     /// How long one call into a recorded store may take, if the default is not wanted.
     pub call_timeout: Option<Duration>,
     pub bug: Option<PlantedBug>,
+    pub scope: Scope,
     pub reached: Reached,
     /// Whether a store for the simulated disk is recorded as a real process, on the real `Vfs`.
     pub is_real_process: bool,

@@ -80,6 +80,8 @@ pub(crate) struct Generator<L: Layout> {
     pub setup: RangeInclusive<usize>,
     pub ops: RangeInclusive<usize>,
     pub damage: DamageKind,
+    /// Whether every setup begins by opening the store, so that no failure strikes its creation.
+    pub is_created_first: bool,
     pub start: Arc<DrawStart<L>>,
     pub op: Arc<DrawOp<L, L::Op>>,
 }
@@ -174,6 +176,9 @@ impl<L: Layout> Generator<L> {
     fn start_case(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<Case<L>> {
         let (layout, files) = (self.start)(u)?;
         let mut case = Case::new(layout, files, Vec::new());
+        if self.is_created_first {
+            case.setup.push(SetupStep::Restart);
+        }
         if self.damage == DamageKind::Binary {
             case.setup.push(damage(binary_edit(u)?, u)?);
         }

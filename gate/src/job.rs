@@ -9,11 +9,11 @@ use std::time::Instant;
 use crate::bugs::PlantedBug;
 use crate::case::Case;
 use crate::context::Context;
+use crate::finder::Finder;
 use crate::generate::{Generator, Stopped, mutation};
 use crate::layout::Layout;
 use crate::report::{Check, Coverage, Suite};
 use crate::saved::SavedFinding;
-use crate::subprocess;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
 use crate::violation::Stop;
@@ -27,6 +27,8 @@ pub(crate) enum Cases<L: Layout> {
     Large(Arc<Case<L>>),
     /// The case of a finding that is being replayed.
     Saved(Arc<Case<L>>, Arc<SavedFinding>),
+    /// The case of a finding that was mended. Nothing is claimed of it but that it does not show.
+    Regression(Arc<Case<L>>, Arc<SavedFinding>),
     Random(Generator<L>, Batch),
     /// Random cases for a trial that shrinks what it finds by itself.
     Drawn(Generator<L>, Batch),
@@ -69,7 +71,7 @@ pub(crate) struct Outcome {
     pub coverage: Coverage,
     /// Why it was skipped or cut short.
     pub note: Option<String>,
-    pub finding: Option<SavedFinding>,
+    pub findings: Vec<SavedFinding>,
     pub seconds: f64,
 }
 
@@ -81,6 +83,7 @@ pub(crate) struct Job {
 trait Tasks: Send + Sync {
     fn run(&self, goal: &Goal, context: &Context) -> Outcome;
     fn has_a_closure(&self) -> bool;
+    fn has_a_regression(&self) -> bool;
     fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding;
     fn doubt(&self, saved: &SavedFinding, bug: &PlantedBug, context: &Context) -> Option<String>;
 }
@@ -146,8 +149,24 @@ impl Job {
         Ok(Job::for_check(check, cases, saved.trial.clone()))
     }
 
+    /// A job that runs the trial of the mended finding in the folder with this `name`.
+    pub(crate) fn regression<L: Layout>(
+        name: &str,
+        saved: SavedFinding,
+    ) -> serde_json::Result<Job> {
+        let (found, trial) = (&saved.finding, saved.trial.clone());
+        let scenario = format!("the saved finding {name}");
+        let check = Check::new(found.suite, &found.layout, &scenario, "one saved case");
+        let cases = Cases::<L>::Regression(Arc::new(saved.case()?), Arc::new(saved));
+        Ok(Job::for_check(check, cases, trial))
+    }
+
     pub(crate) fn suite(&self) -> Suite {
         self.goal.suite()
+    }
+
+    pub(crate) fn is_a_regression(&self) -> bool {
+        self.tasks.has_a_regression()
     }
 
     /// Whether it is a check that searches a closure, which one thread does from start to end.
@@ -185,7 +204,18 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
         (self.iter()).any(|task| matches!(task.trial, Trial::Closure { .. }))
     }
 
+    fn has_a_regression(&self) -> bool {
+        (self.iter()).any(|task| matches!(task.cases, Cases::Regression(..)))
+    }
+
     fn confirmed(&self, saved: SavedFinding, context: &Context) -> SavedFinding {
+        let is_saved_already =
+            (self.iter()).any(|it| matches!(it.cases, Cases::Saved(..) | Cases::Regression(..)));
+        // Proptest has shrunk the cases of a layout, whose operations may depend on those before them.
+        let saved = match L::IS_BLACK_BOX && !is_saved_already {
+            true => saved.shrunk::<L>(context),
+            false => saved,
+        };
         saved.confirmed::<L>(context)
     }
 
@@ -198,11 +228,14 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
             tally: Tally::default(),
             coverage: Coverage::Exhaustive,
             note: None,
-            finding: None,
+            findings: Vec::new(),
             seconds: 0.0,
         };
+        // Our own store has no known findings to live with, and a hunt needs only one.
+        let goes_on = L::IS_BLACK_BOX && matches!(goal, Goal::Check(_));
+        let finder = Finder::new(goal.suite(), goes_on, context);
         for task in self {
-            let result = task.run(context, &mut outcome.tally);
+            let result = task.run(&finder, &mut outcome.tally);
             outcome.coverage = outcome.coverage.max(task.coverage(&outcome.tally));
             let Err(stopped) = result else { continue };
             let (coverage, note) = match stopped.stop {
@@ -215,7 +248,7 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
                         &task.trial,
                         &stopped.case,
                         *violation,
-                        context,
+                        &finder.context(),
                     );
                     if let Goal::Catch(bug) = goal
                         && let Some(doubt) = saved.doubt::<L>(bug, context)
@@ -224,7 +257,7 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
                         (outcome.coverage, outcome.note) = (Coverage::CutShort, Some(doubt));
                         continue;
                     }
-                    outcome.finding = Some(saved);
+                    outcome.findings.push(saved);
                     (Coverage::CutShort, "stopped at a violation".into())
                 }
             };
@@ -232,26 +265,28 @@ impl<L: Layout> Tasks for Vec<Task<L>> {
             outcome.note = Some(note);
             break;
         }
+        outcome.findings.splice(..0, finder.into_findings());
         outcome
     }
 }
 
 impl<L: Layout> Task<L> {
-    fn run(&self, context: &Context, tally: &mut Tally) -> Result<(), Box<Stopped<L>>> {
-        let trial =
-            |case: &Case<L>, tally: &mut Tally| subprocess::run(&self.trial, case, context, tally);
-        let mut try_one = |case: &Case<L>| {
-            trial(case, tally).map_err(|stop| {
-                let case = case.clone();
-                Box::new(Stopped { case, stop })
-            })
+    fn run(&self, finder: &Finder, tally: &mut Tally) -> Result<(), Box<Stopped<L>>> {
+        let trial = |case: &Case<L>, tally: &mut Tally| finder.try_case(self, case, tally);
+        let stopped_on = |case: &Case<L>, stop| {
+            let case = case.clone();
+            Box::new(Stopped { case, stop })
         };
+        let mut try_one =
+            |case: &Case<L>| trial(case, tally).map_err(|stop| stopped_on(case, stop));
         match &self.cases {
             Cases::Whole(case) | Cases::Large(case) => try_one(case),
-            Cases::Saved(case, saved) => saved.look_again(case, context, tally).map_err(|stop| {
-                let case = Case::clone(case);
-                Box::new(Stopped { case, stop })
-            }),
+            Cases::Saved(case, saved) => saved
+                .look_again(case, &finder.context(), tally)
+                .map_err(|stop| stopped_on(case, stop)),
+            Cases::Regression(case, saved) => saved
+                .try_again(case, &finder.context(), tally)
+                .map_err(|stop| stopped_on(case, stop)),
             Cases::Random(generator, batch) => {
                 generator.try_cases(batch.seed, batch.count, tally, trial)
             }

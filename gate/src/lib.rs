@@ -20,6 +20,7 @@ mod context;
 mod env;
 mod error;
 mod explore;
+mod finder;
 mod fixed;
 mod generate;
 mod job;
@@ -38,6 +39,8 @@ mod run;
 mod saved;
 mod serve;
 mod session;
+mod shrink;
+mod signature;
 pub mod sim;
 mod subject;
 mod subprocess;
@@ -48,8 +51,8 @@ mod trial;
 mod violation;
 mod workload;
 
-pub use crash_replay::Model;
 pub use crash_replay::explore::{Role, Version};
+pub use crash_replay::{FaultKind, Model};
 
 pub use bugs::{LastStep, PlantedBug};
 pub use case::{Actor, Case, Damage, Edit, SetupStep, files};

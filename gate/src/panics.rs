@@ -31,10 +31,11 @@ impl CallFailure {
 
     /// The violation, if the call `what` had to succeed for `property` to hold.
     pub(crate) fn breaks(&self, property: Property, what: impl std::fmt::Display) -> Stop {
-        match self {
+        let stop = match self {
             CallFailure::Error(error) => property.broken(format!("{what} fails: {error}")),
             CallFailure::Panic(panic) => Property::Sound.broken(format!("{what}: {panic}")),
-        }
+        };
+        stop.with_symptom(self.message())
     }
 
     pub(crate) fn message(&self) -> &str {

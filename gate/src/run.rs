@@ -10,7 +10,7 @@ use itertools::Itertools;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
-use rayon::iter::{ParallelBridge, ParallelIterator};
+use rayon::iter::{IntoParallelIterator, ParallelBridge, ParallelIterator};
 
 use crate::bugs::PlantedBug;
 use crate::context::{Context, Host};
@@ -18,9 +18,10 @@ use crate::env::Reached;
 use crate::job::{Goal, Job, Outcome};
 use crate::report::{Coverage, Distinct, Explored, Hunt, RedundantSync, Report, Suite};
 use crate::saved::SavedFinding;
+use crate::signature::Scope;
 use crate::suites::locks::KERNEL_LOCK_CHECK;
 
-/// One finding for each layout and suite says enough, and these are the first of those.
+/// So many different findings are saved.
 const FINDINGS_MAX: usize = 20;
 
 /// The jobs of one run, ready to [`execute`](Run::execute).
@@ -28,6 +29,7 @@ pub struct Run {
     /// Lists every check with no counts, whichever shard runs it.
     blank: Report,
     jobs: Vec<PlannedJob>,
+    pub(crate) scope: Scope,
 }
 
 struct PlannedJob {
@@ -39,8 +41,8 @@ struct PlannedJob {
 
 impl Run {
     pub(crate) fn new(blank: Report) -> Run {
-        let jobs = Vec::new();
-        Run { blank, jobs }
+        let (jobs, scope) = Default::default();
+        Run { blank, jobs, scope }
     }
 
     /// Adds those of a layout's `jobs` whose suite is selected. False if there is none.
@@ -80,12 +82,9 @@ impl Run {
         let reached = Reached::default();
         let mut report = self.blank.clone();
         let mut violations = Vec::new();
-        for (planned, outcome) in self.run_jobs(host, &reached, progress) {
-            violations.extend(
-                planned
-                    .record(outcome, &mut report)
-                    .map(|saved| (planned, saved)),
-            );
+        for (planned, outcome) in self.run_jobs(host, &reached, &progress) {
+            let findings = planned.record(outcome, &mut report);
+            violations.extend(findings.into_iter().map(|saved| (planned, saved)));
         }
         // A race shows what is lost, and so makes a better finding than a lock that merely fails to exclude.
         violations.sort_by_key(|(planned, _)| {
@@ -111,12 +110,20 @@ impl Run {
                 .bugs
                 .push(hunt_for(bug, &layouts, caught, doubt));
         }
-        let findings: Vec<SavedFinding> = violations
-            .into_iter()
-            .unique_by(|(planned, _)| (planned.job.suite(), &planned.layout))
-            .take(FINDINGS_MAX)
-            .map(|(planned, saved)| planned.job.confirmed(saved, &context_of(planned)))
-            .collect();
+        let mut violations = different(violations);
+        violations.truncate(FINDINGS_MAX);
+        let (all, done) = (violations.len(), Mutex::new(0));
+        let confirm = |(planned, saved): (&PlannedJob, SavedFinding)| {
+            let context = self.context(planned, host, &Reached::default());
+            let saved = planned.job.confirmed(saved, &context);
+            let mut done = done.lock().unwrap();
+            *done += 1;
+            progress("findings", *done, all);
+            ((), saved)
+        };
+        // Shrinking may show that two of them are one.
+        let confirmed = different(violations.into_par_iter().map(confirm).collect());
+        let findings = Vec::from_iter(confirmed.into_iter().map(|(_, saved)| saved));
         report.add_reached(reached.counts());
         report.findings = findings.iter().map(SavedFinding::for_report).collect();
         report.seconds = started.elapsed().as_secs_f64();
@@ -142,6 +149,7 @@ impl Run {
         places.sort_by_key(|place| (!is_long(place), !is_a_closure(place)));
 
         let long = places.partition_point(is_long);
+        places.sort_by_key(|place| !self.jobs[*place].job.is_a_regression());
         let all = places.len();
         let finished = Mutex::new(0);
         let count_finished = |jobs: usize| {
@@ -166,6 +174,7 @@ impl Run {
     fn context(&self, planned: &PlannedJob, host: &Host, reached: &Reached) -> Context {
         let mut context = Context::new(host, &planned.layout);
         context.test = self.blank.selection.test.clone();
+        context.scope = self.scope.clone();
         match &planned.job.goal {
             Goal::Check(_) => {
                 context.bug = planned.selected_bug.clone();
@@ -179,13 +188,13 @@ impl Run {
 }
 
 impl PlannedJob {
-    /// Adds the job's outcome to the report. Returns its finding, unless it was hunting for one.
-    fn record(&self, outcome: Outcome, report: &mut Report) -> Option<SavedFinding> {
+    /// Adds the job's outcome to the report. Returns its findings, unless it was hunting for one.
+    fn record(&self, outcome: Outcome, report: &mut Report) -> Vec<SavedFinding> {
         let Outcome {
             tally,
             coverage,
             note,
-            finding,
+            findings,
             seconds,
         } = outcome;
         *report
@@ -207,25 +216,41 @@ impl PlannedJob {
                 check.distinct = Distinct::new(tally.cases, tally.tears, tally.sequences);
                 check.coverage = coverage;
                 check.note = note;
-                check.violations = u64::from(finding.is_some());
+                check.violations = findings.len() as u64;
                 report.add_check(check);
-                finding
+                report.count_known(&tally.passed_over);
+                findings
             }
             Goal::Catch(bug) if bug.may_survive && note.is_none() => {
                 let reason = "No check that ran failed without it.";
                 let unneeded = RedundantSync::new(&self.layout, &bug.name, reason);
                 report.planted.redundant.push(unneeded);
-                None
+                Vec::new()
             }
             Goal::Catch(bug) => {
                 let unfinished =
-                    note.filter(|_| finding.is_none() && coverage >= Coverage::CutShort);
-                let hunt = hunt_for(bug, &self.layout, finding.as_ref(), unfinished);
+                    note.filter(|_| findings.is_empty() && coverage >= Coverage::CutShort);
+                let hunt = hunt_for(bug, &self.layout, findings.first(), unfinished);
                 report.planted.bugs.push(hunt);
-                None
+                Vec::new()
             }
         }
     }
+}
+
+/// Leaves out each finding that another stands for.
+fn different<T>(mut found: Vec<(T, SavedFinding)>) -> Vec<(T, SavedFinding)> {
+    found.sort_by_key(|(_, saved)| saved.finding.rank());
+    let mut kept: Vec<(T, SavedFinding)> = Vec::new();
+    for (job, saved) in found {
+        if !kept
+            .iter()
+            .any(|(_, it)| it.finding.stands_for(&saved.finding))
+        {
+            kept.push((job, saved));
+        }
+    }
+    kept
 }
 
 fn hunt_for(

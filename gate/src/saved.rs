@@ -14,9 +14,12 @@ use crate::bugs::PlantedBug;
 use crate::case::Case;
 use crate::context::Context;
 use crate::error::Result;
+use crate::keys::key_of;
 use crate::layout::Layout;
 use crate::mount::store_files;
 use crate::report::{Finding, Repeats, SCHEMA, Suite};
+use crate::shrink::shrink;
+use crate::signature::{Scope, Signature};
 use crate::subprocess;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
@@ -41,6 +44,9 @@ pub struct SavedFinding {
     pub(crate) trial: Trial,
     case: serde_json::Value,
     state: Option<Image>,
+    /// What its search went on past or left out. A run of it must do the same, to come to the same place.
+    #[serde(default)]
+    scope: Scope,
     /// Seeing a hang again takes a whole timeout.
     #[serde(skip)]
     is_hang: bool,
@@ -52,9 +58,13 @@ impl SavedFinding {
         scenario: &str,
         trial: &Trial,
         case: &Case<L>,
-        violation: Violation,
+        mut violation: Violation,
         context: &Context,
     ) -> Self {
+        let signature = L::IS_BLACK_BOX.then(|| Signature::of(&violation));
+        if violation.account.is_empty() {
+            violation.account.push("open the store, and read it".into());
+        }
         // After a fault, syncs that happen to hide the loss are not the cure.
         let causes = if violation.causes.is_empty() || violation.fault.is_some() {
             vec![advice::suggestion(suite, &violation)]
@@ -74,6 +84,7 @@ impl SavedFinding {
                 account: violation.account,
                 crash: violation.crash,
                 causes,
+                signature,
                 repeats: None,
                 folder: None,
                 test: context.test.clone(),
@@ -82,6 +93,7 @@ impl SavedFinding {
             trial: trial.along(violation.path),
             case: serde_json::json!(case),
             state: violation.state,
+            scope: context.scope.clone(),
             is_hang: violation.is_hang,
         }
     }
@@ -93,6 +105,68 @@ impl SavedFinding {
             saved: Some(json),
             ..self.finding.clone()
         }
+    }
+
+    /// A test that fails for as long as this finding is there. `None` unless a [`Gate`](crate::Gate) found it.
+    pub fn as_rust_test(&self) -> Option<String> {
+        self.finding.test.as_ref()?;
+        let mut brief = self.clone();
+        (brief.state, brief.finding.crash) = (None, None);
+        (brief.finding.account, brief.finding.causes) = Default::default();
+        let json = serde_json::to_string(&brief).ok()?;
+        // A raw string ends at a quotation mark with as many hashes as it began with.
+        let hashes = (1..).map(|count| "#".repeat(count));
+        let fence = hashes.into_iter().find(|it| !json.contains(it))?;
+        let told = crate::report::text::visible(&self.finding.to_string());
+        let comment = told.lines().map(|line| format!("// {line}")).join("\n");
+        let (subject, number) = (&self.finding.layout, key_of(&json) as u32);
+        Some(format!(
+            "{comment}\n#[test]\nfn finding_{number:08x}_is_gone() {{\n    \
+             let finding = r{fence}\"{json}\"{fence};\n    \
+             crashgate_gate::Gate::<crate::{subject}>::replay(finding).assert_pass();\n}}\n"
+        ))
+    }
+
+    /// The same finding, on the smallest case that could be found to show it.
+    pub(crate) fn shrunk<L: Layout>(mut self, context: &Context) -> SavedFinding {
+        // A walk draws its moves from its case, so a smaller case would take another way.
+        let is_worth_it = !self.is_hang && !matches!(self.trial, Trial::Walk { .. });
+        let Some(case) = self.case::<L>().ok().filter(|_| is_worth_it) else {
+            return self;
+        };
+        let context = &self.within(context);
+        let trial = self.trial.with_little_leeway();
+        shrink(
+            case,
+            !trial.names_operations(),
+            |smaller| match subprocess::run(&trial, smaller, context, &mut Tally::default()) {
+                Err(Stop::Violation(violation)) if self.is_shown_by(&violation) => {
+                    self = self.seen_again(smaller, *violation, context);
+                    true
+                }
+                _ => false,
+            },
+        );
+        self
+    }
+
+    fn is_shown_by(&self, violation: &Violation) -> bool {
+        let ours = self.finding.signature.as_ref();
+        ours.is_none_or(|ours| Signature::of(violation).covers(ours))
+    }
+
+    /// `context`, with all that the search for this finding went on past or left out.
+    fn within(&self, context: &Context) -> Context {
+        let mut context = context.clone();
+        let Scope {
+            known,
+            skipped_faults,
+        } = self.scope.clone();
+        let is_new = |it: &Signature| !context.scope.known.contains(it);
+        let new: Vec<_> = known.into_iter().filter(is_new).collect();
+        context.scope.known.extend(new);
+        context.scope.skipped_faults = skipped_faults;
+        context
     }
 
     /// Writes the store's files as they were when the violation showed. False if there are none.
@@ -123,10 +197,11 @@ impl SavedFinding {
         for _ in 0..if self.is_hang { 1 } else { reruns::<L>() } {
             let context = &Context {
                 diagnoses: wants_causes,
-                ..context.clone()
+                ..self.within(context)
             };
             match subprocess::run(&self.trial, &case, context, &mut Tally::default()) {
                 Ok(()) => {}
+                Err(Stop::Violation(violation)) if !self.is_shown_by(&violation) => {}
                 Err(Stop::Violation(violation)) => {
                     repeats.failures += 1;
                     if std::mem::take(&mut wants_causes) {
@@ -182,8 +257,25 @@ impl SavedFinding {
         }
     }
 
-    /// Runs the trial until the violation shows. `Ok` means that it is gone, and not merely that it was missed.
-    pub(crate) fn look_again<L: Layout>(
+    /// Whether it showed in every run, and in how many runs it is sought.
+    fn steadiness<L: Layout>(&self) -> (bool, u32) {
+        let is_steady = match self.finding.repeats {
+            Some(Repeats { runs, failures }) => runs > 0 && failures == runs,
+            // A layout promises to repeat call for call, and a black box does not.
+            None => !L::IS_BLACK_BOX,
+        };
+        (
+            is_steady,
+            if is_steady {
+                reruns::<L>()
+            } else {
+                UNSTEADY_RUNS
+            },
+        )
+    }
+
+    /// Runs the trial a few times. `Ok` means only that nothing showed in them.
+    pub(crate) fn try_again<L: Layout>(
         &self,
         case: &Case<L>,
         context: &Context,
@@ -191,28 +283,24 @@ impl SavedFinding {
     ) -> Result<(), Stop> {
         let context = &Context {
             diagnoses: true,
-            ..context.clone()
+            ..self.within(context)
         };
-        let repeats = self.finding.repeats;
-        let is_steady = match repeats {
-            Some(Repeats { runs, failures }) => runs > 0 && failures == runs,
-            // A layout promises to repeat call for call, and a black box does not.
-            None => !L::IS_BLACK_BOX,
-        };
-        let runs = if is_steady {
-            reruns::<L>()
-        } else {
-            UNSTEADY_RUNS
-        };
-        for _ in 1..runs {
-            subprocess::run(
-                &self.trial.with_little_leeway(),
-                case,
-                context,
-                &mut Tally::default(),
-            )?;
+        let brief = self.trial.with_little_leeway();
+        for _ in 1..self.steadiness::<L>().1 {
+            subprocess::run(&brief, case, context, &mut Tally::default())?;
         }
-        subprocess::run(&self.trial, case, context, tally)?;
+        subprocess::run(&self.trial, case, context, tally)
+    }
+
+    /// Runs the trial until the violation shows. `Ok` means that it is gone, and not merely that it was missed.
+    pub(crate) fn look_again<L: Layout>(
+        &self,
+        case: &Case<L>,
+        context: &Context,
+        tally: &mut Tally,
+    ) -> Result<(), Stop> {
+        self.try_again(case, context, tally)?;
+        let (repeats, (is_steady, runs)) = (self.finding.repeats, self.steadiness::<L>());
         if !is_steady {
             let record = match repeats {
                 Some(repeats) => format!("when it was found it showed {repeats}"),
@@ -224,6 +312,10 @@ impl SavedFinding {
         }
         // Any change to the store's calls draws another sample, which need not hold the failing state.
         if tally.is_sampled {
+            let context = &Context {
+                diagnoses: true,
+                ..self.within(context)
+            };
             subprocess::run(&self.trial.widened(), case, context, tally)?;
         }
         Ok(())

@@ -283,8 +283,9 @@ pub(crate) fn step_beside<L: Layout>(
     let answer = answer.map_err(|failure| failure.breaks(property, op))?;
     match layout.step(model, op) {
         Some(expected) if answer.as_ref() != Some(&expected) => {
-            let answer = answer.unwrap_or_default();
-            Err(property.broken(format!("{op} answers {answer}, and the model {expected}")))
+            let answer = answer.unwrap_or_else(|| "nothing".into());
+            let stop = property.broken(format!("{op} answers {answer}, and the model {expected}"));
+            Err(stop.with_symptom("a wrong answer"))
         }
         _ => Ok(()),
     }

@@ -21,6 +21,7 @@ use crate::child::{WorkKind, ended_early, replies, reply};
 use crate::context::Context;
 use crate::layout::Layout;
 use crate::mount::file_bytes;
+use crate::signature::Scope;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
 use crate::violation::Stop;
@@ -35,6 +36,7 @@ pub(crate) struct Request<L: Layout> {
     trial: Trial,
     case: Case<L>,
     diagnoses: bool,
+    scope: Scope,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,10 +57,14 @@ pub(crate) fn run<L: Layout>(
     tally: &mut Tally,
 ) -> Result<(), Stop> {
     let wants_a_process = L::IS_BLACK_BOX || matches!(trial, Trial::Race { .. });
-    if wants_a_process && context.host.launcher.is_some() {
+    let result = if wants_a_process && context.host.launcher.is_some() {
         run_in_child(trial, case, context, tally)
     } else {
         trial.run_here(case, context, tally)
+    };
+    match result.map_err(|stop| stop.needing(trial.hazard())) {
+        Err(stop) if tally.passes_over(&stop, &context.scope) => Ok(()),
+        result => result,
     }
 }
 
@@ -73,6 +79,7 @@ fn run_in_child<L: Layout>(
         trial: trial.clone(),
         case: case.clone(),
         diagnoses: context.diagnoses,
+        scope: context.scope.clone(),
     };
     let child = context.child(WorkKind::Trial, &request)?;
     let output = wait_for(child.command(), context).map_err(Stop::unable)?;
@@ -145,6 +152,7 @@ impl<L: Layout> Request<L> {
         reply(&Reply::Began)?;
         let context = &Context {
             diagnoses: self.diagnoses,
+            scope: self.scope,
             ..context.clone()
         };
         let mut tally = Tally::default();

@@ -58,7 +58,7 @@ fn kind_of(operation: &str) -> String {
 }
 
 /// `fsync:journals/*.log` for `#7 fsync store/journals/12.log`.
-fn call_and_file(description: &str) -> String {
+pub(crate) fn call_and_file(description: &str) -> String {
     let without_range = description.split(',').next().unwrap_or_default();
     let mut words = without_range.split(' ').skip(1);
     let call = words.next().unwrap_or_default();

@@ -100,6 +100,10 @@ pub(crate) enum Trial {
         first_crashes: usize,
         depth: Depth,
     },
+    SectorTears {
+        tears_max: usize,
+        depth: Depth,
+    },
     KillAndRetry {
         kills_max: usize,
         depth: Depth,
@@ -200,6 +204,10 @@ impl Trial {
                 signals_max: max,
                 depth,
             }
+            | Trial::SectorTears {
+                tears_max: max,
+                depth,
+            }
             | Trial::KillAndRetry {
                 kills_max: max,
                 depth,
@@ -211,6 +219,23 @@ impl Trial {
             _ => {}
         }
         wider
+    }
+
+    /// What it does to a store, if that is no move of the explorer. A violation in it may need that.
+    pub(crate) fn hazard(&self) -> Option<String> {
+        match self {
+            Trial::Junk => Some("junk in the files".into()),
+            Trial::Race { .. } | Trial::TracedRace { .. } => Some("a race".into()),
+            _ => None,
+        }
+    }
+
+    /// Whether it names a case's operations by their positions, so that none may be taken out.
+    pub(crate) fn names_operations(&self) -> bool {
+        matches!(
+            self,
+            Trial::Path { .. } | Trial::Race { .. } | Trial::TracedRace { .. }
+        )
     }
 
     /// The other trials count the states, faults or schedules that they find inside a case.
@@ -300,6 +325,9 @@ impl Trial {
                 first_crashes,
                 depth,
             } => scripted(depth).crash_twice(*first_crashes, tally),
+            Trial::SectorTears { tears_max, depth } => {
+                scripted(depth).tear_sectors(*tears_max, tally)
+            }
             Trial::KillAndRetry { kills_max, depth } => scripted(depth).kill(*kills_max, tally),
             Trial::UnsyncedWork { depth } => scripted(depth).adopt(tally),
             Trial::Command { command, depth } => {

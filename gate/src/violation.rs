@@ -3,6 +3,7 @@
 //! A violation is raised where it shows, with only a message. Each caller on the way out adds the
 //! steps that it took, so the account is built only for the one case in millions that fails.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use crash_replay::{Fault, Finding, Image, InvalidTrace};
@@ -23,6 +24,10 @@ pub(crate) enum Stop {
 pub(crate) struct Violation {
     pub property: Property,
     pub message: String,
+    /// The store's own error or panic, if that is what showed.
+    pub symptom: Option<String>,
+    /// What went wrong on the way, for its [signature](crate::signature).
+    pub needs: BTreeSet<String>,
     /// The steps that led to it, in order.
     pub account: Vec<String>,
     /// The files in which it shows.
@@ -78,6 +83,14 @@ impl Stop {
         self
     }
 
+    pub(crate) fn with_symptom(self, symptom: impl Display) -> Stop {
+        self.amend(|violation| violation.symptom = Some(symptom.to_string()))
+    }
+
+    pub(crate) fn needing(self, needs: impl IntoIterator<Item = String>) -> Stop {
+        self.amend(|violation| violation.needs.extend(needs))
+    }
+
     /// Puts earlier steps before a violation's account.
     pub(crate) fn after(self, steps: impl IntoIterator<Item = impl ToString>) -> Stop {
         self.amend(|violation| {
@@ -114,6 +127,8 @@ impl Property {
         Stop::Violation(Box::new(Violation {
             property: self,
             message: message.to_string(),
+            symptom: None,
+            needs: BTreeSet::new(),
             account: Vec::new(),
             state: None,
             crash: None,

@@ -91,6 +91,7 @@ pub(crate) fn generator_of<L: Workload>(family: &'static Family) -> Generator<L>
         setup: family.setup.clone(),
         ops: family.ops.clone(),
         damage: DamageKind::Textual,
+        is_created_first: false,
         start: Arc::new(|u| L::arbitrary_start(family.name, u)),
         op: Arc::new(L::arbitrary_op),
     }

@@ -1,13 +1,11 @@
 //! Checks and stores around the engine: their settings, `crashgate.toml`, and saved findings.
 
-mod checkout;
 mod config;
 mod operation;
 mod privacy;
 mod saved;
 mod settings;
 
-pub(crate) use self::checkout::{commit, place_of};
 pub(crate) use self::config::{Config, FILE_NAME, Named, Target};
 pub(crate) use self::privacy::protect_output;
 pub(crate) use self::saved::{SavedFinding, save_findings};

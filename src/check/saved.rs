@@ -8,9 +8,10 @@ use std::{fs, io};
 
 use anyhow::Context;
 use crash_replay::check::{Case, FINDING_FILE, Finding, SavedOracles};
+use crashgate_gate::report::checkout;
 use serde::{Deserialize, Serialize};
 
-use super::{Config, checkout};
+use super::Config;
 use crate::report::Checked;
 
 const TREES_FILE: &str = "trees.json";

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, bail};
 use crash_replay::Verdict;
 use crashgate_gate::report::evidence::Job;
-use crashgate_gate::report::{Part, Profile, Report, in_capitals, merge};
+use crashgate_gate::report::{Part, Profile, Report, in_capitals, merge, merge_each_test};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::Exit;
@@ -18,7 +19,7 @@ use crate::subjects::matrix;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Make one report of a run's shards, or of a whole run, and of the evidence beside it
+    /// Make one report of a run's shards and its evidence, or of a project's tests, stores and checks
     #[command(
         after_help = "Example:\n  crashgate report merge shard-*/report.json soak.json --report REPORT.md"
     )]
@@ -80,17 +81,25 @@ fn run_merge(
     destination: &Destination,
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let of_programs: Vec<_> = files
-        .iter()
-        .map(|file| ProgramReport::read(file))
-        .collect::<Result<_, _>>()?;
-    if let Some(parts) = of_programs.into_iter().collect::<Option<Vec<_>>>() {
+    let (mut of_programs, mut parts) = (Vec::new(), Vec::new());
+    for file in files {
+        match ProgramReport::read(file)? {
+            Some(report) => of_programs.push(report),
+            None => parts.push(Part::read(file).map_err(Error::from_boxed)?),
+        }
+    }
+    // The shards of one test make that test's own report.
+    if !of_programs.is_empty() || !parts.iter().filter_map(Part::test).all_equal() {
         if baseline.is_some() {
             bail!(
                 "give the baseline to `crashgate check` or `crashgate verify`, which hold each finding against it"
             );
         }
-        return match ProgramReport::merge(parts) {
+        let merged = merge_each_test(parts).and_then(|tests| {
+            of_programs.extend(tests.into_iter().map(ProgramReport::of_test));
+            ProgramReport::merge(of_programs)
+        });
+        return match merged {
             Ok(report) => destination.publish_checks(&report, output),
             Err(why) => answer(Verdict::Incomplete, &[why], "", output),
         };
@@ -99,8 +108,7 @@ fn run_merge(
         .map(Report::read)
         .transpose()
         .map_err(Error::from_boxed)?;
-    let parts: Result<Vec<Part>, _> = files.iter().map(|file| Part::read(file)).collect();
-    let mut report = match merge(parts.map_err(Error::from_boxed)?) {
+    let mut report = match merge(parts) {
         Ok(report) => report,
         Err(why) => {
             output.warn("no report was written");
@@ -130,20 +138,21 @@ fn run_require(requirement: &Requirement, output: Output) -> anyhow::Result<Exit
         profile,
         evidence,
     } = requirement;
+    let of_a_project = |report: ProgramReport| {
+        let lacking = evidence
+            .iter()
+            .map(|job| format!("it has no {job} evidence"));
+        let shortfalls = report.shortfalls(commit, *profile).into_iter();
+        shortfalls.chain(lacking).collect::<Vec<_>>()
+    };
     let shortfalls = match ProgramReport::read(file)? {
-        Some(report) => {
-            let lacking = evidence
-                .iter()
-                .map(|job| format!("it has no {job} evidence"));
-            report
-                .shortfalls(commit, *profile)
-                .into_iter()
-                .chain(lacking)
-                .collect()
-        }
-        None => Report::read(file)
-            .and_then(|report| matrix().shortfalls(report, commit, *profile, evidence))
-            .map_err(Error::from_boxed)?,
+        Some(report) => of_a_project(report),
+        None => match Report::read(file).map_err(Error::from_boxed)? {
+            report if report.test().is_some() => of_a_project(ProgramReport::of_test(report)),
+            report => matrix()
+                .shortfalls(report, commit, *profile, evidence)
+                .map_err(Error::from_boxed)?,
+        },
     };
     let holds = format!(
         "{} is a pass of the whole gate on commit {commit}.",

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use crash_replay::check::Check;
 use crashgate_gate::report::Shard;
+use crashgate_gate::report::checkout::{commit, place_of};
 
 use super::Exit;
 use super::destination::{Claim, Destination, OUT_DEFAULT};
 use super::output::Output;
 use super::progress::Progress;
-use crate::check::{Named, Target, commit, place_of, protect_output, save_findings};
-use crate::report::{Checked, ProgramReport, not_checked};
+use crate::check::{Named, Target, protect_output, save_findings};
+use crate::report::{Checked, ProgramReport, not_checked, project_at};
 
 /// A check that ends sooner than this shows only its result.
 const QUICK_CHECK: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub(super) fn run_all(
 ) -> anyhow::Result<Exit> {
     refuse_own_report_as_baseline(&checks, &destination.out)?;
     let commit = checks.first().and_then(|check| commit(&check.root));
+    let project = checks.first().and_then(|check| project_at(&check.root));
     let claim = prepare(&mut destination, &checks, output)?;
 
     let interrupted = super::interruption()?;
@@ -42,7 +44,8 @@ pub(super) fn run_all(
     protect_output(&checked, destination.report.as_deref())
         .with_context(|| cannot_write(&destination.out))?;
     save_findings(&mut checked, &claim.findings).with_context(|| cannot_write(&claim.findings))?;
-    let report = ProgramReport::new(checked, commit, profile, shard);
+    let mut report = ProgramReport::new(checked, Vec::new(), commit, profile, shard);
+    report.project = project;
     destination.publish_checks(&report, output)
 }
 

@@ -5,4 +5,4 @@ mod program;
 pub(crate) use crashgate_gate::report::text::counted;
 pub(crate) use crashgate_gate::report::{junit, page, text, write_renderings};
 
-pub(crate) use self::program::{Checked, ProgramReport, not_checked};
+pub(crate) use self::program::{Checked, ProgramReport, not_checked, project_at};

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::disk::Player;
+use super::tears::Tear;
 use super::{
     Crashed, Cuts, Disk, Ending, Failures, Key, Landing, Move, NamedFault, Offer, Role, Run,
     Stopped, System,
 };
-use crate::{Coverage, Fault, Image, InvalidTrace, Model, Op, OpKind, Tears, Trace};
+use crate::{Coverage, Fault, Image, InvalidTrace, Op, OpKind, Tears, Trace};
 
 /// Searches the moves of a [`System`].
 pub struct Explorer<S: System> {
@@ -103,6 +104,12 @@ impl<S: System> Explorer<S> {
         })
     }
 
+    fn passes_over(&mut self, stop: &S::Stop) -> bool {
+        let is_passed_over = self.system.passes_over(stop);
+        self.progress.is_sampled |= is_passed_over;
+        is_passed_over
+    }
+
     fn inject_faults(
         &mut self,
         expansion: &mut Expansion<'_, S>,
@@ -128,7 +135,10 @@ impl<S: System> Explorer<S> {
             if (expansion.only).is_some_and(|only| only.fault.as_deref() != Some(&fault)) {
                 continue;
             }
-            let run = self.record(expansion, Some(&fault))?;
+            let run = match self.record(expansion, Some(&fault)) {
+                Err(found) if self.passes_over(&found.stop) => continue,
+                run => run?,
+            };
             if !run.has_struck {
                 // The run took another course.
                 self.progress.is_sampled = true;
@@ -185,6 +195,7 @@ impl<S: System> Explorer<S> {
             match self.system.land(expansion.node, &step, run, landing) {
                 Ok(Some((node, key))) => expansion.successors.push(Successor { step, node, key }),
                 Ok(None) => {}
+                Err(stop) if self.passes_over(&stop) => {}
                 Err(stop) => return Err(Stopped::<S::Stop, _>::here(stop).after([step])),
             }
         }
@@ -234,12 +245,15 @@ impl Endings<'_> {
         let earlier_marks = player.trace().marks(usize::MAX).count();
         let mut marks = 0;
         let mut kills = Vec::new();
-        let mut tears = Vec::new();
+        let (mut tears, mut sector_tears) = (Vec::new(), Vec::new());
         // The crash point after the first operation that no other run shares.
         let mut first_own_point = None;
         for (index, op) in ops.iter().enumerate() {
             if failures.tears && index >= shared {
-                tears.extend(self.tears_of(op, index, marks, player.files())?);
+                tears.extend(self.tear(op, index, marks, player.files(), Tear::Append)?);
+            }
+            if failures.sector_tears_max > 0 && index >= shared {
+                sector_tears.extend(self.tear(op, index, marks, player.files(), Tear::Sector)?);
             }
             let is_in_the_history = player.play(op)?;
             marks += usize::from(is_mark(op));
@@ -280,6 +294,12 @@ impl Endings<'_> {
             self.cut_the_power(&history, points, earlier_marks)?;
         }
         self.landings.extend(tears);
+        let sector_tears = failures.at_most(
+            sector_tears,
+            failures.sector_tears_max,
+            &mut self.is_sampled,
+        );
+        self.landings.extend(sector_tears);
         Ok(first_own_point.is_some())
     }
 
@@ -325,14 +345,14 @@ impl Endings<'_> {
         Ok(())
     }
 
-    /// Every byte would be another node, so one tear stands for each class: a record that is cut in two, and one
-    /// that lacks only its last byte.
-    fn tears_of(
+    /// The disks that are left if `op` is a write to a data file, and stops part of the way.
+    fn tear(
         &self,
         op: &Op,
         index: usize,
         marks: usize,
         files: &Image,
+        kind: Tear,
     ) -> Result<Vec<Landing>, InvalidTrace> {
         let &OpKind::Write {
             ino,
@@ -342,15 +362,11 @@ impl Endings<'_> {
         else {
             return Ok(Vec::new());
         };
-        let tears_appends = |model: Model| model.rules().tears_appends;
-        let can_be_torn = self.failures.search.models.iter().any(tears_appends)
-            && files
-                .content(ino)
-                .is_ok_and(|old| old.len() as u64 == offset)
-            && (files.paths(ino).iter()).any(|path| (self.role)(path) == Role::Data);
-        let mut lengths = vec![data.len() / 2, data.len().saturating_sub(1)];
-        lengths.dedup();
-        lengths.retain(|&bytes| can_be_torn && bytes > 0);
+        let is_data = (files.paths(ino).iter()).any(|path| (self.role)(path) == Role::Data);
+        let lengths = match files.content(ino) {
+            Ok(old) if is_data => kind.lengths(old, offset, data, self.failures.search.models),
+            _ => Vec::new(),
+        };
         let tear = |bytes: usize| {
             let mut torn = files.clone();
             let written = torn.write(ino, offset, &data.bytes(0..bytes as u64), op.time);

@@ -22,6 +22,9 @@ pub struct Failures {
     pub states_max: usize,
     /// Whether each append to a data file is also torn in its middle, and before its last byte.
     pub tears: bool,
+    /// How many ways are tried in which a write that replaces bytes stops inside a sector. No model of a file system
+    /// allows that, so it is for a store that promises more than they ask.
+    pub sector_tears_max: usize,
     /// The faults that may strike a call. Kills and power cuts then strike the handling of the error too.
     pub fault_kinds: Vec<FaultKind>,
     /// Whether each fault is also tried as one that lasts until the operation returns.

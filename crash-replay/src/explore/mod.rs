@@ -23,6 +23,7 @@ mod follow;
 mod key;
 mod moves;
 mod system;
+mod tears;
 mod unsynced;
 mod walk;
 

@@ -30,9 +30,9 @@ pub enum Ending {
         /// How many operations it had made.
         after: usize,
     },
-    /// The power fails in the middle of an append, and all that came before it has reached the disk.
+    /// The power fails in the middle of a write, and all that came before it has reached the disk.
     Torn {
-        /// The index of the append.
+        /// The index of the write.
         write: usize,
         /// How many of its bytes are left.
         bytes: usize,

@@ -57,6 +57,11 @@ pub trait System {
     /// Hears of each node that a strategy goes on from. Judging that is too dear for every landing goes here.
     fn keep(&mut self, node: &Self::Node) -> Result<(), Self::Stop>;
 
+    /// Whether the search is to go on past this stop, as past a finding that is known. No move is made from there.
+    fn passes_over(&mut self, _stop: &Self::Stop) -> bool {
+        false
+    }
+
     /// A key that two nodes share if every action runs alike on them, though they may differ in what is unsynced.
     /// Faults that prove to have the same effect at one of them are then run only once at the other.
     fn run_key(&self, _node: &Self::Node) -> Option<Key> {

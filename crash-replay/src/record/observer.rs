@@ -65,7 +65,7 @@ pub enum Pending {
         effect: Effect,
         strike: Option<Strike>,
         caller: Caller,
-        syscall: Syscall,
+        syscall: Box<Syscall>,
     },
     NoteListening(Option<u16>),
     NoteSharedMemory,
@@ -280,7 +280,7 @@ impl<'a> Observer<'a> {
         self.circumstances
             .describe(&mut syscall, about, recorder.builder());
         let pending = Pending::Record {
-            syscall,
+            syscall: Box::new(syscall),
             call,
             effect,
             strike,
@@ -351,7 +351,7 @@ impl<'a> Observer<'a> {
             } => {
                 let recorder = self.recorder.as_mut().expect("only a recorder plans calls");
                 let drops_pages = success.is_some() && *strike == Some(Strike::DropPages);
-                recorder.set_call(caller.clone(), *syscall);
+                recorder.set_call(caller.clone(), **syscall);
                 let recorded = match success {
                     Some(result) if drops_pages => {
                         recorder.record_dropped_pages(tracee, call, effect, result)

@@ -1,8 +1,6 @@
 //! A published store with many files and threads of its own, unchanged.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::path::Path;
 
 use arbitrary::Arbitrary;
 use crashgate_gate::{Env, Gate, Result, Subject};
@@ -25,31 +23,15 @@ enum Key {
 
 struct Fjall;
 
-fn open_at(folder: &Path) -> Result<(Keyspace, Database)> {
-    let db = Database::builder(folder).worker_threads(1).open()?;
-    let items = db.keyspace("items", KeyspaceCreateOptions::default)?;
-    Ok((items, db))
-}
-
 impl Subject for Fjall {
     type Op = Op;
     type Store = (Keyspace, Database);
     type Model = BTreeMap<u8, Vec<u8>>;
 
     fn open(env: &Env) -> Result<Self::Store> {
-        // The gate found that fjall 3.1 cannot open a folder in which a kill has cut its creation short.
-        let [new, whole] = ["new", "db"].map(|name| env.path().join(name));
-        if !whole.try_exists()? {
-            if new.try_exists()? {
-                fs::remove_dir_all(&new)?;
-            }
-            drop(open_at(&new)?);
-            // It also leaves this folder unsynced, which only the posix model punishes.
-            File::open(new.join("keyspaces"))?.sync_all()?;
-            fs::rename(&new, &whole)?;
-        }
-        File::open(env.path())?.sync_all()?;
-        open_at(&whole)
+        let db = Database::builder(env.path()).worker_threads(1).open()?;
+        let items = db.keyspace("items", KeyspaceCreateOptions::default)?;
+        Ok((items, db))
     }
 
     fn apply((items, db): &mut Self::Store, op: &Op) -> Result<()> {
@@ -79,5 +61,7 @@ impl Subject for Fjall {
 
 #[test]
 fn fjall_loses_nothing() {
-    Gate::<Fjall>::new().scale(0.3).run().assert_pass();
+    // fjall 3.1 cannot open a folder in which a kill has cut its creation short.
+    let gate = Gate::<Fjall>::new().create_without_failures();
+    gate.scale(0.3).run().assert_pass();
 }

@@ -33,7 +33,12 @@ impl redb::StorageBackend for File {
 
 /// One transaction. It sets each key to a value, or removes it.
 #[derive(Clone, Debug, Arbitrary, Serialize, Deserialize)]
-struct Commit([(u8, Option<Vec<u8>>); 2]);
+struct Commit([(u8, Option<u8>); 2]);
+
+/// Some values are large enough to make the file grow.
+fn value(seed: u8) -> Vec<u8> {
+    vec![seed; [1, 20, 300, 5000, 70_000][usize::from(seed) % 5]]
+}
 
 struct Redb;
 
@@ -47,24 +52,15 @@ impl Subject for Redb {
     fn open(env: &Env) -> Result<Database> {
         let mut file = env.open("db")?;
         file.lock()?;
-        // A finding in redb 4.6: it writes its magic number last, and refuses the file that a crash leaves before
-        // that. Nothing has been committed to such a file, so we start again. If something had, the model would tell.
-        let mut magic = [0; 4];
-        if file.size()? >= magic.len() as u64 {
-            file.read_exact_at(&mut magic, 0)?;
-            if magic == [0; 4] {
-                file.set_len(0)?;
-            }
-        }
         Ok(Database::builder().create_with_backend(File(file))?)
     }
 
     fn apply(db: &mut Database, commit: &Commit) -> Result<()> {
         let transaction = db.begin_write()?;
-        for (key, value) in &commit.0 {
+        for (key, seed) in commit.0 {
             let mut table = transaction.open_table(TABLE)?;
-            match value {
-                Some(value) => table.insert(key % 8, value.as_slice())?,
+            match seed {
+                Some(seed) => table.insert(key % 8, &*value(seed))?,
                 None => table.remove(key % 8)?,
             };
         }
@@ -72,9 +68,9 @@ impl Subject for Redb {
     }
 
     fn step(model: &mut Self::Model, commit: &Commit) {
-        for (key, value) in &commit.0 {
-            match value {
-                Some(value) => model.insert(key % 8, value.clone()),
+        for (key, seed) in commit.0 {
+            match seed {
+                Some(seed) => model.insert(key % 8, value(seed)),
                 None => model.remove(&(key % 8)),
             };
         }
@@ -85,16 +81,15 @@ impl Subject for Redb {
             Err(TableError::TableDoesNotExist(_)) => return Ok(BTreeMap::new()),
             table => table?,
         };
-        let mut entries = BTreeMap::new();
-        for entry in table.iter()? {
-            let (key, value) = entry?;
-            entries.insert(key.value(), value.value().to_vec());
-        }
-        Ok(entries)
+        let entries = table
+            .iter()?
+            .map(|it| it.map(|(k, v)| (k.value(), v.value().into())));
+        Ok(entries.collect::<Result<_, _>>()?)
     }
 }
 
 #[test]
 fn redb_loses_nothing() {
-    Gate::<Redb>::new().races().run().assert_pass();
+    let gate = Gate::<Redb>::new().races().tear_sectors();
+    gate.baseline("baselines/redb.json").run().assert_pass();
 }

@@ -54,6 +54,8 @@ pub(crate) struct ProcessRun {
     pub steps: Vec<Step>,
     /// Whether the script's fault found its call.
     pub has_struck: bool,
+    /// What the recorder remarked on, such as a call that looks like a sync and is none.
+    pub notes: Vec<String>,
     /// The simulated clock at its end.
     pub now_ms: i64,
 }
@@ -81,6 +83,7 @@ impl ProcessRun {
             calls: Vec::new(),
             steps: Vec::new(),
             has_struck: false,
+            notes: Vec::new(),
             now_ms,
         }
     }

@@ -89,6 +89,7 @@ impl<'a, L: Layout> SimulatedProcess<'a, L> {
             },
             steps: std::mem::take(&mut *self.steps.lock().unwrap()),
             has_struck: disk.has_struck(),
+            notes: Vec::new(),
             now_ms: disk.now_ms(),
         };
         disk.set_faults(Faults::Off);

@@ -80,6 +80,7 @@ pub(crate) fn record<L: Layout>(
         calls: recording.calls,
         steps: Vec::new(),
         has_struck: recording.injected,
+        notes: recording.notes,
         now_ms: script.now_ms,
     };
     Ok((run, view))

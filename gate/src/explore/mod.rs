@@ -9,6 +9,7 @@ pub(crate) mod closure;
 pub(crate) mod commands;
 mod diagnosis;
 mod dropped_pages;
+mod needs;
 mod node;
 pub(crate) mod path;
 mod runs;

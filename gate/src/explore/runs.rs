@@ -24,6 +24,7 @@ pub(super) struct Outcome<L: Layout> {
     pub error: Option<String>,
     /// What the process read, as its action or after it.
     pub view: Option<L::View>,
+    pub notes: Vec<String>,
     /// For damage: the files that it left, and the one that it struck.
     pub damaged: Option<(Image, String)>,
 }
@@ -209,6 +210,7 @@ impl<L: Layout> Acted<L> {
             timeline,
             error: self.error(),
             view: self.view.and_then(Result::ok),
+            notes: self.run.notes,
             damaged: self.damaged,
         };
         // A read leaves no trace, so only its view tells one fault from another.

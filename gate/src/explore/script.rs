@@ -154,6 +154,24 @@ impl<'a, L: Layout> Scripted<'a, L> {
         })
     }
 
+    /// Stops a write inside a sector. Then does the same to the process that recovers, or cuts its power.
+    pub(crate) fn tear_sectors(&self, tears_max: usize, tally: &mut Tally) -> Result<(), Stop> {
+        let case = self.case;
+        let torn = |numbers, cuts, tears_max| {
+            let mut offer = self.offer(numbers, cuts);
+            offer.failures.sector_tears_max = tears_max;
+            offer
+        };
+        let recovery = case.after_restart([case.probe_number()]);
+        self.then(torn(case.numbers(), Cuts::Never, tears_max), tally, |_| {
+            vec![torn(
+                recovery.clone(),
+                Cuts::Anywhere,
+                self.depth.judged_max,
+            )]
+        })
+    }
+
     /// Kills the process after each of its calls. The next one sees the unsynced work as if it were safe, and
     /// repeats the operation or makes another. Then the power fails.
     pub(crate) fn kill(&self, kills_max: usize, tally: &mut Tally) -> Result<(), Stop> {

@@ -22,6 +22,8 @@ pub(super) struct Story {
     pub trace: Arc<Trace>,
     /// What an operation returned, or what damage did.
     pub remark: Option<String>,
+    /// What the recorder remarked on.
+    pub notes: Vec<String>,
     /// What a power cut left.
     pub state: Option<State>,
 }
@@ -29,9 +31,7 @@ pub(super) struct Story {
 impl Story {
     /// Adds the account of this story, and its circumstances, to a violation that came in its last move.
     pub(super) fn tell<L: Layout>(&self, case: &Case<L>, stop: Stop) -> Stop {
-        let mut moves: Vec<&Story> =
-            std::iter::successors(Some(self), |it| it.earlier.as_deref()).collect();
-        moves.reverse();
+        let moves = self.moves();
         let mut lines = Vec::new();
         for earlier in &moves[..moves.len() - 1] {
             lines.push(earlier.headline(case));
@@ -61,12 +61,23 @@ impl Story {
             lines.extend(self.end(case));
         }
 
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+
         let last_fault = moves.iter().rev().find_map(|it| it.fault.as_ref());
         stop.after(lines).amend(|violation| {
             violation.crash = crash;
             violation.fault = last_fault.map(|fault| fault.numbered);
             violation.circumstance = circumstance(&moves);
+            violation.needs = self.needs(case);
         })
+    }
+
+    /// From the first to this one.
+    pub(super) fn moves(&self) -> Vec<&Story> {
+        let mut moves: Vec<&Story> =
+            std::iter::successors(Some(self), |it| it.earlier.as_deref()).collect();
+        moves.reverse();
+        moves
     }
 
     fn headline<L: Layout>(&self, case: &Case<L>) -> String {

@@ -24,6 +24,7 @@ use crate::judge::{Judge, Phase, Rigour, Timeline};
 use crate::keys::{self, FileKeys, Sameness, key_of};
 use crate::layout::{Backend, Layout, is_side_path};
 use crate::report::Property;
+use crate::signature::Signature;
 use crate::suites::tally::{Tally, digest_within};
 use crate::violation::Stop;
 
@@ -225,9 +226,16 @@ impl<'a, L: Layout> Store<'a, L> {
             self.name_every_model(&mut crashed);
         }
         let phase = timeline.after_marks(diagnosis::marks_before(&crashed.state, &crashed));
+        // A black box may have several bugs, and a simpler state must not trade this one for another.
+        let is_alike = |other: &Stop| match (&stop, other) {
+            (Stop::Violation(ours), Stop::Violation(theirs)) => {
+                !L::IS_BLACK_BOX || Signature::of(ours).is_same_symptom(&Signature::of(theirs))
+            }
+            _ => false,
+        };
         let mut violation_in = |state: &State| {
             let stop = self.judge.state(phase, &state.image()).err();
-            stop.filter(Stop::is_violation)
+            stop.filter(is_alike)
         };
         let simplest = crash_replay::shrink(&crashed.state, |it| violation_in(it).is_some());
         let mut stop = violation_in(&simplest).unwrap_or(stop);
@@ -308,7 +316,16 @@ impl<L: Layout> System for Store<'_, L> {
     }
 
     fn offers(&self, node: &Node<L>) -> Vec<Offer<Action>> {
-        (self.offers)(node)
+        let skipped = &self.judge.context.scope.skipped_faults;
+        let mut offers = (self.offers)(node);
+        for offer in &mut offers {
+            (offer.failures.fault_kinds).retain(|kind| !skipped.contains(kind));
+        }
+        offers
+    }
+
+    fn passes_over(&mut self, stop: &Stop) -> bool {
+        self.tally.passes_over(stop, &self.judge.context.scope)
     }
 
     fn failures_like(&self, step: &Move<Action>) -> Failures {
@@ -345,6 +362,7 @@ impl<L: Layout> System for Store<'_, L> {
             ending: Ending::Completed,
             trace: Arc::new(trace),
             remark,
+            notes: Vec::new(),
             state: None,
         };
         let started = Instant::now();
@@ -369,6 +387,7 @@ impl<L: Layout> System for Store<'_, L> {
             timeline,
             error,
             view,
+            notes,
             damaged,
         } = &run.outcome;
         let Landing {
@@ -384,6 +403,7 @@ impl<L: Layout> System for Store<'_, L> {
             ending: step.ending,
             trace: run.trace.clone(),
             remark: (error.clone()).or_else(|| damaged.as_ref().map(|(_, what)| what.clone())),
+            notes: notes.clone(),
             state,
         };
         let after_damage;
@@ -410,6 +430,12 @@ impl<L: Layout> System for Store<'_, L> {
                 return Ok(None);
             }
             (Err(stop), Some(crashed)) if stop.is_violation() => {
+                // Shrinking is dear, and a known finding needs none.
+                let needs = story(Some(crashed.state.clone())).needs(self.judge.case);
+                let stop = stop.needing(needs);
+                if self.judge.context.scope.recognise(&stop).is_some() {
+                    return Err(stop);
+                }
                 let (simplest, stop) = self.simplest(crashed, timeline, stop);
                 return Err(story(Some(simplest)).tell(self.judge.case, stop));
             }

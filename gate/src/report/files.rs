@@ -9,8 +9,10 @@ use serde::Serialize;
 
 use super::Report;
 use super::page::Page;
+use crate::saved::SavedFinding;
 
 const FINDINGS_FOLDER: &str = "findings";
+const TEST_FILE: &str = "test.rs";
 
 /// Makes `out`, and fails now, not after an hour's run, if it cannot be written.
 pub fn prepare_folder(out: &Path) -> io::Result<()> {
@@ -74,9 +76,16 @@ impl Report {
             let folder = dir.join(number.to_string());
             fs::create_dir_all(&folder)?;
             fs::write(folder.join(FINDING_FILE), saved)?;
+            let parsed = serde_json::from_slice::<SavedFinding>(saved).ok();
+            if let Some(test) = parsed.and_then(|it| it.as_rust_test()) {
+                fs::write(folder.join(TEST_FILE), test)?;
+            }
             finding.folder = Some(folder.display().to_string());
         }
         write_renderings(out, self, &self.page(), &self.junit())?;
+        if self.selection.test.is_some() {
+            self.write_baseline(out)?;
+        }
         self.forget_digests();
         Ok(())
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Suite;
 use super::selection::{command_of_test, named_as_in_json};
+use crate::signature::Signature;
 
 /// A violation, and where in the matrix it showed. It displays as a short account.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ pub struct Finding {
     /// Why it happens and what to change, as `check` would say it. Empty in a report of version 0.1.
     #[serde(default)]
     pub causes: Vec<crash_replay::Finding>,
+    /// What tells it from other findings. Only that of a [`Subject`](crate::Subject) has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) signature: Option<Signature>,
     /// How often it repeats. `None` in a finding of version 0.1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<Repeats>,
@@ -166,6 +170,21 @@ impl From<&Step> for TracedOperation {
 }
 
 impl Finding {
+    /// Whether `other` would tell a reader nothing more. With no signatures, one for each layout and suite is kept.
+    pub(crate) fn stands_for(&self, other: &Finding) -> bool {
+        self.layout == other.layout
+            && match (&self.signature, &other.signature) {
+                (Some(ours), Some(theirs)) => ours.covers(theirs),
+                _ => self.suite == other.suite,
+            }
+    }
+
+    /// Sorts it before those that it may stand for. Of two equal ones, that of the crash suite gets a proved fix.
+    pub(crate) fn rank(&self) -> Option<(usize, bool)> {
+        let signature = self.signature.as_ref()?;
+        Some((signature.needs_count(), self.suite == Suite::Faults))
+    }
+
     /// Its causes, their fixes, and how often it repeats.
     pub(super) fn remarks(&self) -> Vec<String> {
         let mut lines = Vec::new();

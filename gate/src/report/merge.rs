@@ -40,6 +40,14 @@ impl Part {
         }
         Ok(Part { file, content })
     }
+
+    /// The [name](Report::test) of the test that wrote it, if a test did.
+    pub fn test(&self) -> Option<String> {
+        match &self.content {
+            Content::Gate(report) => report.test(),
+            Content::Evidence(_) => None,
+        }
+    }
 }
 
 impl Report {
@@ -116,6 +124,22 @@ pub fn merge(parts: Vec<Part>) -> Result<Report, String> {
     whole.evidence.sort_by_key(|it| it.job);
     whole.judge();
     Ok(whole)
+}
+
+/// Makes one report for each test of a [`Gate`](crate::Gate) among the parts. `Err` says why that cannot be done.
+pub fn merge_each_test(parts: Vec<Part>) -> Result<Vec<Report>, String> {
+    let mut by_test = BTreeMap::<_, Vec<_>>::new();
+    for part in parts {
+        let not_a_test = || {
+            format!(
+                "{} is not the report of a test, a check or a store",
+                part.file
+            )
+        };
+        let test = part.test().ok_or_else(not_a_test)?;
+        by_test.entry(test).or_default().push(part);
+    }
+    by_test.into_values().map(merge).collect()
 }
 
 /// `runs` is sorted by shard.
@@ -214,12 +238,11 @@ impl Report {
                 None => self.planted.bugs.push(bug),
             }
         }
+        for (known, theirs) in self.known.iter_mut().zip(shard.known) {
+            known.times += theirs.times;
+        }
         for finding in shard.findings {
-            if !self
-                .findings
-                .iter()
-                .any(|it| it.suite == finding.suite && it.layout == finding.layout)
-            {
+            if !self.findings.iter().any(|it| it.stands_for(&finding)) {
                 self.findings.push(finding);
             }
         }

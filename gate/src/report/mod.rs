@@ -5,12 +5,15 @@
 //! added.
 
 mod baseline;
+pub mod checkout;
 mod counts;
 pub mod evidence;
 mod files;
 mod finding;
 pub mod junit;
+mod known;
 mod merge;
+mod of_test;
 mod outline;
 pub mod page;
 mod project;
@@ -29,7 +32,9 @@ use self::evidence::Evidence;
 pub use self::files::{prepare_findings, prepare_folder, write_renderings};
 pub(crate) use self::finding::Crash;
 pub use self::finding::{Fate, Finding, Property, Repeats, TracedOperation};
-pub use self::merge::{Part, merge};
+pub(crate) use self::known::{Known, read_baseline};
+pub use self::merge::{Part, merge, merge_each_test};
+pub(crate) use self::of_test::UNKNOWN;
 pub(crate) use self::outline::checks_listed_in;
 pub use self::project::{Defect, Project};
 pub(crate) use self::selection::command_of_test;
@@ -52,6 +57,12 @@ pub struct Report {
     pub(crate) verdict: Verdict,
     /// Why the verdict is not a pass.
     pub(crate) reasons: Vec<String>,
+    /// The name of the package whose test this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) package: Option<String>,
+    /// What a pass shows, in the user's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) claim: Option<String>,
     pub(crate) version: String,
     /// The commit that the binary was built from.
     pub(crate) commit: String,
@@ -80,6 +91,9 @@ pub struct Report {
     pub(crate) reached: BTreeMap<String, u64>,
     pub(crate) not_checked: Vec<String>,
     pub(crate) findings: Vec<Finding>,
+    /// The findings that a test's baseline accepts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) known: Vec<Known>,
     pub(crate) defects: Vec<Defect>,
     pub(crate) evidence: Vec<Evidence>,
     pub(crate) baseline: Option<baseline::Comparison>,
@@ -161,6 +175,8 @@ impl Report {
             schema: SCHEMA,
             verdict: Verdict::Incomplete,
             reasons: Vec::new(),
+            package: None,
+            claim: None,
             version: project.version,
             commit: project.commit,
             libraries: project.libraries,
@@ -177,6 +193,7 @@ impl Report {
             reached: BTreeMap::new(),
             not_checked,
             findings: Vec::new(),
+            known: Vec::new(),
             defects: project.defects,
             evidence: Vec::new(),
             baseline: None,
@@ -202,7 +219,8 @@ impl Report {
         self.planted.redundant.iter().map(|it| it.step.as_str())
     }
 
-    /// The first violation of each layout and suite.
+    /// The violations that no baseline accepts. A [`Gate`](crate::Gate) gives one for each cause, and a
+    /// [`Matrix`](crate::Matrix) the first of each layout and suite.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }

@@ -37,6 +37,7 @@ impl Report {
                 "Findings",
                 (1..).zip(&self.findings).flat_map(finding_blocks).collect(),
             ),
+            section("Known findings", vec![self.known_table()]),
             section("Not checked", vec![Block::bullets(&self.not_checked)]),
             section("What was checked", self.coverage_blocks()),
             section("Every reachable state", self.explored_blocks()),
@@ -99,7 +100,8 @@ impl Report {
             Some(Phrase::alarm_if(violations > 0, states)),
             self.states_by_layout(),
             Some(Phrase::alarm_if(planted.caught < planted.total, caught)),
-            Some(self.baseline_line()),
+            self.known_in_words().map(|it| Phrase::alarm_if(true, it)),
+            self.selection.test.is_none().then(|| self.baseline_line()),
         ];
         let closed = self.closed_in_words().into_iter().map(Phrase::plain);
         let jobs = Job::ALL
@@ -112,11 +114,13 @@ impl Report {
             .map(|count| format!(" over {count} shards"))
             .unwrap_or_default();
         let date = self.date.as_deref().unwrap_or("an unrecorded day");
+        let package: String = self.package.iter().map(|name| format!("{name} ")).collect();
         let activities = selection.suites.iter().map(|&suite| activity(suite));
         vec![
             Block::alarms(&self.reasons),
+            Block::bullets(self.claim.iter().map(|claim| format!("Claim: {claim}"))),
             Block::Paragraph(format!(
-                "Run on {date}. Commit {}, version {}{libraries}, profile {}, seed {}, {:.0} s{shards}.",
+                "Run on {date}. Commit {}, {package}version {}{libraries}, profile {}, seed {}, {:.0} s{shards}.",
                 self.commit, self.version, selection.profile, selection.seed, self.seconds,
             )),
             Block::Paragraph(format!(
@@ -263,7 +267,7 @@ impl Report {
         self.shard.is_none() && plant.is_none() && from.is_empty() && test.is_none()
     }
 
-    fn matrix_table(&self) -> Block {
+    pub(super) fn matrix_table(&self) -> Block {
         let suites = &self.selection.suites;
         let columns = suites
             .iter()
@@ -356,11 +360,11 @@ impl Report {
         };
         vec![
             Block::Paragraph(format!(
-                "Against the report of commit {}, coverage {outcome}.",
-                it.commit
+                "Against the report of commit {}, coverage {outcome}. `baseline.changed` in report.json lists {}.",
+                it.commit,
+                counted(it.changed.len(), "other change"),
             )),
             Block::alarms(&it.shrunk),
-            Block::bullets(&it.changed),
         ]
     }
 
@@ -472,7 +476,7 @@ pub(crate) fn checks_listed_in(markdown: &str) -> BTreeSet<String> {
         .collect()
 }
 
-fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
+pub(super) fn finding_blocks((number, it): (usize, &Finding)) -> Vec<Block> {
     let mut blocks = vec![
         Block::Subsection(format!(
             "{number}. {}, {} suite, {}",

@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::text::grouped;
+use super::text::{counted, grouped};
 use super::{Check, Coverage, Report, Suite, in_capitals};
 
 const NAME_WIDTH_MIN: usize = 8;
@@ -37,9 +37,13 @@ impl Report {
             .plant
             .as_ref()
             .map(|plant| format!(" with the planted bug {plant}"));
+        let has_known = self.known_findings() > 0 && self.verdict == crash_replay::Verdict::Pass;
+        let known =
+            has_known.then(|| format!(" with {}", counted(self.known_findings(), "known finding")));
         format!(
-            "{}{}{}",
+            "{}{}{}{}",
             in_capitals(self.verdict),
+            known.unwrap_or_default(),
             shard.unwrap_or_default(),
             plant.unwrap_or_default()
         )
@@ -110,8 +114,12 @@ impl fmt::Display for Report {
             )?;
         }
         writeln!(f, "; seed {}, {:.1} s.", self.selection.seed, self.seconds)?;
-        for closed in self.closed_in_words() {
-            writeln!(f, "{closed}")?;
+        for sentence in self
+            .closed_in_words()
+            .into_iter()
+            .chain(self.known_in_words())
+        {
+            writeln!(f, "{sentence}")?;
         }
         if self.selection.test.is_some() && !self.planted.redundant.is_empty() {
             writeln!(f, "No check needed: {}.", self.unneeded().format(", "))?;

@@ -5,10 +5,13 @@
 //! that is repeated may thus have happened twice, and one that is not idempotent raises no false alarm.
 
 use std::fmt::{self, Debug, Display};
+use std::path::PathBuf;
 
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::difference::{difference, window};
 use super::watchdog::watch;
 use crate::bugs::NO_WRITE;
 use crate::compare::same_files;
@@ -19,8 +22,6 @@ use crate::mount::{Files, Mount};
 
 /// An account shows this many characters of an operation.
 const OP_CHARACTERS_MAX: usize = 72;
-/// A difference is shown with this many characters before it, and after it.
-const CONTEXT_CHARACTERS: [usize; 2] = [24, 48];
 
 /// A store, and a model of what it should hold. See [`Gate`](crate::Gate) for an example.
 pub trait Subject: 'static {
@@ -46,6 +47,27 @@ pub trait Subject: 'static {
     /// Reads all that the store holds.
     fn observe(store: &mut Self::Store) -> Result<Self::Model>;
 
+    /// Whether this operation, once acknowledged, makes itself and all before it durable. By default every one does.
+    ///
+    /// After a crash or an error, the store may hold any state that it has had since the last barrier. A store that
+    /// is closed cleanly must still keep everything.
+    fn is_barrier(_op: &Self::Op) -> bool {
+        true
+    }
+    /// As [`apply`](Subject::apply), with what the operation returned in any form that
+    /// [`expected_answer`](Subject::expected_answer) shares. The gate calls only this one.
+    fn apply_and_answer(store: &mut Self::Store, op: &Self::Op) -> Result<Answer> {
+        Self::apply(store, op).map(|()| None)
+    }
+    /// What the operation must return on a store that holds `model`. `None` accepts any answer.
+    fn expected_answer(_model: &Self::Model, _op: &Self::Op) -> Answer {
+        None
+    }
+    /// A folder that every case starts from, such as one that an older version wrote, and what it holds. Its files
+    /// are copied, and its first opening is crashed like any other.
+    fn start() -> Option<(PathBuf, Self::Model)> {
+        None
+    }
     /// Maintenance, such as a compaction, to make after every recovery.
     fn settle() -> Option<Self::Op> {
         None
@@ -65,6 +87,14 @@ pub trait Subject: 'static {
 #[serde(bound = "")]
 pub(super) struct BlackBox<S: Subject> {
     pub probe: S::Op,
+    /// A barrier to follow a probe that is none, since only the loss of what is durable can be seen.
+    #[serde(default)]
+    pub flush: Option<S::Op>,
+}
+
+/// What a store holds before any operation.
+pub(super) fn first_model<S: Subject>() -> S::Model {
+    S::start().map(|(_, model)| model).unwrap_or_default()
 }
 
 /// Opening is an operation of its own, since it recovers, and so can be crashed and failed.
@@ -72,6 +102,18 @@ pub(super) struct BlackBox<S: Subject> {
 pub(super) enum Call<Op> {
     Open,
     Apply(Op),
+    /// An operation, and then a barrier that changes nothing.
+    Flushed(Op, Op),
+}
+
+impl<Op> Call<Op> {
+    fn ops(&self) -> Vec<&Op> {
+        match self {
+            Call::Open => Vec::new(),
+            Call::Apply(op) => vec![op],
+            Call::Flushed(op, flush) => vec![op, flush],
+        }
+    }
 }
 
 /// One process. It opens the store when it first needs it.
@@ -80,9 +122,30 @@ pub(super) struct Process<S: Subject> {
     store: Option<S::Store>,
 }
 
-/// What the store may hold. Never empty.
+/// What the store may hold.
 #[derive(Clone)]
-pub(super) struct Possible<Model>(Vec<Model>);
+pub(super) struct Possible<Model> {
+    /// Never empty.
+    now: Vec<Model>,
+    /// What it has held since its last barrier, and may hold again after a crash.
+    unflushed: Vec<Model>,
+}
+
+impl<Model> Possible<Model> {
+    fn only(model: Model) -> Self {
+        let (now, unflushed) = (vec![model], Vec::new());
+        Possible { now, unflushed }
+    }
+}
+
+/// A model need not be `Hash` or `Ord`.
+fn add_new<Model: Clone + PartialEq>(models: &mut Vec<Model>, more: &[Model]) {
+    for model in more {
+        if !models.contains(model) {
+            models.push(model.clone());
+        }
+    }
+}
 
 impl<S: Subject> Process<S> {
     fn store(&mut self) -> Result<&mut S::Store> {
@@ -125,11 +188,12 @@ impl<S: Subject> Layout for BlackBox<S> {
     fn apply(&self, process: &mut Process<S>, call: &Self::Op) -> Result<Answer> {
         let drops_writes = process.env.planted_bug() == Some(NO_WRITE);
         let store = process.store()?;
-        if let (Call::Apply(op), false) = (call, drops_writes) {
+        let mut answer = None;
+        for op in call.ops().into_iter().filter(|_| !drops_writes) {
             let _watched = watch("an operation");
-            S::apply(store, op)?;
+            answer = S::apply_and_answer(store, op)?;
         }
-        Ok(None)
+        Ok(answer)
     }
 
     fn observe(&self, process: &mut Process<S>) -> Result<S::Model> {
@@ -149,21 +213,29 @@ impl<S: Subject> Layout for BlackBox<S> {
     }
 
     fn probe(&self) -> Self::Op {
-        Call::Apply(self.probe.clone())
+        match self.flush.clone() {
+            Some(flush) => Call::Flushed(self.probe.clone(), flush),
+            None => Call::Apply(self.probe.clone()),
+        }
     }
 
-    /// Every case starts from an empty folder, and no model outlives damage.
+    /// Every case starts from the same files, and no model outlives damage.
     fn load(&self, _: &Mount) -> Result<Self::Model, String> {
-        Ok(Possible(vec![S::Model::default()]))
+        Ok(Possible::only(first_model::<S>()))
     }
 
     fn step(&self, possible: &mut Self::Model, call: &Self::Op) -> Answer {
-        if let Call::Apply(op) = call {
-            for model in &mut possible.0 {
-                S::step(model, op);
+        let mut answer = None;
+        for op in call.ops() {
+            let answers = possible.now.iter().map(|it| S::expected_answer(it, op));
+            answer = answers.into_iter().all_equal_value().ok().flatten();
+            match S::is_barrier(op) {
+                true => possible.unflushed.clear(),
+                false => add_new(&mut possible.unflushed, &possible.now),
             }
+            possible.now.iter_mut().for_each(|it| S::step(it, op));
         }
-        None
+        answer
     }
 
     fn landed(
@@ -173,29 +245,29 @@ impl<S: Subject> Layout for BlackBox<S> {
         _: &Mount,
     ) -> Result<Self::Model, String> {
         let mut possible = before.clone();
+        add_new(&mut possible.now, &before.unflushed);
         if let Some(call) = in_flight {
             let mut after = before.clone();
             self.step(&mut after, call);
-            after.0.retain(|model| !before.0.contains(model));
-            possible.0.extend(after.0);
+            add_new(&mut possible.now, &after.now);
         }
         Ok(possible)
     }
 
     fn accepts(&self, possible: &Self::Model, view: &S::Model) -> Result<(), String> {
-        if possible.0.contains(view) {
+        if possible.now.contains(view) {
             return Ok(());
         }
-        Err(difference(view, &possible.0))
+        Err(difference(view, &possible.now))
     }
 
     fn learn(&self, possible: &mut Self::Model, view: &S::Model) {
-        *possible = Possible(vec![view.clone()]);
+        *possible = Possible::only(view.clone());
     }
 
     fn is_canonical(&self, possible: &Self::Model, disk: &Mount) -> Result<(), String> {
         let mut compared = Ok(());
-        for expected in possible.0.iter().filter_map(S::canonical) {
+        for expected in possible.now.iter().filter_map(S::canonical) {
             compared = same_files(&expected, &disk.files(S::is_data)?);
             if compared.is_ok() {
                 break;
@@ -213,41 +285,12 @@ impl<S: Subject> Layout for BlackBox<S> {
     }
 }
 
-/// Where `found` departs from the nearest of the `possible` models, as `Debug` prints them.
-fn difference<Model: Debug>(found: &Model, possible: &[Model]) -> String {
-    let found = format!("{found:?}");
-    let agreeing = |expected: &String| {
-        let pairs = found.chars().zip(expected.chars());
-        pairs.take_while(|(a, b)| a == b).count()
-    };
-    let printed = possible.iter().map(|model| format!("{model:?}"));
-    let nearest = printed
-        .max_by_key(agreeing)
-        .expect("some model is always possible");
-    let [before, after] = CONTEXT_CHARACTERS;
-    let start = agreeing(&nearest).saturating_sub(before);
-    let [found, nearest] = [&found, &nearest].map(|text| window(text, start, before + after));
-    let others = match possible.len() {
-        1 => String::new(),
-        count => format!(", in the nearest of {count} legal outcomes"),
-    };
-    format!("the store holds `{found}` where the model has `{nearest}`{others}")
-}
-
-/// `len` characters from `start`, with an ellipsis where more is left out.
-fn window(text: &str, start: usize, len: usize) -> String {
-    let mut characters = text.chars().skip(start);
-    let mut window = String::from(if start > 0 { "…" } else { "" });
-    window.extend(characters.by_ref().take(len));
-    window.extend(characters.next().map(|_| '…'));
-    window
-}
-
 impl<Op: Debug> Display for Call<Op> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brief = |op: &Op| window(&format!("{op:?}"), 0, OP_CHARACTERS_MAX);
         match self {
             Call::Open => f.write_str("open"),
-            Call::Apply(op) => f.write_str(&window(&format!("{op:?}"), 0, OP_CHARACTERS_MAX)),
+            _ => f.write_str(&self.ops().into_iter().map(brief).join(", then ")),
         }
     }
 }
@@ -256,8 +299,8 @@ impl<Op: Debug> Display for Call<Op> {
 
 impl<S: Subject> Clone for BlackBox<S> {
     fn clone(&self) -> Self {
-        let probe = self.probe.clone();
-        BlackBox { probe }
+        let (probe, flush) = (self.probe.clone(), self.flush.clone());
+        BlackBox { probe, flush }
     }
 }
 

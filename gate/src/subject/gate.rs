@@ -1,32 +1,25 @@
 //! The builder that a test calls.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
-use crash_replay::ModelSet;
-use crash_replay::check::FINDING_FILE;
+use crash_replay::{FaultKind, ModelSet};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::black_box::{BlackBox, Subject};
-use super::harness::{self, setting};
-use super::plan::{self, DrawOp, Planner};
-use super::watchdog;
-use crate::bugs::PlantedBug;
-use crate::child::{Work, WorkKind};
-use crate::context::{Context, Host};
+use super::black_box::Subject;
+use super::plan::{self, Draw, DrawOp};
+use crate::context::Context;
 use crate::error::Result;
-use crate::job::Job;
-use crate::report::{Profile, Report, Selection, Suite, command_of_test};
-use crate::run::Run;
-use crate::saved::SavedFinding;
-use crate::serve::serve;
+use crate::report::{Profile, Report, Suite};
+use crate::subprocess;
 use crate::suites::tally::Tally;
 use crate::trial::Trial;
 
+/// In the package's folder, which is where `cargo test` runs.
+const REGRESSIONS_DEFAULT: &str = "crashgate-regressions";
 /// Far above any real call, so that only a hang reaches it on a loaded machine.
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 
@@ -85,15 +78,29 @@ const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 /// | `CRASHGATE_OUT` | Each test writes its report into a folder of its own below this one |
 /// | `CRASHGATE_REPLAY` | Runs only the finding in this folder, and writes no report. A test of another subject fails |
 pub struct Gate<S: Subject> {
-    draw: DrawOp<S::Op>,
-    profile: Profile,
-    seed: u64,
-    models: ModelSet,
-    scale: f64,
-    has_races: bool,
+    pub(super) draw: Draw<S::Op>,
+    pub(super) profile: Profile,
+    pub(super) seed: u64,
+    pub(super) models: ModelSet,
+    pub(super) scale: f64,
+    pub(super) has_races: bool,
+    pub(super) tears_sectors: bool,
+    pub(super) history: Option<usize>,
+    pub(super) must_reach: Vec<String>,
     /// Each with the reason.
-    skipped: Vec<(Suite, String)>,
-    timeout: Duration,
+    pub(super) skipped: Vec<(Skipped, String)>,
+    pub(super) baseline: Option<PathBuf>,
+    pub(super) regressions: PathBuf,
+    pub(super) claim: Option<String>,
+    pub(super) timeout: Duration,
+}
+
+/// Something that a test leaves out.
+#[derive(PartialEq)]
+pub(super) enum Skipped {
+    Suite(Suite),
+    Check(Suite, String),
+    Fault(FaultKind),
 }
 
 impl<S: Subject> Default for Gate<S>
@@ -130,15 +137,24 @@ impl<S: Subject> Gate<S> {
         }))
     }
 
-    fn drawing(draw: DrawOp<S::Op>) -> Self {
+    fn drawing(op: DrawOp<S::Op>) -> Self {
         Gate {
-            draw,
+            draw: Draw {
+                op,
+                is_created_first: false,
+            },
             profile: Profile::Quick,
             seed: 1,
             models: ModelSet::ALL,
             scale: 1.0,
             has_races: false,
+            tears_sectors: false,
+            history: None,
+            must_reach: Vec::new(),
             skipped: Vec::new(),
+            baseline: None,
+            regressions: REGRESSIONS_DEFAULT.into(),
+            claim: None,
             timeout: TIMEOUT_DEFAULT,
         }
     }
@@ -182,7 +198,62 @@ impl<S: Subject> Gate<S> {
 
     /// Leaves a suite out. The report gives the `reason` under "Not checked".
     pub fn skip(mut self, suite: Suite, reason: &str) -> Self {
-        self.skipped.push((suite, reason.into()));
+        self.skipped.push((Skipped::Suite(suite), reason.into()));
+        self
+    }
+
+    /// Leaves out one check, by the name that the report's last table gives it.
+    pub fn skip_check(mut self, suite: Suite, name: &str, reason: &str) -> Self {
+        let check = Skipped::Check(suite, name.into());
+        self.skipped.push((check, reason.into()));
+        self
+    }
+
+    /// Leaves out one kind of fault.
+    pub fn skip_fault(mut self, kind: FaultKind, reason: &str) -> Self {
+        self.skipped.push((Skipped::Fault(kind), reason.into()));
+        self
+    }
+
+    /// Lets every new store be made, and be durable, before any crash or fault strikes.
+    pub fn create_without_failures(mut self) -> Self {
+        self.draw.is_created_first = true;
+        self
+    }
+
+    /// Also stops writes inside a sector, which disks promise not to do and some stores promise to survive.
+    pub fn tear_sectors(mut self) -> Self {
+        self.tears_sectors = true;
+        self
+    }
+
+    /// The most steps that lead up to a crash. The default is 40, 100 or 300, by the profile.
+    pub fn history(mut self, steps: usize) -> Self {
+        self.history = Some(steps);
+        self
+    }
+
+    /// Makes the run incomplete unless the harness calls [`Env::note`](crate::Env::note) with this `place`.
+    pub fn must_reach(mut self, place: &str) -> Self {
+        self.must_reach.push(place.into());
+        self
+    }
+
+    /// Accepts the findings that `file` lists. Every run writes such a `baseline.json` beside its report.
+    pub fn baseline(mut self, file: impl Into<PathBuf>) -> Self {
+        self.baseline = Some(file.into());
+        self
+    }
+
+    /// The folder whose saved findings run first. The default is `crashgate-regressions`, if that is there.
+    pub fn regressions(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.regressions = folder.into();
+        self
+    }
+
+    /// Says what a pass shows, in a sentence that reports give beside the verdict.
+    pub fn claim(mut self, sentence: &str) -> Self {
+        self.claim = Some(sentence.into());
         self
     }
 
@@ -200,10 +271,21 @@ impl<S: Subject> Gate<S> {
     /// [`Report::assert_pass`].
     #[track_caller]
     pub fn run(&self) -> Report {
-        match self.try_run() {
-            Ok(report) => report,
-            Err(error) => panic!("the gate cannot run: {error}"),
-        }
+        or_panic(self.try_run(None))
+    }
+
+    /// Runs one finding on today's code, given its JSON. The `test.rs` in a finding's folder calls this.
+    ///
+    /// # Panics
+    /// If that is no finding of this subject.
+    #[track_caller]
+    pub fn replay(finding: &str) -> Report {
+        let no_operations = Arc::new(|_: &mut Unstructured<'_>| Err(arbitrary::Error::EmptyChoose));
+        or_panic(Gate::<S>::drawing(no_operations).try_run(Some(finding)))
+    }
+
+    pub(super) fn skips(&self, suite: Suite) -> bool {
+        (self.skipped.iter()).any(|(skipped, _)| *skipped == Skipped::Suite(suite))
     }
 
     /// The body of a `cargo fuzz` target. The input spells a sequence, which is compared with the
@@ -224,142 +306,26 @@ impl<S: Subject> Gate<S> {
                 Suite::Fuzz,
             ),
         ];
+        let context = &Context {
+            scope: or_panic(self.scope()).0,
+            ..Context::default()
+        };
         for (generator, trial, suite) in trials {
             // Bytes that spell no case are no finding.
             if let Ok(case) = generator.spell(input)
                 && !self.skips(suite)
-                && let Err(stop) = trial.run_here(&case, &Context::default(), &mut Tally::default())
+                && let Err(stop) = subprocess::run(&trial, &case, context, &mut Tally::default())
             {
                 panic!("{stop}");
             }
         }
     }
+}
 
-    fn try_run(&self) -> Result<Report> {
-        let name = harness::name_of::<S>();
-        let test = harness::test_name()?;
-        let launcher = harness::launcher(test.as_deref())?;
-        let folder_name = test.as_deref().unwrap_or(name);
-        let out = match setting::<PathBuf>("CRASHGATE_OUT")? {
-            Some(parent) => parent.join(folder_name.replace("::", "-")),
-            None => harness::default_out(&launcher.program, folder_name),
-        };
-        let host = Host {
-            launcher: Some(launcher),
-            ..Host::default()
-        };
-        let context = Context::new(&host, name);
-        if let Some(work) = Work::of_this_process()? {
-            self.serve(work, context)?;
-            // The rest of the test is the parent's to run.
-            std::process::exit(0);
-        }
-
-        let selection = self.selection(name, test)?;
-        if let Some(folder) = setting::<PathBuf>("CRASHGATE_REPLAY")? {
-            let run = self.plan_replay(&folder, &selection)?;
-            return Ok(run.execute(&host, |_, _, _| {}));
-        }
-        let mut report = self
-            .plan(&selection, &context)?
-            .execute(&host, |_, _, _| {});
-        let written = report.write(&out);
-        written.map_err(|error| format!("cannot write to {}: {error}", out.display()))?;
-        println!("{report}Report: {}", out.join("REPORT.md").display());
-        Ok(report)
-    }
-
-    fn serve(&self, work: Work, mut context: Context) -> Result<()> {
-        if work.layout != context.layout {
-            let first = &context.layout;
-            let second = &work.layout;
-            return Err(
-                format!("one test checks {first} and then {second}; give each its own").into(),
-            );
-        }
-        if let Some(name) = &work.bug {
-            context.bug = Some(PlantedBug::seen(name).ok_or("no such planted bug")?);
-        }
-        context.call_timeout = Some(self.timeout);
-        // The recorder times its own child, and would hold each sync for a thread that sleeps.
-        if !matches!(work.kind, WorkKind::Operations) {
-            watchdog::arm(self.timeout);
-        }
-        Ok(serve::<BlackBox<S>>(work, &context)?)
-    }
-
-    fn skips(&self, suite: Suite) -> bool {
-        self.skipped.iter().any(|(skipped, _)| *skipped == suite)
-    }
-
-    fn selection(&self, name: &str, test: Option<String>) -> Result<Selection> {
-        let is_run =
-            |suite: &Suite| !self.skips(*suite) && (*suite != Suite::Locks || self.has_races);
-        Ok(Selection {
-            profile: setting("CRASHGATE_PROFILE")?.unwrap_or(self.profile),
-            seed: setting("CRASHGATE_SEED")?.unwrap_or(self.seed),
-            suites: Suite::ALL.into_iter().filter(is_run).collect(),
-            layouts: vec![name.into()],
-            fs: self.models,
-            from: Vec::new(),
-            key: Vec::new(),
-            plant: None,
-            test: Some(test.unwrap_or_default()),
-        })
-    }
-
-    fn plan(&self, selection: &Selection, context: &Context) -> Result<Run> {
-        let planner = Planner::<S> {
-            selection,
-            context,
-            draw: &self.draw,
-            scale: self.scale,
-            has_races: self.has_races,
-        };
-        let mut project = harness::project();
-        project
-            .not_checked
-            .extend(planner.not_checked().into_iter().map(String::from));
-        for (suite, reason) in &self.skipped {
-            project
-                .not_checked
-                .push(format!("The {suite} suite was skipped: {reason}"));
-        }
-        let shard = setting("CRASHGATE_SHARD")?;
-        let mut run = Run::new(Report::new(project, selection.clone(), shard));
-        // The hunts come last: they depend on what the store did, and must not move any check to
-        // another shard.
-        run.add(&context.layout, planner.checks(), None);
-        run.add(&context.layout, planner.hunts(), None);
-        Ok(run)
-    }
-
-    /// The test may have been renamed, so any test of the finding's subject can replay it.
-    fn plan_replay(&self, folder: &Path, selection: &Selection) -> Result<Run> {
-        let file = folder.join(FINDING_FILE);
-        let cannot_read =
-            |error: &dyn std::fmt::Display| format!("cannot read {}: {error}", file.display());
-        let bytes = fs::read(&file).map_err(|error| cannot_read(&error))?;
-        let saved: SavedFinding =
-            serde_json::from_slice(&bytes).map_err(|error| cannot_read(&error))?;
-        let finding = &saved.finding;
-        if !selection.layouts.contains(&finding.layout) {
-            let command = match &finding.test {
-                Some(test) => command_of_test(test),
-                None => "crashgate replay".into(),
-            };
-            let [theirs, ours] = [&finding.layout, &selection.layouts[0]];
-            return Err(format!(
-                "CRASHGATE_REPLAY names a finding of {theirs}, and this test checks {ours}; \
-                 replay it with `{command}`"
-            )
-            .into());
-        }
-        let mut selection = selection.clone();
-        selection.suites = vec![finding.suite];
-        let job = Job::replaying::<BlackBox<S>>(&saved).map_err(|error| cannot_read(&error))?;
-        let mut run = Run::new(Report::new(harness::project(), selection, None));
-        run.add(&finding.layout, vec![job], None);
-        Ok(run)
+#[track_caller]
+fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("the gate cannot run: {error}"),
     }
 }

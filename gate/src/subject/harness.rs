@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use crate::child::Launcher;
 use crate::error::Result;
-use crate::report::Project;
+use crate::report::{Project, UNKNOWN, checkout};
 
 /// The name of the running test. The test harness names each test's thread after it.
 pub(super) fn test_name() -> Result<Option<String>> {
@@ -54,12 +54,13 @@ pub(super) fn setting<T: FromStr<Err: Display>>(variable: &str) -> Result<Option
     }
 }
 
-/// `cargo test` sets the version. Nothing sets the commit but the user.
+/// `cargo test` sets the version, and runs in the package's folder.
 pub(super) fn project() -> Project {
-    let or_unknown = |variable| env::var(variable).unwrap_or_else(|_| "unknown".into());
+    let of_the_checkout = || checkout::commit(&env::current_dir().ok()?);
+    let commit = env::var("CRASHGATE_COMMIT").ok().or_else(of_the_checkout);
     Project {
-        version: or_unknown("CARGO_PKG_VERSION"),
-        commit: or_unknown("CRASHGATE_COMMIT"),
+        version: env::var("CARGO_PKG_VERSION").unwrap_or_else(|_| UNKNOWN.into()),
+        commit: commit.unwrap_or_else(|| UNKNOWN.into()),
         ..Project::default()
     }
 }

@@ -4,9 +4,12 @@
 //! any other, [`plan`] chooses its checks, and [`Gate`] runs them.
 
 mod black_box;
+mod console;
+mod difference;
 mod gate;
 mod harness;
 mod plan;
+mod running;
 mod watchdog;
 
 pub use self::black_box::Subject;

@@ -6,13 +6,14 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arbitrary::Unstructured;
-use crash_replay::Model;
+use crash_replay::{Image, Model};
 
-use super::black_box::{BlackBox, Call, Subject};
+use super::black_box::{BlackBox, Call, Subject, first_model};
 use crate::action::Retry;
 use crate::bugs::PlantedBug;
 use crate::case::{Actor, Case};
 use crate::context::Context;
+use crate::error::Result;
 use crate::explore::closure::{Bounds, Moves};
 use crate::explore::script::{Depth, Kinds};
 use crate::generate::{DamageKind, Generator, noise};
@@ -39,61 +40,90 @@ const LONG_SETUP: RangeInclusive<usize> = 0..=40;
 pub(super) type DrawOp<Op> =
     Arc<dyn Fn(&mut Unstructured<'_>) -> arbitrary::Result<Op> + Send + Sync>;
 
+/// Where a subject's cases come from.
+pub(super) struct Draw<Op> {
+    pub op: DrawOp<Op>,
+    /// Whether no failure strikes the store's creation.
+    pub is_created_first: bool,
+}
+
 type SharedCase<S> = Arc<Case<BlackBox<S>>>;
 
 pub(super) struct Planner<'a, S: Subject> {
     pub selection: &'a Selection,
     pub context: &'a Context,
-    pub draw: &'a DrawOp<S::Op>,
+    pub draw: &'a Draw<S::Op>,
     /// Multiplies the number of sequences of each check.
     pub scale: f64,
     pub has_races: bool,
+    pub tears_sectors: bool,
+    /// The most steps that come before a crash, if the profile's own number is not wanted.
+    pub history: Option<usize>,
 }
 
 /// Random cases with a setup and operations of these lengths.
 pub(super) fn generator<S: Subject>(
-    draw: &DrawOp<S::Op>,
+    draw: &Draw<S::Op>,
     setup: RangeInclusive<usize>,
     ops: RangeInclusive<usize>,
 ) -> Generator<BlackBox<S>> {
-    let draw_probe = draw.clone();
-    let draw_op = draw.clone();
+    let draw_probe = draw.op.clone();
+    let draw_op = draw.op.clone();
     Generator {
         setup,
         ops,
         damage: DamageKind::None,
+        is_created_first: draw.is_created_first,
         start: Arc::new(move |u| {
-            let probe = probe::<S>(&draw_probe, u.arbitrary()?)?;
-            Ok((BlackBox { probe }, Files::new()))
+            // The gate has said already why a folder cannot be read.
+            let files = first_files::<S>().map_err(|_| arbitrary::Error::IncorrectFormat)?;
+            Ok((with_a_probe::<S>(&draw_probe, u.arbitrary()?)?, files))
         }),
         op: Arc::new(move |_, _, u| draw_op(u).map(Call::Apply)),
     }
 }
 
-pub(super) fn usual_cases<S: Subject>(draw: &DrawOp<S::Op>) -> Generator<BlackBox<S>> {
+pub(super) fn usual_cases<S: Subject>(draw: &Draw<S::Op>) -> Generator<BlackBox<S>> {
     generator::<S>(draw, SETUP, OPS)
 }
 
-pub(super) fn cases_with_junk<S: Subject>(draw: &DrawOp<S::Op>) -> Generator<BlackBox<S>> {
+pub(super) fn cases_with_junk<S: Subject>(draw: &Draw<S::Op>) -> Generator<BlackBox<S>> {
     Generator {
         damage: DamageKind::Binary,
         ..usual_cases::<S>(draw)
     }
 }
 
-/// An operation that changes an empty store, and so most likely any other. Only the loss of such a
+/// The files of the folder that every case starts from.
+pub(super) fn first_files<S: Subject>() -> Result<Files> {
+    let Some((folder, _)) = S::start() else {
+        return Ok(Files::new());
+    };
+    let image = Image::load(&folder)
+        .map_err(|error| format!("cannot start from {}: {error}", folder.display()))?;
+    let files = image.files().into_iter();
+    let named = files.map(|(path, bytes)| (path.to_string_lossy().into(), bytes.to_vec()));
+    Ok(named.collect())
+}
+
+/// The probe is an operation that changes a new store, and so most likely any other. Only the loss of such a
 /// one can be seen.
-fn probe<S: Subject>(draw: &DrawOp<S::Op>, seed: u64) -> arbitrary::Result<S::Op> {
+fn with_a_probe<S: Subject>(draw: &DrawOp<S::Op>, seed: u64) -> arbitrary::Result<BlackBox<S>> {
     let draw_from = |seed: u64| draw(&mut Unstructured::new(&noise(seed)));
-    for attempt in 1..PROBE_DRAWS_MAX {
-        let op = draw_from(seed.wrapping_add(attempt))?;
-        let mut model = S::Model::default();
-        S::step(&mut model, &op);
-        if model != S::Model::default() {
-            return Ok(op);
-        }
-    }
-    draw_from(seed)
+    let drawn = || (1..PROBE_DRAWS_MAX).filter_map(|it| draw_from(seed.wrapping_add(it)).ok());
+    let after = |before: &S::Model, op: &S::Op| {
+        let mut model = before.clone();
+        S::step(&mut model, op);
+        model
+    };
+    let first = first_model::<S>();
+    let probe = drawn().find(|op| after(&first, op) != first);
+    let probe = probe.map_or_else(|| draw_from(seed), Ok)?;
+    let probed = after(&first, &probe);
+    let is_a_flush = |op: &S::Op| S::is_barrier(op) && after(&probed, op) == probed;
+    let flush = (!S::is_barrier(&probe)).then(|| drawn().find(is_a_flush));
+    let flush = flush.flatten();
+    Ok(BlackBox { probe, flush })
 }
 
 fn tasks<S: Subject>(
@@ -167,7 +197,14 @@ impl<S: Subject> Planner<'_, S> {
         let usual = || usual_cases::<S>(self.draw);
         let [(crash_check, crash), (kill_check, kill)] = self.crashes();
         let check = self.check(Suite::Crash, "a new store", &crash_check.bounds);
-        jobs.extend(self.jobs(check, [2, 5, 20], self.new_stores(), crash.clone()));
+        if !self.draw.is_created_first {
+            jobs.extend(self.jobs(check, [2, 5, 20], self.new_stores(), crash.clone()));
+        }
+        let history = self.history.unwrap_or(self.pick([40, 100, 300]));
+        let bounds = format!("up to {history} steps first; {}", crash_check.bounds);
+        let check = self.check(Suite::Crash, "after a long history", &bounds);
+        let cases = generator::<S>(self.draw, history / 2..=history, WALK_OPS);
+        jobs.extend(self.jobs(check, [1, 8, 40], cases, crash.clone()));
         jobs.extend(self.jobs(crash_check, [6, 40, 300], usual(), crash));
         jobs.extend(self.jobs(kill_check, [2, 10, 60], usual(), kill));
 
@@ -180,6 +217,15 @@ impl<S: Subject> Planner<'_, S> {
             depth,
         };
         jobs.extend(self.jobs(check, [4, 15, 60], usual(), trial));
+
+        if self.tears_sectors {
+            let tears_max = self.pick([12, 30, 60]);
+            let bounds = format!("up to {tears_max} tears a sequence, each with a second crash");
+            let check = self.check(Suite::Crash, "a write torn inside a sector", &bounds);
+            let depth = self.judging(self.pick([8, 15, 30]));
+            let trial = Trial::SectorTears { tears_max, depth };
+            jobs.extend(self.jobs(check, [3, 12, 50], usual(), trial));
+        }
     }
 
     /// Failures in any order: every short path of two operations and their kills, and long random paths of all.
@@ -346,6 +392,12 @@ impl<S: Subject> Planner<'_, S> {
             false => "Races between processes, and so locks: Gate::races adds them.",
             true => "Races of more than two processes, or beyond their preemption bound.",
         });
+        if self.draw.is_created_first {
+            gaps.push("Crashes and faults while a new store is made: Gate::create_without_failures leaves them out.");
+        }
+        if !self.tears_sectors {
+            gaps.push("A write that is torn inside a sector: Gate::tear_sectors adds it.");
+        }
         if S::settle().is_none() {
             gaps.push("Maintenance after each recovery: Subject::settle adds it.");
         }

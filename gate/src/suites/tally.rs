@@ -5,6 +5,9 @@ use std::time::Duration;
 use crash_replay::State;
 use serde::{Deserialize, Serialize};
 
+use crate::signature::Scope;
+use crate::violation::Stop;
+
 /// Cases are kept as digests, so that sums over jobs and shards count each once.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
@@ -16,6 +19,8 @@ pub(crate) struct Tally {
     pub is_sampled: bool,
     /// The planted bugs that would each drop a sync or lock that a survey saw.
     pub droppable: Vec<String>,
+    /// For each violation that the search went on past, its position among the known findings.
+    pub passed_over: Vec<usize>,
     /// How far a closure got.
     pub reach: Option<Reach>,
 }
@@ -38,8 +43,17 @@ impl Tally {
         self.tears.extend(other.tears);
         self.sequences.extend(other.sequences);
         self.droppable.extend(other.droppable);
+        self.passed_over.extend(other.passed_over);
         self.is_sampled |= other.is_sampled;
         self.reach = other.reach.or(self.reach.take());
+    }
+
+    /// Whether `stop` is a known finding. If so, it is counted.
+    pub(crate) fn passes_over(&mut self, stop: &Stop, scope: &Scope) -> bool {
+        let known = scope.recognise(stop);
+        self.passed_over.extend(known);
+        self.is_sampled |= known.is_some();
+        known.is_some()
     }
 
     /// For a case that may come millions of times.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use crash_replay::Verdict;
-use crashgate_gate::report::Profile;
+use crashgate_gate::report::{Profile, Report};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -21,6 +21,12 @@ impl ProgramReport {
         let ours = json.filter(|json| json["source"] == "check" && json["checks"].is_array());
         let report = ours.map(serde_json::from_value).transpose();
         report.with_context(|| format!("cannot read {}", file.display()))
+    }
+
+    /// The report of one Rust test alone.
+    pub(crate) fn of_test(test: Report) -> Self {
+        let (commit, profile) = (test.commit().map(String::from), test.profile().to_string());
+        Self::new(Vec::new(), vec![test], commit, Some(profile), None)
     }
 
     /// `Err` says why the parts are not whole runs of one commit.
@@ -50,8 +56,11 @@ impl ProgramReport {
             .map(|part| part.profile.clone())
             .min_by_key(|it| it.as_ref().map(strength));
 
-        let mut checks: Vec<Checked> = Vec::new();
+        let project = parts.iter().find_map(|part| part.project.clone());
+
+        let (mut checks, mut tests) = (Vec::<Checked>::new(), Vec::new());
         for part in parts {
+            tests.extend(part.tests);
             for check in part.checks {
                 let is_same = |known: &&mut Checked| {
                     (known.is_store, &known.name, &known.command)
@@ -72,12 +81,14 @@ impl ProgramReport {
                 check.command
             ));
         }
-        Ok(Self::new(
-            checks,
-            commits.into_iter().next().flatten(),
-            profile.flatten(),
-            None,
-        ))
+        if let Some(test) = tests.iter().filter_map(Report::test).duplicates().next() {
+            return Err(format!("the test {test} is repeated"));
+        }
+        let commit = commits.into_iter().next().flatten();
+        Ok(Self {
+            project,
+            ..Self::new(checks, tests, commit, profile.flatten(), None)
+        })
     }
 
     /// Why this is not a pass of `commit` under at least this profile, if it is not.
@@ -90,7 +101,11 @@ impl ProgramReport {
             unpassed
                 .map(|check| format!("`{}` has the verdict {}", check.command, check.verdict())),
         );
-        reasons.extend(self.checks.is_empty().then(|| "it has no check".into()));
+        let unpassed = self.tests.iter().filter(|test| !test.is_a_true_pass());
+        let names = unpassed.filter_map(Report::test);
+        reasons.extend(names.map(|name| format!("the test {name} did not pass")));
+        let is_empty = self.checks.is_empty() && self.tests.is_empty();
+        reasons.extend(is_empty.then(|| "it has no check".into()));
         reasons.extend(self.shard.map(|shard| format!("it is only shard {shard}")));
         if self.commit.as_deref() != Some(commit) {
             reasons.push(format!(

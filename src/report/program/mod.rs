@@ -2,6 +2,7 @@
 
 mod merge;
 mod outline;
+mod project;
 mod provenance;
 mod sarif;
 mod sentences;
@@ -14,10 +15,11 @@ use std::time::SystemTime;
 
 use crash_replay::ModelSet;
 use crash_replay::check::{Explored, Harm, ModelOutcome, Outcome, RaceRuns, Source, Verdict};
-use crashgate_gate::report::Shard;
+use crashgate_gate::report::{Report, Shard};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use self::project::project_at;
 pub(crate) use self::provenance::not_checked;
 use super::text::counted;
 
@@ -28,6 +30,9 @@ pub(crate) struct ProgramReport {
     /// `check`. The gate's report shares the file's name.
     pub source: String,
     pub verdict: Verdict,
+    /// The name and the version of the project that was checked, if it has a manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     /// The commit of the project that was checked, if it is a git checkout.
     pub commit: Option<String>,
     /// crashgate's own.
@@ -49,6 +54,9 @@ pub(crate) struct ProgramReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub races: Option<RaceRuns>,
     pub checks: Vec<Checked>,
+    /// The reports of the project's Rust tests that were merged into this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<Report>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +114,7 @@ pub(crate) struct Checked {
 impl ProgramReport {
     pub(crate) fn new(
         checks: Vec<Checked>,
+        tests: Vec<Report>,
         commit: Option<String>,
         profile: Option<String>,
         shard: Option<Shard>,
@@ -146,15 +155,17 @@ impl ProgramReport {
             ));
         }
         models.sort_by_key(|model| model.fs);
-        let any = |verdict| checks.iter().any(|check| check.verdict() == verdict);
+        let of_checks = checks.iter().map(Checked::verdict);
+        let verdicts: Vec<_> = of_checks.chain(tests.iter().map(Report::verdict)).collect();
         let verdict = [Verdict::Fail, Verdict::Incomplete]
             .into_iter()
-            .find(|it| any(*it))
+            .find(|it| verdicts.contains(it))
             .unwrap_or(Verdict::Pass);
         ProgramReport {
             schema: 1,
             source: "check".into(),
             verdict,
+            project: tests.iter().find_map(Report::package),
             commit,
             version: env!("CARGO_PKG_VERSION").into(),
             date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -165,6 +176,7 @@ impl ProgramReport {
             findings,
             races: races_of(&checks),
             checks,
+            tests,
         }
     }
 
@@ -217,7 +229,7 @@ impl Checked {
         let verdict = self.verdict();
         format!(
             "{verdict}{}",
-            provenance::qualifiers(verdict, self.outcome.iter())
+            provenance::qualifiers(verdict, self.outcome.iter(), &[])
         )
     }
 

@@ -2,6 +2,7 @@
 
 use crash_replay::check::{Finding, ModelOutcome, Outcome, Source, StoreRuns, Verdict};
 use crash_replay::race::Order;
+use crashgate_gate::Report;
 
 use super::sentences::{conclusions, containment, coverage_words, model_verdict};
 use super::{Checked, ProgramReport, store};
@@ -11,14 +12,18 @@ use crate::report::{counted, junit};
 impl ProgramReport {
     pub(crate) fn page(&self) -> Page {
         let mut blocks = vec![Block::Paragraph(self.run_sentence())];
-        if self.checks.len() > 1 || self.checks.iter().any(|check| check.claim.is_some()) {
-            blocks.push(Block::table(
-                &["Claim", "Verdict", "Tried"],
-                self.checks.iter().map(summary_row),
-            ));
+        let has_a_claim = self.checks.iter().any(|check| check.claim.is_some());
+        if self.checks.len() > 1 || has_a_claim || !self.tests.is_empty() {
+            let of_tests = self.tests.iter().map(Report::summary_row);
+            let rows = of_tests.chain(self.checks.iter().map(summary_row));
+            blocks.push(Block::table(&["Claim", "Verdict", "Tried"], rows));
         }
+        blocks.extend(self.tests.iter().flat_map(Report::details));
         for check in &self.checks {
-            blocks.extend(check.heading().map(Block::Section));
+            let is_alone = self.checks.len() + self.tests.len() == 1;
+            let of_unnamed = || format!("{}: {}", check.command, check.qualified_verdict());
+            let heading = check.heading().or_else(|| (!is_alone).then(of_unnamed));
+            blocks.extend(heading.map(Block::Section));
             blocks.push(Block::Code(check.definition()));
             if let Some(error) = &check.error {
                 blocks.extend([
@@ -34,15 +39,16 @@ impl ProgramReport {
             );
         }
         let verdict = self.verdict;
+        let project: String = self.project.iter().map(|it| format!("{it}, ")).collect();
         Page {
-            title: format!("{}: {}", self.command(), self.headline()),
+            title: format!("{project}{}: {}", self.command(), self.headline()),
             verdict,
             blocks,
         }
     }
 
     fn command(&self) -> &'static str {
-        match self.checks.iter().any(|check| check.is_store) {
+        match self.checks.iter().any(|check| check.is_store) || !self.tests.is_empty() {
             true => "crashgate verify",
             false => "crashgate check",
         }
@@ -65,8 +71,18 @@ impl ProgramReport {
                 details: details.collect::<Vec<_>>().join("\n"),
             }
         };
-        let seconds = self.checks.iter().map(|check| check.seconds).sum();
-        junit::xml(self.command(), seconds, self.checks.iter().map(test))
+        let of_tests = self.tests.iter().map(|report| junit::Test {
+            group: "test".into(),
+            name: report.test().unwrap_or_default(),
+            verdict: report.verdict(),
+            details: report.to_string(),
+        });
+        let of_checks = self.checks.iter().map(|check| check.seconds);
+        let seconds = of_checks
+            .chain(self.tests.iter().map(Report::seconds))
+            .sum();
+        let tests = of_tests.chain(self.checks.iter().map(test));
+        junit::xml(self.command(), seconds, tests)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crash_replay::check::Outcome;
 use crash_replay::{Coverage, ModelSet, Verdict};
+use crashgate_gate::Report;
 use serde_json::Value;
 
 use super::sentences::coverage_words;
@@ -13,7 +14,10 @@ impl ProgramReport {
     pub(super) fn headline(&self) -> String {
         let verdict = crashgate_gate::report::in_capitals(self.verdict);
         let outcomes = self.checks.iter().flat_map(|check| &check.outcome);
-        format!("{verdict}{}", qualifiers(self.verdict, outcomes))
+        format!(
+            "{verdict}{}",
+            qualifiers(self.verdict, outcomes, &self.tests)
+        )
     }
 
     pub(super) fn run_sentence(&self) -> String {
@@ -35,15 +39,17 @@ impl ProgramReport {
 pub(super) fn qualifiers<'a>(
     verdict: Verdict,
     outcomes: impl Iterator<Item = &'a Outcome> + Clone,
+    tests: &[Report],
 ) -> String {
     let mut words = Vec::new();
-    if outcomes
-        .clone()
-        .any(|it| it.coverage != Coverage::Exhaustive)
-    {
+    let is_sampled = |outcome: &Outcome| outcome.coverage != Coverage::Exhaustive;
+    if outcomes.clone().any(is_sampled) || !tests.is_empty() {
         words.push("sampled".into());
     }
-    let known = outcomes.map(|it| it.findings.len()).sum::<usize>();
+    let of_checks = outcomes.map(|it| it.findings.len());
+    let known: usize = of_checks
+        .chain(tests.iter().map(Report::known_findings))
+        .sum();
     if known > 0 {
         words.push(counted(known, "known finding"));
     }

@@ -11,6 +11,9 @@ use crate::report::text::{counted, grouped};
 
 impl fmt::Display for ProgramReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for test in &self.tests {
+            writeln!(f, "== {}\n{test}", test.test().unwrap_or_default())?;
+        }
         for check in &self.checks {
             if let Some(heading) = check.heading() {
                 writeln!(f, "== {heading}")?;

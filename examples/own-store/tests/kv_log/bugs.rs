@@ -48,7 +48,9 @@ caught!(
 
 #[track_caller]
 fn assert_finding(report: &Report, suite: Suite, words: &str) {
-    let finding = report.findings().iter().find(|it| it.suite == suite);
-    let text = finding.map(ToString::to_string).unwrap_or_default();
-    assert!(text.contains(words), "{report}");
+    let mut of_the_suite = report.findings().iter().filter(|it| it.suite == suite);
+    assert!(
+        of_the_suite.any(|it| it.to_string().contains(words)),
+        "{report}"
+    );
 }

@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The top of the checkout that `dir` lies in.
-pub(super) fn top(dir: &Path) -> Option<&Path> {
+pub fn top(dir: &Path) -> Option<&Path> {
     dir.ancestors().find(|above| above.join(".git").exists())
 }
 
 /// Where `dir` lies in its checkout.
-pub(crate) fn place_of(dir: &Path) -> Option<PathBuf> {
+pub fn place_of(dir: &Path) -> Option<PathBuf> {
     Some(dir.strip_prefix(top(dir)?).ok()?.into())
 }
 
 /// The commit that is checked out at `dir`, with `-dirty` if a tracked file differs from it.
-pub(crate) fn commit(dir: &Path) -> Option<String> {
+pub fn commit(dir: &Path) -> Option<String> {
     let git = |arguments: &[&str]| {
         // The checkout may be the data directory, so git must not refresh its index.
         let output = Command::new("git")
