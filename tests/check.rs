@@ -309,7 +309,7 @@ fn a_disk_that_fills_during_a_write_still_renames() {
     let takes_any_bytes = "echo new > t || [ -s t ]; sync t; mv t f; sync .";
     check(&["--faults"], takes_any_bytes)
         .exits(1)
-        .says("a short write, lasting,");
+        .says("follows a short write");
 }
 
 #[test]

@@ -182,9 +182,8 @@ fn a_baseline_fails_the_merge_only_when_coverage_shrank() {
     .exits(1)
     .says("was exhaustive and is sampled");
     against(&|it| _ = it["checks"].as_array_mut().unwrap().remove(named)).exits(0);
-    assert!(
-        text(&sandbox, "crashgate-out/REPORT.md").contains("“named scenarios” of queue is new")
-    );
+    let report = text(&sandbox, "crashgate-out/report.json");
+    assert!(report.contains("“named scenarios” of queue is new"));
 }
 
 #[test]

@@ -130,6 +130,8 @@ pub(crate) fn replies<T: DeserializeOwned>(output: &[u8]) -> Result<Vec<T>, Stop
 ///
 /// Once it `has_begun` to drive the store, that is the store's doing, unless it was stopped from outside.
 pub(crate) fn ended_early(exit: Exit, stderr: &[u8], has_begun: bool) -> Stop {
+    let is_alarmed = exit == Exit::Signal(Signal::ALARM.as_raw());
+    let exit = if is_alarmed { Exit::TimedOut } else { exit };
     let stderr = String::from_utf8_lossy(stderr);
     let lines: Vec<&str> = stderr.trim().lines().collect();
     let last_lines = &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..];

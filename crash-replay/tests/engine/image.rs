@@ -1,6 +1,6 @@
 //! Images on real disks, saved, and compared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -69,7 +69,12 @@ fn changes_turn_one_state_into_another() {
         let mut before = trace.start.clone();
         for state in states(&trace, &whole(ModelSet::ALL)).iter().step_by(5) {
             let after = state.image();
-            let (mut patched, wanted) = (tree(&before), tree(&after));
+            // A path has not changed when its file gains or loses another name.
+            let by_path = |image: &Image| {
+                let entries = tree(image).into_iter();
+                BTreeMap::from_iter(entries.map(|(path, (item, mode, _))| (path, (item, mode))))
+            };
+            let (mut patched, wanted) = (by_path(&before), by_path(&after));
             for change in after.changes_from(&before) {
                 assert_eq!(
                     (change.before, change.after),

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use crashgate_gate::{Env, Gate, Result, Subject};
@@ -75,6 +76,8 @@ impl Subject for Okaywal {
 
 #[test]
 fn okaywal_loses_nothing() {
-    let gate = Gate::<Okaywal>::new().scale(0.3);
+    let gate = Gate::<Okaywal>::new()
+        .scale(0.3)
+        .timeout(Duration::from_secs(4));
     gate.baseline("baselines/okaywal.json").run().assert_pass();
 }

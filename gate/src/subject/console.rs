@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use signal_hook::consts::SIGINT;
 use signal_hook::flag;
@@ -28,38 +29,43 @@ struct CtrlC {
     running_gates: Mutex<usize>,
 }
 
+/// Runs `work`, which is given the flag that Ctrl-C sets and a way to say how far it is.
+pub(super) fn attended<T>(
+    subject: &str,
+    work: impl FnOnce(Arc<AtomicBool>, &(dyn Fn(&'static str, usize, usize) + Sync)) -> T,
+) -> T {
+    let _running = Running::begin();
+    let status = &Mutex::new(String::from("planning"));
+    let progress =
+        |stage, done, total| *status.lock().unwrap() = format!("{stage}, {done} of {total} done");
+    let (is_working, has_ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while has_ended.recv_timeout(SILENCE_MAX) == Err(RecvTimeoutError::Timeout) {
+                // The test harness would hold back what `eprintln!` prints until the test is over.
+                _ = writeln!(
+                    io::stderr(),
+                    "crashgate: {subject}: {}",
+                    status.lock().unwrap()
+                );
+            }
+        });
+        let _is_working = is_working;
+        work(CTRL_C.is_pressed.clone(), &progress)
+    })
+}
+
 /// One run of a gate, until this is dropped.
-pub(super) struct Console<'a> {
-    subject: &'a str,
-    last_line: Mutex<Instant>,
-}
+struct Running;
 
-impl<'a> Console<'a> {
-    pub(super) fn open(subject: &'a str) -> Self {
+impl Running {
+    fn begin() -> Running {
         count_gates(1);
-        let last_line = Mutex::new(Instant::now());
-        Console { subject, last_line }
-    }
-
-    pub(super) fn interrupted(&self) -> Arc<AtomicBool> {
-        CTRL_C.is_pressed.clone()
-    }
-
-    pub(super) fn progress(&self, stage: &str, done: usize, total: usize) {
-        let mut last_line = self.last_line.lock().unwrap();
-        if last_line.elapsed() >= SILENCE_MAX {
-            *last_line = Instant::now();
-            // The test harness would hold back what `eprintln!` prints until the test is over.
-            _ = writeln!(
-                io::stderr(),
-                "crashgate: {}: {stage}, {done} of {total} done",
-                self.subject
-            );
-        }
+        Running
     }
 }
 
-impl Drop for Console<'_> {
+impl Drop for Running {
     fn drop(&mut self) {
         count_gates(-1);
     }

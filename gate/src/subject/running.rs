@@ -9,7 +9,7 @@ use crash_replay::check::FINDING_FILE;
 use itertools::Itertools;
 
 use super::black_box::{BlackBox, Subject};
-use super::console::Console;
+use super::console::attended;
 use super::gate::{Gate, Skipped};
 use super::harness::{self, setting};
 use super::plan::{Planner, first_files};
@@ -36,7 +36,7 @@ impl<S: Subject> Gate<S> {
             Some(parent) => parent.join(folder_name.replace("::", "-")),
             None => harness::default_out(&launcher.program, folder_name),
         };
-        let mut host = Host {
+        let host = Host {
             launcher: Some(launcher),
             ..Host::default()
         };
@@ -46,10 +46,15 @@ impl<S: Subject> Gate<S> {
             std::process::exit(0);
         }
 
-        let console = Console::open(name);
-        host.interrupted = console.interrupted();
-        let execute =
-            |run: Run| run.execute(&host, |stage, done, all| console.progress(stage, done, all));
+        let execute = |plan: &dyn Fn(&Host) -> Result<Run>| -> Result<Report> {
+            attended(name, |interrupted, progress| {
+                let host = Host {
+                    interrupted,
+                    ..host.clone()
+                };
+                Ok(plan(&host)?.execute(&host, progress))
+            })
+        };
         let selection = self.selection(name, test)?;
         let saved = match (finding, setting::<PathBuf>("CRASHGATE_REPLAY")?) {
             (Some(json), _) => Some(serde_json::from_str(json)?),
@@ -57,11 +62,11 @@ impl<S: Subject> Gate<S> {
             (None, None) => None,
         };
         if let Some(saved) = saved {
-            return Ok(execute(self.plan_replay(&saved, &selection)?));
+            return execute(&|_| self.plan_replay(&saved, &selection));
         }
 
         self.refuse_own_baseline(&out)?;
-        let mut report = execute(self.plan(&selection, Context::new(&host, name))?);
+        let mut report = execute(&|host| self.plan(&selection, Context::new(host, name)))?;
         let written = report.write(&out);
         written.map_err(|error| format!("cannot write to {}: {error}", out.display()))?;
         println!("{report}Report: {}", out.join("REPORT.md").display());
@@ -87,9 +92,9 @@ impl<S: Subject> Gate<S> {
             context.bug = Some(PlantedBug::seen(name).ok_or("no such planted bug")?);
         }
         context.call_timeout = Some(self.timeout);
-        // The recorder times its own child, and would hold each sync for a thread that sleeps.
-        if !matches!(work.kind, WorkKind::Operations) {
-            watchdog::arm(self.timeout);
+        match work.kind {
+            WorkKind::Operations => watchdog::arm_without_a_thread(self.timeout),
+            _ => watchdog::arm(self.timeout),
         }
         Ok(serve::<BlackBox<S>>(work, &context)?)
     }

@@ -5,6 +5,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::unistd::alarm;
+
 use crate::child::HANG_EXIT_CODE;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -12,6 +14,7 @@ const POLL: Duration = Duration::from_millis(200);
 static CALLS: Mutex<Calls> = Mutex::new(Calls {
     running: Vec::new(),
     last_progress: None,
+    alarm_seconds: None,
 });
 
 struct Calls {
@@ -19,6 +22,19 @@ struct Calls {
     running: Vec<&'static str>,
     /// When a call last began or ended.
     last_progress: Option<Instant>,
+    /// The limit, if the kernel is to enforce it.
+    alarm_seconds: Option<u32>,
+}
+
+impl Calls {
+    fn note_progress(&mut self) {
+        self.last_progress = Some(Instant::now());
+        match self.alarm_seconds {
+            Some(_) if self.running.is_empty() => _ = alarm::cancel(),
+            Some(seconds) => _ = alarm::set(seconds),
+            None => {}
+        }
+    }
 }
 
 fn calls() -> MutexGuard<'static, Calls> {
@@ -31,7 +47,7 @@ pub(super) struct Watched(&'static str);
 pub(super) fn watch(call: &'static str) -> Watched {
     let mut calls = calls();
     calls.running.push(call);
-    calls.last_progress = Some(Instant::now());
+    calls.note_progress();
     Watched(call)
 }
 
@@ -42,7 +58,7 @@ impl Drop for Watched {
         calls
             .running
             .remove(position.expect("it was pushed when it began"));
-        calls.last_progress = Some(Instant::now());
+        calls.note_progress();
     }
 }
 
@@ -61,4 +77,10 @@ pub(super) fn arm(limit: Duration) {
             }
         }
     });
+}
+
+/// The same with no thread, for a process under the recorder, which would hold each sync for a thread that sleeps.
+/// It dies of SIGALRM.
+pub(super) fn arm_without_a_thread(limit: Duration) {
+    calls().alarm_seconds = Some(limit.as_secs_f64().ceil().max(1.0) as u32);
 }
