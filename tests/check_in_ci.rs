@@ -155,3 +155,24 @@ fn a_finding_replays_in_another_checkout_after_an_upload() {
     }
     shell(&sandbox, replay).exits(2).says("has changed");
 }
+
+#[test]
+fn a_rerun_says_whether_a_findings_cause_is_gone() {
+    let sandbox = Sandbox::new();
+    let table = "setup = 'echo old > f'\nread = 'cat f'\nallow = ['undone']";
+    let checks =
+        format!("[defaults]\n{table}\n[check.a]\nrun = '{SAFE}'\n[check.b]\nrun = 'sh save.sh'");
+    sandbox.write("crashgate.toml", checks);
+    sandbox.write("save.sh", UNSYNCED);
+    sandbox.run("check --fs ext4").exits(1);
+    let replay = |more: &str| sandbox.run(&format!("replay crashgate-out/findings/1 {more}"));
+    replay("--rerun").exits(1).says("Reproduced");
+
+    sandbox.write("save.sh", "echo new > f");
+    replay("--rerun").exits(1).says("fails for another");
+    sandbox.write("save.sh", "exit 3");
+    replay("--rerun").exits(2).says("no verdict");
+    sandbox.write("save.sh", SAFE);
+    replay("--rerun").exits(0).says("no longer reproduces");
+    replay("").exits(1);
+}

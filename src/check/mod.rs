@@ -8,5 +8,5 @@ mod settings;
 
 pub(crate) use self::config::{Config, FILE_NAME, Named, Target};
 pub(crate) use self::privacy::protect_output;
-pub(crate) use self::saved::{SavedFinding, save_findings};
+pub(crate) use self::saved::{Invocation, SavedFinding, save_findings};
 pub(crate) use self::settings::Settings;

@@ -4,7 +4,7 @@
 //! The folders `before`, `after` and `crashed` are for people to look at.
 
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use anyhow::Context;
 use crash_replay::check::{Case, FINDING_FILE, Finding, SavedOracles};
@@ -23,12 +23,23 @@ pub(crate) struct SavedFinding {
     source: String,
     /// The program that was checked.
     command: String,
+    /// The name of its check, and the command line that ran that. Absent from a store's finding, and from those of 0.2.0 and before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<Invocation>,
     #[serde(flatten)]
     pub finding: Finding,
     #[serde(rename = "trial")]
     oracles: SavedOracles,
     /// Absent from a finding whose trees are only the three folders.
     saved: Option<Place>,
+}
+
+/// How a check was run, so that it can be run again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Invocation {
+    pub arguments: Vec<String>,
+    /// Absent for a check that was given on the command line.
+    pub name: Option<String>,
 }
 
 /// Where a finding was made.
@@ -43,6 +54,11 @@ struct Place {
 }
 
 impl SavedFinding {
+    /// Whether replaying it runs the program, and not just its oracles.
+    pub(crate) fn runs_the_program(&self) -> bool {
+        !self.finding.path.is_empty() || self.finding.order.is_some()
+    }
+
     /// The folder that commands knew as `$CRASHGATE_ROOT`.
     pub(crate) fn root(&self) -> Option<&Path> {
         self.oracles.root()
@@ -101,6 +117,7 @@ impl SavedFinding {
 /// Saves each finding in the next numbered folder of `dir`, and notes where.
 pub(crate) fn save_findings(checks: &mut [Checked], dir: &Path) -> io::Result<()> {
     let mut numbers = 1..;
+    let arguments: Option<Vec<_>> = env::args_os().map(|it| it.into_string().ok()).collect();
     for check in checks {
         let Some(outcome) = &check.outcome else {
             continue;
@@ -115,6 +132,12 @@ pub(crate) fn save_findings(checks: &mut [Checked], dir: &Path) -> io::Result<()
                 schema: 1,
                 source: "check".into(),
                 command: check.command.clone(),
+                invocation: (arguments.clone().filter(|_| !check.is_store)).map(|mut arguments| {
+                    // Where crashgate is installed is of no use elsewhere.
+                    arguments[0] = "crashgate".into();
+                    let name = check.name.clone();
+                    Invocation { arguments, name }
+                }),
                 finding: finding.clone(),
                 oracles: case.oracles.clone(),
                 saved: Some(Place {

@@ -54,56 +54,49 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
-    let Args {
-        names,
-        settings,
-        profile,
-        shard,
-        list,
-        destination,
-        program,
-    } = args;
-    let here = env::current_dir().context("cannot find the current directory")?;
-    let checks = match program.split_first() {
-        None => {
-            let Some(config) = Config::find(&here)? else {
-                bail!(
-                    "no program follows `--`, and there is no {FILE_NAME} here or above; try `crashgate check --help`"
-                );
-            };
-            // The gate's own profiles need no table, so that one CI job can name the same for both.
-            let is_unknown =
-                |name: &&String| !config.has_profile(name) && name.parse::<Profile>().is_err();
-            if let Some(name) = profile.as_ref().filter(is_unknown) {
-                bail!("{FILE_NAME} has no [profile.{name}] table");
-            }
-            config.checks(&names, profile.as_deref(), &settings)?
-        }
-        Some((name, arguments)) => {
-            let program =
-                with_our_input(Program::new(name).args(arguments), settings.runs_again())?;
-            vec![Named {
-                name: None,
-                target: Target::Program(program),
-                settings,
-                root: here,
-            }]
-        }
-    };
-    if list {
+    let checks = args.checks()?;
+    if args.list {
         return run_checks::list(&checks, output);
     }
     let ours = checks
         .into_iter()
         .enumerate()
-        .filter(|(position, _)| shard.is_none_or(|it| it.has(*position)));
+        .filter(|(position, _)| args.shard.is_none_or(|it| it.has(*position)));
     run_checks::run_all(
         ours.map(|(_, check)| check).collect(),
-        profile,
-        shard,
-        destination,
+        args.profile,
+        args.shard,
+        args.destination,
         output,
     )
+}
+
+impl Args {
+    /// The checks that these arguments ask for in the current directory, of all shards.
+    pub(super) fn checks(&self) -> anyhow::Result<Vec<Named>> {
+        let here = env::current_dir().context("cannot find the current directory")?;
+        if let Some((name, arguments)) = self.program.split_first() {
+            let program = Program::new(name).args(arguments);
+            return Ok(vec![Named {
+                name: None,
+                target: Target::Program(with_our_input(program, self.settings.runs_again())?),
+                settings: self.settings.clone(),
+                root: here,
+            }]);
+        }
+        let Some(config) = Config::find(&here)? else {
+            bail!(
+                "no program follows `--`, and there is no {FILE_NAME} here or above; try `crashgate check --help`"
+            );
+        };
+        // The gate's own profiles need no table, so that one CI job can name the same for both.
+        let is_unknown =
+            |name: &&String| !config.has_profile(name) && name.parse::<Profile>().is_err();
+        if let Some(name) = self.profile.as_ref().filter(is_unknown) {
+            bail!("{FILE_NAME} has no [profile.{name}] table");
+        }
+        config.checks(&self.names, self.profile.as_deref(), &self.settings)
+    }
 }
 
 /// Passes on what is piped to us. A program that runs many times needs it read ahead, and then a pipe that

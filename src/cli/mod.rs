@@ -11,6 +11,7 @@ mod progress;
 mod queue;
 mod replay;
 mod report;
+mod rerun;
 mod rows;
 mod run_checks;
 mod soak;

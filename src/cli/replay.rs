@@ -10,6 +10,7 @@ use crashgate_gate::SavedFinding;
 use serde_json::json;
 
 use super::output::Output;
+use super::rerun::rerun;
 use super::{Exit, gate_host};
 use crate::subjects::matrix;
 
@@ -24,6 +25,9 @@ pub(super) struct Args {
     /// The project's folder, $CRASHGATE_ROOT [default: the one it was found in; for a finding that was moved, the one you are in]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
+    /// Record today's program again, and say whether this finding's cause is gone
+    #[arg(long)]
+    rerun: bool,
 }
 
 #[derive(serde::Deserialize)]
@@ -60,6 +64,7 @@ pub(super) fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
             std::path::absolute(&file)?.parent().unwrap_or(&file),
             args.root.as_deref(),
             args.into.as_deref(),
+            args.rerun,
             output,
         ),
         _ => bail!(not_a_finding()),
@@ -85,6 +90,7 @@ fn of_a_program(
     folder: &Path,
     root: Option<&Path>,
     into: Option<&Path>,
+    reruns: bool,
     output: Output,
 ) -> anyhow::Result<Exit> {
     let root = match root {
@@ -107,6 +113,13 @@ fn of_a_program(
     }
     let case = saved.case(folder, root.as_deref())?;
     into.map(|dir| case.crashed.write_to(dir)).transpose()?;
+    if reruns && !saved.runs_the_program() {
+        let invocation = (saved.invocation.as_ref())
+            .context("this finding lacks the command line of its check; run that check again")?;
+        let root = root.as_deref().or(saved.root());
+        let finding = rerun(&saved.finding, invocation, root, output).context("cannot rerun")?;
+        return conclude(finding, output);
+    }
     let finding = case.judge().context("cannot replay")?.map(|failure| {
         let mut finding = saved.finding.clone();
         (finding.kind, finding.symptom) = (failure.kind, failure.symptom);

@@ -49,7 +49,7 @@ pub(super) fn run_all(
     destination.publish_checks(&report, output)
 }
 
-fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Checked {
+pub(super) fn run_one(named: Named, interrupted: &Arc<AtomicBool>, output: Output) -> Checked {
     let (command, options) = (named.command(), named.options());
     let Named {
         name,
