@@ -91,7 +91,7 @@ impl NamedFault {
 impl fmt::Display for NamedFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Fault { kind, lasting, .. } = self.numbered;
-        let lasting = if lasting { ", lasting," } else { "" };
+        let lasting = if lasting { " and from then on" } else { "" };
         let nth = self.occurrence + 1;
         let suffix = match (nth % 10, nth % 100) {
             (_, 11..=13) | (0 | 4.., _) => "th",
@@ -100,6 +100,6 @@ impl fmt::Display for NamedFault {
             (3, _) => "rd",
         };
         let (verb, path) = (&self.verb, self.path.display());
-        write!(f, "{kind}{lasting} at the {nth}{suffix} {verb} of {path}")
+        write!(f, "{kind} at the {nth}{suffix} {verb} of {path}{lasting}")
     }
 }

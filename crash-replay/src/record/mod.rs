@@ -70,6 +70,7 @@ use crate::outside::Change;
 use crate::race::{Choice, Played, Rules};
 use crate::script::Script;
 use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
+pub use function::as_typed;
 pub use identity::Identities;
 use inject::Injector;
 pub use namespace::Blueprint;

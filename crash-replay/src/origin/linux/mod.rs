@@ -128,7 +128,7 @@ impl Callers {
         };
         let command = Command {
             binary: fs::read_link(task.proc("exe")).ok()?,
-            line: shell_words::join(task.arguments()),
+            line: crate::record::as_typed(&task.arguments()),
             folder: fs::read_link(task.proc("cwd")).ok()?,
             copy_and_original: self.original.clone().map(|it| (self.data.clone(), it)),
         };

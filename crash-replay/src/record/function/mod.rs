@@ -147,6 +147,23 @@ impl<'a> Function<'a> {
     }
 }
 
+/// A process's command line as its user typed it: that of a runner is `call:FILE:FUNCTION [WORD…]`.
+pub fn as_typed(arguments: &[String]) -> String {
+    let is_runner = |word: &String| [&PYTHON, &NODE].iter().any(|it| it.command[2] == word);
+    let rest = arguments
+        .iter()
+        .position(is_runner)
+        .map(|it| &arguments[it + 1..]);
+    match rest {
+        Some([file, name, words @ ..]) => {
+            let file = file.rsplit('/').next().unwrap_or(file);
+            let target = format!("{PREFIX}{file}:{name}");
+            shell_words::join([&target].into_iter().chain(words))
+        }
+        _ => shell_words::join(arguments),
+    }
+}
+
 /// What follows the prefix, and the words. The function may be the program itself, or start a line for `sh -c`.
 fn split(arguments: &[OsString]) -> Option<(String, Words)> {
     let (first, rest) = arguments.split_first()?;
