@@ -256,7 +256,8 @@ fn a_function_can_be_the_program_and_a_rival_and_is_replayed() {
     let options = ["--read", "call:app.py:read", "--race", "call:app.py:add b"];
     check(&sandbox, &options, &["call:app.py:add", "a"])
         .exits(1)
-        .says("lost update");
+        .says("lost update")
+        .says("at app.py:");
     check(&sandbox, &options[..2], &["call:app.py:overwrite"])
         .exits(1)
         .says("app.py:8");

@@ -104,10 +104,15 @@ impl Callers {
             return Caller::default();
         };
         let script = process.announcements.stack(task.0, verb, on);
+        let mappings_known = process.code.mappings().len();
         let native = match script {
             Some(_) => Vec::new(),
             None => process.code.unwind(task, at),
         };
+        // We may have first met the process before its loader had mapped the interpreter's library.
+        if process.python.is_none() && process.code.mappings().len() != mappings_known {
+            process.python = Python::find(task, &process.code);
+        }
         let python = process.python.as_mut().map(|it| it.stack(task, at.thread));
         Caller(Some(Arc::new(TakenStack {
             command: process.command.clone(),
