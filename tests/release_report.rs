@@ -85,7 +85,7 @@ fn one_report_of_a_test_a_store_and_a_check_passes_the_requirement() {
     sandbox.run("check --out check").exits(0);
 
     let [first, second] = [1, 2].map(|shard| format!("{shard}/{RUST_TEST}/report.json"));
-    require(&first, "").exits(2).says("shard");
+    require(&first, "").exits(2).says("a whole run");
     let merge = format!("report merge store/report.json check/report.json {first}");
     sandbox.run(&merge).exits(2).says("shard 2/2");
     sandbox
