@@ -1,7 +1,7 @@
 //! A case: starting files and what is done to them. It is plain data, so a finding can carry it to
 //! another process or a later release.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::command::Command;
 use crate::layout::Layout;
 use crate::mount::{Files, Mount, STORE, in_store};
+use crate::syncs::kind_of;
 
 /// Starting files, and what is done to them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -126,6 +127,20 @@ impl<L: Layout> Case<L> {
 
     pub(crate) fn bytes(&self) -> usize {
         self.files.values().map(|bytes| bytes.len()).sum()
+    }
+
+    /// The kinds of the setup's operations, and of those with these numbers. Every run opens the store, so that is none.
+    pub(crate) fn kinds_of_operation(
+        &self,
+        numbers: impl IntoIterator<Item = usize>,
+    ) -> BTreeSet<String> {
+        let of_setup = self.setup.iter().filter_map(|step| match step {
+            SetupStep::Do(op) => Some(op.clone()),
+            _ => None,
+        });
+        let ops = of_setup.chain(numbers.into_iter().map(|number| self.op(number)));
+        let kinds = ops.map(|op| kind_of(&op.to_string()));
+        kinds.filter(|kind| kind != "open").collect()
     }
 
     pub(crate) fn digest(&self) -> u64 {

@@ -135,9 +135,10 @@ pub(crate) fn ended_early(exit: Exit, stderr: &[u8], has_begun: bool) -> Stop {
     let stderr = String::from_utf8_lossy(stderr);
     let lines: Vec<&str> = stderr.trim().lines().collect();
     let last_lines = &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..];
-    let said = match last_lines {
-        [] => format!("the process {exit}, and prints nothing"),
-        _ => format!("the process {exit}: {}", last_lines.join(" ")),
+    let said = match (crate::panics::last_printed(&lines), last_lines) {
+        (Some(panic), _) => format!("the process {exit}: {panic}"),
+        (None, []) => format!("the process {exit}, and prints nothing"),
+        (None, _) => format!("the process {exit}: {}", last_lines.join(" ")),
     };
     let from_outside = [Signal::KILL, Signal::INT, Signal::TERM, Signal::HUP];
     let was_stopped = from_outside

@@ -52,7 +52,7 @@ impl Finder {
             match subprocess::run(&task.trial, case, &context, &mut tally) {
                 // Going on past a hang would take a whole timeout each time.
                 Err(Stop::Violation(violation)) if has_room && !violation.is_hang => {
-                    let signature = Signature::of(&violation);
+                    let signature = Signature::of(&violation).after_any_operations();
                     self.context.borrow_mut().scope.known.push(signature);
                     let (scenario, trial) = (&task.scenario, &task.trial);
                     let saved =

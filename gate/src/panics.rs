@@ -63,12 +63,32 @@ pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
     }
 }
 
+/// `redb-4.6.0/src/db.rs:7:1`. Where cargo keeps a dependency differs between machines, and a baseline is shared.
+fn in_its_crate(location: &str) -> &str {
+    let in_registry = location.split_once("/registry/src/");
+    let in_crate = in_registry.and_then(|(_, rest)| rest.split_once('/'));
+    in_crate.map_or(location, |(_, rest)| rest)
+}
+
+/// The last panic among the lines that a process printed, without the backtrace that may follow it.
+pub(crate) fn last_printed(lines: &[&str]) -> Option<String> {
+    let mut pairs = lines.windows(2).rev();
+    pairs.find_map(|pair| {
+        let (_, location) = pair[0].split_once(" panicked at ")?;
+        Some(format!("panic at {} {}", in_its_crate(location), pair[1]))
+    })
+}
+
 /// From now on a panic's message says where it was raised. The hook belongs to the whole process, so
 /// only our own child processes do this.
 pub(crate) fn remember_locations() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        LAST_LOCATION.set(panic.location().map(ToString::to_string));
+        LAST_LOCATION.set(
+            panic
+                .location()
+                .map(|it| in_its_crate(&it.to_string()).into()),
+        );
         print(panic);
     }));
 }

@@ -15,6 +15,7 @@ use crate::violation::{Stop, Violation};
 
 /// So many words of an error tell it from another.
 const WORDS_MAX: usize = 24;
+const WRONG_DATA: &str = "wrong data";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Signature {
@@ -23,6 +24,10 @@ pub(crate) struct Signature {
     symptom: String,
     /// What went wrong on the way: each kind of failure, and each call that the last power cut undid.
     needs: BTreeSet<String>,
+    /// The kinds of operation on the way, if the store said nothing. Without them, one known loss of data that needs
+    /// no failure would stand for every loss.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    operations: BTreeSet<String>,
 }
 
 /// What a run leaves out of its searches.
@@ -38,13 +43,24 @@ impl Signature {
         let symptom = match (&violation.symptom, violation.property) {
             (Some(said), _) => steady(said),
             (None, Property::Sound) => steady(&violation.message),
-            (None, _) => "wrong data".into(),
+            (None, _) => WRONG_DATA.into(),
         };
+        let operations = violation
+            .operations
+            .iter()
+            .filter(|_| symptom == WRONG_DATA);
         Signature {
             property: violation.property,
+            operations: operations.cloned().collect(),
             symptom,
             needs: violation.needs.clone(),
         }
+    }
+
+    /// For a violation that is not shrunk yet, where most operations play no part.
+    pub(crate) fn after_any_operations(mut self) -> Signature {
+        self.operations.clear();
+        self
     }
 
     pub(crate) fn is_same_symptom(&self, other: &Signature) -> bool {
@@ -53,12 +69,14 @@ impl Signature {
 
     /// A bug that needs little shows in every path that has that much, whatever else went wrong there.
     pub(crate) fn covers(&self, other: &Signature) -> bool {
-        self.is_same_symptom(other) && self.needs.is_subset(&other.needs)
+        self.is_same_symptom(other)
+            && self.needs.is_subset(&other.needs)
+            && self.operations.is_subset(&other.operations)
     }
 
     /// A signature can cover only those that need at least as many things.
     pub(crate) fn needs_count(&self) -> usize {
-        self.needs.len()
+        self.needs.len() + self.operations.len()
     }
 }
 
@@ -76,6 +94,13 @@ impl Scope {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.property, self.symptom)?;
+        if !self.operations.is_empty() {
+            write!(
+                f,
+                " in a run with {}",
+                self.operations.iter().format(" and ")
+            )?;
+        }
         match self.needs.is_empty() {
             true => f.write_str(", with no failure"),
             false => write!(f, ", after {}", self.needs.iter().format("; ")),
@@ -98,7 +123,21 @@ fn steady(error: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::steady;
+    use super::{Property, Signature, Stop, steady};
+
+    #[test]
+    fn known_wrong_data_stands_only_for_runs_with_its_operations() {
+        let loss_after = |kinds: &[&str]| {
+            let kinds = kinds.iter().map(|it| it.to_string()).collect();
+            match Property::Kept.broken("a key is gone").among(|| kinds) {
+                Stop::Violation(violation) => Signature::of(&violation),
+                _ => unreachable!(),
+            }
+        };
+        let known = loss_after(&["Commit", "RollBack"]);
+        assert!(known.covers(&loss_after(&["Commit", "Compact", "RollBack"])));
+        assert!(!known.covers(&loss_after(&["Commit"])));
+    }
 
     #[test]
     fn an_error_keeps_its_words_and_loses_its_data() {

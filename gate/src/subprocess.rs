@@ -62,7 +62,8 @@ pub(crate) fn run<L: Layout>(
     } else {
         trial.run_here(case, context, tally)
     };
-    match result.map_err(|stop| stop.needing(trial.hazard())) {
+    let operations = || case.kinds_of_operation(case.numbers());
+    match result.map_err(|stop| stop.needing(trial.hazard()).among(operations)) {
         Err(stop) if tally.passes_over(&stop, &context.scope) => Ok(()),
         result => result,
     }

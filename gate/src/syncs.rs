@@ -45,7 +45,7 @@ pub(crate) fn named<L: Layout>(case: &Case<L>, trace: &Trace) -> Vec<(usize, Str
 }
 
 /// `Put` for `Put { key: 1 }`, and `apply` for an operation that starts with no name.
-fn kind_of(operation: &str) -> String {
+pub(crate) fn kind_of(operation: &str) -> String {
     let name: String = operation
         .chars()
         .take_while(|c| c.is_alphabetic() || *c == '_')

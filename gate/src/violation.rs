@@ -28,6 +28,8 @@ pub(crate) struct Violation {
     pub symptom: Option<String>,
     /// What went wrong on the way, for its [signature](crate::signature).
     pub needs: BTreeSet<String>,
+    /// The kinds of operation that ran, also for its signature.
+    pub operations: BTreeSet<String>,
     /// The steps that led to it, in order.
     pub account: Vec<String>,
     /// The files in which it shows.
@@ -91,6 +93,15 @@ impl Stop {
         self.amend(|violation| violation.needs.extend(needs))
     }
 
+    /// Names the kinds of operation that ran, unless a step that knows them better has.
+    pub(crate) fn among(self, operations: impl FnOnce() -> BTreeSet<String>) -> Stop {
+        self.amend(|violation| {
+            if violation.operations.is_empty() {
+                violation.operations = operations();
+            }
+        })
+    }
+
     /// Puts earlier steps before a violation's account.
     pub(crate) fn after(self, steps: impl IntoIterator<Item = impl ToString>) -> Stop {
         self.amend(|violation| {
@@ -129,6 +140,7 @@ impl Property {
             message: message.to_string(),
             symptom: None,
             needs: BTreeSet::new(),
+            operations: BTreeSet::new(),
             account: Vec::new(),
             state: None,
             crash: None,

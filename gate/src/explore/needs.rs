@@ -7,6 +7,7 @@ use crash_replay::explore::Ending;
 use crash_replay::{FaultKind, Mark, Op, OpKind, State};
 
 use super::story::Story;
+use crate::action::Action;
 use crate::case::Case;
 use crate::layout::Layout;
 use crate::report::Fate;
@@ -35,6 +36,16 @@ impl Story {
         let false_syncs = notes.filter(|note| note.contains("counted as no sync"));
         needs.extend(false_syncs.map(|_| "a call that is no sync"));
         needs.into_iter().map(String::from).chain(losses).collect()
+    }
+
+    pub(super) fn operations<L: Layout>(&self, case: &Case<L>) -> BTreeSet<String> {
+        let moves = self.moves();
+        let numbers = moves.iter().flat_map(|it| match &it.action {
+            Action::Write { numbers, .. } => numbers.as_slice(),
+            Action::Command { number, .. } => std::slice::from_ref(number),
+            Action::Read { .. } | Action::Damage(_) => &[],
+        });
+        case.kinds_of_operation(numbers.copied())
     }
 
     fn is_cut_off_in_its_first_operation(&self) -> bool {

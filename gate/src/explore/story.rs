@@ -69,6 +69,7 @@ impl Story {
             violation.fault = last_fault.map(|fault| fault.numbered);
             violation.circumstance = circumstance(&moves);
             violation.needs = self.needs(case);
+            violation.operations = self.operations(case);
         })
     }
 

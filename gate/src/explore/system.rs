@@ -431,8 +431,10 @@ impl<L: Layout> System for Store<'_, L> {
             }
             (Err(stop), Some(crashed)) if stop.is_violation() => {
                 // Shrinking is dear, and a known finding needs none.
-                let needs = story(Some(crashed.state.clone())).needs(self.judge.case);
-                let stop = stop.needing(needs);
+                let (told, case) = (story(Some(crashed.state.clone())), self.judge.case);
+                let stop = stop
+                    .needing(told.needs(case))
+                    .among(|| told.operations(case));
                 if self.judge.context.scope.recognise(&stop).is_some() {
                     return Err(stop);
                 }
