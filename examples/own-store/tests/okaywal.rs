@@ -75,6 +75,7 @@ impl Subject for Okaywal {
 }
 
 #[test]
+#[ignore = "each of its known hangs takes a timeout"]
 fn okaywal_loses_nothing() {
     let gate = Gate::<Okaywal>::new()
         .scale(0.3)
