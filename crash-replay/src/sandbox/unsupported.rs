@@ -97,6 +97,10 @@ impl Sandbox {
         match *self {}
     }
 
+    pub fn opened(&self) -> Option<Vec<crate::Ino>> {
+        match *self {}
+    }
+
     pub fn load_start(&self) -> Result<Image, NoVerdict> {
         match *self {}
     }

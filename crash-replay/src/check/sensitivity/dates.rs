@@ -12,6 +12,8 @@ use crate::{Body, Content, Image, Ino, Kind, OpKind, Trace};
 
 /// Up to this many changed files are left behind one at a time. More are left behind by halves.
 const FILES_TRIED_SINGLY_MAX: usize = 8;
+/// With more changed files than this, to rewrite half of them for each experiment takes longer than the search.
+const FILES_HALVED_FREELY_MAX: usize = 256;
 
 /// The starting files with the times of the finished ones, and the reverse.
 pub fn with_times_swapped(clean: &WholeRun) -> [Image; 2] {
@@ -26,7 +28,11 @@ pub fn with_times_swapped(clean: &WholeRun) -> [Image; 2] {
 
 /// The finished files with the starting bytes in some of them: once with their new times, and once with their old.
 /// For any two files that the program changes, some pair has the first behind and the second finished.
-pub fn with_bytes_behind<'r>(clean: &'r WholeRun) -> impl Iterator<Item = [Image; 2]> + 'r {
+/// Among very many, that holds only if one of the two was `opened`, as a cache or its source must be.
+pub fn with_bytes_behind<'r>(
+    clean: &'r WholeRun,
+    opened: Option<BTreeSet<Ino>>,
+) -> impl Iterator<Item = [Image; 2]> + 'r {
     let (before, after) = (clean.before(), clean.after);
     let began = clean
         .trace
@@ -42,7 +48,18 @@ pub fn with_bytes_behind<'r>(clean: &'r WholeRun) -> impl Iterator<Item = [Image
         (*after[new].content()? != bytes).then_some((new, bytes, time))
     });
     let changed: Vec<_> = changed.collect();
-    subsets(changed.len()).into_iter().map(move |subset| {
+    let count = changed.len();
+    let is_opened = |index: &usize| {
+        opened
+            .as_ref()
+            .is_none_or(|it| it.contains(&changed[*index].0))
+    };
+    let in_use: Vec<usize> = (0..count).filter(is_opened).collect();
+    let subsets = match count > FILES_HALVED_FREELY_MAX && in_use.len() <= FILES_TRIED_SINGLY_MAX {
+        true => subsets_around(&in_use, count),
+        false => subsets(count),
+    };
+    subsets.into_iter().map(move |subset| {
         let mut with_new_times = after.clone();
         for (ino, bytes, _) in subset.iter().map(|index| &changed[*index]) {
             let node = with_new_times.node_mut(*ino).expect("it is of this image");
@@ -54,6 +71,13 @@ pub fn with_bytes_behind<'r>(clean: &'r WholeRun) -> impl Iterator<Item = [Image
         }
         [with_new_times, with_old_times]
     })
+}
+
+/// All indices below `count`, and for each of the `chosen`, that one alone and all but that one.
+fn subsets_around(chosen: &[usize], count: usize) -> Vec<Vec<usize>> {
+    let all_but = |one: usize| (0..count).filter(|it| *it != one).collect();
+    let around = chosen.iter().flat_map(|one| [vec![*one], all_but(*one)]);
+    around.chain([(0..count).collect()]).collect()
 }
 
 /// Sets of indices below `count`, such that for any two indices some set has the first and lacks the second.

@@ -20,6 +20,9 @@ use crate::{ModelSet, NoVerdict};
 /// Each of these is for the scale 1.
 const REPEATS: usize = 300;
 const MIXED_MOVES: usize = 300;
+/// A store with maintenance gets so many more walks of that length, in which maintenance follows each burst of writes.
+const BURST_WALKS: usize = 2;
+const BURST_MOVES_MAX: usize = 3;
 const ORDER_RUNS: usize = 400;
 const CRASH_RUNS: usize = 500;
 /// Every crash and fault of a shape is followed by the same operation. So many runs try the others after them.
@@ -152,12 +155,33 @@ impl Ground<'_> {
             of_one[pick(of_one.len())]
         });
         let mixed = (operations.len() > 1 || calls.len() > 2).then(|| mixed.collect());
+        // What maintenance gets wrong often takes a record that has lain still while others were written. An even
+        // mix seldom leaves one alone for long enough, and seldom runs maintenance before it is written again.
+        let (cleaning, writing): (Vec<_>, Vec<_>) =
+            operations.iter().partition(|it| is_maintenance(it));
+        let has_bursts = !cleaning.is_empty() && !writing.is_empty();
+        let in_bursts = |_| {
+            let mut moves = Vec::new();
+            while moves.len() < MIXED_MOVES * effort.scale {
+                let of_one = writing[pick(writing.len())];
+                for _ in 0..=pick(BURST_MOVES_MAX) {
+                    moves.push(of_one[pick(of_one.len())]);
+                }
+                moves.push(cleaning[pick(cleaning.len())][0]);
+            }
+            moves
+        };
+        let bursts: Vec<_> = (0..BURST_WALKS)
+            .filter(|_| has_bursts)
+            .map(in_bursts)
+            .collect();
         // Those that begin alike come last, when that beginning is known.
         let (removing, others): (Vec<_>, Vec<_>) = operations.iter().partition(|it| may_remove(it));
         let scripts = others
             .into_iter()
             .map(repeated)
             .chain(mixed)
+            .chain(bursts)
             .chain(removing.into_iter().map(repeated));
         let every_order = Search::Every {
             runs: ORDER_RUNS * effort.scale,

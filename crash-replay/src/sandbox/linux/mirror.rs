@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use foldhash::HashMap;
 
 use super::watcher::{Touched, Watcher};
-use crate::real_files::{CHUNK_BYTES, differing_ranges, failed, remove_tree, set_mode};
+use crate::real_files::{CHUNK_BYTES, differing_ranges, failed, remove_tree, set_mode, set_mtime};
 use crate::{Content, Image, Ino, Kind, NoVerdict, PAGE_BYTES};
 
 /// A name that no program uses.
@@ -288,6 +288,13 @@ impl Update<'_> {
                 Some(((old, new), (Kind::Dir, Kind::Dir))) => {
                     self.directory(&path, [old, new], self.start_child(at_start, name))?;
                 }
+                Some(((old, new), (Kind::File, Kind::File)))
+                    if self.differs_only_in_time(&path, [old, new]) =>
+                {
+                    let real = self.top.join(&path);
+                    set_mtime(&real, self.state[new].mtime)
+                        .map_err(failed("set the time of", &real))?;
+                }
                 Some(((old, new), (Kind::File, Kind::File))) => {
                     let nodes = [&self.before[old], &self.state[new]];
                     let [old, content] = nodes.map(|it| it.content().expect("a file"));
@@ -315,6 +322,14 @@ impl Update<'_> {
             }
         }
         self.set_attributes(dir, ino)
+    }
+
+    fn differs_only_in_time(&self, path: &Path, [old, new]: [Ino; 2]) -> bool {
+        let (old, new) = (&self.before[old], &self.state[new]);
+        (old.mode, &old.attributes) == (new.mode, &new.attributes)
+            && old.mtime != new.mtime
+            && !self.plan.edited.contains(path)
+            && old.body == new.body
     }
 
     fn start_child(&self, dir_at_start: Option<Ino>, name: &OsStr) -> Option<Ino> {

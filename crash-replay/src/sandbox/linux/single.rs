@@ -298,6 +298,11 @@ impl Sandbox {
         lock(&self.mirror).paths_read()
     }
 
+    /// The inodes of the state that commands have opened or changed; `None` if any may have been.
+    pub fn opened(&self) -> Option<Vec<crate::Ino>> {
+        lock(&self.mirror).opened()
+    }
+
     /// The files as they are now, to be the start of the check.
     pub fn load_start(&self) -> Result<Image, NoVerdict> {
         let dir = &self.folders.data;
