@@ -37,14 +37,16 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
     None => "unknown",
 };
 
-const NOT_CHECKED: [&str; 11] = [
+const NOT_CHECKED: [&str; 13] = [
     "Stores beyond the bounds of each closure, which only samples reach. A closure runs on one thread, and goes on from one torn line in place of all.",
     "In a closure, a handle that stays open across more than one move of another process, and two open handles. Walks sample both, but pass over a power cut whose earlier unsynced work has over 1,000 outcomes.",
     "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness: the next process builds on that record, which we never acknowledged, so a later power cut can take it from a queue that was compacted since, or from a journal whose row was committed.",
     "That a settle makes the undoing of a failed write durable. After a power cut the failed record may be back, whole or torn.",
     "The folder that holds a queue or a ledger, if another program has just made it, filled it and not synced the folder above. It is taken to be durable.",
     "Crashes and faults in inputs of real size. The paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not.",
-    "The commands of the events layout, `rows list`, `queue doctor`, `--wait`, `--json`, an `--auto-compact` that is due, and faults in a command that reads. Only the test suite runs those.",
+    "Values beyond those that the cases draw, such as keys of more than three members, keys of over 100 bytes that start alike, updates of many days or of very long rows, and session ids that start with a dot.",
+    "Failures other than the injected I/O errors: a file that may not be opened, a thread that cannot start, a link that is pointed elsewhere under an open handle, a writer that ignores the lock more than once, and faults on a file system that cannot exchange two names.",
+    "The commands of the events layout, `rows list`, `queue doctor`, `--wait`, `--json`, an `--auto-compact` that is due, a command that meets a held lock, and faults in a command that reads. Only the test suite runs those.",
     "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",
     "Races with more switches between processes than the bound of their check, a crash or a fault inside a race, and a lease that is lost between the last look at it and the very next call.",
     "Two different faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
