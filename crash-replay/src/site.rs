@@ -2,14 +2,15 @@
 //!
 //! A *site* is the kind of call, its paths without their generated parts, and the top of its stack where that is known.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::hash::BuildHasher;
 use std::mem::discriminant;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
 use regex::{Captures, Regex};
 
 use crate::{Entry, Image, Ino, Mark, OpKind, Trace};
@@ -59,6 +60,13 @@ pub(crate) struct Patterns {
     /// How often the trace makes a name of each pattern.
     made: HashMap<String, usize>,
     has_random_names: bool,
+    hidden: Hidden,
+}
+
+/// The names that count as generated, however they are spelt.
+enum Hidden {
+    These(HashSet<OsString>),
+    All,
 }
 
 impl Patterns {
@@ -71,10 +79,15 @@ impl Patterns {
         Self {
             made,
             has_random_names: one_offs > ONE_OFF_NAMES_MAX,
+            hidden: Hidden::These(HashSet::default()),
         }
     }
 
     pub fn of_name(&self, name: &OsStr) -> Site {
+        match &self.hidden {
+            Hidden::These(names) if !names.contains(name) => {}
+            _ => return site_of(WILDCARD),
+        }
         let pattern = pattern(name);
         let is_random = self.has_random_names && self.made.get(&pattern) == Some(&1);
         site_of(if is_random { WILDCARD } else { &pattern })
@@ -105,10 +118,46 @@ fn name_given(kind: &OpKind) -> Option<&Entry> {
     }
 }
 
+fn name_taken(kind: &OpKind) -> Option<&Entry> {
+    let takes = matches!(
+        kind,
+        OpKind::Rename { .. } | OpKind::Unlink { .. } | OpKind::Rmdir { .. }
+    );
+    kind.entries().next().filter(|_| takes)
+}
+
 impl Trace {
     /// The site of each operation.
     pub(crate) fn sites(&self) -> Vec<Site> {
-        let patterns = Patterns::of(self);
+        self.sites_by(&Patterns::of(self))
+    }
+
+    /// The set of a short run's sites. One run cannot show which names are drawn at random, so those that it both
+    /// gives and takes away are left out.
+    pub(crate) fn shape(&self) -> Site {
+        let (mut given, mut temporary) = (HashSet::default(), HashSet::default());
+        for op in &self.ops {
+            let taken = name_taken(&op.kind).filter(|at| given.contains(&*at.name));
+            temporary.extend(taken.map(|at| at.name.to_os_string()));
+            given.extend(name_given(&op.kind).map(|at| &*at.name));
+        }
+        self.shape_hiding(Hidden::These(temporary))
+    }
+
+    /// The same with no name at all, which no way of naming files can multiply.
+    pub(crate) fn rough_shape(&self) -> Site {
+        self.shape_hiding(Hidden::All)
+    }
+
+    fn shape_hiding(&self, hidden: Hidden) -> Site {
+        let patterns = Patterns {
+            hidden,
+            ..Patterns::of(self)
+        };
+        site_of(BTreeSet::from_iter(self.sites_by(&patterns)))
+    }
+
+    fn sites_by(&self, patterns: &Patterns) -> Vec<Site> {
         let mut files = self.start.clone();
         let mut site = |kind: &OpKind, stack: u64| {
             let mut paths: Vec<Site> = (kind.entries())
@@ -155,6 +204,21 @@ mod tests {
         ] {
             assert_eq!(steady(name), expected);
         }
+    }
+
+    #[test]
+    fn runs_have_one_shape_whatever_they_call_a_temporary_file() {
+        let save = |temporary: &str, name: &str| {
+            let mut disk = SimDisk::new(Image::default());
+            let file = disk.create(temporary).unwrap();
+            disk.append(file, b"x").unwrap();
+            disk.rename(temporary, name).unwrap();
+            disk.trace().unwrap().clone()
+        };
+        let first = save("tmpqzk_ab", "info");
+        assert_eq!(first.shape(), save("tmpwolfish", "info").shape());
+        assert_ne!(first.shape(), save("tmpqzk_ab", "index").shape());
+        assert_eq!(first.rough_shape(), save("t", "index").rough_shape());
     }
 
     #[test]

@@ -252,10 +252,15 @@ impl Ground<'_> {
         novelties.sort_by_key(|it| it.node.depth());
         let room = SHAPES_MAX * effort.scale;
         let is_all = novelties.len() <= room;
-        let places = novelties
+        // Names that look chosen and are drawn at random must not crowd out a rotation that lies deep.
+        let mut rough_ways = HashSet::default();
+        let (mut chosen, variants): (Vec<_>, Vec<_>) = novelties
             .into_iter()
-            .take(room)
-            .map(|it| (it.node, it.call));
+            .partition(|it| rough_ways.insert(it.rough_way));
+        chosen.extend(variants);
+        chosen.truncate(room);
+        chosen.sort_by_key(|it| it.node.depth());
+        let places = chosen.into_iter().map(|it| (it.node, it.call));
         (places.collect(), is_all)
     }
 

@@ -43,6 +43,8 @@ pub(super) struct Node {
 pub(super) struct Novelty {
     /// The operation, the shape of its run, and whether there was other data that it had to keep.
     pub way: Site,
+    /// The same, by the [rough shape](crate::Trace::rough_shape).
+    pub rough_way: Site,
     /// A run that changes nothing may hide what a like one would lose.
     pub changes_read: bool,
     pub node: Node,

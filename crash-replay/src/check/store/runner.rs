@@ -19,7 +19,7 @@ use crate::check::workers::Workers;
 use crate::diagnose::sync_targets;
 use crate::image::Dated;
 use crate::recording::unordered_stores;
-use crate::site::{Site, site_of};
+use crate::site::Site;
 use crate::{
     Caller, Digest, Exit, FallibleCall, Fault, Faults, Image, Mark, NoVerdict, Op, OpKind, Program,
     Trace,
@@ -329,7 +329,7 @@ impl<'a> Runner<'a> {
         }
         Ok(Recorded {
             after: trace.end()?,
-            shape: site_of(BTreeSet::from_iter(trace.sites())),
+            shape: trace.shape(),
             trace,
             exit,
             ending,

@@ -145,7 +145,7 @@ impl Run<'_> {
         if !is_all {
             let count = novelties.len();
             outcome.warnings.push(format!(
-                "the operations run in more than {count} shapes, and only the first {count} were crashed, faulted and raced; \
+                "the operations run in more than {count} shapes, and only {count} of them were crashed, faulted and raced; \
                  a larger profile tries more"
             ));
         }

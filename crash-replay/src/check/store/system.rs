@@ -252,16 +252,14 @@ impl<'a> StoreSystem<'a> {
         // An empty store has nothing to lose, so an operation is also tried on one that has.
         let keeps_a_line = before.lines_missing_from(after).count() < before.lines().count();
         let call = trail.request.call;
-        let way = site_of((
-            self.model.runner.calls[call].number,
-            trail.run.shape,
-            keeps_a_line,
-        ));
+        let way_of = |shape| site_of((self.model.runner.calls[call].number, shape, keeps_a_line));
+        let way = way_of(trail.run.shape);
         let changes_read = before != after;
         if self.ways.insert((way, changes_read)) {
             let node = trail.before.clone();
             self.novelties.push(Novelty {
                 way,
+                rough_way: way_of(trail.run.trace.rough_shape()),
                 changes_read,
                 node,
                 call,
