@@ -135,6 +135,8 @@ def test_each_processor_has_its_own_cached_build(tmp_path: Path) -> None:
 
 def test_any_other_ref_is_built_apart_from_the_callers_rust(tmp_path: Path) -> None:
     assert "cache-key" in locate(tmp_path, "main").outputs
+    assert locate(tmp_path, "main", binary="mine").code == 2
+    (tmp_path / "mine").touch(mode=0o755)
     given = locate(tmp_path, "main", binary="mine").outputs
     assert given == {"binary": str(tmp_path / "mine")}
 

@@ -187,7 +187,8 @@ function wrapWriteFileJob(binding) {
     if (!calls) return run.call(this, path);
     const id = ++lastId;
     announce({ id, calls, pooled: true, path: String(path) });
-    const { ondone } = this;
+    /** @type {(...results: unknown[]) => unknown} */
+    const ondone = Reflect.get(this, "ondone");
     this.ondone = function (/** @type {unknown[]} */ ...results) {
       announce({ id });
       return inheriting(calls, () => Reflect.apply(ondone, this, results));
