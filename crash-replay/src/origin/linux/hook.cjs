@@ -187,9 +187,10 @@ function wrapWriteFileJob(binding) {
     if (!calls) return run.call(this, path);
     const id = ++lastId;
     announce({ id, calls, pooled: true, path: String(path) });
-    /** @type {(...results: unknown[]) => unknown} */
-    const ondone = Reflect.get(this, "ondone");
-    this.ondone = function (/** @type {unknown[]} */ ...results) {
+    /** @type {any} */
+    const job = this;
+    const { ondone } = job;
+    job.ondone = function (/** @type {unknown[]} */ ...results) {
       announce({ id });
       return inheriting(calls, () => Reflect.apply(ondone, this, results));
     };
