@@ -1,11 +1,13 @@
 //! A command line for redb, which has none, so that `crashgate check` can run it.
 //!
-//!     redb-commits FILE COUNT immediate|none    makes COUNT commits, and prints `saved` after each
+//!     redb-commits FILE COUNT immediate|none    adds COUNT keys in a commit each, and prints `saved` after each
 //!     redb-commits FILE                         lists the keys
 
 use std::error::Error;
 
-use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{
+    Database, Durability, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition,
+};
 
 const TABLE: TableDefinition<u32, &[u8]> = TableDefinition::new("table");
 
@@ -25,10 +27,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn commit(db: &Database, count: u32, durability: Durability) -> Result<(), Box<dyn Error>> {
-    for key in 0..count {
+    for _ in 0..count {
         let mut transaction = db.begin_write()?;
         transaction.set_durability(durability)?;
-        transaction.open_table(TABLE)?.insert(key, &[7; 300][..])?;
+        let mut table = transaction.open_table(TABLE)?;
+        table.insert(u32::try_from(table.len()?)?, &[7; 300][..])?;
+        drop(table);
         transaction.commit()?;
         println!("saved");
     }
