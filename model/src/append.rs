@@ -33,7 +33,18 @@ pub(crate) fn explain(
         };
     };
     let old = old.unwrap_or_default();
-    let new = appended(old, rows);
+    let tail_is_record = is_record(unterminated_tail(old));
+    let explained = explain_bytes(old, &appended(old, rows), found, tail_is_record);
+    // The same power cut may have blanked the end of an earlier, unsynced write. The append then saw a newline there,
+    // and added none. One that is acknowledged without a newline that it needed is caught by its exact bytes.
+    if explained.is_err() && matches!(old.last(), Some(0x00 | 0xff)) {
+        let unseparated = [old, &lines::join(rows)].concat();
+        return explain_bytes(old, &unseparated, found, tail_is_record).or(explained);
+    }
+    explained
+}
+
+fn explain_bytes(old: &[u8], new: &[u8], found: &[u8], tail_is_record: bool) -> Result<(), String> {
     if found.len() < old.len() {
         return Err(format!(
             "the file shrank from {} to {} bytes",
@@ -48,8 +59,7 @@ pub(crate) fn explain(
             new.len()
         ));
     }
-    let tail_is_record = is_record(unterminated_tail(old));
-    for (offset, (&byte, &right)) in found.iter().zip(&new).enumerate() {
+    for (offset, (&byte, &right)) in found.iter().zip(new).enumerate() {
         let why_not = if byte == right {
             continue;
         } else if offset < old.len() {
@@ -66,4 +76,17 @@ pub(crate) fn explain(
         ));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::explain;
+
+    #[test]
+    fn one_power_cut_may_blank_an_earlier_write_and_tear_this_one() {
+        let is_legal =
+            |old: &[u8], found: &[u8]| explain(Some(old), &["{}"], Some(found), |_| false).is_ok();
+        assert!(is_legal(b"a\n\0\0", b"a\n\0\0\0}\n"));
+        assert!(!is_legal(b"a\nbc", b"a\nbc\0}\n"));
+    }
 }
