@@ -52,7 +52,9 @@ fn explain_bytes(old: &[u8], new: &[u8], found: &[u8], tail_is_record: bool) -> 
             found.len()
         ));
     }
-    if found.len() > new.len() {
+    // Bytes that were taken back can return under the size of a longer append that was never written.
+    let excess = found.get(new.len()..).unwrap_or_default();
+    if excess.iter().any(|byte| !matches!(byte, 0x00 | 0xff)) {
         return Err(format!(
             "the file has {} bytes, but the append ends at {}",
             found.len(),
@@ -88,5 +90,13 @@ mod tests {
             |old: &[u8], found: &[u8]| explain(Some(old), &["{}"], Some(found), |_| false).is_ok();
         assert!(is_legal(b"a\n\0\0", b"a\n\0\0\0}\n"));
         assert!(!is_legal(b"a\nbc", b"a\nbc\0}\n"));
+    }
+
+    #[test]
+    fn only_blank_bytes_may_follow_the_end_of_an_append() {
+        let is_legal =
+            |found: &[u8]| explain(Some(b"a\n"), &["{}"], Some(found), |_| false).is_ok();
+        assert!(is_legal(b"a\n{}\n\0\0"));
+        assert!(!is_legal(b"a\n{}\n\0b"));
     }
 }
