@@ -81,7 +81,11 @@ fn only_a_torn_append_is_explained() {
     assert!(!explained("{}\n", b"{}"));
     assert!(!explained("{}\n", b"\0}\n"));
     assert!(!explained("{}\n", b"{}\nx"));
-    assert!(!explained("{}\n", b"{}\n{}\n\0"));
+    assert!(
+        explained("{}\n", b"{}\n{}\n\0"),
+        "a later append may have set the size"
+    );
+    assert!(!explained("{}\n", b"{}\n{}\n\0x"));
     assert!(queue("").explain_append(&["{}"], None).is_err());
     assert!(
         Queue::new(None, &["k"])
