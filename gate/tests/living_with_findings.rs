@@ -267,7 +267,7 @@ fn every_case_can_start_from_the_files_of_an_older_version() {
     let project = Project::new();
     fs::create_dir(project.path("start")).unwrap();
     fs::write(project.path("start/list"), "old").unwrap();
-    assert_finds(&project.run(""), "the store holds `[]`");
+    assert_finds(&project.run(""), "where the model has `[111, 108, 100");
     fs::rename(project.path("start/list"), project.path("start/items")).unwrap();
     project.run("").assert_pass();
 }
