@@ -71,7 +71,7 @@ macro_rules! programs {
 }
 
 programs! {
-    glued_jsonl_tail: "history.jsonl can be left with part of the appended bytes, without the rest", "torn tail";
+    glued_jsonl_tail: "history.jsonl can be left with part of the append", "torn tail";
     manifest_before_data: "manifest.json can reach the disk before readings.jsonl", "fsync readings.jsonl between";
     migration_deletes_source: "notes.json is removed before notes.db", "unlink notes.json only after";
     missing_dir_fsync: "can vanish after exit 0", "fsync . (the directory) after";

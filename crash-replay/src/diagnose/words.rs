@@ -135,9 +135,7 @@ fn span_summary(labels: &TraceLabels, ops: &RangeInclusive<usize>, shape: &SpanS
         SpanShape::UnderFinalName => {
             format!("{name} is written under its final name, so it can be left empty or partial")
         }
-        SpanShape::Appended => {
-            format!("{name} can be left with part of the appended bytes, without the rest")
-        }
+        SpanShape::Appended => format!("{name} can be left with part of the append"),
         SpanShape::TornInsideEngine(engine) => format!(
             "{name} can be left with part of a write, and {} does not recover from that",
             engine.name
