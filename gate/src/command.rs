@@ -13,6 +13,19 @@ pub struct Command {
     /// Flags that each name a file, and what that file holds.
     pub(crate) inputs: Vec<(String, String)>,
     pub(crate) effect: Effect,
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+/// Something that stands in a command's way. The command may then fail, but it must not exit 0 with its work undone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// Another process holds the kernel's lock on every folder of the store.
+    HeldLock,
+    /// Reading its standard input fails.
+    UnreadableInput,
+    /// Its standard output is a full disk.
+    FullOutput,
 }
 
 /// What a command must do to the store.
@@ -20,8 +33,12 @@ pub struct Command {
 pub(crate) enum Effect {
     /// It makes its operation, which exit 0 acknowledges.
     Operation,
+    /// It makes its operation, and may then settle. Exit 0 acknowledges only the operation.
+    OperationAndSettle,
     /// It succeeds, and changes no data.
     DryRun,
+    /// As a dry run. With a fault it fails, or prints what it does with none.
+    Read,
     /// It fails, and changes no data.
     Refusal,
 }
@@ -34,6 +51,31 @@ impl Command {
             stdin: stdin.clone(),
             inputs: Vec::new(),
             effect: Effect::Operation,
+            obstacle: None,
+        }
+    }
+
+    /// A command that only prints. No fault may make it exit 0 with other output.
+    pub fn reading(arguments: &str) -> Command {
+        Command {
+            effect: Effect::Read,
+            ..Command::new(arguments, &Content::default())
+        }
+    }
+
+    /// The same command with a flag that lets it settle the store after its operation.
+    pub fn then_settling(&self, flag: &str) -> Command {
+        Command {
+            effect: Effect::OperationAndSettle,
+            ..self.clone().with(flag)
+        }
+    }
+
+    /// The same command with something in its way.
+    pub fn against(&self, obstacle: Obstacle) -> Command {
+        Command {
+            obstacle: Some(obstacle),
+            ..self.clone()
         }
     }
 
@@ -72,6 +114,11 @@ impl fmt::Display for Command {
         for (flag, _) in &self.inputs {
             write!(f, " {flag} FILE")?;
         }
-        f.write_str("`")
+        f.write_str(match self.obstacle {
+            None => "`",
+            Some(Obstacle::HeldLock) => "`, while another process holds the lock",
+            Some(Obstacle::UnreadableInput) => "`, whose input cannot be read",
+            Some(Obstacle::FullOutput) => "`, whose output goes to a full disk",
+        })
     }
 }

@@ -139,6 +139,14 @@ pub(crate) enum Rigour {
     Repeats,
 }
 
+/// What an operation in flight has built on.
+#[derive(Clone, Copy, Hash)]
+enum Ground {
+    Durable,
+    /// Work that was cut off, or that nobody synced.
+    Unsynced,
+}
+
 /// Judges the states of one case, each once.
 pub(crate) struct Judge<'a, L: Layout> {
     pub case: &'a Case<L>,
@@ -334,11 +342,11 @@ impl<'a, L: Layout> Judge<'a, L> {
 
     /// Kept: finds a world from which the state can have come.
     fn explain(&mut self, phase: &Phase<L>, suspect: &mut Suspect<'_>) -> Result<World<L>, Stop> {
-        if let Some(world) = self.landed(&phase.world, phase.in_flight, suspect)? {
+        if let Some(world) = self.landed(&phase.world, phase.in_flight, Ground::Durable, suspect)? {
             return Ok(world);
         }
         for (before, number) in phase.cut_off.iter().rev() {
-            if let Some(world) = self.landed(before, Some(*number), suspect)? {
+            if let Some(world) = self.landed(before, Some(*number), Ground::Unsynced, suspect)? {
                 return Ok(world);
             }
         }
@@ -379,7 +387,7 @@ impl<'a, L: Layout> Judge<'a, L> {
             for &number in &phase.acknowledged {
                 before = self.stepped(&before, number);
             }
-            if let Some(world) = self.landed(&before, phase.in_flight, suspect)? {
+            if let Some(world) = self.landed(&before, phase.in_flight, Ground::Unsynced, suspect)? {
                 return Ok(Some(world));
             }
             befores.push(before);
@@ -388,7 +396,9 @@ impl<'a, L: Layout> Judge<'a, L> {
             let with_the_last = phase.in_flight.map(|number| self.stepped(&before, number));
             for before in [before].into_iter().chain(with_the_last) {
                 for &late in &phase.unfinished {
-                    if let Some(world) = self.landed(&before, Some(late), suspect)? {
+                    if let Some(world) =
+                        self.landed(&before, Some(late), Ground::Unsynced, suspect)?
+                    {
                         return Ok(Some(world));
                     }
                 }
@@ -423,16 +433,21 @@ impl<'a, L: Layout> Judge<'a, L> {
         &mut self,
         before: &World<L>,
         in_flight: Option<usize>,
+        ground: Ground,
         suspect: &mut Suspect<'_>,
     ) -> Result<Option<World<L>>, Stop> {
         let data = suspect.keys.data;
-        let landing = key_of((before.key, in_flight, data));
+        let landing = key_of((before.key, in_flight, ground, data));
         if let Some(known) = self.landings.get(&landing) {
             return Ok(known.clone());
         }
         let op = in_flight.map(|number| self.case.op(number));
         let layout = &self.case.layout;
-        let landed = layout.landed(&before.model, op.as_ref(), suspect.mount::<L>()?);
+        let disk = suspect.mount::<L>()?;
+        let landed = match ground {
+            Ground::Durable => layout.landed(&before.model, op.as_ref(), disk),
+            Ground::Unsynced => layout.landed_on_unsynced_work(&before.model, op.as_ref(), disk),
+        };
         // A large model costs more to tell from others than to judge again.
         let is_small = self.sameness != Sameness::DataBytes;
         let world =

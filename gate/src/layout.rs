@@ -129,7 +129,8 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
 
     // The program that the gate runs in, if it has commands for this store.
 
-    /// Each way to type `op` with these settings, and its dry runs and refusals. A flag and its value are one word.
+    /// Each way to type `op` with these settings, its dry runs and refusals, and any reads to try beside it.
+    /// A flag and its value are one word.
     fn commands(&self, _op: &Self::Op) -> Vec<Command> {
         Vec::new()
     }
@@ -155,6 +156,16 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
         in_flight: Option<&Self::Op>,
         disk: &Mount,
     ) -> Result<Self::Model, String>;
+    /// The same where earlier work was never synced, so that one power cut may have shaped both. `before` is then
+    /// one of the things that the earlier work may have left by itself.
+    fn landed_on_unsynced_work(
+        &self,
+        before: &Self::Model,
+        in_flight: Option<&Self::Op>,
+        disk: &Mount,
+    ) -> Result<Self::Model, String> {
+        self.landed(before, in_flight, disk)
+    }
     /// Readable: a reader may see `view`.
     fn accepts(&self, model: &Self::Model, view: &Self::View) -> Result<(), String>;
     /// Takes note of an accepted `view`, in a model that could not tell from the files what had landed.

@@ -57,7 +57,7 @@ pub use crash_replay::{FaultKind, Model};
 pub use bugs::{LastStep, PlantedBug};
 pub use case::{Actor, Case, Damage, Edit, SetupStep, files};
 pub use child::Launcher;
-pub use command::Command;
+pub use command::{Command, Obstacle};
 pub use context::Host;
 pub use env::{Env, Handle};
 pub use error::{Error, Result};

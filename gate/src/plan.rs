@@ -35,7 +35,7 @@ const OPS_PER_WALK: RangeInclusive<usize> = 3..=6;
 const FAULTS_PER_RANDOM_CASE_MAX: usize = 200;
 
 const SIGNALS_CHECK: &str = "a failed close, SIGINT or SIGTERM in a real process";
-const THREADS_CHECK: &str = "faults in small parts, on several threads";
+const LARGE_CHECK: &str = "crashes and faults in a large input";
 pub(crate) const FAULT_BOUNDS: &str = "at calls, once and lasting";
 
 /// How far the searches of one layout go.
@@ -139,7 +139,8 @@ impl<'a, L: Workload> Planner<'a, L> {
                 named.push(NamedTask { check, task });
             }
         }
-        named.extend(self.scenarios.iter().flat_map(|it| self.threaded_tasks(it)));
+        named.extend(self.scenarios.iter().flat_map(|it| self.variant_tasks(it)));
+        named.extend(self.large_tasks());
         named.extend(self.typed_tasks());
         named.extend(L::races().into_iter().map(|race| self.race_task(race)));
         if L::BACKEND == Backend::Recorded {
@@ -386,31 +387,72 @@ impl<'a, L: Workload> Planner<'a, L> {
         trials
     }
 
-    /// The faults of a scenario's writes, and of a read after them, on the paths of a large input.
-    fn threaded_tasks(&self, scenario: &Scenario<L>) -> Vec<NamedTask<L>> {
-        let Some(layout) = scenario.case.layout.on_threads() else {
-            return Vec::new();
+    fn variant_tasks(&self, scenario: &Scenario<L>) -> Vec<NamedTask<L>> {
+        let tasks = |(surroundings, layout)| {
+            let name = format!("crashes and faults {surroundings}");
+            let case = Case {
+                layout,
+                ..scenario.case.clone()
+            };
+            let (failures_max, depth) =
+                (self.effort.failures_per_variant, self.depths.after_mishap);
+            self.sampled_tasks(&name, scenario.name, case, failures_max, depth)
         };
-        let case = Arc::new(Case {
-            layout,
-            ..scenario.case.clone()
-        });
-        let faults_max = self.effort.threaded_faults_per_case;
-        let bounds = format!("up to {faults_max} faults a scenario, by file and occurrence");
-        let depth = self.depths.after_mishap;
-        let writes = failed_calls(Kinds::Errors, faults_max, Retry::SameHandle, depth);
-        let task = |trial| NamedTask {
-            check: Check::new(Suite::Faults, L::NAME, THREADS_CHECK, &bounds),
-            task: Task {
-                scenario: scenario.name.into(),
-                cases: Cases::Whole(case.clone()),
-                trial: Trial::OnThreads(Box::new(trial)),
+        let variants = scenario.case.layout.variants().into_iter();
+        variants.flat_map(tasks).collect()
+    }
+
+    fn large_tasks(&self) -> Vec<NamedTask<L>> {
+        let Selection {
+            profile, fs, seed, ..
+        } = *self.selection;
+        let failures_max = profile.pick([2, 6, 60]);
+        // A store that has synced all that it acknowledged leaves only one state at its end.
+        let depth = Depth::judging(fs, seed, 2);
+        let tasks = |case| self.sampled_tasks(LARGE_CHECK, LARGE_CHECK, case, failures_max, depth);
+        L::large_cases(profile)
+            .into_iter()
+            .flat_map(tasks)
+            .collect()
+    }
+
+    /// Up to `failures_max` crash states of a case, as many faults in its writes, and as many in a read after them.
+    /// The power fails after each fault, as far as `depth` says.
+    fn sampled_tasks(
+        &self,
+        check: &str,
+        scenario: &str,
+        case: Case<L>,
+        failures_max: usize,
+        depth: Depth,
+    ) -> [NamedTask<L>; 3] {
+        let bounds = format!("up to {failures_max} of each a case, by file and occurrence");
+        let case = Arc::new(case);
+        let failed_reads = match L::BACKEND {
+            Backend::Simulated => Trial::SampledReads {
+                faults_max: failures_max,
+                depth,
+            },
+            Backend::Recorded => Trial::FailedRealReads {
+                faults_max: failures_max,
+                seed: depth.seed,
             },
         };
-        vec![
-            task(writes),
-            task(Trial::SampledReads { faults_max, depth }),
-        ]
+        let trials = [
+            failed_calls(Kinds::Errors, failures_max, Retry::SameHandle, depth),
+            failed_reads,
+            Trial::Crash {
+                depth: Depth::judging(depth.models, depth.seed, failures_max),
+            },
+        ];
+        trials.map(|trial| NamedTask {
+            check: Check::new(Suite::Faults, L::NAME, check, &bounds),
+            task: Task {
+                scenario: scenario.into(),
+                cases: Cases::Large(case.clone()),
+                trial: Trial::AsOneCase(Box::new(trial)),
+            },
+        })
     }
 
     fn typed_tasks(&self) -> Vec<NamedTask<L>> {
@@ -699,7 +741,7 @@ fn is_worth_hunting_with(trial: &Trial) -> bool {
             | Trial::SecondCrash { .. }
             | Trial::Command { .. }
             | Trial::Commands { .. }
-            | Trial::OnThreads(_)
+            | Trial::AsOneCase(_)
             | Trial::SameTrace
             | Trial::InRealProcess(_)
             | Trial::TwoRealProcesses

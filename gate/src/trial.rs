@@ -51,8 +51,8 @@ pub(crate) enum Trial {
         models: ModelSet,
         seed: u64,
     },
-    /// Another trial, of a case whose threads may take another course in each run. It counts as one case.
-    OnThreads(Box<Trial>),
+    /// Another trial, which counts as one case, since threads may make it take another course in each run.
+    AsOneCase(Box<Trial>),
     Sequence {
         real_disk: bool,
     },
@@ -186,7 +186,7 @@ impl Trial {
         let mut wider = self.clone();
         match &mut wider {
             Trial::Path { leeway, .. } => *leeway = leeway.saturating_mul(WIDENING as u64),
-            Trial::InRealProcess(trial) | Trial::OnThreads(trial) => **trial = trial.widened(),
+            Trial::InRealProcess(trial) | Trial::AsOneCase(trial) => **trial = trial.widened(),
             Trial::Commands { faults_max, .. } => *faults_max = usize::MAX,
             Trial::FailedRealReads { faults_max, .. } | Trial::SampledReads { faults_max, .. } => {
                 *faults_max = usize::MAX
@@ -249,7 +249,7 @@ impl Trial {
                 | Trial::Walk { .. }
                 | Trial::Path { .. }
                 | Trial::Commands { .. }
-                | Trial::OnThreads(_)
+                | Trial::AsOneCase(_)
         )
     }
 
@@ -296,7 +296,7 @@ impl Trial {
                 tally.is_sampled = true;
                 commands::search(case, faults_max, moves, (models, seed), context)
             }
-            Trial::OnThreads(trial) => {
+            Trial::AsOneCase(trial) => {
                 tally.is_sampled = true;
                 trial.explore(case, &context.uncounted(), &mut Tally::default())
             }

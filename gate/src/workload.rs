@@ -41,10 +41,14 @@ pub trait Workload: Layout {
     fn typed_cases() -> Vec<Case<Self>> {
         Vec::new()
     }
-    /// The same settings, but so that a few records take the paths of a large input, on several threads. Each
-    /// scenario then meets its faults again.
-    fn on_threads(&self) -> Option<Self> {
-        None
+    /// Cases past every size at which the store changes its ways. Each meets a small sample of crashes and faults.
+    fn large_cases(_profile: Profile) -> Vec<Case<Self>> {
+        Vec::new()
+    }
+    /// Other settings, in each of which every scenario meets its crashes and faults again. Each comes with the words
+    /// that end the name of its check, such as "on several threads".
+    fn variants(&self) -> Vec<(&'static str, Self)> {
+        Vec::new()
     }
     /// The cases of the locks suite.
     fn races() -> Vec<Race<Self>> {
@@ -194,8 +198,8 @@ pub struct Effort {
     pub fault_sequences: usize,
     /// Past this many faults in one case, a seeded sample of them is tried.
     pub faults_per_case: usize,
-    /// The same where a scenario runs [on threads](Workload::on_threads).
-    pub threaded_faults_per_case: usize,
+    /// How many faults, and how many crash states, a scenario meets in each [variant](Workload::variants).
+    pub failures_per_variant: usize,
     /// How many errors are injected into a real process, for each scenario of a simulated store.
     pub real_faults_per_case: usize,
     /// How many signals are sent to a real process, for each scenario.
@@ -233,7 +237,7 @@ impl Effort {
             walk_moves: profile.pick([12, 20, 30]),
             fault_sequences: profile.pick([2, 20, 60]),
             faults_per_case: usize::MAX,
-            threaded_faults_per_case: profile.pick([12, 150, 2000]),
+            failures_per_variant: profile.pick([6, 150, 2000]),
             real_faults_per_case: profile.pick([9, 60, 400]),
             signals_per_case: profile.pick([2, 8, 40]),
             kills_per_case: usize::MAX,

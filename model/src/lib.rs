@@ -19,6 +19,7 @@ pub mod queue;
 pub mod rows;
 mod time;
 
+pub use append::Earlier;
 pub use format::Format;
 pub use lines::DamagedLine;
 

@@ -1,5 +1,6 @@
 //! The queue model where the golden cases are silent.
 
+use crashgate_model::Earlier;
 use crashgate_model::queue::Queue;
 
 fn queue(text: &str) -> Queue {
@@ -73,7 +74,11 @@ fn an_append_never_fuses_with_the_tail() {
 
 #[test]
 fn only_a_torn_append_is_explained() {
-    let explained = |old, found: &[u8]| queue(old).explain_append(&["{}"], Some(found)).is_ok();
+    let explained = |old, found: &[u8]| {
+        queue(old)
+            .explain_append(&["{}"], Some(found), Earlier::Durable)
+            .is_ok()
+    };
     assert!(explained("{}\n", b"{}\n\0}\xff"));
     assert!(explained("{", b"{\0{"));
     assert!(explained("{}", b"{}\n\0"));
@@ -81,15 +86,16 @@ fn only_a_torn_append_is_explained() {
     assert!(!explained("{}\n", b"{}"));
     assert!(!explained("{}\n", b"\0}\n"));
     assert!(!explained("{}\n", b"{}\nx"));
+    assert!(!explained("{}\n", b"{}\n{}\n\0"));
+    assert!(!explained("{}\n\0", b"{}\n\0{}\n"));
     assert!(
-        explained("{}\n", b"{}\n{}\n\0"),
-        "a later append may have set the size"
+        queue("")
+            .explain_append(&["{}"], None, Earlier::Durable)
+            .is_err()
     );
-    assert!(!explained("{}\n", b"{}\n{}\n\0x"));
-    assert!(queue("").explain_append(&["{}"], None).is_err());
     assert!(
         Queue::new(None, &["k"])
-            .explain_append(&["{}"], None)
+            .explain_append(&["{}"], None, Earlier::Durable)
             .is_ok()
     );
 }
@@ -101,4 +107,17 @@ fn a_compaction_is_all_or_nothing() {
     assert!(queue.explain_compaction(Some(b"{\"k\":1}\n")).is_ok());
     assert!(queue.explain_compaction(Some(b"")).is_err());
     assert!(queue.explain_compaction(None).is_err());
+}
+
+#[test]
+fn one_power_cut_may_shape_earlier_unsynced_writes_too() {
+    let explained = |old, found: &[u8]| {
+        queue(old)
+            .explain_append(&["{}"], Some(found), Earlier::Unsynced)
+            .is_ok()
+    };
+    assert!(explained("{}\n", b"{}\n{}\n\0\0"));
+    assert!(!explained("{}\n", b"{}\n{}\n\0x"));
+    assert!(explained("{}\n\0", b"{}\n\0{}\n"));
+    assert!(!explained("{}\nx", b"{}\nx{}\n"));
 }

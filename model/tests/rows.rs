@@ -1,5 +1,6 @@
 //! The rows model where the golden cases are silent.
 
+use crashgate_model::Earlier;
 use crashgate_model::Files;
 use crashgate_model::rows::{Journal, Log, Record, Summary, Works, journal_path, read_summary};
 use serde_json::{Value, json};
@@ -49,8 +50,14 @@ fn journals_are_named_appended_and_checked() {
         format!("{invalid}\n{valid}\n").as_bytes()
     );
     assert_eq!((new.records().len(), new.damaged().len()), (1, 1));
-    assert!(old.explain_append(&[record], new.file()).is_ok());
-    assert!(old.explain_append(&[], new.file()).is_err());
+    assert!(
+        old.explain_append(&[record], new.file(), Earlier::Durable)
+            .is_ok()
+    );
+    assert!(
+        old.explain_append(&[], new.file(), Earlier::Durable)
+            .is_err()
+    );
 }
 
 #[test]

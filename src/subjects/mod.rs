@@ -14,7 +14,9 @@ mod ledger;
 mod own_rules;
 mod queue;
 mod rows;
+mod surroundings;
 mod tuning;
+mod typed;
 mod values;
 
 use std::path::Path;
@@ -22,7 +24,7 @@ use std::sync::LazyLock;
 
 use crash_replay::{Content, Image};
 use crashgate_gate::report::Project;
-use crashgate_gate::{Command, Files, Matrix, Record, Refusal, Row, Soak, SoakWrite};
+use crashgate_gate::{Files, Matrix, Record, Refusal, Row, Soak, SoakWrite};
 use crashgate_gate::{RawInputs, Rehearsal};
 use crashgate_model::Format;
 
@@ -43,10 +45,10 @@ const NOT_CHECKED: [&str; 13] = [
     "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness: the next process builds on that record, which we never acknowledged, so a later power cut can take it from a queue that was compacted since, or from a journal whose row was committed.",
     "That a settle makes the undoing of a failed write durable. After a power cut the failed record may be back, whole or torn.",
     "The folder that holds a queue or a ledger, if another program has just made it, filled it and not synced the folder above. It is taken to be durable.",
-    "Crashes and faults in inputs of real size. The paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not.",
-    "Values beyond those that the cases draw, such as keys of more than three members, keys of over 100 bytes that start alike, updates of many days or of very long rows, and session ids that start with a dot.",
-    "Failures other than the injected I/O errors: a file that may not be opened, a thread that cannot start, a link that is pointed elsewhere under an open handle, a writer that ignores the lock more than once, and faults on a file system that cannot exchange two names.",
-    "The commands of the events layout, `rows list`, `queue doctor`, `--wait`, `--json`, an `--auto-compact` that is due, a command that meets a held lock, and faults in a command that reads. Only the test suite runs those.",
+    "Most crashes and faults in inputs of real size. One input of a few megabytes meets a small sample of them. Otherwise the paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not.",
+    "Values beyond those that the cases draw, such as keys of more than nine members.",
+    "Failures other than the injected I/O errors, such as a thread that cannot start. Errors other than ENOSPC, EIO, EMFILE and EACCES are met only by walks.",
+    "The commands with other arguments than those of one or two cases for each layout, an events command that meets a held lock, and what `--json` prints.",
     "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",
     "Races with more switches between processes than the bound of their check, a crash or a fault inside a race, and a lease that is lost between the last look at it and the very next call.",
     "Two different faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
@@ -115,22 +117,6 @@ fn jsonl(records: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 /// A batch for the store, in which an invalid line refuses nothing.
 fn batch(bytes: &Content) -> crate::Result<Batch> {
     Ok(Batch::read("the batch", &bytes[..])?.skip_invalid(true))
-}
-
-/// The ways to type a command that reads a batch. One with invalid lines is refused, unless they are skipped.
-fn commands_of_a_batch(arguments: &str, bytes: &Content) -> Vec<Command> {
-    let plain = Command::new(arguments, bytes);
-    let is_an_object = |line: &&[u8]| line.starts_with(b"{");
-    match batch_lines(bytes).iter().all(is_an_object) {
-        true => vec![plain],
-        false => vec![plain.clone().with("--skip-invalid"), plain.refused()],
-    }
-}
-
-/// The same commands, and a dry run of the first.
-fn and_a_dry_run(mut commands: Vec<Command>) -> Vec<Command> {
-    commands.push(commands[0].dry("--dry-run"));
-    commands
 }
 
 /// The same batch as lines for a model, without their endings.

@@ -1,15 +1,13 @@
 //! The settings of a case that change how the store goes about its work, and never the outcome.
 
-use std::io::{self, ErrorKind};
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use arbitrary::Unstructured;
 use crash_replay::Content;
 use crashgate_gate::Env;
-use crashgate_vfs::{File, Layer, Vfs};
+use crashgate_vfs::Layer;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::surroundings::{Grudging, InPlaceOfEio, PlainRenames};
 use crate::store::disk::Disk;
 use crate::store::sizes::Sizes;
 use crate::{Batch, Error};
@@ -18,6 +16,19 @@ use crate::{Batch, Error};
 pub(super) const WIDE: &str = "wide values, small parts and threads";
 /// Begins the answer to a batch that was refused until its invalid lines were skipped.
 const REFUSED_FIRST: &str = "refused at first; ";
+/// Errors that a store might tell apart. None of them means that a file is missing, or that a change was made.
+const ERRNOS: [Errno; 10] = [
+    Errno::IO,
+    Errno::ACCESS,
+    Errno::PERM,
+    Errno::ROFS,
+    Errno::DQUOT,
+    Errno::FBIG,
+    Errno::INVAL,
+    Errno::NOMEM,
+    Errno::STALE,
+    Errno::TIMEDOUT,
+];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Tuning {
@@ -28,6 +39,12 @@ pub(super) struct Tuning {
     pub twins: Option<usize>,
     /// Whether a data file is reached through a link from another folder.
     pub through_link: bool,
+    /// Whether the file system has only a plain rename, as NFS has.
+    #[serde(default)]
+    cannot_exchange: bool,
+    /// The error number that the store gets in place of each `EIO`.
+    #[serde(default)]
+    errno: Option<i32>,
 }
 
 impl Default for Tuning {
@@ -46,6 +63,13 @@ impl Tuning {
         transfer_bytes_max: None,
         twins: None,
         through_link: false,
+        cannot_exchange: false,
+        errno: None,
+    };
+    /// Every size and every thread as a user has them.
+    pub(super) const UNTOUCHED: Tuning = Tuning {
+        sizes: Sizes::REAL,
+        ..Tuning::REAL
     };
     pub(super) const LINKED: Tuning = Tuning {
         through_link: true,
@@ -71,15 +95,20 @@ impl Tuning {
         ..Tuning::REAL
     };
 
-    /// The same settings with a line or two to each part, and threads to share the parts.
-    pub(super) fn on_threads(&self) -> Tuning {
-        Tuning {
-            sizes: Sizes {
-                workers: Some(2),
-                ..Tuning::SMALL.sizes
-            },
-            ..self.clone()
-        }
+    /// The settings in which each scenario meets its crashes and faults again.
+    pub(super) fn variants(&self) -> [(&'static str, Tuning); 3] {
+        let [mut on_threads, mut cannot_exchange, mut denied] = [(); 3].map(|()| self.clone());
+        on_threads.sizes = Sizes {
+            workers: Some(2),
+            ..Tuning::SMALL.sizes
+        };
+        cannot_exchange.cannot_exchange = true;
+        denied.errno = Some(Errno::ACCESS.raw_os_error());
+        [
+            ("in small parts, on several threads", on_threads),
+            ("where two names cannot be exchanged", cannot_exchange),
+            ("with EACCES for EIO", denied),
+        ]
     }
 
     /// Real sizes or small ones. There is one thread, so that a case has the same crash states in every run.
@@ -105,6 +134,8 @@ impl Tuning {
             transfer_bytes_max: u.ratio(1, 3)?.then_some(u.int_in_range(7..=200)?),
             twins: Some(u.int_in_range(0..=255)?),
             through_link: false,
+            cannot_exchange: u.ratio(1, 4)?,
+            errno: Some(u.choose(&ERRNOS)?.raw_os_error()),
         })
     }
 
@@ -114,14 +145,17 @@ impl Tuning {
 
     /// The store's access to its files, in a process of the gate.
     pub(super) fn disk(&self, env: &Env) -> Disk {
-        let mut disk = Disk::over(match self.transfer_bytes_max {
-            Some(bytes_max) => Grudging {
-                bytes_max,
-                calls: AtomicUsize::new(0),
-            }
-            .over(env.vfs()),
-            None => env.vfs(),
-        });
+        let mut vfs = env.vfs();
+        if let Some(bytes_max) = self.transfer_bytes_max {
+            vfs = Grudging::moving_at_most(bytes_max).over(vfs);
+        }
+        if self.cannot_exchange {
+            vfs = PlainRenames.over(vfs);
+        }
+        if let Some(errno) = self.errno {
+            vfs = InPlaceOfEio(errno).over(vfs);
+        }
+        let mut disk = Disk::over(vfs);
         disk.sizes = self.sizes;
         disk.patience = env.patience().unwrap_or(disk.patience);
         disk
@@ -180,40 +214,4 @@ fn small_sizes(least: u64, u: &mut Unstructured<'_>) -> arbitrary::Result<Sizes>
         cached_events: u.int_in_range(0..=12)?,
         workers: Some(1),
     })
-}
-
-/// Moves few bytes at a time, is interrupted now and then, and lists a folder backwards.
-struct Grudging {
-    bytes_max: usize,
-    calls: AtomicUsize,
-}
-
-impl Grudging {
-    fn share_of(&self, wanted: usize) -> io::Result<usize> {
-        match self.calls.fetch_add(1, Ordering::Relaxed) % 7 {
-            0 => Err(ErrorKind::Interrupted.into()),
-            _ => Ok(wanted.min(self.bytes_max)),
-        }
-    }
-}
-
-impl Layer for Grudging {
-    fn read_at(
-        &self,
-        below: &dyn Vfs,
-        file: &File,
-        buffer: &mut [u8],
-        offset: u64,
-    ) -> io::Result<usize> {
-        let len = self.share_of(buffer.len())?;
-        below.read_at(file, &mut buffer[..len], offset)
-    }
-
-    fn append(&self, below: &dyn Vfs, file: &File, bytes: &[u8]) -> io::Result<usize> {
-        below.append(file, &bytes[..self.share_of(bytes.len())?])
-    }
-
-    fn list(&self, below: &dyn Vfs, dir: &Path) -> io::Result<Vec<String>> {
-        Ok(below.list(dir)?.into_iter().rev().collect())
-    }
 }

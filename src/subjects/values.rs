@@ -6,9 +6,19 @@
 
 use arbitrary::{Result, Unstructured};
 
+/// A text of over 1,200 bytes that has `$middle` in its middle and ends in `$end`.
+macro_rules! long {
+    ($middle:literal, $end:literal) => {
+        concat!(long!(@ten long!(@ten "abcdef")), $middle, long!(@ten long!(@ten "abcdef")), $end)
+    };
+    (@ten $text:expr) => {
+        concat!($text, $text, $text, $text, $text, $text, $text, $text, $text, $text)
+    };
+}
+
 /// The insides of string literals.
 #[rustfmt::skip]
-const TEXT_TWINS: [&[&str]; 12] = [
+const TEXT_TWINS: [&[&str]; 14] = [
     &["a", r"\u0061", "A", "a ", " a", "aa"],
     &["é", r"\u00e9", r"\u00E9", r"e\u0301", "É", "è", "ǩ"],
     &["🙂", r"\ud83d\ude42", r"\ud83d", r"\ude42", r"\ufffd", "🙃", "～"],
@@ -25,6 +35,9 @@ const TEXT_TWINS: [&[&str]; 12] = [
     ],
     &["Ā", "ā", "ȁ", r"\u0001", "世", "丗", r"\u2028", r"\ufeff"],
     &["a.b", "a_b", "a-b", "a b", "a+b", "a%20b", "a~b", "a:b"],
+    &[long!("1", "1"), long!("1", "2"), long!("2", "1"), long!("1", "")],
+    // A session's id becomes the name of a file.
+    &[".a", "a.", ".", "..", ".recovered", "a.jsonl", "a.lock", "a.crashgate.tmp"],
 ];
 
 #[rustfmt::skip]

@@ -53,6 +53,11 @@ macro_rules! layer {
                 Ok(())
             }
 
+            /// Sees the error of every file call that fails, and gives the one that its caller gets.
+            fn failed(&self, _call: Call, _path: &Path, error: io::Error) -> io::Error {
+                error
+            }
+
             /// The `Vfs` that this layer makes of `below`.
             fn over(self, below: Arc<dyn Vfs>) -> Arc<dyn Vfs> {
                 Arc::new(Layered { layer: self, below })
@@ -68,6 +73,7 @@ macro_rules! layer {
             $(fn $name(&self, $($argument: $type),*) -> $result {
                 $(self.layer.before($call, $path)?;)?
                 self.layer.$name(&*self.below, $($argument),*)
+                    $(.map_err(|error| self.layer.failed($call, $path, error)))?
             })*
         }
     };

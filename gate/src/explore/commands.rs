@@ -60,13 +60,17 @@ fn offers<L: Layout>(case: &Case<L>, failures: Failures) -> Vec<Offer<Action>> {
     let mut offers = Vec::new();
     for (number, op) in case.ops.iter().enumerate() {
         for (spelling, command) in case.layout.commands(op).iter().enumerate() {
-            offers.push(Offer {
-                action: Action::Command { number, spelling },
-                failures: match command.effect {
-                    Effect::Operation => failures.clone(),
-                    Effect::DryRun | Effect::Refusal => Failures::default(),
-                },
-            });
+            let action = Action::Command { number, spelling };
+            let mut failures = failures.clone();
+            match command.effect {
+                _ if command.obstacle.is_some() => failures = Failures::default(),
+                Effect::Operation => {}
+                // No mark says where its operation ends, so what a kill leaves could not be judged.
+                Effect::OperationAndSettle => failures.kills_max = 0,
+                Effect::Read => (failures.kills_max, failures.cuts) = (0, Cuts::Never),
+                Effect::DryRun | Effect::Refusal => failures = Failures::default(),
+            }
+            offers.push(Offer { action, failures });
         }
     }
     offers

@@ -74,8 +74,8 @@ pub(super) fn act<L: Layout>(
             let command = case.command(number, spelling);
             let command = command.ok_or_else(|| Stop::unable("the case has no such command"))?;
             let (run, read) =
-                backend::record_command(&case.layout, (number, &command), files, &script, context)?;
-            view = Some(read);
+                backend::record_command(case, (number, &command), files, &script, context)?;
+            view = read;
             run
         }
         (Action::Write { .. }, Some(Process::New)) => {
@@ -187,8 +187,10 @@ impl<L: Layout> Acted<L> {
                 return Err(Property::Sound.broken("the error was swallowed"));
             }
         }
-        if matches!(action, Action::Command { .. }) {
-            judge_failures(judge.case, &run.failures, fault.is_some(), Retry::Never)?;
+        if let &Action::Command { number, spelling } = action {
+            let command = judge.case.command(number, spelling);
+            let has_a_mishap = fault.is_some() || command.is_some_and(|it| it.obstacle.is_some());
+            judge_failures(judge.case, &run.failures, has_a_mishap, Retry::Never)?;
         }
         if let Some(first) = run.failures.first().filter(|_| can_tidy(fault)) {
             judge_tidiness::<L>(&run.trace, first)?;

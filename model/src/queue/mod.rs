@@ -141,6 +141,7 @@ impl Queue {
     ///
     /// The old bytes must be intact, followed by at most as many as the append adds, each being the right
     /// byte, 0x00 or 0xFF. The LF that ends a complete old row cannot be torn, since that would lose the row.
+    /// After unsynced writes, more such blank bytes may follow, and the LF after a blank byte may be missing.
     ///
     /// # Errors
     /// The reason why not.
@@ -148,8 +149,9 @@ impl Queue {
         &self,
         rows: &[impl AsRef<[u8]>],
         found: Option<&[u8]>,
+        earlier: append::Earlier,
     ) -> Result<(), String> {
-        append::explain(self.file(), rows, found, is_row)
+        append::explain(self.file(), rows, found, earlier, is_row)
     }
 
     /// Whether a crash while compacting this queue can have left `found`: exactly the old or the new bytes.

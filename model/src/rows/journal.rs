@@ -195,9 +195,14 @@ impl Journal {
     ///
     /// # Errors
     /// The reason why not.
-    pub fn explain_append(&self, records: &[Record], found: Option<&[u8]>) -> Result<(), String> {
+    pub fn explain_append(
+        &self,
+        records: &[Record],
+        found: Option<&[u8]>,
+        earlier: append::Earlier,
+    ) -> Result<(), String> {
         let texts: Vec<String> = records.iter().map(Record::to_json).collect();
-        append::explain(self.file(), &texts, found, is_record)
+        append::explain(self.file(), &texts, found, earlier, is_record)
     }
 }
 

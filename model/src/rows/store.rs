@@ -11,6 +11,7 @@ use super::log::Log;
 use super::reader::{Manifest, read_derived};
 use super::stored::{Stored, log_file};
 use super::summary::{Derived, Summary};
+use crate::Earlier;
 use crate::Files;
 
 /// Something that a writer does.
@@ -134,7 +135,12 @@ impl Store {
     ///
     /// # Errors
     /// What is lost, or was never written.
-    pub fn explain(&self, in_flight: Option<&Operation>, files: &Files) -> Result<Self, String> {
+    pub fn explain(
+        &self,
+        in_flight: Option<&Operation>,
+        files: &Files,
+        earlier: Earlier,
+    ) -> Result<Self, String> {
         let mut found = Self::load(files, true);
         if let Some(id) = found.stale_links.difference(&self.stale_links).next() {
             return Err(format!(
@@ -151,7 +157,7 @@ impl Store {
             whole => vec![whole.cloned()],
         };
         for stage in stages {
-            match before.explain_stage(stage.as_ref(), &found) {
+            match before.explain_stage(stage.as_ref(), &found, earlier) {
                 Ok(unmerged) => {
                     found.in_doubt.clone_from(&self.in_doubt);
                     let is_pruning = matches!(stage, Some(Operation::Settle { prune: true }));
@@ -177,6 +183,7 @@ impl Store {
         &self,
         stage: Option<&Operation>,
         found: &Self,
+        earlier: Earlier,
     ) -> Result<Vec<Record>, String> {
         let batch = if let Some(Operation::Apply(commits)) = stage {
             commits.concat()
@@ -198,7 +205,7 @@ impl Store {
                     .filter(|it| it.journal_path().as_ref() == Some(path))
                     .cloned()
                     .collect();
-                old.explain_append(&own, new.file())
+                old.explain_append(&own, new.file(), earlier)
                     .map_err(|why| format!("{path}: {why}"))?;
                 unmerged.extend(new.records().into_iter().skip(old.records().len()));
             }

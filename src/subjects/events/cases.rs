@@ -122,6 +122,29 @@ pub(super) fn scenarios() -> Vec<Scenario<EventsSubject>> {
     ]
 }
 
+/// Operations that the store refuses in no order. The fork ends before the last turn, so that its flags matter.
+pub(super) fn typed() -> Vec<Case<EventsSubject>> {
+    let import = Script::new("c").turn(item(MESSAGE, "m", "new")).import();
+    let fork = Op::Fork {
+        thread: "a".into(),
+        into: "b".into(),
+        turn: Some("turn1".into()),
+    };
+    let ops = vec![import, Op::sweep(Some(1)), Op::Settle, fork, rewind(11)];
+    vec![
+        case([first_turn("done"), second_turn()], ops),
+        case([first_turn("done"), Op::Downgrade], vec![Op::Migrate]),
+    ]
+}
+
+/// One import of more rows than SQLite's cache holds, which must still land whole or not at all.
+pub(super) fn large(profile: Profile) -> Case<EventsSubject> {
+    let text = "x".repeat(1000);
+    let items = (0..profile.pick([40, 800, 2000])).map(|id| item(MESSAGE, &id.to_string(), &text));
+    let import = Script::new("a").after(10).turn(items.flatten()).import();
+    case([first_turn("done")], vec![import])
+}
+
 /// SQLite's bytes never repeat, so its search has a depth.
 pub(super) fn closures(profile: Profile) -> Vec<Closure<EventsSubject>> {
     let ops = vec![Op::sweep(Some(1)), rewind(8)];

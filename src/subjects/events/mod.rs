@@ -13,13 +13,14 @@ mod soak;
 mod state;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use std::path::Path;
 
 use arbitrary::Unstructured;
 
 use crashgate_gate::{
-    Answer, Backend, Case, Closure, Effort, Env, Family, Files, FixedCase, Layout, Mount,
+    Answer, Backend, Case, Closure, Command, Effort, Env, Family, Files, FixedCase, Layout, Mount,
     PlantedBug, Profile, Race, RawInputs, Rehearsal, Sample, Scenario, Workload,
 };
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,17 @@ impl Layout for EventsSubject {
 
     fn observe(&self, process: &mut Process) -> crashgate_gate::Result<View> {
         Ok(process.observe()?)
+    }
+
+    fn commands(&self, op: &Op) -> Vec<Command> {
+        typed::commands(op)
+    }
+
+    fn observe_by_commands(
+        &self,
+        run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
+    ) -> crashgate_gate::Result<View> {
+        typed::observe(run)
     }
 
     fn settle(&self) -> Option<Op> {
@@ -147,6 +159,14 @@ impl Workload for EventsSubject {
 
     fn closures(profile: Profile) -> Vec<Closure<Self>> {
         cases::closures(profile)
+    }
+
+    fn typed_cases() -> Vec<Case<Self>> {
+        cases::typed()
+    }
+
+    fn large_cases(profile: Profile) -> Vec<Case<Self>> {
+        vec![cases::large(profile)]
     }
 
     fn races() -> Vec<Race<Self>> {

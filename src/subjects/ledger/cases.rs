@@ -1,7 +1,7 @@
 //! The ledger's named scenarios, races and random cases.
 
 use arbitrary::{Result, Unstructured};
-use crashgate_gate::{Actor, Case, Files, Race, Scenario, files};
+use crashgate_gate::{Actor, Case, Files, Profile, Race, Scenario, files};
 
 use super::{LINK_TARGET, LedgerSubject, Op};
 use crate::ledger::LEASE_NAME;
@@ -56,6 +56,24 @@ fn month() -> Files {
 pub(super) fn typed() -> Case<LedgerSubject> {
     let ops = vec![ingest([on(2, "a", 2), "invalid".into()]), Op::Settle];
     Case::new(LedgerSubject::PLAIN, month(), ops)
+}
+
+/// A month of over a megabyte, and an ingest that splits it and writes to many more days than it has.
+pub(super) fn large(profile: Profile) -> Case<LedgerSubject> {
+    let (days, pad_bytes) = profile.pick([(30, 100), (100, 20_000), (300, 40_000)]);
+    let padded = |day: u32, output, pad_bytes| {
+        let at = format!("2026-{:02}-{:02}T12:00Z", 1 + day / 28, 1 + day % 28);
+        let cwd = format!(r#""cwd":"{}""#, "x".repeat(pad_bytes));
+        call(&format!("call {day}"), &at, output).replace(r#""cwd":null"#, &cwd)
+    };
+    let month = jsonl((0..28).map(|day| padded(day, 1, 4 * pad_bytes)));
+    let calls = (14..days).map(|day| padded(day, 2, pad_bytes));
+    let subject = LedgerSubject(Some(Tuning::UNTOUCHED));
+    Case::new(
+        subject,
+        files([("2026-01.jsonl", &month)]),
+        vec![ingest(calls)],
+    )
 }
 
 fn two_days() -> Files {

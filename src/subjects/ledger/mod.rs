@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tuning::{Tuning, WIDE};
 
-use super::{and_a_dry_run, batch_lines, commands_of_a_batch, copy_of_folder, refusal_of};
+use super::{batch_lines, copy_of_folder, refusal_of, typed};
 use crate::ledger::{LEASE_NAME, Ledger};
 use crate::store::lease::LeaseKind;
 
@@ -140,13 +140,16 @@ impl Layout for LedgerSubject {
     }
 
     fn commands(&self, op: &Op) -> Vec<Command> {
-        let settling =
-            |arguments| and_a_dry_run(vec![Command::new(arguments, &Content::default())]);
+        let writing = |commands| typed::and_dry_runs(typed::writing(commands));
+        let settling = |arguments| writing(vec![Command::new(arguments, &Content::default())]);
         match op {
-            Op::Ingest(bytes) => and_a_dry_run(commands_of_a_batch("ledger ingest store", bytes)),
-            Op::Settle => ["ledger settle store", "ledger report store"]
-                .map(settling)
-                .concat(),
+            Op::Ingest(bytes) => writing(typed::with_a_batch("ledger ingest store", bytes)),
+            Op::Settle => [
+                settling("ledger settle store"),
+                settling("ledger report store"),
+                typed::reading("ledger read store"),
+            ]
+            .concat(),
         }
     }
 
@@ -300,8 +303,13 @@ impl Workload for LedgerSubject {
         vec![cases::typed()]
     }
 
-    fn on_threads(&self) -> Option<Self> {
-        Some(LedgerSubject(Some(self.tuning().on_threads())))
+    fn large_cases(profile: Profile) -> Vec<Case<Self>> {
+        vec![cases::large(profile)]
+    }
+
+    fn variants(&self) -> Vec<(&'static str, Self)> {
+        let tuned = |(name, tuning)| (name, LedgerSubject(Some(tuning)));
+        self.tuning().variants().map(tuned).into()
     }
 
     fn races() -> Vec<Race<Self>> {

@@ -1,8 +1,10 @@
 //! The queue's fixed cases.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
 use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
@@ -55,6 +57,11 @@ pub(super) const ALL: &[FixedCase] = &[
         name: "a writer that ignores the lock, during a compaction",
         suite: Suite::Locks,
         run: lawless_writer,
+    },
+    FixedCase {
+        name: "a link that is pointed elsewhere under an open handle",
+        suite: Suite::Locks,
+        run: repointed_link,
     },
 ];
 
@@ -203,7 +210,7 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
     })?;
     let pipe = env.path().join("pipe");
     rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU)
-        .map_err(std::io::Error::from)?;
+        .map_err(io::Error::from)?;
     ensure(
         Queue::on(Disk::over(env.vfs()), pipe.clone())
             .read()
@@ -281,11 +288,7 @@ fn lawless_writer(env: &Env, _: Profile) -> Result<()> {
         let has_written = AtomicBool::new(false);
         let write = move || {
             if !replaces {
-                return writeln!(
-                    fs::File::options().append(true).open(&path)?,
-                    "{}",
-                    row("b", 3)
-                );
+                return append_lawlessly(&path, &row("b", 3));
             }
             put(
                 &path.with_extension("new"),
@@ -301,6 +304,53 @@ fn lawless_writer(env: &Env, _: Profile) -> Result<()> {
         });
         queue_on(Disk::over(interfere.over(env.vfs())), env).compact()?;
         same_lines("a read", &[row("a", 2), row("b", 3)], &queue(env).read()?)?;
+    }
+
+    // One that never stops makes the compaction give up, with every row in place.
+    let path = env.path().join(FILE);
+    put(&path, jsonl([row("a", 1), row("a", 2)]))?;
+    let written = Arc::new(Mutex::new(vec![row("a", 2)]));
+    let rows = written.clone();
+    let interfere = OnStep(move |step: Step| {
+        if step.action == Action::SyncFile {
+            let mut rows = rows.lock().unwrap();
+            let new = row(&rows.len().to_string(), 1);
+            append_lawlessly(&path, &new).expect("the folder is ours");
+            rows.push(new);
+        }
+        false
+    });
+    _ = queue_on(Disk::over(interfere.over(env.vfs())), env).compact();
+    Ok(same_lines(
+        "a read",
+        &written.lock().unwrap(),
+        &queue(env).read()?,
+    )?)
+}
+
+fn append_lawlessly(path: &Path, row: &str) -> io::Result<()> {
+    writeln!(fs::File::options().append(true).open(path)?, "{row}")
+}
+
+fn repointed_link(env: &Env, _: Profile) -> Result<()> {
+    let link = env.path().join(FILE);
+    let queue = queue(env);
+    for target in ["first.jsonl", "second.jsonl"] {
+        put(
+            &env.path().join(target),
+            jsonl([row("a", 0), row(target, 0)]),
+        )?;
+        std::os::unix::fs::symlink(target, &link)?;
+        queue.append(&one_row())?;
+        queue.compact()?;
+        let expected = [row(target, 0), row("a", 1)];
+        same_lines("a read", &expected, &queue.read()?)?;
+        let stored = fs::read_to_string(env.path().join(target))?;
+        ensure(
+            stored == jsonl(expected),
+            format!("{target} holds {stored:?}"),
+        )?;
+        fs::remove_file(&link)?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod closures;
 mod fixed;
+mod large;
 mod soak;
 mod wide;
 
@@ -17,14 +18,14 @@ use crashgate_gate::{
     Mount, PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Version, Workload,
     files,
 };
-use crashgate_model::queue as model;
+use crashgate_model::{Earlier, queue as model};
 use crashgate_vfs::Vfs;
 use serde::{Deserialize, Serialize};
 
 use super::closures::{lines, merge_damaged_lines};
 use super::tuning::{Tuning, WIDE};
 
-use super::{and_a_dry_run, batch_lines, commands_of_a_batch, jsonl, refusal_of};
+use super::{batch_lines, jsonl, refusal_of, typed};
 use crate::Error;
 use crate::queue::{LEASE_NAME, Queue};
 use crate::store::lease::LeaseKind;
@@ -87,6 +88,28 @@ impl QueueSubject {
 
     fn file(disk: &Mount) -> Result<Option<Vec<u8>>, String> {
         Ok(disk.files(Self::is_data)?.remove(FILE))
+    }
+
+    fn explain(
+        &self,
+        before: &model::Queue,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+        earlier: Earlier,
+    ) -> Result<model::Queue, String> {
+        let found = self.load(disk)?;
+        match in_flight {
+            _ if found.file() == before.file() => {}
+            Some(Op::Append(bytes)) => {
+                before.explain_append(&rows_of(bytes), found.file(), earlier)?
+            }
+            Some(Op::Compact) => before.explain_compaction(found.file())?,
+            None => {
+                same_lines(FILE, &before.read(), &found.read())?;
+                self.is_canonical(before, disk)?;
+            }
+        }
+        Ok(found)
     }
 
     fn arbitrary_row(&self, u: &mut Unstructured<'_>) -> arbitrary::Result<String> {
@@ -186,14 +209,18 @@ impl Layout for QueueSubject {
         let file = format!("store/{FILE} --key={}", self.key.join(","));
         match op {
             Op::Append(bytes) => {
-                let mut commands = commands_of_a_batch(&format!("queue append {file}"), bytes);
-                // So few rows are never due for a compaction.
-                commands.push(commands[0].clone().with("--auto-compact"));
-                commands
+                let mut commands = typed::with_a_batch(&format!("queue append {file}"), bytes);
+                commands.push(commands[0].then_settling("--auto-compact"));
+                typed::writing(commands)
             }
             Op::Compact => {
                 let compact = Command::new(&format!("queue compact {file}"), &Content::default());
-                and_a_dry_run(vec![compact])
+                [
+                    typed::and_dry_runs(typed::writing(vec![compact])),
+                    typed::reading(&format!("queue read {file}")),
+                    vec![Command::reading(&format!("queue doctor {file}"))],
+                ]
+                .concat()
             }
         }
     }
@@ -270,17 +297,16 @@ impl Layout for QueueSubject {
         in_flight: Option<&Op>,
         disk: &Mount,
     ) -> Result<model::Queue, String> {
-        let found = self.load(disk)?;
-        match in_flight {
-            _ if found.file() == before.file() => {}
-            Some(Op::Append(bytes)) => before.explain_append(&rows_of(bytes), found.file())?,
-            Some(Op::Compact) => before.explain_compaction(found.file())?,
-            None => {
-                same_lines(FILE, &before.read(), &found.read())?;
-                self.is_canonical(before, disk)?;
-            }
-        }
-        Ok(found)
+        self.explain(before, in_flight, disk, Earlier::Durable)
+    }
+
+    fn landed_on_unsynced_work(
+        &self,
+        before: &model::Queue,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<model::Queue, String> {
+        self.explain(before, in_flight, disk, Earlier::Unsynced)
     }
 
     fn accepts(&self, model: &model::Queue, view: &Vec<String>) -> Result<(), String> {
@@ -444,17 +470,16 @@ impl Workload for QueueSubject {
     }
 
     fn typed_cases() -> Vec<Case<Self>> {
-        let superseded = jsonl([row("a", 1), row("b", 2), row("a", 3)]);
-        let ops = vec![append([row("b", 4), "invalid".into()]), Op::Compact];
-        vec![Case::new(
-            Self::keyed_by(&["id"]),
-            files([(FILE, &superseded)]),
-            ops,
-        )]
+        vec![large::typed()]
     }
 
-    fn on_threads(&self) -> Option<Self> {
-        Some(self.clone().tuned(self.tuning.on_threads()))
+    fn large_cases(profile: Profile) -> Vec<Case<Self>> {
+        vec![large::case(profile)]
+    }
+
+    fn variants(&self) -> Vec<(&'static str, Self)> {
+        let tuned = |(name, tuning)| (name, self.clone().tuned(tuning));
+        self.tuning.variants().map(tuned).into()
     }
 
     fn races() -> Vec<Race<Self>> {

@@ -9,12 +9,13 @@ use crate::queue::Queue;
 use crate::subjects::tuning::Tuning;
 use crate::subjects::values;
 
-const KEYS: [&[&str]; 5] = [
+const KEYS: [&[&str]; 6] = [
     &["id"],
     &["id"],
     &["id", "i"],
     &["é\n", "7"],
     &model::DEFAULT_KEY,
+    &["a", "b", "c", "d", "e", "f", "g", "h", "id"],
 ];
 
 pub(super) fn start(u: &mut Unstructured<'_>) -> Result<(QueueSubject, Files)> {
@@ -48,8 +49,14 @@ fn row(subject: &QueueSubject, u: &mut Unstructured<'_>) -> Result<String> {
         u.arbitrary::<u16>()?,
         values::members(2, u)?
     )];
-    for name in &subject.key {
+    // Long keys would never meet if all their members varied.
+    let varying = (subject.key.len() > 3).then_some(u.choose_index(subject.key.len())?);
+    for (position, name) in subject.key.iter().enumerate() {
         let name = serde_json::json!(name).to_string();
+        if varying.is_some_and(|varying| varying != position) {
+            members.push(format!("{name}:0"));
+            continue;
+        }
         let mut member = || Ok(format!("{name}:{}", values::twin_value(twins, u)?));
         let [member, other] = [member()?, member()?];
         let spelled = match u.int_in_range(0..=15)? {

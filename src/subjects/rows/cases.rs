@@ -1,9 +1,10 @@
 //! The row logs' named scenarios and races.
 
-use crashgate_gate::{Actor, Case, Edit, Files, Race, Scenario, SetupStep, files};
+use crashgate_gate::{Actor, Case, Edit, Files, Profile, Race, Scenario, SetupStep, files};
 
 use super::{OTHER_WORK, Op, RowsSubject, WORK};
 use crate::subjects::jsonl;
+use crate::subjects::tuning::Tuning;
 
 pub(super) const JOURNAL: &str = "work-attribution/s.jsonl";
 
@@ -180,6 +181,7 @@ pub(super) fn scenarios() -> Vec<Scenario<RowsSubject>> {
 /// A work on which every flag matters: one row has lost its journal, and another is in a journal alone.
 pub(super) fn typed() -> Case<RowsSubject> {
     let then = vec![
+        SetupStep::Do(apply([request("u", "e", 1).replace(WORK, OTHER_WORK)])),
         SetupStep::Do(apply([request("t", "c", 1)])),
         SetupStep::damage("work-attribution/t.jsonl", Edit::Remove),
         appending(JOURNAL, &jsonl([request("s", "d", 1)])),
@@ -193,6 +195,24 @@ pub(super) fn typed() -> Case<RowsSubject> {
         Op::Costs(1),
     ];
     on_a_work(RowsSubject::DEFAULT, then, ops)
+}
+
+/// A commit of several megabytes in long rows, and one that supersedes enough of them to compact their log.
+pub(super) fn large(profile: Profile) -> Case<RowsSubject> {
+    let count = profile.pick([8, 70, 200]);
+    let padded = |id: u32, pad_bytes: usize| {
+        let members = format!(r#""requestId":"{id}","pad":"{}""#, "x".repeat(pad_bytes));
+        record("request", "s", &members)
+    };
+    let commit = |ids: std::ops::Range<u32>, pad_bytes| {
+        apply_as(0, usize::MAX, ids.map(|id| padded(id, pad_bytes)))
+    };
+    let subject = RowsSubject {
+        tuning: Tuning::UNTOUCHED,
+        ..RowsSubject::DEFAULT
+    };
+    let ops = vec![commit(0..count, 70 << 10), commit(2..count, 1)];
+    on_a_work(subject, Vec::new(), ops)
 }
 
 pub(super) fn races() -> Vec<Race<RowsSubject>> {

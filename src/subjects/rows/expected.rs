@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crashgate_gate::Files;
 use crashgate_gate::compare::excerpt;
+use crashgate_model::Earlier;
 use crashgate_model::rows::{Derived, Operation, Store, respelled};
 
 use super::{COST_FILES, Op, View, cost_document, is_cost_file};
@@ -64,10 +65,15 @@ impl Expected {
         next
     }
 
-    pub(super) fn landed(&self, in_flight: Option<&Op>, files: &Files) -> Result<Expected, String> {
+    pub(super) fn landed(
+        &self,
+        in_flight: Option<&Op>,
+        files: &Files,
+        earlier: Earlier,
+    ) -> Result<Expected, String> {
         let operation: Option<Operation> = in_flight.and_then(Op::modelled);
         let (store, costs) = (
-            self.0.store.explain(operation.as_ref(), files)?,
+            self.0.store.explain(operation.as_ref(), files, earlier)?,
             cost_files(files),
         );
         for path in costs.keys().chain(self.0.costs.keys()) {

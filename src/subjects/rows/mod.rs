@@ -25,6 +25,7 @@ use crashgate_gate::{
     Lease, Mount, PlantedBug, Profile, Race, RawInputs, Refusal, Rehearsal, Scenario, Version,
     Workload,
 };
+use crashgate_model::Earlier;
 use crashgate_model::rows::{self as model, Operation, Record};
 use crashgate_vfs::Vfs;
 use indexmap::IndexMap;
@@ -33,7 +34,7 @@ use serde::{Deserialize, Serialize};
 use super::tuning::{Tuning, WIDE};
 
 use self::expected::Expected;
-use super::{and_a_dry_run, batch_lines, commands_of_a_batch, copy_of_folder, refusal_of};
+use super::{batch_lines, copy_of_folder, refusal_of, typed};
 use crate::Error;
 use crate::rows::Store;
 use crate::store::lease::LeaseKind;
@@ -297,11 +298,16 @@ impl Layout for RowsSubject {
 
     fn commands(&self, op: &Op) -> Vec<Command> {
         let command = |arguments: &str| Command::new(arguments, &Content::default());
-        and_a_dry_run(match op {
+        typed::and_dry_runs(typed::writing(match op {
             Op::Apply {
                 lines, per_commit, ..
-            } => commands_of_a_batch(&format!("rows apply store --batch={per_commit}"), lines),
-            Op::Recover => vec![command("rows recover store")],
+            } => typed::with_a_batch(&format!("rows apply store --batch={per_commit}"), lines),
+            Op::Recover => [
+                vec![command("rows recover store")],
+                typed::reading("rows list store"),
+                typed::reading(&format!("rows show store {WORK}")),
+            ]
+            .concat(),
             Op::Settle => vec![command("rows settle store")],
             Op::Prune => vec![command("rows settle store --prune")],
             Op::Costs(version) => {
@@ -310,15 +316,21 @@ impl Layout for RowsSubject {
                 vec![(costs.with_input("--totals", &document)).with_input("--report", &document)]
             }
             Op::Wait => return Vec::new(),
-        })
+        }))
     }
 
     fn observe_by_commands(
         &self,
         run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
     ) -> crashgate_gate::Result<View> {
-        let summary = run(&format!("rows show store {WORK}"))?;
-        Ok([(WORK.into(), summary.trim_end().into())].into())
+        let mut view = View::new();
+        for line in run("rows list store")?.lines() {
+            let listed: serde_json::Value = serde_json::from_str(line)?;
+            let id = listed["workId"].as_str().ok_or("a listed work has no id")?;
+            let summary = run(&format!("rows show store {id}"))?;
+            view.insert(id.into(), summary.trim_end().into());
+        }
+        Ok(view)
     }
 
     /// A writer scans only the tail of a log that the other has added to.
@@ -372,7 +384,16 @@ impl Layout for RowsSubject {
         in_flight: Option<&Op>,
         disk: &Mount,
     ) -> Result<Expected, String> {
-        before.landed(in_flight, &disk.files(Self::is_data)?)
+        before.landed(in_flight, &disk.files(Self::is_data)?, Earlier::Durable)
+    }
+
+    fn landed_on_unsynced_work(
+        &self,
+        before: &Expected,
+        in_flight: Option<&Op>,
+        disk: &Mount,
+    ) -> Result<Expected, String> {
+        before.landed(in_flight, &disk.files(Self::is_data)?, Earlier::Unsynced)
     }
 
     fn accepts(&self, model: &Expected, view: &View) -> Result<(), String> {
@@ -468,11 +489,21 @@ impl Workload for RowsSubject {
         vec![cases::typed()]
     }
 
-    fn on_threads(&self) -> Option<Self> {
-        Some(RowsSubject {
-            tuning: self.tuning.on_threads(),
-            ..self.clone()
-        })
+    fn large_cases(profile: Profile) -> Vec<Case<Self>> {
+        vec![cases::large(profile)]
+    }
+
+    fn variants(&self) -> Vec<(&'static str, Self)> {
+        let tuned = |(name, tuning)| {
+            (
+                name,
+                RowsSubject {
+                    tuning,
+                    ..self.clone()
+                },
+            )
+        };
+        self.tuning.variants().map(tuned).into()
     }
 
     fn races() -> Vec<Race<Self>> {
