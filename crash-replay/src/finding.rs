@@ -15,6 +15,9 @@ use crate::{
 
 const EXCERPT_BYTES_MAX: usize = 2048;
 
+/// The file that describes a saved finding, in its folder.
+pub const FINDING_FILE: &str = "finding.json";
+
 /// Whether a program or a store holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -7,7 +7,17 @@
 //! Each [`Model`] says which operations a crash may undo. What these pages show stays compatible from one
 //! release to the next.
 
+#![cfg_attr(
+    not(feature = "check"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "parts of the recorder and the diagnosis serve only `check`"
+    )
+)]
+
 mod bytes;
+#[cfg(feature = "check")]
 pub mod check;
 pub mod conformance;
 mod continuation;
@@ -44,8 +54,11 @@ mod real_files;
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 mod record;
+mod recorder;
 mod recording;
+#[cfg(feature = "check")]
 mod sandbox;
+mod scratch;
 mod script;
 mod search;
 mod sim_disk;
@@ -59,7 +72,7 @@ mod trace;
 pub use bytes::{Content, Digest, Name, PAGE_BYTES};
 pub use diagnose::{Diagnosis, Explained, diagnose};
 pub use fault::{CallClass, FallibleCall, Fault, FaultKind, Faults};
-pub use finding::{Excerpt, Failure, FileView, Finding, Harm, Proof, Step, Verdict};
+pub use finding::{Excerpt, FINDING_FILE, Failure, FileView, Finding, Harm, Proof, Step, Verdict};
 pub use image::{Attributes, Body, Change, FILE_BYTES_MAX, Image, Kind, Node, Special};
 pub use ino::{Entry, Ino};
 pub use model::{Model, ModelSet, UnknownModel};
@@ -67,8 +80,11 @@ pub use no_verdict::NoVerdict;
 pub use op::{Mark, Op, OpKind};
 pub use origin::{Caller, Listing, Source};
 pub use program::{Exit, Output, Program};
+pub use recorder::record;
 pub use recording::{RECORDED_BYTES_MAX, RECORDED_OPS_MAX, Recording};
-pub use sandbox::{Containment, Isolation, record, scratch_dir};
+#[cfg(feature = "check")]
+pub use sandbox::{Containment, Isolation};
+pub use scratch::scratch_dir;
 pub use script::{Run, ServerFailure};
 pub use search::{
     Coverage, Fate, ModelSummary, Options, SideFiles, SideMode, State, StateSpace, States, Summary,

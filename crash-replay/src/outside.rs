@@ -8,7 +8,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use globset::GlobSet;
 use regex::bytes::Regex;
 
 use crate::text::{listed, shown_path};
@@ -68,10 +67,10 @@ impl Change {
 pub(crate) struct Changes(pub BTreeMap<PathBuf, Change>);
 
 impl Changes {
-    /// Those that could bear on a verdict. `ignored` has the user's patterns for whole paths.
-    pub fn that_matter(&self, ignored: &GlobSet) -> Self {
+    /// Those that could bear on a verdict. `is_ignored` holds the user's patterns for whole paths.
+    pub fn that_matter(&self, is_ignored: impl Fn(&Path) -> bool) -> Self {
         let matters = |path: &Path, change: &Change| {
-            let is_ignored = path.ancestors().any(|it| ignored.is_match(it));
+            let is_ignored = path.ancestors().any(&is_ignored);
             change.is_real() && !is_ignored && !is_of_a_runtime(path)
         };
         let kept = self.0.iter().filter(|(path, change)| matters(path, change));

@@ -25,6 +25,8 @@ pub struct Program {
     pub(crate) favours_children: bool,
     /// Whether, in a sandbox, it may reach servers that the commands did not start.
     pub(crate) reaches_network: bool,
+    /// Whether its threads share one processor, on which each runs until it has to wait.
+    pub(crate) runs_threads_singly: bool,
     /// The call that a fault is to strike, if that is not to be found by its position.
     pub(crate) aim: Option<crate::fault::Aim>,
 }
@@ -48,6 +50,7 @@ impl Program {
             awaits_children: false,
             favours_children: false,
             reaches_network: false,
+            runs_threads_singly: false,
             aim: None,
         }
     }

@@ -20,6 +20,10 @@ pub(crate) fn suggestion(suite: Suite, violation: &Violation) -> Finding {
             "a handle acts on what it remembers, after another process has changed the files",
             "once the lock is held, compare what is remembered with the files, and sync what another writer left",
         ),
+        _ if violation.circumstance == Some(Circumstance::OrderOfThreads) => (
+            "the outcome depends on how far one of the store's own threads has come",
+            "before that thread publishes its work, check under a lock that what it began from is still current",
+        ),
         (Some(fault), _, property) => after_a_fault(fault.kind, property),
         _ if circumstance == Some(Circumstance::InheritedWork) => (
             "a process builds on the unfinished or unsynced work of another",

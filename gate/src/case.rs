@@ -129,18 +129,15 @@ impl<L: Layout> Case<L> {
         self.files.values().map(|bytes| bytes.len()).sum()
     }
 
-    /// The kinds of the setup's operations, and of those with these numbers. Every run opens the store, so that is none.
+    /// The kinds of the setup's operations, and of those with these numbers.
     pub(crate) fn kinds_of_operation(
         &self,
         numbers: impl IntoIterator<Item = usize>,
     ) -> BTreeSet<String> {
-        let of_setup = self.setup.iter().filter_map(|step| match step {
-            SetupStep::Do(op) => Some(op.clone()),
-            _ => None,
-        });
-        let ops = of_setup.chain(numbers.into_iter().map(|number| self.op(number)));
-        let kinds = ops.map(|op| kind_of(&op.to_string()));
-        kinds.filter(|kind| kind != "open").collect()
+        let ops = numbers
+            .into_iter()
+            .map(|number| SetupStep::Do(self.op(number)));
+        kinds_of_steps(&Vec::from_iter(self.setup.iter().cloned().chain(ops)))
     }
 
     pub(crate) fn digest(&self) -> u64 {
@@ -218,6 +215,15 @@ impl<L: Layout> Case<L> {
         };
         op.expect("a number is given out only for an operation that exists")
     }
+}
+
+/// The kinds of operation among some steps. Every run opens the store, so that is none.
+pub(crate) fn kinds_of_steps<Op: fmt::Display>(steps: &[SetupStep<Op>]) -> BTreeSet<String> {
+    let kinds = steps.iter().filter_map(|step| match step {
+        SetupStep::Do(op) => Some(kind_of(&op.to_string())),
+        _ => None,
+    });
+    kinds.filter(|kind| kind != "open").collect()
 }
 
 impl<Op> SetupStep<Op> {

@@ -54,6 +54,8 @@ pub(crate) enum WorkKind {
     Trial,
     /// Be one process of a race on real files.
     Race,
+    /// Play a whole case beside its model, on real files.
+    Sequence,
     /// Take the soak's orders until killed.
     Soak,
 }
@@ -135,7 +137,10 @@ pub(crate) fn ended_early(exit: Exit, stderr: &[u8], has_begun: bool) -> Stop {
     let stderr = String::from_utf8_lossy(stderr);
     let lines: Vec<&str> = stderr.trim().lines().collect();
     let last_lines = &lines[lines.len().saturating_sub(STDERR_LINES_SHOWN)..];
+    // A child that finds itself hanging says so last. Any panic before that was caught, and has been survived.
+    let has_said_why = exit == Exit::Code(HANG_EXIT_CODE);
     let said = match (crate::panics::last_printed(&lines), last_lines) {
+        (_, [.., last]) if has_said_why => format!("the process {exit}: {last}"),
         (Some(panic), _) => format!("the process {exit}: {panic}"),
         (None, []) => format!("the process {exit}, and prints nothing"),
         (None, _) => format!("the process {exit}: {}", last_lines.join(" ")),

@@ -1,9 +1,12 @@
 //! A command line of the program that the gate runs in, as a way to make one of a layout's operations.
 
 use std::fmt;
+use std::path::Path;
 
 use crash_replay::Content;
 use itertools::Itertools;
+
+use crate::mount::STORE;
 
 /// One command. It is typed in the folder above the store's, which is named `store`.
 #[derive(Clone, Debug)]
@@ -14,14 +17,16 @@ pub struct Command {
     pub(crate) inputs: Vec<(String, String)>,
     pub(crate) effect: Effect,
     pub(crate) obstacle: Option<Obstacle>,
+    /// Whether it is typed in the store's own folder instead.
+    pub(crate) is_inside: bool,
 }
 
 /// Something that stands in a command's way. The command may then fail, but it must not exit 0 with its work undone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Obstacle {
-    /// Another process holds the kernel's lock on every folder of the store.
-    HeldLock,
+    /// Another process holds the kernel's lock on this folder, which is relative to the store's.
+    HeldLock(String),
     /// Reading its standard input fails.
     UnreadableInput,
     /// Its standard output is a full disk.
@@ -52,6 +57,7 @@ impl Command {
             inputs: Vec::new(),
             effect: Effect::Operation,
             obstacle: None,
+            is_inside: false,
         }
     }
 
@@ -68,6 +74,20 @@ impl Command {
         Command {
             effect: Effect::OperationAndSettle,
             ..self.clone().with(flag)
+        }
+    }
+
+    /// The same command as it is typed in the store's own folder, where a file has a bare name.
+    pub fn from_inside(&self) -> Command {
+        let from_inside = |word: &String| match Path::new(word).strip_prefix(STORE) {
+            Ok(rest) if rest.as_os_str().is_empty() => ".".into(),
+            Ok(rest) => rest.display().to_string(),
+            Err(_) => word.clone(),
+        };
+        Command {
+            arguments: self.arguments.iter().map(from_inside).collect(),
+            is_inside: true,
+            ..self.clone()
         }
     }
 
@@ -116,7 +136,7 @@ impl fmt::Display for Command {
         }
         f.write_str(match self.obstacle {
             None => "`",
-            Some(Obstacle::HeldLock) => "`, while another process holds the lock",
+            Some(Obstacle::HeldLock(_)) => "`, while another process holds a lock",
             Some(Obstacle::UnreadableInput) => "`, whose input cannot be read",
             Some(Obstacle::FullOutput) => "`, whose output goes to a full disk",
         })

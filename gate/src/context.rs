@@ -43,6 +43,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// How long a real process of a race may take for one call.
+    pub(crate) fn patience_for_a_call(&self) -> Duration {
+        // Far above any real call, so that only a hang reaches it on a loaded machine.
+        self.call_timeout.unwrap_or(Duration::from_secs(60))
+    }
+
     pub(crate) fn new(host: &Host, layout: &str) -> Context {
         Context {
             host: host.clone(),

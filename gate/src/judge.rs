@@ -141,10 +141,10 @@ pub(crate) enum Rigour {
 
 /// What an operation in flight has built on.
 #[derive(Clone, Copy, Hash)]
-enum Ground {
+enum Ground<'a> {
     Durable,
-    /// Work that was cut off, or that nobody synced.
-    Unsynced,
+    /// Work that nobody synced, with the numbers of the operations in it that were cut off.
+    Unsynced(&'a [usize]),
 }
 
 /// Judges the states of one case, each once.
@@ -346,7 +346,12 @@ impl<'a, L: Layout> Judge<'a, L> {
             return Ok(world);
         }
         for (before, number) in phase.cut_off.iter().rev() {
-            if let Some(world) = self.landed(before, Some(*number), Ground::Unsynced, suspect)? {
+            if let Some(world) = self.landed(
+                before,
+                Some(*number),
+                Ground::Unsynced(&phase.unfinished),
+                suspect,
+            )? {
                 return Ok(world);
             }
         }
@@ -387,7 +392,12 @@ impl<'a, L: Layout> Judge<'a, L> {
             for &number in &phase.acknowledged {
                 before = self.stepped(&before, number);
             }
-            if let Some(world) = self.landed(&before, phase.in_flight, Ground::Unsynced, suspect)? {
+            if let Some(world) = self.landed(
+                &before,
+                phase.in_flight,
+                Ground::Unsynced(&phase.unfinished),
+                suspect,
+            )? {
                 return Ok(Some(world));
             }
             befores.push(before);
@@ -396,9 +406,12 @@ impl<'a, L: Layout> Judge<'a, L> {
             let with_the_last = phase.in_flight.map(|number| self.stepped(&before, number));
             for before in [before].into_iter().chain(with_the_last) {
                 for &late in &phase.unfinished {
-                    if let Some(world) =
-                        self.landed(&before, Some(late), Ground::Unsynced, suspect)?
-                    {
+                    if let Some(world) = self.landed(
+                        &before,
+                        Some(late),
+                        Ground::Unsynced(&phase.unfinished),
+                        suspect,
+                    )? {
                         return Ok(Some(world));
                     }
                 }
@@ -433,7 +446,7 @@ impl<'a, L: Layout> Judge<'a, L> {
         &mut self,
         before: &World<L>,
         in_flight: Option<usize>,
-        ground: Ground,
+        ground: Ground<'_>,
         suspect: &mut Suspect<'_>,
     ) -> Result<Option<World<L>>, Stop> {
         let data = suspect.keys.data;
@@ -446,7 +459,10 @@ impl<'a, L: Layout> Judge<'a, L> {
         let disk = suspect.mount::<L>()?;
         let landed = match ground {
             Ground::Durable => layout.landed(&before.model, op.as_ref(), disk),
-            Ground::Unsynced => layout.landed_on_unsynced_work(&before.model, op.as_ref(), disk),
+            Ground::Unsynced(numbers) => {
+                let unfinished = Vec::from_iter(numbers.iter().map(|&number| self.case.op(number)));
+                layout.landed_on_unsynced_work(&before.model, op.as_ref(), &unfinished, disk)
+            }
         };
         // A large model costs more to tell from others than to judge again.
         let is_small = self.sameness != Sameness::DataBytes;

@@ -157,11 +157,13 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
         disk: &Mount,
     ) -> Result<Self::Model, String>;
     /// The same where earlier work was never synced, so that one power cut may have shaped both. `before` is then
-    /// one of the things that the earlier work may have left by itself.
+    /// one of the things that the earlier work may have left by itself, and parts of the `unfinished` operations
+    /// may be back.
     fn landed_on_unsynced_work(
         &self,
         before: &Self::Model,
         in_flight: Option<&Self::Op>,
+        _unfinished: &[Self::Op],
         disk: &Mount,
     ) -> Result<Self::Model, String> {
         self.landed(before, in_flight, disk)

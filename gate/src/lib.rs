@@ -8,6 +8,11 @@
 //! model can read may implement [`Layout`] and [`Workload`] itself, for named scenarios that are
 //! searched whole, leases and the soak. The gate knows no store: it asks through these traits.
 
+#![cfg_attr(
+    not(feature = "loom"),
+    allow(dead_code, reason = "some parts of a race serve only loom")
+)]
+
 mod action;
 mod advice;
 mod backend;

@@ -29,7 +29,11 @@ pub struct Mount(Place);
 
 enum Place {
     Simulated(Arc<Machine>),
-    Folder(TempDir),
+    /// With the folder itself, unless another process owns it.
+    Folder(
+        PathBuf,
+        #[expect(dead_code, reason = "dropping it removes the folder")] Option<TempDir>,
+    ),
 }
 
 impl Mount {
@@ -46,7 +50,12 @@ impl Mount {
     pub(crate) fn folder(image: &Image, parent: &Path) -> io::Result<Mount> {
         let folder = TempDir::with_prefix_in("crashgate-", parent)?;
         image.write_to(folder.path())?;
-        Ok(Mount(Place::Folder(folder)))
+        Ok(Mount(Place::Folder(folder.path().into(), Some(folder))))
+    }
+
+    /// The real files of another process's mount, which has this [`top`](Mount::top).
+    pub(crate) fn borrowed(top: PathBuf) -> Mount {
+        Mount(Place::Folder(top, None))
     }
 
     /// Real files, on a file system in memory if there is one with the room.
@@ -63,7 +72,7 @@ impl Mount {
     pub fn top(&self) -> &Path {
         match &self.0 {
             Place::Simulated(_) => Path::new("/"),
-            Place::Folder(folder) => folder.path(),
+            Place::Folder(top, _) => top,
         }
     }
 
@@ -76,14 +85,14 @@ impl Mount {
     pub fn new_process(&self) -> Arc<dyn Vfs> {
         match &self.0 {
             Place::Simulated(machine) => machine.new_process(),
-            Place::Folder(_) => Arc::new(RealVfs),
+            Place::Folder(..) => Arc::new(RealVfs),
         }
     }
 
     pub(crate) fn image(&self) -> io::Result<Image> {
         match &self.0 {
             Place::Simulated(machine) => Ok(machine.disk().image().clone()),
-            Place::Folder(folder) => Image::load(folder.path()),
+            Place::Folder(top, _) => Image::load(top),
         }
     }
 
@@ -91,7 +100,7 @@ impl Mount {
     pub(crate) fn simulated_digest(&self) -> Option<Digest> {
         match &self.0 {
             Place::Simulated(machine) => Some(machine.disk().image().digest()),
-            Place::Folder(_) => None,
+            Place::Folder(..) => None,
         }
     }
 
@@ -99,7 +108,7 @@ impl Mount {
     pub(crate) fn simulated_version(&self) -> Option<i64> {
         match &self.0 {
             Place::Simulated(machine) => Some(machine.disk().now_ms()),
-            Place::Folder(_) => None,
+            Place::Folder(..) => None,
         }
     }
 

@@ -13,6 +13,7 @@ use crate::action::Retry;
 use crate::bugs::{COMMANDS_CHECK, PlantedBug};
 use crate::case::Case;
 use crate::context::Context;
+use crate::explore::closure::{Bounds, Moves};
 use crate::explore::script::{Depth, Kinds};
 use crate::job::{Batch, Cases, Goal, Job, RawSource, Task};
 use crate::judge::Judge;
@@ -141,6 +142,7 @@ impl<'a, L: Workload> Planner<'a, L> {
         }
         named.extend(self.scenarios.iter().flat_map(|it| self.variant_tasks(it)));
         named.extend(self.large_tasks());
+        named.extend(self.tasks_with_other_errors());
         named.extend(self.typed_tasks());
         named.extend(L::races().into_iter().map(|race| self.race_task(race)));
         if L::BACKEND == Backend::Recorded {
@@ -400,6 +402,28 @@ impl<'a, L: Workload> Planner<'a, L> {
         };
         let variants = scenario.case.layout.variants().into_iter();
         variants.flat_map(tasks).collect()
+    }
+
+    fn tasks_with_other_errors(&self) -> Vec<NamedTask<L>> {
+        let name = "other errors in place of EIO";
+        let (bounds, models) = (Bounds::to_depth(Moves::Faults, 1), self.selection.fs);
+        let task = |case| NamedTask {
+            check: Check::new(
+                Suite::Faults,
+                L::NAME,
+                name,
+                "each at every call, with crashes in its handling",
+            ),
+            task: Task {
+                scenario: name.into(),
+                cases: Cases::Large(Arc::new(case)),
+                trial: Trial::AsOneCase(Box::new(Trial::Closure { bounds, models })),
+            },
+        };
+        L::cases_with_other_errors(self.selection.profile)
+            .into_iter()
+            .map(task)
+            .collect()
     }
 
     fn large_tasks(&self) -> Vec<NamedTask<L>> {

@@ -12,6 +12,7 @@ use crate::panics::remember_locations;
 use crate::subprocess::Request;
 use crate::suites::failed_reads::Reader;
 use crate::suites::locks::Racer;
+use crate::suites::own_threads::Player;
 
 /// Does any work but the soak's, which needs more than a [`Layout`].
 pub(crate) fn serve<L: Layout>(work: Work, context: &Context) -> io::Result<()> {
@@ -27,6 +28,7 @@ pub(crate) fn serve<L: Layout>(work: Work, context: &Context) -> io::Result<()> 
         WorkKind::Reads => serde_json::from_value::<Reader<L>>(work.details)?.serve(context),
         WorkKind::Trial => serde_json::from_value::<Request<L>>(work.details)?.serve(context),
         WorkKind::Race => serde_json::from_value::<Racer<L>>(work.details)?.serve(context),
+        WorkKind::Sequence => serde_json::from_value::<Player<L>>(work.details)?.serve(context),
         WorkKind::Soak => Err(io::Error::other("this layout has no soak")),
     }
 }

@@ -3,7 +3,7 @@
 //! Every state that any suite reaches ends up here, so this is the one place where the four
 //! properties are asserted.
 
-use crate::case::{Case, Damage, SetupStep};
+use crate::case::{Case, Damage, SetupStep, kinds_of_steps};
 use crate::compare::same_files;
 use crate::context::Context;
 use crate::layout::{Answer, Layout, Refusal};
@@ -103,9 +103,16 @@ impl<'a, L: Layout> Session<'a, L> {
     pub(crate) fn play(&mut self, steps: &[SetupStep<L::Op>]) -> Result<(), Stop> {
         for (position, step) in steps.iter().enumerate() {
             let played = self.take(step).and_then(|()| self.check(Kept, Readable));
-            played.map_err(|stop| stop.after(&steps[..=position]))?;
+            let taken = &steps[..=position];
+            played.map_err(|stop| stop.after(taken).among(|| kinds_of_steps(taken)))?;
         }
         Ok(())
+    }
+
+    /// Plays the steps, and then asserts Convergent and Stable.
+    pub(crate) fn play_to_the_end(&mut self, steps: &[SetupStep<L::Op>]) -> Result<(), Stop> {
+        self.play(steps)?;
+        self.converge().map_err(|stop| stop.after(steps))
     }
 
     /// Convergent, and then Stable.

@@ -18,7 +18,7 @@ use crate::panics::panic_message;
 use crate::report::{Profile, Property};
 use crate::suites::binary::CommandLine;
 use crate::suites::tally::{Tally, digest_within};
-use crate::suites::{aborts, binary, failed_reads, fuzz, locks, model, survey};
+use crate::suites::{aborts, binary, failed_reads, fuzz, locks, model, own_threads, survey};
 use crate::violation::Stop;
 
 /// How many transitions the replay of a path may spend on moving its failures elsewhere.
@@ -55,6 +55,10 @@ pub(crate) enum Trial {
     AsOneCase(Box<Trial>),
     Sequence {
         real_disk: bool,
+    },
+    OwnThreads {
+        orders: u64,
+        seed: u64,
     },
     RawBytes,
     Junk,
@@ -168,6 +172,7 @@ impl Trial {
                     leeway: REPLAY_LEEWAY,
                 }
             }
+            Trial::AsOneCase(ref trial) => Trial::AsOneCase(Box::new(trial.along(path))),
             _ => self.clone(),
         }
     }
@@ -191,6 +196,7 @@ impl Trial {
             Trial::FailedRealReads { faults_max, .. } | Trial::SampledReads { faults_max, .. } => {
                 *faults_max = usize::MAX
             }
+            Trial::OwnThreads { orders, .. } => *orders *= WIDENING as u64,
             Trial::TracedRace { orders_max, .. } => *orders_max *= WIDENING,
             Trial::Crash { depth } | Trial::UnsyncedWork { depth } => {
                 *depth = depth.times(WIDENING)
@@ -301,6 +307,9 @@ impl Trial {
                 trial.explore(case, &context.uncounted(), &mut Tally::default())
             }
             Trial::Sequence { real_disk } => model::sequence(case, *real_disk, context),
+            &Trial::OwnThreads { orders, seed } => {
+                own_threads::in_seeded_orders(case, orders, seed, context, tally)
+            }
             Trial::RawBytes => model::raw_bytes(case, context),
             Trial::Junk => fuzz::junk(case, context),
             Trial::Survey => survey::droppable(case, context, tally),
@@ -330,9 +339,14 @@ impl Trial {
             }
             Trial::KillAndRetry { kills_max, depth } => scripted(depth).kill(*kills_max, tally),
             Trial::UnsyncedWork { depth } => scripted(depth).adopt(tally),
+            #[cfg(feature = "check")]
             Trial::Command { command, depth } => {
-                binary::through_check(case, command, depth, context, tally)
+                crate::suites::through_check::run(case, command, depth, context, tally)
             }
+            #[cfg(not(feature = "check"))]
+            Trial::Command { .. } => Err(Stop::unable(
+                "this needs the feature `check` of crashgate-gate",
+            )),
             Trial::Signals { signals_max, depth } => {
                 let seed = depth.seed ^ case.digest();
                 let depth = Depth { seed, ..*depth };
@@ -361,10 +375,15 @@ impl Trial {
                 Ok(())
             }
             Trial::SameTrace => binary::same_trace(case, context, tally),
+            #[cfg(feature = "loom")]
             Trial::Race {
                 actors,
                 preemptions,
             } => locks::race(case, actors, *preemptions, context, tally),
+            #[cfg(not(feature = "loom"))]
+            Trial::Race { .. } => Err(Stop::unable(
+                "this needs the feature `loom` of crashgate-gate",
+            )),
             Trial::TracedRace {
                 actors,
                 preemptions,

@@ -53,6 +53,8 @@ pub(crate) enum Circumstance {
     StaleHandle,
     /// A process found the unsynced work of one that was killed, or that never syncs.
     InheritedWork,
+    /// The same operations pass in another order of the store's own threads.
+    OrderOfThreads,
     /// Nothing went wrong but the store itself.
     NoFailure,
 }

@@ -45,6 +45,11 @@ pub trait Workload: Layout {
     fn large_cases(_profile: Profile) -> Vec<Case<Self>> {
         Vec::new()
     }
+    /// Cases in which an injected error reaches the store as another than the gate's own, such as `EBUSY`. Each of
+    /// their operations meets every fault, with kills and power cuts in its handling.
+    fn cases_with_other_errors(_profile: Profile) -> Vec<Case<Self>> {
+        Vec::new()
+    }
     /// Other settings, in each of which every scenario meets its crashes and faults again. Each comes with the words
     /// that end the name of its check, such as "on several threads".
     fn variants(&self) -> Vec<(&'static str, Self)> {
@@ -120,7 +125,8 @@ impl<L: Layout> Scenario<L> {
         }
     }
 
-    /// Also crash-tests a [`CommandLine`] of the real program, on the files that the setup leaves.
+    /// Also crash-tests a [`CommandLine`] of the real program, on the files that the setup leaves. That needs
+    /// the feature `check`.
     pub fn also_typed(mut self, arguments: &str, stdin: &str, read: &str) -> Self {
         self.command = Some(CommandLine {
             arguments: arguments.into(),

@@ -3,12 +3,13 @@
 use crate::lines;
 
 /// What is known of the writes to a log that came before an append.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Earlier {
+#[derive(Clone, Copy, Debug)]
+pub enum Earlier<'a> {
     /// They are on the disk, so a crash shapes only the append itself.
     Durable,
-    /// Some were never synced, so the same power cut may have shaped those too.
-    Unsynced,
+    /// Some were never synced, so one power cut may leave pages of several writes side by side. These are the lines
+    /// of the writes that failed or were cut off, which may be back even if they were taken away.
+    Unsynced(&'a [Vec<u8>]),
 }
 
 /// The bytes of `old` after appending `rows`.
@@ -32,7 +33,7 @@ pub(crate) fn explain(
     old: Option<&[u8]>,
     rows: &[impl AsRef<[u8]>],
     found: Option<&[u8]>,
-    earlier: Earlier,
+    earlier: Earlier<'_>,
     is_record: impl Fn(&[u8]) -> bool,
 ) -> Result<(), String> {
     let Some(found) = found else {
@@ -44,31 +45,32 @@ pub(crate) fn explain(
     };
     let old = old.unwrap_or_default();
     let tail_is_record = is_record(unterminated_tail(old));
-    let new = appended(old, rows);
-    if earlier == Earlier::Durable {
-        return explain_bytes(old, &new, found, tail_is_record);
-    }
-
-    // Bytes that were taken back can return under the size of a longer append that was never written.
-    let explain_up_to_blanks = |new: &[u8]| {
-        let excess = found.get(new.len()..).unwrap_or_default();
-        let blanks = excess.iter().rev().take_while(|byte| is_blank(**byte));
-        let written = &found[..found.len() - blanks.count()];
-        explain_bytes(old, new, written, tail_is_record)
+    let explained = explain_bytes(old, &appended(old, rows), found, tail_is_record);
+    let (Err(_), Earlier::Unsynced(unfinished)) = (&explained, earlier) else {
+        return explained;
     };
-    let explained = explain_up_to_blanks(&new);
-    // The power cut may have blanked the end of an earlier write. The append then saw a newline there, and added
-    // none. One that is acknowledged without a newline that it needed is caught by its exact bytes.
-    if explained.is_err() && old.last().copied().is_some_and(is_blank) {
-        let unseparated = [old, &lines::join(rows)].concat();
-        return explain_up_to_blanks(&unseparated).or(explained);
-    }
-    explained
-}
 
-/// What a disk shows in place of a byte that never reached it.
-fn is_blank(byte: u8) -> bool {
-    matches!(byte, 0x00 | 0xff)
+    // No byte after the old ones can be foretold, so what a reader makes of them is judged.
+    if !found.starts_with(old) {
+        return explained;
+    }
+    let old_tail = unterminated_tail(old);
+    let mut later_lines = lines::split(&found[old.len() - old_tail.len()..]).peekable();
+    if tail_is_record && later_lines.next_if_eq(&old_tail).is_none() {
+        return explained;
+    }
+    let was_written = |line: &[u8]| {
+        let rows = rows.iter().map(AsRef::as_ref);
+        rows.chain(unfinished.iter().map(Vec::as_slice))
+            .any(|row| row == line)
+    };
+    match later_lines.find(|line| is_record(line) && !was_written(line)) {
+        Some(line) => Err(format!(
+            "no write in flight has the record {}",
+            line.escape_ascii()
+        )),
+        None => Ok(()),
+    }
 }
 
 fn explain_bytes(old: &[u8], new: &[u8], found: &[u8], tail_is_record: bool) -> Result<(), String> {
@@ -93,7 +95,7 @@ fn explain_bytes(old: &[u8], new: &[u8], found: &[u8], tail_is_record: bool) -> 
             "it was there before the append"
         } else if offset == old.len() && tail_is_record {
             "that destroys the complete record before it, which lacked only its newline"
-        } else if is_blank(byte) {
+        } else if byte == 0x00 || byte == 0xff {
             continue;
         } else {
             "a torn write leaves only 0x00 or 0xff"

@@ -110,14 +110,16 @@ fn a_compaction_is_all_or_nothing() {
 }
 
 #[test]
-fn one_power_cut_may_shape_earlier_unsynced_writes_too() {
+fn one_power_cut_may_leave_pages_of_several_unsynced_writes() {
+    let failed = [br#"{"failed":1}"#.to_vec()];
     let explained = |old, found: &[u8]| {
         queue(old)
-            .explain_append(&["{}"], Some(found), Earlier::Unsynced)
+            .explain_append(&["{}"], Some(found), Earlier::Unsynced(&failed))
             .is_ok()
     };
-    assert!(explained("{}\n", b"{}\n{}\n\0\0"));
-    assert!(!explained("{}\n", b"{}\n{}\n\0x"));
+    assert!(explained("{}\n", b"{}\n{}\n\0\0led\":1}\n{\"failed\":1}\n"));
     assert!(explained("{}\n\0", b"{}\n\0{}\n"));
-    assert!(!explained("{}\nx", b"{}\nx{}\n"));
+    assert!(!explained("{}\n", b"{}\n{}\n{\"never\":1}\n"));
+    assert!(!explained("{}\n", b"\0}\n{}\n"));
+    assert!(!explained("{}", b"{}\0{}\n"));
 }

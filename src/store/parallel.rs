@@ -8,6 +8,7 @@ use std::sync::mpsc::sync_channel;
 use std::thread;
 
 use crate::Result;
+use crate::store::sizes::Sizes;
 
 /// Beyond this, the one thread that takes the results is the limit.
 pub(crate) const WORKERS_MAX: usize = 4;
@@ -17,14 +18,14 @@ const AHEAD_MAX: usize = 4;
 /// Gives `take` the result of `work` on each part, in order. A single part or worker starts no thread.
 pub(crate) fn in_order<P: Sync, R: Send>(
     parts: &[P],
-    workers: Option<usize>,
+    sizes: Sizes,
     work: impl Fn(&P) -> R + Sync,
     mut take: impl FnMut(R) -> Result<()>,
 ) -> Result<()> {
     let cores = || thread::available_parallelism().map_or(1, NonZero::get);
     let workers = match parts.len() {
         ..2 => 1,
-        _ => workers.unwrap_or_else(cores).min(WORKERS_MAX),
+        _ => sizes.workers.unwrap_or_else(cores).min(WORKERS_MAX),
     };
     if workers < 2 {
         return parts.iter().map(work).try_for_each(take);
@@ -35,9 +36,11 @@ pub(crate) fn in_order<P: Sync, R: Send>(
             let (sender, results) = sync_channel(AHEAD_MAX);
             let mut own = parts.iter().skip(first).step_by(workers);
             // If no thread can be had, the sender is dropped, and its parts are done below.
-            _ = thread::Builder::new().spawn_scoped(scope, move || {
-                _ = own.try_for_each(|part| sender.send(work(part)))
-            });
+            if first < sizes.threads_max {
+                _ = thread::Builder::new().spawn_scoped(scope, move || {
+                    _ = own.try_for_each(|part| sender.send(work(part)))
+                });
+            }
             results
         };
         let channels: Vec<_> = (0..workers).map(start).collect();
@@ -61,7 +64,12 @@ mod tests {
                 Err(crate::Error::refused("here".as_ref(), "enough"))
             }
         };
-        assert!(in_order(&parts, Some(3), |part| part * 2, take).is_err());
+        let sizes = Sizes {
+            workers: Some(3),
+            threads_max: 2,
+            ..Sizes::REAL
+        };
+        assert!(in_order(&parts, sizes, |part| part * 2, take).is_err());
         assert_eq!(taken, (0..=600).step_by(2).collect::<Vec<_>>());
     }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Sizes {
     pub cached_events: usize,
     /// How many threads read the parts of a file, or write days. `None` leaves it to the store.
     pub workers: Option<usize>,
+    /// How many of those are started. The others fail to, as at the limit on processes.
+    pub threads_max: usize,
 }
 
 impl Sizes {
@@ -52,6 +54,7 @@ impl Sizes {
         lookups_per_group: 64,
         cached_events: 10_000,
         workers: None,
+        threads_max: usize::MAX,
     };
 }
 

@@ -2,7 +2,7 @@
 
 use arbitrary::Unstructured;
 use crash_replay::Content;
-use crashgate_gate::Env;
+use crashgate_gate::{Env, Profile};
 use crashgate_vfs::Layer;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -17,17 +17,25 @@ pub(super) const WIDE: &str = "wide values, small parts and threads";
 /// Begins the answer to a batch that was refused until its invalid lines were skipped.
 const REFUSED_FIRST: &str = "refused at first; ";
 /// Errors that a store might tell apart. None of them means that a file is missing, or that a change was made.
-const ERRNOS: [Errno; 10] = [
+const ERRNOS: [Errno; 18] = [
     Errno::IO,
     Errno::ACCESS,
-    Errno::PERM,
-    Errno::ROFS,
+    Errno::AGAIN,
+    Errno::BUSY,
     Errno::DQUOT,
     Errno::FBIG,
     Errno::INVAL,
+    Errno::LOOP,
+    Errno::MLINK,
+    Errno::NAMETOOLONG,
+    Errno::NOLCK,
     Errno::NOMEM,
+    Errno::PERM,
+    Errno::ROFS,
     Errno::STALE,
     Errno::TIMEDOUT,
+    Errno::TXTBSY,
+    Errno::XDEV,
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,6 +99,7 @@ impl Tuning {
             lookups_per_group: 2,
             cached_events: 4,
             workers: Some(1),
+            threads_max: usize::MAX,
         },
         ..Tuning::REAL
     };
@@ -111,6 +120,16 @@ impl Tuning {
         ]
     }
 
+    /// The real settings, once for each error that may stand in for `EIO`. The quick profile has only the first.
+    pub(super) fn with_each_error(profile: Profile) -> impl Iterator<Item = Tuning> {
+        ERRNOS[1..profile.pick([2, ERRNOS.len(), ERRNOS.len()])]
+            .iter()
+            .map(|errno| Tuning {
+                errno: Some(errno.raw_os_error()),
+                ..Tuning::REAL
+            })
+    }
+
     /// Real sizes or small ones. There is one thread, so that a case has the same crash states in every run.
     pub(super) fn arbitrary(u: &mut Unstructured<'_>) -> arbitrary::Result<Tuning> {
         let sizes = if u.arbitrary()? {
@@ -129,6 +148,7 @@ impl Tuning {
         Ok(Tuning {
             sizes: Sizes {
                 workers: Some(*u.choose(&[1, 1, 1, 1, 1, 2, 3, 4])?),
+                threads_max: *u.choose(&[0, 1, usize::MAX, usize::MAX])?,
                 ..small_sizes(8, u)?
             },
             transfer_bytes_max: u.ratio(1, 3)?.then_some(u.int_in_range(7..=200)?),
@@ -213,5 +233,6 @@ fn small_sizes(least: u64, u: &mut Unstructured<'_>) -> arbitrary::Result<Sizes>
         lookups_per_group: u.int_in_range(1..=5)?,
         cached_events: u.int_in_range(0..=12)?,
         workers: Some(1),
+        threads_max: usize::MAX,
     })
 }

@@ -17,10 +17,13 @@ pub(super) fn with_a_batch(arguments: &str, bytes: &Content) -> Vec<Command> {
     commands
 }
 
-/// The same commands, and the first with its result as JSON and behind a lock.
-pub(super) fn writing(mut commands: Vec<Command>) -> Vec<Command> {
+/// The same commands, and the first from inside the store's folder, and with its result as JSON behind the lock of
+/// each of these `folders`.
+pub(super) fn writing(mut commands: Vec<Command>, folders: &[&str]) -> Vec<Command> {
     let impatient = commands[0].clone().with("--json").with("--wait=0s");
-    commands.push(impatient.against(Obstacle::HeldLock));
+    let locked_out = |folder: &&str| impatient.against(Obstacle::HeldLock(folder.to_string()));
+    commands.push(commands[0].from_inside());
+    commands.extend(folders.iter().map(locked_out));
     commands
 }
 

@@ -64,5 +64,4 @@ pub use outcome::{DamageRuns, FaultRuns, Outcome, RaceRuns, RecoveryCrashes};
 pub use portable::PackedTrees;
 pub use store::{Effort, Explored, Operation, Store, StoreRuns, Suite, SuiteRuns};
 
-/// The file that describes a saved finding, in its folder.
-pub const FINDING_FILE: &str = "finding.json";
+pub use crate::FINDING_FILE;

@@ -8,7 +8,8 @@ use crate::{Image, NoVerdict, Recording};
 /// Adds a note for what a whole run leaves there. If we compare bytes ourselves, there is no command to tell us
 /// which files matter, so whatever looks like data gives a doubt.
 pub(super) fn weigh(recording: &mut Recording, spec: &OracleSpec) -> Result<(), NoVerdict> {
-    let changes = recording.strays.that_matter(&spec.ignored_outside()?);
+    let ignored = spec.ignored_outside()?;
+    let changes = recording.strays.that_matter(|path| ignored.is_match(path));
     if !spec.has_commands() {
         let takes_data_away = takes_data_away(&recording.trace.start, &recording.trace.end()?);
         let is_data = |change: &Change| {

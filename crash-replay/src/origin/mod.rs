@@ -5,6 +5,7 @@
 //! - Nothing here returns an error, and no state is judged by a [`Caller`]. It only helps to group like calls.
 
 #[cfg(all(
+    feature = "check",
     target_os = "linux",
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
@@ -17,6 +18,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 #[cfg(all(
+    feature = "check",
     target_os = "linux",
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]

@@ -9,9 +9,9 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Order, Orders, PATIENCE_MIN, Played, Rules, Wrong, explain, preemptions};
+use super::{Branch, Order, Orders, PATIENCE_MIN, Played, Rules, Wrong, explain, preemptions};
 use crate::real_files::{failed, remove_tree};
-use crate::sandbox::race_in_place;
+use crate::recorder::race_in_place;
 use crate::{Digest, Image, NoVerdict, Output, Program};
 
 /// Programs that run at once, in one order of their calls after another. Nothing confines them.
@@ -86,28 +86,8 @@ impl Race {
         start: &Image,
         mut judge: impl FnMut(&RaceRun) -> ControlFlow<B>,
     ) -> Result<ControlFlow<B, Explored>, NoVerdict> {
-        // It is emptied before each order, so it must hold nothing of anybody's.
-        if fs::read_dir(dir)
-            .map_err(failed("read", dir))?
-            .next()
-            .is_some()
-        {
-            return Err(NoVerdict::Unjudgeable(format!(
-                "{} is not empty",
-                dir.display()
-            )));
-        }
-        let time_limits = self.programs.iter().map(Program::time_limit);
-        let rules = Rules {
-            takes_stacks: false,
-            is_serial: false,
-            threads: false,
-            is_fine_grained: true,
-            second_looks: 0,
-            pause: Duration::ZERO,
-            patience: PATIENCE_MIN,
-            time_limit: time_limits.max().unwrap_or_default(),
-        };
+        expect_empty(dir)?;
+        let rules = self.rules();
         let script = rules.script(&self.programs);
         let mut orders = Orders::new(self.preemptions, self.prunes);
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
@@ -139,6 +119,52 @@ impl Race {
         }
         Ok(ControlFlow::Continue(explored))
     }
+
+    /// Runs the programs once on a copy of `start` in `dir`. Their threads take turns too, in the order that `seed`
+    /// chooses, with any number of preemptions. Threads that meet only at their calls on the data repeat that order.
+    ///
+    /// # Errors
+    /// As for [`explore`](Self::explore).
+    pub fn run_threads(&self, dir: &Path, start: &Image, seed: u64) -> Result<RaceRun, NoVerdict> {
+        expect_empty(dir)?;
+        start.write_to(dir)?;
+        let rules = Rules {
+            threads: true,
+            // A store's own threads agree on who reads what, so half a write would only double the turns.
+            is_fine_grained: false,
+            seed: Some(seed),
+            ..self.rules()
+        };
+        let played = race_in_place(dir, &rules.script(&self.programs), rules, &[])?;
+        let id = Branch::id_of(played.schedule());
+        Ok(RaceRun { played, id })
+    }
+
+    fn rules(&self) -> Rules {
+        let time_limits = self.programs.iter().map(Program::time_limit);
+        Rules {
+            takes_stacks: false,
+            is_serial: false,
+            threads: false,
+            is_fine_grained: true,
+            second_looks: 0,
+            pause: Duration::ZERO,
+            patience: PATIENCE_MIN,
+            time_limit: time_limits.max().unwrap_or_default(),
+            seed: None,
+        }
+    }
+}
+
+/// The folder is emptied before each order, so it must hold nothing of anybody's.
+fn expect_empty(dir: &Path) -> Result<(), NoVerdict> {
+    match fs::read_dir(dir).map_err(failed("read", dir))?.next() {
+        Some(_) => Err(NoVerdict::Unjudgeable(format!(
+            "{} is not empty",
+            dir.display()
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl RaceRun {
@@ -157,7 +183,12 @@ impl RaceRun {
         preemptions(&self.played.turns)
     }
 
-    /// Differs from that of every other run of the race.
+    /// Whether there ever was a choice of who goes next. If not, every order is this one.
+    pub fn had_a_choice(&self) -> bool {
+        self.played.turns.iter().any(|turn| turn.ready.len() > 1)
+    }
+
+    /// Differs from that of every run that took other turns.
     pub fn id(&self) -> Digest {
         self.id
     }

@@ -47,9 +47,11 @@ pub(crate) struct Wave {
 impl Branch {
     /// Differs from that of every other branch.
     pub fn id(&self) -> Digest {
-        self.schedule()
-            .into_iter()
-            .fold(Digest::default(), extended)
+        Self::id_of(self.schedule())
+    }
+
+    pub fn id_of(schedule: Vec<Choice>) -> Digest {
+        schedule.into_iter().fold(Digest::default(), extended)
     }
 
     pub fn schedule(&self) -> Vec<Choice> {

@@ -39,6 +39,10 @@ pub(crate) struct Rules {
     /// Whether each turn notes who made its call. That is slow, so no verdict rests on such a run.
     #[serde(skip)]
     pub takes_stacks: bool,
+    /// If given, it chooses the turns that follow the schedule, and may preempt at any of them. Each thread is then
+    /// one actor from its start to its end.
+    #[serde(skip)]
+    pub seed: Option<u64>,
 }
 
 /// Who takes one turn of a schedule. After the last, nobody is preempted.
@@ -182,6 +186,7 @@ impl Rules {
             .saturating_mul(RUN_TIME_LIMITS);
         let followed = |program: &Program| Program {
             awaits_children: true,
+            runs_threads_singly: self.seed.is_some(),
             ..program.clone().timeout(time_limit)
         };
         Script {

@@ -7,7 +7,8 @@ use super::call::{Action, Call, Target};
 use super::stopped::StoppedCall;
 use super::tracee::Tracee;
 use crate::Caller;
-use crate::origin::{Callers, Operand, Task};
+pub(crate) use crate::origin::Callers;
+use crate::origin::{Operand, Task};
 
 /// The task is stopped before the first instruction of a program.
 pub fn started(callers: &mut Callers, tracee: Tracee) -> io::Result<()> {
@@ -17,6 +18,11 @@ pub fn started(callers: &mut Callers, tracee: Tracee) -> io::Result<()> {
         registers.write(tracee.0)?;
     }
     Ok(())
+}
+
+/// The task has ended, or has left its program for another.
+pub fn ended(callers: &mut Callers, tracee: Tracee) {
+    callers.forget(Task(tracee.0));
 }
 
 /// Whether the call is one that only Node's hook causes, and that no recording may show. An announcement is answered.

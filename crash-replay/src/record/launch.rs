@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use nix::errno::Errno;
-use nix::sched::CloneFlags;
+use nix::sched::{CloneFlags, CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
@@ -67,6 +67,7 @@ pub struct Launch {
     outputs: [RawFd; 2],
     /// What the program gets as its descriptors from 3 up.
     passed: Vec<OwnedFd>,
+    runs_threads_singly: bool,
 }
 
 impl Launch {
@@ -99,6 +100,7 @@ impl Launch {
             input,
             outputs,
             passed: Vec::new(),
+            runs_threads_singly: program.runs_threads_singly,
         })
     }
 
@@ -156,12 +158,35 @@ impl Launch {
             unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
         }
         SigSet::empty().thread_set_mask()?;
+        if self.runs_threads_singly {
+            keep_threads_from_overlapping()?;
+        }
         last_step()?;
         let (arguments, environment) = (&self.arguments.pointers, &self.environment.pointers);
         // SAFETY: both lists end in a null pointer and point into strings that `self` keeps alive.
         unsafe { libc::execvpe(arguments[0], arguments.as_ptr(), environment.as_ptr()) };
         Err(Errno::last())
     }
+}
+
+/// A thread that another wakes would race with it in memory, where the recorder sees nothing. On one processor and
+/// under `SCHED_BATCH`, it starts only when the other has come to its next wait or recorded call.
+fn keep_threads_from_overlapping() -> nix::Result<()> {
+    let mut processors = CpuSet::new();
+    processors.set(sched_getcpu()?)?;
+    sched_setaffinity(Pid::from_raw(0), &processors)?;
+    // SAFETY: all zeros are a valid `sched_param`, with the one priority that this policy has.
+    let priority: libc::sched_param = unsafe { std::mem::zeroed() };
+    // SAFETY: the call only reads `priority`. It is made directly, since musl's wrapper always fails.
+    Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_sched_setscheduler,
+            0,
+            libc::SCHED_BATCH,
+            &priority,
+        )
+    })
+    .map(drop)
 }
 
 /// A list of strings in the form that exec takes.

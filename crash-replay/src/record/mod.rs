@@ -21,6 +21,7 @@ mod arch;
 mod arguments;
 mod builder;
 mod call;
+#[cfg_attr(not(feature = "check"), path = "no_callers.rs")]
 mod callers;
 mod capture;
 mod circumstances;

@@ -13,7 +13,7 @@ use enumset::EnumSet;
 
 use super::builder::TraceBuilder;
 use super::call::{Action, Call, Target};
-use super::callers;
+use super::callers::{self, Callers};
 use super::circumstances::Circumstances;
 use super::effect::Effect;
 use super::guard::Guard;
@@ -27,7 +27,6 @@ use super::syscalls::{Group, decode};
 use super::tasks::{JobId, Role};
 use super::tracee::{Tracee, opaque_process};
 use crate::fault::Strike;
-use crate::origin::{Callers, Task};
 use crate::{Caller, Ino, NoVerdict, Syscall};
 
 pub struct Observer<'a> {
@@ -165,7 +164,7 @@ impl<'a> Observer<'a> {
     /// The task has ended, or has left its program for another.
     pub fn program_ends(&mut self, tracee: Tracee) {
         if let Some(callers) = &mut self.callers {
-            callers.forget(Task(tracee.0));
+            callers::ended(callers, tracee);
         }
     }
 

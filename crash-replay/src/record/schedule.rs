@@ -5,6 +5,7 @@
 //! scheduler brings about is one that the program could meet.
 
 mod actors;
+mod bursts;
 mod describe;
 mod family;
 mod half_write;

@@ -4,7 +4,7 @@
 //! folders, and the paths that the user has allowed. What it sees depends on the state alone, and not
 //! on the sandbox or on the states that were there before.
 
-mod scratch;
+mod opened;
 mod settings;
 mod size;
 
@@ -21,9 +21,8 @@ mod platform;
 #[path = "unsupported.rs"]
 mod platform;
 
-pub use platform::record;
-pub(crate) use platform::{Sandbox, Sandboxes, race_in_place};
-pub use scratch::scratch_dir;
+pub(crate) use opened::Opened;
+pub(crate) use platform::{Sandbox, Sandboxes};
 pub(crate) use settings::Settings;
 pub use settings::{Containment, Isolation};
 pub(crate) use size::refuse_if_too_large;

@@ -1,34 +1,13 @@
-//! Stands in for the sandboxes and the recorder on platforms that have neither.
+//! Stands in for the sandboxes on platforms that have none.
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::settings::{Containment, Settings};
 use crate::race::{Choice, Played, Rules};
 use crate::script::Script;
-use crate::{Faults, Image, NoVerdict, Program, Recording, Run};
-
-/// Would record a program, but this platform has no recorder.
-///
-/// # Errors
-/// Always [`NoVerdict::Unsupported`].
-pub fn record(
-    _: impl AsRef<Path>,
-    _: &Program,
-    _: impl Into<Faults>,
-) -> Result<Recording, NoVerdict> {
-    Err(NoVerdict::Unsupported)
-}
-
-pub(crate) fn race_in_place(
-    _: &Path,
-    _: &Script,
-    _: Rules,
-    _: &[Choice],
-) -> Result<Played, NoVerdict> {
-    Err(NoVerdict::Unsupported)
-}
+use crate::{Faults, Image, NoVerdict, Recording, Run};
 
 /// There are none.
 pub(crate) enum Sandbox {}

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 enum Op {
     Insert(Key, Vec<u8>),
     Remove(Key),
+    Clear,
 }
 
 /// Few keys, so that they collide.
@@ -30,7 +31,9 @@ impl Subject for Fjall {
 
     fn open(env: &Env) -> Result<Self::Store> {
         let db = Database::builder(env.path()).worker_threads(1).open()?;
-        let items = db.keyspace("items", KeyspaceCreateOptions::default)?;
+        // A memtable this small keeps the worker thread flushing.
+        let options = || KeyspaceCreateOptions::default().max_memtable_size(64);
+        let items = db.keyspace("items", options)?;
         Ok((items, db))
     }
 
@@ -38,15 +41,17 @@ impl Subject for Fjall {
         match op {
             Op::Insert(key, value) => items.insert([*key as u8], value.as_slice())?,
             Op::Remove(key) => items.remove([*key as u8])?,
+            Op::Clear => items.clear()?,
         }
         Ok(db.persist(PersistMode::SyncAll)?)
     }
 
     fn step(model: &mut Self::Model, op: &Op) {
         match op {
-            Op::Insert(key, value) => model.insert(*key as u8, value.clone()),
-            Op::Remove(key) => model.remove(&(*key as u8)),
-        };
+            Op::Insert(key, value) => _ = model.insert(*key as u8, value.clone()),
+            Op::Remove(key) => _ = model.remove(&(*key as u8)),
+            Op::Clear => model.clear(),
+        }
     }
 
     fn observe((items, _): &mut Self::Store) -> Result<Self::Model> {

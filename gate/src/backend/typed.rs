@@ -1,10 +1,10 @@
 //! The shipped program under the recorder, on real files, as a user types it.
 
+use std::fs;
 use std::time::Duration;
-use std::{fs, io};
 
 use crash_replay::{Exit, Faults, Image, Mark, Op, OpKind, Program, Recording, Trace};
-use crashgate_vfs::{KernelLock, RealVfs, Sharing, Vfs};
+use crashgate_vfs::{RealVfs, Sharing, Vfs};
 
 use super::drive::{Failure, ProcessRun, Script};
 use crate::bugs::{DROP_FLAGS, EXIT_0};
@@ -14,7 +14,7 @@ use crate::command::{Command, Effect, Obstacle};
 use crate::context::Context;
 use crate::keys::data_digest;
 use crate::layout::Layout;
-use crate::mount::Mount;
+use crate::mount::{Mount, STORE};
 use crate::panics::{CallFailure, catching};
 use crate::report::Property;
 use crate::violation::Stop;
@@ -132,13 +132,13 @@ fn run(
 ) -> Result<Recording, Stop> {
     let home = private_home().map_err(Stop::unable)?;
     let binary = &context.launcher()?.program;
-    let redirected =
-        |redirection| Program::shell(format!(r#"exec "$0" "$@" {redirection}"#)).args([binary]);
+    let in_shell = |line: &str| Program::shell(line).args([binary]);
     let program = match command.obstacle {
         // A folder can be opened, and then fails every read.
-        Some(Obstacle::UnreadableInput) => redirected("< /"),
-        Some(Obstacle::FullOutput) => redirected("> /dev/full"),
-        Some(Obstacle::HeldLock) | None => Program::new(binary),
+        Some(Obstacle::UnreadableInput) => in_shell(r#"exec "$0" "$@" < /"#),
+        Some(Obstacle::FullOutput) => in_shell(r#"exec "$0" "$@" > /dev/full"#),
+        _ if command.is_inside => in_shell(&format!(r#"cd {STORE} && exec "$0" "$@""#)),
+        Some(Obstacle::HeldLock(_)) | None => Program::new(binary),
     };
     let is_dropped = |word: &&String| context.has_bug(DROP_FLAGS) && word.starts_with("--");
     let mut program = program
@@ -151,20 +151,16 @@ fn run(
         fs::write(&file, text).map_err(Stop::unable)?;
         program = program.args([flag]).args([file]);
     }
-    let is_locked_out = command.obstacle == Some(Obstacle::HeldLock);
-    let locks = is_locked_out.then(|| lock_every_folder(mount)).transpose();
-    let _locks = locks.map_err(Stop::unable)?;
+    let _held = match &command.obstacle {
+        Some(Obstacle::HeldLock(folder)) => {
+            let locked = RealVfs.lock(&mount.root().join(folder), Sharing::Exclusive, TIMEOUT);
+            locked.map_err(Stop::unable)?
+        }
+        _ => None,
+    };
     let recorded = crash_replay::record(mount.top(), &program, faults);
     context.go_on()?;
     recorded.map_err(Stop::unable)
-}
-
-fn lock_every_folder(mount: &Mount) -> io::Result<Vec<Option<KernelLock>>> {
-    let entries = mount.image()?.walk().into_iter();
-    let paths = entries.map(|(path, _)| mount.top().join(path));
-    let lock =
-        |folder: std::path::PathBuf| RealVfs.lock(&folder, Sharing::Exclusive, Duration::ZERO);
-    paths.filter(|path| path.is_dir()).map(lock).collect()
 }
 
 fn failure_of(recording: &Recording) -> Option<CallFailure> {

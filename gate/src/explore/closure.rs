@@ -28,8 +28,8 @@ pub enum Moves {
     Crashes,
     /// Those, and every fault at every call of a write or a read, with kills and power cuts in its handling too.
     Faults,
-    /// A handle stays open across a fault of its own, or across an operation of another process, which may fail
-    /// or be killed. Its next operation is followed by a power cut.
+    /// A handle stays open across a fault of its own, or across an operation of another process, which may fail,
+    /// be killed or never sync. Its next operation is followed by a power cut.
     Handles,
     /// Another program, which never syncs, makes operations too. Each of ours is followed by a power cut.
     Foreign,
@@ -229,6 +229,9 @@ impl<L: Layout> Search<'_, L> {
                 offers.push(read(handle(false), Failures::default()));
                 if last_use.moves == node.moves && last_use.fault.is_none() {
                     offers.extend(writes(Process::New, with_kills(failing)));
+                    offers.extend(
+                        writes(Process::Foreign, Failures::default()).filter(|_| is_durable),
+                    );
                 }
                 offers
             }

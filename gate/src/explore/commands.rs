@@ -64,6 +64,8 @@ fn offers<L: Layout>(case: &Case<L>, failures: Failures) -> Vec<Offer<Action>> {
             let mut failures = failures.clone();
             match command.effect {
                 _ if command.obstacle.is_some() => failures = Failures::default(),
+                // Its calls are those of the same command from outside, but for what it makes of a bare name.
+                _ if command.is_inside => (failures.kills_max, failures.faults_max) = (0, 0),
                 Effect::Operation => {}
                 // No mark says where its operation ends, so what a kill leaves could not be judged.
                 Effect::OperationAndSettle => failures.kills_max = 0,

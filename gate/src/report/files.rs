@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crash_replay::check::FINDING_FILE;
+use crash_replay::FINDING_FILE;
 use serde::Serialize;
 
 use super::Report;

@@ -142,6 +142,10 @@ fn tasks<S: Subject>(
 impl<S: Subject> Planner<'_, S> {
     pub(super) fn checks(&self) -> Vec<Job> {
         let mut jobs = Vec::new();
+        // Of two like findings the first is kept. Other checks meet a race of threads by chance, and this one repeats it.
+        if S::BACKEND == Backend::Recorded {
+            self.add_thread_jobs(&mut jobs);
+        }
         self.add_model_and_fuzz_jobs(&mut jobs);
         self.add_fault_jobs(&mut jobs);
         self.add_crash_jobs(&mut jobs);
@@ -152,6 +156,25 @@ impl<S: Subject> Planner<'_, S> {
             }
         }
         jobs
+    }
+
+    fn add_thread_jobs(&self, jobs: &mut Vec<Job>) {
+        let (orders, seed) = (self.pick([4, 8, 16]), self.selection.seed);
+        let history = self.history();
+        let bounds =
+            format!("up to {history} steps first; up to {orders} seeded orders a sequence");
+        let check = self.check(Suite::Model, "orders of its own threads", &bounds);
+        let cases = generator::<S>(self.draw, history / 2..=history, OPS);
+        jobs.extend(self.jobs(
+            check,
+            [6, 25, 100],
+            cases,
+            Trial::OwnThreads { orders, seed },
+        ));
+    }
+
+    fn history(&self) -> usize {
+        self.history.unwrap_or(self.pick([40, 100, 300]))
     }
 
     fn add_model_and_fuzz_jobs(&self, jobs: &mut Vec<Job>) {
@@ -200,7 +223,7 @@ impl<S: Subject> Planner<'_, S> {
         if !self.draw.is_created_first {
             jobs.extend(self.jobs(check, [2, 5, 20], self.new_stores(), crash.clone()));
         }
-        let history = self.history.unwrap_or(self.pick([40, 100, 300]));
+        let history = self.history();
         let bounds = format!("up to {history} steps first; {}", crash_check.bounds);
         let check = self.check(Suite::Crash, "after a long history", &bounds);
         let cases = generator::<S>(self.draw, history / 2..=history, WALK_OPS);
@@ -386,7 +409,8 @@ impl<S: Subject> Planner<'_, S> {
             "Operations that the generator does not make, and sizes or lengths of history that it does not reach.",
             "What a read gives after junk is put into the files. It must only not panic or hang.",
             "What follows a failed sync whose write nobody can undo, because its writer was killed first.",
-            "Threads that share one open store, leases, signals and errors from close.",
+            "Several callers of one open store, leases, signals and errors from close.",
+            "Races of the store's own threads between two of their file calls, on the simulated disk, or together with a crash or a fault.",
         ];
         gaps.push(match self.has_races {
             false => "Races between processes, and so locks: Gate::races adds them.",

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crash_replay::check::FINDING_FILE;
+use crash_replay::FINDING_FILE;
 use itertools::Itertools;
 
 use super::black_box::{BlackBox, Subject};
@@ -93,7 +93,9 @@ impl<S: Subject> Gate<S> {
         }
         context.call_timeout = Some(self.timeout);
         match work.kind {
-            WorkKind::Operations => watchdog::arm_without_a_thread(self.timeout),
+            WorkKind::Operations | WorkKind::Sequence => {
+                watchdog::arm_without_a_thread(self.timeout)
+            }
             _ => watchdog::arm(self.timeout),
         }
         Ok(serve::<BlackBox<S>>(work, &context)?)

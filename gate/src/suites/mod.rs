@@ -10,6 +10,9 @@ pub(crate) mod failed_reads;
 pub(crate) mod fuzz;
 pub(crate) mod locks;
 pub(crate) mod model;
+pub(crate) mod own_threads;
 pub(crate) mod soak;
 pub(crate) mod survey;
 pub(crate) mod tally;
+#[cfg(feature = "check")]
+pub(crate) mod through_check;

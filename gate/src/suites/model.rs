@@ -36,10 +36,6 @@ fn run<L: Layout>(
     let session = Session::start_with(&case.layout, mount, may_be_refused, context);
     let mut session = session.map_err(|stop| stop.in_state(Some(start)))?;
 
-    let steps = case.steps();
-    let mut result = session.play(&steps);
-    if result.is_ok() {
-        result = session.converge().map_err(|stop| stop.after(&steps));
-    }
+    let result = session.play_to_the_end(&case.steps());
     result.map_err(|stop| stop.in_state(session.mount.image().ok()))
 }

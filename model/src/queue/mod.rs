@@ -141,7 +141,7 @@ impl Queue {
     ///
     /// The old bytes must be intact, followed by at most as many as the append adds, each being the right
     /// byte, 0x00 or 0xFF. The LF that ends a complete old row cannot be torn, since that would lose the row.
-    /// After unsynced writes, more such blank bytes may follow, and the LF after a blank byte may be missing.
+    /// After unsynced writes any damage may follow the old bytes, and any row that was in flight, but no other row.
     ///
     /// # Errors
     /// The reason why not.
@@ -149,7 +149,7 @@ impl Queue {
         &self,
         rows: &[impl AsRef<[u8]>],
         found: Option<&[u8]>,
-        earlier: append::Earlier,
+        earlier: append::Earlier<'_>,
     ) -> Result<(), String> {
         append::explain(self.file(), rows, found, earlier, is_row)
     }

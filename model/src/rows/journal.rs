@@ -199,7 +199,7 @@ impl Journal {
         &self,
         records: &[Record],
         found: Option<&[u8]>,
-        earlier: append::Earlier,
+        earlier: append::Earlier<'_>,
     ) -> Result<(), String> {
         let texts: Vec<String> = records.iter().map(Record::to_json).collect();
         append::explain(self.file(), &texts, found, earlier, is_record)

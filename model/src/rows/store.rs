@@ -139,7 +139,7 @@ impl Store {
         &self,
         in_flight: Option<&Operation>,
         files: &Files,
-        earlier: Earlier,
+        earlier: Earlier<'_>,
     ) -> Result<Self, String> {
         let mut found = Self::load(files, true);
         if let Some(id) = found.stale_links.difference(&self.stale_links).next() {
@@ -183,7 +183,7 @@ impl Store {
         &self,
         stage: Option<&Operation>,
         found: &Self,
-        earlier: Earlier,
+        earlier: Earlier<'_>,
     ) -> Result<Vec<Record>, String> {
         let batch = if let Some(Operation::Apply(commits)) = stage {
             commits.concat()

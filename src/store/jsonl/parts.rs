@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::store::parallel;
+use crate::store::sizes::Sizes;
 use crate::{Error, Result};
 
 /// Cuts a text of `len` bytes into parts of whole lines, of `part_bytes` or a little more. `next_line`
@@ -28,7 +29,7 @@ pub(crate) fn line_parts(
 /// how many it had; an error comes back with the number of its line in the whole file.
 pub(crate) fn read_parts<T: Send>(
     parts: &[Range<u64>],
-    workers: Option<usize>,
+    sizes: Sizes,
     read: impl Fn(Range<u64>) -> Result<(T, u64)> + Sync,
     mut take: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
@@ -45,7 +46,7 @@ pub(crate) fn read_parts<T: Send>(
         }),
         Err(error) => Err(error),
     };
-    parallel::in_order(parts, workers, |range| read(range.clone()), number)
+    parallel::in_order(parts, sizes, |range| read(range.clone()), number)
 }
 
 #[cfg(test)]

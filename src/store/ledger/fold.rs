@@ -74,7 +74,7 @@ impl<'a> Loaded<'a> {
             })?;
             Ok(((found, damage), lines.count()))
         };
-        read_parts(&parts, self.sizes.workers, read, |(found, damage)| {
+        read_parts(&parts, self.sizes, read, |(found, damage)| {
             self.damaged_lines += damage.len() as u64;
             self.found.extend(found);
             self.damage.extend(damage);

@@ -12,6 +12,7 @@ use super::{DAMAGED_LOG, Ledger, Rules};
 use crate::Result;
 use crate::store::disk::{Lock, Open, TEMPORARY_SUFFIX};
 use crate::store::parallel::{self, WORKERS_MAX};
+use crate::store::sizes::Sizes;
 
 const FILE_MODE: u32 = 0o600;
 
@@ -94,7 +95,11 @@ impl<R: Rules> Ledger<R> {
             // They mostly wait for the disk, so there may be more of them than cores.
             disk.sizes.workers.unwrap_or(WORKERS_MAX)
         };
-        parallel::in_order(&plan.arrivals, Some(workers), write_and_sync, |synced| {
+        let sizes = Sizes {
+            workers: Some(workers),
+            ..disk.sizes
+        };
+        parallel::in_order(&plan.arrivals, sizes, write_and_sync, |synced| {
             synced?.commit(lock)
         })?;
         plan.relied_on

@@ -111,7 +111,7 @@ impl Survey {
         let hash = |key: &[u8]| hasher.hash_one(key);
         let read = |range| Part::read(disk, file, range, key, hash);
         let parts = jsonl::file_parts(disk, file, len, sizes.queue_part_bytes)?;
-        read_parts(&parts, sizes.workers, read, |part| {
+        read_parts(&parts, disk.sizes, read, |part| {
             lock.map_or(Ok(()), Lock::keep_alive)?;
             survey.figures.rows += part.keyed.len() as u64;
             last_of_key.add(&part.keys, &part.keyed, hash, sizes.lookups_per_group);

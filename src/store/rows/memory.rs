@@ -1,8 +1,9 @@
 //! What a process remembers between updates. None of it is trusted without a look at the disk.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use super::log::Index;
+use super::manifest::Entry;
 
 type LogId = (String, usize);
 
@@ -13,8 +14,9 @@ pub(super) struct Memory {
     by_last_use: BTreeMap<u64, LogId>,
     uses: u64,
     rows: usize,
-    /// Works whose last update by this process succeeded: their folders are durable, and swept.
-    pub tidy_works: HashSet<String>,
+    /// Works whose last update by this process succeeded, each with the logs that it left. Their folders are
+    /// durable and swept, and so are those logs.
+    pub tidy_works: HashMap<String, Vec<Option<Entry>>>,
     /// When each work's cost report was last written.
     pub reported_ms: HashMap<String, i64>,
 }

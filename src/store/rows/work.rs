@@ -68,9 +68,10 @@ impl<'a> Work<'a> {
         }
         let journals = store.journals();
         let logs = dir.join(LOGS_DIR);
-        let was_tidy = store.memory().tidy_works.remove(id);
-        let first_pass =
-            !was_tidy || disk.stat(&journals)?.is_none() || disk.stat(&logs)?.is_none();
+        let logs_as_left = store.memory().tidy_works.remove(id);
+        let first_pass = logs_as_left.is_none()
+            || disk.stat(&journals)?.is_none()
+            || disk.stat(&logs)?.is_none();
         if first_pass {
             // Another program may have made the store's own folder, and not synced it.
             let is_first_work = store.memory().tidy_works.is_empty();
@@ -84,13 +85,17 @@ impl<'a> Work<'a> {
         // The original puts its lease beside the real folder. A link's target may end in a slash.
         let real_dir: PathBuf = disk.resolve(&dir)?.components().collect();
         let lock = disk.lock(&dir, &with_suffix(&real_dir, ".lock"), LeaseKind::Rows)?;
+        let found = store.read_manifest(id)?;
+        // Whoever has committed since may be the original, and our next manifest would count its unsynced rows.
+        let is_as_left =
+            matches!(&found, Found::Current(now) if logs_as_left.as_ref() == Some(&now.logs));
         Ok(Work {
             store,
             id,
             dir,
             lock: Some(lock),
-            found: store.read_manifest(id)?,
-            first_pass,
+            found,
+            first_pass: first_pass || !is_as_left,
         })
     }
 
@@ -375,7 +380,9 @@ impl<'a> Work<'a> {
         for (log, index) in indexes {
             memory.keep_index(self.id, log, index, store.cached_rows_max);
         }
-        memory.tidy_works.insert(self.id.into());
+        memory
+            .tidy_works
+            .insert(self.id.into(), state.manifest.logs);
         Ok(())
     }
 }

@@ -161,6 +161,11 @@ fn other_tables(env: &Env, _: Profile) -> Result<()> {
         INSERT INTO thread_search_segments VALUES ('a', 7), ('a', 8), ('b', 8);
         INSERT INTO prompt_history_entries SELECT * FROM thread_search_segments;
         INSERT INTO retained_event_outputs VALUES ('a-6', 'p', 'one', 5), ('a-13', 'q', 'two', 6), ('b-13', 'r', 'three', 7)")?;
+    run_sql(
+        &path,
+        "ALTER TABLE events DROP COLUMN completed_item_history",
+    )?;
+    events.migrate()?;
     let copy = env.path().join("copy.db");
     events.copy_to(&copy)?;
     expect_rows("a copy", &two_turns("b"), Events::at(copy).timeline("b")?)?;
@@ -411,6 +416,29 @@ fn damage(env: &Env, _: Profile) -> Result<()> {
             &format!("after {damage} and a sweep, the table"),
             &before,
             &table()?,
+        )?;
+    }
+    // A sweep that read such a byte leniently would fold the row with another in its place.
+    for id in ["a-4", "a-5", "a-6"] {
+        fs::remove_file(&path)?;
+        open(env).import(&batch(&two_turns("a")[..7]))?;
+        let not_utf_8 = r#"replace(data, '"p"', '"p","x":"' || CAST(x'ff' AS TEXT) || '"')"#;
+        run_sql(
+            &path,
+            &format!("UPDATE events SET data = {not_utf_8} WHERE id = '{id}'"),
+        )?;
+        let payload = || {
+            column(
+                &path,
+                &format!("SELECT hex(data) FROM events WHERE id = '{id}'"),
+            )
+        };
+        let before = payload()?;
+        _ = open(env).sweep(&SweepOptions::default());
+        same_lines(
+            &format!("after a sweep, {id}, which is not UTF-8,"),
+            &before,
+            &payload()?,
         )?;
     }
     for (what, bytes) in [

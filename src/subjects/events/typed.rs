@@ -24,7 +24,9 @@ pub(super) fn commands(op: &Op) -> Vec<Command> {
     match op {
         Op::Import(lines) => {
             let lines = lines.iter().map(|it| line(&it.0)).chain(["invalid".into()]);
-            typed::with_a_batch(&arguments("import"), &jsonl(lines).into_bytes().into())
+            let batch = jsonl(lines).into_bytes().into();
+            // SQLite has locks of its own, and takes none on a folder.
+            typed::writing(typed::with_a_batch(&arguments("import"), &batch), &[])
         }
         Op::Sweep {
             max_advances,

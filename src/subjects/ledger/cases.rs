@@ -52,10 +52,17 @@ fn month() -> Files {
     files([(MONTH, &jsonl([on(1, "a", 1), on(2, "b", 1), on(9, "c", 1)]))])
 }
 
-/// A month that any command which is no dry run has to split.
+/// A month that any command which is no dry run has to split. The case is wide, so that its totals are read too,
+/// and each of them is another number.
 pub(super) fn typed() -> Case<LedgerSubject> {
-    let ops = vec![ingest([on(2, "a", 2), "invalid".into()]), Op::Settle];
-    Case::new(LedgerSubject::PLAIN, month(), ops)
+    let cached = on(2, "a", 20).replace(
+        r#""cache_read":0,"cache_write":0"#,
+        r#""cache_read":300,"cache_write":4000"#,
+    );
+    let ops = vec![ingest([cached, "invalid".into()]), Op::Settle];
+    let mut tuning = Tuning::REAL;
+    tuning.twins = Some(0);
+    Case::new(LedgerSubject(Some(tuning)), month(), ops)
 }
 
 /// A month of over a megabyte, and an ingest that splits it and writes to many more days than it has.
@@ -73,6 +80,16 @@ pub(super) fn large(profile: Profile) -> Case<LedgerSubject> {
         subject,
         files([("2026-01.jsonl", &month)]),
         vec![ingest(calls)],
+    )
+}
+
+pub(super) fn split_and_move(tuning: Tuning) -> Case<LedgerSubject> {
+    let mut start = days([(1, on(1, "a", 1))]);
+    start.extend(files([(MONTH, &jsonl([on(2, "b", 1)]))]));
+    Case::new(
+        LedgerSubject(Some(tuning)),
+        start,
+        vec![ingest([on(2, "a", 2)])],
     )
 }
 

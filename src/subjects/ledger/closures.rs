@@ -79,7 +79,7 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<LedgerSubject>> {
             HANDLES,
             one_day(),
             Moves::Handles,
-            [[3, 2, 4], [5, 2, 4], [8, 3, 4]],
+            [[3, 2, 8], [5, 2, 8], [8, 3, 8]],
         ),
         plain(
             "closure: another program",

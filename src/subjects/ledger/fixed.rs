@@ -1,11 +1,13 @@
 //! The ledger's fixed cases.
 
 use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
 use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
-use crashgate_vfs::{Action, Layer, OnStep, Step};
+use crashgate_vfs::{Action, Call, Layer, OnStep, Step, Watch};
 use serde_json::{Value, json};
 
 use super::cases::{call, day_file, on};
@@ -52,6 +54,16 @@ pub(super) const ALL: &[FixedCase] = &[
         name: "a slow holder's lease says that it is fresh",
         suite: Suite::Locks,
         run: renewal,
+    },
+    FixedCase {
+        name: "another program writes between the last look at the lease and the rename",
+        suite: Suite::Locks,
+        run: overtaken,
+    },
+    FixedCase {
+        name: "a read of files that never stop changing",
+        suite: Suite::Locks,
+        run: restless_files,
     },
 ];
 
@@ -101,9 +113,13 @@ fn mail_times(env: &Env, _: Profile) -> Result<()> {
     let ingest = |key, at| ledger.ingest(&Batch::from_lines([call(key, at, 1)]));
     ingest("a", "Thu, 01 Oct 2026 23:30:05 -0200")?;
     ingest("b", "1 Oct 2026 10:00 GMT")?;
-    refuses("a time in an unknown zone", env.path(), || {
-        ingest("c", "1 Oct 2026 10:00 CEST")
-    })?;
+    for zone in ["CEST", "CET", "IST", "XYZ", "MESZ", "A", "J"] {
+        let at = format!("1 Oct 2026 10:00 {zone}");
+        let batch = Batch::from_lines([call("c", &at, 1)]);
+        refuses(&format!("the time {at}"), env.path(), || {
+            ledger.ingest(&batch)
+        })?;
+    }
     let expected = [
         call("a", "2026-10-02T01:30:05Z", 1),
         call("b", "2026-10-01T10:00:00Z", 1),
@@ -132,6 +148,8 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
         "2026-10-0x.jsonl",
         "2026.jsonl",
         "2026-10-01.jsonl.tmp",
+        // The only copy of what another program wrote.
+        "2026-10-01.jsonl.displaced-1790000000000",
         "old/2026-10-01.jsonl",
     ];
     for name in bystanders {
@@ -206,4 +224,47 @@ fn renewal(env: &Env, _: Profile) -> Result<()> {
         is_fresh && claim["pid"] == std::process::id(),
         format!("at the commit, the lease is {claim}"),
     )
+}
+
+/// No look at a lease can prevent that, so the other program's file must be given back.
+fn overtaken(env: &Env, _: Profile) -> Result<()> {
+    let (day, lease) = (env.path().join(day_file(1)), env.path().join(LEASE_NAME));
+    put(&day, jsonl([on(1, "b", 1)]))?;
+    let theirs = [on(1, "b", 1), on(1, "c", 1)];
+    let text = jsonl(&theirs);
+    let take_over = move || {
+        fs::remove_file(&lease)?;
+        put(&lease, "{}")?;
+        put(&day, &text)
+    };
+    let has_struck = AtomicBool::new(false);
+    let interfere = OnStep(move |step: Step| {
+        if step.action == Action::Rename && !has_struck.swap(true, Ordering::Relaxed) {
+            take_over().expect("the folder is ours");
+        }
+        false
+    });
+    let ours = Ledger::on(Disk::over(interfere.over(env.vfs())), env.path().into());
+    ensure(
+        ours.ingest(&one_call()).is_err(),
+        "an ingest that has lost its lease is acknowledged",
+    )?;
+    Ok(same_lines("a read", &theirs, &ledger(env).read()?.records)?)
+}
+
+/// It may give up, but it must not say that nothing is stored.
+fn restless_files(env: &Env, _: Profile) -> Result<()> {
+    let day = env.path().join(day_file(1));
+    let stored = [on(1, "a", 1)];
+    put(&day, jsonl(&stored))?;
+    let lengthen = Watch(move |call: Call, _: &Path| {
+        if call == Call::Read {
+            let longer = fs::read_to_string(&day).and_then(|text| put(&day, text + "\n"));
+            longer.expect("the folder is ours");
+        }
+    });
+    match Ledger::on(Disk::over(lengthen.over(env.vfs())), env.path().into()).read() {
+        Ok(found) => Ok(same_lines("a read", &stored, &found.records)?),
+        Err(_) => Ok(()),
+    }
 }

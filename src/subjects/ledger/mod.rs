@@ -140,7 +140,7 @@ impl Layout for LedgerSubject {
     }
 
     fn commands(&self, op: &Op) -> Vec<Command> {
-        let writing = |commands| typed::and_dry_runs(typed::writing(commands));
+        let writing = |commands| typed::and_dry_runs(typed::writing(commands, &["."]));
         let settling = |arguments| writing(vec![Command::new(arguments, &Content::default())]);
         match op {
             Op::Ingest(bytes) => writing(typed::with_a_batch("ledger ingest store", bytes)),
@@ -157,10 +157,13 @@ impl Layout for LedgerSubject {
         &self,
         run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
     ) -> crashgate_gate::Result<Vec<String>> {
-        Ok(run("ledger read store")?
-            .lines()
-            .map(String::from)
-            .collect())
+        let mut readings = Vec::from_iter(run("ledger read store")?.lines().map(String::from));
+        if self.tuning().is_wide() {
+            readings.extend(wide::totals_in_table(&run(
+                "ledger report store --dry-run",
+            )?)?);
+        }
+        Ok(readings)
     }
 
     fn settle(&self) -> Option<Op> {
@@ -305,6 +308,12 @@ impl Workload for LedgerSubject {
 
     fn large_cases(profile: Profile) -> Vec<Case<Self>> {
         vec![cases::large(profile)]
+    }
+
+    fn cases_with_other_errors(profile: Profile) -> Vec<Case<Self>> {
+        Tuning::with_each_error(profile)
+            .map(cases::split_and_move)
+            .collect()
     }
 
     fn variants(&self) -> Vec<(&'static str, Self)> {

@@ -160,6 +160,29 @@ pub(super) fn totals(ledger: &Ledger) -> crate::Result<Vec<String>> {
         .collect())
 }
 
+/// The same, from what `ledger report` prints.
+pub(super) fn totals_in_table(table: &str) -> crashgate_gate::Result<Vec<String>> {
+    let mut lines = table.lines();
+    let heading = lines.next().unwrap_or_default().split_whitespace();
+    if !heading.eq("day calls input output cache read cache write total".split(' ')) {
+        return Err(format!("the report has other columns: {table}").into());
+    }
+    let day = |line: &str| {
+        let (day, cells) = line.split_once(' ').unwrap_or_default();
+        let numbers = cells.split_whitespace().map(str::parse);
+        match numbers.collect::<std::result::Result<Vec<u128>, _>>()?[..] {
+            [calls, input, output, read, write, total] => Ok(day_in_words(
+                day,
+                calls.try_into()?,
+                [input, output, read, write],
+                total,
+            )),
+            _ => Err(format!("the report has the line {line:?}").into()),
+        }
+    };
+    lines.map(day).collect()
+}
+
 pub(super) fn expected_totals(ledger: &model::Ledger) -> Vec<String> {
     let total = |sums: [u128; 4]| sums.into_iter().fold(0, u128::saturating_add);
     let days = ledger.totals().into_iter();

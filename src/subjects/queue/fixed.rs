@@ -1,7 +1,7 @@
 //! The queue's fixed cases.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use crashgate_gate::compare::same_lines;
 use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
 use crashgate_vfs::{Action, Layer, OnStep, Step};
+use rustix::io::Errno;
 
 use super::{FILE, dead_lease, row};
 use crate::Batch;
@@ -42,6 +43,11 @@ pub(super) const ALL: &[FixedCase] = &[
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
+    },
+    FixedCase {
+        name: "input that ends in an error is no batch",
+        suite: Suite::Faults,
+        run: failing_input,
     },
     FixedCase {
         name: RIGHTS,
@@ -238,6 +244,26 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
     )?)
 }
 
+fn failing_input(_: &Env, _: Profile) -> Result<()> {
+    struct Failing(i32);
+    impl Read for Failing {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::Error::from_raw_os_error(self.0))
+        }
+    }
+    const ERRNO_MAX: i32 = 133;
+    let first_line = jsonl([row("a", 1)]);
+    // An interrupted read is rightly made again.
+    for errno in (1..=ERRNO_MAX).filter(|&errno| errno != Errno::INTR.raw_os_error()) {
+        let input = BufReader::new(first_line.as_bytes().chain(Failing(errno)));
+        ensure(
+            Batch::read("the batch", input).is_err(),
+            format!("the error {errno} is taken for the end of the input"),
+        )?;
+    }
+    Ok(())
+}
+
 fn rights(env: &Env, _: Profile) -> Result<()> {
     let path = env.path().join(FILE);
     put(&path, row("a", 0))?;
@@ -255,7 +281,12 @@ fn standing_leases(env: &Env, _: Profile) -> Result<()> {
             .append(&one_row())
     };
     let lease = env.path().join(LEASE_NAME);
-    lease_files_stand(&lease, &clock, 30 * 60_000, |_, since_ms| since_ms, write)?;
+    // It ages by its file alone, since a holder renews it without writing to it.
+    let age = |claim: &mut serde_json::Value, since_ms| {
+        claim["startedAt"] = "2001-01-01T00:00:00.000Z".into();
+        since_ms
+    };
+    lease_files_stand(&lease, &clock, 30 * 60_000, age, write)?;
 
     put(&lease, dead_lease())?;
     let takeover = env.path().join("sync.lock.takeover");

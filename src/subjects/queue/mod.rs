@@ -90,12 +90,20 @@ impl QueueSubject {
         Ok(disk.files(Self::is_data)?.remove(FILE))
     }
 
+    /// The default key is left for the command to supply.
+    fn typed_file(&self) -> String {
+        match self.key == model::DEFAULT_KEY {
+            true => format!("store/{FILE}"),
+            false => format!("store/{FILE} --key={}", self.key.join(",")),
+        }
+    }
+
     fn explain(
         &self,
         before: &model::Queue,
         in_flight: Option<&Op>,
         disk: &Mount,
-        earlier: Earlier,
+        earlier: Earlier<'_>,
     ) -> Result<model::Queue, String> {
         let found = self.load(disk)?;
         match in_flight {
@@ -206,17 +214,17 @@ impl Layout for QueueSubject {
     }
 
     fn commands(&self, op: &Op) -> Vec<Command> {
-        let file = format!("store/{FILE} --key={}", self.key.join(","));
+        let file = self.typed_file();
         match op {
             Op::Append(bytes) => {
                 let mut commands = typed::with_a_batch(&format!("queue append {file}"), bytes);
                 commands.push(commands[0].then_settling("--auto-compact"));
-                typed::writing(commands)
+                typed::writing(commands, &["."])
             }
             Op::Compact => {
                 let compact = Command::new(&format!("queue compact {file}"), &Content::default());
                 [
-                    typed::and_dry_runs(typed::writing(vec![compact])),
+                    typed::and_dry_runs(typed::writing(vec![compact], &["."])),
                     typed::reading(&format!("queue read {file}")),
                     vec![Command::reading(&format!("queue doctor {file}"))],
                 ]
@@ -229,10 +237,7 @@ impl Layout for QueueSubject {
         &self,
         run: &mut dyn FnMut(&str) -> crashgate_gate::Result<String>,
     ) -> crashgate_gate::Result<Vec<String>> {
-        let rows = run(&format!(
-            "queue read store/{FILE} --key={}",
-            self.key.join(",")
-        ))?;
+        let rows = run(&format!("queue read {}", self.typed_file()))?;
         Ok(rows.lines().map(String::from).collect())
     }
 
@@ -304,9 +309,15 @@ impl Layout for QueueSubject {
         &self,
         before: &model::Queue,
         in_flight: Option<&Op>,
+        unfinished: &[Op],
         disk: &Mount,
     ) -> Result<model::Queue, String> {
-        self.explain(before, in_flight, disk, Earlier::Unsynced)
+        let rows = unfinished.iter().flat_map(|op| match op {
+            Op::Append(bytes) => rows_of(bytes),
+            Op::Compact => Vec::new(),
+        });
+        let rows = Vec::from_iter(rows.map(Vec::from));
+        self.explain(before, in_flight, disk, Earlier::Unsynced(&rows))
     }
 
     fn accepts(&self, model: &model::Queue, view: &Vec<String>) -> Result<(), String> {
@@ -470,11 +481,35 @@ impl Workload for QueueSubject {
     }
 
     fn typed_cases() -> Vec<Case<Self>> {
-        vec![large::typed()]
+        // The file is new, and each row differs from the first in one member of the default key.
+        let rows =
+            [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]].map(|[source, model, hour]| {
+                format!(r#"{{"source":{source},"model":{model},"hour_start":{hour}}}"#)
+            });
+        let beside = files([("other.txt", "")]);
+        let new_queue = Case::new(
+            Self::keyed_by(&model::DEFAULT_KEY),
+            beside,
+            vec![append(rows), Op::Compact],
+        );
+        vec![large::typed(), new_queue]
     }
 
     fn large_cases(profile: Profile) -> Vec<Case<Self>> {
         vec![large::case(profile)]
+    }
+
+    fn cases_with_other_errors(profile: Profile) -> Vec<Case<Self>> {
+        let start = files([(FILE, &jsonl([row("a", 1), row("a", 2)]))]);
+        let ops = vec![append([row("b", 3)]), Op::Compact];
+        let case = |tuning| {
+            Case::new(
+                Self::keyed_by(&["id"]).tuned(tuning),
+                start.clone(),
+                ops.clone(),
+            )
+        };
+        Tuning::with_each_error(profile).map(case).collect()
     }
 
     fn variants(&self) -> Vec<(&'static str, Self)> {

@@ -215,6 +215,15 @@ pub(super) fn large(profile: Profile) -> Case<RowsSubject> {
     on_a_work(subject, Vec::new(), ops)
 }
 
+pub(super) fn commit_and_recovery(tuning: Tuning) -> Case<RowsSubject> {
+    let unmerged = appending(JOURNAL, &jsonl([request("s", "c", 1)]));
+    let subject = RowsSubject {
+        tuning,
+        ..RowsSubject::DEFAULT
+    };
+    on_a_work(subject, vec![unmerged], vec![update("a", 2), Op::Recover])
+}
+
 pub(super) fn races() -> Vec<Race<RowsSubject>> {
     let race = |name, then, actors| {
         let elsewhere = apply([request("s", "x", 1).replace(WORK, OTHER_WORK)]);

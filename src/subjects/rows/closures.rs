@@ -39,7 +39,7 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<RowsSubject>> {
     let costs = Case::new(
         RowsSubject::DEFAULT,
         Files::new(),
-        vec![Op::Costs(1), Op::Costs(2)],
+        vec![Op::Costs(1), Op::Costs(2), Op::Costs(3)],
     );
     vec![
         closure(
@@ -83,7 +83,7 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<RowsSubject>> {
             HANDLES,
             vec![work()],
             Moves::Handles,
-            [[2, 3, 4], [4, 3, 4], [5, 4, 4]],
+            [[2, 3, 12], [4, 3, 12], [5, 4, 12]],
         ),
         closure(
             "closure: another program",

@@ -11,7 +11,7 @@ use crashgate_gate::compare::excerpt;
 use crashgate_model::Earlier;
 use crashgate_model::rows::{Derived, Operation, Store, respelled};
 
-use super::{COST_FILES, Op, View, cost_document, is_cost_file};
+use super::{COST_FILES, Op, View, cost_numbers, is_cost_file};
 
 #[derive(Clone)]
 pub(crate) struct Expected(Arc<Node>);
@@ -58,7 +58,9 @@ impl Expected {
             .iter()
             .for_each(|operation| store.step(operation));
         if let Op::Costs(version) = op {
-            costs.extend(COST_FILES.map(|path| (path.to_owned(), cost_document(*version).into())));
+            let documents =
+                cost_numbers(*version).map(|number| format!("{{\n  \"n\": {number}\n}}\n").into());
+            costs.extend(COST_FILES.map(String::from).into_iter().zip(documents));
         }
         let next = Expected::new(store, costs);
         steps.push((op.clone(), next.clone()));
@@ -69,7 +71,7 @@ impl Expected {
         &self,
         in_flight: Option<&Op>,
         files: &Files,
-        earlier: Earlier,
+        earlier: Earlier<'_>,
     ) -> Result<Expected, String> {
         let operation: Option<Operation> = in_flight.and_then(Op::modelled);
         let (store, costs) = (

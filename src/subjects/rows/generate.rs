@@ -2,7 +2,7 @@
 
 use arbitrary::{Result, Unstructured};
 use crashgate_gate::{Case, Files, noise};
-use crashgate_model::rows::is_of_a_later_version;
+use crashgate_model::rows::{Store, Summary, is_of_a_later_version};
 
 use super::cases::{JOURNAL, apply_as, record, request};
 use super::{OTHER_WORK, Op, RowsSubject, WORK};
@@ -66,6 +66,7 @@ fn commit(u: &mut Unstructured<'_>) -> Result<String> {
     let places = [
         r#""path":"a","worktree":"w""#,
         r#""worktree":"w","path":"b","extra":1"#,
+        r#""path":"a","worktree":"v""#,
     ];
     let matches = objects(
         &places,
@@ -219,9 +220,26 @@ pub(super) fn small_commit(u: &mut Unstructured<'_>) -> Result<Op> {
     Ok(apply_as(u.int_in_range(0..=1)?, 2, records))
 }
 
-/// Journals that no work has taken up yet, some without their last newline.
-pub(super) fn journals(u: &mut Unstructured<'_>) -> Result<Files> {
+/// A summary of version 1 that has rows of many kinds, whose journals are gone.
+fn old_summary(u: &mut Unstructured<'_>) -> Result<Option<String>> {
+    let records = (0..8)
+        .map(|_| arbitrary_record(u))
+        .collect::<Result<Vec<_>>>()?;
+    let mut store = Store::load(&Files::new(), false);
+    apply_as(0, 1, records)
+        .modelled()
+        .iter()
+        .for_each(|it| store.step(it));
+    let views = store.views();
+    Ok(views.get(WORK).and_then(|all| all[0]).map(Summary::to_json))
+}
+
+/// Journals that no work has taken up yet, some without their last newline, and now and then an old work.
+pub(super) fn start(u: &mut Unstructured<'_>) -> Result<Files> {
     let mut files = Files::new();
+    if u.ratio(1, 6)? {
+        files.extend(old_summary(u)?.map(|it| (format!("work/{WORK}/work.json"), it.into())));
+    }
     for path in [JOURNAL, "work-attribution/transitions/a.jsonl"] {
         if u.ratio(1, 4)? {
             files.insert(

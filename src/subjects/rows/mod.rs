@@ -113,8 +113,13 @@ fn is_cost_file(path: &str) -> bool {
     COST_FILES.contains(&path)
 }
 
-fn cost_document(version: u32) -> String {
-    format!("{{\n  \"n\": {version}\n}}\n")
+/// The number in each of the [`COST_FILES`] of a version. Two reports may come with the same totals.
+fn cost_numbers(version: u32) -> [u32; 2] {
+    [version % 2, version]
+}
+
+fn cost_inputs(version: u32) -> [String; 2] {
+    cost_numbers(version).map(|number| format!("{{\"n\":{number}}}"))
 }
 
 /// The valid records of a batch, as they read back from a journal.
@@ -263,10 +268,8 @@ impl Layout for RowsSubject {
             Op::Settle => stores[0].settle().map(drop),
             Op::Prune => stores[0].settle_and_prune().map(drop),
             Op::Costs(version) => {
-                let document = format!("{{\"n\":{version}}}");
-                stores[0]
-                    .publish_costs(WORK, &document, &document)
-                    .map(drop)
+                let [totals, report] = cost_inputs(*version);
+                stores[0].publish_costs(WORK, &totals, &report).map(drop)
             }
         }?;
         Ok(None)
@@ -298,7 +301,7 @@ impl Layout for RowsSubject {
 
     fn commands(&self, op: &Op) -> Vec<Command> {
         let command = |arguments: &str| Command::new(arguments, &Content::default());
-        typed::and_dry_runs(typed::writing(match op {
+        let commands = match op {
             Op::Apply {
                 lines, per_commit, ..
             } => typed::with_a_batch(&format!("rows apply store --batch={per_commit}"), lines),
@@ -311,12 +314,14 @@ impl Layout for RowsSubject {
             Op::Settle => vec![command("rows settle store")],
             Op::Prune => vec![command("rows settle store --prune")],
             Op::Costs(version) => {
-                let document = format!("{{\"n\":{version}}}");
+                let [totals, report] = cost_inputs(*version);
                 let costs = command(&format!("rows costs store {WORK}"));
-                vec![(costs.with_input("--totals", &document)).with_input("--report", &document)]
+                vec![(costs.with_input("--totals", &totals)).with_input("--report", &report)]
             }
             Op::Wait => return Vec::new(),
-        }))
+        };
+        let folders = [&format!("work/{WORK}"), "work-attribution"];
+        typed::and_dry_runs(typed::writing(commands, &folders))
     }
 
     fn observe_by_commands(
@@ -327,6 +332,12 @@ impl Layout for RowsSubject {
         for line in run("rows list store")?.lines() {
             let listed: serde_json::Value = serde_json::from_str(line)?;
             let id = listed["workId"].as_str().ok_or("a listed work has no id")?;
+            let totals: serde_json::Value = run(&format!("rows costs store {id}"))?.parse()?;
+            if listed["costTotals"] != totals {
+                return Err(
+                    format!("the list has {line}, and the totals of {id} are {totals}").into(),
+                );
+            }
             let summary = run(&format!("rows show store {id}"))?;
             view.insert(id.into(), summary.trim_end().into());
         }
@@ -391,9 +402,19 @@ impl Layout for RowsSubject {
         &self,
         before: &Expected,
         in_flight: Option<&Op>,
+        unfinished: &[Op],
         disk: &Mount,
     ) -> Result<Expected, String> {
-        before.landed(in_flight, &disk.files(Self::is_data)?, Earlier::Unsynced)
+        let records = unfinished.iter().flat_map(|op| match op {
+            Op::Apply { lines, .. } => records(lines),
+            _ => Vec::new(),
+        });
+        let lines = Vec::from_iter(records.map(|record| record.to_json().into_bytes()));
+        before.landed(
+            in_flight,
+            &disk.files(Self::is_data)?,
+            Earlier::Unsynced(&lines),
+        )
     }
 
     fn accepts(&self, model: &Expected, view: &View) -> Result<(), String> {
@@ -493,6 +514,12 @@ impl Workload for RowsSubject {
         vec![cases::large(profile)]
     }
 
+    fn cases_with_other_errors(profile: Profile) -> Vec<Case<Self>> {
+        Tuning::with_each_error(profile)
+            .map(cases::commit_and_recovery)
+            .collect()
+    }
+
     fn variants(&self) -> Vec<(&'static str, Self)> {
         let tuned = |(name, tuning)| {
             (
@@ -537,7 +564,7 @@ impl Workload for RowsSubject {
             if only_commits {
                 Files::new()
             } else {
-                generate::journals(u)?
+                generate::start(u)?
             },
         ))
     }

@@ -152,6 +152,24 @@ fn after_another_writer_only_its_lines_are_scanned() {
     );
 }
 
+/// An open handle once took a work for durable although another program, which never syncs, had committed to it since.
+/// Its next manifest counted that program's rows, and a power cut then left the whole work unreadable.
+#[test]
+fn after_another_writer_its_log_is_synced_before_our_next_commit() {
+    let (meter, mount, store) = filled(requests(2));
+    let syncs_the_requests = |n: u32| {
+        let plan = record("plan", "s", &format!(r#""path":"p","n":{n}"#));
+        let calls = meter.during(|| update(&store, plan)).calls;
+        calls
+            .iter()
+            .any(|(call, path)| *call == Call::Sync && path.contains("/requests."))
+    };
+    assert!(!syncs_the_requests(1));
+    update(&Meter::default().store(&mount), request("s", "0", 2)).unwrap();
+    assert!(syncs_the_requests(2));
+    assert!(!syncs_the_requests(3));
+}
+
 #[test]
 fn the_cache_evicts_the_least_recently_used_work() {
     let (meter, _, store) = filled(requests(100));

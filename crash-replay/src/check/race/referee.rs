@@ -113,6 +113,7 @@ impl<'a> Referee<'a> {
                 patience: PATIENCE_MIN,
                 time_limit: commands.time_limit(),
                 takes_stacks: false,
+                seed: None,
             },
             mask: Mask::new(&commands.spec.ignore)?,
             busy: commands

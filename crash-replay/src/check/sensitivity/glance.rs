@@ -1,15 +1,14 @@
 //! Running the user's commands on some files only to see whether they answer as they do on others.
 
-use std::collections::BTreeSet;
 use std::ops::ControlFlow;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::check::commands::Commands;
 use crate::check::oracle::{Mask, Reading, assert_command};
 use crate::check::promise::Promise;
 use crate::check::workers::Workers;
-use crate::{Digest, Exit, Image, Ino, NoVerdict, Program, Trace};
+use crate::sandbox::Opened;
+use crate::{Digest, Exit, Image, NoVerdict, Program, Trace};
 
 /// A command that waits this much longer than on the finished files is taken to be waiting for a lock.
 const PATIENCE_FACTOR: u32 = 10;
@@ -33,7 +32,8 @@ pub struct Glancer<'a> {
     then: Option<Program>,
     mask: Mask,
     time_limit: Duration,
-    opened: Mutex<Option<BTreeSet<Ino>>>,
+    /// In some glance. What the sandboxes know includes the program's own run, which may have touched every file.
+    pub opened: Opened,
     /// On the starting and on the finished files, as they are.
     at_start: Glance,
     pub at_end: Glance,
@@ -53,7 +53,7 @@ impl<'a> Glancer<'a> {
             then,
             mask: Mask::new(&commands.spec.ignore)?,
             time_limit: commands.time_limit(),
-            opened: Mutex::new(Some(BTreeSet::new())),
+            opened: Opened::nothing(),
             at_start: Glance::default(),
             at_end: Glance::default(),
         };
@@ -63,22 +63,6 @@ impl<'a> Glancer<'a> {
         let patience = PATIENCE_MIN.max(started.elapsed() * PATIENCE_FACTOR);
         glancer.time_limit = glancer.time_limit.min(patience);
         Ok(glancer)
-    }
-
-    /// The inodes that the commands have opened in some glance; `None` if any may have been.
-    pub fn opened(&self) -> Option<BTreeSet<Ino>> {
-        self.opened
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-    }
-
-    fn note_opened(&self, more: Option<Vec<Ino>>) {
-        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-        match (opened.as_mut(), more) {
-            (Some(opened), Some(more)) => opened.extend(more),
-            _ => *opened = None,
-        }
     }
 
     /// Whether the commands got through the finished files. If not, the oracles will say why, and trying more
@@ -149,7 +133,7 @@ impl<'a> Glancer<'a> {
                 server.program = server.program.clone().timeout(self.time_limit);
             }
             let run = sandbox.run(&script)?;
-            self.note_opened(sandbox.opened());
+            self.opened.add(sandbox.opened());
             let answers = run
                 .outputs
                 .into_iter()

@@ -125,8 +125,8 @@ fn experiment(
         }
     }
     // A cache that agrees with its source reads the same whatever its time, so both ends may hide that times matter.
-    sees_times =
-        sees_times || glancer.tells_any_apart(dates::with_bytes_behind(run, glancer.opened()))?;
+    sees_times = sees_times
+        || glancer.tells_any_apart(dates::with_bytes_behind(run, glancer.opened.inodes()))?;
     Ok(Sensitivity {
         locks: locks::learn(&glancer, run, commands.spec.restart_after)?,
         sees_inode_numbers,

@@ -14,6 +14,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::{Alias, RENAMEAT};
+#[cfg(feature = "check")]
 use crate::origin::Position;
 use crate::record::tracee::Tracee;
 
@@ -116,6 +117,7 @@ impl Registers {
         self.general.sp = address;
     }
 
+    #[cfg(feature = "check")]
     pub fn position(&self, task: Pid) -> Position {
         let [thread] = words(task, NT_ARM_TLS).unwrap_or_default();
         // A processor with no pointer authentication has no such set, and signs nothing.

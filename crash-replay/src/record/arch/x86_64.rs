@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 
 use super::Operand::{Argument, Constant};
 use super::{Alias, Operand, RENAMEAT};
+#[cfg(feature = "check")]
 use crate::origin::Position;
 use crate::record::tracee::Tracee;
 
@@ -95,6 +96,7 @@ impl Registers {
         self.0.rsp = address;
     }
 
+    #[cfg(feature = "check")]
     pub fn position(&self, _task: Pid) -> Position {
         Position {
             instruction: self.0.rip,

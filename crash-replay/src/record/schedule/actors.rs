@@ -13,7 +13,7 @@ use super::describe::Described;
 use super::family::Family;
 use super::half_write::HalfWrite;
 use super::polling::Rounds;
-use crate::race::Verb;
+use crate::race::{Rules, Verb};
 
 pub struct Actor {
     pub job: usize,
@@ -98,13 +98,15 @@ impl Actors {
     }
 
     /// Gives each new call an actor. Gives back those calls' tasks, in an order that is the same in every run.
-    pub fn assign(&mut self, mover: Option<usize>, threads: bool) -> Vec<Pid> {
+    pub fn assign(&mut self, mover: Option<usize>, rules: &Rules) -> Vec<Pid> {
+        let threads = rules.threads;
         let unassigned = self.held.iter().filter(|(_, held)| held.actor.is_none());
         let mut new: Vec<Pid> = unassigned.map(|(task, _)| *task).collect();
         new.sort_by_cached_key(|task| {
             (self.held[task].shape(), self.family.lineage(*task).to_vec())
         });
-        if threads {
+        // Lines of work serve to count preemptions, which a seed does not do.
+        if threads && rules.seed.is_none() {
             self.carry_on(mover, &new);
         }
         for &task in &new {

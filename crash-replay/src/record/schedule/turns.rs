@@ -12,6 +12,7 @@ use enumset::EnumSet;
 use nix::unistd::Pid;
 
 use super::actors::{Actors, Held};
+use super::bursts::Bursts;
 use super::describe::{Described, Describer, Holdings};
 use super::half_write::{HalfWrite, UnknownBytes};
 use super::refusals::Refusals;
@@ -34,6 +35,7 @@ const RUNNING_TIME_LIMITS: u32 = 3;
 pub struct Turns<'a> {
     rules: Rules,
     schedule: &'a [Choice],
+    bursts: Option<Bursts>,
     turns: Vec<Turn>,
     actors: Actors,
     rest: Rest,
@@ -82,6 +84,7 @@ impl<'a> Turns<'a> {
         Self {
             rules,
             schedule,
+            bursts: rules.seed.map(Bursts::new),
             turns: Vec::new(),
             actors: Actors::default(),
             rest: Rest::new(rules.patience),
@@ -192,7 +195,7 @@ impl<'a> Turns<'a> {
 
     /// Takes stock of the last call, now that all that it set off is over. Gives the tasks of the new calls.
     fn end_move(&mut self) -> Vec<Pid> {
-        let new = self.actors.assign(self.mover(), self.rules.threads);
+        let new = self.actors.assign(self.mover(), &self.rules);
         let data = self.data();
         let Some(current) = &self.current else {
             return new;
@@ -286,7 +289,10 @@ impl<'a> Turns<'a> {
         });
         self.has_diverged |=
             wanted.is_some() && possible.is_none_or(|it| it.situation != situation);
-        let by_default = mover.filter(|it| free.contains(it)).or(longest_idle(&free));
+        let by_default = match &mut self.bursts {
+            Some(bursts) => bursts.next(mover, &ready),
+            None => mover.filter(|it| free.contains(it)).or(longest_idle(&free)),
+        };
         let actor = possible.map(|choice| choice.actor).or(by_default)?;
         let pauses = possible.is_some_and(|choice| choice.pauses);
 

@@ -10,8 +10,6 @@ mod room;
 mod single;
 mod watcher;
 
-pub(crate) use crate::record::race_in_place;
-pub use crate::record::record_in_place as record;
 pub(crate) use pool::Sandboxes;
 pub(crate) use single::Sandbox;
 

@@ -11,8 +11,9 @@ use super::single::{Sandbox, Shared, lock};
 use super::{leftovers, port};
 use crate::real_files::failed;
 use crate::record::{Places, host};
-use crate::sandbox::scratch::scratch_dir;
+use crate::sandbox::Opened;
 use crate::sandbox::settings::{Containment, Isolation, Settings};
+use crate::scratch_dir;
 use crate::{Image, Ino, NoVerdict, RECORDED_BYTES_MAX};
 
 pub(crate) struct Sandboxes {
@@ -38,7 +39,7 @@ impl Sandboxes {
             refusals: Mutex::default(),
             strays: Mutex::default(),
             ignored_outside: settings.ignored_outside.clone(),
-            opened: Mutex::new(Some(BTreeSet::new())),
+            opened: Opened::nothing(),
             shows_identities: AtomicBool::new(false),
             hides_tmpfs: !original.as_deref().is_some_and(is_on_tmpfs),
             cancel: settings.cancel.clone(),
@@ -102,7 +103,7 @@ impl Sandboxes {
 
     /// The files that commands have opened or changed in any state, `--setup` aside; `None` if any may have been.
     pub fn opened(&self) -> Option<BTreeSet<Ino>> {
-        lock(&self.shared.opened).clone()
+        self.shared.opened.inodes()
     }
 
     /// Runs `work` in a sandbox that shows `state`, waiting for one to be free.

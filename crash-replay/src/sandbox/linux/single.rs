@@ -20,6 +20,7 @@ use crate::record::{
     self, Blueprint, Confinement, Identities, Patience, Places, Scheduler, Shadow, Site, SlowSyncs,
     Turns,
 };
+use crate::sandbox::Opened;
 use crate::script::Script;
 use crate::{Faults, Image, Ino, NoVerdict, Recording, Run};
 
@@ -31,8 +32,8 @@ pub struct Shared {
     /// What the program has changed outside the data, in any of its runs. No other command may depend on that.
     pub strays: Mutex<Arc<Changes>>,
     pub ignored_outside: GlobSet,
-    /// The inodes that commands have opened or changed; `None` once that is not known.
-    pub opened: Mutex<Option<BTreeSet<Ino>>>,
+    /// The inodes that commands have opened or changed.
+    pub opened: Opened,
     /// Whether commands that are not recorded are told the original's inode numbers too.
     pub shows_identities: AtomicBool,
     pub hides_tmpfs: bool,
@@ -174,12 +175,7 @@ impl Sandbox {
 
     /// Adds what has been opened since the state was shown to what all sandboxes know.
     pub(super) fn note_opened(&self) {
-        let inodes = lock(&self.mirror).opened();
-        let mut all = lock(&self.shared.opened);
-        match (all.as_mut(), inodes) {
-            (Some(all), Some(inodes)) => all.extend(inodes),
-            _ => *all = None,
-        }
+        self.shared.opened.add(self.opened());
     }
 
     /// Runs a script. Scripts that run on one shown state share its files and its private places.
@@ -279,7 +275,7 @@ impl Sandbox {
             let strays = unverified
                 .recording
                 .strays
-                .that_matter(&self.shared.ignored_outside);
+                .that_matter(|path| self.shared.ignored_outside.is_match(path));
             Arc::make_mut(&mut lock(&self.shared.strays)).add(strays);
         }
         let start = &unverified.recording.trace.start;
@@ -299,7 +295,7 @@ impl Sandbox {
     }
 
     /// The inodes of the state that commands have opened or changed; `None` if any may have been.
-    pub fn opened(&self) -> Option<Vec<crate::Ino>> {
+    pub fn opened(&self) -> Option<Vec<Ino>> {
         lock(&self.mirror).opened()
     }
 

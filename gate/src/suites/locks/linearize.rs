@@ -6,14 +6,17 @@
 use std::fmt;
 
 use crash_replay::Image;
+use itertools::Itertools;
 
 use crate::backend;
 use crate::case::Case;
 use crate::context::Context;
+use crate::keys::data_digest;
 use crate::layout::{Answer, Layout};
 use crate::panics::CallFailure;
 use crate::report::Property;
 use crate::session::{Session, step_beside};
+use crate::suites::tally::digest_within;
 use crate::violation::Stop;
 
 /// One operation of a race. `first` and `last` are moments on a clock that all processes share.
@@ -143,4 +146,13 @@ impl<L: Layout> Search<'_, L> {
         }
         Ok(())
     }
+}
+
+/// All that the verdict on an execution depends on: the responses, their order in time, and the data.
+pub(super) fn outcome_digest<L: Layout>(events: &[Event<L>], end: &Image) -> u64 {
+    let pairs = events.iter().cartesian_product(events);
+    let precedence: Vec<bool> = pairs.map(|(a, b)| a.precedes(b)).collect();
+    let responses: Vec<_> = events.iter().map(|event| &event.response).collect();
+    let data = data_digest::<L>(end).0 as u64;
+    digest_within(data, format!("{precedence:?}{responses:?}"))
 }

@@ -9,15 +9,19 @@ mod foreign;
 mod lapse;
 mod linearize;
 mod processes;
+#[cfg(feature = "loom")]
 mod race;
+mod roles;
+#[cfg(feature = "loom")]
 mod scheduler;
 mod traced;
 mod turns;
 
 pub(crate) use self::lapse::lapsing_lease;
 pub(crate) use self::processes::two_real_processes;
+#[cfg(feature = "loom")]
 pub(crate) use self::race::race;
-pub(crate) use self::scheduler::bounds;
+pub(crate) use self::roles::bounds;
 pub(crate) use self::traced::{Racer, traced_bounds, traced_race};
 pub(crate) use self::turns::every_order;
 

@@ -10,14 +10,14 @@ use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::foreign::{Foreigner, with_lease};
-use super::linearize::{Event, Response, linearize};
+use super::linearize::{Event, Response, linearize, outcome_digest};
+use super::roles::{letter, roles};
 use super::scheduler::{Scheduled, Scheduler, Turn, explore};
 use crate::bugs::Unlocked;
 use crate::case::{Actor, Case};
 use crate::context::Context;
 use crate::error::Error;
 use crate::judge::Judge;
-use crate::keys::data_digest;
 use crate::layout::{Layout, names_a_lease};
 use crate::mount::{Mount, in_store};
 use crate::panics::{CallFailure, panic_message};
@@ -154,39 +154,6 @@ impl<L: Layout> Race<L> {
         lines.dedup();
         lines
     }
-}
-
-/// What each process is to do.
-pub(super) fn roles<L: Layout>(case: &Case<L>, actors: &[Actor]) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (actor, role) in actors.iter().enumerate() {
-        let name = letter(actor);
-        lines.push(match role {
-            Actor::Writer(numbers) => {
-                let ops = numbers.iter().map(|&number| case.op(number));
-                format!("process {name}: {}", ops.format(", then "))
-            }
-            Actor::Foreign(number) => {
-                let op = case.op(*number);
-                format!("process {name}, which knows only the lease: {op}")
-            }
-            Actor::Reader => format!("process {name}: read"),
-        });
-    }
-    lines
-}
-
-fn letter(actor: usize) -> char {
-    char::from(b'A' + actor as u8)
-}
-
-/// All that the verdict on an execution depends on: the responses, their order in time, and the data.
-pub(super) fn outcome_digest<L: Layout>(events: &[Event<L>], end: &Image) -> u64 {
-    let pairs = events.iter().cartesian_product(events);
-    let precedence: Vec<bool> = pairs.map(|(a, b)| a.precedes(b)).collect();
-    let responses: Vec<_> = events.iter().map(|event| &event.response).collect();
-    let data = data_digest::<L>(end).0 as u64;
-    digest_within(data, format!("{precedence:?}{responses:?}"))
 }
 
 /// One actor of one execution.

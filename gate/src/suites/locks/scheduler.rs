@@ -20,7 +20,7 @@ const BRANCHES_MAX: usize = 20_000;
 /// Calls `execute` once for each of loom's executions. It must spawn the actors in the order given.
 ///
 /// Loom counts any choice but its default as a preemption, even that of who goes first, or next after
-/// a thread ends. Trying every starting order frees the first choice; [`bounds`] allows for the others.
+/// a thread ends. Trying every starting order frees the first choice; [`bounds`](super::bounds) allows for the others.
 pub(super) fn explore(
     actors: usize,
     preemptions: usize,
@@ -38,18 +38,6 @@ pub(super) fn explore(
     for starting_order in (0..actors).permutations(actors) {
         let execute = execute.clone();
         loom.check(move || execute(&starting_order));
-    }
-}
-
-fn assured_preemptions(actors: usize, preemptions: usize) -> usize {
-    preemptions.saturating_sub(actors.saturating_sub(2))
-}
-
-/// What [`explore`] is exhaustive within, for the report.
-pub(crate) fn bounds(actors: usize, preemptions: usize) -> String {
-    match assured_preemptions(actors, preemptions) {
-        assured if assured == preemptions => format!("preemptions: up to {assured}"),
-        assured => format!("preemptions: up to {assured}, and some orders with {preemptions}"),
     }
 }
 

@@ -17,8 +17,8 @@ use itertools::Itertools;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::linearize::{Event, Response, linearize};
-use super::race::{outcome_digest, roles};
+use super::linearize::{Event, Response, linearize, outcome_digest};
+use super::roles::roles;
 use crate::case::{Actor, Case, SetupStep};
 use crate::child::{WorkKind, ended_early, replies, reply};
 use crate::context::Context;
@@ -29,9 +29,6 @@ use crate::panics::{CallFailure, catching};
 use crate::report::Property;
 use crate::suites::tally::{Tally, digest_within};
 use crate::violation::Stop;
-
-/// Far above any real call, so that only a hang reaches it on a loaded machine.
-const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One process of a race.
 #[derive(Serialize, Deserialize)]
@@ -101,7 +98,7 @@ pub(crate) fn traced_race<L: Layout>(
         context.child(WorkKind::Race, &racer)
     };
     let children: Vec<_> = actors.iter().map(child).try_collect()?;
-    let timeout = context.call_timeout.unwrap_or(TIMEOUT);
+    let timeout = context.patience_for_a_call();
     let mut race = Race::new(children.iter().map(|it| it.program().timeout(timeout)));
     race.preemptions = preemptions;
     race.orders_max = orders_max;
