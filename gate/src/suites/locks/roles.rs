@@ -29,7 +29,7 @@ pub(super) fn letter(actor: usize) -> char {
     char::from(b'A' + actor as u8)
 }
 
-fn assured_preemptions(actors: usize, preemptions: usize) -> usize {
+pub(super) fn assured_preemptions(actors: usize, preemptions: usize) -> usize {
     preemptions.saturating_sub(actors.saturating_sub(2))
 }
 

@@ -150,6 +150,7 @@ impl Drop for Held {
 mod tests {
     use std::collections::BTreeSet;
 
+    use super::super::roles::assured_preemptions;
     use super::*;
 
     /// Every order of the calls that are left, with at most `preemptions` switches away from a process that has more.
