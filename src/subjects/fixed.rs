@@ -3,16 +3,16 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use crash_replay::Image;
 use crashgate_gate::compare::same_files;
 use crashgate_gate::sim::{DEAD_PID, HOST};
 use crashgate_gate::{Env, Files, Result};
-use crashgate_vfs::{Layer, Vfs};
+use crashgate_vfs::{Call, Layer, Vfs};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::{Value, json};
 
@@ -21,6 +21,7 @@ use crate::store::disk::Disk;
 pub(super) const REAL_SIZE: &str = "files of real size";
 pub(super) const WRONG_FILES: &str = "never the wrong file, never empty by mistake";
 pub(super) const RIGHTS: &str = "a rewrite keeps who may read it";
+pub(super) const NEW_FOLDERS: &str = "a first write syncs each folder that it makes";
 pub(super) const STANDING_LEASES: &str = "another program's lease stands until it is stale";
 
 const ATTRIBUTE: &str = "user.crashgate";
@@ -48,7 +49,7 @@ pub(super) fn set_modified(path: &Path, epoch_ms: i64) -> io::Result<()> {
     fs::File::open(path)?.set_modified(UNIX_EPOCH + Duration::from_millis(epoch_ms as u64))
 }
 
-fn files_under(dir: &Path) -> io::Result<Files> {
+pub(super) fn files_under(dir: &Path) -> io::Result<Files> {
     let image = Image::load(dir)?;
     let files = image.files().into_iter();
     Ok(files
@@ -149,6 +150,46 @@ pub(super) fn keeps_rights(
     )
 }
 
+/// Notes what is synced, for a case that asks for syncs by name.
+#[derive(Clone, Default)]
+pub(super) struct Syncs(Arc<Mutex<Vec<PathBuf>>>);
+
+impl Syncs {
+    pub(super) fn with_disk(env: &Env) -> (Syncs, Disk) {
+        let syncs = Syncs::default();
+        (syncs.clone(), Disk::over(syncs.over(env.vfs())))
+    }
+
+    /// Asserts that a path with each of these endings was synced since the last such question.
+    pub(super) fn expect(&self, what: &str, paths: &[&str]) -> Result<()> {
+        let synced = std::mem::take(&mut *self.0.lock().unwrap());
+        paths.iter().try_for_each(|path| {
+            let is_synced = synced.iter().any(|it| it.ends_with(path));
+            ensure(is_synced, format!("{what} does not sync {path}"))
+        })
+    }
+}
+
+impl Layer for Syncs {
+    fn before(&self, call: Call, path: &Path) -> io::Result<()> {
+        if call == Call::Sync {
+            self.0.lock().unwrap().extend(path.canonicalize());
+        }
+        Ok(())
+    }
+}
+
+/// `write` makes a store in the folder that it is given, of which three levels are missing.
+pub(super) fn syncs_new_folders<T>(
+    env: &Env,
+    write: impl FnOnce(Disk, PathBuf) -> crate::Result<T>,
+) -> Result<()> {
+    let (syncs, disk) = Syncs::with_disk(env);
+    fs::create_dir(env.path().join("top"))?;
+    write(disk, env.path().join("top/a/b/c"))?;
+    syncs.expect("the first write", &["top", "top/a", "a/b", "b/c"])
+}
+
 /// A clock that moves only when it is told to, or when the store sleeps.
 #[derive(Clone)]
 pub(super) struct Clock(Arc<AtomicI64>);
@@ -241,6 +282,16 @@ pub(super) fn lease_files_stand<T>(
         }
         clock.expect_wait(what, wait_ms, || write(Duration::MAX))?;
     }
+    // A clock that has stepped back leaves a fresh lease dated in the future.
+    let mut claim = json!({"pid": alive, "host": *HOST});
+    let modified_ms = age(&mut claim, clock.ms() + 3 * lasts_ms);
+    put(path, claim.to_string())?;
+    set_modified(path, modified_ms)?;
+    refuses(
+        "an impatient write behind a lease of the future",
+        dir,
+        || write(Duration::ZERO),
+    )?;
     for (what, content, age_ms, wait_ms) in [
         ("a lease that is not filled yet", "", 0, 2000),
         (

@@ -11,6 +11,7 @@ mod fixed;
 mod json;
 mod leases;
 mod ledger;
+mod overtaking;
 mod own_rules;
 mod queue;
 mod rows;

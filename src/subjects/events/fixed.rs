@@ -36,6 +36,11 @@ pub(super) const ALL: &[FixedCase] = &[
         run: odd_lines,
     },
     FixedCase {
+        name: "empty texts and payloads are stored as they were spelled",
+        suite: Suite::Model,
+        run: spellings,
+    },
+    FixedCase {
         name: "an import tells a repeat from a near twin",
         suite: Suite::Model,
         run: near_twins,
@@ -262,6 +267,40 @@ fn odd_lines(env: &Env, _: Profile) -> Result<()> {
         "the timeline",
         &expected,
         &timeline.iter().map(|event| &event.id).collect::<Vec<_>>(),
+    )?)
+}
+
+fn spellings(env: &Env, _: Profile) -> Result<()> {
+    let object = r#"{ "id":9007199254740993, "n":1.0, "n":1e999, "s":"\u0061\ud800" }"#;
+    let columns = [
+        "environment_id",
+        "provider_thread_id",
+        "item_id",
+        "item_kind",
+        "parent_tool_call_id",
+        "data",
+    ];
+    let empty = columns.map(|name| format!(r#","{name}":"""#)).concat();
+    let lines = [
+        note("empty", "t", &empty),
+        note("object", "t", &format!(r#","data":{object}"#)),
+    ];
+    open(env).import(&Batch::from_lines(lines))?;
+    let stored = |id: &str, name: &str| {
+        let query = format!("SELECT coalesce({name}, 'null') FROM events WHERE id = '{id}'");
+        column(&database(env), &query)
+    };
+    for name in columns {
+        same_lines(
+            &format!("the column {name}"),
+            &[""],
+            &stored("empty", name)?,
+        )?;
+    }
+    Ok(same_lines(
+        "a payload",
+        &[object],
+        &stored("object", "data")?,
     )?)
 }
 

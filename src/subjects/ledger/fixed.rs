@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
 use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
+use crashgate_model::ledger::DAMAGED_LOG;
 use crashgate_vfs::{Action, Call, Layer, OnStep, Step, Watch};
 use serde_json::{Value, json};
 
@@ -14,10 +14,13 @@ use super::cases::{call, day_file, on};
 use crate::Batch;
 use crate::ledger::{LEASE_NAME, Ledger};
 use crate::store::disk::Disk;
+use crate::store::lease::LeaseKind;
 use crate::subjects::fixed::{
-    Clock, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure, keeps_rights,
-    lease_files_stand, put, refuses, with_each_wrong_file,
+    Clock, NEW_FOLDERS, REAL_SIZE, RIGHTS, STANDING_LEASES, Syncs, WRONG_FILES, ensure,
+    keeps_rights, lease_files_stand, put, refuses, set_modified, syncs_new_folders,
+    with_each_wrong_file,
 };
+use crate::subjects::overtaking::{self, Overtaking};
 use crate::subjects::{jsonl, own_rules};
 
 const MONTH: &str = "2026-10.jsonl";
@@ -41,6 +44,21 @@ pub(super) const ALL: &[FixedCase] = &[
         run: wrong_files,
     },
     FixedCase {
+        name: "a day that was restored with its old time is synced",
+        suite: Suite::Crash,
+        run: restored_day,
+    },
+    FixedCase {
+        name: "damaged lines of any length are kept whole",
+        suite: Suite::Model,
+        run: long_damage,
+    },
+    FixedCase {
+        name: NEW_FOLDERS,
+        suite: Suite::Crash,
+        run: new_folders,
+    },
+    FixedCase {
         name: RIGHTS,
         suite: Suite::Model,
         run: rights,
@@ -56,7 +74,7 @@ pub(super) const ALL: &[FixedCase] = &[
         run: renewal,
     },
     FixedCase {
-        name: "another program writes between the last look at the lease and the rename",
+        name: overtaking::NAME,
         suite: Suite::Locks,
         run: overtaken,
     },
@@ -167,6 +185,39 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
     Ok(())
 }
 
+/// A copy keeps a file's time, and is on the disk no sooner for that.
+fn restored_day(env: &Env, _: Profile) -> Result<()> {
+    let (syncs, disk) = Syncs::with_disk(env);
+    let ledger = Ledger::on(disk, env.path().into());
+    let day = day_file(1);
+    put(&env.path().join(&day), jsonl([on(1, "a", 1)]))?;
+    set_modified(&env.path().join(&day), 0)?;
+    ledger.ingest(&one_call())?;
+    syncs.expect("an ingest that finds its call there", &[&day])?;
+    ledger.settle()?;
+    syncs.expect("a settle", &[&day])
+}
+
+/// A power cut can leave a long run of zeros, with a whole call behind it on the same line.
+fn long_damage(env: &Env, _: Profile) -> Result<()> {
+    let damage = [5 << 10, 70 << 10, 3 << 20].map(|zeros| "\0".repeat(zeros) + &on(1, "b", 1));
+    let lines = jsonl([on(1, "a", 1)]) + &jsonl(&damage);
+    put(&env.path().join(day_file(1)), lines)?;
+    ledger(env).settle()?;
+    let saved = fs::read_to_string(env.path().join(DAMAGED_LOG))?;
+    let is_whole = |line: &String| saved.lines().any(|it| it == line);
+    ensure(
+        damage.iter().all(is_whole),
+        "damaged.log lacks a part of a long line",
+    )
+}
+
+fn new_folders(env: &Env, _: Profile) -> Result<()> {
+    syncs_new_folders(env, |disk, folder| {
+        Ledger::on(disk, folder).ingest(&one_call())
+    })
+}
+
 fn rights(env: &Env, _: Profile) -> Result<()> {
     let month = env.path().join(MONTH);
     let day = env.path().join(day_file(1));
@@ -226,30 +277,38 @@ fn renewal(env: &Env, _: Profile) -> Result<()> {
     )
 }
 
-/// No look at a lease can prevent that, so the other program's file must be given back.
-fn overtaken(env: &Env, _: Profile) -> Result<()> {
-    let (day, lease) = (env.path().join(day_file(1)), env.path().join(LEASE_NAME));
-    put(&day, jsonl([on(1, "b", 1)]))?;
-    let theirs = [on(1, "b", 1), on(1, "c", 1)];
-    let text = jsonl(&theirs);
-    let take_over = move || {
-        fs::remove_file(&lease)?;
-        put(&lease, "{}")?;
-        put(&day, &text)
+fn overtaken(env: &Env, profile: Profile) -> Result<()> {
+    let (day, kept) = (day_file(1), [on(1, "k", 1)]);
+    let ingest = Overtaking {
+        what: "an ingest",
+        lease: (LeaseKind::Ledger, LEASE_NAME),
+        file: &day,
+        start: jsonl(&kept),
+        kept: &kept,
+        theirs: [on(1, "b", 1), on(1, "c", 1)],
+        ours: |disk, folder| {
+            Ledger::on(disk, folder.into())
+                .ingest(&one_call())
+                .map(drop)
+        },
     };
-    let has_struck = AtomicBool::new(false);
-    let interfere = OnStep(move |step: Step| {
-        if step.action == Action::Rename && !has_struck.swap(true, Ordering::Relaxed) {
-            take_over().expect("the folder is ours");
-        }
-        false
-    });
-    let ours = Ledger::on(Disk::over(interfere.over(env.vfs())), env.path().into());
-    ensure(
-        ours.ingest(&one_call()).is_err(),
-        "an ingest that has lost its lease is acknowledged",
-    )?;
-    Ok(same_lines("a read", &theirs, &ledger(env).read()?.records)?)
+    ingest.at_every_call(env, profile)?;
+    let first_ingest = Overtaking {
+        what: "the first ingest of a day",
+        start: String::new(),
+        kept: &[],
+        ..ingest
+    };
+    first_ingest.at_every_call(env, profile)?;
+    let split = Overtaking {
+        what: "the split of a month",
+        file: MONTH,
+        start: jsonl(&kept),
+        kept: &kept,
+        ours: |disk, folder| Ledger::on(disk, folder.into()).settle().map(drop),
+        ..first_ingest
+    };
+    split.at_every_call(env, profile)
 }
 
 /// It may give up, but it must not say that nothing is stored.

@@ -159,9 +159,10 @@ impl Layout for LedgerSubject {
     ) -> crashgate_gate::Result<Vec<String>> {
         let mut readings = Vec::from_iter(run("ledger read store")?.lines().map(String::from));
         if self.tuning().is_wide() {
-            readings.extend(wide::totals_in_table(&run(
-                "ledger report store --dry-run",
-            )?)?);
+            let totals = wide::totals_in_table(&run("ledger report store --dry-run")?)?;
+            let in_json = wide::totals_in_json(&run("ledger report store --dry-run --json")?)?;
+            crashgate_gate::compare::same_lines("the report as JSON", &totals, &in_json)?;
+            readings.extend(totals);
         }
         Ok(readings)
     }

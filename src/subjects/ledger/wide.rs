@@ -183,6 +183,30 @@ pub(super) fn totals_in_table(table: &str) -> crashgate_gate::Result<Vec<String>
     lines.map(day).collect()
 }
 
+/// The same, from what `ledger report --json` prints.
+pub(super) fn totals_in_json(report: &str) -> serde_json::Result<Vec<String>> {
+    #[derive(serde::Deserialize)]
+    struct Report {
+        days: Vec<Day>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Day {
+        day: String,
+        calls: u64,
+        input: u128,
+        output: u128,
+        cache_read: u128,
+        cache_write: u128,
+        total: u128,
+    }
+    let in_words = |it: Day| {
+        let sums = [it.input, it.output, it.cache_read, it.cache_write];
+        day_in_words(&it.day, it.calls, sums, it.total)
+    };
+    let days = serde_json::from_str::<Report>(report)?.days;
+    Ok(days.into_iter().map(in_words).collect())
+}
+
 pub(super) fn expected_totals(ledger: &model::Ledger) -> Vec<String> {
     let total = |sums: [u128; 4]| sums.into_iter().fold(0, u128::saturating_add);
     let days = ledger.totals().into_iter();

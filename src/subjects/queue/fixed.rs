@@ -15,11 +15,14 @@ use super::{FILE, dead_lease, row};
 use crate::Batch;
 use crate::queue::{LEASE_NAME, Queue};
 use crate::store::disk::Disk;
+use crate::store::lease::LeaseKind;
 use crate::subjects::fixed::{
-    Clock, LAST_MS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure, keeps_rights,
-    lease_files_stand, put, refuses, set_modified, with_each_wrong_file,
+    Clock, LAST_MS, NEW_FOLDERS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, ensure,
+    keeps_rights, lease_files_stand, put, refuses, set_modified, syncs_new_folders,
+    with_each_wrong_file,
 };
 use crate::subjects::jsonl;
+use crate::subjects::overtaking::{self, Overtaking};
 
 const LINE_BYTES_MAX: usize = 64 << 20;
 
@@ -50,6 +53,11 @@ pub(super) const ALL: &[FixedCase] = &[
         run: failing_input,
     },
     FixedCase {
+        name: NEW_FOLDERS,
+        suite: Suite::Crash,
+        run: new_folders,
+    },
+    FixedCase {
         name: RIGHTS,
         suite: Suite::Model,
         run: rights,
@@ -63,6 +71,11 @@ pub(super) const ALL: &[FixedCase] = &[
         name: "a writer that ignores the lock, during a compaction",
         suite: Suite::Locks,
         run: lawless_writer,
+    },
+    FixedCase {
+        name: overtaking::NAME,
+        suite: Suite::Locks,
+        run: overtaken,
     },
     FixedCase {
         name: "a link that is pointed elsewhere under an open handle",
@@ -264,6 +277,12 @@ fn failing_input(_: &Env, _: Profile) -> Result<()> {
     Ok(())
 }
 
+fn new_folders(env: &Env, _: Profile) -> Result<()> {
+    syncs_new_folders(env, |disk, folder| {
+        Queue::on(disk, folder.join(FILE)).append(&one_row())
+    })
+}
+
 fn rights(env: &Env, _: Profile) -> Result<()> {
     let path = env.path().join(FILE);
     put(&path, row("a", 0))?;
@@ -300,13 +319,18 @@ fn standing_leases(env: &Env, _: Profile) -> Result<()> {
     let link = env.path().join(super::LINK);
     fs::create_dir(env.path().join("linked"))?;
     std::os::unix::fs::symlink(format!("../{FILE}"), &link)?;
-    for lease in [lease, link.with_file_name(LEASE_NAME)] {
-        put(&lease, "")?;
-        set_modified(&lease, clock.ms())?;
-        let through_the_link = Queue::on(disk.clone(), link.clone());
-        clock.expect_wait("a lease at one end of a link", 2000, || {
-            through_the_link.append(&one_row())
-        })?;
+    let far_link = env.path().join("far").join(FILE);
+    fs::create_dir(env.path().join("far"))?;
+    std::os::unix::fs::symlink(&link, &far_link)?;
+    for name in [link, far_link] {
+        for lease in [&lease, &name.with_file_name(LEASE_NAME)] {
+            put(lease, "")?;
+            set_modified(lease, clock.ms())?;
+            let through_the_link = Queue::on(disk.clone(), name.clone());
+            clock.expect_wait("a lease at one end of a link", 2000, || {
+                through_the_link.append(&one_row())
+            })?;
+        }
     }
     Ok(())
 }
@@ -361,6 +385,36 @@ fn lawless_writer(env: &Env, _: Profile) -> Result<()> {
 
 fn append_lawlessly(path: &Path, row: &str) -> io::Result<()> {
     writeln!(fs::File::options().append(true).open(path)?, "{row}")
+}
+
+fn overtaken(env: &Env, profile: Profile) -> Result<()> {
+    let kept = [row("k", 2)];
+    let compaction = Overtaking {
+        what: "a compaction",
+        lease: (LeaseKind::Queue, LEASE_NAME),
+        file: FILE,
+        start: jsonl([row("k", 1), row("k", 2)]),
+        kept: &kept,
+        theirs: [row("b", 1), row("c", 1)],
+        ours: |disk, folder| {
+            let queue = Queue::on(disk, folder.join(FILE)).keyed_by(["id"]);
+            queue.compact().map(drop)
+        },
+    };
+    compaction.at_every_call(env, profile)?;
+    let mut append = Overtaking {
+        what: "an append",
+        ours: |disk, folder| {
+            Queue::on(disk, folder.join(FILE))
+                .append(&one_row())
+                .map(drop)
+        },
+        ..compaction
+    };
+    append.at_every_call(env, profile)?;
+    // With no last newline, an append replaces the file.
+    append.start.pop();
+    append.at_every_call(env, profile)
 }
 
 fn repointed_link(env: &Env, _: Profile) -> Result<()> {

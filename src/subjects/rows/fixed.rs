@@ -3,20 +3,20 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
 use crashgate_gate::{Env, FixedCase, Profile, Result, Suite};
-use crashgate_vfs::{Call, Layer, OnStep, Step, Watch};
+use crashgate_vfs::{Layer, OnStep, Step};
 
-use super::cases::{JOURNAL, request};
+use super::cases::{JOURNAL, record, request};
 use super::{OTHER_WORK, WORK};
 use crate::Batch;
 use crate::rows::Store;
 use crate::store::disk::Disk;
 use crate::subjects::fixed::{
-    Clock, LAST_MS, REAL_SIZE, RIGHTS, STANDING_LEASES, WRONG_FILES, changing_nothing, ensure,
-    keeps_rights, put, refuses, set_modified, with_each_non_file, with_each_wrong_file,
+    Clock, LAST_MS, NEW_FOLDERS, REAL_SIZE, RIGHTS, STANDING_LEASES, Syncs, WRONG_FILES,
+    changing_nothing, ensure, keeps_rights, put, refuses, set_modified, syncs_new_folders,
+    with_each_non_file, with_each_wrong_file,
 };
 use crate::subjects::{jsonl, own_rules};
 
@@ -63,6 +63,16 @@ pub(super) const ALL: &[FixedCase] = &[
         name: WRONG_FILES,
         suite: Suite::Fuzz,
         run: wrong_files,
+    },
+    FixedCase {
+        name: "rows and summaries at the limit of a line",
+        suite: Suite::Model,
+        run: limits,
+    },
+    FixedCase {
+        name: NEW_FOLDERS,
+        suite: Suite::Crash,
+        run: new_folders,
     },
     FixedCase {
         name: RIGHTS,
@@ -346,11 +356,13 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
         })
     })?;
     // Its records may be on a disk that is not mounted, and pruning would drop their rows.
-    with_each_non_file(&journal, |what| {
-        refuses(&format!("pruning beside {what}"), env.path(), || {
-            store.settle_and_prune()
-        })
-    })?;
+    for path in [journal, env.path().join("work-attribution/transitions")] {
+        with_each_non_file(&path, |what| {
+            refuses(&format!("pruning beside {what}"), env.path(), || {
+                store.settle_and_prune()
+            })
+        })?;
+    }
     let long_name = Batch::from_lines([request(&"x".repeat(236), "b", 1)]);
     refuses(
         "a session whose journal could not be rewritten",
@@ -374,7 +386,17 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
         "a settle removes a file that is not the store's",
     )?;
 
-    put(&in_work(env.path(), "work.json"), r#"{"version":3}"#)?;
+    [3, 4, 1 << 40]
+        .into_iter()
+        .try_for_each(|version| later_version(env, version))
+}
+
+fn later_version(env: &Env, version: u64) -> Result<()> {
+    let store = store(env);
+    put(
+        &in_work(env.path(), "work.json"),
+        format!(r#"{{"version":{version}}}"#),
+    )?;
     let two_works = Batch::from_lines([
         request("s", "b", 1).replace(WORK, OTHER_WORK),
         request("s", "b", 1),
@@ -397,6 +419,34 @@ fn wrong_files(env: &Env, _: Profile) -> Result<()> {
         store.recover()
     })?;
     refuses("a settle of a later version", env.path(), || store.settle())
+}
+
+/// Two values that each fit in a line, and together do not. The quick profile has smaller ones, which do fit.
+fn limits(env: &Env, profile: Profile) -> Result<()> {
+    let value = "x".repeat(profile.pick([1 << 20, 33 << 20, 33 << 20]));
+    let members = |id: &str, name: &str| format!(r#""requestId":"{id}","{name}":"{value}""#);
+    let rows = ["a", "b"].map(|id| format!(r#"{{"sessionId":"s",{}}}"#, members(id, "first")));
+    let summary = format!(
+        r#"{{"version":1,"workId":"{WORK}","sessions":["s"],"requests":[{}]}}"#,
+        rows.join(",")
+    );
+    put(&in_work(env.path(), "work.json"), summary)?;
+    let store = store(env);
+    store.recover()?;
+    expect_rows("after the upgrade of a long summary", &store, &rows)?;
+    if profile == Profile::Quick {
+        return Ok(());
+    }
+    let batch = Batch::from_lines([record("request", "s", &members("a", "second"))]);
+    ensure(
+        store.apply(&batch).is_err(),
+        "a merged row past the limit is not refused",
+    )?;
+    expect_rows("after a merged row past the limit", &store, &rows)
+}
+
+fn new_folders(env: &Env, _: Profile) -> Result<()> {
+    syncs_new_folders(env, |disk, folder| update(&Store::on(disk, folder), "a", 1))
 }
 
 fn rights(env: &Env, _: Profile) -> Result<()> {
@@ -453,32 +503,17 @@ fn generations(env: &Env, _: Profile) -> Result<()> {
 /// No scenario has a writer die beside one that lives on, or the original write below `transitions`. So
 /// this asks for the syncs by name.
 fn adoptions(env: &Env, _: Profile) -> Result<()> {
-    let synced = Arc::new(Mutex::new(Vec::new()));
-    let seen = synced.clone();
-    let watch = Watch(move |call: Call, path: &Path| {
-        if call == Call::Sync {
-            seen.lock().unwrap().extend(path.canonicalize());
-        }
-    });
-    let store = Store::on(Disk::over(watch.over(env.vfs())), env.path().into());
-    let expect_syncs = |what: &str, paths: &[&str]| {
-        let synced = std::mem::take(&mut *synced.lock().unwrap());
-        let missing = paths
-            .iter()
-            .find(|path| !synced.iter().any(|it| it.ends_with(path)));
-        missing.map_or(Ok(()), |path| {
-            ensure(false, format!("{what} does not sync {path}"))
-        })
-    };
+    let (syncs, disk) = Syncs::with_disk(env);
+    let store = Store::on(disk, env.path().into());
     update(&store, "a", 1)?;
-    expect_syncs("the first commit", &[JOURNAL])?;
+    syncs.expect("the first commit", &[JOURNAL])?;
     update(&store, "a", 1)?;
-    expect_syncs("a commit that finds its row there already", &[WORK])?;
+    syncs.expect("a commit that finds its row there already", &[WORK])?;
 
     let journal = "work-attribution/transitions/t.jsonl";
     put(&env.path().join(journal), jsonl([request("t", "b", 1)]))?;
     store.recover()?;
-    expect_syncs("a recovery", &[journal, "transitions"])?;
+    syncs.expect("a recovery", &[journal, "transitions"])?;
 
     for (name, folder) in [
         (JOURNAL, "journals"),
@@ -490,7 +525,7 @@ fn adoptions(env: &Env, _: Profile) -> Result<()> {
         std::os::unix::fs::symlink(target, env.path().join(name))?;
     }
     store.settle()?;
-    expect_syncs("a settle through links", &["journals", "manifests"])
+    syncs.expect("a settle through links", &["journals", "manifests"])
 }
 
 /// It adds to the log after our writer has read that, so our row would not lie where the manifest says.

@@ -117,10 +117,21 @@ pub(super) fn arbitrary_record(u: &mut Unstructured<'_>) -> Result<String> {
         ),
         1 => {
             let link = r#""linkId":"l","sourceWorkId":"x","targetWorkId":"y","requestIds":[]"#;
-            (
-                "work_link",
-                link.to_owned() + &some_of(&[("evidence", &evidence)], u)?,
-            )
+            // A link differs from others in one member of its key at most, so that none hides behind another.
+            let twins = [
+                (r#""l""#, r#""m""#),
+                (r#""x""#, r#""z""#),
+                (r#""y""#, r#""z""#),
+                ("[]", r#"["a"]"#),
+                ("[]", r#"[],"revision":2"#),
+                ("[]", r#"[],"scope":"s""#),
+                ("[]", r#"[],"status":"s""#),
+            ];
+            let link = match twins.get(u.int_in_range(0..=2 * twins.len())?) {
+                Some((usual, other)) => link.replace(usual, other),
+                None => link.to_owned() + &some_of(&[("evidence", &evidence)], u)?,
+            };
+            ("work_link", link)
         }
         2 => (
             "plan",
