@@ -214,18 +214,17 @@ impl Replacement<'_> {
     fn give_back(&self) -> Result<()> {
         let disk = self.disk;
         let displaced = &self.temporary.path;
-        let is_as_we_left_it = || {
-            let (ours, now) = (
-                disk.stat_file(&self.temporary).ok()?,
-                disk.stat(&self.target).ok()??,
-            );
-            Some(now.inode == ours.inode && now.len == self.len)
+        let is_as_we_left_it = |path: &Path| {
+            let (ours, now) = (disk.stat_file(&self.temporary), disk.stat(path));
+            matches!((ours, now), (Ok(ours), Ok(Some(now))) if now.inode == ours.inode && now.len == self.len)
         };
-        let is_returned = is_as_we_left_it() == Some(true)
+        // The other writer can also come between the first look and the exchange. What we then take back holds its work.
+        let is_returned = is_as_we_left_it(&self.target)
             && disk
                 .vfs
                 .rename_with(displaced, &self.target, Rename::Exchange)
-                .is_ok();
+                .is_ok()
+            && is_as_we_left_it(displaced);
         if !is_returned {
             return Err(disk.set_aside(displaced, &self.target));
         }
