@@ -351,8 +351,9 @@ fn an_append_to_a_file_that_another_writer_has_replaced_is_not_acknowledged() {
     assert_eq!(probe.text("data"), "compacted");
 }
 
-#[test]
-fn a_displaced_file_is_kept_aside_if_its_writer_has_built_on_ours() {
+/// Another writer replaces the file just before our exchange, and appends to ours: either as soon as that is in
+/// place, or as we undo the exchange. Returns the file, and the one that is kept aside.
+fn after_a_second_write(is_eager: bool) -> [String; 2] {
     let probe = Probe::new();
     probe.put("data", "old");
     let disk = probe.disk();
@@ -364,9 +365,8 @@ fn a_displaced_file_is_kept_aside_if_its_writer_has_built_on_ours() {
         probe.put("data", "theirs");
         Ok(())
     });
-    /// Appends as soon as our file is in place.
-    struct Eager(Probe);
-    impl Layer for Eager {
+    struct SecondWrite(Probe, bool);
+    impl Layer for SecondWrite {
         fn rename_with(
             &self,
             below: &dyn Vfs,
@@ -374,19 +374,32 @@ fn a_displaced_file_is_kept_aside_if_its_writer_has_built_on_ours() {
             to: &Path,
             how: Rename,
         ) -> io::Result<()> {
-            below
-                .rename_with(from, to, how)
-                .map(|()| append_theirs(&self.0))
+            let SecondWrite(probe, is_eager) = self;
+            if probe.text("data") == "ours" {
+                append_theirs(probe);
+            }
+            below.rename_with(from, to, how)?;
+            if *is_eager {
+                append_theirs(probe);
+            }
+            Ok(())
         }
     }
-    let disk = Disk::over(Eager(probe.clone()).over(disk.vfs));
+    let disk = Disk::over(SecondWrite(probe.clone(), is_eager).over(disk.vfs));
     let error = disk
         .replace(&probe.path("data"), b"ours", 0o600, &lock, "test")
         .unwrap_err();
     let aside = format!("data.displaced-{}", probe.clock_ms());
     assert!(error.to_string().ends_with(&aside), "{error}");
-    assert_eq!(
-        [probe.text("data"), probe.text(&aside)],
-        ["ours theirs", "theirs"]
-    );
+    [probe.text("data"), probe.text(&aside)]
+}
+
+#[test]
+fn a_displaced_file_is_kept_aside_if_its_writer_has_built_on_ours() {
+    assert_eq!(after_a_second_write(true), ["ours theirs", "theirs"]);
+}
+
+#[test]
+fn what_is_written_as_an_exchange_is_undone_is_kept_aside() {
+    assert_eq!(after_a_second_write(false), ["theirs", "ours theirs"]);
 }
