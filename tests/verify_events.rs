@@ -15,7 +15,7 @@ fn every_suite_passes_and_every_planted_bug_is_caught() {
     let report = sandbox.run("verify --layout events --json").exits(0).json();
     assert_eq!(
         (&report["planted"]["total"], &report["planted"]["caught"]),
-        (&5.into(), &5.into())
+        (&7.into(), &7.into())
     );
     assert!(
         report["checks"]

@@ -27,6 +27,9 @@ use crate::{InvalidTrace, Model, ModelSet, Trace};
 
 /// A source gives up after this many walks for each state that it may draw.
 const WALKS_PER_STATE_MAX: usize = 4;
+/// A source that finds nothing new passes its turn on once its walks have covered so many cells. A walk of ten
+/// thousand files takes milliseconds, and thousands of them in vain would hold up every other source.
+const CELLS_PER_TURN_MAX: usize = 1 << 18;
 /// The likeliest states get this many turns for each one that another source gets.
 const LIKELIEST_TURNS: usize = 4;
 /// A loose model inherits the states drawn for stricter ones. At least one part in this many of its budget is
@@ -122,6 +125,13 @@ struct Source<'a> {
     models: ModelSet,
     walks_left: usize,
     turns_taken: usize,
+}
+
+/// What one turn of a source gives.
+enum Turn {
+    New(Found),
+    Passed,
+    Spent,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -245,28 +255,31 @@ impl<'a> States<'a> {
         }
     }
 
-    /// The next new state of a source, or `None` once it is spent.
-    fn draw(&mut self, source: &mut Source) -> Option<Found> {
+    fn draw(&mut self, source: &mut Source) -> Turn {
         if source.kind == SourceKind::Listed {
-            return self.next_listed();
+            return self.next_listed().map_or(Turn::Spent, Turn::New);
         }
-        loop {
-            let plan = source.plans.next()?;
+        let walks_max = CELLS_PER_TURN_MAX.div_ceil(self.space.history.cells.len());
+        for _ in 0..walks_max {
+            let Some(plan) = source.plans.next() else {
+                return Turn::Spent;
+            };
             let wants_more = source
                 .models
                 .iter()
                 .any(|it| !self.has_enough(source.kind, it));
             if !wants_more || source.walks_left == 0 || self.space.options.is_cancelled() {
                 self.misses_a_prefix |= source.kind == SourceKind::Prefixes;
-                return None;
+                return Turn::Spent;
             }
             source.walks_left -= 1;
             if !self.has_enough(source.kind, plan.cut.model)
                 && let Some(found) = self.follow(plan)
             {
-                return Some(found);
+                return Turn::New(found);
             }
         }
+        Turn::Passed
     }
 
     /// The next new state of the required part, or `None` once that is over.
@@ -436,7 +449,14 @@ impl Iterator for States<'_> {
         let options = &self.space.options;
         while !self.is_cut_short {
             let mut source = self.sources.pop_front()?;
-            let found = self.draw(&mut source);
+            let found = match self.draw(&mut source) {
+                Turn::New(found) => Some(found),
+                Turn::Spent => None,
+                Turn::Passed => {
+                    self.sources.push_back(source);
+                    continue;
+                }
+            };
             let is_full = self.seen.len() >= options.states_max;
             self.is_cut_short = options.is_cancelled() || is_full && found.is_some();
             let Some(found) = found.filter(|_| !self.is_cut_short) else {
@@ -470,4 +490,29 @@ fn spread_by_simplicity(found: &[Found], seed: u64) -> VecDeque<usize> {
         (walked.is_tear(), walked.model != Model::Kill)
     });
     positions.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Image, SimDisk};
+
+    /// A write of one byte cannot tear, so the search for random tears finds nothing in this run.
+    #[test]
+    fn a_source_that_finds_nothing_holds_up_no_other() {
+        let mut disk = SimDisk::new(Image::default());
+        for number in 0..2000 {
+            let file = disk.create(number.to_string()).unwrap();
+            disk.append(file, b"x").unwrap();
+        }
+        let options = Options {
+            budget: 100,
+            ..Options::default()
+        };
+        let space = StateSpace::new(&disk.take_trace().unwrap(), &options).unwrap();
+        let mut states = space.states();
+        assert_eq!(states.by_ref().take(20).count(), 20);
+        let is_still_open = |source: &Source| source.kind == SourceKind::Tears;
+        assert!(states.sources.iter().any(is_still_open));
+    }
 }
