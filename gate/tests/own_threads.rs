@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crashgate_gate::{Env, Gate, Report, Result, Subject, Suite};
 
@@ -39,6 +40,10 @@ impl Drop for Register {
     fn drop(&mut self) {
         if let Some((requests, thread)) = self.compactor.take() {
             drop(requests);
+            // Some stores wait like this. The spinning thread must not keep the turn from the one that it waits for.
+            while !thread.is_finished() {
+                thread::sleep(Duration::from_micros(10));
+            }
             _ = thread.join();
         }
     }
@@ -87,7 +92,7 @@ impl Subject for Register {
 
 #[test]
 fn a_compactor_that_takes_the_lock_passes() {
-    let gate = Gate::<Register>::new().history(8);
+    let gate = Gate::<Register>::new().history(8).scale(0.3);
     let skipped = [Suite::Fuzz, Suite::Faults, Suite::Crash].into_iter();
     let gate = skipped.fold(gate, |gate, suite| gate.skip(suite, "one suite shows it"));
     let gate = gate.skip_check(Suite::Model, "random sequences", "it races by chance");

@@ -2,7 +2,9 @@
 
 use crashgate_model::Earlier;
 use crashgate_model::Files;
-use crashgate_model::rows::{Journal, Log, Record, Summary, Works, journal_path, read_summary};
+use crashgate_model::rows::{
+    Journal, Log, Record, Store, Summary, Works, journal_path, read_summary,
+};
 use serde_json::{Value, json};
 
 const WORK: &str = "11111111-2222-4333-8444-555555555555";
@@ -158,4 +160,40 @@ fn inline_sessions_replace_the_log() {
     );
     manifest["logs"]["sessions"]["rows"] = 18.into();
     assert!(read(&manifest).is_err());
+}
+
+#[test]
+fn a_ruined_manifest_may_outlast_a_tail_only_if_its_record_was_unfinished_and_is_journalled() {
+    let record = line("request", &json!({"requestId": "b"}));
+    let unfinished = [Record::parse(record.trim_end().as_bytes())
+        .unwrap()
+        .to_json()
+        .into_bytes()];
+    let (manifest, log) = (
+        format!("work/{WORK}/work.json"),
+        format!("work/{WORK}/rows/requests.1.jsonl"),
+    );
+    let sessions = format!("work/{WORK}/rows/sessions.1.jsonl");
+    let is_explained = |journal: &str, earlier| {
+        let with_tail = |tail: &str| {
+            files([
+                ("work-attribution/s.jsonl", journal.to_owned()),
+                (&manifest, "\0\0\0".into()),
+                (&sessions, "{\"sessionId\":\"s\"}\n".into()),
+                (
+                    &log,
+                    format!("{{\"sessionId\":\"s\",\"requestId\":\"a\"}}\n{tail}"),
+                ),
+            ])
+        };
+        let before = Store::load(
+            &with_tail("{\"sessionId\":\"s\",\"requestId\":\"b\"}\n"),
+            false,
+        );
+        before.explain(None, &with_tail(""), earlier).is_ok()
+    };
+    assert!(is_explained(&record, Earlier::Unsynced(&unfinished)));
+    assert!(!is_explained(&record, Earlier::Unsynced(&[])));
+    assert!(!is_explained(&record, Earlier::Durable));
+    assert!(!is_explained("", Earlier::Unsynced(&unfinished)));
 }

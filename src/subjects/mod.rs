@@ -40,18 +40,19 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
     None => "unknown",
 };
 
-const NOT_CHECKED: [&str; 14] = [
+const NOT_CHECKED: [&str; 15] = [
     "Stores beyond the bounds of each closure, which only samples reach. A closure runs on one thread, and goes on from one torn line in place of all.",
     "In a closure, a handle that stays open across more than one move of another process, and two open handles. Walks sample both, but pass over a power cut whose earlier unsynced work has over 1,000 outcomes.",
     "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness: the next process builds on that record, which we never acknowledged, so a later power cut can take it from a queue that was compacted since, or from a journal whose row was committed.",
     "That a settle makes the undoing of a failed write durable. After a power cut the failed record may be back, whole or torn.",
     "The folder that holds a queue or a ledger, if another program has just made it, filled it and not synced the folder above. It is taken to be durable.",
-    "Most crashes and faults in inputs of real size. One input of a few megabytes meets a small sample of them. Otherwise the paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not.",
+    "Most crashes and faults in inputs of real size. One input of a few megabytes meets a small sample of them. Otherwise the paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not. No file is over 4 GiB, and no sync fails in a SQLite log of over 4 MiB.",
     "Values beyond those that the cases draw, such as keys of more than nine members.",
     "Failures other than the injected I/O errors, such as a reader that may not write the store's folder. The events layout meets no other errors than ENOSPC, EIO and EMFILE.",
-    "The commands with other arguments than those of one or two cases for each layout, what `--json` prints, a database whose name does not end in `.db`, and an events command that meets a held lock.",
+    "The commands with other arguments than those of one or two cases for each layout, what they print on standard error (such as the cursor of a timeline page), most of what `--json` prints, a database whose name does not end in `.db`, and an events command that meets a held lock.",
     "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",
-    "Races with more switches between processes than the bound of their check, and a crash or a fault inside a race. A lease that is lost between the last look at it and the very next call has only one fixed case.",
+    "Races with more switches between processes than the bound of their check, and a crash or a fault inside a race. A lease that is lost between the last look at it and the very next call is tried only in fixed cases of the queue and the ledger.",
+    "Another program that uses the database through its own copy of SQLite, and so relies on the locks that we hold on its file.",
     "Two different faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
     "Code of the store that only a condition which no check brings about would run. Bugs that were aimed at such gaps were mostly missed at first: see the blind trial in docs/verify.md.",
     "Inputs beyond those that fuzzing reached. The fuzz column below counts seeded inputs; coverage-guided fuzzing is a job apart.",

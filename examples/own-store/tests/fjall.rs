@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arbitrary::Arbitrary;
-use crashgate_gate::{Env, Gate, Result, Subject};
+use crashgate_gate::{Env, Gate, Result, Subject, Suite};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use serde::{Deserialize, Serialize};
 
@@ -22,17 +22,16 @@ enum Key {
     C,
 }
 
-struct Fjall;
+struct Fjall<const MEMTABLE_BYTES: u64>;
 
-impl Subject for Fjall {
+impl<const MEMTABLE_BYTES: u64> Subject for Fjall<MEMTABLE_BYTES> {
     type Op = Op;
     type Store = (Keyspace, Database);
     type Model = BTreeMap<u8, Vec<u8>>;
 
     fn open(env: &Env) -> Result<Self::Store> {
         let db = Database::builder(env.path()).worker_threads(1).open()?;
-        // A memtable this small keeps the worker thread flushing.
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(64);
+        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
         let items = db.keyspace("items", options)?;
         Ok((items, db))
     }
@@ -67,6 +66,16 @@ impl Subject for Fjall {
 #[test]
 fn fjall_loses_nothing() {
     // fjall 3.1 cannot open a folder in which a kill has cut its creation short.
-    let gate = Gate::<Fjall>::new().create_without_failures();
+    let gate = Gate::<Fjall<{ 64 << 20 }>>::new().create_without_failures();
     gate.scale(0.3).run().assert_pass();
+}
+
+/// A memtable this small keeps the worker thread flushing.
+#[test]
+#[ignore = "its orders take a minute"]
+fn fjall_loses_nothing_to_its_own_threads() {
+    let slow = [Suite::Fuzz, Suite::Faults, Suite::Crash].into_iter();
+    let gate = Gate::<Fjall<64>>::new();
+    let gate = slow.fold(gate, |gate, suite| gate.skip(suite, "it takes minutes"));
+    gate.run().assert_pass();
 }

@@ -210,6 +210,18 @@ impl Store {
                 unmerged.extend(new.records().into_iter().skip(old.records().len()));
             }
         }
+        // A writer cuts the rows of an unfinished commit off their logs. If the same power cut ruins a manifest that
+        // another program never synced, they no longer remain, which is no loss while the journals have them.
+        let mut uncommitted = Vec::new();
+        if let Earlier::Unsynced(unfinished) = earlier {
+            uncommitted.extend(
+                found
+                    .journals
+                    .keys()
+                    .flat_map(|path| found.journal(path).records()),
+            );
+            uncommitted.retain(|record| unfinished.contains(&record.to_json().into_bytes()));
+        }
         let mut after = None;
         for id in self
             .works
@@ -218,7 +230,9 @@ impl Store {
             .collect::<BTreeSet<_>>()
         {
             let state = &found.states(id)[0];
-            if self.states(id).iter().any(|old| old.admits(state)) {
+            let with_tails = state.with_remains_of(&of_work(&uncommitted, id));
+            let is_as_before = |old: &Stored| old.admits(state) || old.admits(&with_tails);
+            if self.states(id).iter().any(is_as_before) {
                 continue;
             }
             let after = after.get_or_insert_with(|| {

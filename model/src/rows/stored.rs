@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::catch_up::{Journals, caught_up};
+use super::journal::Record;
 use super::log::Log;
 use super::reader::{Manifest, read_summary};
 use super::summary::Summary;
@@ -118,6 +119,15 @@ impl Stored {
             ) if *was != Condition::Valid => was == manifest && holds_all_keys(remains, old),
             _ => self == found,
         }
+    }
+
+    /// The same state, had the rows of `records` also remained in its logs.
+    pub(super) fn with_remains_of(&self, records: &[Record]) -> Self {
+        let mut state = self.clone();
+        if let Self::Unsound { remains, .. } = &mut state {
+            *remains = remains.clone().merged(records);
+        }
+        state
     }
 
     /// The work after maintenance or a rebuild. Whatever rows remain count, even with no manifest.

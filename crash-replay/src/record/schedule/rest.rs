@@ -23,6 +23,10 @@ const BYSTANDER_PATIENCE_MIN: Duration = Duration::from_millis(2);
 const EVENT_PATIENCE: Duration = Duration::from_millis(100);
 /// A longer time between two looks was ours, spent waiting for a processor.
 pub(super) const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(10);
+/// A thread that sleeps this briefly, so many times in a row, is spinning until another has done something. It is
+/// hardly ever seen asleep, so by time alone it would keep its turn past any timeout.
+const SPIN_NAP_MAX: Duration = Duration::from_millis(1);
+const SPIN_NAPS_MIN: usize = 32;
 /// What a sleep returns, unseen by the program, when a signal breaks in and the kernel will take it up again.
 const RESTART_BLOCK: i64 = -516;
 
@@ -31,6 +35,8 @@ pub struct Rest {
     bystander_patience: Duration,
     /// The timed waits that are under way, and the job of each.
     naps: BTreeMap<Pid, (Nap, usize)>,
+    /// How many brief sleeps each task has begun since its last other call.
+    brief_naps: BTreeMap<Pid, usize>,
     /// The jobs that have set a timer, whose signal can end any wait.
     timers: BTreeSet<usize>,
     /// Whether some task sleeps again and again while the actor is ready, and so is not waited for any more.
@@ -90,6 +96,7 @@ impl Rest {
             patience,
             bystander_patience: BYSTANDER_PATIENCE,
             naps: BTreeMap::new(),
+            brief_naps: BTreeMap::new(),
             timers: BTreeSet::new(),
             has_ticker: false,
             has_guessed: false,
@@ -110,6 +117,15 @@ impl Rest {
 
     pub fn note_nap(&mut self, task: Pid, job: usize, nap: Nap) {
         self.naps.insert(task, (nap, job));
+        match nap.time <= SPIN_NAP_MAX {
+            true => *self.brief_naps.entry(task).or_default() += 1,
+            false => self.note_progress(task),
+        }
+    }
+
+    /// The task has ended, or has made a call that is no brief sleep.
+    pub fn note_progress(&mut self, task: Pid) {
+        self.brief_naps.remove(&task);
     }
 
     pub fn note_timer(&mut self, job: usize) {
@@ -137,11 +153,20 @@ impl Rest {
             return false;
         }
         let since_last_look = std::mem::replace(&mut self.turn.last_look, Instant::now()).elapsed();
-        if !tasks.are_asleep(held) {
+        // A spinning thread is at rest only while there is another to take the turn.
+        let has_a_successor = mover.has_rivals && !held.is_empty();
+        let spinning = self
+            .brief_naps
+            .iter()
+            .filter(|(_, naps)| has_a_successor && **naps >= SPIN_NAPS_MIN);
+        let spinning: Vec<Pid> = spinning.map(|(task, _)| *task).collect();
+        if !tasks.are_asleep(&[held, &spinning].concat()) {
             return self.is_out_of_processor_time(tasks, mover);
         }
         self.turn.idle += since_last_look.min(LOOK_INTERVAL_MAX);
-        !self.awaits_a_nap(mover)
+        let is_over = !self.awaits_a_nap(mover, &spinning);
+        self.has_guessed |= is_over && !spinning.is_empty();
+        is_over
     }
 
     fn is_out_of_processor_time(&mut self, tasks: &Tasks, mover: Mover) -> bool {
@@ -156,14 +181,15 @@ impl Rest {
         is_out
     }
 
-    fn awaits_a_nap(&mut self, mover: Mover) -> bool {
+    fn awaits_a_nap(&mut self, mover: Mover, spinning: &[Pid]) -> bool {
         if mover.has_arrived && (!mover.has_rivals || self.has_ticker) {
             return false;
         }
         let own = self
             .naps
-            .values()
-            .filter(|(_, job)| Some(*job) == mover.job);
+            .iter()
+            .filter(|(task, (_, job))| Some(*job) == mover.job && !spinning.contains(task))
+            .map(|(_, nap)| nap);
         let mut is_out_of_patience = false;
         for (nap, _) in own.filter(|(nap, _)| nap.time <= self.patience) {
             let allowed = match nap.is_plain {

@@ -395,6 +395,7 @@ impl<'a> Turns<'a> {
 
     fn note_end(&mut self, task: Pid, job: usize) {
         self.rest.note_awake(task);
+        self.rest.note_progress(task);
         self.refusals.ended(task);
         self.actors.held.remove(&task);
         for actor in self
@@ -518,7 +519,7 @@ impl Scheduler for Turns<'_> {
         match examined.call.action {
             Action::Nap(nap) => self.rest.note_nap(task, job, nap),
             Action::SetTimer => self.rest.note_timer(job),
-            _ => {}
+            _ => self.rest.note_progress(task),
         }
         let Some((held, mover)) = held.zip(self.mover()) else {
             return may_be_refused || matches!(examined.call.action, Action::Nap(_));
