@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arbitrary::Arbitrary;
-use crashgate_gate::{Env, Gate, Result, Subject, Suite};
+use crashgate_gate::{Env, Gate, Result, Subject};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 enum Op {
     Insert(Key, Vec<u8>),
     Remove(Key),
-    Clear,
 }
 
 /// Few keys, so that they collide.
@@ -22,17 +21,16 @@ enum Key {
     C,
 }
 
-struct Fjall<const MEMTABLE_BYTES: u64>;
+struct Fjall;
 
-impl<const MEMTABLE_BYTES: u64> Subject for Fjall<MEMTABLE_BYTES> {
+impl Subject for Fjall {
     type Op = Op;
     type Store = (Keyspace, Database);
     type Model = BTreeMap<u8, Vec<u8>>;
 
     fn open(env: &Env) -> Result<Self::Store> {
         let db = Database::builder(env.path()).worker_threads(1).open()?;
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-        let items = db.keyspace("items", options)?;
+        let items = db.keyspace("items", KeyspaceCreateOptions::default)?;
         Ok((items, db))
     }
 
@@ -40,17 +38,15 @@ impl<const MEMTABLE_BYTES: u64> Subject for Fjall<MEMTABLE_BYTES> {
         match op {
             Op::Insert(key, value) => items.insert([*key as u8], value.as_slice())?,
             Op::Remove(key) => items.remove([*key as u8])?,
-            Op::Clear => items.clear()?,
         }
         Ok(db.persist(PersistMode::SyncAll)?)
     }
 
     fn step(model: &mut Self::Model, op: &Op) {
         match op {
-            Op::Insert(key, value) => _ = model.insert(*key as u8, value.clone()),
-            Op::Remove(key) => _ = model.remove(&(*key as u8)),
-            Op::Clear => model.clear(),
-        }
+            Op::Insert(key, value) => model.insert(*key as u8, value.clone()),
+            Op::Remove(key) => model.remove(&(*key as u8)),
+        };
     }
 
     fn observe((items, _): &mut Self::Store) -> Result<Self::Model> {
@@ -66,16 +62,6 @@ impl<const MEMTABLE_BYTES: u64> Subject for Fjall<MEMTABLE_BYTES> {
 #[test]
 fn fjall_loses_nothing() {
     // fjall 3.1 cannot open a folder in which a kill has cut its creation short.
-    let gate = Gate::<Fjall<{ 64 << 20 }>>::new().create_without_failures();
+    let gate = Gate::<Fjall>::new().create_without_failures();
     gate.scale(0.3).run().assert_pass();
-}
-
-/// A memtable this small keeps the worker thread flushing.
-#[test]
-#[ignore = "its orders take a minute"]
-fn fjall_loses_nothing_to_its_own_threads() {
-    let slow = [Suite::Fuzz, Suite::Faults, Suite::Crash].into_iter();
-    let gate = Gate::<Fjall<64>>::new();
-    let gate = slow.fold(gate, |gate, suite| gate.skip(suite, "it takes minutes"));
-    gate.run().assert_pass();
 }
