@@ -81,7 +81,8 @@ fn random_checks_never_claim_to_be_exhaustive() {
         let is_sampled = ["random", "the binary"]
             .iter()
             .any(|words| scenario.contains(words));
-        assert_eq!(check["exhaustive"], !is_sampled, "{check}");
+        let is_fixed = check["coverage"] == "fixed";
+        assert_eq!(check["exhaustive"], !is_sampled && !is_fixed, "{check}");
     }
 }
 
