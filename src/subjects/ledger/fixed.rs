@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crashgate_gate::compare::same_lines;
@@ -308,7 +309,34 @@ fn overtaken(env: &Env, profile: Profile) -> Result<()> {
         ours: |disk, folder| Ledger::on(disk, folder.into()).settle().map(drop),
         ..first_ingest
     };
-    split.at_every_call(env, profile)
+    split.at_every_call(env, profile)?;
+    gives_the_day_back(env)
+}
+
+/// No look at a lease can prevent that, so the other program's file must be given back.
+fn gives_the_day_back(env: &Env) -> Result<()> {
+    let (day, lease) = (env.path().join(day_file(1)), env.path().join(LEASE_NAME));
+    put(&day, jsonl([on(1, "b", 1)]))?;
+    let theirs = [on(1, "b", 1), on(1, "c", 1)];
+    let text = jsonl(&theirs);
+    let take_over = move || {
+        fs::remove_file(&lease)?;
+        put(&lease, "{}")?;
+        put(&day, &text)
+    };
+    let has_struck = AtomicBool::new(false);
+    let interfere = OnStep(move |step: Step| {
+        if step.action == Action::Rename && !has_struck.swap(true, Ordering::Relaxed) {
+            take_over().expect("the folder is ours");
+        }
+        false
+    });
+    let ours = Ledger::on(Disk::over(interfere.over(env.vfs())), env.path().into());
+    ensure(
+        ours.ingest(&one_call()).is_err(),
+        "an ingest that has lost its lease is acknowledged",
+    )?;
+    Ok(same_lines("a read", &theirs, &ledger(env).read()?.records)?)
 }
 
 /// It may give up, but it must not say that nothing is stored.
