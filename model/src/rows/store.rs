@@ -230,9 +230,8 @@ impl Store {
             .collect::<BTreeSet<_>>()
         {
             let state = &found.states(id)[0];
-            let with_tails = state.with_remains_of(&of_work(&uncommitted, id));
-            let is_as_before = |old: &Stored| old.admits(state) || old.admits(&with_tails);
-            if self.states(id).iter().any(is_as_before) {
+            let was_there = |state: &Stored| self.states(id).iter().any(|old| old.admits(state));
+            if was_there(state) || was_there(&state.with_remains_of(&of_work(&uncommitted, id))) {
                 continue;
             }
             let after = after.get_or_insert_with(|| {
