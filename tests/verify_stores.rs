@@ -170,3 +170,72 @@ fn init_writes_a_table_once_and_defaults_and_profiles_apply() {
         .exits(2)
         .says("[profile.day]");
 }
+
+/// Runs a store of functions, whose `add` appends `$to` to `f` if it is not there, and whose `model` does so to its input.
+fn verify_functions(file: &str, files: &[(&str, &str)], more: &str) -> Ran {
+    let sandbox = project(&format!(
+        "allow = ['undone']\n\
+         ops.add = {{ run = 'call:{file}:add', with.to = ['a', 'é b'], expect = 'call:{file}:model' }}"
+    ));
+    for (name, text) in files {
+        sandbox.write(name, text);
+    }
+    sandbox.run(&format!("verify --fs kill {more}"))
+}
+
+#[test]
+fn copies_of_a_function_get_their_own_values_and_input() {
+    // The package knows which process has imported it. A new process would add a line that the model lacks.
+    let python = |top: &str| {
+        let app = format!(
+            "import os, sys, first\n{top}\nimport decimal\n\
+             joined = lambda text, to: text if to in text else text + to + '\\n'\n\
+             def model(to): return joined(given(), value(to))\n\
+             def add(to):\n    text = joined(open('f').read(), value(to))\n    \
+             open('f', 'w').write(text + 'anew' * (first.id == os.getpid()))"
+        );
+        let package = "import os; id = os.getpid()";
+        let sets_path = format!(
+            "import sys; sys.path.append(__file__[:-6] + 'site-packages')\n{app}"
+        );
+        let files = [("app.py", &*sets_path), ("site-packages/first.py", package)];
+        verify_functions("app.py", &files, "--suite model").exits(0);
+    };
+    python("value = str; given = sys.stdin.read");
+    python("early = os.environ['to']; value = lambda _: early; text = sys.stdin.read(); given = lambda: text");
+
+    let node = |top: &str| {
+        let app = format!(
+            "const fs = require('fs'), first = require('first');\n{top}\nrequire('./later.cjs');\n\
+             const joined = (text, to) => (text.includes(to) ? text : `${{text}}${{to}}\\n`);\n\
+             exports.model = ({{ to }}) => joined(given(), value(to));\n\
+             exports.add = ({{ to }}) => fs.writeFileSync('f', \
+             joined(fs.readFileSync('f', 'utf8'), value(to)) + (first.id === process.pid ? 'anew' : ''));"
+        );
+        let files = [
+            ("app.cjs", &*app),
+            ("later.cjs", ""),
+            ("node_modules/first/index.js", "exports.id = process.pid;"),
+        ];
+        verify_functions("app.cjs", &files, "--suite model").exits(0);
+    };
+    node("const value = String, given = () => fs.readFileSync(0, 'utf8');");
+    node("const { to } = process.env, value = () => to, text = fs.readFileSync('/dev/stdin', 'utf8'), given = () => text;");
+}
+
+#[test]
+fn what_a_package_writes_as_python_ends_is_crashed_too() {
+    let package = "class Saver:\n    \
+                   def __del__(self, open=open):\n        \
+                   if self.text:\n            with open('f', 'w') as file: file.write(self.text)\n\
+                   saver = Saver(); saver.text = ''; saver.cycle = saver";
+    let app = "import sys; sys.path.append(__file__[:-6] + 'site-packages')\nfrom late import saver\n\
+               joined = lambda text, to: text if to in text else text + to + '\\n'\n\
+               def model(to): return joined(sys.stdin.read(), to)\n\
+               def add(to): saver.text = joined(open('f', 'rb').read().decode(), to)";
+    let files = [("app.py", app), ("site-packages/late.py", package)];
+    verify_functions("app.py", &files, "--suite model,crash")
+        .exits(1)
+        .says("model   ok")
+        .says("f is truncated and rewritten in place");
+}

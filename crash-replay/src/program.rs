@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// A command is stopped once it has printed this much on stdout or on stderr.
 pub(crate) const OUTPUT_BYTES_MAX: usize = 64 << 20;
+/// The variable that lists the names of an operation's values.
+const VALUE_NAMES: &str = "CRASHGATE_VALUES";
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(10);
 
 /// A program with its arguments. It inherits our environment, and its standard input is empty.
@@ -27,6 +29,8 @@ pub struct Program {
     pub(crate) reaches_network: bool,
     /// Whether its threads share one processor, on which each runs until it has to wait.
     pub(crate) runs_threads_singly: bool,
+    /// Whether, if it is a function, even a traced run of it may be a copy that a fork server makes.
+    pub(crate) may_be_copied: bool,
     /// The call that a fault is to strike, if that is not to be found by its position.
     pub(crate) aim: Option<crate::fault::Aim>,
 }
@@ -51,6 +55,7 @@ impl Program {
             favours_children: false,
             reaches_network: false,
             runs_threads_singly: false,
+            may_be_copied: false,
             aim: None,
         }
     }
@@ -74,12 +79,32 @@ impl Program {
 
     /// Sets a value of an operation. A command gets it as a variable, and a `call:` function as a named argument.
     pub fn value(self, name: &str, value: impl Into<OsString>) -> Self {
-        const NAMES: &str = "CRASHGATE_VALUES";
-        let earlier = self.environment.iter().rfind(|it| it.0 == NAMES);
-        let mut names = earlier.map(|it| it.1.clone()).unwrap_or_default();
+        let mut names = self.variable(VALUE_NAMES);
         names.push(if names.is_empty() { "" } else { " " });
         names.push(name);
-        self.env(NAMES, names).env(name, value)
+        self.env(VALUE_NAMES, names).env(name, value)
+    }
+
+    /// Empty if we do not set it.
+    fn variable(&self, name: &str) -> OsString {
+        let latest = self.environment.iter().rfind(|it| it.0 == name);
+        latest.map(|it| it.1.clone()).unwrap_or_default()
+    }
+
+    /// The same program with its values blank, and all of them in order. A name in capitals keeps its value, since
+    /// runtimes and the C library read such variables as they start.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn without_values(&self) -> (Self, Vec<OsString>) {
+        let names = self.variable(VALUE_NAMES).to_string_lossy().into_owned();
+        let mut blank = self.clone();
+        for (name, value) in &mut blank.environment {
+            let mut ordinary = names.split(' ').filter(|it| *it != it.to_uppercase());
+            if ordinary.any(|it| name == it) {
+                value.clear();
+            }
+        }
+        let values = names.split_whitespace().map(|it| self.variable(it));
+        (blank, values.collect())
     }
 
     /// Gives it these bytes on standard input, each time it runs.

@@ -85,6 +85,23 @@ impl Filter {
         Self(program)
     }
 
+    pub fn instructions(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The instructions as the kernel reads them, for another process to install.
+    pub fn bytes(&self) -> Vec<u8> {
+        let encode = |it: &sock_filter| {
+            [
+                &it.code.to_ne_bytes()[..],
+                &[it.jt, it.jf],
+                &it.k.to_ne_bytes(),
+            ]
+            .concat()
+        };
+        self.0.iter().flat_map(encode).collect()
+    }
+
     /// Applies the filter to the calling thread and all that it will start.
     pub fn install(&self) -> nix::Result<()> {
         self.install_with(0).map(drop)

@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 
 use super::capture::Capture;
 use super::filter::Filter;
+use super::function::ForkServer;
 use super::launch::{Launch, cannot_start};
 use super::site::Site;
 use super::spawn::STACK_BYTES;
@@ -31,6 +32,8 @@ pub struct Job {
     /// A server has none of its own: it runs for as long as the commands do.
     time_limit: Option<Duration>,
     awaits_children: bool,
+    /// The server of which the main process is a copy, if it is one.
+    fork_server: Option<ForkServer>,
 }
 
 impl Job {
@@ -41,26 +44,24 @@ impl Job {
         role: Role,
         groups: EnumSet<Group>,
     ) -> Result<Self, NoVerdict> {
-        let capture = Capture::new(program.terminal)?;
-        let launch = Launch::new(site, program, capture.command_ends())?;
-        let filter = Filter::new(groups, launch.environment_address());
-        let was_refused = Cell::new(false);
-        let be_traced = || {
-            let result = nix::sys::ptrace::traceme().and_then(|()| filter.install());
-            was_refused.set(result.is_err());
-            result
+        // A copy has no exec of ours to let pass, and no environment lies at this address.
+        let for_copy = Filter::new(groups, u64::MAX);
+        let copy = match site.namespace() {
+            Some(namespace) => (namespace.fork_servers).start_traced(*site, program, &for_copy)?,
+            None => None,
         };
-        let main = match launch.start(&mut vec![0; STACK_BYTES], be_traced) {
-            Ok(main) => main,
-            Err(errno) if was_refused.get() => {
-                return Err(NoVerdict::CannotTrace(errno.desc().into()));
+        let (main, capture, fork_server) = match copy {
+            Some(copy) => (copy.process, copy.capture, Some(copy.server)),
+            None => {
+                let capture = Capture::new(program.terminal)?;
+                (start_anew(site, program, groups, &capture)?, capture, None)
             }
-            Err(errno) => return Err(cannot_start(program)(errno)),
         };
         let is_server = role == Role::Server;
         Ok(Self {
             main: Some(main),
-            is_followed: false,
+            is_followed: fork_server.is_some(),
+            fork_server,
             capture,
             exit: None,
             is_ending: false,
@@ -112,8 +113,34 @@ impl Job {
     }
 
     /// To be called when all of its tasks are gone.
-    pub fn finish(mut self) -> Output {
+    pub fn finish(mut self, site: &Site) -> Output {
         let exit = self.exit.expect("the main process is gone");
-        self.capture.take(exit)
+        let output = self.capture.take(exit);
+        let lender = site.namespace().filter(|_| self.limit_reached.is_none());
+        if let Some((namespace, server)) = lender.zip(self.fork_server) {
+            namespace.fork_servers.take_back(server, self.capture);
+        }
+        output
+    }
+}
+
+fn start_anew(
+    site: &Site,
+    program: &Program,
+    groups: EnumSet<Group>,
+    capture: &Capture,
+) -> Result<Pid, NoVerdict> {
+    let launch = Launch::new(site, program, capture.command_ends())?;
+    let filter = Filter::new(groups, launch.environment_address());
+    let was_refused = Cell::new(false);
+    let be_traced = || {
+        let result = nix::sys::ptrace::traceme().and_then(|()| filter.install());
+        was_refused.set(result.is_err());
+        result
+    };
+    match launch.start(&mut vec![0; STACK_BYTES], be_traced) {
+        Ok(main) => Ok(main),
+        Err(errno) if was_refused.get() => Err(NoVerdict::CannotTrace(errno.desc().into())),
+        Err(errno) => Err(cannot_start(program)(errno)),
     }
 }

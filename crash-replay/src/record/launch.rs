@@ -104,14 +104,19 @@ impl Launch {
         })
     }
 
-    /// Gives the program these as its descriptors 3 and 4.
-    pub fn pass(&mut self, descriptors: [BorrowedFd; 2]) -> io::Result<()> {
+    /// Gives the program these as its descriptors 3, 4 and 5.
+    pub fn pass(&mut self, descriptors: [BorrowedFd; 3]) -> io::Result<()> {
         for descriptor in descriptors {
-            // Above those numbers, so that to set one cannot replace the other.
+            // Above those numbers, so that to set one cannot replace another.
             self.passed
-                .push(rustix::io::fcntl_dupfd_cloexec(descriptor, 5)?);
+                .push(rustix::io::fcntl_dupfd_cloexec(descriptor, 6)?);
         }
         Ok(())
+    }
+
+    /// The program's standard input.
+    pub fn input(&self) -> BorrowedFd<'_> {
+        self.input.as_fd()
     }
 
     /// The address of the environment that the exec is given, by which a filter can tell it from later ones.

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::arch::{RED_ZONE_BYTES, Registers};
 use super::arguments::Arguments;
 use super::call::{PathArgument, PathForm, WriteRequest};
+use super::filter::Filter;
 use super::shadow::Shadow;
 use super::tracee::Tracee;
 
@@ -103,6 +104,20 @@ impl StoppedCall {
             PathForm::Restricted => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// Makes the task apply `filter` to itself, in place of its call.
+    pub fn install_instead(&mut self, filter: &Filter) -> io::Result<()> {
+        let instructions = self.place(&filter.bytes())?;
+        // A `sock_fprog`, whose first member is padded to a word.
+        let program = [filter.instructions() as u64, instructions].map(u64::to_le_bytes);
+        let program = self.place(program.as_flattened())?;
+        self.edited.set_number(libc::SYS_seccomp);
+        let arguments = [libc::SECCOMP_SET_MODE_FILTER.into(), 0, program];
+        for (index, value) in arguments.into_iter().enumerate() {
+            self.edited.set_argument(index, value);
+        }
+        Ok(())
     }
 
     /// Makes a write take about half of its bytes. Its offset and flags stay as they are.

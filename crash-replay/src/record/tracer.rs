@@ -164,7 +164,7 @@ impl<'a, 'site> Tracer<'a, 'site> {
             let note = "a background process was still running at the timeout, and was ended there";
             self.observer.guard.log.notes.insert(note.into());
         }
-        let output = job.finish();
+        let output = job.finish(&self.site);
         if let Some(recorder) = self
             .observer
             .recorder

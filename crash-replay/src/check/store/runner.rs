@@ -106,6 +106,8 @@ pub(super) struct Runner<'a> {
     sees_times: bool,
     sees_inode_numbers: bool,
     waits_out_faults: AtomicBool,
+    /// Whether the calls that are functions are recorded in copies, and not in new processes.
+    uses_copies: bool,
     /// Absent in a replay.
     pub watch: Option<&'a Watch<'a>>,
 }
@@ -152,6 +154,7 @@ impl<'a> Runner<'a> {
             sees_times: false,
             sees_inode_numbers: false,
             waits_out_faults: AtomicBool::new(false),
+            uses_copies: false,
             watch: None,
         };
         let mut counts = Vec::new();
@@ -169,20 +172,44 @@ impl<'a> Runner<'a> {
             let tells_them_apart =
                 || Ok::<_, NoVerdict>(first.after.digest() != run(2)?.after.digest());
             counts.push(call.names_counter() || call.is_modelled() && tells_them_apart()?);
-            first_runs.push((runner.program(Request::plain(position, 2)), first));
+            first_runs.push((position, first));
         }
         runner.counts = counts;
         if let Some(workers) = workers {
-            let whole = first_runs.iter().map(|(program, run)| {
+            let whole = first_runs.iter().map(|(position, run)| {
                 let Recorded { trace, after, .. } = run;
-                (program.clone(), WholeRun { trace, after })
+                let program = runner.program(Request::plain(*position, 2));
+                (program, WholeRun { trace, after })
             });
             sensitivity::learn_of_operations(commands, workers, &Vec::from_iter(whole))?;
         }
         let sensitivity = commands.sensitivity();
         runner.sees_times = sensitivity.sees_times;
         runner.sees_inode_numbers = sensitivity.sees_inode_numbers;
+        runner.choose_copies(start, &first_runs)?;
         Ok(runner)
+    }
+
+    /// A copy of Node ends without the cleanup of its native addons, and any copy lacks the threads of a native library.
+    /// So copies are used only if they make the calls that new processes made.
+    fn choose_copies(
+        &mut self,
+        start: &Image,
+        anew: &[(usize, Recorded)],
+    ) -> Result<(), NoVerdict> {
+        self.uses_copies = true;
+        for (position, first) in anew {
+            let request = Request::plain(*position, 1);
+            if !self.calls[*position].operation.run.contains("call:") {
+                continue;
+            }
+            let copy = self.run_afresh(start, request)?;
+            if (copy.exit, copy.trace.rough_shape()) != (first.exit, first.trace.rough_shape()) {
+                self.uses_copies = false;
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Equal for files that no command can tell apart.
@@ -250,7 +277,10 @@ impl<'a> Runner<'a> {
 
     pub fn program(&self, request: Request) -> Program {
         let line = &self.calls[request.call].operation.run;
-        self.with_values(line, request).under_test()
+        Program {
+            may_be_copied: self.uses_copies,
+            ..self.with_values(line, request).under_test()
+        }
     }
 
     pub fn look(&self, files: &Image) -> Result<Arc<Look>, NoVerdict> {
@@ -261,7 +291,9 @@ impl<'a> Runner<'a> {
     pub fn look_afresh(&self, files: &Image) -> Result<Look, NoVerdict> {
         let commands = self.commands;
         self.watch.iter().for_each(|it| it.note_command());
-        let read = commands.shell(&self.calls.last().expect("the read is a call").operation.run);
+        let mut read =
+            commands.shell(&self.calls.last().expect("the read is a call").operation.run);
+        read.may_be_copied = self.uses_copies;
         let visit = commands.with(files, |sandbox| commands.run(sandbox, vec![read]))?;
         // A read that a dying server has answered is no answer.
         let of_server = visit.run.server_failure.as_ref().map(|it| it.output());

@@ -9,6 +9,8 @@ type Callback = unsafe extern "C" fn(Handle, Handle) -> Handle;
 
 const ADDON: c_int = 3;
 const CONTROL: c_int = 4;
+const AWAIT_TRACER: u8 = b't';
+const NO_DESCRIPTOR: c_int = c_int::MAX;
 const EINTR: c_int = 4;
 const EINVAL: c_int = 22;
 const MADV_DOFORK: c_int = 11;
@@ -69,13 +71,21 @@ unsafe extern "C" fn serve(node: Handle, _: Handle) -> Handle {
             match fork() {
                 ..0 => break,
                 0 => {
-                    close(CONTROL);
-                    close(ADDON);
                     // The event loop would otherwise share its epoll instance with the server.
                     if uv_loop_fork(uv_default_loop()) != 0 {
                         break;
                     }
-                    napi_create_int32(node, setsid(), &mut result);
+                    let id = setsid();
+                    // The other side of this exchange is attach.rs.
+                    if request == AWAIT_TRACER {
+                        if write(CONTROL, &-id, size_of::<c_int>()) <= 0 || read(CONTROL, &mut request, 1) != 1 {
+                            break;
+                        }
+                        close(NO_DESCRIPTOR);
+                    }
+                    close(CONTROL);
+                    close(ADDON);
+                    napi_create_int32(node, id, &mut result);
                     return result;
                 }
                 copy => while waitpid(copy, &mut status, 0) < 0 && *__errno_location() == EINTR {},

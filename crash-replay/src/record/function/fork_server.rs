@@ -1,27 +1,32 @@
 //! Runners that wait at a checkpoint, and fork a copy of themselves for each call.
 //!
 //! A server lives in one namespace, and ends with it. It has a socket to us. It sends four bytes when it is ready. For
-//! each byte that we send, it runs one copy to its end, and sends that one's wait status.
+//! each byte that we send, it runs one copy to its end, and sends that one's wait status. A copy finds the values of its
+//! call in a file that it shares with us, and its input in another.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
 use foldhash::HashMap;
+use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{Function, Words, probe};
+use super::{Function, Words, attach, probe};
 use crate::program::Input;
 use crate::record::capture::{Capture, wait_for_input};
+use crate::record::filter::Filter;
 use crate::record::launch::Launch;
 use crate::record::network::Network;
 use crate::record::notify::Listener;
@@ -31,11 +36,23 @@ use crate::record::supervise::{self, POLL_INTERVAL};
 use crate::{Exit, NoVerdict, Output, Program};
 
 const ADDON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/addon.node"));
-/// Each oracle needs a server for each set of variables that it is given. Further commands start anew each time.
-const SERVERS_MAX: usize = 8;
+/// Each oracle, and each operation of a store, needs a server. Further commands start anew each time.
+const SERVERS_MAX: usize = 32;
+/// The requests for a copy that runs by itself, and for one that first waits for [a tracer](attach).
+const RUN: &[u8] = b".";
+const AWAIT_TRACER: &[u8] = b"t";
 
-/// All that a function can learn before its checkpoint: its arguments, and its variables.
-type Key = (Vec<OsString>, Vec<(OsString, OsString)>);
+/// All that a function can learn before its checkpoint.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    arguments: Vec<OsString>,
+    /// With the values that each copy sets for itself left blank.
+    environment: Vec<(OsString, OsString)>,
+    has_input: bool,
+    has_terminal: bool,
+    is_traced: bool,
+    node_hook: Option<PathBuf>,
+}
 
 /// What the probes of one sandbox have found. It outlives the sandbox's namespaces.
 pub struct Checkpoints {
@@ -48,20 +65,34 @@ pub struct Checkpoints {
 /// The servers of one namespace.
 pub struct ForkServers {
     checkpoints: Arc<Checkpoints>,
-    idle: Mutex<HashMap<Key, ForkServer>>,
+    /// Each with the pipes or the terminal to which all of its copies print.
+    idle: Mutex<HashMap<Key, (ForkServer, Capture)>>,
 }
 
-struct ForkServer {
+pub struct ForkServer {
+    key: Key,
     control: UnixStream,
-    /// All copies print to the server's own pipes.
-    capture: Capture,
+    values: File,
+    /// The standard input of every copy.
+    input: File,
     /// What it printed before its checkpoint, as a new process would each time.
     prologue: [Vec<u8>; 2],
-    /// Absent if it may reach any server.
+    /// Absent if it may reach any server, or if a tracer sees to that.
     listener: Option<Listener>,
     /// The id of the process to which all orphans fall.
     supervisor: Arc<AtomicI32>,
     thread: Option<JoinHandle<()>>,
+}
+
+/// A copy that the calling thread traces. Its server is to be [taken back](ForkServers::take_back) once it has ended.
+pub struct TracedCopy {
+    pub process: Pid,
+    pub capture: Capture,
+    pub server: ForkServer,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Checkpoints {
@@ -88,101 +119,177 @@ impl ForkServers {
         program: &Program,
         network: &mut Network,
     ) -> Result<Option<Output>, NoVerdict> {
-        let Some(function) = Function::of(program)? else {
+        let Some((mut server, mut capture)) = self.ready_for(site, program, Some(network))? else {
+            return Ok(None);
+        };
+        server.control.write_all(RUN)?;
+        let exit = server.wait(site, program, &mut capture, Some(network))?;
+        let exit = exit.ok_or_else(|| {
+            io::Error::other(format!("the process that runs `{program}` has died"))
+        })?;
+        let mut output = capture.take(exit);
+        output.stdout.splice(..0, server.prologue[0].clone());
+        output.stderr.splice(..0, server.prologue[1].clone());
+        if !output.exit.is_at_limit() {
+            self.keep(server, capture);
+        }
+        Ok(Some(output))
+    }
+
+    /// Starts a command in a copy, which stops where `filter` says. `None` as for [`call`](Self::call).
+    pub fn start_traced(
+        &self,
+        site: Site,
+        program: &Program,
+        filter: &Filter,
+    ) -> Result<Option<TracedCopy>, NoVerdict> {
+        // No tracer would see what the imports of a server look at, and no server follows a change of processor.
+        if !program.may_be_copied || site.watched.is_some() || program.runs_threads_singly {
+            return Ok(None);
+        }
+        let Some((mut server, capture)) = self.ready_for(site, program, None)? else {
+            return Ok(None);
+        };
+        server.control.write_all(AWAIT_TRACER)?;
+        let Some(process) = attach::attach(&mut server.control, filter)? else {
+            lock(&self.checkpoints.found).insert(server.key.clone(), None);
+            return Ok(None);
+        };
+        Ok(Some(TracedCopy {
+            process,
+            capture,
+            server,
+        }))
+    }
+
+    /// Takes back the server of a traced copy whose tasks are all gone.
+    pub fn take_back(&self, mut server: ForkServer, capture: Capture) {
+        // The tracer knows the status already.
+        if server.control.read_exact(&mut [0; 4]).is_ok() {
+            self.keep(server, capture);
+        }
+    }
+
+    fn keep(&self, server: ForkServer, capture: Capture) {
+        // To end the server is to end all that its copy has left running.
+        if !server.has_orphans() {
+            lock(&self.idle).insert(server.key.clone(), (server, capture));
+        }
+    }
+
+    /// A server whose next copy will run `program`. With no `network` to vet its calls, the copy must be traced.
+    fn ready_for(
+        &self,
+        site: Site,
+        program: &Program,
+        network: Option<&mut Network>,
+    ) -> Result<Option<(ForkServer, Capture)>, NoVerdict> {
+        let (blank, values) = program.without_values();
+        let Some(function) = Function::of(&blank)? else {
             return Ok(None);
         };
         // What an earlier command has left in the home folder could bear on an import.
         let is_clean = site.namespace().is_some_and(|it| it.is_clean());
-        if !is_clean
-            || !matches!(
-                (&function.words, &program.input),
-                (Words::Plain(_), Input::Empty)
-            )
-        {
+        let needs_shell = matches!(function.words, Words::ForShell(_));
+        if !is_clean || needs_shell || matches!(program.input, Input::Inherited) {
             return Ok(None);
         }
-        let key = (program.arguments.clone(), program.environment.clone());
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let server = match idle.remove(&key) {
-            Some(server) => Some(server),
-            None => self.start(site, &function, &key, network)?,
+        let key = Key {
+            arguments: blank.arguments.clone(),
+            environment: blank.environment.clone(),
+            has_input: matches!(program.input, Input::Bytes(_)),
+            has_terminal: program.terminal,
+            is_traced: network.is_none(),
+            node_hook: site.node_hook.map(PathBuf::from),
         };
-        let Some(mut server) = server else {
+        let idle = lock(&self.idle).remove(&key);
+        let ready = match idle {
+            Some(ready) => Some(ready),
+            None => self.start(site, &function, key, network)?,
+        };
+        let Some((mut server, capture)) = ready else {
             return Ok(None);
         };
-        server.control.write_all(b".")?;
-        let exit = server.wait(site, program, network)?;
-        let exit = exit.ok_or_else(|| {
-            io::Error::other(format!("the process that runs `{program}` has died"))
-        })?;
-        let mut output = server.capture.take(exit);
-        output.stdout.splice(..0, server.prologue[0].clone());
-        output.stderr.splice(..0, server.prologue[1].clone());
-        // To end the server is to end all that the copy has left running.
-        if !output.exit.is_at_limit() && !server.has_orphans() {
-            idle.insert(key, server);
+        let values = values.iter().map(|it| [it.as_bytes(), b"\0"].concat());
+        refill(&mut server.values, &values.collect::<Vec<_>>().concat())?;
+        if let Input::Bytes(bytes) = &program.input {
+            refill(&mut server.input, bytes)?;
         }
-        Ok(Some(output))
+        Ok(Some((server, capture)))
     }
 
     fn start(
         &self,
         site: Site,
         function: &Function,
-        key: &Key,
-        network: &mut Network,
-    ) -> Result<Option<ForkServer>, NoVerdict> {
-        let mut found = self
-            .checkpoints
-            .found
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        if !found.contains_key(key) && found.len() < SERVERS_MAX {
+        key: Key,
+        network: Option<&mut Network>,
+    ) -> Result<Option<(ForkServer, Capture)>, NoVerdict> {
+        let mut found = lock(&self.checkpoints.found);
+        if !found.contains_key(&key) && found.len() < SERVERS_MAX {
             let checkpoint = probe::last_checkpoint(site, function, &self.checkpoints.varying)?;
             found.insert(key.clone(), checkpoint);
         }
-        let Some(Some(checkpoint)) = found.get(key) else {
+        let Some(Some(checkpoint)) = found.get(&key) else {
             return Ok(None);
         };
-        let runner = function.for_copying("CRASHGATE_FORK_AT", checkpoint);
-        let mut server = ForkServer::start(site, &runner)?;
-        let Some(ready) = server
-            .wait(site, &runner, network)?
-            .filter(|it| it.success())
+        let runner = function.for_copying(site, "CRASHGATE_FORK_AT", checkpoint);
+        let mut capture = Capture::new(key.has_terminal)?;
+        let mut server = ForkServer::start(site, &runner, key.clone(), &capture)?;
+        let ready = server.wait(site, &runner, &mut capture, network)?;
+        let printed = ready.filter(|it| it.success()).map(|it| capture.take(it));
+        // A trace has a place for each thing that was printed, and a prologue would have none.
+        let is_silent = |it: &Output| it.stdout.is_empty() && it.stderr.is_empty();
+        let Some(Output { stdout, stderr, .. }) =
+            printed.filter(|it| !key.is_traced || is_silent(it))
         else {
-            found.insert(key.clone(), None);
+            found.insert(key, None);
             return Ok(None);
         };
-        let Output { stdout, stderr, .. } = server.capture.take(ready);
         server.prologue = [stdout, stderr];
-        Ok(Some(server))
+        Ok(Some((server, capture)))
     }
 }
 
+/// A server and its copies share the file's offset with us.
+fn refill(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    file.set_len(0)?;
+    file.write_all_at(bytes, 0)?;
+    file.rewind()
+}
+
 impl ForkServer {
-    fn start(site: Site, runner: &Program) -> io::Result<Self> {
+    fn start(site: Site, runner: &Program, key: Key, capture: &Capture) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
-        let capture = Capture::new(false)?;
         // The folders that commands can read may forbid running what is in them.
         let mut addon = File::from(memfd_create("crashgate-addon", MemfdFlags::CLOEXEC)?);
         addon.write_all(ADDON)?;
+        let values = File::from(memfd_create("crashgate-values", MemfdFlags::CLOEXEC)?);
         let mut launch = Launch::new(&site, runner, capture.command_ends())?;
-        launch.pass([addon.as_fd(), theirs.as_fd()])?;
+        launch.pass([addon.as_fd(), theirs.as_fd(), values.as_fd()])?;
+        let input = launch.input().try_clone_to_owned()?.into();
 
         let supervisor = Arc::new(AtomicI32::new(0));
-        let (its_id, is_kept_in) = (supervisor.clone(), !runner.reaches_network);
+        let (its_id, is_traced) = (supervisor.clone(), key.is_traced);
+        let needs_listener = !runner.reaches_network && !is_traced;
         let (send_listener, listeners) = mpsc::channel();
         let thread = std::thread::Builder::new().spawn(move || {
-            // If either step fails, the socket is closed, and the function runs as a new process.
-            if let Ok(listener) = is_kept_in.then(Listener::install).transpose() {
+            // A copy may be given a filter only if it has inherited this.
+            let can_be_filtered = !is_traced || nix::sys::prctl::set_no_new_privs().is_ok();
+            // If any step fails, the socket is closed, and the function runs as a new process.
+            if can_be_filtered
+                && let Ok(listener) = needs_listener.then(Listener::install).transpose()
+            {
                 let _ = send_listener.send(listener);
                 let _ = supervise::run_until_hangup(&launch, theirs.as_fd(), &its_id);
             }
             let _ = theirs.shutdown(Shutdown::Both);
         })?;
         Ok(Self {
+            key,
             control,
-            capture,
+            values,
+            input,
             prologue: Default::default(),
             listener: listeners.recv().ok().flatten(),
             supervisor,
@@ -195,26 +302,27 @@ impl ForkServer {
         &mut self,
         site: Site,
         program: &Program,
-        network: &mut Network,
+        capture: &mut Capture,
+        mut network: Option<&mut Network>,
     ) -> Result<Option<Exit>, NoVerdict> {
         let started = Instant::now();
         loop {
             let mut watched = vec![PollFd::new(&self.control, PollFlags::IN)];
             watched.extend(self.listener.as_ref().map(Listener::pollable));
-            watched.extend(self.capture.pollable());
+            watched.extend(capture.pollable());
             wait_for_input(&mut watched, POLL_INTERVAL);
             if !watched[0].revents().is_empty() {
                 let mut status = [0; 4];
                 let was_sent = self.control.read_exact(&mut status).is_ok();
                 return Ok(was_sent.then(|| exit_of(i32::from_le_bytes(status))));
             }
-            if let Some(listener) = &self.listener {
+            if let Some((listener, network)) = self.listener.as_ref().zip(network.as_mut()) {
                 listener.answer_if_asked(&watched[1], network);
             }
-            self.capture.drain();
+            capture.drain();
             if site.is_cancelled() {
                 return Err(NoVerdict::Cancelled);
-            } else if self.capture.is_full() {
+            } else if capture.is_full() {
                 return Ok(Some(Exit::Flooded));
             } else if started.elapsed() >= program.time_limit() {
                 return Ok(Some(Exit::TimedOut));

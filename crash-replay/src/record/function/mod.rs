@@ -2,14 +2,16 @@
 //!
 //! A *runner*, one for Python and one for Node, loads the file and calls the function. It has three modes:
 //!
-//! - **Plain.** It is a new process like any other command. Whatever is traced runs so.
+//! - **Plain.** It is a new process like any other command.
 //! - **Probe.** It announces each *checkpoint*, a moment at which it could be copied, such as the end of an import. It
 //!   is ended just before it first touches anything that depends on the state or that it would leave changed.
 //! - **Fork server.** It runs up to the last of those checkpoints, and there forks a copy of itself for each call.
+//!   The copies that run the operations of a store are traced from their first step.
 //!
 //! Up to that checkpoint a new process would do the same in every state, and from there on each copy is a process of
 //! its own. So nothing that a module remembers can pass from one call to the next.
 
+mod attach;
 mod fork_server;
 mod probe;
 mod shims;
@@ -18,8 +20,9 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
+use super::site::Site;
 use crate::Program;
-pub use fork_server::{Checkpoints, ForkServers};
+pub use fork_server::{Checkpoints, ForkServer, ForkServers};
 
 const PREFIX: &str = "call:";
 const RUNNER_VARIABLE: &str = "CRASHGATE_RUNNER";
@@ -118,9 +121,16 @@ impl<'a> Function<'a> {
     }
 
     /// The runner in the mode that this variable chooses.
-    fn for_copying(&self, variable: &str, value: &str) -> Program {
+    fn for_copying(&self, site: Site, variable: &str, value: &str) -> Program {
         let variables = self.runtime.copying_variables.iter();
-        let runner = self.runner(self.runtime.copying_options);
+        let mut runner = self.runner(self.runtime.copying_options);
+        // No tracer sees a server start, to give it the hook.
+        if let Some(hook) = site
+            .node_hook
+            .filter(|_| self.runtime.command[0] == NODE.command[0])
+        {
+            runner = runner.env("CRASHGATE_HOOK", hook);
+        }
         variables.fold(runner.env(variable, value), |it, (name, value)| {
             it.env(name, value)
         })

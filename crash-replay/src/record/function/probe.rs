@@ -6,6 +6,7 @@ use enumset::EnumSet;
 
 use super::Function;
 use crate::NoVerdict;
+use crate::program::Input;
 use crate::record::builder::TraceBuilder;
 use crate::record::call::{Action, Target};
 use crate::record::observer::{Examined, Observer};
@@ -24,6 +25,8 @@ struct Probe<'a> {
     site: Site<'a>,
     /// The folders whose files depend on the state.
     varying: &'a [PathBuf],
+    /// Whether each call has a standard input of its own.
+    has_input: bool,
     checkpoint: Option<String>,
     has_touched: bool,
 }
@@ -34,10 +37,15 @@ pub fn last_checkpoint(
     function: &Function,
     varying: &[PathBuf],
 ) -> Result<Option<String>, NoVerdict> {
-    let script = function.for_copying("CRASHGATE_PROBE", "1").into();
+    let script = function.for_copying(site, "CRASHGATE_PROBE", "1").into();
+    let site = Site {
+        node_hook: None,
+        ..site
+    };
     let mut probe = Probe {
         site,
         varying,
+        has_input: matches!(function.program.input, Input::Bytes(_)),
         checkpoint: None,
         has_touched: false,
     };
@@ -59,6 +67,9 @@ impl Probe<'_> {
         if path == places.data && matches!(action, Action::Stat | Action::Visit) {
             return false;
         }
+        if self.has_input && (path == Path::new("/dev/stdin") || path.ends_with("fd/0")) {
+            return true;
+        }
         let is_kernels = path.starts_with("/proc") || path == Path::new("/dev/null");
         let varies = matches!(places.of(path), Place::Data | Place::Writable)
             || self.varying.iter().any(|folder| path.starts_with(folder));
@@ -68,7 +79,10 @@ impl Probe<'_> {
 
 impl Scheduler for Probe<'_> {
     fn groups(&self) -> EnumSet<Group> {
-        Group::Lookups | Group::Network
+        match self.has_input {
+            true => Group::Lookups | Group::Network | Group::Reads,
+            false => Group::Lookups | Group::Network,
+        }
     }
 
     fn holds(&mut self, examined: &Examined, _: Option<&TraceBuilder>) -> bool {
@@ -78,6 +92,8 @@ impl Scheduler for Probe<'_> {
             Target::Descriptor(_) => None,
         });
         let mut touches = matches!(action, Action::Bind { .. } | Action::Reach { .. });
+        let is_input = |file: &Target| matches!(file, Target::Descriptor(0));
+        touches |= self.has_input && examined.call.files.iter().any(is_input);
         for path in arguments.flat_map(|it| it.links.iter().chain([&it.path])) {
             match path.strip_prefix(ANNOUNCEMENTS) {
                 Ok(name) if !self.has_touched => self.checkpoint = name.to_str().map(Into::into),

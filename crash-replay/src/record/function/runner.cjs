@@ -10,12 +10,15 @@ const util = require("node:util");
 const Module = require("node:module");
 
 const ADDON = 3;
+const VALUES = 5;
 /** Node compiles a function when it is first called, and speeds it up once it has been called a few times. */
 const WARMING_ROUNDS = 12;
 
 const [file, name, ...words] = process.argv.slice(1);
 const isProbing = take("CRASHGATE_PROBE") !== undefined;
 let forkAt = take("CRASHGATE_FORK_AT");
+const hook = take("CRASHGATE_HOOK");
+const valueNames = process.env.CRASHGATE_VALUES?.split(" ") ?? [];
 take("CRASHGATE_RUNNER");
 process.argv = [process.execPath, file, ...words];
 process.execArgv = [];
@@ -32,7 +35,7 @@ function take(variable) {
 
 /** A copy would share the offset of an open file, and would wait in vain for work that is under way. */
 function canBeCopied() {
-  const isIdle = process.getActiveResourcesInfo().every((resource) => resource === "PipeWrap");
+  const isIdle = process.getActiveResourcesInfo().every((resource) => ["PipeWrap", "TTYWrap"].includes(resource));
   return isIdle && fs.readdirSync("/proc/self/fd").length === descriptors;
 }
 
@@ -55,6 +58,11 @@ function watchForUnrepeatable() {
   const { pid } = process;
   Object.defineProperty(process, "pid", { get: () => (look(), pid) });
   process.on("worker", () => process.exit());
+  // A child process is given its variables through here too.
+  process.env = new Proxy(process.env, {
+    get: (variables, key) => (valueNames.includes(String(key)) ? process.exit() : Reflect.get(variables, key)),
+    set: (variables, key, value) => Reflect.set(variables, key, value),
+  });
 }
 
 /** V8 seeds its generator once, so every copy would draw the same numbers. */
@@ -98,6 +106,9 @@ function serve() {
   };
   Object.defineProperty(process, "pid", { value: fork() });
   reseed();
+  const values = valueNames.length > 0 ? fs.readFileSync(VALUES, "utf8").split("\0") : [];
+  valueNames.forEach((it, position) => (process.env[it] = values[position]));
+  fs.closeSync(VALUES);
 }
 
 /** @param {string} checkpoint */
@@ -180,6 +191,8 @@ function fail(error) {
 }
 
 async function call() {
+  // `require` would first read the package.json of the data directory.
+  if (hook) new Module(hook).load(hook);
   if (isProbing || forkAt) {
     await warmUp();
     makeRandomReseedable();
@@ -195,8 +208,7 @@ async function call() {
   const candidates = [exported[name], exported.default?.[name], ...Object.values(exported).filter((it) => it?.name === name)];
   const wanted = candidates.find((it) => typeof it === "function");
   if (!wanted) return fail(`${file} exports no function ${name}`);
-  const names = process.env.CRASHGATE_VALUES?.split(" ");
-  const values = names ? [Object.fromEntries(names.map((it) => [it, process.env[it]]))] : [];
+  const values = valueNames.length > 0 ? [Object.fromEntries(valueNames.map((it) => [it, process.env[it]]))] : [];
   const text = textOf(await wanted(...words, ...values));
   if (text.length > 0) process.stdout.write(text);
 }

@@ -20,6 +20,9 @@ from types import CoroutineType, FrameType, FunctionType, GeneratorType, ModuleT
 
 CONTROL = 4
 ADDON = 3
+VALUES = 5
+AWAIT_TRACER = b"t"
+NO_DESCRIPTOR = 2**31 - 1
 TAKES_ANY_KEYWORD = 0x08
 # What these give differs from one process to the next, so no copy may inherit it.
 UNREPEATABLE = {
@@ -27,11 +30,14 @@ UNREPEATABLE = {
     *("now", "utcnow", "today", "localtime", "gmtime", "strftime"),
     *("getpid", "urandom", "random", "getrandbits"),
 }
+STARTS_CHILD = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
 STANDARD_LIBRARY = (os.path.dirname(json.__path__[0]), "<frozen")
 
 is_probing = os.environ.pop("CRASHGATE_PROBE", None) is not None
 fork_at = os.environ.pop("CRASHGATE_FORK_AT", None)
+value_names = os.environ.get("CRASHGATE_VALUES", "").split()
 is_copy = False
+is_traced = False
 own_modules: list[ModuleType] = []
 modules_seen = 0
 
@@ -55,15 +61,34 @@ def announce(message: str) -> None:
     os.access(f"/.crashgate/{message}", os.F_OK)
 
 
+def is_importing_package(frame: FrameType | None) -> bool:
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame is not None and is_installed(frame.f_code.co_filename)
+
+
 def watch(frame: FrameType, event: str, function: object) -> None:
     """Ends the probe where the user's code first learns something unrepeatable."""
-    if event != "c_call" or getattr(function, "__name__", None) not in UNREPEATABLE:
-        return
-    importer: FrameType | None = frame
-    while importer and importer.f_code.co_name != "<module>":
-        importer = importer.f_back
-    if not (importer and is_installed(importer.f_code.co_filename)):
+    is_unrepeatable = getattr(function, "__name__", None) in UNREPEATABLE
+    if event == "c_call" and is_unrepeatable and not is_importing_package(frame):
         os._exit(0)
+
+
+def watch_values() -> None:
+    """Ends the probe where a value is first read, or is passed on to a child of the user's code."""
+    get = type(os.environ).__getitem__
+
+    def get_or_end(variables: os._Environ[str], name: str) -> str:
+        if os.fsdecode(name) in value_names:
+            os._exit(0)
+        return get(variables, name)
+
+    def audit(event: str, _: object) -> None:
+        if event in STARTS_CHILD and not is_importing_package(sys._getframe()):
+            os._exit(0)
+
+    type(os.environ).__getitem__ = get_or_end  # type: ignore[assignment, method-assign]
+    sys.addaudithook(audit)
 
 
 def can_be_copied(descriptors: int) -> bool:
@@ -85,21 +110,32 @@ def flush() -> None:
             stream.flush()
 
 
+def await_tracer() -> None:
+    """The other side of this exchange is attach.rs."""
+    os.write(CONTROL, (-os.getpid()).to_bytes(4, "little", signed=True))
+    if not os.read(CONTROL, 1):
+        os._exit(1)
+    os.close(NO_DESCRIPTOR)
+
+
 def serve() -> None:
     """Makes a copy of this process for each request. Only the copies return."""
-    global is_copy
+    global is_copy, is_traced
     flush()
     note_own_modules()
     # The collector would write to every page, and the copy would have to copy them all.
     gc.freeze()
     os.write(CONTROL, bytes(4))
-    while os.read(CONTROL, 1):
+    while request := os.read(CONTROL, 1):
         copy = os.fork()
         if copy == 0:
-            is_copy = True
+            is_copy, is_traced = True, request == AWAIT_TRACER
             os.setsid()
-            os.close(CONTROL)
-            os.close(ADDON)
+            values = os.read(VALUES, os.fstat(VALUES).st_size).split(b"\0")
+            os.environ.update(zip(value_names, map(os.fsdecode, values)))
+            if is_traced:
+                await_tracer()
+            os.closerange(ADDON, VALUES + 1)
             return
         os.write(CONTROL, os.waitpid(copy, 0)[1].to_bytes(4, "little"))
     os._exit(0)
@@ -179,8 +215,7 @@ def accepts(function: object, name: str) -> bool:
 
 def values_for(function: object) -> dict[str, str]:
     """An operation's values. Every operation has the count `n`, which few functions want."""
-    names = os.environ.get("CRASHGATE_VALUES", "").split()
-    values = {name: os.environ[name] for name in names}
+    values = {name: os.environ[name] for name in value_names}
     if "n" in values and not accepts(function, "n"):
         del values["n"]
     return values
@@ -197,6 +232,8 @@ def call() -> None:
     reach("start", descriptors)
     if is_probing:
         sys.setprofile(watch)
+        if value_names:
+            watch_values()
     function = getattr(load(file), name, None)
     reach("loaded", descriptors)
     if not callable(function):
@@ -245,6 +282,9 @@ def end_copy(code: int) -> None:
 
 
 code = exit_code()
-if is_copy:
+if is_traced:
+    # A finalizer of any package may write, so the interpreter must end in its own way.
+    gc.unfreeze()
+elif is_copy:
     end_copy(code)
 sys.exit(code)
