@@ -70,13 +70,20 @@ fn in_its_crate(location: &str) -> &str {
     in_crate.map_or(location, |(_, rest)| rest)
 }
 
-/// The last panic among the lines that a process printed, without the backtrace that may follow it.
+/// The panic that ended a process, among the lines that it printed, and without the backtrace that may follow it.
 pub(crate) fn last_printed(lines: &[&str]) -> Option<String> {
-    let mut pairs = lines.windows(2).rev();
-    pairs.find_map(|pair| {
+    let panic_in = |pair: &[&str]| {
         let (_, location) = pair[0].split_once(" panicked at ")?;
         Some(format!("panic at {} {}", in_its_crate(location), pair[1]))
-    })
+    };
+    let panics = Vec::from_iter(lines.windows(2).filter_map(panic_in));
+    match &panics[..] {
+        // A destructor has failed while the first of these unwound. Only that one tells of the bug.
+        [.., first, _, abort] if abort.ends_with("in a destructor during cleanup") => {
+            Some(first.clone())
+        }
+        _ => panics.last().cloned(),
+    }
 }
 
 /// From now on a panic's message says where it was raised. The hook belongs to the whole process, so
@@ -91,4 +98,23 @@ pub(crate) fn remember_locations() {
         );
         print(panic);
     }));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn of_a_double_panic_the_first_is_told() {
+        let printed = [
+            "thread 'main' panicked at src/old.rs:1:1:",
+            "caught long ago",
+            "thread 'main' panicked at src/pages.rs:7:9:",
+            "freed twice",
+            "thread 'main' panicked at src/db.rs:3:5:",
+            "PoisonError",
+            "thread 'main' panicked at core/src/panicking.rs:233:5:",
+            "panic in a destructor during cleanup",
+        ];
+        let told = super::last_printed(&printed);
+        assert_eq!(told.unwrap(), "panic at src/pages.rs:7:9: freed twice");
+    }
 }

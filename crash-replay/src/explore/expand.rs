@@ -12,7 +12,7 @@ use super::{
     Crashed, Cuts, Disk, Ending, Failures, Key, Landing, Move, NamedFault, Offer, Role, Run,
     Stopped, System,
 };
-use crate::{Coverage, Fault, Image, InvalidTrace, Op, OpKind, Tears, Trace};
+use crate::{Coverage, Fault, Image, InvalidTrace, Op, OpKind, PAGE_BYTES, Tears, Trace};
 
 /// Searches the moves of a [`System`].
 pub struct Explorer<S: System> {
@@ -294,12 +294,20 @@ impl Endings<'_> {
             self.cut_the_power(&history, points, earlier_marks)?;
         }
         self.landings.extend(tears);
-        let sector_tears = failures.at_most(
-            sector_tears,
-            failures.sector_tears_max,
-            &mut self.is_sampled,
-        );
-        self.landings.extend(sector_tears);
+        // Headers are few among many pages, so a sample takes at most a quarter of its tears from pages.
+        let is_of_page = |landing: &Landing| match landing.ending {
+            Ending::Torn { write, .. } => {
+                matches!(&ops[write].kind, OpKind::Write { data, .. } if data.len() as u64 >= PAGE_BYTES)
+            }
+            _ => false,
+        };
+        let (of_pages, of_headers): (Vec<_>, Vec<_>) =
+            sector_tears.into_iter().partition(is_of_page);
+        let room = failures.sector_tears_max;
+        let for_headers = room - of_pages.len().min(room / 4);
+        let of_headers = failures.at_most(of_headers, for_headers, &mut self.is_sampled);
+        let of_pages = failures.at_most(of_pages, room - of_headers.len(), &mut self.is_sampled);
+        self.landings.extend(of_headers.into_iter().chain(of_pages));
         Ok(first_own_point.is_some())
     }
 
@@ -363,13 +371,14 @@ impl Endings<'_> {
             return Ok(Vec::new());
         };
         let is_data = (files.paths(ino).iter()).any(|path| (self.role)(path) == Role::Data);
-        let lengths = match files.content(ino) {
-            Ok(old) if is_data => kind.lengths(old, offset, data, self.failures.search.models),
+        let parts = match files.content(ino) {
+            Ok(old) if is_data => kind.parts(old, offset, data, self.failures.search.models),
             _ => Vec::new(),
         };
-        let tear = |bytes: usize| {
+        let tear = |part: std::ops::Range<usize>| {
             let mut torn = files.clone();
-            let written = torn.write(ino, offset, &data.bytes(0..bytes as u64), op.time);
+            let (start, end) = (part.start as u64, part.end as u64);
+            let written = torn.write(ino, offset + start, &data.bytes(start..end), op.time);
             written.map_err(|errno| InvalidTrace {
                 index,
                 cause: errno.into(),
@@ -380,10 +389,11 @@ impl Endings<'_> {
                 crashed: None,
                 ending: Ending::Torn {
                     write: index,
-                    bytes,
+                    skipped: part.start,
+                    bytes: part.len(),
                 },
             })
         };
-        lengths.into_iter().map(tear).collect()
+        parts.into_iter().map(tear).collect()
     }
 }

@@ -34,7 +34,9 @@ pub enum Ending {
     Torn {
         /// The index of the write.
         write: usize,
-        /// How many of its bytes are left.
+        /// How many of its first bytes are lost. That is none, unless it is torn inside a sector.
+        skipped: usize,
+        /// How many of its bytes are left after those.
         bytes: usize,
     },
     /// The power fails, and leaves one of the states that a file system may.

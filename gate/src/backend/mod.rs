@@ -1,7 +1,7 @@
 //! Running a store: how a state is made live, and how a process's run becomes a trace.
 //!
-//! Both backends take the same [`Script`] and give the same [`ProcessRun`], so no suite needs to know
-//! which one it has.
+//! Both backends take the same [`Script`] and give the same [`ProcessRun`]. A search asks which one it has
+//! only where the moves on offer differ.
 
 mod child_run;
 mod drive;

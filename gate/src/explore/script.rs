@@ -17,6 +17,9 @@ use crate::violation::Stop;
 /// Far above what any small scenario leaves.
 const WHOLE_BUDGET: usize = 1_000_000;
 
+/// Enough for every call of most recoveries.
+const RECOVERY_KILLS_MAX: usize = 24;
+
 /// How far one search goes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Depth {
@@ -150,7 +153,8 @@ impl<'a, L: Layout> Scripted<'a, L> {
         let last = case.settle_number().unwrap_or(case.probe_number());
         self.then(first, tally, |node| {
             let numbers = case.after_restart(node.interrupted.into_iter().chain([last]));
-            vec![self.offer(numbers, Cuts::Anywhere)]
+            let offers = [self.offer(numbers, Cuts::Anywhere)].into_iter();
+            offers.chain(self.killed_recovery()).collect()
         })
     }
 
@@ -164,12 +168,17 @@ impl<'a, L: Layout> Scripted<'a, L> {
         };
         let recovery = case.after_restart([case.probe_number()]);
         self.then(torn(case.numbers(), Cuts::Never, tears_max), tally, |_| {
-            vec![torn(
-                recovery.clone(),
-                Cuts::Anywhere,
-                self.depth.judged_max,
-            )]
+            let again = torn(recovery.clone(), Cuts::Anywhere, self.depth.judged_max);
+            [again].into_iter().chain(self.killed_recovery()).collect()
         })
+    }
+
+    /// A black box's opening alone, killed after each of its calls. Its steps are few among the states of a whole run,
+    /// so a sample of those seldom stops between two of them.
+    fn killed_recovery(&self) -> Option<Offer<Action>> {
+        let mut offer = self.offer(self.case.after_restart([]), Cuts::Never);
+        offer.failures.kills_max = RECOVERY_KILLS_MAX;
+        L::IS_BLACK_BOX.then_some(offer)
     }
 
     /// Kills the process after each of its calls. The next one sees the unsynced work as if it were safe, and

@@ -123,10 +123,18 @@ impl Story {
             (Ending::Killed { after }, _) => {
                 vec![format!("  the process is killed after {}", call(after - 1))]
             }
-            (Ending::Torn { write, bytes }, _) => {
+            (
+                Ending::Torn {
+                    write,
+                    skipped,
+                    bytes,
+                },
+                _,
+            ) => {
                 let write = call(write);
+                let which = if skipped > 0 { "only the last " } else { "" };
                 vec![format!(
-                    "  the power fails, and leaves {bytes} bytes of {write}"
+                    "  the power fails, and leaves {which}{bytes} bytes of {write}"
                 )]
             }
             _ if matches!(self.action, Action::Damage(_)) => Vec::new(),

@@ -5,6 +5,7 @@
 //! that is repeated may thus have happened twice, and one that is not idempotent raises no false alarm.
 
 use std::fmt::{self, Debug, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
 use itertools::Itertools;
@@ -120,6 +121,8 @@ impl<Op> Call<Op> {
 pub(super) struct Process<S: Subject> {
     env: Env,
     store: Option<S::Store>,
+    /// Set for the length of each call, so it stays set after one that panicked.
+    is_in_a_call: bool,
 }
 
 /// What the store may hold.
@@ -158,12 +161,32 @@ impl<S: Subject> Process<S> {
         };
         Ok(self.store.insert(store))
     }
+
+    /// Makes one call on the open store.
+    fn call<T>(
+        &mut self,
+        what: &'static str,
+        call: impl FnOnce(&mut S::Store) -> Result<T>,
+    ) -> Result<T> {
+        self.is_in_a_call = true;
+        let result = self.store().and_then(|store| {
+            let _watched = watch(what);
+            call(store)
+        });
+        self.is_in_a_call = false;
+        result
+    }
 }
 
 impl<S: Subject> Drop for Process<S> {
     fn drop(&mut self) {
         let _watched = watch("closing");
-        self.store = None;
+        let close = AssertUnwindSafe(|| self.store = None);
+        match self.is_in_a_call {
+            // Its locks are poisoned now. A second panic would take the place of the first, and lose its story.
+            true => _ = catch_unwind(close),
+            false => close(),
+        }
     }
 }
 
@@ -182,26 +205,28 @@ impl<S: Subject> Layout for BlackBox<S> {
 
     fn open(&self, env: &Env) -> Process<S> {
         let env = env.clone();
-        Process { env, store: None }
+        Process {
+            env,
+            store: None,
+            is_in_a_call: false,
+        }
     }
 
     fn apply(&self, process: &mut Process<S>, call: &Self::Op) -> Result<Answer> {
         let drops_writes = process.env.planted_bug() == Some(NO_WRITE);
-        let store = process.store()?;
+        process.store()?;
         let mut answer = None;
         for op in call.ops().into_iter().filter(|_| !drops_writes) {
-            let _watched = watch("an operation");
-            answer = S::apply_and_answer(store, op)?;
+            answer = process.call("an operation", |store| S::apply_and_answer(store, op))?;
         }
         Ok(answer)
     }
 
     fn observe(&self, process: &mut Process<S>) -> Result<S::Model> {
-        let store = process
+        process
             .store()
             .map_err(|error| format!("the store does not open: {error}"))?;
-        let _watched = watch("reading");
-        S::observe(store)
+        process.call("reading", S::observe)
     }
 
     fn recover(&self) -> Option<Self::Op> {

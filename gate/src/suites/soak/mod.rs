@@ -1,6 +1,6 @@
-//! The soak suite: real processes share real stores, and are killed at random while they work.
+//! The soak: real processes share real stores, and are killed at random while they work.
 //!
-//! It drives the same [`Layout`](crate::Layout)s as every other suite, on the real disk and with the real
+//! It drives the same [`Layout`](crate::Layout)s as the suites do, on the real disk and with the real
 //! scheduler. Each store has two writers, a maintainer and a reader, each a [`worker`] in a
 //! [`process`] of its own. A [`round`] is one store's life. A killed holder may leave a lease that
 //! takes seconds to break, so many rounds run at once.
