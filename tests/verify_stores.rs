@@ -195,14 +195,15 @@ fn copies_of_a_function_get_their_own_values_and_input() {
              open('f', 'w').write(text + 'anew' * (first.id == os.getpid()))"
         );
         let package = "import os; id = os.getpid()";
-        let sets_path = format!(
-            "import sys; sys.path.append(__file__[:-6] + 'site-packages')\n{app}"
-        );
+        let sets_path =
+            format!("import sys; sys.path.append(__file__[:-6] + 'site-packages')\n{app}");
         let files = [("app.py", &*sets_path), ("site-packages/first.py", package)];
         verify_functions("app.py", &files, "--suite model").exits(0);
     };
     python("value = str; given = sys.stdin.read");
-    python("early = os.environ['to']; value = lambda _: early; text = sys.stdin.read(); given = lambda: text");
+    python(
+        "early = os.environ['to']; value = lambda _: early; text = sys.stdin.read(); given = lambda: text",
+    );
 
     let node = |top: &str| {
         let app = format!(
@@ -220,7 +221,9 @@ fn copies_of_a_function_get_their_own_values_and_input() {
         verify_functions("app.cjs", &files, "--suite model").exits(0);
     };
     node("const value = String, given = () => fs.readFileSync(0, 'utf8');");
-    node("const { to } = process.env, value = () => to, text = fs.readFileSync('/dev/stdin', 'utf8'), given = () => text;");
+    node(
+        "const { to } = process.env, value = () => to, text = fs.readFileSync('/dev/stdin', 'utf8'), given = () => text;",
+    );
 }
 
 #[test]
@@ -238,4 +241,38 @@ fn what_a_package_writes_as_python_ends_is_crashed_too() {
         .exits(1)
         .says("model   ok")
         .says("f is truncated and rewritten in place");
+}
+
+#[test]
+fn one_line_that_several_operations_reach_is_one_finding() {
+    let sandbox = project(
+        "ops.one = { run = 'call:app.py:one', removes = '.' }\n\
+         ops.two = { run = 'call:app.py:two', removes = '.' }",
+    );
+    let app = "def save(text):\n    with open('f', 'w') as file: file.write(text)\n\
+               def one(): save('1')\ndef two(): save('2')";
+    sandbox.write("app.py", app);
+    sandbox
+        .run("verify --suite crash --fs kill --out o")
+        .exits(1);
+    assert_eq!(
+        report(&sandbox, "o")["findings"].as_array().unwrap().len(),
+        1
+    );
+}
+
+/// The read's package looks for the operation's mark as it is imported, where no tracer would see a copy do so.
+#[test]
+fn an_import_that_looks_at_what_an_operation_left_outside_gives_no_verdict() {
+    let sandbox = Sandbox::new();
+    let app = "import os\nmark = os.path.expanduser('~/mark')\nseen = os.path.exists(mark)\nimport decimal\n\
+               def read(): return os.listdir()\n\
+               def add(): open(mark, 'w').write('x'); open('f', 'w').close()";
+    sandbox.write("app.py", app);
+    let table = "[store.s]\nread = 'call:app.py:read'\nops.add = 'call:app.py:add'";
+    sandbox.write("crashgate.toml", table);
+    sandbox
+        .run("verify --suite model")
+        .exits(2)
+        .says("outside the data directory");
 }

@@ -97,6 +97,8 @@ def verify(release: Release, options: argparse.Namespace) -> None:
             subprocess.run(
                 command, cwd=HERE, env=variables, stdout=log, stderr=log, check=False
             )
+        if not (out / "report.json").exists():
+            sys.exit((out / "log").read_text())
     except BaseException:
         # The folder would tell the next command that this run has been made.
         shutil.rmtree(out)

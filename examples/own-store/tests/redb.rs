@@ -52,7 +52,9 @@ impl Subject for Redb {
     fn open(env: &Env) -> Result<Database> {
         let mut file = env.open("db")?;
         file.lock()?;
-        Ok(Database::builder().create_with_backend(File(file))?)
+        // With no cache, a commit reads and writes as it goes, and each of those calls can fail.
+        let mut builder = Database::builder();
+        Ok(builder.set_cache_size(0).create_with_backend(File(file))?)
     }
 
     fn apply(db: &mut Database, commit: &Commit) -> Result<()> {

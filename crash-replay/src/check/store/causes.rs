@@ -21,7 +21,7 @@ use crate::check::promise::Promise;
 use crate::check::session::Evidence;
 use crate::check::workers::Workers;
 use crate::site::Site;
-use crate::{Finding, Image, NoVerdict};
+use crate::{Finding, Image, NoVerdict, Source};
 
 /// Each violation is run again before it is believed. A read that prints the time shows that only after a second.
 const CLOCK_TICK: Duration = Duration::from_millis(1100);
@@ -37,6 +37,15 @@ fn sites_at_fault(finding: &Finding) -> impl Iterator<Item = Site> {
     finding.culprits.iter().filter_map(|it| it.site)
 }
 
+/// The innermost line behind each call at fault, where that is known.
+fn lines_at_fault(finding: &Finding) -> Vec<Option<Source>> {
+    let at_sites = finding.culprits.iter().filter(|it| it.site.is_some());
+    let innermost = at_sites.map(|it| it.caller.origin().sources.into_iter().next());
+    innermost
+        .map(|it| it.filter(|source| source.line.is_some()))
+        .collect()
+}
+
 fn is_same_cause(known: &Finding, new: &Finding) -> bool {
     let is_told_alike = match (known.fault, new.fault) {
         // Each error at each call has a summary of its own.
@@ -48,7 +57,15 @@ fn is_same_cause(known: &Finding, new: &Finding) -> bool {
     };
     let sites: BTreeSet<Site> = sites_at_fault(known).collect();
     let is_same_place = sites_at_fault(new).all(|it| sites.contains(&it));
-    known.kind == new.kind && is_told_alike && is_same_place
+    // A site holds the whole stack, so one line of a library has a site for each operation that reaches it.
+    let is_same_lines = || {
+        let (known_lines, lines) = (lines_at_fault(known), lines_at_fault(new));
+        steady_words(&known.summary) == steady_words(&new.summary)
+            && lines
+                .iter()
+                .all(|it| it.is_some() && known_lines.contains(it))
+    };
+    known.kind == new.kind && is_told_alike && (is_same_place || is_same_lines())
 }
 
 impl<'a> Causes<'a> {

@@ -23,6 +23,7 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::probe::Checkpoint;
 use super::{Function, Words, attach, probe};
 use crate::program::Input;
 use crate::record::capture::{Capture, wait_for_input};
@@ -59,7 +60,7 @@ pub struct Checkpoints {
     /// The folders whose files depend on the state.
     varying: Vec<PathBuf>,
     /// `None` for a function that cannot be copied.
-    found: Mutex<HashMap<Key, Option<String>>>,
+    found: Mutex<HashMap<Key, Option<Arc<Checkpoint>>>>,
 }
 
 /// The servers of one namespace.
@@ -102,6 +103,26 @@ impl Checkpoints {
             found: Mutex::default(),
         }
     }
+
+    /// Probes a function the first time that it is asked.
+    fn of(
+        &self,
+        site: Site,
+        function: &Function,
+        key: &Key,
+    ) -> Result<Option<Arc<Checkpoint>>, NoVerdict> {
+        let mut found = lock(&self.found);
+        if !found.contains_key(key) && found.len() < SERVERS_MAX {
+            let checkpoint = probe::last_checkpoint(site, function, &self.varying)?;
+            found.insert(key.clone(), checkpoint.map(Arc::new));
+        }
+        Ok(found.get(key).cloned().flatten())
+    }
+
+    /// From now on this function runs as a new process.
+    fn give_up(&self, key: Key) {
+        lock(&self.found).insert(key, None);
+    }
 }
 
 impl ForkServers {
@@ -143,8 +164,8 @@ impl ForkServers {
         program: &Program,
         filter: &Filter,
     ) -> Result<Option<TracedCopy>, NoVerdict> {
-        // No tracer would see what the imports of a server look at, and no server follows a change of processor.
-        if !program.may_be_copied || site.watched.is_some() || program.runs_threads_singly {
+        // A server stays on the processor on which it started.
+        if !program.may_be_copied || program.runs_threads_singly {
             return Ok(None);
         }
         let Some((mut server, capture)) = self.ready_for(site, program, None)? else {
@@ -152,7 +173,7 @@ impl ForkServers {
         };
         server.control.write_all(AWAIT_TRACER)?;
         let Some(process) = attach::attach(&mut server.control, filter)? else {
-            lock(&self.checkpoints.found).insert(server.key.clone(), None);
+            self.checkpoints.give_up(server.key.clone());
             return Ok(None);
         };
         Ok(Some(TracedCopy {
@@ -202,10 +223,21 @@ impl ForkServers {
             is_traced: network.is_none(),
             node_hook: site.node_hook.map(PathBuf::from),
         };
+        let checkpoint = self.checkpoints.of(site, &function, &key)?;
+        let is_unseen = |it: &Arc<Checkpoint>| {
+            site.watched
+                .is_some_and(|changes| it.may_depend_on(changes))
+        };
+        let Some(checkpoint) = checkpoint.filter(|it| !is_unseen(it)) else {
+            return Ok(None);
+        };
         let idle = lock(&self.idle).remove(&key);
         let ready = match idle {
             Some(ready) => Some(ready),
-            None => self.start(site, &function, key, network)?,
+            None => {
+                let runner = function.for_copying(site, "CRASHGATE_FORK_AT", &checkpoint.name);
+                self.start(site, &runner, key, network)?
+            }
         };
         let Some((mut server, capture)) = ready else {
             return Ok(None);
@@ -221,29 +253,20 @@ impl ForkServers {
     fn start(
         &self,
         site: Site,
-        function: &Function,
+        runner: &Program,
         key: Key,
         network: Option<&mut Network>,
     ) -> Result<Option<(ForkServer, Capture)>, NoVerdict> {
-        let mut found = lock(&self.checkpoints.found);
-        if !found.contains_key(&key) && found.len() < SERVERS_MAX {
-            let checkpoint = probe::last_checkpoint(site, function, &self.checkpoints.varying)?;
-            found.insert(key.clone(), checkpoint);
-        }
-        let Some(Some(checkpoint)) = found.get(&key) else {
-            return Ok(None);
-        };
-        let runner = function.for_copying(site, "CRASHGATE_FORK_AT", checkpoint);
         let mut capture = Capture::new(key.has_terminal)?;
-        let mut server = ForkServer::start(site, &runner, key.clone(), &capture)?;
-        let ready = server.wait(site, &runner, &mut capture, network)?;
+        let mut server = ForkServer::start(site, runner, key.clone(), &capture)?;
+        let ready = server.wait(site, runner, &mut capture, network)?;
         let printed = ready.filter(|it| it.success()).map(|it| capture.take(it));
         // A trace has a place for each thing that was printed, and a prologue would have none.
         let is_silent = |it: &Output| it.stdout.is_empty() && it.stderr.is_empty();
         let Some(Output { stdout, stderr, .. }) =
             printed.filter(|it| !key.is_traced || is_silent(it))
         else {
-            found.insert(key, None);
+            self.checkpoints.give_up(key);
             return Ok(None);
         };
         server.prologue = [stdout, stderr];

@@ -1,11 +1,13 @@
 //! Finds the last checkpoint that a function reaches before anything that it does can depend on the state.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use enumset::EnumSet;
 
 use super::Function;
 use crate::NoVerdict;
+use crate::outside::Changes;
 use crate::program::Input;
 use crate::record::builder::TraceBuilder;
 use crate::record::call::{Action, Target};
@@ -20,6 +22,23 @@ use crate::record::{on_own_thread, trace};
 /// A runner announces a checkpoint by asking for a file of that name in this folder.
 const ANNOUNCEMENTS: &str = "/.crashgate";
 
+/// Where a function can be copied.
+pub struct Checkpoint {
+    pub name: String,
+    /// The paths that the probe looked at, and of those the ones that it opened.
+    looked_at: BTreeSet<PathBuf>,
+    opened: BTreeSet<PathBuf>,
+}
+
+impl Checkpoint {
+    /// Whether a new process might have met one of these changes on its way here. No tracer sees a server do so.
+    pub fn may_depend_on(&self, changes: &Changes) -> bool {
+        let is_changed = |path: &PathBuf| changes.covering(path).is_some();
+        let lists_a_change = |path: &PathBuf| changes.entries_of(path).next().is_some();
+        self.looked_at.iter().any(is_changed) || self.opened.iter().any(lists_a_change)
+    }
+}
+
 /// Holds the first call that touches anything for ever, so the probe changes nothing.
 struct Probe<'a> {
     site: Site<'a>,
@@ -29,6 +48,8 @@ struct Probe<'a> {
     has_input: bool,
     checkpoint: Option<String>,
     has_touched: bool,
+    looked_at: BTreeSet<PathBuf>,
+    opened: BTreeSet<PathBuf>,
 }
 
 /// `None` if the runner never started.
@@ -36,10 +57,11 @@ pub fn last_checkpoint(
     site: Site,
     function: &Function,
     varying: &[PathBuf],
-) -> Result<Option<String>, NoVerdict> {
+) -> Result<Option<Checkpoint>, NoVerdict> {
     let script = function.for_copying(site, "CRASHGATE_PROBE", "1").into();
     let site = Site {
         node_hook: None,
+        watched: None,
         ..site
     };
     let mut probe = Probe {
@@ -48,6 +70,8 @@ pub fn last_checkpoint(
         has_input: matches!(function.program.input, Input::Bytes(_)),
         checkpoint: None,
         has_touched: false,
+        looked_at: BTreeSet::new(),
+        opened: BTreeSet::new(),
     };
     on_own_thread(|| {
         trace(
@@ -57,7 +81,11 @@ pub fn last_checkpoint(
             &mut probe,
         )
     })?;
-    Ok(probe.checkpoint)
+    Ok(probe.checkpoint.map(|name| Checkpoint {
+        name,
+        looked_at: probe.looked_at,
+        opened: probe.opened,
+    }))
 }
 
 impl Probe<'_> {
@@ -98,6 +126,10 @@ impl Scheduler for Probe<'_> {
             match path.strip_prefix(ANNOUNCEMENTS) {
                 Ok(name) if !self.has_touched => self.checkpoint = name.to_str().map(Into::into),
                 _ => touches |= self.touches(action, path),
+            }
+            self.looked_at.insert(path.clone());
+            if matches!(action, Action::Open { .. }) {
+                self.opened.insert(path.clone());
             }
         }
         // Before the runner starts, a launcher such as pyenv's looks for its settings in the working directory.
