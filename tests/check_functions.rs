@@ -332,3 +332,17 @@ fn a_call_that_cannot_be_run_says_why() {
         .exits(2)
         .says("there is no file");
 }
+
+/// Each of these leaves V8 a task: the first for a helper thread, which a copy lacks, and the second for the main one.
+#[test]
+fn a_copy_of_node_ends_after_a_full_collection_and_waits_for_webassembly() {
+    let sandbox = Sandbox::new();
+    let app = "exports.read = async () => {\n\
+               const text = require('fs').readFileSync('f', 'utf8');\n\
+               require('v8').setFlagsFromString('--expose-gc'); require('vm').runInNewContext('gc')();\n\
+               await WebAssembly.instantiate(new Uint8Array([0, 97, 115, 109, 1, 0, 0, 0]));\n\
+               process.once('beforeExit', () => setTimeout(() => process.stdout.write(text), 1)); }";
+    sandbox.write("app.cjs", app);
+    read(&sandbox, "call:app.cjs:read", SAFE).exits(0);
+    read(&sandbox, "call:app.cjs:read", "echo new > f").exits(1);
+}

@@ -276,3 +276,18 @@ fn an_import_that_looks_at_what_an_operation_left_outside_gives_no_verdict() {
         .exits(2)
         .says("outside the data directory");
 }
+
+#[test]
+fn a_power_cut_may_undo_a_part_of_an_operation_that_resumes() {
+    let verify = |allowed: &str, more: &str| {
+        let sandbox = Sandbox::new();
+        let table = format!(
+            "[store.s]\nread = 'ls'\nallow = [{allowed}]\nops.both = {{ run = 'touch a b'{more} }}"
+        );
+        sandbox.write("crashgate.toml", table);
+        sandbox.run("verify --suite crash --fs ext4")
+    };
+    verify("'undone'", ", resumes = true").exits(0);
+    verify("", ", resumes = true").exits(1);
+    verify("'undone'", "").exits(1);
+}

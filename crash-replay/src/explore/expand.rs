@@ -236,7 +236,11 @@ impl Endings<'_> {
         let is_mark = |op: &Op| matches!(op.kind, OpKind::Mark(_));
         let mut last_calls = Vec::new();
         if failures.kills_max > 0 {
-            let calls = (shared..ops.len()).filter(|&index| !is_mark(&ops[index]));
+            let may_be_last = |op: &Op| match failures.kills_only_at_syncs {
+                true => matches!(op.kind, OpKind::Sync { .. }),
+                false => !is_mark(op),
+            };
+            let calls = (shared..ops.len()).filter(|&index| may_be_last(&ops[index]));
             last_calls =
                 failures.at_most(calls.collect(), failures.kills_max, &mut self.is_sampled);
         }

@@ -14,6 +14,8 @@ pub struct Failures {
     pub kills_max: usize,
     /// Whether it is killed after an operation on a lease too.
     pub kills_at_leases: bool,
+    /// Whether it is killed only after its syncs.
+    pub kills_only_at_syncs: bool,
     /// Where the power fails.
     pub cuts: Cuts,
     /// How the states of a power cut are searched for. The explorer sets the crash points.

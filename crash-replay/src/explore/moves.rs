@@ -101,7 +101,7 @@ impl fmt::Display for NamedFault {
             (2, _) => "nd",
             (3, _) => "rd",
         };
-        let (verb, path) = (&self.verb, self.path.display());
+        let (verb, path) = (self.verb.trim_end_matches(" of"), self.path.display());
         write!(f, "{kind} at the {nth}{suffix} {verb} of {path}{lasting}")
     }
 }

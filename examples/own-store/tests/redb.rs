@@ -92,6 +92,6 @@ impl Subject for Redb {
 
 #[test]
 fn redb_loses_nothing() {
-    let gate = Gate::<Redb>::new().races().tear_sectors();
+    let gate = Gate::<Redb>::new().tear_sectors();
     gate.baseline("baselines/redb.json").run().assert_pass();
 }

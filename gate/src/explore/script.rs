@@ -17,8 +17,8 @@ use crate::violation::Stop;
 /// Far above what any small scenario leaves.
 const WHOLE_BUDGET: usize = 1_000_000;
 
-/// Enough for every call of most recoveries.
-const RECOVERY_KILLS_MAX: usize = 24;
+/// Enough for every sync of most recoveries.
+const RECOVERY_KILLS_MAX: usize = 8;
 
 /// How far one search goes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -173,11 +173,12 @@ impl<'a, L: Layout> Scripted<'a, L> {
         })
     }
 
-    /// A black box's opening alone, killed after each of its calls. Its steps are few among the states of a whole run,
-    /// so a sample of those seldom stops between two of them.
+    /// A black box's opening alone, killed after each of its syncs. Those are its steps, and they are few among the
+    /// states of a whole run, so a sample of those seldom stops between two of them.
     fn killed_recovery(&self) -> Option<Offer<Action>> {
         let mut offer = self.offer(self.case.after_restart([]), Cuts::Never);
         offer.failures.kills_max = RECOVERY_KILLS_MAX;
+        offer.failures.kills_only_at_syncs = true;
         L::IS_BLACK_BOX.then_some(offer)
     }
 

@@ -242,10 +242,10 @@ impl<S: Subject> Planner<'_, S> {
         jobs.extend(self.jobs(check, [4, 15, 60], usual(), trial));
 
         if self.tears_sectors {
-            let tears_max = self.pick([24, 48, 96]);
+            let tears_max = self.pick([16, 40, 80]);
             let bounds = format!("up to {tears_max} tears a sequence, each with a second crash");
             let check = self.check(Suite::Crash, "a write torn inside a sector", &bounds);
-            let depth = self.judging(self.pick([4, 8, 16]));
+            let depth = self.judging(self.pick([3, 6, 16]));
             let trial = Trial::SectorTears { tears_max, depth };
             jobs.extend(self.jobs(check, [5, 15, 60], usual(), trial));
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::calls::Kind;
 use super::node::{Made, Node, Trail, World};
 use super::runner::{Look, Recorded, Request, Runner};
-use super::system::cut_search;
+use super::system::{UNSYNCED_MAX, cut_search};
 use crate::check::oracle::Reading;
 use crate::explore::Disk;
 use crate::text::{printable, shown_path};
@@ -289,7 +289,12 @@ impl<'a> Model<'a> {
                 .collect();
             let is_undone =
                 arrival.is_power_cut && !undone.is_empty() && self.was_at_risk(before, &look)?;
-            if !(is_undone && self.claims.allows_undone) {
+            let may_undo = arrival.is_power_cut && self.claims.allows_undone;
+            if is_undone && may_undo {
+                node.worlds.splice(..0, undone);
+            } else if may_undo && let Some(world) = self.half_undone(trail, &look)? {
+                node.worlds.insert(0, world);
+            } else {
                 let harm = if is_undone {
                     Harm::Undone
                 } else {
@@ -297,7 +302,6 @@ impl<'a> Model<'a> {
                 };
                 return Err(wrong_read(&node, &look.reading, harm).into());
             }
-            node.worlds.splice(..0, undone);
         }
         for worlds in [&mut node.worlds, &mut node.fallbacks] {
             let mut keys = HashSet::default();
@@ -307,6 +311,27 @@ impl<'a> Model<'a> {
             self.hold_to_claims(trail, &mut node, &look)?;
         }
         Ok(node)
+    }
+
+    /// An operation that resumes is several changes, so a power cut may undo only its later ones. Gives the files that
+    /// such an operation had half way, if they read as `look` does. Whether it can go on from there, its kills show.
+    fn half_undone(&mut self, last: &Trail, look: &Look) -> Result<Option<Arc<World>>, Halt> {
+        if !look.reading.exit.success() {
+            return Ok(None);
+        }
+        let latest_first = std::iter::successors(Some(last), |it| it.before.trail.as_deref());
+        for (age, trail) in latest_first.enumerate().take(UNSYNCED_MAX + 1) {
+            let trace = &trail.run.trace;
+            let resumes = self.runner.calls[trail.request.call].operation.resumes;
+            for point in (1..trace.ops.len()).filter(|_| resumes) {
+                let world = self.world(without_unnamed(&trace.image_at(point)?))?;
+                if world.look.reading == look.reading {
+                    let was_at_risk = age == 0 || self.was_at_risk(&last.before, look)?;
+                    return Ok(was_at_risk.then_some(world));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Whether a power cut at `node` would have shown this read too. If not, what it lacks had been durable.

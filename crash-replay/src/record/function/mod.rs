@@ -62,8 +62,10 @@ const NODE: Runtime = Runtime {
     runner: include_str!("runner.cjs"),
     command: ["node", "-e", "eval(process.env.CRASHGATE_RUNNER)"],
     own_path: ["-p", "process.execPath"],
-    // A copy has none of V8's helper threads, and must not share a ring with its server.
-    copying_options: &["--single-threaded"],
+    // A copy has none of V8's helper threads, though V8 still signals them. If several had been waiting, the C library
+    // would wait for them to wake.
+    copying_options: &["--single-threaded", "--v8-pool-size=1"],
+    // A copy must not share a ring with its server.
     copying_variables: &[("UV_USE_IO_URING", "0")],
 };
 

@@ -13,6 +13,7 @@ const ADDON = 3;
 const VALUES = 5;
 /** Node compiles a function when it is first called, and speeds it up once it has been called a few times. */
 const WARMING_ROUNDS = 12;
+const IDLE_TURNS_MAX = 1000;
 
 const [file, name, ...words] = process.argv.slice(1);
 const isProbing = take("CRASHGATE_PROBE") !== undefined;
@@ -24,6 +25,8 @@ process.argv = [process.execPath, file, ...words];
 process.execArgv = [];
 let descriptors = 0;
 let isLoaded = false;
+let hasReturned = false;
+let idleTurns = 0;
 let reseed = () => {};
 
 /** @param {string} variable */
@@ -91,9 +94,25 @@ async function warmUp() {
   }
 }
 
+/**
+ * Does for a copy what Node does when its loop has nothing left: see `end_if_idle` in addon.rs.
+ * @param {number} isLast
+ */
+function onIdle(isLast) {
+  try {
+    if (isLast) process.exit();
+    // V8's tasks for this thread, such as the steps of compiling WebAssembly, each take a turn and keep no loop alive.
+    if (idleTurns++ < (hasReturned ? 1 : IDLE_TURNS_MAX)) return void setImmediate(() => {});
+    idleTurns = 0;
+    process.emit("beforeExit", Number(process.exitCode ?? 0));
+  } catch (error) {
+    fail(error);
+  }
+}
+
 /** Makes a copy of this process for each request. Only the copies return. */
 function serve() {
-  const addon = { exports: /** @type {{fork(): number, leave(code: number): never}} */ ({}) };
+  const addon = { exports: /** @type {{fork(onIdle: (isLast: number) => void): number, leave(code: number): never}} */ ({}) };
   process.dlopen(addon, `/proc/self/fd/${ADDON}`);
   const { fork, leave } = addon.exports;
   // Node's own way out waits for threads that a copy lacks.
@@ -104,7 +123,7 @@ function serve() {
     const result = Reflect.apply(emit, this, given);
     return given[0] === "exit" ? leave(Number(process.exitCode ?? given[1])) : result;
   };
-  Object.defineProperty(process, "pid", { value: fork() });
+  Object.defineProperty(process, "pid", { value: fork(onIdle) });
   reseed();
   const values = valueNames.length > 0 ? fs.readFileSync(VALUES, "utf8").split("\0") : [];
   valueNames.forEach((it, position) => (process.env[it] = values[position]));
@@ -213,7 +232,6 @@ async function call() {
   if (text.length > 0) process.stdout.write(text);
 }
 
-let hasReturned = false;
 // Node would report such an error only after the exit, at which a copy is gone.
 process.on("uncaughtException", (error) => {
   if (process.listenerCount("uncaughtException") === 1) fail(error);
