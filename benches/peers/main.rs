@@ -47,7 +47,7 @@ const PARTS: &[(&str, Part)] = &[
     ("events", events::run),
     (ON_REQUEST, events::tenfold),
 ];
-/// It needs 12 GB of disk and most of an hour, so it runs only when it is named.
+/// It needs 12 GB of disk and an hour or more, so it runs only when it is named.
 const ON_REQUEST: &str = "events-tenfold";
 
 fn main() -> Result<()> {

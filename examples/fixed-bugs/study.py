@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -122,10 +123,15 @@ def findings_of(release: Release, results: Path) -> list[str] | None:
 
 def result_of(bug: Bug, results: Path) -> str:
     buggy, fixed = (findings_of(it, results) for it in bug.releases())
-    if buggy is None or fixed is None:
+    if buggy is None:
         return "Not run"
-    shows = [any(re.search(bug.finds, it) for it in all_) for all_ in (buggy, fixed)]
-    if bug.finds and shows == [True, False]:
+
+    def shows(findings: list[str]) -> bool:
+        return bool(bug.finds) and any(re.search(bug.finds, it) for it in findings)
+
+    if shows(buggy) and fixed is None:
+        return "Seen. The fixed version is not run yet"
+    if shows(buggy) and not shows(fixed or []):
         return "Found"
     return f"Missed. {bug.missed}".strip()
 
@@ -137,12 +143,13 @@ def main() -> None:
     parser.add_argument("--crashgate", default="crashgate")
     parser.add_argument("--profile", default="ci")
     parser.add_argument("--only", default="", help="a pattern for the packages")
+    parser.add_argument("--saved", action="store_true", help="make no new run")
     options = parser.parse_intermixed_args()
     (options.work / "packages").mkdir(parents=True, exist_ok=True)
 
     listed = tomllib.loads((HERE / "bugs.toml").read_text())["bug"]
     bugs = [Bug(**it) for it in listed if re.search(options.only, it["package"])]
-    for bug in bugs:
+    for bug in [] if options.saved else bugs:
         for release in bug.releases():
             verify(release, options)
 
@@ -153,7 +160,8 @@ def main() -> None:
     for bug, result in zip(bugs, results, strict=True):
         cells = [bug.package, bug.buggy, bug.fixed, f"[{bug.what}]({bug.source})"]
         print("|", " | ".join([*cells, bug.needs, result]), "|")
-    print(f"\nFound: {results.count('Found')} of {len(bugs)}.")
+    totals = Counter(it.partition(".")[0] for it in results)
+    print("\n" + ". ".join(f"{name}: {count}" for name, count in totals.items()) + ".")
 
 
 if __name__ == "__main__":

@@ -161,6 +161,10 @@ impl PlantedBug {
             .breaking(&[Property::Kept, Property::Readable])
     }
 
+    pub(crate) fn drops_every_sync(&self) -> bool {
+        self.name == NO_SYNC
+    }
+
     /// The bug that keeps a black box from making any change. Only its read can tell.
     pub(crate) fn dropping_every_write() -> PlantedBug {
         let about = "Every operation is acknowledged, and none is made.";
@@ -193,7 +197,7 @@ impl PlantedBug {
     }
 
     pub(crate) fn drops_seen_sync(&self, sync: &str) -> bool {
-        self.name == NO_SYNC || self.dropped_sync() == Some(sync)
+        self.drops_every_sync() || self.dropped_sync() == Some(sync)
     }
 
     /// The sync that this bug drops, if that is all it does.

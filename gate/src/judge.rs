@@ -511,6 +511,12 @@ impl<'a, L: Layout> Judge<'a, L> {
                 self.stable.extend(shared);
             }
         }
+        // A panic here must be told with the path that led to these files.
+        let closed = catching(|| {
+            drop(session);
+            Ok(())
+        });
+        closed.map_err(|failure| failure.breaks(Property::Sound, "closing"))?;
         self.accepted.insert(verdict);
         Ok(())
     }

@@ -227,6 +227,17 @@ impl PlannedJob {
                 report.planted.redundant.push(unneeded);
                 Vec::new()
             }
+            // That bug is there to show that a loss at a power cut would be seen. The checks, which come first, saw one.
+            Goal::Catch(bug)
+                if bug.drops_every_sync()
+                    && findings.is_empty()
+                    && report.has_met_a_known_loss() =>
+            {
+                let reason = "Even with its syncs the store loses acknowledged data at a power cut, as a known finding shows.";
+                let unneeded = RedundantSync::new(&self.layout, &bug.name, reason);
+                report.planted.redundant.push(unneeded);
+                Vec::new()
+            }
             Goal::Catch(bug) => {
                 let unfinished =
                     note.filter(|_| findings.is_empty() && coverage >= Coverage::CutShort);

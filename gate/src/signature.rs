@@ -74,6 +74,12 @@ impl Signature {
             && self.operations.is_subset(&other.operations)
     }
 
+    /// Whether a power cut alone made the read differ from the model. The checks of a sync have no fault.
+    pub(crate) fn is_loss_at_a_power_cut(&self) -> bool {
+        let has = |start: &str| self.needs.iter().any(|it| it.starts_with(start));
+        self.property == Property::Kept && has("the loss of an acknowledged") && !has("a failed")
+    }
+
     /// A signature can cover only those that need at least as many things.
     pub(crate) fn needs_count(&self) -> usize {
         self.needs.len() + self.operations.len()

@@ -1,6 +1,7 @@
 //! What a team needs to keep a `Gate` on: several findings from one run, a baseline, and promises that are weaker
 //! than "every operation is durable". The store is a list of bytes in one file.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -28,6 +29,16 @@ fn in_project(name: &str) -> Option<PathBuf> {
 struct List {
     env: Env,
     items: Vec<u8>,
+    is_poisoned: Cell<bool>,
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        // While it unwinds, that would abort.
+        let panics_again =
+            has("is-poisoned") && self.is_poisoned.get() && !std::thread::panicking();
+        assert!(!panics_again, "a lock is poisoned");
+    }
 }
 
 impl List {
@@ -42,7 +53,10 @@ impl List {
             return Err("the disk is full".into());
         }
         match vfs.sync_file(&file) {
-            Err(_) if has("panics-at-a-failed-sync") => panic!("the sync failed"),
+            Err(_) if has("panics-at-a-failed-sync") => {
+                self.is_poisoned.set(true);
+                panic!("the sync failed")
+            }
             synced => synced?,
         }
         vfs.rename(&new, &self.env.root().join(name))?;
@@ -74,7 +88,11 @@ impl Subject for List {
 
     fn open(env: &Env) -> Result<List> {
         let (env, items) = (env.clone(), Vec::new());
-        let mut list = List { env, items };
+        let mut list = List {
+            env,
+            items,
+            is_poisoned: Cell::new(false),
+        };
         if has("is-made-in-two-steps") {
             match (list.read("version")?, list.read("items")?) {
                 (Some(_), None) => return Err("the items are missing".into()),
@@ -144,6 +162,9 @@ fn the_list_loses_nothing_that_was_flushed() {
             .skip_fault(FaultKind::FailedSync, reason);
         gate = gate.skip_check(Suite::Faults, "walks", "they are slow");
     }
+    if has("skips-creation") {
+        gate = gate.create_without_failures();
+    }
     if has("never-compacts") {
         gate = gate.must_reach("a compaction");
     }
@@ -210,6 +231,21 @@ fn one_run_finds_each_bug_and_a_baseline_accepts_those_alone() {
 
     let worse = project.run(&format!("{OLD} never-syncs-its-folder"));
     assert_finds(&worse, "rename new → items: never reaches the disk");
+}
+
+#[test]
+fn a_panic_is_told_with_its_failure_though_the_store_panics_again_as_it_closes() {
+    let report = Project::new().run("panics-at-a-failed-sync is-poisoned skips-creation");
+    assert_finds(&report, "the sync failed");
+    assert!(!report.to_string().contains("poisoned"), "{report}");
+}
+
+#[test]
+fn a_store_that_is_known_to_lose_data_at_a_power_cut_can_pass() {
+    let project = Project::new();
+    assert_finds(&project.run("never-syncs-its-folder"), "not kept");
+    fs::copy(project.out("baseline.json"), project.path("baseline.json")).unwrap();
+    project.run("never-syncs-its-folder").assert_pass();
 }
 
 #[test]

@@ -71,7 +71,7 @@ impl Subject for Sled {
 }
 
 #[test]
-#[ignore = "sled's own threads make each run differ"]
+#[ignore = "it takes half a minute"]
 fn sled_loses_nothing_that_was_flushed() {
     let gate = Gate::<Sled>::new().scale(0.3);
     gate.baseline("baselines/sled.json").run().assert_pass();

@@ -69,6 +69,12 @@ impl Report {
         self.known.iter().filter(|known| known.times > 0).count()
     }
 
+    /// Whether this run has met a known finding in which a power cut takes acknowledged data.
+    pub(crate) fn has_met_a_known_loss(&self) -> bool {
+        let mut met = self.known.iter().filter(|known| known.times > 0);
+        met.any(|known| known.signature.is_loss_at_a_power_cut())
+    }
+
     /// Writes the baseline that would accept all that this run saw, and all that its own baseline did.
     pub(super) fn write_baseline(&self, out: &Path) -> io::Result<()> {
         let new = self.findings.iter().filter_map(|finding| {

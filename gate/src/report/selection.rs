@@ -38,11 +38,11 @@ pub struct Selection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Profile {
-    /// For every change: seconds.
+    /// For every change: about a minute on two cores, for our own store.
     Quick,
-    /// Minutes.
+    /// About ten times that.
     Ci,
-    /// Up to an hour.
+    /// Many times longer.
     Nightly,
 }
 

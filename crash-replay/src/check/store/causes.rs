@@ -40,10 +40,8 @@ fn sites_at_fault(finding: &Finding) -> impl Iterator<Item = Site> {
 /// The innermost line behind each call at fault, where that is known.
 fn lines_at_fault(finding: &Finding) -> Vec<Option<Source>> {
     let at_sites = finding.culprits.iter().filter(|it| it.site.is_some());
-    let innermost = at_sites.map(|it| it.caller.origin().sources.into_iter().next());
-    innermost
-        .map(|it| it.filter(|source| source.line.is_some()))
-        .collect()
+    let origins = at_sites.map(|it| it.caller.origin());
+    origins.map(|it| it.sources.into_iter().next()).collect()
 }
 
 fn is_same_cause(known: &Finding, new: &Finding) -> bool {
@@ -61,9 +59,7 @@ fn is_same_cause(known: &Finding, new: &Finding) -> bool {
     let is_same_lines = || {
         let (known_lines, lines) = (lines_at_fault(known), lines_at_fault(new));
         steady_words(&known.summary) == steady_words(&new.summary)
-            && lines
-                .iter()
-                .all(|it| it.is_some() && known_lines.contains(it))
+            && lines.iter().all(|it| known_lines.contains(it))
     };
     known.kind == new.kind && is_told_alike && (is_same_place || is_same_lines())
 }

@@ -87,7 +87,7 @@ def watch_values() -> None:
         if event in STARTS_CHILD and not is_importing_package(sys._getframe()):
             os._exit(0)
 
-    type(os.environ).__getitem__ = get_or_end  # type: ignore[assignment, method-assign]
+    type(os.environ).__getitem__ = get_or_end  # type: ignore[method-assign]
     sys.addaudithook(audit)
 
 

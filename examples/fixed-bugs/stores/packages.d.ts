@@ -1,0 +1,2 @@
+// The packages under test are not installed where the harnesses are checked.
+declare module "*";
