@@ -75,6 +75,6 @@ mod tests {
         for expected in [0..16, 16..64, 0..40, 40..64, 0..17] {
             assert!(parts.contains(&expected), "{parts:?} lacks {expected:?}");
         }
-        assert_eq!(of_overwrite(&[9], 64), [], "one byte is written whole");
+        assert!(of_overwrite(&[9], 64).is_empty(), "one byte is whole");
     }
 }
