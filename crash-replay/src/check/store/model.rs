@@ -274,6 +274,14 @@ impl<'a> Model<'a> {
             node.worlds = self.worlds_after_failure(trail)?;
         } else if call.operation.resumes {
             node.resuming = Some(request.call);
+            // No read tells yet what this power cut has undone, so it may be anything that was at risk.
+            let may_undo = arrival.is_power_cut && self.claims.allows_undone;
+            for earlier in before.fallbacks.iter().filter(|_| may_undo) {
+                let is_known = node.worlds.iter().any(|it| it.key == earlier.key);
+                if !is_known && self.was_at_risk(before, &earlier.look)? {
+                    node.worlds.insert(0, earlier.clone());
+                }
+            }
             return Ok(node);
         } else if call.is_modelled() {
             node.worlds
