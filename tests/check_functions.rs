@@ -346,3 +346,16 @@ fn a_copy_of_node_ends_after_a_full_collection_and_waits_for_webassembly() {
     read(&sandbox, "call:app.cjs:read", SAFE).exits(0);
     read(&sandbox, "call:app.cjs:read", "echo new > f").exits(1);
 }
+
+#[test]
+fn a_copy_of_node_ends_though_a_package_puts_back_the_way_out_that_it_found() {
+    let sandbox = Sandbox::new();
+    let package = "const { emit, reallyExit } = process;\n\
+                   exports.restore = () => Object.assign(process, { emit, reallyExit });";
+    let app = "const { restore } = require('keeper');\n\
+               exports.read = () => (restore(), require('fs').readFileSync('f', 'utf8'));";
+    sandbox.write("node_modules/keeper/index.js", package);
+    sandbox.write("app.cjs", app);
+    read(&sandbox, "call:app.cjs:read", SAFE).exits(0);
+    read(&sandbox, "call:app.cjs:read", "echo new > f").exits(1);
+}

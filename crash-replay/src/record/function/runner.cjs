@@ -28,6 +28,8 @@ let isLoaded = false;
 let hasReturned = false;
 let idleTurns = 0;
 let reseed = () => {};
+/** @type {((code: number) => never) | undefined} Ends a copy. */
+let leave;
 
 /** @param {string} variable */
 function take(variable) {
@@ -110,19 +112,22 @@ function onIdle(isLast) {
   }
 }
 
+/**
+ * Node's own way out waits for threads that a copy lacks. This must come before any import, since packages such as
+ * signal-exit keep the functions that they find, and later put them back.
+ */
+function replaceWayOut() {
+  const host = /** @type {any} */ (process);
+  const { reallyExit } = host;
+  host.reallyExit = (/** @type {number} */ code) => (leave ? leave(code) : reallyExit.call(host, code));
+}
+
 /** Makes a copy of this process for each request. Only the copies return. */
 function serve() {
   const addon = { exports: /** @type {{fork(onIdle: (isLast: number) => void): number, leave(code: number): never}} */ ({}) };
   process.dlopen(addon, `/proc/self/fd/${ADDON}`);
-  const { fork, leave } = addon.exports;
-  // Node's own way out waits for threads that a copy lacks.
-  const host = /** @type {any} */ (process);
-  const { emit } = host;
-  host.reallyExit = leave;
-  host.emit = function (/** @type {unknown[]} */ ...given) {
-    const result = Reflect.apply(emit, this, given);
-    return given[0] === "exit" ? leave(Number(process.exitCode ?? given[1])) : result;
-  };
+  const { fork } = addon.exports;
+  leave = addon.exports.leave;
   Object.defineProperty(process, "pid", { value: fork(onIdle) });
   reseed();
   const values = valueNames.length > 0 ? fs.readFileSync(VALUES, "utf8").split("\0") : [];
@@ -215,6 +220,7 @@ async function call() {
   if (isProbing || forkAt) {
     await warmUp();
     makeRandomReseedable();
+    replaceWayOut();
     makeImportsCheckpoints();
     descriptors = fs.readdirSync("/proc/self/fd").length;
   }
