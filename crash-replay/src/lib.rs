@@ -39,6 +39,8 @@ mod origin;
     allow(dead_code, reason = "only the recorder follows such changes")
 )]
 mod outside;
+#[cfg(any(target_os = "linux", feature = "check"))]
+mod poison;
 mod program;
 #[cfg_attr(
     not(all(

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use super::scripts::Scripts;
 use super::sensitivity::Sensitivity;
 use super::spec::OracleSpec;
+use crate::poison::lock;
 use crate::sandbox::{Sandbox, Sandboxes};
 use crate::script::{Script, Server};
 use crate::{Exit, Image, NoVerdict, Program, Run, ServerFailure};
@@ -41,10 +42,6 @@ pub(super) struct Visit {
     pub run: Run,
     /// Whether the first command, or the server, may have changed the files as it opened them.
     pub has_recovered: bool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Commands<'a> {

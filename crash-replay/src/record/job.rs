@@ -44,10 +44,8 @@ impl Job {
         role: Role,
         groups: EnumSet<Group>,
     ) -> Result<Self, NoVerdict> {
-        // A copy has no exec of ours to let pass, and no environment lies at this address.
-        let for_copy = Filter::new(groups, u64::MAX);
         let copy = match site.namespace() {
-            Some(namespace) => (namespace.fork_servers).start_traced(*site, program, &for_copy)?,
+            Some(namespace) => (namespace.fork_servers).start_traced(*site, program, groups)?,
             None => None,
         };
         let (main, capture, fork_server) = match copy {

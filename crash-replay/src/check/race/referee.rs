@@ -6,8 +6,8 @@
 //! is legal too, and only those are if there is one command.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -20,6 +20,7 @@ use crate::check::commands::Commands;
 use crate::check::oracle::{self, Mask, Oracle, Reader, Reading, References, Shown};
 use crate::check::promise::Promise;
 use crate::check::spec::IgnoredPaths;
+use crate::poison::lock;
 use crate::race::{Choice, PATIENCE_MIN, Played, Rules, Wrong, letter, preemptions};
 use crate::{Content, Digest, Image, NoVerdict, Program, Trace};
 
@@ -50,10 +51,6 @@ pub(super) struct Referee<'a> {
 pub(super) struct Trial {
     pub played: Played,
     pub result: Option<RunResult>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Every order of all of `required` and any of `optional`, the longest first.

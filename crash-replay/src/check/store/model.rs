@@ -267,6 +267,7 @@ impl<'a> Model<'a> {
         node.begun[call.number] = request.count;
 
         let is_faulted = trail.step.fault.is_some();
+        let may_undo = arrival.is_power_cut && self.claims.allows_undone;
         let is_acknowledged = arrival.has_exited && run.exit.success();
         if is_acknowledged {
             self.acknowledge(trail, &mut node)?;
@@ -275,7 +276,6 @@ impl<'a> Model<'a> {
         } else if call.operation.resumes {
             node.resuming = Some(request.call);
             // No read tells yet what this power cut has undone, so it may be anything that was at risk.
-            let may_undo = arrival.is_power_cut && self.claims.allows_undone;
             for earlier in before.fallbacks.iter().filter(|_| may_undo) {
                 let is_known = node.worlds.iter().any(|it| it.key == earlier.key);
                 if !is_known && self.was_at_risk(before, &earlier.look)? {
@@ -297,7 +297,6 @@ impl<'a> Model<'a> {
                 .collect();
             let is_undone =
                 arrival.is_power_cut && !undone.is_empty() && self.was_at_risk(before, &look)?;
-            let may_undo = arrival.is_power_cut && self.claims.allows_undone;
             if is_undone && may_undo {
                 node.worlds.splice(..0, undone);
             } else if may_undo && let Some(world) = self.half_undone(trail, &look)? {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use regex::bytes::Regex;
@@ -18,6 +18,7 @@ use crate::check::spec::IgnoredPaths;
 use crate::check::workers::Workers;
 use crate::diagnose::sync_targets;
 use crate::image::Dated;
+use crate::poison::lock;
 use crate::recording::unordered_stores;
 use crate::site::Site;
 use crate::{
@@ -82,10 +83,6 @@ impl<Key: Eq + Hash, Value> Memo<Key, Value> {
         }
         Ok(slot.clone().expect("it was just filled"))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) struct Runner<'a> {

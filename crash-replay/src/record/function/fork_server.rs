@@ -14,10 +14,11 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use enumset::EnumSet;
 use foldhash::HashMap;
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags};
@@ -25,6 +26,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::probe::Checkpoint;
 use super::{Function, Words, attach, probe};
+use crate::poison::lock;
 use crate::program::Input;
 use crate::record::capture::{Capture, wait_for_input};
 use crate::record::filter::Filter;
@@ -34,6 +36,7 @@ use crate::record::notify::Listener;
 use crate::record::site::Site;
 use crate::record::spawn::exit_of;
 use crate::record::supervise::{self, POLL_INTERVAL};
+use crate::record::syscalls::Group;
 use crate::{Exit, NoVerdict, Output, Program};
 
 const ADDON: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/addon.node"));
@@ -90,10 +93,6 @@ pub struct TracedCopy {
     pub process: Pid,
     pub capture: Capture,
     pub server: ForkServer,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Checkpoints {
@@ -157,12 +156,12 @@ impl ForkServers {
         Ok(Some(output))
     }
 
-    /// Starts a command in a copy, which stops where `filter` says. `None` as for [`call`](Self::call).
+    /// Starts a command in a copy, which stops at the calls of `groups`. `None` as for [`call`](Self::call).
     pub fn start_traced(
         &self,
         site: Site,
         program: &Program,
-        filter: &Filter,
+        groups: EnumSet<Group>,
     ) -> Result<Option<TracedCopy>, NoVerdict> {
         // A server stays on the processor on which it started.
         if !program.may_be_copied || program.runs_threads_singly {
@@ -171,8 +170,10 @@ impl ForkServers {
         let Some((mut server, capture)) = self.ready_for(site, program, None)? else {
             return Ok(None);
         };
+        // A copy has no exec of ours to let pass, and no environment lies at this address.
+        let filter = Filter::new(groups, u64::MAX);
         server.control.write_all(AWAIT_TRACER)?;
-        let Some(process) = attach::attach(&mut server.control, filter)? else {
+        let Some(process) = attach::attach(&mut server.control, &filter)? else {
             self.checkpoints.give_up(server.key.clone());
             return Ok(None);
         };

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use super::layout::{Folders, Layout};
-use super::single::{Sandbox, Shared, lock};
+use super::single::{Sandbox, Shared};
 use super::{leftovers, port};
+use crate::poison::lock;
 use crate::real_files::failed;
 use crate::record::{Places, host};
 use crate::sandbox::Opened;

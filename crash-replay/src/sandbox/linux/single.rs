@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{fs, io};
 
 use globset::GlobSet;
@@ -14,6 +14,7 @@ use super::refusals::Refusals;
 use super::{port, room};
 use crate::origin::{NODE_HOOK, NODE_HOOK_NAME};
 use crate::outside::Changes;
+use crate::poison::lock;
 use crate::race::{Choice, Played, Rules};
 use crate::real_files::{Permission, failed};
 use crate::record::{
@@ -317,9 +318,4 @@ impl Sandbox {
         fs::write(&path, bytes).map_err(failed("write", &path))?;
         Ok(self.shared.aside.join(name))
     }
-}
-
-/// A panic in another thread ends the check anyway, so what it left behind does not matter.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
