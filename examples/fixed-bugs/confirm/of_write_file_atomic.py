@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
-from tools import leaves_unsynced, main, node, output, size_limit
+from tools import leaves_unsynced, main, node, node_on_full_disk, output
 
 LOAD = 'const write = require("write-file-atomic");'
 
 
 def is_cut_short(call: str) -> bool:
     Path("file").write_text("old")
-    # A full disk sends no signal. The limit does, and the package's exit hook would act on it.
-    quiet = 'process.on("SIGXFSZ", () => {});'
-    output(size_limit(4) + node(f'{LOAD} {quiet} {call}("file", "new contents")'))
+    output(node_on_full_disk(4, f'{LOAD} {call}("file", "new contents")'))
     return Path("file").read_text() == "new "
 
 

@@ -1,12 +1,13 @@
 """What the scripts in this folder share. They reproduce findings without crashgate.
 
-Run one as `python3 of_PACKAGE.py FOLDER`, where FOLDER is the `--target` of pip or the `--prefix`
-of npm. They need strace and prlimit. None of them cuts the power: for such a finding, strace shows
-that the sync is missing, and the script itself makes the files that the cut may leave.
+Run one as `python3 of_PACKAGE.py FOLDER`, where FOLDER holds `site-packages` or `node_modules`,
+as study.py installs them. They need strace and prlimit. None of them cuts the power: for such a
+finding, strace shows that the sync is missing, and the script makes the files that the cut may leave.
 """
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -54,16 +55,37 @@ def was_injected() -> bool:
     return "(INJECTED)" in Path("trace").read_text()
 
 
+def is_killed(command: Command, call: str, path: str | None = None) -> bool:
+    """Kills the command as it enters this call, which is written as for strace's `inject`."""
+    fault = f"{call}:signal=KILL"
+    prefix = injecting(fault, path) if path else strace("-e", f"inject={fault}")
+    return run(prefix + command).returncode == -signal.SIGKILL
+
+
 def size_limit(size: int) -> Command:
     """A prefix for a command, whose writes then stop at this offset as on a full disk."""
     return ["prlimit", f"--fsize={size}"]
 
 
-def leaves_unsynced(command: Command, call: str) -> bool:
-    """Whether the command makes a call that matches this pattern, and syncs nothing afterwards."""
+def node_on_full_disk(size: int, program: str) -> Command:
+    # A full disk sends no signal. The limit does, and a package's exit hook would act on it.
+    return size_limit(size) + node(f'process.on("SIGXFSZ", () => {{}}); {program}')
+
+
+def writes_and_syncs(command: Command) -> str:
+    """The trace of the command's writes, renames and syncs."""
     output(strace("-e", "trace=/write|rename|sync") + command)
-    *before, after = re.split(call, Path("trace").read_text())
-    return bool(before) and not re.search(r"sync\w*\(", after)
+    return Path("trace").read_text()
+
+
+def leaves_unsynced(command: Command, call: str, *, path: str = "") -> bool:
+    """Whether the command makes a call that matches this pattern, and syncs nothing afterwards.
+
+    With `path`, only a sync of a file or folder whose absolute path matches that pattern counts.
+    """
+    *before, after = re.split(call, writes_and_syncs(command))
+    synced = rf"\d+<{path}>" if path else ""
+    return bool(before) and not re.search(rf"sync\w*\({synced}", after)
 
 
 def main(*reproductions: Callable[[], bool]) -> None:
@@ -71,7 +93,7 @@ def main(*reproductions: Callable[[], bool]) -> None:
     if len(sys.argv) != 2:
         sys.exit(f"usage: {sys.argv[0]} FOLDER_OF_INSTALLED_PACKAGE")
     installed = Path(sys.argv[1]).resolve()
-    os.environ["PYTHONPATH"] = str(installed)
+    os.environ["PYTHONPATH"] = str(installed / "site-packages")
     os.environ["NODE_PATH"] = str(installed / "node_modules")
     # strace cannot see the calls that Node makes through io_uring.
     os.environ["UV_USE_IO_URING"] = "0"
