@@ -111,6 +111,111 @@ fn an_ignored_error_and_a_lost_update_are_found() {
         .says("at the same time");
 }
 
+/// Notes in a JSON Lines file. `encode` turns the text into a line.
+fn notes(encode: &str, more: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let program = format!(
+        r#"
+import json, os
+def add(text):
+    line = {encode} + "\n"
+    if line not in open("f", encoding="utf-8").read():
+        os.write(os.open("f", os.O_WRONLY | os.O_APPEND), line.encode())
+def read():
+    lines = open("f", encoding="utf-8").read().split("\n")[:-1]
+    return "".join(json.dumps(it) + "\n" for it in sorted(set(map(json.loads, lines))))
+def tidy():
+    lines = sorted(set(open("f", encoding="utf-8").read().splitlines()))
+    open("f", "w", encoding="utf-8").writelines(it + "\n" for it in lines)
+"#
+    );
+    sandbox.write("notes.py", program);
+    let table = "[store.s]\nsetup = 'touch f'\nread = 'call:notes.py:read'\nallow = ['undone']\n\
+        ops.add = { run = 'call:notes.py:add', with.text = ['a', 'two words'] }";
+    sandbox.write("crashgate.toml", format!("{table}\n{more}"));
+    sandbox
+}
+
+#[test]
+fn odd_values_show_what_the_listed_ones_do_not() {
+    let fuzz = "verify --suite fuzz --fs kill";
+    let unescaped = notes(r#"'"' + text + '"'"#, "");
+    let found = unescaped.run(fuzz).exits(1);
+    found.says("given a value with quotes, add leaves files that cannot be read");
+    unescaped.run("replay crashgate-out/findings/1").exits(1);
+
+    notes(r"json.dumps(text.replace('\n', '').partition('#')[0])", "")
+        .run(fuzz)
+        .exits(1)
+        .says("given a value with a line break, the read does not show what was stored")
+        .says("given a value with a `#`, the read does not show");
+    let tidy = "ops.tidy = { run = 'call:notes.py:tidy', unchanged = true }";
+    notes("json.dumps(text, ensure_ascii=False)", tidy)
+        .run(fuzz)
+        .exits(1)
+        .says("a Unicode line separator, after tidy");
+}
+
+#[test]
+fn each_value_that_goes_wrong_is_one_finding() {
+    let verify = |filter: &str| {
+        let run = format!("echo $key $to | {filter} > t; mv t f");
+        let with = "with.key = ['a', 'b'], with.to = ['x', 'y', 'z']";
+        let set = format!("ops.set = {{ run = '{run}', {with}, expect = 'echo $key $to' }}");
+        let sandbox = project(&set);
+        sandbox.run("verify --suite model --out o").exits(1);
+        let report = report(&sandbox, "o");
+        let findings = report["findings"].as_array().unwrap().iter();
+        let before_name = |it: &Value| {
+            let summary = it["summary"].as_str().unwrap();
+            summary.split("set does not").next().unwrap().to_owned()
+        };
+        Vec::from_iter(findings.map(before_name))
+    };
+    assert_eq!(verify("tr xz XZ"), ["given to=x, ", "given to=z, "]);
+    assert_eq!(verify("tr ab AB"), [""]);
+}
+
+#[test]
+fn an_odd_value_may_be_refused_or_escaped_in_any_way() {
+    let fuzz = "verify --suite fuzz --fs kill";
+    let add = |script: &str| {
+        let sandbox = project("ops.add = { run = 'sh add.sh', with.text = ['a', 'two words'] }");
+        let save = format!("sort -u - f | {{ {SAVE}; }}");
+        sandbox.write("add.sh", format!("set -e; {script} | {save}"));
+        sandbox.run(fuzz)
+    };
+    add(r#"printf '%s\n' "$text" | sed 's/["\\]/&&/g'"#).exits(0);
+    add(r#"case $text in *[!a-z\ ]*) exit 1; esac; echo "$text""#).exits(0);
+    add(r#"printf '%s\n' "$text" | cut -d, -f1"#)
+        .exits(1)
+        .says("given a value with a comma");
+}
+
+#[test]
+fn what_was_found_is_reported_though_the_time_runs_out() {
+    // Only the second operation is slow, and it comes after the first has failed.
+    let table = "max-time = '20s'\nops.a = 'echo a$n > f'\nops.b = 'sleep 0.2; echo b$n >> f'";
+    let found = project(table).run("verify --suite model --jobs 1").exits(1);
+    found.says("a takes a line away").says("cut short");
+}
+
+#[test]
+fn an_empty_folder_of_settings_does_not_prevent_a_verdict() {
+    let verify = |folder: &str| {
+        let sandbox = Sandbox::new();
+        let start = format!("test -d ~/{folder} || mkdir -p ~/{folder}");
+        let set = format!("{{ run = '{start}; echo $to > f', with.to = [1, 2], removes = '.' }}");
+        let table = format!("setup = 'touch f'\nread = '{start}; cat f'\nops.set = {set}");
+        sandbox.write("crashgate.toml", format!("[store.s]\n{table}"));
+        sandbox.run("verify --suite model")
+    };
+    verify(".config/app").exits(0);
+    verify(".migrated")
+        .exits(2)
+        .says("outside the data directory");
+}
+
 #[test]
 fn maintenance_and_claims_about_order_are_held_to_account() {
     let add = "ops.add = { run = 'grep -qx $key f || echo $key >> f', with.key = ['a', 'b'] }";
@@ -261,6 +366,37 @@ fn one_line_that_several_operations_reach_is_one_finding() {
     );
 }
 
+#[test]
+fn one_line_that_writes_several_files_is_one_finding() {
+    let sandbox = Sandbox::new();
+    let table = "[store.s]\nsetup = 'echo old | tee one two'\nread = 'tail one two'\n\
+        ops.set = { run = 'call:app.py:save', with.name = ['one', 'two'], removes = '.' }";
+    sandbox.write("crashgate.toml", table);
+    let app = "def save(name):\n    with open(name, 'w') as file: file.write('new\\n')";
+    sandbox.write("app.py", app);
+    let crash = "verify --suite crash --fs kill --out o";
+    sandbox.run(crash).exits(1).says("rewritten in place");
+    let findings = &report(&sandbox, "o")["findings"];
+    assert_eq!(findings.as_array().unwrap().len(), 1, "{findings}");
+}
+
+/// No run of this store leaves the files of an earlier one, so no power cut can be made twice.
+#[test]
+fn a_random_sequence_is_shrunk_though_the_program_writes_the_time() {
+    let sandbox = Sandbox::new();
+    let add = "(date +%N && sed 1d f && echo item$n) > t && { test $n -ge 5 || sync t; } && mv t f && sync .";
+    let table = format!("[store.s]\nsetup = 'seq 2 > f'\nread = 'sed 1d f'\nops.add = '{add}'");
+    sandbox.write("crashgate.toml", table);
+    sandbox.run("verify --suite fuzz --out o").exits(1);
+    let report = report(&sandbox, "o");
+    let findings = &report["checks"][0]["outcome"]["findings"];
+    for finding in findings.as_array().unwrap() {
+        let path = finding["path"].to_string();
+        assert_eq!(path.matches("the power fails").count(), 1, "{path}");
+        assert!(!path.contains("failed sync"), "{path}");
+    }
+}
+
 /// The read's package looks for the operation's mark as it is imported, where no tracer would see a copy do so.
 #[test]
 fn an_import_that_looks_at_what_an_operation_left_outside_gives_no_verdict() {
@@ -285,7 +421,7 @@ fn a_power_cut_may_undo_a_part_of_an_operation_that_resumes() {
             "[store.s]\nread = 'ls'\nallow = [{allowed}]\nops.both = {{ run = 'touch a b'{more} }}"
         );
         sandbox.write("crashgate.toml", table);
-        sandbox.run("verify --suite crash --fs ext4")
+        sandbox.run("verify --suite crash --fs ext4,posix")
     };
     verify("'undone'", ", resumes = true").exits(0);
     verify("", ", resumes = true").exits(1);

@@ -13,7 +13,7 @@ use regex::bytes::Regex;
 use crate::text::{listed, shown_path};
 
 /// The whole names under which runtimes keep files for themselves. They check or rebuild those on each start.
-const OF_RUNTIMES: [&str; 9] = [
+const OF_RUNTIMES: [&str; 10] = [
     "__pycache__",
     "node-compile-cache",
     "v8-compile-cache(-[0-9]+)?",
@@ -21,9 +21,13 @@ const OF_RUNTIMES: [&str; 9] = [
     r"\.npm",
     "go-build[0-9]*",
     "hsperfdata_.+",
+    "libuuid",
     r"PostgreSQL\.[0-9]+",
     r"\.s\.PGSQL\.[0-9]+(\.lock)?",
 ];
+
+/// Each program has a folder for its files in these, which it often makes as it starts and then leaves empty.
+const XDG_BASES: [&str; 4] = [".config", ".cache", ".local/share", ".local/state"];
 
 /// What became of one path.
 #[derive(Clone, Copy, Debug, Default)]
@@ -98,7 +102,9 @@ impl Changes {
     pub fn is_container(&self, path: &Path) -> bool {
         let is_new_folder =
             |it: &Change| it.is_dir && !it.existed && !it.was_removed && !it.covers_tree;
-        self.0.get(path).is_some_and(is_new_folder) && below(&self.0, path).next().is_some()
+        let is_programs_own = |base: &Path| XDG_BASES.iter().any(|it| base.ends_with(it));
+        self.0.get(path).is_some_and(is_new_folder)
+            && (below(&self.0, path).next().is_some() || path.parent().is_some_and(is_programs_own))
     }
 
     /// The changed path that decides what a command finds at `path`, if there is one.

@@ -113,6 +113,11 @@ impl Budget {
         Some(self.time_until_deadline()?.mul_f64(STAGE_SHARE))
     }
 
+    /// When this part of the time between the start and the deadline will have passed.
+    pub fn part_way(&self, part: f64) -> Option<Instant> {
+        Some(self.started + (self.deadline? - self.started).mul_f64(part))
+    }
+
     /// The time of a stage that begins now.
     pub fn begin(&self, stage: Stage) -> StageClock {
         let later = self.stages.iter().filter(|it| **it > stage);

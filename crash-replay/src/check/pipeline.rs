@@ -130,7 +130,7 @@ impl Check {
                 self,
                 store,
                 &commands,
-                (&workers, &budget.stop),
+                (&workers, budget),
                 &start,
                 &mut findings,
             )?;

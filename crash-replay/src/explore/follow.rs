@@ -104,9 +104,19 @@ where
     }
 }
 
-/// The boldest first: without a run of moves, without one move, and without one failure.
+/// The boldest first: with at most one move that fails, without a run of moves, without one move, and without one failure.
 fn simpler_paths<Action: Clone>(path: &[Move<Action>]) -> Vec<Vec<Move<Action>>> {
     let mut paths = Vec::new();
+    let failing = Vec::from_iter((0..path.len()).filter(|it| path[*it].mishaps() > 0));
+    if failing.len() > 1 {
+        for kept in [None].into_iter().chain(failing.iter().rev().map(Some)) {
+            let mut calmer = path.to_vec();
+            for position in failing.iter().filter(|it| Some(*it) != kept) {
+                (calmer[*position].fault, calmer[*position].ending) = (None, Ending::Completed);
+            }
+            paths.push(calmer);
+        }
+    }
     let halves = std::iter::successors(Some(path.len() / 2), |len| Some(len / 2));
     for len in halves.take_while(|&len| len > 0) {
         for start in (0..path.len()).step_by(len) {

@@ -127,7 +127,7 @@ pub struct Stopped<Stop, Action> {
 }
 
 impl<Stop, Action> Stopped<Stop, Action> {
-    pub(super) fn here(stop: impl Into<Stop>) -> Self {
+    pub(crate) fn here(stop: impl Into<Stop>) -> Self {
         Stopped {
             stop: stop.into(),
             path: Vec::new(),

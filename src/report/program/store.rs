@@ -74,7 +74,8 @@ pub(super) fn conclusions(outcome: &Outcome, runs: &StoreRuns) -> Vec<String> {
         ));
     }
     let verdict = match outcome.verdict {
-        Verdict::Fail => None,
+        Verdict::Fail => (outcome.coverage == Coverage::CutShort)
+            .then_some("The search was cut short, so there may be more findings."),
         Verdict::Incomplete => {
             Some("No verdict: nothing new failed, but the search was cut short.")
         }

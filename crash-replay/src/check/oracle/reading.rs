@@ -240,6 +240,8 @@ fn telling_line(stdout: &[u8], stderr: &[u8]) -> Option<String> {
         stderr
     };
     let text = String::from_utf8_lossy(stream);
+    // Python goes on to print what its finalizers raise, which the real error has often caused.
+    let text = text.split("\nException ignored ").next()?;
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     // Interpreters surround the message with source lines and stack frames, which they indent.
     let names_an_error = |line: &&str| {
@@ -276,4 +278,16 @@ fn quote_from_difference(first: &[u8], second: &[u8]) -> [String; 2] {
 pub(super) fn quote(line: &[u8]) -> String {
     let body = line.strip_suffix(b"\n").unwrap_or(line);
     format!("`{}`", printable(&String::from_utf8_lossy(body)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_error_of_a_finalizer_does_not_hide_the_real_one() {
+        let stderr = "EOFError: Ran out of input\nException ignored in: <function __del__>\nAttributeError: headf\n";
+        let line = telling_line(b"", stderr.as_bytes());
+        assert_eq!(line.as_deref(), Some("EOFError: Ran out of input"));
+    }
 }

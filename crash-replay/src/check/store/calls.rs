@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::odd_values::{OddValue, Oddity, as_typed, is_free_text};
 use super::spec::{Operation, Store};
 use crate::NoVerdict;
 use crate::text::printable;
@@ -12,6 +13,8 @@ use crate::text::printable;
 pub(super) const COUNTER: &str = "n";
 /// Every state gets a run of each combination, so more would leave no depth.
 const CALLS_MAX: usize = 256;
+/// So many values of one variable are made odd. The read may show some of them only in short.
+const TWINS_MAX: usize = 3;
 
 /// What a call means to the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +35,8 @@ pub(super) struct Call {
     pub operation: Operation,
     pub values: Vec<(String, String)>,
     pub kind: Kind,
+    /// Present if the table does not list one of its values.
+    pub odd: Option<OddValue>,
 }
 
 static VARIABLE: LazyLock<Regex> =
@@ -42,7 +47,7 @@ fn variable_name<'t>(found: &Captures<'t>) -> &'t str {
 }
 
 impl Call {
-    /// Every call of a store. The read comes last.
+    /// Every call of a store: those that its table lists, the read, and then those with odd values.
     pub fn all_of(store: &Store, read: &str) -> Result<Vec<Self>, NoVerdict> {
         let plain = |run: &str| Operation {
             run: run.into(),
@@ -87,6 +92,7 @@ impl Call {
                 operation: operation.clone(),
                 values,
                 kind,
+                odd: None,
             }));
         }
         if calls.len() > CALLS_MAX {
@@ -97,7 +103,45 @@ impl Call {
         calls
             .iter()
             .try_for_each(|call| call.removable(1).map(drop))?;
+        let odd = Oddity::ALL.map(|oddity| Self::made_odd(&calls, oddity));
+        calls.extend(odd.into_iter().flatten());
         Ok(calls)
+    }
+
+    /// Calls that have this oddity in one variable of free text, and the first value of each other variable.
+    fn made_odd(listed: &[Self], oddity: Oddity) -> Vec<Self> {
+        let mut calls = Vec::new();
+        for (twin, call) in listed.iter().enumerate() {
+            let Operation {
+                with,
+                resumes,
+                expect,
+                ..
+            } = &call.operation;
+            // One that resumes may refuse a value half way. What an empty value means, only a model can tell.
+            if call.kind != Kind::Change || *resumes || oddity == Oddity::Empty && expect.is_none()
+            {
+                continue;
+            }
+            for (place, (name, value)) in call.values.iter().enumerate() {
+                let phrases = with[name].iter().filter(|it| is_free_text(it));
+                let mut others = call.values.iter().filter(|it| it.0 != *name);
+                if phrases.take(TWINS_MAX).any(|it| it == value)
+                    && others.all(|(other, value)| with[other][0] == *value)
+                {
+                    let mut odd = call.clone();
+                    odd.values[place].1 = oddity.put_into(value);
+                    odd.odd = Some(OddValue {
+                        oddity,
+                        twin,
+                        listed: value.clone(),
+                        value: odd.values[place].1.clone(),
+                    });
+                    calls.push(odd);
+                }
+            }
+        }
+        calls
     }
 
     /// Whether the model takes it into account. Maintenance must change nothing that a user can see.
@@ -148,9 +192,8 @@ impl Call {
                 .any(|it| variable_name(&it) == name)
         };
         let unnamed = self.values.iter().filter(|(name, _)| !is_named(name));
-        let assignments =
-            unnamed.map(|(name, value)| format!("{name}={} ", shell_words::quote(value)));
-        let command = self.filled_in(run, count, |value| shell_words::quote(value).into_owned());
+        let assignments = unnamed.map(|(name, value)| format!("{name}={} ", as_typed(value)));
+        let command = self.filled_in(run, count, as_typed);
         printable(&(assignments.collect::<String>() + &command))
     }
 

@@ -4,14 +4,16 @@
 //! dropped if every call at fault in it is at fault in a simpler finding. No baseline has a say in that, so the report
 //! of one run is a whole baseline for the next.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::SavedPath;
+use super::blame::representatives;
 use super::explain::twin_path;
 use super::jobs::Ground;
 use super::node::Node;
+use super::odd_values::as_typed;
 use super::pairs::Pair;
 use super::system::Found;
 use crate::check::builder::Check;
@@ -21,6 +23,7 @@ use crate::check::promise::Promise;
 use crate::check::session::Evidence;
 use crate::check::workers::Workers;
 use crate::site::Site;
+use crate::text::printable;
 use crate::{Finding, Image, NoVerdict, Source};
 
 /// Each violation is run again before it is believed. A read that prints the time shows that only after a second.
@@ -37,11 +40,25 @@ fn sites_at_fault(finding: &Finding) -> impl Iterator<Item = Site> {
     finding.culprits.iter().filter_map(|it| it.site)
 }
 
-/// The innermost line behind each call at fault, where that is known.
-fn lines_at_fault(finding: &Finding) -> Vec<Option<Source>> {
-    let at_sites = finding.culprits.iter().filter(|it| it.site.is_some());
-    let origins = at_sites.map(|it| it.caller.origin());
-    origins.map(|it| it.sources.into_iter().next()).collect()
+/// Whether each line behind a call at fault in `new` is behind one in `known` too, and there is any. Of the user's own
+/// line and the library's, `pick` chooses one.
+fn has_same_lines(known: &Finding, new: &Finding, pick: fn(&[Source]) -> Option<&Source>) -> bool {
+    let [known, new] = [known, new].map(|finding| {
+        let at_sites = finding.culprits.iter().filter(|it| it.site.is_some());
+        let sources = at_sites.filter_map(|it| pick(&it.caller.origin().sources).cloned());
+        Vec::from_iter(sources.filter(|it| it.line.is_some()))
+    });
+    !new.is_empty() && new.iter().all(|it| known.contains(it))
+}
+
+/// The summary without the files that it is about.
+fn summary_of_any_file(finding: &Finding) -> Vec<&str> {
+    let operands = |word: &str| {
+        let mut calls = finding.culprits.iter();
+        calls.any(|it| it.call.split([' ', ',']).skip(1).any(|it| it == word))
+    };
+    let words = finding.summary.split([' ', ',']);
+    words.filter(|word| !operands(word)).collect()
 }
 
 fn is_same_cause(known: &Finding, new: &Finding) -> bool {
@@ -55,11 +72,13 @@ fn is_same_cause(known: &Finding, new: &Finding) -> bool {
     };
     let sites: BTreeSet<Site> = sites_at_fault(known).collect();
     let is_same_place = sites_at_fault(new).all(|it| sites.contains(&it));
-    // A site holds the whole stack, so one line of a library has a site for each operation that reaches it.
-    let is_same_lines = || {
-        let (known_lines, lines) = (lines_at_fault(known), lines_at_fault(new));
-        steady_words(&known.summary) == steady_words(&new.summary)
-            && lines.iter().all(|it| known_lines.contains(it))
+    // A site holds the whole stack and the file, so one line has a site for each operation and each key that reach it.
+    let is_same_lines = || match steady_words(&known.summary) == steady_words(&new.summary) {
+        true => has_same_lines(known, new, <[_]>::last),
+        false => {
+            summary_of_any_file(known) == summary_of_any_file(new)
+                && has_same_lines(known, new, <[_]>::first)
+        }
     };
     known.kind == new.kind && is_told_alike && (is_same_place || is_same_lines())
 }
@@ -100,6 +119,10 @@ impl<'a> Causes<'a> {
             std::thread::sleep(CLOCK_TICK);
         }
         found.sort_by_key(|(it, _)| (it.class.has_mishap, it.trail.length));
+        let calls = &ground.runner.calls;
+        let wrong = Vec::from_iter(found.iter().filter_map(|it| it.0.class.call));
+        let blamed = BTreeMap::from_iter(representatives(&calls[..ground.runner.read], &wrong));
+        found.retain(|(it, _)| it.class.call.is_none_or(|call| blamed.contains_key(&call)));
         let (total, mut done) = (found.len(), 0);
         let (simple, compound): (Vec<_>, Vec<_>) = found
             .into_iter()
@@ -119,16 +142,27 @@ impl<'a> Causes<'a> {
                 Ok(!causes.is_empty() && causes.iter().all(is_known))
             };
             let explain = |(found, is_shortest): (Found, bool)| {
-                if shows_nothing_new(&found)? {
+                if shows_nothing_new(&found)? || !ground.confirm(&found)? {
                     return Ok(None);
                 }
-                ground.confirm(&found)?;
+                let value = |call: usize| Some(&calls[call].values[blamed[&call]?]);
+                let value = found.class.call.and_then(value);
                 let found = if is_shortest {
                     found
                 } else {
                     ground.shrink(found)?
                 };
-                Ok(Some((ground.explain(&found)?, found)))
+                // Until it is shrunk, a path with several failures would have the last of them blamed.
+                let is_stopped = ground.runner.watch.is_some_and(|it| it.is_stopped());
+                if is_stopped && found.trail.mishaps() > 1 {
+                    return Err(NoVerdict::Cancelled);
+                }
+                let mut causes = ground.explain(&found)?;
+                if let (Some((name, value)), [cause]) = (value, &mut causes[..]) {
+                    let value = printable(&as_typed(value));
+                    cause.summary = format!("given {name}={value}, {}", cause.summary);
+                }
+                Ok(Some((causes, found)))
             };
             let mut explained = Vec::new();
             let ended = workers.in_order(round.into_iter(), explain, |it| {

@@ -10,6 +10,7 @@ use super::node::{Step, Trail};
 use super::story::{plain_finding, story};
 use super::system::{Found, Mishaps, Stop, StoreSystem};
 use crate::check::faults::Mishap;
+use crate::check::session::unless_cancelled;
 use crate::explore::{Disk, Ending, Explorer, Stopped};
 use crate::search::Part;
 use crate::survey::Ending as SurveyEnding;
@@ -51,27 +52,29 @@ impl Ground<'_> {
     pub fn shrink(&self, found: Found) -> Result<Found, NoVerdict> {
         let mut explorer = self.strict_explorer(&twin_path(&found))?;
         let path = found.trail.path();
-        let Err(stopped) = explorer.follow(&self.start, &path, 0) else {
-            return Ok(found);
-        };
-        explorer.system.moves_left = SHRINK_MOVES + SHRINK_FOLLOWINGS * path.len() as u64;
-        let model = &mut explorer.system.model;
-        model.runs_max = model.runs() + SHRINK_RUNS;
-        let broken = |it: &Found| (it.violation.rule, it.violation.failure.kind);
-        let is_alike =
-            |stop: &Stop| matches!(stop, Stop::Found(it) if broken(it) == broken(&found));
+        // The runs of the path itself are not charged to the shrinking. They need not fail again: a power cut is named
+        // by the files that it leaves, and a program that writes times or random names leaves others in each run.
+        found_by(explorer.follow(&self.start, &path, 0))?;
+        let system = &mut explorer.system;
+        system.moves_left = SHRINK_MOVES + SHRINK_FOLLOWINGS * path.len() as u64;
+        system.model.runs_max = system.model.runs() + SHRINK_RUNS;
+        system.sought = Some(found.class);
         // A path with no failure has no neighbours.
-        let leeway = if found.trail.mishaps() > 0 {
-            SHRINK_LEEWAY + path.len() as u64
-        } else {
-            0
+        let leeway = match found.trail.mishaps() {
+            0 => 0,
+            _ => SHRINK_LEEWAY + path.len() as u64,
         };
-        let shortest = explorer.shrink(&self.start, stopped, leeway, is_alike);
-        Ok(found_by(Err(shortest))?.unwrap_or(found))
+        let stop = Stop::Found(Box::new(found));
+        let is_found = |stop: &Stop| matches!(stop, Stop::Found(_));
+        // Moving the failures costs many runs, so first all is taken out that can go without.
+        let shorter = explorer.shrink(&self.start, Stopped { stop, path }, 0, is_found);
+        let shortest = explorer.shrink(&self.start, shorter, leeway, is_found);
+        Ok(found_by(Err(shortest))?.expect("only a violation takes the place of one"))
     }
 
     /// Refuses a violation that is only a matter of a clock or of chance in the read, or in what an operation writes.
-    pub fn confirm(&self, found: &Found) -> Result<(), NoVerdict> {
+    /// False if the read hangs only some of the time, which puts this one in doubt and no other.
+    pub fn confirm(&self, found: &Found) -> Result<bool, NoVerdict> {
         let runner = self.runner;
         let unrepeatable =
             |what: &str, why: String| Err(NoVerdict::Unjudgeable(format!("{what}; {why}")));
@@ -80,6 +83,12 @@ impl Ground<'_> {
                 &runner.look(files)?.reading,
                 &runner.look_afresh(files)?.reading,
             ];
+            if first.exit.is_at_limit() != again.exit.is_at_limit() {
+                let why = "the read hangs only some of the time on the same files; \
+                    if it waits for a lock to expire, say when with restart-after";
+                runner.add_doubt(why.into());
+                return Ok(false);
+            }
             // What a read says of damage may well differ.
             if first != again && (first.exit.success() || again.exit.success()) {
                 return unrepeatable(
@@ -90,9 +99,9 @@ impl Ground<'_> {
         }
         if !matches!(
             found.violation.rule,
-            Rule::SameRead | Rule::AnyOrder | Rule::Expected
+            Rule::SameRead | Rule::AnyOrder | Rule::Expected | Rule::KeepsValue
         ) {
-            return Ok(());
+            return Ok(true);
         }
         let mut tried = std::collections::BTreeSet::new();
         for trail in found.trail.moves() {
@@ -110,7 +119,7 @@ impl Ground<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// One finding for each cause.
@@ -129,7 +138,8 @@ impl Ground<'_> {
             Some([faulted, ..]) if faulted.step.fault.is_some() => {
                 vec![fault_finding(found, faulted)]
             }
-            _ => self.causes_in_last_crash(found)?,
+            // If the time runs out here, the path still shows that the store fails.
+            _ => unless_cancelled(self.causes_in_last_crash(found))?.unwrap_or_default(),
         };
         if findings.is_empty() {
             let fs = if class.has_mishap {

@@ -1,20 +1,20 @@
 //! The searches that make up each suite. Counts bound them all, so they try the same on any machine.
 //!
-//! The long walks come first. They cross the thresholds at which a store rotates, splits or compacts, and each shape of
+//! The short searches come first, since they find most bugs soonest. The long walks then cross the thresholds at which a store rotates, splits or compacts, and each shape of
 //! run that they come upon is then crashed, faulted and raced where it first showed.
 
 use foldhash::HashSet;
 
-use super::calls::{Call, Kind};
+use super::calls::Kind;
 use super::model::{Claims, Model, Seen};
-use super::node::{Node, Novelty};
+use super::node::{Node, Novelty, Step};
 use super::runner::Runner;
 use super::spec::{Effort, Explored, StoreRuns, Suite, SuiteRuns};
 use super::system::{
     Found, Mishaps, Stop, StoreSystem, UNSYNCED_MAX, VIOLATIONS_MAX, WORLDS_MAX, can_cut_power,
     faults, kills, with_cuts,
 };
-use crate::explore::{Cuts, Dice, Explorer, Failures, Limits, Seeded};
+use crate::explore::{Cuts, Dice, Ending, Explorer, Failures, Limits, Seeded, Stopped};
 use crate::{ModelSet, NoVerdict};
 
 /// Each of these is for the scale 1.
@@ -52,6 +52,11 @@ pub(super) struct Job {
 enum Search {
     /// These actions, in this order.
     Given(Vec<usize>),
+    /// A call with an odd value, after these listed ones, and then all maintenance.
+    OddValue {
+        earlier: Vec<usize>,
+        call: usize,
+    },
     Random {
         seed: u64,
         moves: usize,
@@ -75,7 +80,7 @@ pub(super) struct Done {
     pub is_shortest: bool,
     pub seen: Seen,
     pub novelties: Vec<Novelty>,
-    /// Whether it gave up for the number of violations.
+    /// Whether it ran out of time, or gave up for the number of violations.
     pub is_cut_short: bool,
 }
 
@@ -112,18 +117,11 @@ fn job(suite: Suite, search: Search, failures: Failures) -> Job {
     }
 }
 
-/// The positions of the calls of each operation, the read aside.
-pub(super) fn calls_by_operation(calls: &[Call]) -> Vec<Vec<usize>> {
-    let positions: Vec<usize> = (0..calls.len() - 1).collect();
-    let groups = positions.chunk_by(|a, b| calls[*a].number == calls[*b].number);
-    groups.map(Vec::from).collect()
-}
-
 impl Ground<'_> {
-    /// The paths on which nothing goes wrong: each operation over and over, all of them at random, and every order.
+    /// The paths on which nothing goes wrong: all operations at random, and each over and over.
     pub fn walks(&self, effort: &Effort) -> Vec<Job> {
         let calls = &self.runner.calls;
-        let operations = calls_by_operation(calls);
+        let operations = self.runner.calls_by_operation();
         let is_maintenance = |of_one: &&Vec<usize>| !calls[of_one[0]].is_modelled();
         let maintenance = || operations.iter().filter(is_maintenance).map(|it| it[0]);
         let may_remove = |of_one: &Vec<usize>| {
@@ -154,7 +152,7 @@ impl Ground<'_> {
             let of_one = &operations[pick(operations.len())];
             of_one[pick(of_one.len())]
         });
-        let mixed = (operations.len() > 1 || calls.len() > 2).then(|| mixed.collect());
+        let mixed = (self.runner.read > 1).then(|| mixed.collect());
         // What maintenance gets wrong often takes a record that has lain still while others were written. An even
         // mix seldom leaves one alone for long enough, and seldom runs maintenance before it is written again.
         let (cleaning, writing): (Vec<_>, Vec<_>) =
@@ -177,66 +175,125 @@ impl Ground<'_> {
             .collect();
         // Those that begin alike come last, when that beginning is known.
         let (removing, others): (Vec<_>, Vec<_>) = operations.iter().partition(|it| may_remove(it));
-        let scripts = others
-            .into_iter()
-            .map(repeated)
-            .chain(mixed)
-            .chain(bursts)
-            .chain(removing.into_iter().map(repeated));
-        let every_order = Search::Every {
-            runs: ORDER_RUNS * effort.scale,
-        };
-        let searches = scripts.map(Search::Given).chain([every_order]);
-        searches
-            .map(|search| job(Suite::Model, search, Failures::default()))
-            .collect()
+        let scripts = (mixed.into_iter().chain(bursts))
+            .chain(others.into_iter().chain(removing).map(repeated));
+        let walk = |actions| job(Suite::Model, Search::Given(actions), Failures::default());
+        scripts.map(walk).collect()
     }
 
-    /// The jobs that follow the walks, given the places at which those saw something new.
-    pub fn searches(&self, effort: &Effort, novelties: &[(Node, usize)]) -> Vec<Job> {
-        let Effort { scale, .. } = *effort;
-        let crashes = with_cuts(kills(), Cuts::Anywhere, self.models);
-        let every = |runs: usize| Search::Every { runs: runs * scale };
-        let mut jobs = vec![
-            // Kills alone have few states, so this search gets deeper than the next.
-            job(Suite::Crash, every(CRASH_RUNS), kills()),
-        ];
-        if can_cut_power(self.models) {
-            jobs.push(job(Suite::Crash, every(CRASH_RUNS), crashes.clone()));
-        }
-        let faults = Failures {
+    /// Every order of the operations in which nothing goes wrong, the shortest first.
+    pub fn every_order(&self, effort: &Effort) -> Job {
+        let runs = ORDER_RUNS * effort.scale;
+        job(Suite::Model, Search::Every { runs }, Failures::default())
+    }
+
+    fn crashes(&self) -> Failures {
+        with_cuts(kills(), Cuts::Anywhere, self.models)
+    }
+
+    fn faults(&self, effort: &Effort) -> Failures {
+        Failures {
             seed: self.seed,
-            ..faults(FAULTS_PER_SHAPE * scale, self.models)
-        };
-        for (suite, failures) in [(Suite::Crash, &crashes), (Suite::Faults, &faults)] {
-            jobs.extend(novelties.iter().map(|(node, action)| Job {
-                suite,
-                search: Search::From {
-                    node: Box::new(node.clone()),
-                    runs: SHAPE_RUNS * scale,
-                },
-                mishaps: Mishaps {
-                    failures: failures.clone(),
-                    only: Some((node.depth(), *action)),
-                    repeats: true,
-                },
-            }));
+            ..faults(FAULTS_PER_SHAPE * effort.scale, self.models)
         }
+    }
+
+    /// The jobs that need no walk before them, the cheapest first.
+    pub fn short_searches(&self, effort: &Effort) -> Vec<Job> {
+        let mut jobs = self.odd_values();
         let a_few_of_each = Failures {
             kills_max: 1,
             states_max: 1,
             faults_max: 1,
-            ..with_cuts(faults, Cuts::Anywhere, self.models)
+            ..with_cuts(self.faults(effort), Cuts::Anywhere, self.models)
         };
-        jobs.extend((0..(FUZZ_WALKS * scale) as u64).map(|walk| {
+        jobs.extend((0..(FUZZ_WALKS * effort.scale) as u64).map(|walk| {
             let search = Search::Random {
                 seed: self.seed.wrapping_mul(1 << 16).wrapping_add(walk),
                 moves: FUZZ_MOVES,
             };
             job(Suite::Fuzz, search, a_few_of_each.clone())
         }));
+        let runs = CRASH_RUNS * effort.scale;
+        if can_cut_power(self.models) {
+            jobs.push(job(Suite::Crash, Search::Every { runs }, self.crashes()));
+        }
+        // Kills alone have few states, so this search gets deeper than the one before.
+        jobs.push(job(Suite::Crash, Search::Every { runs }, kills()));
         jobs.retain(|job| effort.suites.contains(&job.suite));
         jobs
+    }
+
+    /// The jobs for the places at which the walks saw something new. They take the places in turn, so that a run
+    /// which is cut short has tried some of each suite.
+    pub fn of_shapes(&self, effort: &Effort, novelties: &[(Node, usize)]) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        for (node, action) in novelties {
+            let suites = [
+                (Suite::Crash, self.crashes()),
+                (Suite::Faults, self.faults(effort)),
+            ];
+            jobs.extend(suites.map(|(suite, failures)| Job {
+                suite,
+                search: Search::From {
+                    node: Box::new(node.clone()),
+                    runs: SHAPE_RUNS * effort.scale,
+                },
+                mishaps: Mishaps {
+                    failures,
+                    only: Some((node.depth(), *action)),
+                    repeats: true,
+                },
+            }));
+        }
+        jobs.retain(|job| effort.suites.contains(&job.suite));
+        jobs
+    }
+
+    /// Each odd value in the store as it is set up, and again with records on both sides of it.
+    fn odd_values(&self) -> Vec<Job> {
+        let calls = &self.runner.calls;
+        let operations = self.runner.calls_by_operation();
+        let mut searches = Vec::new();
+        for (call, with_value) in calls.iter().enumerate() {
+            let Some(odd) = &with_value.odd else { continue };
+            let mut others = operations[with_value.number].clone();
+            // The twin's value must be as new to the store as the odd one is.
+            others.retain(|it| calls[*it].values.iter().all(|it| it.1 != odd.listed));
+            if others.len() > 2 {
+                others.drain(1..others.len() - 1);
+            }
+            let neighbours = (!others.is_empty()).then_some(others);
+            let starts = [Vec::new()].into_iter().chain(neighbours);
+            searches.extend(starts.map(|earlier| Search::OddValue { earlier, call }));
+        }
+        let in_fuzz = |search| job(Suite::Fuzz, search, Failures::default());
+        searches.into_iter().map(in_fuzz).collect()
+    }
+
+    /// No moves, unless the read shows the value of the call's twin.
+    fn path_with_odd_value(&self, earlier: &[usize], call: usize) -> Result<Vec<Step>, NoVerdict> {
+        let runner = self.runner;
+        let plain = |action: usize| Step {
+            action,
+            fault: None,
+            ending: Ending::Completed,
+        };
+        let mut path = Vec::from_iter(earlier.iter().copied().map(plain));
+        let odd = runner.calls[call].odd.as_ref().expect("it is such a call");
+        let node = self.after_plain(&path)?;
+        let files = node.disk.files();
+        let of_twin = runner.run(files, node.request(runner, odd.twin))?;
+        let [before, after] = [runner.look(files)?, runner.look(&of_twin.after)?];
+        if !odd.is_read_back(&before.reading, &after.reading) {
+            return Ok(Vec::new());
+        }
+        let operations = runner.calls_by_operation().into_iter().map(|it| it[0]);
+        let maintenance = operations.filter(|it| !runner.calls[*it].is_modelled());
+        // Twice over, so that each follows each, as `decrypt` must follow `encrypt`.
+        let later = Vec::from_iter(maintenance).repeat(2);
+        path.extend([call].into_iter().chain(later).map(plain));
+        Ok(path)
     }
 
     /// The first place of each shape that the walks came upon, the nearest first, and whether that is all of them.
@@ -296,13 +353,20 @@ impl Ground<'_> {
                 };
                 explorer.walk(self.start.clone(), &mut script, actions.len())
             }
+            Search::OddValue { earlier, call } => match self.path_with_odd_value(earlier, *call) {
+                Ok(path) => explorer.follow(&self.start, &path, 0),
+                Err(cause) => Err(Stopped::here(cause)),
+            },
             Search::Random { seed, moves } => {
                 explorer.walk(self.start.clone(), &mut Seeded::new(*seed), *moves)
             }
         };
-        if let Err(Stop::NoVerdict(cause)) = ended.map_err(|it| it.stop) {
-            return Err(cause);
-        }
+        let is_cancelled = match ended.map_err(|it| it.stop) {
+            // What it has found by then must not be lost.
+            Err(Stop::NoVerdict(NoVerdict::Cancelled)) => true,
+            Err(Stop::NoVerdict(cause)) => return Err(cause),
+            _ => false,
+        };
 
         let Explorer {
             system, progress, ..
@@ -328,7 +392,7 @@ impl Ground<'_> {
                 explored,
                 ..StoreRuns::default()
             },
-            is_cut_short: system.found.len() >= VIOLATIONS_MAX,
+            is_cut_short: is_cancelled || system.found.len() >= VIOLATIONS_MAX,
             found: system.found,
             is_shortest,
             seen: system.model.seen,
@@ -338,11 +402,11 @@ impl Ground<'_> {
 
     /// The moves of the breadth-first searches, in words.
     pub fn bounds(&self, effort: &Effort) -> String {
-        let calls = self.runner.calls.len() - 1;
-        let mut bounds = format!(
-            "{calls} operation{} with their values",
-            if calls == 1 { "" } else { "s" }
-        );
+        let calls = self.runner.read;
+        let mut bounds = match calls {
+            1 => "1 operation".into(),
+            _ => format!("{calls} operations with their values"),
+        };
         if effort.suites.contains(&Suite::Crash) {
             bounds += &format!("; kills, with at most {WORLDS_MAX} results in doubt");
             if can_cut_power(self.models) {

@@ -3,16 +3,20 @@
 //! ```text
 //! spec ─ calls ─ runner      the commands, each run once on the same files
 //! node ─ model ─ system      what each move must leave, as a system for the explorer
+//! odd_values                 values that the table does not list
 //! jobs, pairs                the searches of each suite
+//! blame                      which values a wrong result is due to
 //! causes ─ explain ─ story   from the paths that fail to one finding for each cause
 //! ```
 
+mod blame;
 mod calls;
 mod causes;
 mod explain;
 mod jobs;
 mod model;
 mod node;
+mod odd_values;
 mod pairs;
 mod runner;
 mod spec;
@@ -142,7 +146,9 @@ impl SavedPath {
             if let Some(found) =
                 found_by(explorer.follow(&ground.start, &self.path, REPLAY_LEEWAY))?
             {
-                ground.confirm(&found)?;
+                if !ground.confirm(&found)? {
+                    return Err(NoVerdict::Unjudgeable(ground.runner.doubts().join("; ")));
+                }
                 return Ok(Some(found.violation.failure));
             }
             let Some(pair) = self.pair else {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::Kind;
 use super::node::{Made, Node, Trail, World};
+use super::odd_values::OddValue;
 use super::runner::{Look, Recorded, Request, Runner};
 use super::system::{UNSYNCED_MAX, cut_search};
 use crate::check::oracle::Reading;
@@ -27,6 +28,8 @@ pub(super) enum Rule {
     Keeps,
     /// A plain run gives what the user's model expects.
     Expected,
+    /// A plain run does with an odd value what it does with a listed one.
+    KeepsValue,
     /// A plain run leaves files that can be read.
     Readable,
     /// A plain run that fails changes no read.
@@ -204,6 +207,11 @@ impl<'a> Model<'a> {
             };
         } else if !after.exit.success() && before != after {
             return Err(broken(Rule::Readable, how()).into());
+        } else if let Some(odd) = &call.odd {
+            return match self.objection_to(odd, world, request, after)? {
+                None => Ok(next),
+                Some(symptom) => Err(broken(Rule::KeepsValue, symptom).into()),
+            };
         } else if let Some(model) = &call.operation.expect {
             let expected = self.runner.expectation(model, before, request)?;
             return match *after == *expected {
@@ -233,6 +241,33 @@ impl<'a> Model<'a> {
                     format!("read loses {}", Reading::excerpt(line)),
                 )
             })),
+        }
+    }
+
+    /// What is wrong with the read `after` a plain run that was given an odd value.
+    fn objection_to(
+        &mut self,
+        odd: &OddValue,
+        world: &World,
+        request: Request,
+        after: &Reading,
+    ) -> Result<Option<String>, Halt> {
+        let before = &world.look.reading;
+        let of_twin = self.run(&world.files, Request::plain(odd.twin, request.count))?;
+        let of_twin = self.look(&of_twin.after)?;
+        let removable = self
+            .runner
+            .removable(Request::plain(odd.twin, request.count))?;
+        let is_removable = |line: &[u8]| (*removable).as_ref().is_some_and(|it| it.is_match(line));
+        let objection = odd.objection([before, &of_twin.reading, after], is_removable);
+        let model = &self.runner.calls[request.call].operation.expect;
+        let (Some(_), Some(model)) = (&objection, model) else {
+            return Ok(objection);
+        };
+        match self.runner.expectation(model, before, request) {
+            Ok(expected) if *expected == *after => Ok(None),
+            Ok(_) | Err(NoVerdict::Unjudgeable(_)) => Ok(objection),
+            Err(other) => Err(other.into()),
         }
     }
 
@@ -299,7 +334,7 @@ impl<'a> Model<'a> {
                 arrival.is_power_cut && !undone.is_empty() && self.was_at_risk(before, &look)?;
             if is_undone && may_undo {
                 node.worlds.splice(..0, undone);
-            } else if may_undo && let Some(world) = self.half_undone(trail, &look)? {
+            } else if may_undo && let Some(world) = self.half_undone(trail, node.disk.files())? {
                 node.worlds.insert(0, world);
             } else {
                 let harm = if is_undone {
@@ -320,22 +355,29 @@ impl<'a> Model<'a> {
         Ok(node)
     }
 
-    /// An operation that resumes is several changes, so a power cut may undo only its later ones. Gives the files that
-    /// such an operation had half way, if they read as `look` does. Whether it can go on from there, its kills show.
-    fn half_undone(&mut self, last: &Trail, look: &Look) -> Result<Option<Arc<World>>, Halt> {
-        if !look.reading.exit.success() {
+    /// An operation that resumes is several changes, so a power cut may undo only some of them. Gives the world that
+    /// stands for `files`, if they read as such an operation may leave them. Whether it can go on from there, its kills show.
+    fn half_undone(&mut self, last: &Trail, files: &Image) -> Result<Option<Arc<World>>, Halt> {
+        let found = self.world(without_unnamed(files))?;
+        let reading = &found.look.reading;
+        if !reading.exit.success() {
             return Ok(None);
         }
         let latest_first = std::iter::successors(Some(last), |it| it.before.trail.as_deref());
         for (age, trail) in latest_first.enumerate().take(UNSYNCED_MAX + 1) {
+            if !self.runner.calls[trail.request.call].operation.resumes {
+                continue;
+            }
             let trace = &trail.run.trace;
-            let resumes = self.runner.calls[trail.request.call].operation.resumes;
-            for point in (1..trace.ops.len()).filter(|_| resumes) {
-                let world = self.world(without_unnamed(&trace.image_at(point)?))?;
-                if world.look.reading == look.reading {
-                    let was_at_risk = age == 0 || self.was_at_risk(&last.before, look)?;
-                    return Ok(was_at_risk.then_some(world));
-                }
+            let mut stages = Vec::new();
+            for point in 0..=trace.ops.len() {
+                stages.push(self.world(without_unnamed(&trace.image_at(point)?))?);
+            }
+            let half_way = stages.iter().skip(1).find(|it| it.look.reading == *reading);
+            let mixed = is_mix_of(reading, &stages).then_some(&found);
+            if let Some(world) = half_way.or(mixed) {
+                let was_at_risk = age == 0 || self.was_at_risk(&last.before, &found.look)?;
+                return Ok(was_at_risk.then(|| world.clone()));
             }
         }
         Ok(None)
@@ -503,6 +545,21 @@ impl<'a> Model<'a> {
             })),
         }
     }
+}
+
+/// Changes to separate files reach the disk in any order, so each line may be that of another stage. Still no line may
+/// be made up, and none may be missing that every stage has.
+fn is_mix_of(reading: &Reading, stages: &[Arc<World>]) -> bool {
+    let readable = stages.iter().map(|it| &it.look.reading);
+    let readable = Vec::from_iter(readable.filter(|it| it.exit.success()));
+    let has = |stage: &Reading, line: &[u8]| stage.lines().any(|it| it == line);
+    let Some(first) = readable.first() else {
+        return false;
+    };
+    let mut gained = reading.lines_missing_from(first);
+    let mut lost = first.lines_missing_from(reading);
+    gained.all(|line| !has(first, line) && readable.iter().any(|it| has(it, line)))
+        && lost.all(|line| readable.iter().any(|it| !has(it, line)))
 }
 
 /// The first of the files that `counts` accepts whose bytes differ, or that only one side has.

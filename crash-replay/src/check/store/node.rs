@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::odd_values::Oddity;
 use super::runner::{Look, Recorded, Request, Runner};
 use crate::explore::{Disk, Ending, Move, Offer};
 use crate::site::Site;
@@ -85,6 +86,12 @@ impl Trail {
 
     pub fn path(&self) -> Vec<Step> {
         self.moves().into_iter().map(|it| it.step.clone()).collect()
+    }
+
+    /// What is odd about a value on the path, if anything is.
+    pub fn oddity(&self, runner: &Runner) -> Option<Oddity> {
+        let odd_value = |it: &Self| runner.calls[it.request.call].odd.as_ref();
+        Some(self.moves().into_iter().find_map(odd_value)?.oddity)
     }
 
     pub fn is_crash(&self) -> bool {

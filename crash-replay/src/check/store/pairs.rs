@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::calls::Kind;
-use super::jobs::{Ground, calls_by_operation};
+use super::jobs::Ground;
 use super::node::Node;
 use super::runner::Request;
 use super::spec::Effort;
@@ -30,7 +30,7 @@ impl Ground<'_> {
         novelties: &'n [(Node, usize)],
     ) -> Vec<(&'n Node, Pair)> {
         let calls = &self.runner.calls;
-        let operations = calls_by_operation(calls);
+        let operations = self.runner.calls_by_operation();
         let mut pairs = Vec::new();
         for (position, (node, first)) in novelties.iter().enumerate() {
             // Two of the same operation meet on the same values, and on different ones.
@@ -43,7 +43,7 @@ impl Ground<'_> {
                     ],
                     false => vec![of_one[0]],
                 });
-            let mut rivals: Vec<usize> = rivals.chain([calls.len() - 1]).collect();
+            let mut rivals: Vec<usize> = rivals.chain([self.runner.read]).collect();
             rivals.dedup();
             // What the world does takes none of the store's locks, and the store makes no promise about that.
             rivals.retain(|rival| calls[*rival].kind != Kind::Outside);

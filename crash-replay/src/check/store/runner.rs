@@ -88,6 +88,8 @@ impl<Key: Eq + Hash, Value> Memo<Key, Value> {
 pub(super) struct Runner<'a> {
     pub commands: &'a Commands<'a>,
     pub calls: Vec<Call>,
+    /// The position of the read. The calls before it are those that the table lists.
+    pub read: usize,
     pub ignored: IgnoredPaths,
     /// For each operation, whether its counter makes a difference.
     counts: Vec<bool>,
@@ -135,10 +137,13 @@ impl<'a> Runner<'a> {
         calls: Vec<Call>,
         start: &Image,
     ) -> Result<Self, NoVerdict> {
-        let operations = calls.last().map_or(0, |read| read.number + 1);
+        let read = calls.iter().position(|it| it.kind == Kind::Read);
+        let read = read.expect("the read is a call");
+        let operations = calls[read].number + 1;
         let mut runner = Self {
             commands,
             calls,
+            read,
             ignored: commands.spec.ignored_paths()?,
             counts: vec![true; operations],
             mask: Mask::new(&commands.spec.ignore)?,
@@ -233,6 +238,13 @@ impl<'a> Runner<'a> {
         lock(&self.notes).iter().cloned().collect()
     }
 
+    /// For each operation, the positions of the calls that the table lists.
+    pub fn calls_by_operation(&self) -> Vec<Vec<usize>> {
+        let positions = Vec::from_iter(0..self.read);
+        let groups = positions.chunk_by(|a, b| self.calls[*a].number == self.calls[*b].number);
+        groups.map(Vec::from).collect()
+    }
+
     pub fn operations(&self) -> usize {
         self.counts.len()
     }
@@ -250,6 +262,10 @@ impl<'a> Runner<'a> {
                 ..request
             },
         }
+    }
+
+    pub fn add_doubt(&self, doubt: String) {
+        lock(&self.doubts).insert(doubt);
     }
 
     pub fn doubts(&self) -> Vec<String> {
@@ -288,8 +304,7 @@ impl<'a> Runner<'a> {
     pub fn look_afresh(&self, files: &Image) -> Result<Look, NoVerdict> {
         let commands = self.commands;
         self.watch.iter().for_each(|it| it.note_command());
-        let mut read =
-            commands.shell(&self.calls.last().expect("the read is a call").operation.run);
+        let mut read = commands.shell(&self.calls[self.read].operation.run);
         read.may_be_copied = self.uses_copies;
         let visit = commands.with(files, |sandbox| commands.run(sandbox, vec![read]))?;
         // A read that a dying server has answered is no answer.

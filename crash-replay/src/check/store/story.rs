@@ -98,6 +98,10 @@ pub(super) fn plain_finding(
             format!("{name} does not give the read that its `expect` does, with no crash"),
             vec!["mend the operation, or the model if that is wrong".into()],
         ),
+        Rule::KeepsValue => (
+            "the read does not show what was stored, with no crash".into(),
+            vec!["escape the value as it is written, and undo just that as it is read; or refuse it, and exit with an error".into()],
+        ),
         Rule::Readable => (
             format!("{name} leaves files that cannot be read, with no crash"),
             vec!["leave the files in a form that the reader knows".into()],
@@ -142,6 +146,10 @@ pub(super) fn plain_finding(
                 None => (format!("{name} does not end"), vec!["have it end, or raise `timeout`".into()]),
             }
         }
+    };
+    let summary = match trail.oddity(runner) {
+        Some(oddity) => format!("given {}, {summary}", oddity.in_words()),
+        None => summary,
     };
     let mut finding = Finding::new(violation.failure.clone(), fs, summary);
     finding.fix = fix;

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::sync::atomic::AtomicBool;
 
 use super::causes::Causes;
 use super::jobs::{Done, Ground, Job};
 use super::model::Seen;
-use super::node::Node;
+use super::node::{Node, Novelty};
 use super::spec::{Effort, Store, StoreRuns, Suite, SuiteRuns};
 use super::story::story;
 use super::system::{Class, Found};
 use super::watch::Watch;
 use super::{SavedPath, on_ground};
+use crate::check::budget::Budget;
 use crate::check::builder::Check;
 use crate::check::commands::Commands;
 use crate::check::findings::Findings;
@@ -21,6 +21,12 @@ use crate::check::session::unless_cancelled;
 use crate::check::workers::Workers;
 use crate::text::printable;
 use crate::{Coverage, Image, NoVerdict};
+
+/// Once a store has failed, each stage ends when this part of `max-time` has passed. The rest is for finding causes.
+const SHORT_SEARCHES_END: f64 = 0.3;
+const WALKS_END: f64 = 0.4;
+const SHAPES_END: f64 = 0.7;
+const RACES_END: f64 = 0.8;
 
 /// What the jobs have come to so far.
 #[derive(Default)]
@@ -47,7 +53,7 @@ pub(in crate::check) fn judge(
     check: &Check,
     (store, effort): &(Store, Effort),
     commands: &Commands,
-    (workers, stop): (&Workers, &AtomicBool),
+    (workers, budget): (&Workers, &Budget),
     start: &Image,
     findings: &mut Findings,
 ) -> Result<Outcome, NoVerdict> {
@@ -60,7 +66,7 @@ pub(in crate::check) fn judge(
         twin: Vec::new(),
         pair: None,
     };
-    let watch = Watch::new(check, stop);
+    let watch = Watch::new(check, budget);
     on_ground(&saved, commands, Some((workers, &watch)), start, |ground| {
         commands.end_clean_runs();
         let mut run = Run {
@@ -74,6 +80,7 @@ pub(in crate::check) fn judge(
         };
         let mut outcome = Outcome::new(check, commands);
         let has_ended = unless_cancelled(run.all_suites(&mut outcome))?.is_some();
+        watch.end_stage();
         let found = std::mem::take(&mut run.tally.found).into_values().collect();
         let is_explained = unless_cancelled(run.causes.explain(found, check, workers))?.is_some();
         findings.add(run.causes.take());
@@ -85,6 +92,10 @@ pub(in crate::check) fn judge(
         } else {
             Coverage::CutShort
         };
+        if !is_explained {
+            let why = "the time ran out before every failing sequence had been examined, so there may be more findings";
+            outcome.warnings.push(why.into());
+        }
         outcome.clean_states.push(start.clone());
         outcome.warnings.extend(ground.runner.notes());
         if ground.runner.waits_out_faults() {
@@ -127,16 +138,26 @@ impl Run<'_> {
             .map(nothing_yet)
             .collect();
 
-        // Every shard needs the shapes that the walks come upon, and only the first counts them.
-        let counts_walks = effort.suites.contains(&Suite::Model) && self.is_ours(0);
         let mut novelties = Vec::new();
-        for mut done in
-            self.run_jobs("running commands in long sequences", &ground.walks(effort))?
-        {
-            novelties.append(&mut done.novelties);
-            self.tally.add(done, counts_walks);
+        let stage = "running commands in short sequences";
+        self.watch.begin(Some(stage), SHORT_SEARCHES_END);
+        let mut walks = ground.walks(effort);
+        match effort.suites.contains(&Suite::Model) {
+            true => self.run_walks(&[ground.every_order(effort)], &mut novelties)?,
+            false => walks.insert(0, ground.every_order(effort)),
         }
-        if self.blind_spot().is_some() && self.tally.found.is_empty() {
+        let short_searches = ground.short_searches(effort);
+        let shared_out = short_searches.len();
+        self.run_our_share(short_searches, 0)?;
+
+        // The walks are most of the work, and the fuzz suite has no use for the shapes that they find.
+        if effort.suites == [Suite::Fuzz] && self.blind_spot().is_none() {
+            return Ok(());
+        }
+        let stage = "running commands in long sequences";
+        self.watch.begin(Some(stage), WALKS_END);
+        self.run_walks(&walks, &mut novelties)?;
+        if self.tally.found.is_empty() && self.blind_spot().is_some() {
             // Whatever else was tried, there would be no verdict.
             return Ok(());
         }
@@ -149,14 +170,9 @@ impl Run<'_> {
                  a larger profile tries more"
             ));
         }
-        let searches = ground.searches(effort, &novelties).into_iter().enumerate();
-        let ours: Vec<Job> = searches
-            .filter(|it| self.is_ours(it.0))
-            .map(|it| it.1)
-            .collect();
-        for done in self.run_jobs("running commands with crashes and faults", &ours)? {
-            self.tally.add(done, true);
-        }
+        let stage = "running commands with crashes and faults";
+        self.watch.begin(Some(stage), SHAPES_END);
+        self.run_our_share(ground.of_shapes(effort, &novelties), shared_out)?;
         if self
             .tally
             .runs
@@ -169,16 +185,33 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn run_jobs(&self, stage: &'static str, jobs: &[Job]) -> Result<Vec<Done>, NoVerdict> {
+    /// Every shard needs the shapes that these come upon, and only the first counts them.
+    fn run_walks(&mut self, jobs: &[Job], novelties: &mut Vec<Novelty>) -> Result<(), NoVerdict> {
+        let is_counted = self.effort.suites.contains(&Suite::Model) && self.is_ours(0);
+        for mut done in self.run_jobs(jobs)? {
+            novelties.append(&mut done.novelties);
+            self.tally.add(done, is_counted);
+        }
+        Ok(())
+    }
+
+    /// Runs those jobs that fall to this shard, after so many `earlier` ones were shared out.
+    fn run_our_share(&mut self, jobs: Vec<Job>, earlier: usize) -> Result<(), NoVerdict> {
+        let ours = (earlier..).zip(jobs).filter(|it| self.is_ours(it.0));
+        for done in self.run_jobs(&Vec::from_iter(ours.map(|it| it.1)))? {
+            self.tally.add(done, true);
+        }
+        Ok(())
+    }
+
+    fn run_jobs(&self, jobs: &[Job]) -> Result<Vec<Done>, NoVerdict> {
         let mut all = Vec::new();
-        self.watch.count_commands_as(Some(stage));
         let keep = |done| {
             all.push(done);
             ControlFlow::Continue(())
         };
         self.workers
             .in_order(jobs.iter(), |job| self.ground.run(job), keep)?;
-        self.watch.count_commands_as(None);
         Ok(all)
     }
 
@@ -190,11 +223,14 @@ impl Run<'_> {
         let ground = self.ground;
         let pairs = ground.pairs(self.effort, novelties);
         let mut failed = Vec::new();
+        self.watch.begin(None, RACES_END);
         for (position, &(node, pair)) in pairs.iter().enumerate() {
             let mut operations = pair.calls.map(|call| ground.runner.calls[call].number);
             operations.sort_unstable();
             if !self.is_ours(position) || failed.contains(&operations) {
                 continue;
+            } else if self.watch.is_stopped() {
+                return Err(NoVerdict::Cancelled);
             }
             self.check
                 .report_progress("racing pairs", position, pairs.len());
@@ -228,6 +264,7 @@ impl Run<'_> {
                 continue;
             };
             failed.push(operations);
+            self.watch.note_violation();
             finding.path = node
                 .trail
                 .iter()

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::calls::Kind;
 use super::model::{Arrival, Halt, Model, Rule, Violation};
 use super::node::{Node, Novelty, Step, Trail};
+use super::odd_values::Oddity;
 use super::runner::{Recorded, Request};
 use crate::explore::{
     Cuts, Disk, Ending, Failures, Key, Landing, NamedFault, Offer, Role, Run, System, Version,
@@ -44,7 +45,17 @@ pub(super) struct Class {
     shape: Site,
     /// The kind of the last fault, if that came after the last crash.
     fault: Option<FaultKind>,
+    oddity: Option<Oddity>,
+    /// Present for a result that the user's model does not expect, which may be due to one value.
+    pub call: Option<usize>,
     pub has_mishap: bool,
+}
+
+impl Class {
+    /// Whether a simpler path with this class still shows the other's bug.
+    fn is_like(self, other: Self) -> bool {
+        (self.rule, self.harm, self.call) == (other.rule, other.harm, other.call)
+    }
 }
 
 /// A violation, and the path to it.
@@ -83,6 +94,8 @@ pub(super) struct StoreSystem<'a> {
     pub mishaps: Mishaps,
     /// Whether the first violation ends the search. Otherwise it is noted, and its node leads nowhere.
     pub stops_at_violation: bool,
+    /// If given, a violation that is not like this one only ends its own path.
+    pub sought: Option<Class>,
     pub found: Vec<Found>,
     pub moves_left: u64,
     pub novelties: Vec<Novelty>,
@@ -147,6 +160,7 @@ impl<'a> StoreSystem<'a> {
             models,
             mishaps,
             stops_at_violation: false,
+            sought: None,
             found: Vec::new(),
             moves_left: u64::MAX,
             novelties: Vec::new(),
@@ -216,7 +230,7 @@ impl<'a> StoreSystem<'a> {
         // What a plain run does wrong is its own doing, whatever came before.
         let is_of_plain_run = matches!(
             violation.rule,
-            Rule::Keeps | Rule::Expected | Rule::Readable | Rule::FailsCleanly
+            Rule::Keeps | Rule::Expected | Rule::KeepsValue | Rule::Readable | Rule::FailsCleanly
         );
         let moves = trail.moves();
         let mishap = moves.iter().rfind(|it| it.is_mishap() && !is_of_plain_run);
@@ -234,6 +248,8 @@ impl<'a> StoreSystem<'a> {
             fault: mishap
                 .and_then(|it| it.step.fault.as_ref())
                 .map(|it| it.numbered.kind),
+            oddity: trail.oddity(self.model.runner),
+            call: (violation.rule == Rule::Expected).then_some(trail.request.call),
             has_mishap: mishap.is_some(),
         };
         Stop::Found(Box::new(Found {
@@ -315,7 +331,8 @@ impl System for StoreSystem<'_> {
         }
         node.disk.free_unnamed_files();
 
-        let calls = &self.model.runner.calls;
+        let runner = self.model.runner;
+        let calls = &runner.calls;
         let only = self
             .mishaps
             .only
@@ -326,7 +343,7 @@ impl System for StoreSystem<'_> {
             .or(only.or(repeated).map(|(_, action)| action))
         {
             Some(action) => vec![action],
-            None => (0..calls.len()).collect(),
+            None => (0..=runner.read).collect(),
         };
         if actions.len() > 1 {
             let look = self
@@ -438,7 +455,11 @@ impl System for StoreSystem<'_> {
                 let key = self.key(&next);
                 Ok(Some((next, key)))
             }
+            Err(Stop::Found(found)) if self.sought.is_some_and(|it| !it.is_like(found.class)) => {
+                Ok(None)
+            }
             Err(Stop::Found(found)) if !self.stops_at_violation => {
+                runner.watch.iter().for_each(|it| it.note_violation());
                 if self.found.iter().all(|known| known.class != found.class) {
                     self.found.push(*found);
                 }
