@@ -53,7 +53,8 @@ fn the_gate_passes_and_a_seed_fixes_its_counts() {
             .any(|it| it["states"].as_u64() > Some(10_000))
     );
     let markdown = String::from_utf8(sandbox.read("copy.md")).unwrap();
-    assert!(markdown.contains("queue: closed, with every state"));
+    assert!(markdown.contains("queue: With at most "));
+    assert!(markdown.contains("kills, power cuts and I/O errors, of any length, loses data."));
     assert_eq!(
         sandbox.read("copy.md"),
         sandbox.read("crashgate-out/REPORT.md")

@@ -182,7 +182,8 @@ impl KernelRun {
             self.seed
         );
         evidence.seconds = started.elapsed().as_secs_f64();
-        evidence.summary = summary;
+        evidence.summary =
+            format!("{summary} To pass, no cut may leave a state that the model forbids.");
         let litmus_about = "The litmus outcomes that really happened.";
         evidence.tables = vec![
             Table::new(STATES_ABOUT, STATES_COLUMNS, results.rows),

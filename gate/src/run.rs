@@ -212,6 +212,7 @@ impl PlannedJob {
                     transitions: reach.transitions,
                     depth: reach.depth,
                     closed: reach.is_closed,
+                    capacity: reach.capacity,
                 }));
                 check.distinct = Distinct::new(tally.cases, tally.tears, tally.sequences);
                 check.coverage = coverage;

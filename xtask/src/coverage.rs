@@ -35,7 +35,9 @@ fn evidence(profile: &str, gate_passed: bool, lines: &Lines) -> Evidence {
     let gap =
         (!gate_passed).then(|| "the gate did not pass, so it may have stopped early".to_owned());
     let mut evidence = Evidence::new(Job::Coverage, Vec::from_iter(failure), Vec::from_iter(gap));
-    evidence.summary = format!("The {profile} profile alone reaches {lines}.");
+    evidence.summary = format!(
+        "The {profile} profile alone reaches {lines}. The least that passes is {PERCENT_MIN}%."
+    );
     evidence.command = format!("cargo xtask coverage --profile {profile}");
     evidence.tables.push(lines.not_reached(ABOUT));
     evidence

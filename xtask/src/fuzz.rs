@@ -224,7 +224,7 @@ fn evidence(seconds: u32, results: &[(&str, Figures)]) -> Evidence {
         .chain(results.is_empty().then(|| "there is no target".into()))
         .collect();
     let summary = format!(
-        "{} executions of {} targets, given {seconds} s each; {} failed.",
+        "{} executions of {} targets, given {seconds} s each; {} failed. To pass, no input may cause a panic or a hang.",
         grouped(results.iter().map(|(_, it)| it.executions).sum()),
         results.len(),
         failures.len()

@@ -12,8 +12,8 @@ use crate::case::Case;
 use crate::context::Context;
 use crate::keys::{self, Sameness};
 use crate::layout::{Backend, Layout};
-use crate::report::Suite;
 use crate::report::text::counted;
+use crate::report::{Capacity, Suite};
 use crate::suites::tally::{Reach, Tally};
 use crate::violation::Stop;
 
@@ -57,6 +57,16 @@ impl Bounds {
 
     fn holds(self) -> (usize, usize) {
         self.holds.unwrap_or((usize::MAX, usize::MAX))
+    }
+
+    fn capacity(self, operations: usize) -> Option<Capacity> {
+        let (records, unsynced) = self.holds?;
+        matches!(self.moves, Moves::Crashes | Moves::Faults).then_some(Capacity {
+            operations,
+            records,
+            unsynced,
+            has_faults: self.moves == Moves::Faults,
+        })
     }
 
     /// For a case with so many operations.
@@ -153,6 +163,9 @@ impl<L: Layout> Search<'_, L> {
             transitions: progress.transitions,
             depth: progress.depth,
             is_closed: progress.is_closed && has_sound_keys,
+            capacity: bounds
+                .capacity(case.ops.len())
+                .filter(|_| models.contains(Model::Posix)),
             time_in_operations: store.time_in_operations,
         });
         searched.map_err(|found| path::conclude(case, found, true, models, context))

@@ -10,6 +10,7 @@ mod counts;
 pub mod evidence;
 mod files;
 mod finding;
+mod first_screen;
 pub mod junit;
 mod known;
 mod merge;
@@ -113,6 +114,17 @@ pub(crate) struct Explored {
     pub depth: usize,
     /// Whether no move within the bounds leads to a new state.
     pub closed: bool,
+    /// Present if it crashes every operation anywhere, and bounds only what the store holds.
+    pub capacity: Option<Capacity>,
+}
+
+/// The bounds of a search, as figures.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Capacity {
+    pub operations: usize,
+    pub records: usize,
+    pub unsynced: usize,
+    pub has_faults: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,12 +1,10 @@
-//! What the gate's report says: the verdict on the first screen, and then what stands behind it.
+//! What the gate's report says: after its first screen, all that stands behind the verdict.
 
 use std::collections::BTreeSet;
 
-use crash_replay::Verdict;
-use itertools::Itertools;
 use serde_json::Value;
 
-use super::evidence::{Evidence, Job, Table};
+use super::evidence::{Evidence, Table};
 use super::page::{self, Block, Page, Phrase, section};
 use super::text::{counted, grouped};
 use super::{Check, Coverage, Explored, Finding, Hunt, Report, Selection, Suite, in_capitals};
@@ -18,11 +16,6 @@ absent, and nothing else appears. Readable: a reader sees that with no repair fi
 repeating the interrupted operation and settling gives the model's bytes. Stable: a second settle changes nothing, and \
 a further write is kept.";
 
-const PASS_MEANS: &str = "\
-PASS means that no state which these checks reached lost acknowledged data, showed data that was never written, or could \
-not be recovered, and that every planted bug was caught. It is no proof: the sampled checks tried only some cases, and \
-crash states come from models of file systems.";
-
 const CLOSED_MEANS: &str = "\
 Each search makes every move from every state, the shortest paths first. It is closed when no move leads to a new state. \
 The properties then hold for any number of operations and failures within its bounds. In a search that is not closed, \
@@ -32,7 +25,7 @@ impl Report {
     /// What `REPORT.md` and `report.html` say.
     pub fn page(&self) -> Page {
         let sections = [
-            self.verdict_blocks(),
+            self.first_screen(),
             section(
                 "Findings",
                 (1..).zip(&self.findings).flat_map(finding_blocks).collect(),
@@ -65,107 +58,6 @@ impl Report {
         }
     }
 
-    fn verdict_blocks(&self) -> Vec<Block> {
-        let Report {
-            selection, planted, ..
-        } = self;
-        let crash = |figure: fn(&Check) -> u64| grouped(self.total(Suite::Crash, figure));
-        let violations = self
-            .checks
-            .iter()
-            .map(|check| check.violations)
-            .sum::<u64>();
-        let states = format!(
-            "{}, in {} distinct crash states{}, {} injected faults and {} lock schedules.",
-            counted(violations, "violation"),
-            crash(|cell| cell.cases),
-            self.exhaustive_states().map_or(String::new(), |count| {
-                let sampled = self
-                    .total(Suite::Crash, |cell| cell.cases)
-                    .saturating_sub(count);
-                format!(
-                    " ({} from exhaustive checks, {} from sampled ones)",
-                    grouped(count),
-                    grouped(sampled)
-                )
-            }),
-            grouped(self.total(Suite::Faults, |cell| cell.cases)),
-            grouped(self.total(Suite::Locks, |cell| cell.cases)),
-        );
-        let caught = format!(
-            "{} of {} bugs that were planted to test the checks were caught.",
-            planted.caught, planted.total
-        );
-        let facts = [
-            Some(Phrase::alarm_if(violations > 0, states)),
-            self.states_by_layout(),
-            Some(Phrase::alarm_if(planted.caught < planted.total, caught)),
-            self.known_in_words().map(|it| Phrase::alarm_if(true, it)),
-            self.selection.test.is_none().then(|| self.baseline_line()),
-        ];
-        let closed = self.closed_in_words().into_iter().map(Phrase::plain);
-        let jobs = Job::ALL
-            .into_iter()
-            .filter(|_| self.is_of_the_store())
-            .map(|job| self.evidence_line(job));
-        let libraries: String = self.libraries.iter().map(|it| format!(", {it}")).collect();
-        let shards = self
-            .merged_shards
-            .map(|count| format!(" over {count} shards"))
-            .unwrap_or_default();
-        let date = self.date.as_deref().unwrap_or("an unrecorded day");
-        let package: String = self.package.iter().map(|name| format!("{name} ")).collect();
-        let activities = selection.suites.iter().map(|&suite| activity(suite));
-        vec![
-            Block::alarms(&self.reasons),
-            Block::bullets(self.claim.iter().map(|claim| format!("Claim: {claim}"))),
-            Block::Paragraph(format!(
-                "Run on {date}. Commit {}, {package}version {}{libraries}, profile {}, seed {}, {:.0} s{shards}.",
-                self.commit, self.version, selection.profile, selection.seed, self.seconds,
-            )),
-            Block::Paragraph(format!(
-                "Layouts of stored data that were compared with a reference model: {}. They were put through {}. \
-                 File system models: {}.",
-                self.layouts().join(", "),
-                activities.format("; "),
-                selection.fs
-            )),
-            Block::Paragraph(PASS_MEANS.into()),
-            Block::Bullets(
-                closed
-                    .chain(facts.into_iter().flatten())
-                    .chain(jobs)
-                    .collect(),
-            ),
-        ]
-    }
-
-    /// For each store that was searched breadth first, one sentence on how far that got.
-    pub(super) fn closed_in_words(&self) -> Vec<String> {
-        let sentence = |store: &str| {
-            let searches = self.explored.iter().filter(|it| it.store == store);
-            let (closed, open): (Vec<_>, Vec<_>) = searches.partition(|it| it.closed);
-            let states = |searches: &[&Explored]| {
-                counted(searches.iter().map(|it| it.states).sum::<u64>(), "state")
-            };
-            let of_closed = (!closed.is_empty()).then(|| {
-                let stores = counted(closed.len(), "small store");
-                let states = states(&closed);
-                format!("closed, with every state that any number of operations and failures can reach in {stores} ({states} in all)")
-            });
-            let of_open = open.iter().map(|it| it.depth).min().map(|depth| {
-                let stores = counted(open.len(), "small store");
-                let (moves, states) = (counted(depth, "move"), states(&open));
-                format!(
-                    "not closed in {stores}, where paths of up to {moves} were tried ({states})"
-                )
-            });
-            let parts = of_closed.into_iter().chain(of_open).join("; ");
-            (!parts.is_empty()).then(|| format!("{store}: {parts}."))
-        };
-        self.layouts().into_iter().filter_map(sentence).collect()
-    }
-
     fn explored_blocks(&self) -> Vec<Block> {
         if self.explored.is_empty() {
             return Vec::new();
@@ -196,45 +88,6 @@ impl Report {
         ]
     }
 
-    /// A total would hide the layout that has had the least. `None` unless there are several to compare.
-    fn states_by_layout(&self) -> Option<Phrase> {
-        let of_layout = |layout| Some((self.cell(layout, Suite::Crash)?.cases, layout));
-        let counts = self.layouts().into_iter().filter_map(of_layout).sorted();
-        let counts = counts.map(|(count, layout)| format!("{layout} {}", grouped(count)));
-        (counts.len() > 1).then(|| {
-            let counts = counts.format("; ");
-            Phrase::plain(format!("Crash states by layout, fewest first: {counts}."))
-        })
-    }
-
-    /// `None` in a report that was written before these were counted apart.
-    fn exhaustive_states(&self) -> Option<u64> {
-        let cells = self.matrix.iter().filter(|cell| cell.suite == Suite::Crash);
-        cells.map(|cell| cell.exhaustive_cases).sum()
-    }
-
-    fn baseline_line(&self) -> Phrase {
-        let Some(it) = &self.baseline else {
-            return Phrase::plain(
-                "No baseline was given, so no change since an earlier report is shown.",
-            );
-        };
-        let growth = it.extent.as_ref().map_or(String::new(), |earlier| {
-            format!(
-                " That was a run of the {} profile, with {} crash states.",
-                earlier.profile,
-                grouped(earlier.crash_states)
-            )
-        });
-        let line = format!(
-            "Since the report of commit {}: {} of coverage, and {}.{growth}",
-            it.commit,
-            counted(it.shrunk.len(), "reduction"),
-            counted(it.changed.len(), "other change"),
-        );
-        Phrase::alarm_if(!it.shrunk.is_empty(), line)
-    }
-
     fn coverage_blocks(&self) -> Vec<Block> {
         let all_seconds: f64 = self.layout_seconds.values().sum();
         let shares = self.layouts().into_iter().filter_map(|layout| {
@@ -260,7 +113,7 @@ impl Report {
     }
 
     /// Whether this is a verdict on the store, and not on a part of a run, a planted bug, a user's data or a test's subject.
-    fn is_of_the_store(&self) -> bool {
+    pub(super) fn is_of_the_store(&self) -> bool {
         let Selection {
             plant, from, test, ..
         } = &self.selection;
@@ -306,24 +159,6 @@ impl Report {
             (0, false) => counts,
         };
         Phrase::alarm_if(is_unfinished, text)
-    }
-
-    fn evidence_line(&self, job: Job) -> Phrase {
-        let Some(it) = self.evidence.iter().find(|it| it.job == job) else {
-            return Phrase::plain(format!("{}: not run for this report.", job.title()));
-        };
-        let stale = if self.is_stale(it) {
-            format!("stale, from commit {}. ", it.commit)
-        } else {
-            String::new()
-        };
-        let line = format!(
-            "{}: {stale}{}. {}",
-            job.title(),
-            in_capitals(it.verdict),
-            it.summary
-        );
-        Phrase::alarm_if(self.is_stale(it) || it.verdict != Verdict::Pass, line)
     }
 
     fn evidence_blocks(&self, it: &Evidence) -> Vec<Block> {
@@ -455,16 +290,6 @@ impl Report {
             "Violations",
         ];
         Block::table(&columns, self.checks.iter().map(row))
-    }
-}
-
-fn activity(suite: Suite) -> &'static str {
-    match suite {
-        Suite::Model => "sequences of operations",
-        Suite::Fuzz => "malformed input",
-        Suite::Faults => "failing calls",
-        Suite::Crash => "simulated power loss and kills",
-        Suite::Locks => "races between processes",
     }
 }
 

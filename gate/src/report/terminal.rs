@@ -114,9 +114,11 @@ impl fmt::Display for Report {
             )?;
         }
         writeln!(f, "; seed {}, {:.1} s.", self.selection.seed, self.seconds)?;
+        let not_closed = |store| Some(format!("{store}: {}", self.not_closed_in_words(store)?));
         for sentence in self
             .closed_in_words()
             .into_iter()
+            .chain(self.layouts().into_iter().filter_map(not_closed))
             .chain(self.known_in_words())
         {
             writeln!(f, "{sentence}")?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crash_replay::State;
 use serde::{Deserialize, Serialize};
 
+use crate::report::Capacity;
 use crate::signature::Scope;
 use crate::violation::Stop;
 
@@ -33,6 +34,7 @@ pub(crate) struct Reach {
     pub transitions: u64,
     pub depth: usize,
     pub is_closed: bool,
+    pub capacity: Option<Capacity>,
     /// How long the store's own operations took, which no search can do without.
     pub time_in_operations: Duration,
 }

@@ -124,7 +124,8 @@ pub fn evidence(
     };
     evidence.summary = format!(
         "Of small changes to the code, the tests caught {store} in the store and {checkers} in the checkers. That is the \
-         first pass over {scope}, less those that do not compile."
+         first pass over {scope}, less those that do not compile. To pass, {CAUGHT_PERCENT_MIN}% must be caught in the store, \
+         and each survivor must have a reason."
     );
     // One figure for all the checkers would hide an area whose tests catch little.
     if let Some((area, score)) = weakest_area(tried) {

@@ -134,7 +134,8 @@ impl SoakRun {
         };
         let mut evidence = Evidence::new(Job::Soak, failures, gaps);
         evidence.summary = format!(
-            "{} kills of working processes, over {} acknowledged writes to {} stores; {outcome}.",
+            "{} kills of working processes, over {} acknowledged writes to {} stores; {outcome}. \
+             To pass, no row may be lost or made up.",
             grouped(total.writers_killed + total.maintainers_killed + total.readers_killed),
             grouped(total.writes),
             grouped(total.stores),
