@@ -1,6 +1,7 @@
 // The ordinary commands of conf, each on a new instance.
 
-const Conf = require("conf");
+// The newer releases are ES modules.
+const Conf = require("conf").default ?? require("conf");
 const { leaves, show, text } = require("./records.cjs");
 
 const opened = () => new Conf({ cwd: process.cwd(), projectName: "app" });

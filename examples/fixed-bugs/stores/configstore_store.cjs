@@ -1,6 +1,7 @@
 // The ordinary commands of configstore, each on a new instance. The table points XDG_CONFIG_HOME at the data.
 
-const Configstore = require("configstore");
+// The newer releases are ES modules.
+const Configstore = require("configstore").default ?? require("configstore");
 const { show, text } = require("./records.cjs");
 
 const opened = () => new Configstore("app");
