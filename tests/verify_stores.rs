@@ -418,7 +418,7 @@ fn a_power_cut_may_undo_a_part_of_an_operation_that_resumes() {
     let verify = |allowed: &str, more: &str| {
         let sandbox = Sandbox::new();
         let table = format!(
-            "[store.s]\nread = 'ls'\nallow = [{allowed}]\nops.both = {{ run = 'touch a b'{more} }}"
+            "[store.s]\nread = 'ls'\nallow = [{allowed}]\nops.both = {{ run = ': >> a; : >> b'{more} }}"
         );
         sandbox.write("crashgate.toml", table);
         sandbox.run("verify --suite crash --fs ext4,posix")

@@ -363,21 +363,30 @@ impl<'a> Model<'a> {
         if !reading.exit.success() {
             return Ok(None);
         }
+        let mut stages = Vec::new();
         let latest_first = std::iter::successors(Some(last), |it| it.before.trail.as_deref());
+        let interrupted = latest_first
+            .clone()
+            .take_while(|it| it.before.resuming.is_some());
+        let runs_of_last = 1 + interrupted.count();
         for (age, trail) in latest_first.enumerate().take(UNSYNCED_MAX + 1) {
             if !self.runner.calls[trail.request.call].operation.resumes {
                 continue;
             }
             let trace = &trail.run.trace;
-            let mut stages = Vec::new();
-            for point in 0..=trace.ops.len() {
-                stages.push(self.world(without_unnamed(&trace.image_at(point)?))?);
+            for point in (0..=trace.ops.len()).rev() {
+                stages.insert(0, self.world(without_unnamed(&trace.image_at(point)?))?);
             }
             let half_way = stages.iter().skip(1).find(|it| it.look.reading == *reading);
             let mixed = is_mix_of(reading, &stages).then_some(&found);
             if let Some(world) = half_way.or(mixed) {
-                let was_at_risk = age == 0 || self.was_at_risk(&last.before, &found.look)?;
+                let was_at_risk =
+                    age < runs_of_last || self.was_at_risk(&last.before, &found.look)?;
                 return Ok(was_at_risk.then(|| world.clone()));
+            }
+            // The runs that were interrupted belong to the same operation.
+            if trail.before.resuming.is_none() {
+                stages.clear();
             }
         }
         Ok(None)
