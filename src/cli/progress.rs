@@ -48,7 +48,7 @@ impl Progress {
         if self.bar.message() != what {
             self.bar.set_message(what);
             self.bar.reset_elapsed();
-            self.bar.unset_length();
+            self.bar.set_length(total);
         }
         // A total that only keeps one step ahead is an estimate that has been outgrown, and says nothing.
         let is_growing = self.bar.length().is_none_or(|earlier| total > earlier);

@@ -83,7 +83,8 @@ impl Ground<'_> {
                 &runner.look(files)?.reading,
                 &runner.look_afresh(files)?.reading,
             ];
-            if first.exit.is_at_limit() != again.exit.is_at_limit() {
+            let exits = [first.exit, again.exit];
+            if exits.iter().any(|it| it.is_at_limit()) && exits.iter().any(|it| it.success()) {
                 let why = "the read hangs only some of the time on the same files; \
                     if it waits for a lock to expire, say when with restart-after";
                 runner.add_doubt(why.into());

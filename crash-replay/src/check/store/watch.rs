@@ -45,7 +45,9 @@ impl<'a> Watch<'a> {
     /// name, each of its commands is reported as a step. Nobody knows how many moves will need one, so no total is given.
     pub fn begin(&self, counted_as: Option<&'static str>, part: f64) {
         *lock(&self.counted) = counted_as.map(|stage| (stage, 0));
-        *lock(&self.stage_end) = self.budget.part_way(part);
+        // A baseline may know the violation, and then the store can still pass.
+        let has_no_baseline = self.check.baseline.is_none();
+        *lock(&self.stage_end) = self.budget.part_way(part).filter(|_| has_no_baseline);
     }
 
     /// What follows may take all the time that is left.
