@@ -11,6 +11,7 @@ use rayon::iter::{ParallelBridge, ParallelIterator};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::NoVerdict;
+use crate::poison::lock;
 
 /// A path of thousands of moves is followed by recursion. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 128 << 20;
@@ -61,7 +62,7 @@ impl Workers {
         self.0.install(|| {
             wanted.par_bridge().for_each(|(position, item)| {
                 let result = work(item);
-                let mut delivery = delivery.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut delivery = lock(&delivery);
                 if goes_on() && delivery.add(position, result).is_break() {
                     has_ended.store(true, Ordering::Relaxed);
                 }

@@ -285,10 +285,7 @@ impl Judge for PathJudge<'_> {
         };
         let ended = match self.explorer.system.arrive(&self.crashed, arrival) {
             Ok(node) => self.explorer.follow(&node, &self.later, 0),
-            Err(stop) => Err(Stopped {
-                stop,
-                path: Vec::new(),
-            }),
+            Err(stop) => Err(Stopped::here(stop)),
         };
         let rejected = |found: Found| Judgement::Rejected(found.violation.failure);
         Ok(found_by(ended)?.map_or(Judgement::Accepted, rejected))

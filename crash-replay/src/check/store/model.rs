@@ -230,8 +230,7 @@ impl<'a> Model<'a> {
         if lost.peek().is_none() {
             return Ok(next.clone());
         }
-        let removable = self.runner.removable(request)?;
-        let is_removable = |line: &&[u8]| (*removable).as_ref().is_some_and(|it| it.is_match(line));
+        let is_removable = self.runner.removable(request)?;
         match lost.find(|line| !is_removable(line)) {
             None => Ok(next.clone()),
             Some(line) => Err(Halt::from(Violation {
@@ -253,12 +252,10 @@ impl<'a> Model<'a> {
         after: &Reading,
     ) -> Result<Option<String>, Halt> {
         let before = &world.look.reading;
-        let of_twin = self.run(&world.files, Request::plain(odd.twin, request.count))?;
+        let twin = Request::plain(odd.twin, request.count);
+        let of_twin = self.run(&world.files, twin)?;
         let of_twin = self.look(&of_twin.after)?;
-        let removable = self
-            .runner
-            .removable(Request::plain(odd.twin, request.count))?;
-        let is_removable = |line: &[u8]| (*removable).as_ref().is_some_and(|it| it.is_match(line));
+        let is_removable = self.runner.removable(twin)?;
         let objection = odd.objection([before, &of_twin.reading, after], is_removable);
         let model = &self.runner.calls[request.call].operation.expect;
         let (Some(_), Some(model)) = (&objection, model) else {

@@ -384,10 +384,11 @@ impl<'a> Runner<'a> {
         })
     }
 
-    /// What matches the lines that a call may take away.
-    pub fn removable(&self, request: Request) -> Result<Arc<Option<Regex>>, NoVerdict> {
+    /// Tells whether a call may take a line away.
+    pub fn removable(&self, request: Request) -> Result<impl Fn(&[u8]) -> bool + use<>, NoVerdict> {
         let compile = || self.calls[request.call].removable(request.count);
-        self.patterns.get(self.essential(request), compile)
+        let pattern = self.patterns.get(self.essential(request), compile)?;
+        Ok(move |line: &[u8]| (*pattern).as_ref().is_some_and(|it| it.is_match(line)))
     }
 
     /// What the user's model says that the read shows after a call, given what it showed before.
