@@ -3,6 +3,8 @@
 //! `[1, completionSequence, completionCreatedAt, [1, [record, ...]]]`, where a record is
 //! `[id, sequence, createdAt, type, itemKind, [rest, sharedFields, sharedItemFields]]`.
 
+use smallvec::SmallVec;
+
 use super::event::{Event, ITEM_COMPLETED, ITEM_STARTED};
 use super::payload::{FILE_CHANGE_DELTA, Kind};
 use crate::store::json::{Frame, Json, Members, Object, Raw, Syntax, Text};
@@ -86,36 +88,68 @@ fn split(object: &Object, owner: &Object, never_shared: &[&str]) -> (Object, Jso
 /// Why metadata cannot be used.
 type Decoded<T> = Result<T, String>;
 
-/// The owner's current payload, which is what shared members are taken from.
-struct Shared<'a> {
-    payload: Members<'a>,
-    item: Members<'a>,
+/// The members of a payload, and those of its item.
+struct Payload<'a> {
+    members: Members<'a>,
+    item: Option<Members<'a>>,
 }
 
-/// A record's columns, and the three parts of its payload.
-type RecordParts<'a> = ([Raw<'a>; 5], [Raw<'a>; 3]);
+impl<'a> Payload<'a> {
+    fn read(frame: &mut Frame<'a>) -> Result<Payload<'a>, Syntax> {
+        let (members, item) = frame.object("item")?;
+        Ok(Payload { members, item })
+    }
+
+    fn of(data: &'a str) -> Result<Payload<'a>, Syntax> {
+        let mut frame = Frame::of(data);
+        let payload = Payload::read(&mut frame)?;
+        frame.finish().map(|()| payload)
+    }
+}
+
+/// A record as the metadata holds it.
+struct RecordParts<'a> {
+    columns: [Raw<'a>; 5],
+    /// What differs from the owner's payload.
+    rest: Payload<'a>,
+    /// The names of the members that are taken from the owner's payload, and from its item.
+    shared_names: [Vec<Raw<'a>>; 2],
+}
+
+impl<'a> RecordParts<'a> {
+    fn read(frame: &mut Frame<'a>) -> Result<RecordParts<'a>, Syntax> {
+        let columns = frame.open()?;
+        frame.marks(",[")?;
+        let rest = Payload::read(frame)?;
+        let mut names = || frame.marks(",").and_then(|()| frame.array());
+        let shared_names = [names()?, names()?];
+        frame.marks("]]")?;
+        Ok(RecordParts {
+            columns,
+            rest,
+            shared_names,
+        })
+    }
+}
 
 /// Metadata of the right shape, not yet checked further.
 struct Parts<'a> {
     versions: [Raw<'a>; 2],
     sequence: Raw<'a>,
     created_at: Raw<'a>,
-    records: Vec<RecordParts<'a>>,
+    records: SmallVec<[RecordParts<'a>; RECORDS_MAX]>,
 }
 
 impl<'a> Parts<'a> {
     fn of(metadata: &'a str) -> Result<Parts<'a>, Syntax> {
         let mut frame = Frame::of(metadata);
-        let mut records = Vec::new();
+        let mut records = SmallVec::new();
         let [version, sequence, created_at] = frame.open()?;
         frame.marks(",")?;
         let [list_version] = frame.open()?;
         frame.marks(",[")?;
         while records.is_empty() || frame.goes_on()? {
-            let columns = frame.open()?;
-            frame.marks(",")?;
-            records.push((columns, frame.open()?));
-            frame.marks("]]")?;
+            records.push(RecordParts::read(&mut frame)?);
         }
         frame.marks("]]]")?;
         frame.finish()?;
@@ -152,10 +186,7 @@ impl History {
         )?;
         ensure(records.len() <= RECORDS_MAX, "it holds more than 3 records")?;
 
-        let payload =
-            Members::of_stored(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
-        let item = payload.inner("item").unwrap_or_default();
-        let shared = Shared { payload, item };
+        let shared = Payload::of(&owner.data).map_err(|_| "the row's data is not a JSON object")?;
         let history = History {
             completion_sequence: as_sequence(sequence)?,
             completion_created_at: as_time(created_at)?,
@@ -207,8 +238,9 @@ impl History {
     }
 }
 
-fn decode_record((columns, payload): RecordParts, shared: &Shared) -> Decoded<Record> {
-    let [id, sequence, created_at, event_type, kind] = columns;
+/// `shared` is the owner's current payload.
+fn decode_record<'a>(record: RecordParts<'a>, shared: &Payload<'a>) -> Decoded<Record> {
+    let [id, sequence, created_at, event_type, kind] = record.columns;
     let deltas = Kind::ALL
         .iter()
         .flat_map(|kind| kind.delta_types())
@@ -233,23 +265,21 @@ fn decode_record((columns, payload): RecordParts, shared: &Shared) -> Decoded<Re
         created_at: as_time(created_at)?,
         event_type: event_type.ok_or("a record has a type that does not fold")?,
         item_kind,
-        data: restore_payload(payload, shared)?,
+        data: restore_payload(record.rest, record.shared_names, shared)?,
     })
 }
 
 /// Splices source text together, which is several times faster than building values.
 fn restore_payload<'a>(
-    [rest, names, item_names]: [Raw<'a>; 3],
-    shared: &Shared<'a>,
+    Payload { mut members, item }: Payload<'a>,
+    [names, item_names]: [Vec<Raw<'a>>; 2],
+    shared: &Payload<'a>,
 ) -> Decoded<String> {
-    let mut members =
-        Members::of_stored(rest.source()).map_err(|_| "a record's payload is not an object")?;
-    share(&mut members, names, &shared.payload, &["item"])?;
+    share(&mut members, names, Some(&shared.members), &["item"])?;
 
-    let item = members.inner("item");
     let has_item = item.is_some();
     let mut item = item.unwrap_or_default();
-    share(&mut item, item_names, &shared.item, &NEVER_SHARED)?;
+    share(&mut item, item_names, shared.item.as_ref(), &NEVER_SHARED)?;
     ensure(
         has_item || item.iter().next().is_none(),
         "a record shares members of an item that it lacks",
@@ -283,16 +313,17 @@ fn is_finite(value: Raw) -> bool {
 /// Appends the owner's members that `names` lists.
 fn share<'a>(
     members: &mut Members<'a>,
-    names: Raw<'a>,
-    owner: &Members<'a>,
+    names: Vec<Raw<'a>>,
+    owner: Option<&Members<'a>>,
     forbidden: &[&str],
 ) -> Decoded<()> {
-    for name in names.elements().ok_or("shared names are not an array")? {
+    for name in names {
         let name = name
             .as_text()
             .filter(|name| !forbidden.contains(&name.spelling()));
         let name = name.ok_or("a shared name is not a string, or may not be shared")?;
-        let value = owner.get(name.spelling()).ok_or_else(|| {
+        let value = owner.and_then(|it| it.get(name.spelling()));
+        let value = value.ok_or_else(|| {
             format!(
                 "the row's data lacks the shared member \"{}\"",
                 name.spelling()
@@ -310,11 +341,12 @@ fn print_object(
 ) {
     text.push('{');
     for (position, (name, value)) in members.iter().enumerate() {
-        text.extend([
-            if position == 0 { "\"" } else { ",\"" },
-            name.spelling(),
-            "\":",
-        ]);
+        if position > 0 {
+            text.push(',');
+        }
+        text.push('"');
+        text.push_str(name.spelling());
+        text.push_str("\":");
         print_value(text, name.spelling(), value.source());
     }
     text.push('}');

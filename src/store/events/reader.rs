@@ -109,9 +109,11 @@ impl Tx<'_> {
         if !self.schema.has_history {
             return Ok(Vec::new());
         }
-        // The completion's sequence follows "[1,". Metadata spelled any other way is decoded to find out.
+        // The completion's sequence follows "[1,", and ends at the next comma. Only the start is looked at, since
+        // `substr` takes time for each character. Metadata spelled any other way is decoded to find out.
         let filter = "thread_id = ?1 AND type = 'item/completed' AND sequence <= ?2
-            AND (completed_item_history NOT GLOB '[[]1,*' OR CAST(substr(completed_item_history, 4) AS REAL) > ?3)";
+            AND (substr(completed_item_history, 1, 20) NOT GLOB '[[]1,*,*'
+                OR CAST(substr(completed_item_history, 4, 17) AS REAL) > ?3)";
         let mut lifecycles = Vec::new();
         for owner in self.rows(filter, (thread, stored_by, ends_after))? {
             let mut events = Vec::new();

@@ -1,7 +1,8 @@
-//! Fast paths of the scanner, which look at eight bytes at a time.
+//! Fast paths of the scanner, which look at sixteen bytes at a time.
 
-const ONES: u64 = u64::MAX / 0xff;
-const TOPS: u64 = ONES * 0x80;
+use wide::u8x16;
+
+const LANES: usize = 16;
 /// A double holds every whole number of this many digits.
 pub(super) const EXACT_DIGITS_MAX: usize = 15;
 
@@ -32,42 +33,50 @@ pub(super) fn plain_member(bytes: &[u8], start: usize) -> Option<(usize, usize)>
 /// The first quote, backslash or control character from `start` on, or else the end.
 #[inline(always)]
 pub(super) fn ordinary_end(bytes: &[u8], start: usize) -> usize {
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-    // Flipping one bit moves the quote next to the control characters.
-    first_stop(bytes, start, |word| {
-        below(word ^ (ONES * 2), 0x21) | below(word ^ (ONES * 0x5c), 1)
+    first_stop(bytes, start, |block| {
+        // Flipping one bit moves the quote next to the control characters.
+        let is_quote_or_control = (block ^ u8x16::splat(2)).simd_le(u8x16::splat(0x20));
+        (is_quote_or_control | block.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
     })
 }
 
 /// The first byte that is not a digit from `start` on, or else the end.
 #[inline(always)]
 pub(super) fn digits_end(bytes: &[u8], start: usize) -> usize {
-    first_stop(bytes, start, |word| {
-        let values = word ^ (ONES * 0x30);
-        values.wrapping_add(ONES * (0x80 - 10)) | values
+    first_stop(bytes, start, |block| {
+        let values = block ^ u8x16::splat(b'0');
+        values.simd_ge(u8x16::splat(10)).to_bitmask()
     })
 }
 
-/// `stops` sets the top bit of the first byte to stop at, as it must for a zero. Later bits may be noise.
+/// `stops` gives a bit for each byte to stop at, the first byte's lowest.
 #[inline(always)]
-fn first_stop(bytes: &[u8], mut at: usize, stops: impl Fn(u64) -> u64) -> usize {
+fn first_stop(bytes: &[u8], mut at: usize, stops: impl Fn(u8x16) -> u32) -> usize {
     loop {
-        let word = match bytes.get(at..at + 8) {
-            Some(word) => u64::from_le_bytes(word.try_into().expect("it has eight bytes")),
-            None => last_word(&bytes[at..]),
+        let found = match bytes[at..].first_chunk::<LANES>() {
+            Some(block) => stops(u8x16::new(*block)),
+            None => {
+                let rest_len = bytes.len() - at;
+                // The last block overlaps bytes that were passed already. The end itself is a stop.
+                let in_last = stops(u8x16::new(last_block(bytes))) | 1 << LANES;
+                in_last >> (LANES - rest_len)
+            }
         };
-        match stops(word) & TOPS {
-            0 => at += 8,
-            found => return at + found.trailing_zeros() as usize / 8,
+        if found != 0 {
+            return at + found.trailing_zeros() as usize;
         }
+        at += LANES;
     }
 }
 
-/// Fewer than eight bytes, filled up with zeros. Out of line, it leaves the loops above their registers.
-#[cold]
-fn last_word(rest: &[u8]) -> u64 {
-    rest.iter()
-        .rfold(0, |word, &byte| word << 8 | u64::from(byte))
+/// The last sixteen bytes, after zeros if there are fewer.
+#[inline(always)]
+fn last_block(bytes: &[u8]) -> [u8; LANES] {
+    bytes.last_chunk().copied().unwrap_or_else(|| {
+        let mut block = [0; LANES];
+        block[LANES - bytes.len()..].copy_from_slice(bytes);
+        block
+    })
 }
 
 #[cfg(test)]
@@ -76,16 +85,22 @@ mod tests {
 
     #[test]
     fn each_byte_at_each_place_stops_as_a_plain_loop_would() {
-        for (byte, place) in (0..=u8::MAX).flat_map(|byte| (0..19).map(move |place| (byte, place)))
+        for (len, byte) in [1, 15, 16, 17, 35]
+            .into_iter()
+            .flat_map(|len| (0..=u8::MAX).map(move |byte| (len, byte)))
         {
-            let mut bytes = [b'7'; 19];
-            bytes[place] = byte;
-            let end = |stops| if stops { place } else { bytes.len() };
-            assert_eq!(
-                ordinary_end(&bytes, 0),
-                end(matches!(byte, ..0x20 | b'"' | b'\\'))
-            );
-            assert_eq!(digits_end(&bytes, 0), end(!byte.is_ascii_digit()));
+            for (place, start) in
+                (0..len).flat_map(|place| (0..=len).map(move |start| (place, start)))
+            {
+                let mut bytes = vec![b'7'; len];
+                bytes[place] = byte;
+                let end = |stops| if stops && start <= place { place } else { len };
+                assert_eq!(
+                    ordinary_end(&bytes, start),
+                    end(matches!(byte, ..0x20 | b'"' | b'\\'))
+                );
+                assert_eq!(digits_end(&bytes, start), end(!byte.is_ascii_digit()));
+            }
         }
     }
 

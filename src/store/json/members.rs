@@ -1,25 +1,25 @@
 //! Looking at an object's text without building its values.
 
-use super::scan::{Raw, Syntax, scan_object, scan_stored_object};
+use super::scan::{Raw, Syntax, scan_object};
 use super::text::Text;
 use super::value::Json;
+
+/// Room for this many is made at once, since to grow a list costs more than to scan a member.
+pub(super) const USUAL_MEMBERS_MAX: usize = 12;
 
 /// The top-level members of one object. Of a repeated name, the last counts.
 #[derive(Default)]
 pub(crate) struct Members<'a>(Vec<(Text<'a>, Raw<'a>)>);
 
 impl<'a> Members<'a> {
-    pub(crate) fn of(object: &'a str) -> Result<Members<'a>, Syntax> {
-        let mut members = Vec::with_capacity(16);
-        scan_object(object, |name, value| members.push((name, value)))?;
-        Ok(Members(members))
+    pub(super) fn new() -> Members<'a> {
+        Members(Vec::with_capacity(USUAL_MEMBERS_MAX))
     }
 
-    /// As [`of`](Members::of), for an object that another program stored, which may nest deeper.
-    pub(crate) fn of_stored(object: &'a str) -> Result<Members<'a>, Syntax> {
-        let mut members = Vec::with_capacity(16);
-        scan_stored_object(object, |name, value| members.push((name, value)))?;
-        Ok(Members(members))
+    pub(crate) fn of(object: &'a str) -> Result<Members<'a>, Syntax> {
+        let mut members = Members::new();
+        scan_object(object, |name, value| members.push(name, value))?;
+        Ok(members)
     }
 
     /// `name` is a [`Text::spelling`].
@@ -36,7 +36,7 @@ impl<'a> Members<'a> {
 
     /// The members of a member that is an object.
     pub(crate) fn inner(&self, name: &str) -> Option<Members<'a>> {
-        Members::of_stored(self.get(name)?.source()).ok()
+        Members::of(self.get(name)?.source()).ok()
     }
 
     /// As they are written, repeated names included.

@@ -1,6 +1,7 @@
 //! A strict JSON syntax check that builds nothing. Every other reader of JSON starts here.
 
 use super::fast_path::{EXACT_DIGITS_MAX, digits_end, ordinary_end, plain_member};
+use super::members::{Members, USUAL_MEMBERS_MAX};
 use super::text::Text;
 
 /// The deepest nesting accepted. A line's own object is level 1.
@@ -41,6 +42,12 @@ impl<'a> Raw<'a> {
         self.0.starts_with('"')
     }
 
+    /// Whether it is a string with no escape, so that it has no other spelling without one.
+    #[inline]
+    pub(crate) fn is_plain_string(self) -> bool {
+        self.is_string() && ordinary_end(self.0.as_bytes(), 1) == self.0.len() - 1
+    }
+
     pub(crate) fn is_number(self) -> bool {
         self.0
             .starts_with(|first: char| first == '-' || first.is_ascii_digit())
@@ -70,18 +77,6 @@ impl<'a> Raw<'a> {
         super::text::decode(self.0.strip_prefix('"')?.strip_suffix('"')?)
     }
 
-    /// The elements of an array.
-    pub(crate) fn elements(self) -> Option<Vec<Raw<'a>>> {
-        let mut elements = Vec::new();
-        let mut scanner = self.0.starts_with('[').then(|| Scanner::new(self.0))?;
-        scanner
-            .list(b']', |scanner| {
-                scanner.value(0).map(|element| elements.push(element))
-            })
-            .ok()?;
-        Some(elements)
-    }
-
     /// The strings, numbers, words and punctuation marks of the value, without white space.
     pub(crate) fn tokens(self) -> impl Iterator<Item = Raw<'a>> {
         let mut scanner = Scanner::new(self.0);
@@ -105,22 +100,7 @@ pub(crate) fn scan_object<'a>(
     line: &'a str,
     member: impl FnMut(Text<'a>, Raw<'a>),
 ) -> Result<bool, Syntax> {
-    scan_object_with(Scanner::new(line), member)
-}
-
-/// As [`scan_object`], with the deeper limit for what is stored already.
-pub(super) fn scan_stored_object<'a>(
-    text: &'a str,
-    member: impl FnMut(Text<'a>, Raw<'a>),
-) -> Result<bool, Syntax> {
-    scan_object_with(Scanner::of_stored(text), member)
-}
-
-#[inline]
-fn scan_object_with<'a>(
-    mut scanner: Scanner<'a>,
-    member: impl FnMut(Text<'a>, Raw<'a>),
-) -> Result<bool, Syntax> {
+    let mut scanner = Scanner::new(line);
     if scanner.peek()? != b'{' {
         scan_value(scanner.text)?;
         return Err(Syntax::NotAnObject);
@@ -139,6 +119,8 @@ pub(super) fn scan_value(text: &str) -> Result<Raw<'_>, Syntax> {
 }
 
 /// Reads JSON whose outer shape is known, in one pass. Each method fails where the text differs.
+///
+/// It allows the deeper nesting of what another program has stored already.
 pub(crate) struct Frame<'a>(Scanner<'a>);
 
 impl<'a> Frame<'a> {
@@ -164,6 +146,46 @@ impl<'a> Frame<'a> {
             *value = self.0.value(0)?;
         }
         Ok(values)
+    }
+
+    /// The values of the array that is next.
+    pub(crate) fn array(&mut self) -> Result<Vec<Raw<'a>>, Syntax> {
+        self.expect_next(b'[')?;
+        let mut values = Vec::with_capacity(USUAL_MEMBERS_MAX);
+        (self.0).list(b']', |scanner| scanner.value(0).map(|it| values.push(it)))?;
+        Ok(values)
+    }
+
+    /// The members of the object that is next, and those of its member `inner` if that is an object too.
+    pub(crate) fn object(
+        &mut self,
+        inner: &str,
+    ) -> Result<(Members<'a>, Option<Members<'a>>), Syntax> {
+        self.expect_next(b'{')?;
+        let (mut members, mut of_inner) = (Members::new(), None);
+        self.0.list(b'}', |scanner| {
+            let name = scanner.name()?;
+            let (is_inner, is_object) = (name.spelling() == inner, scanner.peek()? == b'{');
+            let start = scanner.at;
+            // Of a repeated name, the last counts.
+            if is_inner {
+                of_inner = is_object.then(Members::new);
+            }
+            match of_inner.as_mut().filter(|_| is_inner) {
+                Some(found) => scanner.object(2, |name, value| found.push(name, value))?,
+                None => _ = scanner.value(1)?,
+            }
+            members.push(name, Raw(&scanner.text[start..scanner.at]));
+            Ok(())
+        })?;
+        Ok((members, of_inner))
+    }
+
+    fn expect_next(&mut self, mark: u8) -> Result<(), Syntax> {
+        match self.0.peek()? == mark {
+            true => Ok(()),
+            false => Err(self.0.error()),
+        }
     }
 
     pub(crate) fn finish(mut self) -> Result<(), Syntax> {
@@ -375,20 +397,25 @@ impl<'a> Scanner<'a> {
     /// The member at `at`, and the place of the mark after it.
     fn member(&mut self, at: usize, depth: usize) -> Result<(Text<'a>, Raw<'a>, usize), Syntax> {
         self.at = at;
+        let name = self.name()?;
+        let value = self.value(depth)?;
+        self.peek().map(|_| (name, value, self.at))
+    }
+
+    /// Reads a member's name and its colon.
+    #[inline]
+    fn name(&mut self) -> Result<Text<'a>, Syntax> {
         self.expect_mark(b'"')?;
         let start = self.at;
         // JavaScript moves names such as "7" to the front.
         self.canonical &= !matches!(self.byte(), Some(b'0'..=b'9'));
         let escaped = self.string_rest()?;
         let inside = &self.text[start..self.at - 1];
-        let name = if escaped {
-            Text::from_literal(inside)
-        } else {
-            Text::unescaped(inside)
-        };
         self.expect_mark(b':')?;
-        let value = self.value(depth)?;
-        self.peek().map(|_| (name, value, self.at))
+        Ok(match escaped {
+            true => Text::from_literal(inside),
+            false => Text::unescaped(inside),
+        })
     }
 
     #[inline]

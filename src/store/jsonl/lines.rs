@@ -112,7 +112,8 @@ pub(crate) fn too_long() -> String {
 
 /// A line's text, or why it has none.
 pub(crate) fn as_text(bytes: &[u8]) -> Result<&str, String> {
-    str::from_utf8(bytes).map_err(|error| format!("not UTF-8 at byte {}", error.valid_up_to() + 1))
+    simdutf8::compat::from_utf8(bytes)
+        .map_err(|error| format!("not UTF-8 at byte {}", error.valid_up_to() + 1))
 }
 
 /// Whether a line holds only what JavaScript counts as white space.

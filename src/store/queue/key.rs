@@ -1,7 +1,12 @@
 //! A row's key: the values of some members, compared as JSON values with no coercion.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::store::json::{Decimal, Raw, Text, scan_object};
 use crate::store::jsonl::as_text;
+
+/// A key of more members costs an allocation for each line.
+const USUAL_MEMBERS_MAX: usize = 4;
 
 /// What a line is to the queue.
 #[derive(Debug, PartialEq)]
@@ -14,58 +19,47 @@ pub(super) enum Class {
 
 pub(super) struct KeyReader {
     names: Vec<Text<'static>>,
-    /// Where each key member's value lies in `values`.
-    found: Vec<Option<std::ops::Range<usize>>>,
-    values: Vec<u8>,
 }
 
 impl KeyReader {
     pub(super) fn new(names: &[String]) -> KeyReader {
-        let names: Vec<_> = names.iter().map(|name| Text::new(name)).collect();
         KeyReader {
-            found: vec![None; names.len()],
-            names,
-            values: Vec::new(),
+            names: names.iter().map(|name| Text::new(name)).collect(),
         }
     }
 
     /// Appends the line's key to `keys`, if it has one. No key is empty.
-    pub(super) fn classify(&mut self, line: &[u8], keys: &mut Vec<u8>) -> Class {
+    pub(super) fn classify(&self, line: &[u8], keys: &mut Vec<u8>) -> Class {
         let Ok(line) = as_text(line) else {
             return Class::Damaged;
         };
-        self.found.fill(None);
-        self.values.clear();
+        let mut values: SmallVec<[Option<Raw>; USUAL_MEMBERS_MAX]> =
+            smallvec![None; self.names.len()];
         let scanned = scan_object(line, |name, value| {
-            for (wanted, found) in self.names.iter().zip(&mut self.found) {
+            for (wanted, found) in self.names.iter().zip(&mut values) {
                 if wanted.spelling() == name.spelling() {
-                    let start = self.values.len();
-                    push_value(value, &mut self.values);
-                    self.values.push(b',');
-                    *found = Some(start..self.values.len());
+                    *found = Some(value);
                 }
             }
         });
         if scanned.is_err() {
             return Class::Damaged;
         }
-        if self.names.is_empty() || self.found.contains(&None) {
+        if values.is_empty() || values.iter().any(Option::is_none) {
             return Class::Keyless;
         }
-        // The values were collected in the row's order. The key has them in the order of `names`.
-        self.found
-            .iter()
-            .flatten()
-            .for_each(|value| keys.extend_from_slice(&self.values[value.clone()]));
+        for &value in values.iter().flatten() {
+            push_value(value, keys);
+            keys.push(b',');
+        }
         Class::Keyed
     }
 }
 
 /// Appends a spelling that all equal values share, and no others.
 fn push_value(value: Raw<'_>, key: &mut Vec<u8>) {
-    let source = value.source().as_bytes();
-    if value.is_string() && memchr::memchr(b'\\', source).is_none() {
-        return key.extend_from_slice(source);
+    if value.is_plain_string() {
+        return key.extend_from_slice(value.source().as_bytes());
     }
     let push_token = |token: Raw<'_>| match token.as_text() {
         Some(text) => {

@@ -69,15 +69,14 @@ impl Part {
         hash: impl Fn(&[u8]) -> u64,
     ) -> Result<(Part, u64)> {
         let mut part = Part::default();
-        let mut reader = KeyReader::new(key);
+        let reader = KeyReader::new(key);
         let lines = jsonl::for_each_line(disk, file, range, 0, OtherFormats::Refuse, |line| {
             let range = line.offset..line.offset + line.stored.len() as u64;
-            let key_start = part.keys.len();
             match reader.classify(line.stored, &mut part.keys) {
                 Class::Keyed => part.keyed.push(KeyedRow {
                     range,
                     key_end: part.keys.len(),
-                    hash: hash(&part.keys[key_start..]),
+                    hash: 0,
                 }),
                 other => part.others.push(Run {
                     range,
@@ -86,6 +85,12 @@ impl Part {
             }
             Ok(())
         })?;
+        // To read a key just after it was written would wait for those writes.
+        let mut key_start = 0;
+        for row in &mut part.keyed {
+            row.hash = hash(&part.keys[key_start..row.key_end]);
+            key_start = row.key_end;
+        }
         Ok((part, lines))
     }
 }
