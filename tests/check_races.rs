@@ -108,7 +108,7 @@ fn a_lock_file_excuses_a_failure_wherever_it_lies_and_a_folder_that_exists_does_
         "mkdir -p d; cp f t; mv t g; echo 2 > f; rm g",
     )
     .exits(1)
-    .says("B was refused no lock, and exits 1")
+    .says("though no lock was refused to it, B exits 1")
     .says("--busy");
 }
 

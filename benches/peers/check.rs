@@ -44,17 +44,17 @@ pub fn per_state() -> Result<()> {
     row(
         "`check`, per state, with `--read 'cat f'`",
         alone,
-        ("a bare spawn", bare),
+        ("just starting that command", bare),
         Target::AtMost(1.2),
     );
     row(
-        "the same, beside 1 GB in 10,000 files",
+        "The same, with 1 GB in 10,000 other files in the data directory",
         beside,
         ("without them", alone),
         Target::AtMost(2.0),
     );
     row(
-        "that whole run, copying included",
+        "The whole of that check, with the copying of those files",
         whole_beside,
         ("without them", whole_alone),
         Target::None,

@@ -13,7 +13,7 @@ use crashgate::events::{Events, PageOptions};
 use serde_json::{Value, json};
 
 use crate::history;
-use crate::measure::{Cost, crashgate, growth, process};
+use crate::measure::{Cost, crashgate, memory_growth, process};
 use crate::table::{Target, row};
 
 const THREADS: usize = 2300;
@@ -63,36 +63,17 @@ pub fn run() -> Result<()> {
         ("plain deletes", plain),
         Target::AtMost(3.0),
     );
-    let work = format!("Events: all {} timeline pages after it", after.pages);
+    let work = format!(
+        "Events: reading all {} timeline pages after that sweep",
+        after.pages
+    );
     row(
         &work,
         after.time,
-        ("before", before.time),
+        ("before it", before.time),
         Target::AtMost(1.0),
     );
-    growth("Events: that sweep", cost, small, 10.0);
-    Ok(())
-}
-
-/// The sweep alone, at ten times the usual size and at the usual size.
-pub fn tenfold() -> Result<()> {
-    let generate_and_sweep = |threads| {
-        let folder = tempfile::tempdir()?;
-        let path = folder.path().join("events.db");
-        let imported = generate(&path, threads)?;
-        let before = read_in_pages(&path)?;
-        let (cost, said) = sweep(&path)?;
-        ensure!(
-            before.digests == read_in_pages(&path)?.digests,
-            "the sweep changed a timeline"
-        );
-        let removed = said["removed"].as_u64().filter(|&rows| rows > 0);
-        let removed = removed.context("the sweep removed no row")?;
-        anyhow::Ok((cost, format!("{removed} rows of {imported}")))
-    };
-    let (usual, _) = generate_and_sweep(THREADS)?;
-    let (large, rows) = generate_and_sweep(10 * THREADS)?;
-    growth(&format!("Events: the sweep of {rows}"), large, usual, 10.0);
+    memory_growth("Events: that sweep", cost, small, 10.0);
     Ok(())
 }
 

@@ -5,10 +5,9 @@ use std::fs;
 use anyhow::Result;
 
 use crate::check::time_of_a_state;
-use crate::measure::{medians, tmpfs};
+use crate::measure::{BASELINES, medians, tmpfs};
 use crate::table::{Target, row};
 
-const READERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/baselines");
 /// Each tear of the temporary file is a state.
 const SAVE: &str = r#"printf '{"text":"%0100d"}\n' 2 > t; sync t; mv t f; sync ."#;
 const STATES_MIN: usize = 100;
@@ -21,8 +20,8 @@ pub fn run() -> Result<()> {
         ("Python with pyarrow", "python3", "reader_pyarrow.py"),
     ] {
         let lines = [
-            format!("call:'{READERS}/{file}':read"),
-            format!("exec {runtime} '{READERS}/{file}' --print"),
+            format!("call:'{BASELINES}/{file}':read"),
+            format!("exec {runtime} '{BASELINES}/{file}' --print"),
         ];
         let [called, started] = medians(3, |contender| {
             Ok(time_of_a_state(dir.path(), SAVE, &lines[contender], STATES_MIN)?.0)

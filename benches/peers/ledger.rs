@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::measure::{
-    Cost, baseline, crashgate, digest, growth, linked_copy, medians, peer, process, scramble,
+    Cost, baseline, crashgate, digest, linked_copy, medians, memory_growth, peer, process, scramble,
 };
 use crate::table::{Target, row};
 
@@ -58,27 +58,33 @@ pub fn run() -> Result<()> {
         Ok(ours)
     };
     race(
-        "Ledger: one call into 265,000 over 30 days",
+        "Ledger: ingesting one call into 265,000 calls over 30 days",
         &days,
         "ingest",
         9,
         5.0,
     )?;
     let settle = race("Ledger: settle", &days, "settle", 3, 5.0)?;
-    race("Ledger: month split", &month, "ingest", 5, 6.0)?;
+    race(
+        "Ledger: splitting a month into days",
+        &month,
+        "ingest",
+        5,
+        6.0,
+    )?;
 
     let many_days = generate(10, BY_DAY)?;
     let [many, few] = medians(21, |which| {
         on_a_copy("ingest", [&many_days, &days][which].path(), input)
     })?;
     row(
-        "Ledger: one call into 300 days",
+        "Ledger: ingesting one call into 300 days",
         many.time,
         ("30 days", few.time),
         Target::AtMost(1.2),
     );
     let [large] = medians(3, |_| on_a_copy("settle", many_days.path(), None))?;
-    growth(
+    memory_growth(
         "Ledger: settle of 300 days of 8,833 calls",
         large,
         settle,

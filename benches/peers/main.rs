@@ -1,6 +1,6 @@
 //! Runs crashgate beside its peers on generated data, checks that their outputs agree, and prints the ratios.
 //!
-//!     cargo bench                     # every part but events-tenfold
+//!     cargo bench                     # every part
 //!     cargo bench -- queue ledger     # some parts
 //!
 //! It needs `node`, `sqlite3`, `strace`, GNU `time`, and a `python3` that can import `duckdb`, `lmdb` and `pyarrow`.
@@ -10,6 +10,7 @@ mod check;
 mod events;
 mod functions;
 mod history;
+mod interfaces;
 mod ledger;
 mod measure;
 mod queue;
@@ -33,6 +34,7 @@ type Part = fn() -> Result<()>;
 const PARTS: &[(&str, Part)] = &[
     ("replay", replay::run),
     ("check", check::per_state),
+    ("interfaces", interfaces::run),
     ("functions", functions::run),
     ("recording", check::recording),
     ("shapes", shapes::run),
@@ -45,10 +47,7 @@ const PARTS: &[(&str, Part)] = &[
     ("ledger", ledger::run),
     ("rows", rows::run),
     ("events", events::run),
-    (ON_REQUEST, events::tenfold),
 ];
-/// It needs 12 GB of disk and an hour or more, so it runs only when it is named.
-const ON_REQUEST: &str = "events-tenfold";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args()
@@ -66,7 +65,7 @@ fn main() -> Result<()> {
     );
     table::heading();
     for &(name, run) in PARTS {
-        if (wanted.is_empty() && name != ON_REQUEST) || wanted.iter().any(|it| it == name) {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
             run().with_context(|| format!("in the part {name}"))?;
         }
     }

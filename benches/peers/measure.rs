@@ -1,5 +1,6 @@
 //! Timing commands and closures.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -10,6 +11,9 @@ use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::table::{Amount, Target, row};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_crashgate");
+pub const BASELINES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/baselines");
 
 /// What one process cost.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,18 +27,14 @@ pub fn tmpfs() -> Result<TempDir> {
 }
 
 pub fn crashgate(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_crashgate"));
+    let mut command = Command::new(BINARY);
     command.args(arguments.split(' '));
     command
 }
 
-pub fn baseline(interpreter: &str, script: &str) -> Command {
+pub fn baseline(interpreter: impl AsRef<OsStr>, script: &str) -> Command {
     let mut command = Command::new(interpreter);
-    command.arg(
-        Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("benches/peers/baselines")
-            .join(script),
-    );
+    command.arg(Path::new(BASELINES).join(script));
     command
 }
 
@@ -53,7 +53,10 @@ pub fn process(command: &Command, input: Option<&Path>) -> Result<(Cost, String)
         .arg(peak.path())
         .arg(command.get_program())
         .args(command.get_args());
-    measured.env("HOME", home.path());
+    // Cargo sets the library path, which slows every spawn.
+    measured
+        .env("HOME", home.path())
+        .env_remove("LD_LIBRARY_PATH");
     measured.stdin(input.map_or(Ok(Stdio::null()), |input| {
         fs::File::open(input).map(Stdio::from)
     })?);
@@ -91,20 +94,14 @@ pub fn medians<T: Ord, const COUNT: usize>(
     }))
 }
 
-/// Reports how time and memory grow with a job of ten times the size. Memory may grow `memory_max` times.
-pub fn growth(work: &str, large: Cost, usual: Cost, memory_max: f64) {
+/// Reports how memory grows with a job of ten times the size. It may grow `growth_max` times.
+pub fn memory_growth(work: &str, large: Cost, usual: Cost, growth_max: f64) {
     let bytes = |cost: Cost| Amount::Bytes(cost.peak_bytes);
-    row(
-        &format!("{work}: time"),
-        large.time,
-        ("a tenth", usual.time),
-        Target::AtMost(10.0),
-    );
     row(
         &format!("{work}: memory"),
         bytes(large),
         ("a tenth", bytes(usual)),
-        Target::AtMost(memory_max),
+        Target::AtMost(growth_max),
     );
 }
 

@@ -1,4 +1,4 @@
-//! One order of a race beside a plain recording of its commands, and the orders that pruning saves.
+//! One order of a race beside a plain recording of its commands.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use crash_replay::race::Race;
 use crash_replay::{Faults, Image, Program};
 
 use crate::measure::{medians, timed, tmpfs};
-use crate::table::{Amount, Target, row};
+use crate::table::{Target, row};
 
 /// Cargo sets this, and so slows every spawn.
 const LIBRARIES: &str = "LD_LIBRARY_PATH";
@@ -49,16 +49,6 @@ pub fn run() -> Result<()> {
             Target::AtMost(2.0),
         );
     }
-    let (name, script) = COUNTERS[0];
-    let mut race = twice(&Program::shell(script).env(LIBRARIES, ""));
-    let pruned = explore(&race)?;
-    race.prunes = false;
-    row(
-        &format!("Orders of those {name}, with up to 2 preemptions"),
-        Amount::Count(pruned),
-        ("without pruning", Amount::Count(explore(&race)?)),
-        Target::None,
-    );
     Ok(())
 }
 

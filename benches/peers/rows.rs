@@ -9,7 +9,7 @@ use crashgate::Batch;
 use crashgate::rows::Store;
 use tempfile::TempDir;
 
-use crate::measure::{crashgate, growth, medians, process, timed};
+use crate::measure::{crashgate, medians, memory_growth, process, timed};
 use crate::table::{Amount, Target, row};
 
 const RECORD_BYTES: usize = 1700;
@@ -25,7 +25,7 @@ pub fn run() -> Result<()> {
         Ok(time)
     })?;
     row(
-        "Rows: listing 30 works of 5,000",
+        "Rows: listing 30 works of 5,000 rows",
         large,
         ("30 tiny works", tiny),
         Target::AtMost(1.2),
@@ -35,7 +35,7 @@ pub fn run() -> Result<()> {
     let [large, usual] = medians(3, |which| {
         Ok(process(crashgate("rows settle").arg(stores[which].path()), None)?.0)
     })?;
-    growth("Rows: settle of 100 works of 2,000 rows", large, usual, 2.0);
+    memory_growth("Rows: settle of 100 works of 2,000 rows", large, usual, 2.0);
     Ok(())
 }
 
@@ -53,13 +53,13 @@ fn warm_update() -> Result<()> {
         Ok(time)
     })?;
     row(
-        "Rows: a warm update at 20,000 rows",
+        "Rows: an update of a work of 20,000 rows, with a warm cache",
         large,
         ("at 200 rows", small),
         Target::AtMost(1.2),
     );
     row(
-        "the same",
+        "The same update",
         large,
         ("its bare writes and syncs", bare),
         Target::AtMost(1.5),

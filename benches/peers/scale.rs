@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::measure::{timed, tmpfs};
+use crate::measure::{BINARY, timed, tmpfs};
 use crate::table::{Amount, Target, row};
 
 const ENGINES: &str = concat!(
@@ -39,7 +39,7 @@ pub fn run() -> Result<()> {
 fn verdict_times() -> Result<()> {
     for (engine, name) in [("SQLite in WAL mode", "sqlite-full"), ("LMDB", "lmdb-sync")] {
         let out = tmpfs()?;
-        let mut command = Command::new(env!("CARGO_BIN_EXE_crashgate"));
+        let mut command = Command::new(BINARY);
         command.args(["check", name, "--out"]).arg(out.path());
         let folder = Path::new(ENGINES).parent().context("it has no folder")?;
         row(
@@ -82,7 +82,7 @@ fn share_beside_the_oracle() -> Result<()> {
     )?;
     let oracle = bare.processor / BARE_READS * read_count;
     row(
-        &format!("That check of SQLite: all but its {read_count} reads"),
+        &format!("That check of SQLite, less the time of its {read_count} reads"),
         whole.saturating_sub(oracle),
         ("the whole", whole),
         Target::AtMost(0.33),
@@ -136,7 +136,7 @@ pub fn size() -> Result<()> {
     let large = write(50)?;
     in_proportion("`check` of one write of 50 MB", &large, write(5)?);
     row(
-        "its memory",
+        "The memory of that check",
         Amount::Bytes(large.peak_bytes),
         ("3 times the data, plus 100 MB", Amount::Bytes(250_000_000)),
         Target::AtMost(1.0),
@@ -159,7 +159,7 @@ pub fn size() -> Result<()> {
 }
 
 fn check(options: &[&str], program: &str, exit_code: i32) -> Result<Usage> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_crashgate"));
+    let mut command = Command::new(BINARY);
     command.arg("check").args(options);
     command.args(["--", "sh", "-c", program]);
     usage(&command, tmpfs()?.path(), exit_code)

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use crash_replay::Program;
@@ -33,6 +34,7 @@ const PROGRAMS: [[&str; 5]; 4] = [
 ];
 
 pub fn run() -> Result<()> {
+    let mut times = Vec::new();
     for [language, file, text, build, command] in PROGRAMS {
         let project = tmpfs()?;
         fs::write(project.path().join(file), text)?;
@@ -57,12 +59,18 @@ pub fn run() -> Result<()> {
         })?;
         states.dedup();
         ensure!(states.len() == 1, "the lines changed the search");
-        row(
-            &format!("A whole `check` of {language} that fails, with source lines"),
-            with,
-            ("without them", without),
-            Target::AtMost(1.2),
-        );
+        times.push((language, with, without));
     }
+    let slowdown = |(_, with, without): &(_, Duration, Duration)| with.div_duration_f64(*without);
+    times.sort_by(|one, other| slowdown(other).total_cmp(&slowdown(one)));
+    let (language, with, without) = times[0];
+    row(
+        &format!(
+            "A failing `check` with source lines, in the slowest of four languages ({language})"
+        ),
+        with,
+        ("without them", without),
+        Target::AtMost(1.2),
+    );
     Ok(())
 }

@@ -7,10 +7,9 @@ use anyhow::{Context, Result, ensure};
 use crash_replay::Verdict;
 use crash_replay::check::{Check, Effort, Operation, Store, Suite};
 
-use crate::measure::timed;
+use crate::measure::{BASELINES, timed};
 use crate::table::{Target, row};
 
-const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/baselines");
 /// The unit of the times in `/proc`.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -22,7 +21,7 @@ pub fn run() -> Result<()> {
             .suites
             .retain(|suite| has_locks || *suite != Suite::Locks);
         let check = Check::of_store(store(file), effort)
-            .root(STORES)
+            .root(BASELINES)
             .read(format!("call:{file}:read"));
         let before = cpu_times()?;
         let (time, outcome) = timed(|| Ok(check.run()?))?;

@@ -92,7 +92,9 @@ impl Progress {
 fn estimate(elapsed: Duration, done: u64, total: u64) -> String {
     let seconds = elapsed.as_secs_f64() * total.saturating_sub(done) as f64 / done as f64;
     let left = Duration::try_from_secs_f64(seconds).ok();
-    left.map(|left| format!(", about {} left in this stage", HumanDuration(left)))
+    // An estimate of no time at all tells nothing, and is soon outgrown.
+    left.filter(|left| left.as_secs() > 0)
+        .map(|left| format!(", about {} left in this stage", HumanDuration(left)))
         .unwrap_or_default()
 }
 
@@ -118,5 +120,6 @@ mod tests {
         );
         assert_eq!(estimate(Duration::from_secs(600), 0, 80), "");
         assert_eq!(estimate(Duration::ZERO, 0, 0), "");
+        assert_eq!(estimate(Duration::from_millis(300), 1, 2), "");
     }
 }

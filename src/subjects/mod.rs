@@ -41,21 +41,21 @@ const COMMIT: &str = match option_env!("CRASHGATE_COMMIT") {
 };
 
 const NOT_CHECKED: [&str; 15] = [
-    "Stores beyond the bounds of each closure, which only samples reach. A closure runs on one thread, and goes on from one torn line in place of all.",
-    "In a closure, a handle that stays open across more than one move of another process, and two open handles. Walks sample both, but pass over a power cut whose earlier unsynced work has over 1,000 outcomes.",
-    "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness: the next process builds on that record, which we never acknowledged, so a later power cut can take it from a queue that was compacted since, or from a journal whose row was committed.",
-    "That a settle makes the undoing of a failed write durable. After a power cut the failed record may be back, whole or torn.",
-    "The folder that holds a queue or a ledger, if another program has just made it, filled it and not synced the folder above. It is taken to be durable.",
-    "Most crashes and faults in inputs of real size. One input of a few megabytes meets a small sample of them. Otherwise the paths of large inputs are reached by making the store's parts small, so a path behind any other threshold is not. No file is over 4 GiB, and no sync fails in a SQLite log of over 4 MiB.",
+    "Stores larger than the bounds of the closed searches, which only samples reach. A closed search runs the store on one thread. It goes on from one way of tearing a line, and not from all of them.",
+    "In a closed search, two open handles, and a handle that stays open across more than one operation of another process. Random sequences sample both. They leave out a power cut if the unsynced work before it can end in over 1,000 ways.",
+    "What follows a failed sync whose write nobody can undo, because its writer was killed first or is another program. This is a known weakness. The next process builds on that record, which was never acknowledged. A later power cut can then take it from a queue that was compacted since, or from a journal whose row was committed.",
+    "Whether maintenance makes the undoing of a failed write durable. After a power cut, the failed record may be back, whole or torn.",
+    "The loss of the folder that holds a queue or a ledger, if another program has just made and filled it, and has not synced the folder above. The checks take that folder to be durable.",
+    "Most crashes and faults in inputs of real size. One input of a few megabytes meets a small sample of them. Other checks reach the code for large inputs by making the store's buffers small, which misses code behind any other threshold. No file is over 4 GiB, and no sync fails in a SQLite log of over 4 MiB.",
     "Values beyond those that the cases draw, such as keys of more than nine members.",
-    "Failures other than the injected I/O errors, such as a reader that may not write the store's folder. The events layout meets no other errors than ENOSPC, EIO and EMFILE.",
-    "The commands with other arguments than those of one or two cases for each layout, what they print on standard error (such as the cursor of a timeline page), most of what `--json` prints, a database whose name does not end in `.db`, and an events command that meets a held lock.",
-    "Leases (lock files) and temporary files that are torn: they are tried absent, empty and whole.",
-    "Races with more switches between processes than the bound of their check, and a crash or a fault inside a race. A lease that is lost between the last look at it and the very next call is tried only in fixed cases of the queue and the ledger.",
+    "Failures other than the injected I/O errors, such as a reader that may not write to the store's folder. The events layout meets only ENOSPC, EIO and EMFILE.",
+    "Much of the command line. Each layout's commands run with only one or two sets of arguments. The checks ignore what they print on standard error, such as the cursor of a timeline page, and most of their JSON output. They never try a database whose name does not end in .db, or an events command that meets a held lock.",
+    "Lock files and temporary files that are torn. They are tried absent, empty and whole.",
+    "Races with more switches between processes than the bound of their check, and a crash or a fault inside a race. A lock file that expires between the last look at it and the very next call is tried only in fixed cases of the queue and the ledger.",
     "Another program that uses the database through its own copy of SQLite, and so relies on the locks that we hold on its file.",
-    "Two different faults in one operation, batches over 2 GiB, and crashes, faults and races with record rules of your own.",
-    "Code of the store that only a condition which no check brings about would run. Bugs that were aimed at such gaps were mostly missed at first: see the blind trial in docs/verify.md.",
-    "Inputs beyond those that fuzzing reached. The fuzz column below counts seeded inputs; coverage-guided fuzzing is a job apart.",
+    "Two different faults in one operation, and batches over 2 GiB. A store with record rules of your own meets no crashes, faults or races.",
+    "Code of the store that runs only under conditions which no check brings about. Bugs that were aimed at such code were mostly missed at first; see the blind trial in docs/verify.md.",
+    "Inputs beyond those that fuzzing reached. The fuzz column below counts inputs that the seed chose. Coverage-guided fuzzing is a separate job.",
 ];
 
 /// The gate over the four layouts, as `crashgate verify` runs it.

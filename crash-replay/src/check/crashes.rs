@@ -93,7 +93,7 @@ pub(super) fn explain(
 ) -> Result<(Vec<Evidence>, Option<Proof>), NoVerdict> {
     let mut runner = session
         .runner(promise.clone())
-        .reporting("finding causes and fixes");
+        .reporting("judging states to find causes and fixes");
     let diagnosis = diagnose(judged, &mut runner, harms, session.budget.for_diagnosis())?;
     let evidence = |explained: Explained| {
         let mut finding = explained.finding;

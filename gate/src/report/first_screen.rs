@@ -105,16 +105,13 @@ impl Report {
         let of_store = |store: &str| {
             let searches = self.explored.iter();
             let closed = Vec::from_iter(searches.filter(|it| it.store == store && it.closed));
-            // Of two as large, the one with the longer name starts from a special store.
             let largest = |has_faults: bool| {
-                let capacities = closed
-                    .iter()
-                    .filter_map(|it| Some((it.capacity?, it.scenario.len())));
-                let capacities = capacities.filter(|it| it.0.has_faults == has_faults);
-                capacities.min_by_key(|(capacity, name_len)| (Reverse(capacity.records), *name_len))
+                let capacities = closed.iter().filter_map(|it| it.capacity);
+                let capacities = capacities.filter(|it| it.has_faults == has_faults);
+                capacities.min_by_key(|it| Reverse((it.records, it.unsynced, it.operations)))
             };
             let claims = [false, true].into_iter().filter_map(largest);
-            let claims: String = claims.map(|it| format!(" {}", it.0.claim())).collect();
+            let claims: String = claims.map(|it| format!(" {}", it.claim())).collect();
             let states = counted(closed.iter().map(|it| it.states).sum::<u64>(), "state");
             let stores = counted(closed.len(), "small store");
             (!closed.is_empty()).then(|| {
@@ -130,7 +127,7 @@ impl Report {
             let of_suite = |&suite: &Suite| {
                 let cell = self.cell(store, suite)?;
                 let sampled = cell.cases.saturating_sub(cell.exhaustive_cases?);
-                (sampled > 0).then(|| format!("{} {}", grouped(sampled), cases_of(suite)))
+                (sampled > 0).then(|| format!("{} {}", grouped(sampled), suite.unit()))
             };
             let counts = self.selection.suites.iter().filter_map(of_suite).join(", ");
             let counts = (!counts.is_empty()).then(|| format!("Samples of {counts} were tried."));
@@ -150,7 +147,7 @@ impl Report {
         let moves = counted(open.iter().map(|it| it.depth).min()?, "move");
         let stores = counted(open.len(), "small store");
         Some(format!(
-            "The search of {stores} is not closed, and tried the paths of up to {moves}."
+            "The search of {stores} is not closed. It tried every sequence of up to {moves}, where a move is an operation with whatever goes wrong in it."
         ))
     }
 
@@ -217,24 +214,14 @@ impl Capacity {
     fn claim(self) -> String {
         let records = counted(self.records, "record");
         let unsynced = counted(self.unsynced, "unsynced change");
-        let operations = counted(self.operations, "chosen operation");
+        let operations = counted(self.operations, "operation");
         let failures = match self.has_faults {
             true => "kills, power cuts and I/O errors",
             false => "kills and power cuts",
         };
         format!(
-            "With at most {records} and {unsynced}, no sequence of {operations}, {failures}, of any length, loses data."
+            "With at most {records}, {unsynced} and a choice of {operations}, no sequence of operations, {failures}, of any length, loses data."
         )
-    }
-}
-
-fn cases_of(suite: Suite) -> &'static str {
-    match suite {
-        Suite::Model => "sequences",
-        Suite::Fuzz => "inputs",
-        Suite::Faults => "faults",
-        Suite::Crash => "crash states",
-        Suite::Locks => "lock schedules",
     }
 }
 

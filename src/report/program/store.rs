@@ -11,7 +11,7 @@ pub(super) fn suite_rows(outcome: &Outcome, runs: &StoreRuns) -> [[String; 3]; 5
     Suite::ALL.map(|suite| {
         let Some(of_suite) = runs.suites.iter().find(|it| it.suite == suite) else {
             let still = if suite == Suite::Model {
-                "its sequences still ran, to find the shapes"
+                "its sequences still ran, since the other suites start from them"
             } else {
                 ""
             };
@@ -45,7 +45,10 @@ pub(super) fn reach(runs: &StoreRuns) -> String {
         Some(explored) if explored.closed => {
             format!("{moves}; closed at {}", counted(explored.states, "state"))
         }
-        Some(explored) => format!("{moves}; every path of up to {}", explored.depth),
+        Some(explored) => format!(
+            "{moves}; every sequence of up to {}",
+            counted(explored.depth, "move")
+        ),
         None => format!("{moves}, sampled"),
     }
 }
@@ -55,10 +58,10 @@ fn explored_sentence(explored: &Explored) -> String {
     let states = counted(explored.states, "state");
     match explored.closed {
         true => format!(
-            "Closed: no sequence of any length leads beyond the {states} that were judged. The moves are {bounds}."
+            "Closed: no sequence of any length leads beyond the {states} that were judged. That search tried {bounds}."
         ),
         false => format!(
-            "Every sequence of up to {} was tried, and a sample of longer ones. The moves are {bounds}.",
+            "Every sequence of up to {} was tried, and a sample of longer ones. That search tried {bounds}.",
             counted(*depth, "move")
         ),
     }
@@ -118,11 +121,11 @@ pub(super) fn not_checked(outcome: &Outcome, runs: &StoreRuns) -> Vec<String> {
         ),
         (
             has(Suite::Crash),
-            "A write that is torn inside a sector, and damaged files. `crashgate check` tries both.",
+            "A write that is torn inside a sector, and damaged files. The command crashgate check tries both.",
         ),
         (
             has(Suite::Faults),
-            "Signals, and more than a sample of the I/O errors at the first run of each shape.",
+            "Signals, and most I/O errors. A sample of those was tried once for each different series of calls that an operation makes.",
         ),
         (
             has(Suite::Locks),

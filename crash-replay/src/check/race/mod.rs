@@ -350,7 +350,7 @@ fn failure_of(referee: &Referee, trial: &Trial, legal: &[(String, RunResult)]) -
     if let Some(command) = unexcused_failure(referee, result).filter(|_| is_readable) {
         let how = result.outputs[command].as_ref().map(Reading::failure);
         let symptom = format!(
-            "{} was refused no lock, and {}",
+            "though no lock was refused to it, {} {}",
             letter(command),
             how.unwrap_or_default()
         );

@@ -405,10 +405,11 @@ impl Ground<'_> {
         let calls = self.runner.read;
         let mut bounds = match calls {
             1 => "1 operation".into(),
-            _ => format!("{calls} operations with their values"),
+            _ => format!("{calls} combinations of an operation and its values"),
         };
         if effort.suites.contains(&Suite::Crash) {
-            bounds += &format!("; kills, with at most {WORLDS_MAX} results in doubt");
+            bounds +=
+                &format!("; kills, until more than {WORLDS_MAX} different reads could be right");
             if can_cut_power(self.models) {
                 let models = self.models.without(crate::Model::Kill.into());
                 bounds += &format!(
