@@ -427,3 +427,23 @@ fn a_power_cut_may_undo_a_part_of_an_operation_that_resumes() {
     verify("", ", resumes = true").exits(1);
     verify("'undone'", "").exits(1);
 }
+
+#[test]
+fn each_cause_in_one_crash_saves_the_files_that_show_it() {
+    let sandbox = Sandbox::new();
+    let table = r#"[store.s]
+        setup = 'echo 0 > a; echo 0 > b'
+        read = 'test -s a && test -s b && cat a'
+        allow = ['undone']
+        ops.set = { run = 'echo 1 > t; mv t a; echo 1 > b; sync b .', removes = '.' }"#;
+    sandbox.write("crashgate.toml", table);
+    sandbox
+        .run("verify --suite crash --fs xfs")
+        .exits(1)
+        .says("1. corrupt: b is truncated")
+        .says("2. corrupt: a can come back empty");
+    for (number, emptied) in [(1, "b"), (2, "a")] {
+        let saved = format!("crashgate-out/findings/{number}/crashed/{emptied}");
+        assert_eq!(sandbox.read(&saved), b"", "{saved}");
+    }
+}

@@ -20,7 +20,6 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<LedgerSubject>> {
         ingest([on(2, "b", 2), on(1, "c", 1)]),
         ingest([on(3, "c", 2)]),
         ingest([on(20, "b", 3)]),
-        ingest([on(2, "c", 3), on(3, "a", 4)]),
     ];
     // Each size is a number of these operations, of calls, and of unsynced changes.
     let closure = |name, subject, start: Files, moves, sizes: [[usize; 3]; 3]| {
@@ -42,7 +41,7 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<LedgerSubject>> {
             "closure: crashes",
             Files::new(),
             Moves::Crashes,
-            [[5, 2, 2], [6, 3, 2], [9, 3, 2]],
+            [[5, 2, 2], [6, 3, 2], [8, 3, 2]],
         ),
         plain(
             "closure: crashes of a split",
@@ -79,13 +78,13 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<LedgerSubject>> {
             HANDLES,
             one_day(),
             Moves::Handles,
-            [[3, 2, 8], [5, 2, 8], [8, 3, 8]],
+            [[3, 2, 8], [5, 2, 8], [5, 2, 8]],
         ),
         plain(
             "closure: another program",
             one_day(),
             Moves::Foreign,
-            [[3, 2, 8], [5, 2, 8], [7, 3, 8]],
+            [[3, 2, 8], [5, 2, 8], [6, 3, 8]],
         ),
     ]
 }

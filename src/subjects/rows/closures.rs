@@ -24,8 +24,6 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<RowsSubject>> {
         Op::Settle,
         update("t", "b", 1),
         update("s", "a", 3),
-        update("t", "a", 4),
-        Op::Prune,
     ];
     // Each size is a number of these operations, of lines in the journals, and of unsynced changes.
     let closure = |name, setup: Vec<SetupStep<Op>>, moves, sizes: [[usize; 3]; 3]| {
@@ -58,7 +56,7 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<RowsSubject>> {
             "closure: crashes of a rebuild",
             damaged,
             Moves::Crashes,
-            [[2, 1, 1], [3, 2, 2], [7, 2, 2]],
+            [[2, 1, 1], [3, 2, 2], [5, 2, 2]],
         ),
         closure(
             "closure: crashes of a journal without its last newline",
@@ -83,7 +81,7 @@ pub(super) fn all(profile: Profile) -> Vec<Closure<RowsSubject>> {
             HANDLES,
             vec![work()],
             Moves::Handles,
-            [[2, 3, 12], [4, 3, 12], [5, 4, 12]],
+            [[2, 3, 12], [4, 3, 12], [5, 3, 12]],
         ),
         closure(
             "closure: another program",

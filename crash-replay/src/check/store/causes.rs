@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::SavedPath;
 use super::blame::representatives;
-use super::explain::twin_path;
+use super::explain::{Cause, twin_path};
 use super::jobs::Ground;
 use super::node::Node;
 use super::odd_values::as_typed;
@@ -138,7 +138,8 @@ impl<'a> Causes<'a> {
                     return Ok::<_, NoVerdict>(false);
                 }
                 let causes = ground.causes_in_last_crash(found)?;
-                let is_known = |it: &Finding| sites_at_fault(it).any(|site| known.contains(&site));
+                let is_known =
+                    |it: &Cause| sites_at_fault(&it.finding).any(|site| known.contains(&site));
                 Ok(!causes.is_empty() && causes.iter().all(is_known))
             };
             let explain = |(found, is_shortest): (Found, bool)| {
@@ -158,9 +159,9 @@ impl<'a> Causes<'a> {
                     return Err(NoVerdict::Cancelled);
                 }
                 let mut causes = ground.explain(&found)?;
-                if let (Some((name, value)), [cause]) = (value, &mut causes[..]) {
+                if let (Some((name, value)), [Cause { finding, .. }]) = (value, &mut causes[..]) {
                     let value = printable(&as_typed(value));
-                    cause.summary = format!("given {name}={value}, {}", cause.summary);
+                    finding.summary = format!("given {name}={value}, {}", finding.summary);
                 }
                 Ok(Some((causes, found)))
             };
@@ -180,16 +181,16 @@ impl<'a> Causes<'a> {
         Ok(())
     }
 
-    fn add_path(&mut self, causes: Vec<Finding>, found: &Found) {
+    fn add_path(&mut self, causes: Vec<Cause>, found: &Found) {
         let saved = SavedPath {
             path: found.trail.path(),
             twin: twin_path(found),
             ..self.saved.clone()
         };
         let violation = &found.violation;
-        for finding in causes {
+        for Cause { finding, files } in causes {
             let trees = [found.trail.before.disk.files(), &violation.expected];
-            self.add(finding, violation.files.clone(), trees, saved.clone());
+            self.add(finding, files, trees, saved.clone());
         }
     }
 

@@ -11,12 +11,13 @@ use super::story::{plain_finding, story};
 use super::system::{Found, Mishaps, Stop, StoreSystem};
 use crate::check::faults::Mishap;
 use crate::check::session::unless_cancelled;
+use crate::diagnose::Explained;
 use crate::explore::{Disk, Ending, Explorer, Stopped};
 use crate::search::Part;
 use crate::survey::Ending as SurveyEnding;
 use crate::{
-    Finding, Harm, Judge, JudgedStates, Judgement, Mark, ModelSet, NoVerdict, OpKind, Options,
-    State, StateSpace, Trace, diagnose,
+    Finding, Harm, Image, Judge, JudgedStates, Judgement, Mark, ModelSet, NoVerdict, OpKind,
+    Options, State, StateSpace, Trace, diagnose,
 };
 
 /// Shortening one path may run so many commands.
@@ -27,6 +28,12 @@ const SHRINK_FOLLOWINGS: u64 = 40;
 /// Each simpler path is also tried with its failures moved, for so many moves beyond its length.
 const SHRINK_LEEWAY: u64 = 60;
 const HARMS: &[Harm] = &[Harm::Corrupt, Harm::Undone];
+
+/// A finding, and the files that show it. The causes of one crash each have their own.
+pub(super) struct Cause {
+    pub finding: Finding,
+    pub files: Image,
+}
 
 /// The violation that a search stopped at, if any.
 pub(super) fn found_by(
@@ -124,7 +131,7 @@ impl Ground<'_> {
     }
 
     /// One finding for each cause.
-    pub fn explain(&self, found: &Found) -> Result<Vec<Finding>, NoVerdict> {
+    pub fn explain(&self, found: &Found) -> Result<Vec<Cause>, NoVerdict> {
         let Found {
             violation,
             trail,
@@ -135,22 +142,31 @@ impl Ground<'_> {
             .iter()
             .rposition(|it| it.is_mishap())
             .filter(|_| class.has_mishap);
-        let mut findings = match last_mishap.map(|at| moves.split_at(at).1) {
+        let of_the_path = |finding| Cause {
+            finding,
+            files: violation.files.clone(),
+        };
+        let mut causes = match last_mishap.map(|at| moves.split_at(at).1) {
             Some([faulted, ..]) if faulted.step.fault.is_some() => {
-                vec![fault_finding(found, faulted)]
+                vec![of_the_path(fault_finding(found, faulted))]
             }
             // If the time runs out here, the path still shows that the store fails.
             _ => unless_cancelled(self.causes_in_last_crash(found))?.unwrap_or_default(),
         };
-        if findings.is_empty() {
+        if causes.is_empty() {
             let fs = if class.has_mishap {
                 trail.fs
             } else {
                 ModelSet::EMPTY
             };
-            findings.push(plain_finding(self.runner, violation, trail, fs));
+            causes.push(of_the_path(plain_finding(
+                self.runner,
+                violation,
+                trail,
+                fs,
+            )));
         }
-        for finding in &mut findings {
+        for Cause { finding, .. } in &mut causes {
             finding.path = story(self.runner, trail);
             finding.other_path = violation
                 .twin
@@ -158,11 +174,11 @@ impl Ground<'_> {
                 .flat_map(|it| story(self.runner, it))
                 .collect();
         }
-        Ok(findings)
+        Ok(causes)
     }
 
     /// What the diagnosis makes of the last failure of a path, if that is a crash.
-    pub fn causes_in_last_crash(&self, found: &Found) -> Result<Vec<Finding>, NoVerdict> {
+    pub fn causes_in_last_crash(&self, found: &Found) -> Result<Vec<Cause>, NoVerdict> {
         let moves = found.trail.moves();
         match moves.iter().rposition(|it| it.is_mishap()) {
             Some(at) if found.class.has_mishap && moves[at].is_crash() => {
@@ -178,7 +194,7 @@ impl Ground<'_> {
         found: &Found,
         crashed: &Trail,
         later: &[&Trail],
-    ) -> Result<Vec<Finding>, NoVerdict> {
+    ) -> Result<Vec<Cause>, NoVerdict> {
         let disk = &crashed.before.disk;
         let is_kill = matches!(crashed.step.ending, Ending::Killed { .. });
         let at_risk = disk.at_risk().filter(|_| !is_kill);
@@ -229,11 +245,17 @@ impl Ground<'_> {
             finding
         };
         // The path shows one harm. Another is a class of its own, with a path of its own.
-        let findings = diagnosis.findings.into_iter().map(|it| it.finding);
-        Ok(findings
-            .filter(|it| it.kind == found.violation.failure.kind)
-            .map(with_allowance)
-            .collect())
+        let explained = diagnosis.findings.into_iter();
+        let explained = explained.filter(|it| it.finding.kind == found.violation.failure.kind);
+        let with_its_files = |explained: Explained| {
+            let own = judge.violation_after(&explained.state)?;
+            let files = &own.as_ref().unwrap_or(found).violation.files;
+            Ok(Cause {
+                finding: with_allowance(explained.finding),
+                files: files.clone(),
+            })
+        };
+        explained.map(with_its_files).collect()
     }
 }
 
@@ -274,10 +296,8 @@ struct PathJudge<'a> {
     later: Vec<Step>,
 }
 
-impl Judge for PathJudge<'_> {
-    type Error = NoVerdict;
-
-    fn judge(&mut self, state: &State) -> Result<Judgement, NoVerdict> {
+impl PathJudge<'_> {
+    fn violation_after(&mut self, state: &State) -> Result<Option<Found>, NoVerdict> {
         let arrival = Arrival {
             disk: Disk::durable(state.image(), 0),
             has_exited: state.trace().marks(state.point()).count() > self.earlier_marks,
@@ -287,7 +307,17 @@ impl Judge for PathJudge<'_> {
             Ok(node) => self.explorer.follow(&node, &self.later, 0),
             Err(stop) => Err(Stopped::here(stop)),
         };
+        found_by(ended)
+    }
+}
+
+impl Judge for PathJudge<'_> {
+    type Error = NoVerdict;
+
+    fn judge(&mut self, state: &State) -> Result<Judgement, NoVerdict> {
         let rejected = |found: Found| Judgement::Rejected(found.violation.failure);
-        Ok(found_by(ended)?.map_or(Judgement::Accepted, rejected))
+        Ok(self
+            .violation_after(state)?
+            .map_or(Judgement::Accepted, rejected))
     }
 }
