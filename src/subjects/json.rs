@@ -69,9 +69,14 @@ fn same_value(ours: &Json, theirs: &serde_json::Value) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use crashgate_gate::RawInputs;
+
+    use crate::subjects::queue::QueueSubject;
+
     #[test]
     fn the_json_scanner_agrees_with_serde_json() {
-        let text = crate::subjects::matrix().seeds("queue").concat();
+        // To ask the matrix for these would compile the whole gate into the unit tests, for over a minute.
+        let text = QueueSubject::seeds().concat();
         let seeds: Vec<Vec<u8>> = text.split(|&byte| byte == b'\n').map(Vec::from).collect();
         for seed in 0..20_000 {
             super::fuzz_json(&crashgate_gate::mutation(&seeds, seed));

@@ -15,6 +15,10 @@ pub enum Group {
     Search,
     /// The verdicts of `check`, and the differential test.
     Check,
+    /// The verdicts of `verify` on a user's store.
+    UserStores,
+    /// The tests that the closures catch planted bugs, and merge only states that are alike.
+    Closures,
     /// The reference model's own tests.
     Model,
     /// The tests that the gate fails when it should.
@@ -33,7 +37,7 @@ pub struct Area {
 pub const STORE: &str = "the store";
 const REFERENCE_MODEL: &str = "the reference model";
 
-pub const AREAS: [Area; 6] = [
+pub const AREAS: [Area; 8] = [
     Area {
         name: STORE,
         package: "crashgate",
@@ -55,8 +59,35 @@ pub const AREAS: [Area; 6] = [
     Area {
         name: "the oracles",
         package: "crash-replay",
-        paths: &["crash-replay/src/check/oracle/"],
+        paths: &[
+            "crash-replay/src/check/oracle/",
+            "crash-replay/src/check/acks.rs",
+            "crash-replay/src/check/panel.rs",
+            "crash-replay/src/check/probe.rs",
+            "crash-replay/src/check/promise.rs",
+        ],
         groups: &[Group::Check],
+    },
+    Area {
+        name: "the explorer",
+        package: "crash-replay",
+        paths: &["crash-replay/src/explore/"],
+        groups: &[
+            Group::Search,
+            Group::UserStores,
+            Group::Closures,
+            Group::Verify("queue"),
+        ],
+    },
+    Area {
+        name: "the rules for a user's store",
+        package: "crash-replay",
+        paths: &[
+            "crash-replay/src/check/store/model.rs",
+            "crash-replay/src/check/store/pairs.rs",
+            "crash-replay/src/check/store/system.rs",
+        ],
+        groups: &[Group::UserStores],
     },
     Area {
         name: REFERENCE_MODEL,
@@ -68,13 +99,14 @@ pub const AREAS: [Area; 6] = [
         name: "the gate",
         package: "crashgate-gate",
         paths: &[
+            "gate/src/explore/",
             "gate/src/suites/",
             "gate/src/judge.rs",
             "gate/src/session.rs",
             "gate/src/compare.rs",
             "gate/src/run.rs",
         ],
-        groups: &[Group::Gate, Group::Verify("queue")],
+        groups: &[Group::Gate, Group::Closures, Group::Verify("queue")],
     },
 ];
 

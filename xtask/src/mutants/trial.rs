@@ -105,11 +105,35 @@ pub fn trials_of(
             vec![cargo_test("the search's tests", Stage::Unit, &[&tests])]
         }
         Group::Check => {
-            let tests = ["check", "check_commits", "check_verdicts", "differential"];
+            let tests = [
+                "check",
+                "check_commits",
+                "check_false_passes",
+                "check_verdicts",
+                "differential",
+            ];
             let mut trials = through_the_binary(&tests, &[])?;
             // These take minutes, and the search's own tests seconds.
             trials.iter_mut().for_each(|it| it.stage = Stage::Rest);
             trials
+        }
+        Group::UserStores => {
+            let mut trials = through_the_binary(&["verify_stores"], &[])?;
+            let naive = [
+                "python3",
+                "tests/naive_explorer/compare.py",
+                "target/debug/crashgate",
+            ];
+            trials.push(trial(
+                "the naive explorer".into(),
+                Stage::CommandLine,
+                &[&naive],
+            ));
+            trials
+        }
+        Group::Closures => {
+            let tests = ["--test=verify_closures"];
+            vec![cargo_test("the closures' tests", Stage::Rest, &[&tests])]
         }
         Group::Model => {
             let tests = ["--package=crashgate-model", "--"];
