@@ -92,7 +92,7 @@ impl Subject for Register {
 
 #[test]
 fn a_compactor_that_takes_the_lock_passes() {
-    let gate = Gate::<Register>::new().history(4).scale(0.3);
+    let gate = Gate::<Register>::new().history(8).scale(0.3);
     let skipped = [Suite::Fuzz, Suite::Faults, Suite::Crash].into_iter();
     let gate = skipped.fold(gate, |gate, suite| gate.skip(suite, "one suite shows it"));
     let gate = gate.skip_check(Suite::Model, "random sequences", "it races by chance");

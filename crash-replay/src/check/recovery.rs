@@ -270,19 +270,14 @@ impl Restarts {
 
     /// What was left out, if anything.
     pub fn warning(&self, session: &Session) -> Option<String> {
-        let is_then_safe = self.is_then_atomic && self.is_then_durable;
-        if session.check.spec.then.is_some() && !is_then_safe && !self.has_consuming_oracle() {
-            let gap = if self.is_then_atomic {
-                "after it"
-            } else {
-                "inside it"
-            };
-            Some(format!(
-                "--then is not safe on its own, so the power was not cut {gap}"
-            ))
-        } else {
-            None
-        }
+        let gap = match (self.is_then_atomic, self.is_then_durable) {
+            (true, true) => return None,
+            (true, false) => "after it",
+            (false, true) => "inside it",
+            (false, false) => "inside it or after it",
+        };
+        (session.check.spec.then.is_some() && !self.has_consuming_oracle())
+            .then(|| format!("--then is not safe on its own, so the power was not cut {gap}"))
     }
 
     /// Judges the second crashes of one restart, until commands have run on `allowance` new states.
