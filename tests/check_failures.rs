@@ -189,3 +189,15 @@ fn damage_may_cost_a_log_its_last_commit_and_no_more() {
     with(1).exits(0);
     with(2).exits(1).says("goes unnoticed");
 }
+
+#[test]
+fn a_warning_names_each_power_cut_that_an_unsafe_next_write_leaves_out() {
+    for (then, left_out) in [
+        ("echo x > f", "not cut inside it or after it\n"),
+        ("echo x > f; sync f", "not cut inside it\n"),
+    ] {
+        check(&["--read", "cat f", "--then", then], SAFE)
+            .exits(0)
+            .says(left_out);
+    }
+}
