@@ -194,7 +194,7 @@ fn damage_may_cost_a_log_its_last_commit_and_no_more() {
 fn a_warning_names_each_power_cut_that_an_unsafe_next_write_leaves_out() {
     for (then, left_out) in [
         ("echo x > f", "not cut inside it or after it\n"),
-        ("echo x > f; sync f", "not cut inside it\n"),
+        ("echo x > f; sync f .", "not cut inside it\n"),
     ] {
         check(&["--read", "cat f", "--then", then], SAFE)
             .exits(0)

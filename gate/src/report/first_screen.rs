@@ -1,7 +1,5 @@
 //! The top of the gate's report: the verdict, what was closed, what was only sampled, and the side verdicts.
 
-use std::cmp::Reverse;
-
 use crash_replay::Verdict;
 use itertools::Itertools;
 
@@ -105,12 +103,12 @@ impl Report {
         let of_store = |store: &str| {
             let searches = self.explored.iter();
             let closed = Vec::from_iter(searches.filter(|it| it.store == store && it.closed));
-            let largest = |has_faults: bool| {
-                let capacities = closed.iter().filter_map(|it| it.capacity);
-                let capacities = capacities.filter(|it| it.has_faults == has_faults);
-                capacities.min_by_key(|it| Reverse((it.records, it.unsynced, it.operations)))
+            // The searches are sorted by name, and one from a special start has the name of the plain one, and more.
+            let plainest = |has_faults: bool| {
+                let mut capacities = closed.iter().filter_map(|it| it.capacity);
+                capacities.find(|it| it.has_faults == has_faults)
             };
-            let claims = [false, true].into_iter().filter_map(largest);
+            let claims = [false, true].into_iter().filter_map(plainest);
             let claims: String = claims.map(|it| format!(" {}", it.claim())).collect();
             let states = counted(closed.iter().map(|it| it.states).sum::<u64>(), "state");
             let stores = counted(closed.len(), "small store");
