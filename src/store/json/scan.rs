@@ -474,23 +474,32 @@ impl<'a> Scanner<'a> {
     /// Reads from after an opening quote to after the closing one. True if it met an escape.
     #[inline]
     fn string_rest(&mut self) -> Result<bool, Syntax> {
-        let mut escaped = false;
+        let bytes = self.text.as_bytes();
+        // A local, which the loop can keep in a register.
+        let (mut at, mut escaped) = (self.at, false);
         loop {
-            self.at = ordinary_end(self.text.as_bytes(), self.at);
-            if self.eat(b'"') {
-                return Ok(escaped);
+            at = ordinary_end(bytes, at);
+            match bytes[at..] {
+                [b'"', ..] => {
+                    self.at = at + 1;
+                    return Ok(escaped);
+                }
+                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => at += 2,
+                _ => {
+                    self.at = at;
+                    self.unusual_escape()?;
+                    at = self.at;
+                }
             }
-            self.escape()?;
             escaped = true;
         }
     }
 
-    fn escape(&mut self) -> Result<(), Syntax> {
+    /// Reads an escape that JavaScript may print in another way.
+    #[inline]
+    fn unusual_escape(&mut self) -> Result<(), Syntax> {
         if !self.eat(b'\\') {
             return Err(self.error());
-        }
-        if b"\"\\bfnrt".iter().any(|&short| self.eat(short)) {
-            return Ok(());
         }
         self.canonical = false;
         if self.eat(b'/') {
