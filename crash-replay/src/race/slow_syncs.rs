@@ -42,7 +42,13 @@ impl Played {
             };
             start = end;
             let is_own = self.commands[turn.actor] == command;
-            if turn.pauses() || is_own && !self.is_plain(index, &ops[piece.ops.clone()]) {
+            // The command's exit may be noticed only once another's turn has begun. It must still follow its own calls.
+            let is_its_mark = |op: &Op| matches!(op.kind, OpKind::Mark(_)) && op.job == command;
+            let follows_all_held = match is_own {
+                true => !self.is_plain(index, &ops[piece.ops.clone()]),
+                false => ops[piece.ops.clone()].iter().any(is_its_mark),
+            };
+            if turn.pauses() || follows_all_held {
                 pieces.append(&mut held);
                 pieces.push(piece);
             } else if is_own {
@@ -85,5 +91,52 @@ impl Played {
             && turn.call.ending != Ending::Waits
             && !moves_others(&self.turns, index)
             && !ops.iter().any(is_of_another)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Image, Mark};
+
+    /// Command 0 syncs, and command 1 then takes a turn and exits. That turn begins at the point `second_turn`.
+    fn syncs_before_its_exit(second_turn: usize) -> bool {
+        let op = |kind, job| Op {
+            job,
+            ..Op::new(Default::default(), kind)
+        };
+        let exit = |job| op(OpKind::Mark(Mark::Exit(0)), job);
+        let mut trace = Trace::new(Image::default());
+        trace.ops = vec![op(OpKind::SyncAll, 0), exit(0), exit(1)];
+        let turn = |actor, point| Turn {
+            actor,
+            point,
+            ready: vec![1],
+            ..Turn::default()
+        };
+        let played = Played {
+            turns: vec![turn(0, 0), turn(1, second_turn)],
+            commands: vec![0, 1],
+            outputs: Vec::new(),
+            trace,
+            files: Image::default(),
+            has_diverged: false,
+            has_guessed: false,
+            is_deadlocked: false,
+            refused: Default::default(),
+            second_looks: 0,
+            unordered: Vec::new(),
+        };
+        let slowed = played.with_slow_syncs(0).map(|(_, trace)| trace);
+        let ops = slowed.map_or(played.trace.ops, |trace| trace.ops);
+        let sync = ops.iter().position(Op::is_sync);
+        sync < ops.iter().position(|it| !it.is_sync() && it.job == 0)
+    }
+
+    #[test]
+    fn an_exit_never_overtakes_the_command_s_own_sync() {
+        // The second turn begins after that exit has been noted, or on a busy machine just before.
+        assert!(syncs_before_its_exit(2));
+        assert!(syncs_before_its_exit(1));
     }
 }
