@@ -11,14 +11,12 @@ use anyhow::{Result, ensure};
 use crash_replay::check::{Check, Progress};
 use crash_replay::{Image, Program};
 
-use crate::measure::{medians, timed, tmpfs};
+use crate::measure::{LIBRARIES, medians, timed, tmpfs};
 use crate::table::{Target, row};
 
 /// The argument with which this program does the work that is recorded.
 pub const WORKLOAD: &str = "--workload";
 const READ: &str = "cat f";
-/// Cargo sets this, and so slows every spawn.
-const LIBRARIES: &str = "LD_LIBRARY_PATH";
 /// Each tear of the temporary file is a state.
 const SAVE: &str = "for n in 1 2 3 4; do printf '%0250d\\n' $n >> t; done; sync t; mv t f; sync .";
 /// Those of the recorder's calls that the workload makes.

@@ -14,6 +14,8 @@ use crate::table::{Amount, Target, row};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_crashgate");
 pub const BASELINES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/baselines");
+/// Cargo sets this, and so slows every spawn.
+pub const LIBRARIES: &str = "LD_LIBRARY_PATH";
 
 /// What one process cost.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,10 +55,7 @@ pub fn process(command: &Command, input: Option<&Path>) -> Result<(Cost, String)
         .arg(peak.path())
         .arg(command.get_program())
         .args(command.get_args());
-    // Cargo sets the library path, which slows every spawn.
-    measured
-        .env("HOME", home.path())
-        .env_remove("LD_LIBRARY_PATH");
+    measured.env("HOME", home.path()).env_remove(LIBRARIES);
     measured.stdin(input.map_or(Ok(Stdio::null()), |input| {
         fs::File::open(input).map(Stdio::from)
     })?);

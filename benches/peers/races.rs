@@ -7,11 +7,9 @@ use anyhow::{Context, Result, ensure};
 use crash_replay::race::Race;
 use crash_replay::{Faults, Image, Program};
 
-use crate::measure::{medians, timed, tmpfs};
+use crate::measure::{LIBRARIES, medians, timed, tmpfs};
 use crate::table::{Target, row};
 
-/// Cargo sets this, and so slows every spawn.
-const LIBRARIES: &str = "LD_LIBRARY_PATH";
 const ORDERS_TIMED: u32 = 10;
 
 /// Each adds one to `n` under a lock, with a temporary file.

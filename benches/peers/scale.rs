@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::measure::{BINARY, timed, tmpfs};
+use crate::measure::{BINARY, LIBRARIES, timed, tmpfs};
 use crate::table::{Amount, Target, row};
 
 const ENGINES: &str = concat!(
@@ -172,10 +172,7 @@ fn usage(command: &Command, dir: &Path, exit_code: i32) -> Result<Usage> {
     measured.args(["-q", "-f", "%U %S %M", "-o"]);
     measured.arg(figures.path()).arg(command.get_program());
     measured.args(command.get_args()).current_dir(dir);
-    // Cargo sets the library path, which slows every spawn.
-    measured
-        .env("HOME", home.path())
-        .env_remove("LD_LIBRARY_PATH");
+    measured.env("HOME", home.path()).env_remove(LIBRARIES);
     measured.stdin(Stdio::null());
     let (wall, output) = timed(|| measured.output().context("cannot run GNU time"))?;
     ensure!(
