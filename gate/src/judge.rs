@@ -41,8 +41,8 @@ pub(crate) struct Phase<L: Layout> {
     pub in_flight: Option<usize>,
     /// Whether a settle has just been acknowledged, so that the files must be canonical already.
     is_settled: bool,
-    /// The operations that were cut off since the last acknowledgement, each with the world before it. What a
-    /// process sees of them may not be durable.
+    /// The operations that were cut off since the last one that [vouched](Layout::vouches) for what it found, each
+    /// with the world before it. What a process sees of them may not be durable.
     cut_off: Vec<(World<L>, usize)>,
     /// The operations that were cut off since all was last durable. An undoing that was never synced may itself
     /// be undone, and then such an operation lands after those that were acknowledged later.
@@ -266,10 +266,15 @@ impl<'a, L: Layout> Judge<'a, L> {
                 phase.is_settled = false;
             }
             Mark::Acknowledged(number) => {
+                let case = self.case;
+                if !phase.cut_off.is_empty()
+                    && case.layout.vouches(&phase.world.model, &case.op(number))
+                {
+                    phase.cut_off.clear();
+                }
                 phase.world = self.stepped(&phase.world, number);
                 phase.in_flight = None;
                 phase.is_settled = self.settles.contains(&number);
-                phase.cut_off.clear();
                 phase.acknowledged.push(number);
             }
             _ => {}

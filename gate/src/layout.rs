@@ -148,6 +148,11 @@ pub trait Layout: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + '
     fn load(&self, disk: &Mount) -> Result<Self::Model, String>;
     /// Makes one operation on the model.
     fn step(&self, model: &mut Self::Model, op: &Self::Op) -> Answer;
+    /// Whether acknowledging `op` on `before` promises that all which it found is durable, a killed process's work
+    /// too. A read or a refusal changes nothing, and promises nothing.
+    fn vouches(&self, _before: &Self::Model, _op: &Self::Op) -> bool {
+        true
+    }
     /// Kept: `disk` holds all of `before`, each record in flight whole or not at all, and nothing
     /// else. Returns the model with the records that landed.
     fn landed(

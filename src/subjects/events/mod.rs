@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tuning::Tuning;
 
-use self::op::Op;
+use self::op::{Op, REFUSED};
 use self::process::{Process, View};
 use self::script::Script;
 use self::snapshot::Snapshot;
@@ -101,6 +101,11 @@ impl Layout for EventsSubject {
 
     fn step(&self, state: &mut State, op: &Op) -> Answer {
         state.step(op)
+    }
+
+    fn vouches(&self, before: &State, op: &Op) -> bool {
+        let only_reads = matches!(op, Op::NextPage { .. } | Op::Garbage(_));
+        !only_reads && before.clone().step(op).as_deref() != Some(REFUSED)
     }
 
     fn landed(
