@@ -146,6 +146,31 @@ fn a_sample_loses_each_write_alone_under_a_later_name() {
     }
 }
 
+/// A random state would hardly ever lose all the pages of one write and no other page.
+#[test]
+fn a_sample_loses_all_the_pages_of_each_write_together() {
+    let (old, new) = ("o".repeat(3 * 4096), "n".repeat(3 * 4096));
+    let names = Vec::from_iter((0..12).map(|number| number.to_string()));
+    let files = Vec::from_iter(names.iter().map(|name| (name.as_str(), old.as_str())));
+    let trace = record(&files, |disk| {
+        (names.iter()).try_for_each(|name| disk.write_at(disk.open(name)?, 0, new.as_bytes()))
+    });
+    let mut options = whole(Model::Posix);
+    options.budget = 500;
+    let (states, summary) = run(&trace, &options);
+    assert_eq!(summary.coverage(), Coverage::Sampled);
+    for lost in &names {
+        let loses_only_that = |state: &State| {
+            let image = state.image();
+            names.iter().all(|name| {
+                let expected = if name == lost { &old } else { &new };
+                **image.file(name).unwrap() == *expected.as_bytes()
+            })
+        };
+        assert!(states.iter().any(loses_only_that), "{lost}");
+    }
+}
+
 #[test]
 fn a_search_that_stops_early_says_so() {
     let trace = overwrites(6);
