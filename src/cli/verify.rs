@@ -41,7 +41,7 @@ pub(super) struct Args {
     /// For your own stores: fail only on findings that this earlier report.json lacks
     #[arg(long, value_name = "FILE", conflicts_with_all = OF_OUR_STORE)]
     baseline: Option<PathBuf>,
-    /// How much to do: for our own store on two cores, quick takes about a minute and ci about ten; nightly is many times longer
+    /// How much to do: for our own store on two cores, quick takes about a minute, ci about ten, and nightly about an hour
     #[arg(long, default_value = "quick", value_parser = one_of::<Profile>(["quick", "ci", "nightly"]))]
     profile: Profile,
     /// Only these suites

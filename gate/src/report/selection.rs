@@ -42,7 +42,7 @@ pub enum Profile {
     Quick,
     /// About ten times that.
     Ci,
-    /// Many times longer.
+    /// About an hour.
     Nightly,
 }
 
