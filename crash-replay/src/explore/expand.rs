@@ -244,6 +244,13 @@ impl Endings<'_> {
             last_calls =
                 failures.at_most(calls.collect(), failures.kills_max, &mut self.is_sampled);
         }
+        // Each tear is a disk of its own, so the sample is drawn before any is made.
+        let mut torn_writes = Vec::new();
+        if failures.torn_writes_max > 0 {
+            let is_a_write = |index: &usize| matches!(ops[*index].kind, OpKind::Write { .. });
+            let writes = (shared..ops.len()).filter(is_a_write).collect();
+            torn_writes = failures.at_most(writes, failures.torn_writes_max, &mut self.is_sampled);
+        }
 
         let mut player = Player::new(disk, self.now_ms, self.role);
         let earlier_marks = player.trace().marks(usize::MAX).count();
@@ -253,7 +260,7 @@ impl Endings<'_> {
         // The crash point after the first operation that no other run shares.
         let mut first_own_point = None;
         for (index, op) in ops.iter().enumerate() {
-            if failures.tears && index >= shared {
+            if torn_writes.binary_search(&index).is_ok() {
                 tears.extend(self.tear(op, index, marks, player.files(), Tear::Append)?);
             }
             if failures.sector_tears_max > 0 && index >= shared {
@@ -399,5 +406,41 @@ impl Endings<'_> {
             })
         };
         parts.into_iter().map(tear).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::SimDisk;
+
+    #[test]
+    fn only_a_sample_of_many_writes_is_torn() {
+        let files = Image::from_files([("log", "")]);
+        let mut disk = SimDisk::new(files.clone());
+        let log = disk.open("log").unwrap();
+        (0..100).for_each(|_| disk.append(log, b"seven b").unwrap());
+        let ops = disk.take_trace().unwrap().ops;
+
+        let tears_and_is_sampled = |torn_writes_max| {
+            let mut endings = Endings {
+                failures: &Failures {
+                    torn_writes_max,
+                    ..Failures::default()
+                },
+                role: &|_| Role::Data,
+                now_ms: 0,
+                landings: Vec::new(),
+                is_sampled: false,
+            };
+            let start = Disk::durable(files.clone(), 0);
+            endings.list(&start, &ops, 0).unwrap();
+            let is_a_tear = |it: &&Landing| matches!(it.ending, Ending::Torn { .. });
+            let tears = endings.landings.iter().filter(is_a_tear).count();
+            (tears, endings.is_sampled)
+        };
+        assert_eq!(tears_and_is_sampled(0), (0, false));
+        assert_eq!(tears_and_is_sampled(5), (10, true));
+        assert_eq!(tears_and_is_sampled(100), (200, false));
     }
 }

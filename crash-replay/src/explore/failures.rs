@@ -22,8 +22,8 @@ pub struct Failures {
     pub search: Options,
     /// How many of the states of each search are tried.
     pub states_max: usize,
-    /// Whether each append to a data file is also torn in its middle, and before its last byte.
-    pub tears: bool,
+    /// How many of its writes are torn, if they append to a data file: in the middle, and before the last byte.
+    pub torn_writes_max: usize,
     /// How many ways are tried in which a write that replaces bytes stops inside a sector. No model of a file system
     /// allows that, so it is for a store that promises more than they ask.
     pub sector_tears_max: usize,

@@ -198,7 +198,7 @@ impl<L: Layout> Search<'_, L> {
             failures
         };
         let mut crashes = with_kills(cuts(Cuts::Anywhere));
-        crashes.tears = true;
+        crashes.torn_writes_max = usize::MAX;
         let is_durable = node.disk.unsynced_changes() == 0;
 
         match self.bounds.moves {

@@ -334,7 +334,7 @@ impl<L: Layout> System for Store<'_, L> {
             Ending::Killed { .. } => {
                 (failures.kills_max, failures.kills_at_leases) = (usize::MAX, true)
             }
-            Ending::Torn { .. } => failures.tears = true,
+            Ending::Torn { .. } => failures.torn_writes_max = usize::MAX,
             Ending::PowerCut { .. } => failures.cuts = Cuts::Anywhere,
             _ => {}
         }

@@ -17,6 +17,8 @@ use crate::violation::Stop;
 const HANDLE_USES_MAX: usize = 5;
 /// How many of the states of each power cut are judged.
 const STATES_PER_CUT: usize = 3;
+/// How many writes of each run are torn. A long line that goes out a few bytes at a time takes thousands of them.
+const TORN_WRITES_MAX: usize = 32;
 /// For a store that does its own I/O: how many states each power cut draws those from.
 const RECORDED_STATES: usize = 12;
 /// With more unsynced changes than this, what a power cut may undo cannot be listed.
@@ -64,7 +66,7 @@ fn any_process<L: Layout>(case: &Case<L>, node: &Node<L>, models: ModelSet) -> V
         Cuts::Anywhere
     };
     let mut crashes = power_cuts::<L>(models, cuts);
-    crashes.tears = true;
+    crashes.torn_writes_max = TORN_WRITES_MAX;
     let samples = samples(crashes);
     let handle = |number: usize| {
         let uses = node.handles[number].as_ref().map_or(0, |it| it.all().len());
