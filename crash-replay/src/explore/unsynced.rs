@@ -10,6 +10,11 @@ use std::sync::Arc;
 use super::Role;
 use crate::{Content, Entry, Image, Ino, OpKind, PAGE_BYTES};
 
+/// After so many edits of one file in a row, a write that goes on where the last one ended counts as part of it.
+/// Each edit keeps a version of the file, so thousands of small writes would take gigabytes. No search that claims
+/// to be whole goes on from so many unsynced changes.
+const EDITS_IN_A_ROW_MAX: usize = 64;
+
 #[derive(Clone, Default)]
 pub(super) struct Unsynced {
     /// Oldest first.
@@ -90,7 +95,10 @@ impl Unsynced {
                 ref data,
             } => {
                 let (start, end) = (offset, offset + data.len() as u64);
-                self.edit(index, ino, EditKind::Write { start, end }, files);
+                match self.end_of_long_row(ino) {
+                    Some(last_end) if *last_end == start => *last_end = end,
+                    _ => self.edit(index, ino, EditKind::Write { start, end }, files),
+                }
             }
             OpKind::Truncate { ino, len } => self.edit(index, ino, EditKind::Resize { len }, files),
             OpKind::Fallocate {
@@ -148,6 +156,16 @@ impl Unsynced {
             kind,
             before,
         });
+    }
+
+    /// Where the last edit ends, if it is a write that [later ones may join](EDITS_IN_A_ROW_MAX).
+    fn end_of_long_row(&mut self, ino: Ino) -> Option<&mut u64> {
+        let row = self.edits.last_chunk_mut::<EDITS_IN_A_ROW_MAX>()?;
+        let is_of_this_file = row.iter().all(|edit| edit.ino == ino);
+        match &mut row.last_mut()?.kind {
+            EditKind::Write { end, .. } if is_of_this_file => Some(end),
+            _ => None,
+        }
     }
 
     /// A sync means nothing on a file that is safe, or right after another that ended in the same way.
@@ -217,5 +235,32 @@ impl Unsynced {
     pub fn shift(&mut self, count: usize) {
         self.names.iter_mut().for_each(|name| name.index -= count);
         self.edits.iter_mut().for_each(|edit| edit.index -= count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_row_of_small_writes_keeps_few_versions_and_forgets_no_page() {
+        let files = Image::from_files([("log", "")]);
+        let ino = files.lookup("log").unwrap();
+        let write = |offset, len| OpKind::Write {
+            ino,
+            offset,
+            data: vec![b'x'; len].into(),
+        };
+        let mut unsynced = Unsynced::default();
+        let note = |unsynced: &mut Unsynced, kind| unsynced.note(0, &kind, &files, &|_| Role::Data);
+        (0..1000).for_each(|number| note(&mut unsynced, write(number * 7, 7)));
+        assert_eq!(unsynced.edits.len(), EDITS_IN_A_ROW_MAX);
+
+        // Only writes that were joined reached the second page.
+        note(&mut unsynced, OpKind::SyncFailed { ino });
+        note(&mut unsynced, write(0, PAGE_BYTES as usize));
+        assert!(!unsynced.is_safe_after_a_sync(ino));
+        note(&mut unsynced, write(PAGE_BYTES, 1));
+        assert!(unsynced.is_safe_after_a_sync(ino));
     }
 }
